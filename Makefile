@@ -1,0 +1,30 @@
+# Every target installs what it lacks, and says so first.
+PYTHON ?= /usr/bin/python3
+BIN := .venv/bin
+ENGINE := $(wildcard kmod/portable/* kmod/uapi/* lakeml/engine/_build.py lakeml/engine/*.[ch])
+
+.PHONY: demo test lint setup packages
+
+demo: setup
+	$(BIN)/lakeml run experiment=mllb
+
+test: setup
+	LAKEML_TEST_SKIPS=fail $(BIN)/pytest $(ARGS)
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: .venv/installed
+	@$(BIN)/lakeml setup
+
+packages:
+	@scripts/install-packages python3-venv python3-dev git
+
+.venv/installed: pyproject.toml constraints.txt $(ENGINE) | packages
+	@echo "Installing lakeml and its Python packages into .venv (about 6 GB, most of it PyTorch)"
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@

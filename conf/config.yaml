@@ -1,0 +1,21 @@
+defaults:
+  - schema
+  - _self_
+  - target: guest
+  - probe: _unset
+  - workload: null
+  - optional tuning: ${probe}
+  - task: null
+  - model: mllb
+  - quantize: auto
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+hydra:
+  job:
+    name: lakeml
+  run:
+    dir: runs/${experiment.name}/${now:%Y-%m-%d_%H-%M-%S.%f}
+  sweep:
+    dir: runs/${experiment.name}/${now:%Y-%m-%d_%H-%M-%S.%f}

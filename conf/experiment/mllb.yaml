@@ -1,0 +1,11 @@
+# @package _global_
+defaults:
+  - override /probe: sched
+  - override /workload: spin-sleep
+  - override /task: mllb
+  - override /model: mllb
+
+experiment:
+  name: mllb
+  script: lakeml.experiments.mllb
+  bundled_trace: sched-6.12

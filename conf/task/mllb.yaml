@@ -1,0 +1,20 @@
+# Imitate can_migrate_task from MLLB's 15 inputs.
+name: mllb
+label: migration
+where: judged
+features:
+  - src_non_pref_nr
+  - delta_hot
+  - cpu_idle
+  - cpu_not_idle
+  - cpu_newly_idle
+  - same_node
+  - prefer_src
+  - prefer_dst
+  - src_len
+  - src_load
+  - dst_load
+  - dst_len
+  - delta_faults
+  - extra_fails
+  - buddy_hot

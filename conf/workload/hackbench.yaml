@@ -1,0 +1,4 @@
+name: hackbench
+seconds: 30
+loops:
+  - [hackbench, --groups=1, --fds=10, --threads, --loops=1000]

@@ -1,0 +1,1 @@
+"""One short script for each benchmark. conf/experiment names them."""

@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Keeps the first calls that a hook sees, so that user space can audit its features. */
+#include <linux/slab.h>
+#include <linux/uaccess.h>
+
+#include "core.h"
+
+int lakeml_capture_start(struct lakeml_slot *slot, struct lakeml_request *req)
+{
+	struct lakeml_capture *capture;
+	size_t width, size;
+
+	if (!slot->table)
+		return lakeml_fail(req, -ENODATA, "slot '%s' has no field table", slot->name);
+	if (lakeml_locked(slot->capture))
+		return lakeml_fail(req, -EBUSY, "slot '%s' is capturing calls", slot->name);
+	width = slot->table->fields + 2;
+	size = req->arg * width * sizeof(s64);
+	if (size > LAKEML_MAX_TRANSFER)
+		return lakeml_fail(req, -E2BIG, "a capture may take %d bytes", LAKEML_MAX_TRANSFER);
+
+	capture = kvzalloc(sizeof(*capture) + size, GFP_KERNEL);
+	if (!capture)
+		return -ENOMEM;
+	capture->capacity = req->arg;
+	capture->width = width;
+	rcu_assign_pointer(slot->capture, capture);
+	req->result = size;
+	return 0;
+}
+
+/* The table cannot change while a capture exists, so the row has room for its fields. */
+void lakeml_capture_add(struct lakeml_slot *slot, const struct lakeml_binding *binding,
+			const s64 *values, s64 decision)
+{
+	struct lakeml_capture *capture = rcu_dereference(slot->capture);
+	const struct lakeml_field *field = lakeml_table_fields(binding->table);
+	u64 index;
+	s64 *row;
+	u32 i;
+
+	if (!capture)
+		return;
+	index = atomic64_fetch_inc(&capture->seen);
+	if (index >= capture->capacity)
+		return;
+	row = capture->rows + index * capture->width;
+	for (i = 0; i < binding->table->fields; i++)
+		*row++ = values[field[i].node];
+	*row++ = binding->model ? binding->model->generation : 0;
+	*row = decision;
+}
+
+int lakeml_capture_drain(struct lakeml_slot *slot, struct lakeml_request *req)
+{
+	struct lakeml_capture *capture = lakeml_locked(slot->capture);
+	size_t row;
+	int err = 0;
+
+	if (!capture)
+		return lakeml_fail(req, -ENODATA, "slot '%s' is not capturing calls", slot->name);
+	row = capture->width * sizeof(s64);
+	if (req->out_size < capture->capacity * row)
+		return lakeml_fail(req, -ENOSPC, "the capture needs a buffer of %zu bytes",
+				   capture->capacity * row);
+
+	RCU_INIT_POINTER(slot->capture, NULL);
+	synchronize_rcu();
+	req->result = min_t(u64, atomic64_read(&capture->seen), capture->capacity) * row;
+	if (copy_to_user(u64_to_user_ptr(req->out), capture->rows, req->result))
+		err = -EFAULT;
+	kvfree(capture);
+	return err;
+}

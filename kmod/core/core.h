@@ -1,0 +1,102 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef LAKEML_CORE_H
+#define LAKEML_CORE_H
+
+#include <linux/bitmap.h>
+#include <linux/kref.h>
+#include <linux/list.h>
+#include <linux/mutex.h>
+#include <linux/rcupdate.h>
+
+#include "../include/compat.h"
+#include "../include/lakeml.h"
+#include "../portable/net.h"
+#include "../portable/table.h"
+
+struct lakeml_model {
+	struct kref ref;
+	u64 generation;
+	void *image;
+	struct lakeml_net net;
+};
+
+/*
+ * A model joined to the field table that feeds it; either may be NULL. A slot
+ * publishes one binding through RCU, and a binding never changes, so a reader
+ * sees a model, its features and its counters that belong together.
+ */
+struct lakeml_binding {
+	u64 serial;
+	struct lakeml_model *model;
+	const struct lakeml_table *table;	/* owned by the slot */
+	struct lakeml_counters __percpu *counters;
+	DECLARE_BITMAP(needed, LAKEML_MAX_NODES);
+	void *workspace;			/* one for each CPU and context */
+	size_t workspace_size;
+	const struct lakeml_field *source[];	/* one for each input */
+};
+
+/* Calls as the module saw them: every field, the generation, the decision. */
+struct lakeml_capture {
+	atomic64_t seen;
+	u32 capacity;
+	u32 width;
+	s64 rows[];
+};
+
+struct lakeml_slot {
+	struct list_head link;
+	char name[LAKEML_SLOT_LEN];
+	u64 max_cost;
+	struct lakeml_binding __rcu *binding;	/* never NULL */
+	struct lakeml_capture __rcu *capture;
+	struct lakeml_model *previous;
+	struct lakeml_table *table;
+	struct lakeml_hook *hook;
+	enum lakeml_mode mode;
+};
+
+/* Guards the list of slots and every change to one. Readers use RCU. */
+extern struct mutex lakeml_lock;
+extern struct list_head lakeml_slots;
+#define lakeml_locked(pointer) rcu_dereference_protected(pointer, lockdep_is_held(&lakeml_lock))
+
+/* main.c. Writes the reason for user space, and returns err. */
+__printf(3, 4) int lakeml_fail(struct lakeml_request *req, int err, const char *format, ...);
+
+/* model.c */
+struct lakeml_model *lakeml_model_create(struct lakeml_request *req);
+void lakeml_model_put(struct lakeml_model *model);
+int lakeml_model_infer(const struct lakeml_model *model, struct lakeml_request *req);
+
+/* binding.c */
+struct lakeml_binding *lakeml_binding_create(struct lakeml_model *model,
+					     const struct lakeml_table *table,
+					     struct lakeml_request *req);
+void lakeml_binding_destroy(struct lakeml_binding *binding);
+s64 lakeml_binding_decide(const struct lakeml_binding *binding, const s64 *values);
+
+/* slot.c */
+struct lakeml_slot *lakeml_slot_create(const char *name, u64 max_cost, struct lakeml_hook *hook);
+void lakeml_slot_destroy(struct lakeml_slot *slot);
+struct lakeml_slot *lakeml_slot_find(struct lakeml_request *req);
+int lakeml_slot_push(struct lakeml_slot *slot, struct lakeml_request *req);
+int lakeml_slot_rollback(struct lakeml_slot *slot, struct lakeml_request *req);
+int lakeml_slot_set_fields(struct lakeml_slot *slot, struct lakeml_request *req);
+
+/* hook.c */
+int lakeml_hook_set_mode(struct lakeml_slot *slot, struct lakeml_request *req);
+
+/* capture.c */
+int lakeml_capture_start(struct lakeml_slot *slot, struct lakeml_request *req);
+int lakeml_capture_drain(struct lakeml_slot *slot, struct lakeml_request *req);
+void lakeml_capture_add(struct lakeml_slot *slot, const struct lakeml_binding *binding,
+			const s64 *values, s64 decision);
+
+/* device.c, netlink.c */
+int lakeml_device_init(void);
+void lakeml_device_exit(void);
+int lakeml_netlink_init(void);
+void lakeml_netlink_exit(void);
+
+#endif

@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: GPL-2.0
+/* /dev/lakeml and its ioctls. */
+#include <linux/capability.h>
+#include <linux/fs.h>
+#include <linux/miscdevice.h>
+#include <linux/module.h>
+#include <linux/uaccess.h>
+
+#include "core.h"
+
+/* Runs without the lock, so that it neither waits for a push nor delays one. */
+static int infer(struct lakeml_request *req)
+{
+	struct lakeml_model *model = NULL;
+	struct lakeml_slot *slot;
+	int err;
+
+	rcu_read_lock();
+	slot = lakeml_slot_find(req);
+	if (slot)
+		model = rcu_dereference(slot->binding)->model;
+	if (model)
+		kref_get(&model->ref);
+	rcu_read_unlock();
+
+	if (!slot)
+		return -ENOENT;
+	if (!model)
+		return lakeml_fail(req, -ENODATA, "slot '%s' holds no model", req->slot);
+	err = lakeml_model_infer(model, req);
+	lakeml_model_put(model);
+	return err;
+}
+
+static int change(struct lakeml_slot *slot, unsigned int cmd, struct lakeml_request *req)
+{
+	switch (cmd) {
+	case LAKEML_IOC_PUSH:
+		return lakeml_slot_push(slot, req);
+	case LAKEML_IOC_ROLLBACK:
+		return lakeml_slot_rollback(slot, req);
+	case LAKEML_IOC_FIELDS:
+		return lakeml_slot_set_fields(slot, req);
+	case LAKEML_IOC_MODE:
+		return lakeml_hook_set_mode(slot, req);
+	case LAKEML_IOC_CAPTURE:
+		return lakeml_capture_start(slot, req);
+	case LAKEML_IOC_DRAIN:
+		return lakeml_capture_drain(slot, req);
+	default:
+		return -ENOTTY;
+	}
+}
+
+static int dispatch(unsigned int cmd, struct lakeml_request *req)
+{
+	struct lakeml_slot *slot;
+	int err;
+
+	/* Checked on every call too, because a descriptor can be passed on or inherited. */
+	if (!capable(CAP_SYS_ADMIN))
+		return lakeml_fail(req, -EPERM, "the caller lacks CAP_SYS_ADMIN");
+	if (req->abi != LAKEML_ABI_VERSION)
+		return lakeml_fail(req, -EPROTO,
+				   "the caller has ABI version %u, and the module has %d",
+				   req->abi, LAKEML_ABI_VERSION);
+	if (!lakeml_is_name(req->slot, sizeof(req->slot)))
+		return lakeml_fail(req, -EINVAL, "the slot's name is empty or unterminated");
+	if (req->in_size > LAKEML_MAX_TRANSFER || req->out_size > LAKEML_MAX_TRANSFER)
+		return lakeml_fail(req, -E2BIG, "the buffer is oversized: the limit is %d bytes",
+				   LAKEML_MAX_TRANSFER);
+	if (cmd == LAKEML_IOC_INFER)
+		return infer(req);
+
+	if (mutex_lock_killable(&lakeml_lock))
+		return -EINTR;
+	slot = lakeml_slot_find(req);
+	err = slot ? change(slot, cmd, req) : -ENOENT;
+	mutex_unlock(&lakeml_lock);
+	return err;
+}
+
+static long device_ioctl(struct file *file, unsigned int cmd, unsigned long arg)
+{
+	struct lakeml_request __user *user = (void __user *)arg;
+	struct lakeml_request req;
+	int err;
+
+	if ((cmd ^ LAKEML_IOC_PUSH) & ~(_IOC_NRMASK << _IOC_NRSHIFT))
+		return -ENOTTY;
+	if (copy_from_user(&req, user, sizeof(req)))
+		return -EFAULT;
+	req.result = 0;
+	memset(req.error, 0, sizeof(req.error));
+	err = dispatch(cmd, &req);
+	return copy_to_user(user, &req, sizeof(req)) ? -EFAULT : err;
+}
+
+static int device_open(struct inode *inode, struct file *file)
+{
+	return capable(CAP_SYS_ADMIN) ? 0 : -EPERM;
+}
+
+static const struct file_operations device_ops = {
+	.owner = THIS_MODULE,
+	.open = device_open,
+	.unlocked_ioctl = device_ioctl,
+	.compat_ioctl = compat_ptr_ioctl,
+};
+
+static struct miscdevice device = {
+	.minor = MISC_DYNAMIC_MINOR,
+	.name = "lakeml",
+	.fops = &device_ops,
+	.mode = 0600,
+};
+
+int lakeml_device_init(void)
+{
+	return misc_register(&device);
+}
+
+void lakeml_device_exit(void)
+{
+	misc_deregister(&device);
+}

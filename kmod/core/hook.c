@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The one hook type: its mode, and what happens on each call. */
+#include <linux/export.h>
+#include <linux/ktime.h>
+#include <linux/percpu.h>
+#include <linux/uaccess.h>
+
+#include "core.h"
+
+int lakeml_hook_register(struct lakeml_hook *hook)
+{
+	return PTR_ERR_OR_ZERO(lakeml_slot_create(hook->name, hook->max_cost, hook));
+}
+EXPORT_SYMBOL_GPL(lakeml_hook_register);
+
+void lakeml_hook_unregister(struct lakeml_hook *hook)
+{
+	lakeml_slot_destroy(hook->slot);
+}
+EXPORT_SYMBOL_GPL(lakeml_hook_unregister);
+
+int lakeml_hook_set_mode(struct lakeml_slot *slot, struct lakeml_request *req)
+{
+	struct lakeml_hook *hook = slot->hook;
+	int err;
+
+	lockdep_assert_held(&lakeml_lock);
+	if (!hook)
+		return lakeml_fail(req, -EOPNOTSUPP, "slot '%s' has no hook", slot->name);
+	if (req->arg > LAKEML_MODE_SHADOW)
+		return lakeml_fail(req, -EINVAL, "there is no mode %u", req->arg);
+	if (req->arg == slot->mode)
+		return 0;
+
+	if (req->arg == LAKEML_MODE_OFF) {
+		hook->detach(hook);
+	} else {
+		err = hook->attach(hook);
+		if (err)
+			return lakeml_fail(req, err, "cannot attach to %s (error %d)",
+					   hook->function, err);
+	}
+	slot->mode = req->arg;
+	return 0;
+}
+
+static __always_inline s64 read_outside(const struct lakeml_node *node, s64 address, void *regs)
+{
+	u64 value = 0;
+
+	switch (node->op) {
+	case LAKEML_OP_ARG:
+		return regs_get_kernel_argument(regs, node->imm);
+	case LAKEML_OP_RET:
+		return regs_return_value(regs);
+	case LAKEML_OP_NOW:
+		return ktime_get_mono_fast_ns();
+	default:
+		if (copy_from_kernel_nofault(&value, (const void *)address, node->size))
+			return LAKEML_MISSING;
+		return value;
+	}
+}
+
+static void evaluate(const struct lakeml_binding *binding, struct lakeml_call *call,
+		     struct pt_regs *regs, u32 from, u32 to)
+{
+	const struct lakeml_node *node = lakeml_table_nodes(binding->table);
+	u32 i;
+
+	for (i = from; i < to; i++)
+		if (call->captured || test_bit(i, binding->needed))
+			call->values[i] = lakeml_node_value(&node[i], call->values, regs,
+							    read_outside);
+}
+
+bool lakeml_call_enter(struct lakeml_hook *hook, struct lakeml_call *call, struct pt_regs *regs)
+{
+	const struct lakeml_binding *binding;
+	bool wanted;
+
+	rcu_read_lock();
+	binding = rcu_dereference(hook->slot->binding);
+	this_cpu_inc(binding->counters->calls);
+	call->binding = binding->serial;
+	call->captured = rcu_access_pointer(hook->slot->capture);
+	wanted = binding->table && (binding->model || call->captured);
+	if (wanted)
+		evaluate(binding, call, regs, 0, binding->table->entry_nodes);
+	rcu_read_unlock();
+	return wanted;
+}
+EXPORT_SYMBOL_GPL(lakeml_call_enter);
+
+/* Ask the model about a call that the kernel has decided, and count how it did. */
+static s64 score(const struct lakeml_binding *binding, const s64 *values)
+{
+	struct lakeml_counters __percpu *counters = binding->counters;
+	s64 scored = values[binding->table->scored], label = values[binding->table->label];
+	s64 decision = LAKEML_MISSING;
+
+	if (!scored)
+		return decision;
+	if (scored != LAKEML_MISSING && label != LAKEML_MISSING)
+		decision = lakeml_binding_decide(binding, values);
+	if (decision == LAKEML_MISSING) {
+		this_cpu_inc(counters->missing);
+		return decision;
+	}
+
+	this_cpu_inc(counters->scored);
+	if (decision == label)
+		this_cpu_inc(counters->agreed);
+	if ((u64)decision < LAKEML_CLASSES)
+		this_cpu_inc(counters->predicted[decision]);
+	if ((u64)label < LAKEML_CLASSES) {
+		this_cpu_inc(counters->labelled[label]);
+		if (decision == label)
+			this_cpu_inc(counters->matched[label]);
+	}
+	return decision;
+}
+
+void lakeml_call_return(struct lakeml_hook *hook, struct lakeml_call *call, struct pt_regs *regs)
+{
+	const struct lakeml_binding *binding;
+	s64 decision = LAKEML_MISSING;
+
+	rcu_read_lock();
+	binding = rcu_dereference(hook->slot->binding);
+	/* After a swap in mid-call, the values are not the ones that the new model needs. */
+	if (binding->serial == call->binding) {
+		evaluate(binding, call, regs, binding->table->entry_nodes, binding->table->nodes);
+		if (binding->model)
+			decision = score(binding, call->values);
+		if (call->captured)
+			lakeml_capture_add(hook->slot, binding, call->values, decision);
+	}
+	rcu_read_unlock();
+}
+EXPORT_SYMBOL_GPL(lakeml_call_return);

@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Status over generic netlink. */
+#include <linux/module.h>
+#include <linux/percpu.h>
+#include <net/genetlink.h>
+
+#include "core.h"
+
+static struct genl_family family;
+
+static int put_u64(struct sk_buff *skb, int type, u64 value)
+{
+	return nla_put_u64_64bit(skb, type, value, LAKEML_A_PAD);
+}
+
+static bool put_model(struct sk_buff *skb, const struct lakeml_model *model)
+{
+	return !nla_put_string(skb, LAKEML_A_MODEL, model->net.image->id) &&
+	       !put_u64(skb, LAKEML_A_GENERATION, model->generation) &&
+	       !put_u64(skb, LAKEML_A_COST, model->net.cost) &&
+	       !nla_put_u32(skb, LAKEML_A_INPUTS, model->net.inputs) &&
+	       !nla_put_u32(skb, LAKEML_A_OUTPUTS, model->net.outputs);
+}
+
+static bool put_hook(struct sk_buff *skb, const struct lakeml_slot *slot,
+		     const struct lakeml_binding *binding)
+{
+	u64 total[sizeof(struct lakeml_counters) / sizeof(u64)] = {};
+	unsigned int cpu, i;
+
+	for_each_possible_cpu(cpu) {
+		const u64 *counter = (const u64 *)per_cpu_ptr(binding->counters, cpu);
+
+		for (i = 0; i < ARRAY_SIZE(total); i++)
+			total[i] += READ_ONCE(counter[i]);
+	}
+	return !nla_put_string(skb, LAKEML_A_FUNCTION, slot->hook->function) &&
+	       !nla_put_u32(skb, LAKEML_A_MODE, slot->mode) &&
+	       !nla_put_u32(skb, LAKEML_A_FIELDS, slot->table ? slot->table->fields : 0) &&
+	       !nla_put(skb, LAKEML_A_COUNTERS, sizeof(total), total);
+}
+
+static bool put_slot(struct sk_buff *skb, struct netlink_callback *cb, struct lakeml_slot *slot)
+{
+	const struct lakeml_binding *binding = lakeml_locked(slot->binding);
+	void *header = genlmsg_put(skb, NETLINK_CB(cb->skb).portid, cb->nlh->nlmsg_seq, &family,
+				   NLM_F_MULTI, LAKEML_CMD_STATUS);
+
+	if (!header)
+		return false;
+	if (nla_put_string(skb, LAKEML_A_SLOT, slot->name) ||
+	    put_u64(skb, LAKEML_A_MAX_COST, slot->max_cost) ||
+	    (binding->model && !put_model(skb, binding->model)) ||
+	    (slot->previous &&
+	     nla_put_string(skb, LAKEML_A_PREVIOUS, slot->previous->net.image->id)) ||
+	    (slot->hook && !put_hook(skb, slot, binding))) {
+		genlmsg_cancel(skb, header);
+		return false;
+	}
+	genlmsg_end(skb, header);
+	return true;
+}
+
+/* GENL_ADMIN_PERM would ask for CAP_NET_ADMIN, which is the wrong capability. */
+static int status_start(struct netlink_callback *cb)
+{
+	return netlink_capable(cb->skb, CAP_SYS_ADMIN) ? 0 : -EPERM;
+}
+
+static int status_dump(struct sk_buff *skb, struct netlink_callback *cb)
+{
+	struct lakeml_slot *slot;
+	long index = 0;
+
+	mutex_lock(&lakeml_lock);
+	list_for_each_entry(slot, &lakeml_slots, link) {
+		if (index >= cb->args[0] && !put_slot(skb, cb, slot))
+			break;
+		index++;
+	}
+	mutex_unlock(&lakeml_lock);
+	cb->args[0] = index;
+	return skb->len;
+}
+
+static const struct genl_ops ops[] = {
+	{ .cmd = LAKEML_CMD_STATUS, .start = status_start, .dumpit = status_dump },
+};
+
+static struct genl_family family __ro_after_init = {
+	.name = LAKEML_GENL_NAME,
+	.version = LAKEML_ABI_VERSION,
+	.module = THIS_MODULE,
+	.parallel_ops = true,
+	.ops = ops,
+	.n_ops = ARRAY_SIZE(ops),
+};
+
+int lakeml_netlink_init(void)
+{
+	return genl_register_family(&family);
+}
+
+void lakeml_netlink_exit(void)
+{
+	genl_unregister_family(&family);
+}

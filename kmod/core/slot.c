@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Named slots. A change builds a whole new binding and swaps it in, or changes nothing. */
+#include <linux/rculist.h>
+#include <linux/security.h>
+#include <linux/slab.h>
+#include <linux/string.h>
+
+#include "core.h"
+
+DEFINE_MUTEX(lakeml_lock);
+LIST_HEAD(lakeml_slots);
+
+static struct lakeml_slot *slot_named(const char *name)
+{
+	struct lakeml_slot *slot;
+
+	list_for_each_entry_rcu(slot, &lakeml_slots, link, lockdep_is_held(&lakeml_lock))
+		if (!strcmp(slot->name, name))
+			return slot;
+	return NULL;
+}
+
+/* The caller holds lakeml_lock or the RCU read lock. */
+struct lakeml_slot *lakeml_slot_find(struct lakeml_request *req)
+{
+	struct lakeml_slot *slot = slot_named(req->slot);
+
+	if (!slot)
+		lakeml_fail(req, -ENOENT, "there is no slot '%s'", req->slot);
+	return slot;
+}
+
+struct lakeml_slot *lakeml_slot_create(const char *name, u64 max_cost, struct lakeml_hook *hook)
+{
+	struct lakeml_slot *slot = kzalloc(sizeof(*slot), GFP_KERNEL);
+	struct lakeml_binding *binding;
+
+	if (!slot)
+		return ERR_PTR(-ENOMEM);
+	slot->max_cost = max_cost;
+	slot->hook = hook;
+
+	mutex_lock(&lakeml_lock);
+	if (strscpy(slot->name, name, sizeof(slot->name)) <= 0)
+		binding = ERR_PTR(-EINVAL);
+	else if (slot_named(name))
+		binding = ERR_PTR(-EEXIST);
+	else
+		binding = lakeml_binding_create(NULL, NULL, NULL);
+	if (IS_ERR(binding)) {
+		mutex_unlock(&lakeml_lock);
+		kfree(slot);
+		return ERR_CAST(binding);
+	}
+	RCU_INIT_POINTER(slot->binding, binding);
+	if (hook)
+		hook->slot = slot;
+	list_add_tail_rcu(&slot->link, &lakeml_slots);
+	mutex_unlock(&lakeml_lock);
+	return slot;
+}
+
+/*
+ * The slot leaves the list under the same hold of the lock that detaches its
+ * hook, so nothing can attach it again. An inference through the device may
+ * still be running: it holds the model, not the slot.
+ */
+void lakeml_slot_destroy(struct lakeml_slot *slot)
+{
+	mutex_lock(&lakeml_lock);
+	if (slot->mode != LAKEML_MODE_OFF)
+		slot->hook->detach(slot->hook);
+	list_del_rcu(&slot->link);
+	synchronize_rcu();
+	lakeml_binding_destroy(lakeml_locked(slot->binding));
+	kvfree(lakeml_locked(slot->capture));
+	mutex_unlock(&lakeml_lock);
+
+	lakeml_model_put(slot->previous);
+	kvfree(slot->table);
+	kfree(slot);
+}
+
+static int slot_bind(struct lakeml_slot *slot, struct lakeml_model *model,
+		     const struct lakeml_table *table, struct lakeml_request *req)
+{
+	struct lakeml_binding *old = lakeml_locked(slot->binding);
+	struct lakeml_binding *new = lakeml_binding_create(model, table, req);
+
+	if (IS_ERR(new))
+		return PTR_ERR(new);
+	rcu_assign_pointer(slot->binding, new);
+	synchronize_rcu();
+	if (old->model != model) {
+		/* The old binding's destruction drops whichever reference it is left with. */
+		swap(old->model, slot->previous);
+	}
+	lakeml_binding_destroy(old);
+	req->result = model ? model->generation : 0;
+	return 0;
+}
+
+int lakeml_slot_push(struct lakeml_slot *slot, struct lakeml_request *req)
+{
+	static u64 generation;
+	struct lakeml_model *model = lakeml_model_create(req);
+	int err;
+
+	if (IS_ERR(model))
+		return PTR_ERR(model);
+	model->generation = generation + 1;
+	if (model->net.cost > slot->max_cost)
+		err = lakeml_fail(req, -E2BIG,
+				  "the model costs %llu multiply-adds, and slot '%s' allows %llu",
+				  model->net.cost, slot->name, slot->max_cost);
+	else if (slot->hook && !slot->table)
+		err = lakeml_fail(req, -ENODATA, "slot '%s' has no field table to supply features",
+				  slot->name);
+	else
+		err = slot_bind(slot, model, slot->table, req);
+	if (!err)
+		generation++;
+	lakeml_model_put(model);
+	return err;
+}
+
+/* Swaps the two models, so a second rollback undoes the first. */
+int lakeml_slot_rollback(struct lakeml_slot *slot, struct lakeml_request *req)
+{
+	if (!slot->previous)
+		return lakeml_fail(req, -ENODATA, "slot '%s' has no earlier model to roll back to",
+				   slot->name);
+	return slot_bind(slot, slot->previous, slot->table, req);
+}
+
+int lakeml_slot_set_fields(struct lakeml_slot *slot, struct lakeml_request *req)
+{
+	struct lakeml_table *table;
+	const char *why;
+	int err;
+
+	if (!slot->hook)
+		return lakeml_fail(req, -EOPNOTSUPP, "slot '%s' has no hook", slot->name);
+	if (lakeml_locked(slot->capture))
+		return lakeml_fail(req, -EBUSY, "slot '%s' is capturing calls", slot->name);
+	/* A table reads kernel memory as freely as a BPF probe does. */
+	if (security_locked_down(LOCKDOWN_BPF_READ_KERNEL))
+		return lakeml_fail(req, -EPERM, "kernel lockdown forbids reading kernel memory");
+
+	table = vmemdup_user(u64_to_user_ptr(req->in), req->in_size);
+	if (IS_ERR(table))
+		return PTR_ERR(table);
+	why = lakeml_table_check(table, req->in_size);
+	if (why)
+		err = lakeml_fail(req, -EINVAL, "%s", why);
+	else if (strcmp(table->function, slot->hook->function))
+		err = lakeml_fail(req, -EINVAL, "the fields are for %s, and slot '%s' hooks %s",
+				  table->function, slot->name, slot->hook->function);
+	else
+		err = slot_bind(slot, lakeml_locked(slot->binding)->model, table, req);
+	if (!err)
+		swap(slot->table, table);
+	kvfree(table);
+	return err;
+}

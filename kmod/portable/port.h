@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: GPL-2.0 OR MIT */
+/* What portable code may use, in the kernel and outside it. */
+#ifndef LAKEML_PORT_H
+#define LAKEML_PORT_H
+
+#ifdef __KERNEL__
+#include <linux/kernel.h>
+#include <linux/string.h>
+#include <linux/types.h>
+#else
+#include <stdbool.h>
+#include <stddef.h>
+#include <string.h>
+#include <linux/types.h>
+
+typedef __u8 u8;
+typedef __s8 s8;
+typedef __u16 u16;
+typedef __s16 s16;
+typedef __u32 u32;
+typedef __s32 s32;
+typedef __u64 u64;
+typedef __s64 s64;
+
+#define S32_MAX	0x7fffffff
+#define U32_MAX	0xffffffffU
+#define S64_MAX	0x7fffffffffffffffLL
+#define ALIGN(x, a)	(((x) + (a) - 1) & ~((__typeof__(x))(a) - 1))
+
+#ifndef __always_inline
+#define __always_inline inline __attribute__((always_inline))
+#endif
+#endif
+
+#include "../uapi/lakeml_abi.h"
+
+static __always_inline s64 lakeml_clamp(s64 x, s64 low, s64 high)
+{
+	x = x < low ? low : x;
+	return x > high ? high : x;
+}
+
+static inline bool lakeml_is_name(const char *name, size_t size)
+{
+	return name[0] && memchr(name, 0, size);
+}
+
+#endif

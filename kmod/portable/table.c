@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+#include "table.h"
+
+u32 lakeml_node_operands(const struct lakeml_node *node)
+{
+	if (node->op < LAKEML_OP_LOAD)
+		return 0;
+	if (node->op < LAKEML_OP_ADD)
+		return 1;
+	return node->op == LAKEML_OP_SELECT ? 3 : 2;
+}
+
+static bool node_is_valid(const struct lakeml_node *node, u32 index, bool at_entry)
+{
+	const u16 operand[] = { node->a, node->b, node->c };
+	u32 i;
+
+	for (i = 0; i < lakeml_node_operands(node); i++)
+		if (operand[i] >= index)
+			return false;
+	switch (node->op) {
+	case LAKEML_OP_ARG:
+		return at_entry && (u64)node->imm < LAKEML_MAX_ARGS;
+	case LAKEML_OP_RET:
+		return !at_entry;
+	case LAKEML_OP_LOAD:
+		return node->size >= 1 && node->size <= 8;
+	case LAKEML_OP_UBITS:
+	case LAKEML_OP_SBITS:
+		return node->size && (u64)node->imm < 64 && node->imm + node->size <= 64;
+	default:
+		return node->op <= LAKEML_OP_SELECT;
+	}
+}
+
+const char *lakeml_table_check(const struct lakeml_table *table, size_t size)
+{
+	u32 i;
+
+	if (size < sizeof(*table) || table->magic != LAKEML_TABLE_MAGIC || table->reserved ||
+	    !lakeml_is_name(table->function, sizeof(table->function)))
+		return "this is not a field table";
+	if (table->nodes > LAKEML_MAX_NODES || table->fields > LAKEML_MAX_FIELDS)
+		return "the field table has more than 480 nodes or 128 fields";
+	if (size != sizeof(*table) + table->nodes * sizeof(struct lakeml_node) +
+		    table->fields * sizeof(struct lakeml_field))
+		return "the field table's size does not match its header";
+	if (table->entry_nodes > table->nodes || table->label >= table->nodes ||
+	    table->scored >= table->nodes)
+		return "the field table's header names a node that it lacks";
+	for (i = 0; i < table->nodes; i++)
+		if (!node_is_valid(&lakeml_table_nodes(table)[i], i, i < table->entry_nodes))
+			return "the field table has an invalid node";
+	for (i = 0; i < table->fields; i++) {
+		const struct lakeml_field *field = &lakeml_table_fields(table)[i];
+
+		if (!lakeml_is_name(field->name, sizeof(field->name)) ||
+		    field->node >= table->nodes || field->decimals > LAKEML_MAX_DECIMALS ||
+		    memcmp(field->reserved, "\0\0\0\0", sizeof(field->reserved)))
+			return "the field table has an invalid field";
+	}
+	return NULL;
+}
+
+s64 lakeml_rescale(s64 value, u32 from, u32 to)
+{
+	u64 factor = 1, size = lakeml_magnitude(value);
+	u32 i;
+
+	for (i = from < to ? to - from : from - to; i; i--)
+		factor *= 10;
+	if (from > to)
+		size = (size + factor / 2) / factor;
+	else if (__builtin_mul_overflow(size, factor, &size) || size > S64_MAX)
+		size = S64_MAX;
+	return value < 0 ? -(s64)size : (s64)size;
+}

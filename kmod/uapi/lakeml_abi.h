@@ -1,0 +1,212 @@
+/* SPDX-License-Identifier: (GPL-2.0 WITH Linux-syscall-note) OR MIT */
+/*
+ * The ABI between user space and lakeml.ko. Everything is little-endian.
+ * Reserved fields must be zero. docs/abi.md explains the calls.
+ */
+#ifndef _UAPI_LAKEML_ABI_H
+#define _UAPI_LAKEML_ABI_H
+
+#include <linux/ioctl.h>
+#include <linux/types.h>
+
+#define LAKEML_ABI_VERSION	1
+
+/* Lengths include the terminating NUL. */
+#define LAKEML_SLOT_LEN		32
+#define LAKEML_ID_LEN		24
+#define LAKEML_NAME_LEN		64
+#define LAKEML_ERROR_LEN	192
+
+/*
+ * A model image: the header, one struct lakeml_input per input, then the
+ * layers. Every structure and array starts on a multiple of 8 bytes.
+ */
+#define LAKEML_IMAGE_MAGIC	0x4c4d4b4c	/* "LKML" */
+#define LAKEML_MAX_IMAGE	(16 << 20)
+#define LAKEML_MAX_WIDTH	4096
+#define LAKEML_MAX_LAYERS	16
+#define LAKEML_MAX_DECIMALS	18
+#define LAKEML_MAX_LEVEL	32767
+
+enum lakeml_head {
+	LAKEML_HEAD_BINARY,	/* 1 if the only score is positive */
+	LAKEML_HEAD_MULTICLASS,	/* the index of the first highest score */
+	LAKEML_HEAD_REGRESSION,	/* the only score */
+};
+
+struct lakeml_image {
+	__u32 magic;
+	__u32 abi;
+	__u32 size;
+	__u16 inputs;
+	__u8 layers;
+	__u8 head;
+	char id[LAKEML_ID_LEN];	/* shown by status; means nothing to the kernel */
+};
+
+/*
+ * An input x counts units of 10^-decimals. The first layer sees the level
+ * ((clamp(x, low, high) - low >> drop) * multiplier) / 2^shift, rounded.
+ */
+struct lakeml_input {
+	char name[LAKEML_NAME_LEN];
+	__s64 low;
+	__s64 high;
+	__u32 multiplier;
+	__u8 drop;
+	__u8 shift;
+	__u8 decimals;
+	__u8 reserved;
+};
+
+enum lakeml_layer_kind {
+	LAKEML_LAYER_DENSE,
+};
+
+enum lakeml_activation {
+	LAKEML_ACT_SCORE,	/* sum * scale; the last layer, and only it */
+	LAKEML_ACT_RELU,	/* clamp(sum >> scale, 0, top) */
+};
+
+/*
+ * A dense layer is followed by its weights [outputs][inputs], weight_bytes
+ * each, then __s32 bias[outputs] and __s32 scale[outputs].
+ */
+struct lakeml_layer {
+	__u8 kind;
+	__u8 activation;
+	__u8 weight_bytes;
+	__u8 reserved;
+	__u16 inputs;
+	__u16 outputs;
+	__u32 top;		/* the highest level that the layer passes on */
+	__u32 size;		/* this header and its arrays */
+};
+
+/*
+ * A field table: the header, the nodes, then the fields. Nodes run in order and
+ * refer only to earlier ones; those below entry_nodes run when the hooked
+ * function is entered, the others when it returns.
+ */
+#define LAKEML_TABLE_MAGIC	0x54464b4c	/* "LKFT" */
+#define LAKEML_MAX_NODES	480
+#define LAKEML_MAX_FIELDS	128
+#define LAKEML_MAX_ARGS		6
+#define LAKEML_MISSING		(-0x7fffffffffffffffLL - 1)
+
+enum lakeml_op {
+	LAKEML_OP_CONST,	/* imm */
+	LAKEML_OP_ARG,		/* the argument numbered imm */
+	LAKEML_OP_RET,
+	LAKEML_OP_NOW,		/* CLOCK_MONOTONIC, in ns */
+	LAKEML_OP_LOAD,		/* size bytes at a + imm, zero-extended */
+	LAKEML_OP_UBITS,	/* size bits of a, from bit imm */
+	LAKEML_OP_SBITS,	/* the same, sign-extended */
+	LAKEML_OP_ADD,
+	LAKEML_OP_SUB,
+	LAKEML_OP_MUL,
+	LAKEML_OP_DIV,
+	LAKEML_OP_MOD,
+	LAKEML_OP_AND,
+	LAKEML_OP_OR,
+	LAKEML_OP_XOR,
+	LAKEML_OP_SHL,
+	LAKEML_OP_SHR,
+	LAKEML_OP_EQ,
+	LAKEML_OP_LT,
+	LAKEML_OP_SELECT,	/* a ? b : c */
+};
+
+struct lakeml_table {
+	__u32 magic;
+	__u16 nodes;
+	__u16 entry_nodes;
+	__u16 fields;
+	__u16 label;		/* the node that a decision is compared with */
+	__u16 scored;		/* the node that is non-zero for calls to score */
+	__u16 reserved;
+	char function[LAKEML_NAME_LEN];
+};
+
+struct lakeml_node {
+	__u8 op;
+	__u8 size;
+	__u16 a, b, c;
+	__s64 imm;
+};
+
+struct lakeml_field {
+	char name[LAKEML_NAME_LEN];
+	__u16 node;
+	__u8 decimals;
+	__u8 reserved[5];
+};
+
+enum lakeml_mode {
+	LAKEML_MODE_OFF,
+	LAKEML_MODE_SHADOW,
+};
+
+/* The argument of every ioctl on /dev/lakeml. A failed call fills in error. */
+struct lakeml_request {
+	__u32 abi;
+	__u32 arg;
+	char slot[LAKEML_SLOT_LEN];
+	__u64 in;
+	__u64 in_size;
+	__u64 out;
+	__u64 out_size;
+	__u64 result;
+	char error[LAKEML_ERROR_LEN];
+};
+
+#define LAKEML_MAX_TRANSFER	(64 << 20)
+
+#define LAKEML_IOC(nr)		_IOWR(0xb9, 0x40 + (nr), struct lakeml_request)
+#define LAKEML_IOC_PUSH		LAKEML_IOC(0)
+#define LAKEML_IOC_ROLLBACK	LAKEML_IOC(1)
+#define LAKEML_IOC_INFER	LAKEML_IOC(2)
+#define LAKEML_IOC_FIELDS	LAKEML_IOC(3)
+#define LAKEML_IOC_MODE		LAKEML_IOC(4)
+#define LAKEML_IOC_CAPTURE	LAKEML_IOC(5)
+#define LAKEML_IOC_DRAIN	LAKEML_IOC(6)
+
+/* Generic netlink: a dump of LAKEML_CMD_STATUS gives one message per slot. */
+#define LAKEML_GENL_NAME	"lakeml"
+#define LAKEML_CLASSES		16
+
+enum lakeml_cmd {
+	LAKEML_CMD_UNSPEC,
+	LAKEML_CMD_STATUS,
+};
+
+enum lakeml_attr {
+	LAKEML_A_UNSPEC,
+	LAKEML_A_PAD,
+	LAKEML_A_SLOT,		/* string */
+	LAKEML_A_MAX_COST,	/* u64 */
+	LAKEML_A_MODEL,		/* string: the image's id */
+	LAKEML_A_GENERATION,	/* u64 */
+	LAKEML_A_COST,		/* u64 */
+	LAKEML_A_INPUTS,	/* u32 */
+	LAKEML_A_OUTPUTS,	/* u32 */
+	LAKEML_A_PREVIOUS,	/* string: the id that a rollback brings back */
+	LAKEML_A_FUNCTION,	/* string */
+	LAKEML_A_MODE,		/* u32 */
+	LAKEML_A_FIELDS,	/* u32 */
+	LAKEML_A_COUNTERS,	/* struct lakeml_counters */
+};
+
+/* Counted since the slot's model or field table last changed. */
+struct lakeml_counters {
+	__u64 calls;
+	__u64 missing;		/* not scored, because a value could not be read */
+	__u64 scored;
+	__u64 agreed;
+	/* By class, for the classes below LAKEML_CLASSES. */
+	__u64 labelled[LAKEML_CLASSES];
+	__u64 predicted[LAKEML_CLASSES];
+	__u64 matched[LAKEML_CLASSES];
+};
+
+#endif

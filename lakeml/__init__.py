@@ -1,0 +1,52 @@
+"""Machine learning in a stock Linux kernel. The names in ``__all__`` are the public API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lakeml.data.datasets import Dataset, Split, dataset
+    from lakeml.data.trace import read_trace, write_trace
+    from lakeml.deploy import push
+    from lakeml.errors import LakemlError
+    from lakeml.files import bundled_trace
+    from lakeml.models.model import Model, load_model
+    from lakeml.models.quantizer import quantize
+
+__all__ = [
+    "Dataset",
+    "LakemlError",
+    "Model",
+    "Split",
+    "bundled_trace",
+    "dataset",
+    "load_model",
+    "push",
+    "quantize",
+    "read_trace",
+    "write_trace",
+]
+
+# Imported on first use, so that `import lakeml` loads neither torch nor pandas.
+_HOMES = {
+    "Dataset": "data.datasets",
+    "LakemlError": "errors",
+    "Model": "models.model",
+    "Split": "data.datasets",
+    "bundled_trace": "files",
+    "dataset": "data.datasets",
+    "load_model": "models.model",
+    "push": "deploy",
+    "quantize": "models.quantizer",
+    "read_trace": "data.trace",
+    "write_trace": "data.trace",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'lakeml' has no attribute {name!r}")
+    return getattr(import_module(f"lakeml.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

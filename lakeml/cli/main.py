@@ -1,0 +1,64 @@
+"""The `lakeml` command."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from lakeml.cli import files, guest, machine, research, slots
+from lakeml.errors import reported
+
+_PLAIN = {"add_completion": False, "rich_markup_mode": None, "pretty_exceptions_enable": False}
+_PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+app = typer.Typer(**_PLAIN)  # type: ignore[arg-type]
+
+
+@app.callback(invoke_without_command=True)
+def _options(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks.")] = False,
+) -> None:
+    """Machine learning in a stock Linux kernel."""
+    if version:
+        from importlib import metadata
+
+        print(f"lakeml {metadata.version('lakeml-linux')}")
+        raise typer.Exit
+    if not context.invoked_subcommand:
+        print(context.get_help())
+
+
+for command in (machine.doctor, machine.setup):
+    app.command()(command)
+app.command(context_settings=_PASS_THROUGH)(research.run)
+for each in (
+    *(research.collect, research.train, files.inspect, files.predict),
+    *(slots.push, slots.rollback, slots.mode, slots.status),
+):
+    app.command()(each)
+app.add_typer(guest.app, name="guest")
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    # --debug may stand anywhere among lakeml's own arguments.
+    own = arguments.index("--") if "--" in arguments else len(arguments)
+    debug = "--debug" in arguments[:own]
+    arguments[:own] = [argument for argument in arguments[:own] if argument != "--debug"]
+    with reported(debug):
+        try:
+            command = typer.main.get_command(app)
+            with command.make_context("lakeml", arguments) as context:
+                command.invoke(context)
+            sys.stdout.flush()
+        except typer.Exit as stop:
+            sys.exit(stop.exit_code)
+        except typer.TyperException as error:
+            print(f"lakeml: {error.format_message()} See `lakeml --help`.", file=sys.stderr)
+            sys.exit(2)
+        except BrokenPipeError:  # As under `| head`. Python would flush into it again at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            sys.exit(141)

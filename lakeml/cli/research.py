@@ -1,0 +1,61 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")]
+ConfigDir = Annotated[
+    Path | None, typer.Option(exists=True, file_okay=False, help="A conf folder of your own.")
+]
+
+
+def run(context: typer.Context) -> None:
+    """Run an experiment: experiment=NAME [KEY=VALUE]... Hydra's flags, such as -m, work too."""
+    from lakeml.experiment import launch
+
+    launch(context.args)
+
+
+def collect(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
+    """Record a trace: probe=NAME workload=NAME out=T.parquet [target=...]"""
+    from lakeml.collect.recorder import record
+    from lakeml.config import compose, need
+    from lakeml.files import check_writable
+    from lakeml.target.connect import connect_kernel
+
+    config = compose(overrides or [], config_dir)
+    probe, workload = need(config.probe, "probe"), need(config.workload, "workload")
+    out = Path(need(config.out, "out"))
+    check_writable(out)
+    with connect_kernel(config.target.name, config.guest) as kernel:
+        record(kernel, probe, workload, config.tuning, out)
+
+
+def train(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
+    """Train and quantize: task=NAME trace=T.parquet out=M.safetensors [init=OLD.safetensors]"""
+    from lakeml.config import compose, need
+    from lakeml.data.datasets import dataset
+    from lakeml.files import check_writable
+    from lakeml.models.model import load_model
+    from lakeml.report.text import format_table
+
+    config = compose(overrides or [], config_dir)
+    task, trace, out = (
+        need(config.task, "task"),
+        need(config.trace, "trace"),
+        need(config.out, "out"),
+    )
+    check_writable(out, inputs=[trace])
+    init = load_model(config.init) if config.init else None
+    data = dataset(trace, task)
+
+    from lakeml.models import baselines, training
+
+    model = training.train(data, config.model, config.quantize, config.seed, init)
+    model.save(out)
+    rows: list[list[str]] = []
+    for name, decide in ((model.precision, model.predict), ("float", model._predict_float)):
+        metrics = baselines.classification_metrics(data.test.y, decide(data.test.x))
+        rows.append([name, *(f"{value:.4f}" for value in metrics.values())])
+    print(format_table([[f"{len(data.test):,} test rows", *metrics], *rows]))
+    print(f"Wrote model {model.id} to {out}")

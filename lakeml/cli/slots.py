@@ -1,0 +1,75 @@
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lakeml.kernel.status import SlotStatus
+from lakeml.report.text import format_table
+
+Slot = Annotated[str, typer.Option(help="The slot; `lakeml status` lists them.")]
+Target = Annotated[str, typer.Option(help="guest, local or none.")]
+
+
+def push(
+    model: Path,
+    slot: Slot,
+    target: Target = "guest",
+    probe: Annotated[
+        str | None, typer.Option(help="The probe, or YAML file, that defines the features.")
+    ] = None,
+) -> None:
+    """Swap a model into a slot, loading the modules if need be."""
+    from lakeml import deploy
+
+    generation = deploy.push(model, slot, target, probe=probe)
+    print(f"Slot {slot} serves {model} as generation {generation}")
+
+
+def rollback(slot: Slot, target: Target = "guest") -> None:
+    """Bring back a slot's previous model. A second rollback undoes the first."""
+    from lakeml.deploy import open_slots
+
+    with open_slots(target) as slots:
+        slots.slot(slot)
+        print(f"Slot {slot} serves generation {slots.rollback(slot)} again")
+
+
+def mode(
+    mode: Annotated[str, typer.Argument(help="off or shadow.")],
+    slot: Slot,
+    target: Target = "guest",
+) -> None:
+    """Turn a slot's hook off, or let its model predict in the kernel's shadow."""
+    from lakeml.deploy import set_mode
+
+    set_mode(mode, slot, target)
+    print(f"Slot {slot} is in mode {mode}")
+
+
+def _row(slot: SlotStatus) -> list[object]:
+    cells: list[object] = [slot.slot, slot.function, slot.mode, slot.model, slot.generation]
+    if counters := slot.counters:
+        agreement = None if counters.agreement is None else f"{counters.agreement:.4f}"
+        cells += [counters.calls, counters.scored, counters.missing, agreement]
+    return ["-" if cell is None else cell for cell in [*cells, *[None] * (9 - len(cells))]]
+
+
+def status(
+    target: Target = "guest",
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show each slot's model, mode and counters."""
+    from lakeml.deploy import open_slots
+
+    with open_slots(target) as opened:
+        slots = opened.status()
+    if as_json:
+        rows = [asdict(s) | {"agreement": s.counters and s.counters.agreement} for s in slots]
+        print(json.dumps({"slots": rows}))
+    elif slots:
+        header = "slot hook mode model generation calls scored missing agreement"
+        print(format_table([header.split(), *map(_row, slots)]))
+    else:
+        print("There are no slots: lakeml.ko is not loaded on this target")

@@ -1,0 +1,120 @@
+"""The bcc program for a field table. Only numbers from the table reach the C text."""
+
+import os
+import re
+
+from lakeml.collect.table import FieldTable, Node
+from lakeml.kernel.abi import Op
+from lakeml.kernel.build import KMOD
+
+# Values live in a map, and are volatile, for two reasons: BPF has 512 bytes of stack, and the
+# verifier merges the paths after each branch only if no register differs between them.
+_PROGRAM = """\
+#include <uapi/linux/ptrace.h>
+{headers}
+struct call {{ s64 value[{nodes}]; }};
+enum {{ ENTERED, RECORDED, DROPPED }};
+
+BPF_HASH(calls, u64, struct call, 2048);
+BPF_ARRAY(blank, struct call, 1);
+BPF_PERCPU_ARRAY(counts, u64, 3);
+BPF_RINGBUF_OUTPUT(records, {pages});
+
+static __always_inline void count(int which)
+{{
+    u64 *counter = counts.lookup(&which);
+
+    if (counter)
+        __sync_fetch_and_add(counter, 1);
+}}
+
+static __always_inline s64 load(s64 base, s64 offset, u32 size)
+{{
+    u64 value = 0;
+
+    if (!base || base == LAKEML_MISSING ||
+        bpf_probe_read_kernel(&value, size, (void *)((u64)base + offset)))
+        return LAKEML_MISSING;
+    return value;
+}}
+
+int on_entry(struct pt_regs *ctx)
+{{
+    u64 task = bpf_get_current_task();
+    int zero = 0;
+
+    if (bpf_get_prandom_u32() > {threshold}U)
+        return 0;
+    count(ENTERED);
+    struct call *call = blank.lookup(&zero);
+    if (!call)
+        return 0;
+    calls.update(&task, call);
+    call = calls.lookup(&task);
+    if (!call)
+        return 0;
+    volatile s64 *v = (volatile s64 *)call;
+{on_entry}
+    return 0;
+}}
+
+int on_return(struct pt_regs *ctx)
+{{
+    u64 task = bpf_get_current_task();
+    struct call *call = calls.lookup(&task);
+
+    if (!call)
+        return 0;
+    volatile s64 *v = (volatile s64 *)call;
+{on_return}
+    s64 *record = records.ringbuf_reserve({record_bytes});
+    if (record) {{
+{copy}
+        /* The runner polls: waking it from here would disturb the scheduler. */
+        records.ringbuf_submit(record, BPF_RB_NO_WAKEUP);
+        count(RECORDED);
+    }} else {{
+        count(DROPPED);
+    }}
+    calls.delete(&task);
+    return 0;
+}}
+"""
+
+
+def _expression(node: Node) -> str:
+    operands = ", ".join(f"v[{index}]" for index in node.operands)
+    match node.op:
+        case Op.CONST:
+            return f"(s64){node.imm % 2**64}ULL"
+        case Op.ARG:
+            return f"PT_REGS_PARM{node.imm + 1}(ctx)"
+        case Op.RET:
+            return "PT_REGS_RC(ctx)"
+        case Op.NOW:
+            return "bpf_ktime_get_ns()"
+        case Op.LOAD:
+            return f"load({operands}, {node.imm}, {node.size})"
+        case Op.UBITS | Op.SBITS:
+            return f"lakeml_op_bits(LAKEML_OP_{node.op.name}, {operands}, {node.imm}, {node.size})"
+        case Op.SELECT:
+            return f"lakeml_op_select({operands})"
+    return f"lakeml_op_binary(LAKEML_OP_{node.op.name}, {operands})"
+
+
+def bcc_program(table: FieldTable, sample_rate: float, buffer_mib: int) -> str:
+    """Its records are one 64-bit integer for each field."""
+    steps = [f"    v[{index}] = {_expression(node)};" for index, node in enumerate(table.nodes)]
+    headers = "".join(
+        (KMOD / name).read_text() for name in ("uapi/lakeml_abi.h", "portable/field_ops.h")
+    )
+    return _PROGRAM.format(
+        headers=re.sub(r"/\*.*?\*/", "", headers, flags=re.DOTALL),
+        nodes=len(table.nodes),
+        pages=(buffer_mib << 20) // os.sysconf("SC_PAGE_SIZE"),
+        threshold=round(sample_rate * (2**32 - 1)),
+        on_entry="\n".join(steps[: table.entry_nodes]),
+        on_return="\n".join(steps[table.entry_nodes :]),
+        record_bytes=8 * len(table.fields),
+        copy="\n".join(f"        record[{i}] = v[{f.node}];" for i, f in enumerate(table.fields)),
+    )

@@ -1,0 +1,109 @@
+"""Resolves a probe config against one kernel."""
+
+import ast
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from lakeml.collect.btf import Btf, Kind, Type
+from lakeml.collect.expression import Compiler, Unresolved, Value, parse
+from lakeml.collect.table import Field, FieldTable
+from lakeml.errors import LakemlError
+from lakeml.kernel import abi
+from lakeml.kernel.abi import Op
+from lakeml.schema import ProbeConfig
+
+
+@contextmanager
+def _about(probe: ProbeConfig, name: str) -> Iterator[None]:
+    try:
+        yield
+    except LakemlError as error:
+        raise LakemlError(f"probe {probe.name}, field {name}: {error}") from error
+    except RecursionError:
+        raise LakemlError(f"probe {probe.name}, field {name}: it is nested too deeply") from None
+
+
+def _symbols_used(probe: ProbeConfig) -> list[str]:
+    """Symbols are the only strings in an expression, apart from the names of types."""
+    names = {probe.function, "__per_cpu_offset"}
+    texts = probe.fields | probe.returned | {"label": probe.label, "scored": probe.scored}
+    for name, text in texts.items():
+        with _about(probe, name):
+            constants = (n.value for n in ast.walk(parse(text)) if isinstance(n, ast.Constant))
+            names.update(value for value in constants if isinstance(value, str))
+    return sorted(names)
+
+
+def _prototype(function: str, btf: Btf, symbols: dict[str, int]) -> Type:
+    if function not in symbols:
+        clones = [name for name in symbols if name.startswith(f"{function}.")]
+        if clones:
+            raise LakemlError(
+                f"this kernel's compiler renamed {function} to {clones[0]} and may have changed "
+                "its arguments: probe its caller, or use another build of the kernel"
+            )
+        raise LakemlError(
+            f"this kernel has no function {function}: it was inlined or renamed; "
+            "look in /proc/kallsyms for its caller or its new name, and set probe.function"
+        )
+    described = btf.find(function, Kind.FUNC)
+    if not described:
+        raise LakemlError(f"this kernel's BTF does not describe {function}: probe its caller")
+    return described.target
+
+
+def resolve(
+    probe: ProbeConfig, btf: Btf, find_symbols: Callable[[list[str]], dict[str, int]]
+) -> FieldTable:
+    symbols = find_symbols(_symbols_used(probe))
+    prototype = _prototype(probe.function, btf, symbols)
+    if not any(symbols.values()):
+        raise LakemlError("the kernel hides its addresses: set kernel.kptr_restrict to 1 or 0")
+
+    def address_of(name: str) -> int:
+        if name not in symbols:
+            raise Unresolved(f"this kernel has no variable {name}: see /proc/kallsyms")
+        return symbols[name]
+
+    compiler = Compiler(btf, address_of)
+    for index, (name, type) in enumerate(prototype.parameters[: abi.MAX_ARGS]):
+        if not type.is_scalar:
+            break  # A struct passed by value moves the later arguments to other registers.
+        compiler.names[name] = compiler.typed(compiler.emit(Op.ARG, imm=index), type)
+
+    fields = _compile_fields(probe, probe.fields, compiler)
+    entry_nodes = len(compiler.nodes)
+    compiler.forget_reads()
+    if prototype.target.is_scalar:
+        compiler.names["ret"] = compiler.typed(compiler.emit(Op.RET), prototype.target)
+    fields += _compile_fields(probe, probe.returned, compiler)
+
+    for name in {*probe.decimals, *probe.categories} - {field.name for field in fields}:
+        raise LakemlError(f"probe {probe.name}: decimals or categories name {name}, not a field")
+    label = _compile(probe, "label", probe.label, compiler).node
+    scored = _compile(probe, "scored", probe.scored, compiler).node
+    return FieldTable(probe.function, compiler.nodes, entry_nodes, fields, label, scored).pruned()
+
+
+def _compile(probe: ProbeConfig, name: str, text: str, compiler: Compiler) -> Value:
+    with _about(probe, name):
+        return compiler.value(parse(text))
+
+
+def _compile_fields(probe: ProbeConfig, texts: dict[str, str], compiler: Compiler) -> list[Field]:
+    fields = []
+    for name, text in texts.items():
+        value = _compile(probe, name, text, compiler)
+        decimals = probe.decimals.get(name, 0)
+        with _about(probe, name):
+            abi.encode_name(name, abi.NAME_LEN, "field")
+            if name in probe.fields and name in probe.returned:
+                raise LakemlError("it is in both fields and returned: rename one")
+            if not 0 <= decimals <= abi.MAX_DECIMALS:
+                raise LakemlError(f"decimals must be 0 to {abi.MAX_DECIMALS}")
+            if value.pointee and not name.startswith("_"):
+                raise LakemlError("it is an address: start its name with _ to keep it unrecorded")
+        compiler.names[name] = value
+        if not name.startswith("_"):
+            fields.append(Field(name, value.node, decimals, tuple(probe.categories.get(name, ()))))
+    return fields

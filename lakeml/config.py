@@ -1,0 +1,95 @@
+"""Composes ``key=value`` arguments and the files in conf/ into a checked Config."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar, cast
+
+import hydra
+import yaml
+from hydra.core.config_store import ConfigStore
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from lakeml.errors import LakemlError, suggest
+from lakeml.files import PACKAGE, PathLike
+from lakeml.schema import Config
+
+T = TypeVar("T")
+
+CONF = (PACKAGE / "conf").resolve()
+_PATH_KEYS = ("trace", "init", "out", "hydra.run.dir")
+
+ConfigStore.instance().store(name="schema", node=Config)
+
+
+def choices(group: str) -> list[str]:
+    return sorted(path.stem for path in (CONF / group).glob("[!_]*.yaml"))
+
+
+def need(value: T | None, key: str) -> T:
+    """A part of the config that this command cannot do without."""
+    if value is None:
+        known = choices(key)
+        example = f"NAME, one of {', '.join(known)}" if known else "FILE"
+        raise LakemlError(f"{key} is not set: add {key}={example}")
+    return value
+
+
+def literal(overrides: Sequence[str], sweeping: bool = False) -> list[str]:
+    """Quote paths and shell commands, so that Hydra's grammar leaves them as they were typed."""
+    quoted = []
+    for override in overrides:
+        key, equals, value = override.partition("=")
+        is_text = key == "workload.command" or (key in _PATH_KEYS and "${" not in value)
+        is_hydra = value == "null" or re.fullmatch(r"'[^']*'|\"[^\"]*\"", value)
+        if equals and is_text and not is_hydra and not (sweeping and "," in value):
+            value = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+            value = re.sub(r"(\\*)('|\Z)", lambda m: m[1] * 2 + (m[2] and "\\'"), value)
+            override = f"{key}='{value}'"
+        quoted.append(override)
+    return quoted
+
+
+@contextmanager
+def explained(source: str = "config") -> Iterator[None]:
+    """Turn Hydra's and OmegaConf's errors into one line."""
+    try:
+        yield
+    except MissingMandatoryValue as error:
+        raise LakemlError(f"{error.full_key} is not set: add {error.full_key}=VALUE") from error
+    except MissingConfigException as error:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        hint = suggest(name, [each for each in error.options or choices(group) if each != "_unset"])
+        raise LakemlError(f"there is no {group or 'config'} {name!r}: {hint}") from error
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error
+        lines = [line.strip() for line in str(cause).splitlines()]
+        lines = [line for line in lines if not re.match(r"(reference|object)_type=|See ", line)]
+        raise LakemlError(f"{source}: {'; '.join(filter(None, lines))}") from error
+
+
+def checked(raw: DictConfig) -> Config:
+    with explained():
+        return cast(Config, OmegaConf.to_object(raw))
+
+
+def compose(overrides: Sequence[str], config_dir: Path | None = None) -> Config:
+    search = [f"hydra.searchpath=['file://{config_dir.absolute()}']"] if config_dir else []
+    with explained(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        return checked(hydra.compose("config", [*literal(overrides), *search]))
+
+
+def load(group: str, name: PathLike, kind: type[T]) -> T:
+    """One config of a group, by its name or by the path of a YAML file."""
+    path = Path(name)
+    if path.suffix not in (".yaml", ".yml"):
+        if str(name) not in choices(group):
+            hint = suggest(str(name), choices(group))
+            raise LakemlError(f"there is no {group} {str(name)!r}: {hint}")
+        path = CONF / group / f"{name}.yaml"
+    with explained(str(path)):
+        merged = OmegaConf.merge(OmegaConf.structured(kind), OmegaConf.load(path))
+        return cast(T, OmegaConf.to_object(merged))

@@ -1,0 +1,1 @@
+"""Traces and the datasets that are cut from them."""

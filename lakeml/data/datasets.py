@@ -1,0 +1,100 @@
+"""A task's features and labels, split by time."""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from lakeml import config
+from lakeml.data.trace import TraceInfo, read_trace
+from lakeml.errors import LakemlError, suggest
+from lakeml.files import PathLike
+from lakeml.progress import note
+from lakeml.schema import TaskConfig
+
+MIN_ROWS = 100
+MAX_CLASSES = 4096
+
+
+@dataclass(frozen=True)
+class Split:
+    x: pd.DataFrame
+    y: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Every training row is earlier than every validation row, and those than the test rows."""
+
+    task: str
+    features: list[str]
+    classes: int
+    train: Split
+    validation: Split
+    test: Split
+    _info: TraceInfo
+
+
+def dataset(trace: pd.DataFrame | PathLike, task: PathLike | TaskConfig) -> Dataset:
+    """``task`` is a name in conf/task, or the path of such a YAML file."""
+    if not isinstance(task, TaskConfig):
+        task = config.load("task", task, TaskConfig)
+    frame = trace if isinstance(trace, pd.DataFrame) else read_trace(trace)
+    try:
+        return _split(_usable_rows(frame, task), task, TraceInfo.of(frame))
+    except LakemlError as error:
+        name = "the trace" if isinstance(trace, pd.DataFrame) else os.fspath(trace)
+        raise LakemlError(f"{name}: {error}") from error
+
+
+def _usable_rows(frame: pd.DataFrame, task: TaskConfig) -> pd.DataFrame:
+    if not task.features or len({*task.features, task.label}) <= len(task.features):
+        raise LakemlError(f"task {task.name} must list each feature once, and not its label")
+    filters = [task.where] if task.where else []
+    columns = list(dict.fromkeys([*task.features, task.label, task.time, *filters]))
+    for name in columns:
+        if name not in frame:
+            hint = suggest(name, map(str, frame.columns))
+            raise LakemlError(f"has no column {name!r}, which task {task.name} needs: {hint}")
+        if name != task.time and not pd.api.types.is_numeric_dtype(frame[name]):
+            raise LakemlError(f"column {name!r} holds {frame[name].dtype}: convert it to numbers")
+    rows = frame[columns]
+    rows.attrs = {}
+    if task.where:
+        rows = rows[(rows[task.where] != 0).fillna(True)]
+    whole = rows.replace([np.inf, -np.inf], np.nan).dropna()
+    if len(whole) < len(rows):
+        note(f"Leaving out {len(rows) - len(whole):,} rows with missing values")
+    if len(whole) < MIN_ROWS:
+        raise LakemlError(
+            f"too few rows: task {task.name} can use {len(whole)} of {len(frame)} and needs "
+            f"{MIN_ROWS}: record for longer, or under a busier workload"
+        )
+    return whole.sort_values(task.time, kind="stable")
+
+
+def _split(rows: pd.DataFrame, task: TaskConfig, info: TraceInfo) -> Dataset:
+    labels = rows[task.label].to_numpy(np.float64)
+    if not np.isin(labels, np.arange(MAX_CLASSES)).all():
+        raise LakemlError(f"the label {task.label!r} must be a class from 0 to {MAX_CLASSES - 1}")
+    y = labels.astype(np.int64)
+    test = int(len(rows) * (1 - task.test_share))
+    validation = int(len(rows) * (1 - task.test_share - task.validation_share))
+    if not 0 < validation < test < len(rows):
+        raise LakemlError("too few rows for these validation and test shares: record for longer")
+    if len(np.unique(y[:validation])) < 2:
+        raise LakemlError(
+            f"the training rows hold only one class ({task.label} is always {y[0]}): "
+            "record for longer, or under a workload that brings both about"
+        )
+    x = rows[task.features]
+    train, held_out, later = (
+        Split(x.iloc[part], y[part])
+        for part in (slice(validation), slice(validation, test), slice(test, None))
+    )
+    return Dataset(task.name, list(task.features), int(y.max()) + 1, train, held_out, later, info)

@@ -1,0 +1,1 @@
+"""The portable C core, built into this process."""

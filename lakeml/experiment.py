@@ -1,0 +1,93 @@
+"""Runs an experiment script under Hydra, and writes its run folder."""
+
+import json
+import os
+import platform
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module, metadata
+from pathlib import Path
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
+
+from lakeml import config
+from lakeml.errors import LakemlError, reported
+from lakeml.files import write_text
+from lakeml.report.page import Page
+from lakeml.report.results import Results
+from lakeml.report.text import format_table
+from lakeml.schema import Config
+from lakeml.target.connect import connect_kernel
+from lakeml.target.kernel import Kernel
+
+RUN_FORMAT = 1
+_PACKAGES = ("lakeml-linux", "torch", "numpy", "pandas", "pyarrow", "scikit-learn", "hydra-core")
+
+
+class Run:
+    """What an experiment script's ``run`` function is given."""
+
+    def __init__(self, settings: Config, folder: Path) -> None:
+        self.config = settings
+        self.folder = folder
+        self.experiment = config.need(settings.experiment, "experiment")
+        self.results = Results(self.experiment.name)
+        self.seeds = range(settings.seed, settings.seed + settings.seeds)
+        self.versions = {"python": platform.python_version()}
+        self.versions |= {name: metadata.version(name) for name in _PACKAGES}
+
+    @contextmanager
+    def kernel(self) -> Iterator[Kernel | None]:
+        """The target's kernel, or None with target=none. One boot serves the whole block."""
+        if self.config.target.name == "none":
+            yield None
+            return
+        with connect_kernel(self.config.target.name, self.config.guest) as kernel:
+            self.versions["kernel"] = kernel.machine.release
+            yield kernel
+
+    def finish(self, page: Page, headline: Sequence[str]) -> None:
+        """Write the results and the report, and print the ``headline`` metrics."""
+        record = {"format": RUN_FORMAT, "seeds": list(self.seeds), "versions": self.versions}
+        write_text(self.folder / "run.json", json.dumps(record, indent=2))
+        self.results.save(self.folder / "results.csv")
+        report = page.save(self.folder)
+        table = self.results.table(headline)
+        print(f"\n{format_table([list(table.columns), *table.to_numpy().tolist()])}\n")
+        print(f"Report: {report}")
+
+
+def _job(raw: DictConfig) -> None:
+    run = Run(config.checked(raw), Path(HydraConfig.get().runtime.output_dir))
+    # In a folder that is used again, a run that fails must not pass for the one before it.
+    for name in ("results.csv", "report.html"):
+        if (old := run.folder / name).exists():
+            old.replace(old.with_stem(f"{old.stem}.previous"))
+    write_text(run.folder / "config.yaml", OmegaConf.to_yaml(raw, resolve=True))
+    import_module(run.experiment.script).run(run)
+
+
+def launch(arguments: Sequence[str]) -> None:
+    """``arguments`` are Hydra's: overrides, and flags such as -m."""
+    if not any(argument.startswith(("experiment=", "--help", "-h")) for argument in arguments):
+        names = ", ".join(config.choices("experiment"))
+        raise LakemlError(f"name an experiment: add experiment=NAME, one of {names}")
+    sweeping = "-m" in arguments or "--multirun" in arguments
+    # Hydra's parser wants the overrides in one run, with no flag among them.
+    overrides = [each for each in arguments if "=" in each and not each.startswith("-")]
+    flags = [each for each in arguments if each not in overrides]
+    sys.argv[1:] = [*flags, *config.literal(overrides, sweeping)]
+    # Without it Hydra prints a traceback of its own, and exits.
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    with config.explained():
+        hydra.main(str(config.CONF), "config", version_base="1.3")(_job)()
+
+
+def main(experiment: str) -> None:
+    """For `python experiments/NAME.py`."""
+    arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
+    with reported("--debug" in sys.argv):
+        launch([f"experiment={experiment}", *arguments])

@@ -1,0 +1,120 @@
+"""Where lakeml's files live, and how they are written without ever being half there."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lakeml.errors import LakemlError, suggest
+
+PathLike = str | os.PathLike[str]
+
+PACKAGE = Path(__file__).parent
+# The only Python that sees the distribution's bcc.
+SYSTEM_PYTHON = "/usr/bin/python3"
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def bundled_trace(name: str) -> Path:
+    """The path of a trace that ships with lakeml, such as ``"sched-6.12"``."""
+    traces = {path.stem: path for path in (PACKAGE / "traces").glob("*.parquet")}
+    if name not in traces:
+        raise LakemlError(f"there is no bundled trace {name!r}: {suggest(name, traces)}")
+    return traces[name]
+
+
+def cache_dir() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(os.environ.get("LAKEML_CACHE") or Path(home, "lakeml")).absolute()
+
+
+def search_path() -> str:
+    """PATH with the sbin folders, which Debian leaves out for ordinary users."""
+    return os.pathsep.join(filter(None, [os.environ.get("PATH"), SYSTEM_PATH]))
+
+
+def run_tool(*argv: PathLike, failure: str, cwd: Path | None = None) -> str:
+    """Run a program and return its output. If it fails, say ``failure`` and show the output."""
+    env = os.environ | {"PATH": search_path(), "LC_ALL": "C", "MAKEFLAGS": ""}
+    try:
+        done = subprocess.run(argv, cwd=cwd, env=env, capture_output=True, text=True)
+    except FileNotFoundError:
+        raise LakemlError(f"{argv[0]} is not installed: run `lakeml doctor`") from None
+    if done.returncode:
+        raise LakemlError(failure, log=(done.stdout + done.stderr)[-4000:])
+    return done.stdout
+
+
+def check_writable(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+    """Fail before long work if its result could not be stored, or would replace an input."""
+    path = Path(path)
+    if path.resolve() in (Path(each).resolve() for each in inputs):
+        raise LakemlError(f"{path}: the output would replace an input: name another file")
+    if path.exists() and not path.is_file():
+        raise LakemlError(f"{path}: is a folder or a device: name a file")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise LakemlError(f"{path}: cannot write into {folder}: choose another place")
+
+
+def temporary_beside(path: PathLike) -> Path:
+    check_writable(path)
+    folder = Path(path).resolve().parent
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / f".lakeml-{uuid.uuid4().hex[:12]}.tmp"
+
+
+def commit(temporary: Path, path: PathLike) -> None:
+    with temporary.open("rb") as file:
+        os.fsync(file.fileno())
+    temporary.replace(Path(path).resolve())
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary name, which becomes ``path`` if the block succeeds."""
+    temporary = temporary_beside(path)
+    try:
+        yield temporary
+        commit(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
+
+
+def digest(files: Iterable[Path], *extra: str) -> str:
+    hasher = hashlib.sha256(repr(extra).encode())
+    for path in sorted(files):
+        hasher.update(path.name.encode() + path.read_bytes())
+    return hasher.hexdigest()[:12]
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.with_name(f"{path.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def cached(name: str, build: Callable[[Path], None]) -> Path:
+    """The cache folder ``name``, which ``build`` fills once, even among parallel commands."""
+    folder = cache_dir() / name
+    if not folder.exists():
+        with locked(folder):
+            if not folder.exists():
+                draft = folder.with_name(f"{folder.name}.draft")
+                shutil.rmtree(draft, ignore_errors=True)
+                draft.mkdir()
+                build(draft)
+                draft.rename(folder)
+    return folder

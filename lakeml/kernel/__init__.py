@@ -1,0 +1,1 @@
+"""The modules: building them, and talking to them. Runs in the runner too."""

@@ -1,0 +1,100 @@
+"""kmod/uapi/lakeml_abi.h in Python. A test compiles the header and compares the two."""
+
+import struct
+from enum import IntEnum
+
+from lakeml.errors import LakemlError
+
+ABI_VERSION = 1
+SLOT_LEN = 32
+ID_LEN = 24
+NAME_LEN = 64
+ERROR_LEN = 192
+
+IMAGE_MAGIC = 0x4C4D4B4C
+MAX_IMAGE = 16 << 20
+MAX_WIDTH = 4096
+MAX_LAYERS = 16
+MAX_DECIMALS = 18
+MAX_LEVEL = 32767
+
+TABLE_MAGIC = 0x54464B4C
+MAX_NODES = 480
+MAX_FIELDS = 128
+MAX_ARGS = 6
+MISSING = -(2**63)
+
+MAX_TRANSFER = 64 << 20
+CLASSES = 16
+
+IMAGE = struct.Struct(f"<IIIHBB{ID_LEN}s")
+INPUT = struct.Struct(f"<{NAME_LEN}sqqIBBBx")
+LAYER = struct.Struct("<BBBxHHII")
+TABLE = struct.Struct(f"<IHHHHH2x{NAME_LEN}s")
+NODE = struct.Struct("<BBHHHq")
+FIELD = struct.Struct(f"<{NAME_LEN}sHB5x")
+REQUEST = struct.Struct(f"<II{SLOT_LEN}sQQQQQ{ERROR_LEN}s")
+COUNTERS = struct.Struct(f"<{4 + 3 * CLASSES}Q")
+
+_IOC = 3 << 30 | REQUEST.size << 16 | 0xB9 << 8 | 0x40
+
+
+class Ioctl(IntEnum):
+    PUSH = _IOC
+    ROLLBACK = _IOC + 1
+    INFER = _IOC + 2
+    FIELDS = _IOC + 3
+    MODE = _IOC + 4
+    CAPTURE = _IOC + 5
+    DRAIN = _IOC + 6
+
+
+class Head(IntEnum):
+    BINARY = 0
+    MULTICLASS = 1
+    REGRESSION = 2
+
+
+class LayerKind(IntEnum):
+    DENSE = 0
+
+
+class Activation(IntEnum):
+    SCORE = 0
+    RELU = 1
+
+
+class Mode(IntEnum):
+    OFF = 0
+    SHADOW = 1
+
+
+class Op(IntEnum):
+    CONST = 0
+    ARG = 1
+    RET = 2
+    NOW = 3
+    LOAD = 4
+    UBITS = 5
+    SBITS = 6
+    ADD = 7
+    SUB = 8
+    MUL = 9
+    DIV = 10
+    MOD = 11
+    AND = 12
+    OR = 13
+    XOR = 14
+    SHL = 15
+    SHR = 16
+    EQ = 17
+    LT = 18
+    SELECT = 19
+
+
+def encode_name(name: str, size: int, what: str) -> bytes:
+    """A name for a fixed-size field, which struct would cut short without a word."""
+    encoded = name.encode()
+    if not 0 < len(encoded) < size or b"\0" in encoded:
+        raise LakemlError(f"the {what} name {name!r} must be 1 to {size - 1} bytes long")
+    return encoded

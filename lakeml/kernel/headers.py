@@ -1,0 +1,18 @@
+"""A kernel's headers, which both the modules' build and bcc need."""
+
+import os
+from pathlib import Path
+
+from lakeml.errors import LakemlError
+
+
+def running_headers() -> Path:
+    return Path("/lib/modules", os.uname().release, "build")
+
+
+def check_headers(release: str, headers: Path) -> None:
+    if not (headers / "Makefile").exists():
+        raise LakemlError(
+            f"the headers of kernel {release} are missing: "
+            f"install them with `sudo apt-get install linux-headers-{release}`"
+        )

@@ -1,0 +1,73 @@
+"""Rows of features, as users hand them over and as the engine takes them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lakeml.errors import LakemlError
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+# A DataFrame, an array, a tensor or nested lists.
+Rows = Any
+
+_LARGEST = 2**63 - 1
+
+
+def columns_of(rows: Rows, features: Sequence[str]) -> list[NDArray[Any]]:
+    """One array for each feature. Integers stay integers, because floats lose their low bits."""
+    labels = getattr(rows, "index", None) if hasattr(rows, "columns") else None
+    if labels is not None:
+        names = {str(name): name for name in rows.columns}
+        absent = [name for name in features if name not in names]
+        if absent:
+            raise LakemlError(f"the rows have no column {', '.join(absent[:5])}")
+        columns = [rows[names[name]].to_numpy() for name in features]
+    else:
+        array = np.asarray(rows.detach().cpu() if hasattr(rows, "detach") else rows)
+        array = array.reshape(1, -1) if array.ndim == 1 else array
+        if array.ndim != 2 or array.shape[1] != len(features):
+            raise LakemlError(
+                f"there are {len(features)} features; the rows' shape is {array.shape}"
+            )
+        columns = list(array.T)
+    return [_numeric(column, name, labels) for column, name in zip(columns, features, strict=True)]
+
+
+def _numeric(column: NDArray[Any], name: str, labels: Any) -> NDArray[Any]:
+    if column.ndim != 1:
+        raise LakemlError(f"two columns are named {name}: drop one")
+    if np.can_cast(column.dtype, np.int64):
+        return column.astype(np.int64, copy=False)
+    try:
+        column = column.astype(np.float64, copy=False)
+    except (TypeError, ValueError):
+        raise LakemlError(f"feature {name} holds something other than numbers") from None
+    for row in np.flatnonzero(~np.isfinite(column))[:1]:
+        where = row if labels is None else labels[row]
+        raise LakemlError(f"feature {name} is missing or infinite in row {where}: drop such rows")
+    return column
+
+
+def as_floats(columns: Sequence[NDArray[Any]]) -> Floats:
+    return np.column_stack(columns).astype(np.float64, copy=False)
+
+
+def as_fixed(columns: Sequence[NDArray[Any]], decimals: Ints) -> Ints:
+    """Counts of 10**-decimals. Rounds half away from zero and saturates, as the module does."""
+    fixed = np.empty((len(columns[0]), len(columns)), np.int64)
+    for index, column in enumerate(columns):
+        factor = 10 ** int(decimals[index])
+        if column.dtype == np.int64:
+            limit = _LARGEST // factor
+            fixed[:, index] = np.clip(column, -limit, limit) * factor
+            fixed[column > limit, index] = _LARGEST
+            fixed[column < -limit, index] = -_LARGEST
+        else:
+            size = np.minimum(np.abs(column), 2.0**63) * factor
+            whole = np.floor(size)
+            size = np.minimum(whole + (size - whole >= 0.5), 2.0**63 - 1024)
+            fixed[:, index] = np.copysign(size, column)
+    return fixed

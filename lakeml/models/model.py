@@ -1,0 +1,110 @@
+"""A quantized model, together with the float network that it came from."""
+
+import struct
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lakeml.engine.net import Net
+from lakeml.errors import LakemlError
+from lakeml.files import PathLike
+from lakeml.kernel.abi import Head
+from lakeml.models import reference, store
+from lakeml.models.arrays import Floats, Ints, Rows, as_fixed, as_floats, columns_of
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class Model:
+    """Made by ``quantize`` or ``load_model``.
+
+    Rows are a DataFrame, whose columns are found by name, or an array in the features' order.
+    """
+
+    def __init__(self, parts: store.Parts) -> None:
+        self._parts = parts
+        self._image = parts.integer.image()
+        self._net = Net(self._image)
+
+    def __repr__(self) -> str:
+        widths = [self._net.inputs, *(len(layer.bias) for layer in self._parts.integer.layers)]
+        return f"<Model {self.id}: {'-'.join(map(str, widths))}, {self.precision}, {self.head}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self._parts,)
+
+    @property
+    def id(self) -> str:
+        """A digest of the integer model, which `lakeml status` shows too."""
+        return self._net.id
+
+    @property
+    def features(self) -> list[str]:
+        return list(self._parts.integer.features)
+
+    @property
+    def precision(self) -> str:
+        return self._parts.precision
+
+    @property
+    def head(self) -> str:
+        return Head(self._parts.integer.head).name.lower()
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """How it was made. Anything that JSON can hold may be added, and is saved with it."""
+        return self._parts.provenance
+
+    def predict(self, rows: Rows) -> np.ndarray:
+        """What the kernel would decide for each row: a class index, or a regression's number."""
+        decisions = self._net.infer(self._fixed(rows))[:, 0]
+        return decisions * self._parts.score_unit if self.head == "regression" else decisions
+
+    def scores(self, rows: Rows) -> Floats:
+        """The integer network's outputs before any sigmoid or softmax, in the float one's units."""
+        return np.asarray(self._net.infer(self._fixed(rows))[:, 1:] * self._parts.score_unit)
+
+    def save(self, path: PathLike) -> None:
+        store.write(self._parts, path)
+
+    def to_torch(self) -> "nn.Module":
+        """The float network, input scaling included: raw features in, scores out."""
+        from lakeml.models.networks import to_torch
+
+        return to_torch(self._parts.floating)
+
+    def _fixed(self, rows: Rows) -> Ints:
+        return as_fixed(columns_of(rows, self.features), self._parts.integer.inputs.decimals)
+
+    def _predict_float(self, rows: Rows) -> np.ndarray:
+        scores = self._parts.floating.scores(as_floats(columns_of(rows, self.features)))
+        return reference.decide(self._parts.integer.head, scores)
+
+    def _facts(self) -> dict[str, str]:
+        return {
+            "model": repr(self).strip("<>").removeprefix("Model "),
+            "cost": f"{self._net.cost:,} multiply-adds; an image of {len(self._image):,} bytes",
+            "features": ", ".join(self.features),
+            **{key: _flat(value) for key, value in self.provenance.items()},
+        }
+
+
+def _flat(value: object) -> str:
+    if isinstance(value, dict):
+        nested = {k: f"({_flat(v)})" if isinstance(v, dict) else v for k, v in value.items()}
+        return ", ".join(f"{key} {item}" for key, item in nested.items())
+    return str(value)
+
+
+def load_model(path: PathLike) -> Model:
+    try:
+        model = Model(store.read(path))
+        model._predict_float(np.zeros((1, len(model.features))))
+        return model
+    except LakemlError as error:
+        raise LakemlError(f"{path}: cannot load this model: {error}") from error
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError, struct.error) as error:
+        raise LakemlError(
+            f"{path}: cannot load this model: its parts are inconsistent ({error!r}): save it again"
+        ) from error

@@ -1,0 +1,157 @@
+"""Turns a float network into an integer one, a layer at a time.
+
+Each output channel has its own scale. A hidden channel is requantized by a bare shift, and
+whatever scale that leaves it with is folded into the next layer's weights.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lakeml.kernel.abi import MAX_LEVEL, Activation
+from lakeml.models import reference
+from lakeml.models.arrays import Floats, Ints, as_floats
+from lakeml.models.calibrate import calibrate, level_step
+from lakeml.models.floating import FloatDense, FloatNet
+from lakeml.models.integer import Dense, IntegerNet
+
+# What a sum may reach before rounding, which leaves room for rounding below 2**31.
+_SUM_BUDGET = 2.0**30
+_SCORE_BITS = 20
+
+
+@dataclass(frozen=True)
+class Precision:
+    name: str
+    dtype: type[np.int8] | type[np.int16]
+    # How far beyond the calibration rows inputs and activations may go before they saturate.
+    margin: float
+
+    @property
+    def largest(self) -> int:
+        return int(np.iinfo(self.dtype).max)
+
+    def top(self, width: int) -> int:
+        """The highest level for the inputs of a layer that has ``width`` of them."""
+        if self.dtype is np.int8:
+            return 127  # Seven bits, so that two products always fit a 16-bit lane.
+        # Levels and weights share the 31 bits of a sum about equally.
+        return min(MAX_LEVEL, int(math.sqrt(2**34 / width)))
+
+
+PRECISIONS = {
+    "int8": Precision("int8", np.int8, margin=0.0),
+    "int16": Precision("int16", np.int16, margin=1.0),
+}
+
+
+@dataclass(frozen=True)
+class _Signal:
+    """A layer's input on the calibration rows. Its true value is about origin + levels * step."""
+
+    true: Floats
+    levels: Ints
+    origin: Floats
+    step: Floats
+    top: int
+
+
+def _round_weights(weights: Floats, levels: Ints, largest: int) -> Floats:
+    """Round a column at a time, and make up for its error in the columns still to come.
+
+    The correction is the one that least changes the layer's output on the calibration rows
+    (Frantar et al.'s GPTQ). Heavy damping keeps it safe on rows unlike those.
+    """
+    centred = levels - levels.mean(axis=0)
+    covariance = centred.T @ centred / len(levels)
+    covariance += np.eye(len(covariance)) * (0.05 * covariance.diagonal().mean() + 1e-9)
+    factor = np.linalg.cholesky(np.linalg.inv(covariance)).T
+    columns = weights.T.copy()
+    errors = np.zeros_like(columns)
+    for i in range(len(columns)):
+        wanted = columns[i] - factor[:i, i] @ errors[:i]
+        columns[i] = np.clip(np.round(wanted), -largest, largest)
+        errors[i] = (wanted - columns[i]) / factor[i, i]
+    return columns.T
+
+
+def _finest_unit(weights: Floats, bias: Floats, top: int, precision: Precision) -> Floats:
+    """For each channel, the smallest worth of one count of its sum that overflows nothing."""
+    one_sign = np.maximum(weights.clip(min=0).sum(axis=1), -weights.clip(max=0).sum(axis=1))
+    by_sum = (one_sign * top + np.abs(bias)) / _SUM_BUDGET
+    unit = np.maximum(np.abs(weights).max(axis=1) / precision.largest, by_sum)
+    return np.asarray(np.where(unit > 0, unit, unit.max() or 1.0))
+
+
+def _fit(
+    weights: Floats, sums: Floats, signal: _Signal, unit: Floats, precision: Precision
+) -> tuple[NDArray[Any], Floats]:
+    """Integer weights, and the bias with which the sums come out right on average."""
+    rounded = _round_weights(weights / unit[:, None], signal.levels, precision.largest)
+    bias = sums.mean(axis=0) / unit - rounded @ signal.levels.mean(axis=0)
+    return np.ascontiguousarray(rounded, precision.dtype), bias
+
+
+def _fold(layer: FloatDense, signal: _Signal, precision: Precision) -> tuple[Floats, Floats]:
+    """The weights on levels, and each channel's finest unit."""
+    weights = layer.weights * signal.step
+    bias = layer.bias + layer.weights @ signal.origin
+    return weights, _finest_unit(weights, bias, signal.top, precision)
+
+
+def _hidden(
+    layer: FloatDense, signal: _Signal, top: int, precision: Precision
+) -> tuple[Dense, _Signal]:
+    weights, unit = _fold(layer, signal, precision)
+    sums = layer.sums(signal.true)
+    # A channel that was seldom active keeps a range in which to be so later.
+    reach = np.maximum(sums.max(axis=0), sums.std(axis=0)) * (1 + precision.margin)
+    exact = np.log2(np.maximum(reach / (unit * top), 1))
+    # A shift comes in whole bits: the weights or the levels give up the rest, whichever loses less.
+    shift = np.round(exact)
+    unit = unit * 2 ** np.maximum(exact - shift, 0)
+    rounded, bias = _fit(weights, sums, signal, unit, precision)
+    bias = np.round(bias + (2**shift - 1) / 2)
+    dense = Dense(rounded, bias.astype(np.int32), shift.astype(np.int32), Activation.RELU, top)
+    levels = reference.dense(dense, signal.levels)
+    # Nor may a channel that is zero whatever the input set the scale of the next weights.
+    step = np.where(rounded.any(axis=1) | (bias > 0), unit * 2**shift, 0)
+    return dense, _Signal(layer(signal.true), levels, np.zeros(len(step)), step, top)
+
+
+def _last(layer: FloatDense, signal: _Signal, precision: Precision) -> tuple[Dense, float]:
+    weights, unit = _fold(layer, signal, precision)
+    score_unit = float(unit.max()) / 2 ** (_SCORE_BITS if len(unit) > 1 else 0)
+    scale = np.ceil(unit / score_unit)
+    rounded, bias = _fit(weights, layer.sums(signal.true), signal, scale * score_unit, precision)
+    whole = np.round(bias).astype(np.int32)
+    return Dense(rounded, whole, scale.astype(np.int32), Activation.SCORE, 0), score_unit
+
+
+def round_net(
+    net: FloatNet,
+    features: list[str],
+    columns: Sequence[NDArray[Any]],
+    head: int,
+    precision: Precision,
+) -> tuple[IntegerNet, float]:
+    """The integer network, and what one count of its scores is worth."""
+    top = precision.top(len(features))
+    inputs, fixed = calibrate(columns, top, precision.margin)
+    signal = _Signal(
+        true=net.scaled(as_floats(columns)),
+        levels=reference.input_levels(inputs, fixed),
+        origin=net.scaled(inputs.low / 10.0**inputs.decimals),
+        step=level_step(inputs) / net.scale,
+        top=top,
+    )
+    layers = []
+    for layer in net.layers[:-1]:
+        dense, signal = _hidden(layer, signal, precision.top(len(layer.bias)), precision)
+        layers.append(dense)
+    dense, score_unit = _last(net.layers[-1], signal, precision)
+    return IntegerNet(features, inputs, [*layers, dense], head), score_unit

@@ -1,0 +1,138 @@
+"""Trains a dense network on a dataset, stopping early on its validation rows."""
+
+import copy
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import asdict
+from importlib import metadata
+
+import numpy as np
+import torch
+from torch import nn
+
+from lakeml.data.datasets import Dataset, Split
+from lakeml.errors import LakemlError
+from lakeml.models.floating import FloatDense, FloatNet
+from lakeml.models.model import Model
+from lakeml.models.networks import to_torch
+from lakeml.models.quantizer import check_precision, quantize
+from lakeml.progress import step
+from lakeml.schema import ModelConfig, QuantizeConfig
+
+# A smaller fall of the validation loss does not hold off the early stop.
+_MIN_GAIN = 1e-4
+
+
+def _outputs(data: Dataset) -> int:
+    return 1 if data.classes == 2 else data.classes
+
+
+def _fresh(data: Dataset, config: ModelConfig, seed: int) -> FloatNet:
+    x = data.train.x.to_numpy(np.float64)
+    varies = np.ptp(x, axis=0) > 0
+    rng = np.random.default_rng(seed)
+    layers: list[FloatDense] = []
+    for inputs, outputs in itertools.pairwise([x.shape[1], *config.hidden, _outputs(data)]):
+        bound = 1 / math.sqrt(inputs)
+        weights, bias = (rng.uniform(-bound, bound, size) for size in ((outputs, inputs), outputs))
+        layers.append(
+            FloatDense(weights, bias, "relu" if len(layers) < len(config.hidden) else "none")
+        )
+    # A feature that never varies teaches nothing, so it must not keep a random say.
+    layers[0].weights[:, ~varies] = 0
+    return FloatNet(
+        np.where(varies, x.mean(axis=0), x[0]), np.where(varies, x.std(axis=0), 1), layers
+    )
+
+
+def _resumed(data: Dataset, init: Model) -> FloatNet:
+    if init.features != data.features:
+        odd = sorted(set(init.features) ^ set(data.features)) or ["their order"]
+        raise LakemlError(
+            f"the features of init= and of task {data.task} differ in {', '.join(odd[:5])}: "
+            "use that model's task, or train from scratch"
+        )
+    outputs = init._net.outputs
+    if init.head == "regression" or max(outputs, 2) < data.classes:
+        raise LakemlError(f"init= cannot tell {data.classes} classes apart: train from scratch")
+    return init._parts.floating
+
+
+def _device(name: str) -> torch.device:
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise LakemlError(f"model.device={name} cannot be used here: choose cpu") from error
+
+
+def _loss(scores: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    if scores.shape[1] == 1:
+        return nn.functional.binary_cross_entropy_with_logits(scores[:, 0], labels.float())
+    return nn.functional.cross_entropy(scores, labels)
+
+
+def _fit(
+    module: nn.Sequential,
+    data: Dataset,
+    config: ModelConfig,
+    seed: int,
+    show: Callable[[str], None],
+) -> tuple[int, float]:
+    """Leave ``module`` at its best epoch, and return that epoch and its validation loss."""
+    device = _device(config.device)
+    module.to(device)
+    scaler, layers = module[0], module[1:]
+
+    def tensors(split: Split) -> tuple[torch.Tensor, torch.Tensor]:
+        x = torch.tensor(split.x.to_numpy(np.float64), device=device)
+        return scaler(x), torch.tensor(split.y, device=device)
+
+    (x, y), (held_x, held_y) = tensors(data.train), tensors(data.validation)
+    optimizer = torch.optim.Adam(layers.parameters(), config.learning_rate)
+    shuffler = torch.Generator().manual_seed(seed)
+    best = (0, math.inf, module.state_dict())
+    for epoch in range(config.max_epochs + 1):
+        with torch.no_grad():
+            loss = float(_loss(layers(held_x), held_y))
+        show(f"epoch {epoch}, validation loss {loss:.4f}")
+        if loss < best[1] - _MIN_GAIN:
+            best = (epoch, loss, copy.deepcopy(module.state_dict()))
+        if epoch == config.max_epochs or epoch - best[0] >= config.patience:
+            break
+        for batch in torch.randperm(len(x), generator=shuffler).split(config.batch_size):
+            optimizer.zero_grad()
+            _loss(layers(x[batch]), y[batch]).backward()
+            optimizer.step()
+    module.load_state_dict(best[2])
+    return best[0], best[1]
+
+
+def train(
+    data: Dataset,
+    config: ModelConfig,
+    quantization: QuantizeConfig,
+    seed: int,
+    init: Model | None = None,
+) -> Model:
+    """``init`` gives the layers and the input scaling to start from, in place of ``hidden``."""
+    check_precision(quantization.precision)
+    start = _resumed(data, init) if init else _fresh(data, config, seed)
+    module = to_torch(start)
+    with step(f"Training on {len(data.train):,} rows, seed {seed}") as show:
+        epoch, loss = _fit(module, data, config, seed, show)
+    model = quantize(
+        module, data.train.x, precision=quantization.precision, validation=data.validation.x
+    )
+    info = data._info
+    model.provenance.update(
+        task=data.task,
+        trace={
+            key: getattr(info, key) for key in ("kind", "kernel", "workload", "source", "recorded")
+        },
+        training=asdict(config)
+        | {"hidden": [len(layer.bias) for layer in start.layers[:-1]], "rows": len(data.train)}
+        | {"seed": seed, "epochs": epoch, "validation_loss": loss, "init": init and init.id},
+        versions={name: metadata.version(name) for name in ("lakeml-linux", "torch")},
+    )
+    return model

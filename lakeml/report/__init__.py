@@ -1,0 +1,1 @@
+"""The results table, its plots, and the HTML page."""

@@ -1,0 +1,81 @@
+"""results.csv: one row for each policy and metric."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from lakeml.files import write_text
+
+COLUMNS = ["experiment", "workload", "policy", "metric", "value", "unit", "source"]
+SOURCES = ("measured", "virtualized", "emulated", "simulated", "published")
+
+
+def _interval(values: Sequence[float], unit: str) -> tuple[float, float]:
+    """Student's 95% interval of the mean."""
+    if len(values) < 2:
+        return math.nan, math.nan
+    mean, half = np.mean(values), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+    if unit == "fraction":
+        return max(mean - half, 0), min(mean + half, 1)
+    return mean - half, mean + half
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+
+
+class Results:
+    def __init__(self, experiment: str) -> None:
+        self._experiment = experiment
+        self._values: defaultdict[tuple[str, ...], list[float]] = defaultdict(list)
+
+    def add(
+        self, workload: str, policy: str, metrics: dict[str, float], unit: str, source: str
+    ) -> None:
+        """Adding the same figures again, for another seed, makes them a mean."""
+        if source not in SOURCES:
+            raise ValueError(f"unknown source {source!r}")
+        for metric, value in metrics.items():
+            self._values[workload, policy, metric, unit, source].append(value)
+
+    def frame(self) -> pd.DataFrame:
+        rows = [
+            (
+                self._experiment,
+                *key[:3],
+                np.mean(values),
+                *key[3:],
+                *_interval(values, key[3]),
+                len(values),
+            )
+            for key, values in self._values.items()
+        ]
+        return pd.DataFrame(rows, columns=[*COLUMNS, "low", "high", "n"])
+
+    def table(self, metrics: Sequence[str]) -> pd.DataFrame:
+        """For reading: a row for each policy, and a column for each metric that has figures."""
+        frame = self.frame()
+        frame = frame[frame.metric.isin(metrics)]
+        cells: defaultdict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+        for row in frame.to_dict("records"):
+            style = ".4f" if row["unit"] == "fraction" else ",.0f" if row["value"] >= 100 else ".3g"
+            text = f"{row['value']:{style}}"
+            if row["high"] > row["low"]:
+                text += f" ({row['low']:{style}} to {row['high']:{style}})"
+            cells[row["workload"], row["policy"], row["source"]][row["metric"]] = text
+        shown = [metric for metric in metrics if metric in set(frame.metric)]
+        rows = [
+            [workload, policy, *(texts.get(metric, "") for metric in shown), source]
+            for (workload, policy, source), texts in cells.items()
+        ]
+        table = pd.DataFrame(rows, columns=["workload", "policy", *shown, "source"])
+        return table if frame.workload.nunique() > 1 else table.drop(columns="workload")
+
+    def save(self, path: Path) -> None:
+        write_text(path, self.frame().map(_as_text).to_csv(index=False))

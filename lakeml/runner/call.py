@@ -1,0 +1,24 @@
+"""One request, as the function that serves it sees it."""
+
+import queue
+import threading
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from lakeml.runner.wire import Frame, Wire
+
+
+class Call:
+    def __init__(self, wire: Wire, payload: bytes, cleanup: ExitStack) -> None:
+        self.payload = payload
+        self.reply = b""
+        # Unwound when the client leaves, however it leaves.
+        self.cleanup = cleanup
+        self.cancelled = threading.Event()
+        self.input: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._wire = wire
+
+    def emit(self, kind: str, payload: bytes = b"", **values: Any) -> None:
+        # The server notices a lost client too, and cancels the call.
+        with suppress(EOFError):
+            self._wire.send(Frame(kind, values, payload))

@@ -1,0 +1,90 @@
+"""Facts about the target's kernel, and its modules."""
+
+import os
+import re
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from lakeml.errors import LakemlError
+from lakeml.files import run_tool
+from lakeml.kernel import device
+from lakeml.runner.call import Call
+
+BTF = Path("/sys/kernel/btf/vmlinux")
+
+
+def processor() -> tuple[str, str]:
+    """The CPU's name, and the `source` of what is measured on it."""
+    cpuinfo = Path("/proc/cpuinfo").read_text()
+    named = re.search(r"^model name\s*: (.*)", cpuinfo, re.MULTILINE)
+    name = named[1] if named else os.uname().machine
+    if "QEMU TCG" in name:
+        return name, "emulated"
+    return name, "virtualized" if re.search(r"\bhypervisor\b", cpuinfo) else "measured"
+
+
+def info(call: Call) -> dict[str, Any]:
+    cpu, source = processor()
+    return {"release": os.uname().release, "cpu": cpu, "cpus": os.cpu_count(), "source": source}
+
+
+def btf(call: Call) -> None:
+    if not BTF.exists():
+        raise LakemlError(
+            f"kernel {os.uname().release} has no BTF ({BTF} is missing): "
+            "boot one built with CONFIG_DEBUG_INFO_BTF=y, as the distributions' are"
+        )
+    call.reply = BTF.read_bytes()
+
+
+def symbols(call: Call, names: list[str]) -> dict[str, int]:
+    """The addresses of ``names``, and of the compiler's clones such as ``name.isra.0``."""
+    pattern = rf" \w ((?:{'|'.join(map(re.escape, names))})(?:\.\S+)?)\s"
+    text = Path("/proc/kallsyms").read_text()
+    return {
+        match[1]: int(text[text.rfind("\n", 0, match.start()) + 1 : match.start()], 16)
+        for match in re.finditer(pattern, text)
+    }
+
+
+def _is_loaded(module: str) -> bool:
+    return Path("/sys/module", module).exists()
+
+
+def _unload(module: str) -> None:
+    if _is_loaded(module):
+        run_tool("rmmod", module, failure=f"cannot unload {module}: something still uses it")
+
+
+def load(call: Call, files: list[str], keep: bool) -> None:
+    for file in files:
+        module = Path(file).stem
+        if _is_loaded(module):
+            continue
+        remedy = "see `dmesg`; under Secure Boot a module must be signed"
+        run_tool("insmod", file, failure=f"the kernel refused to load {file}: {remedy}")
+        if not keep:
+            call.cleanup.callback(_unload, module)
+
+
+def unload(call: Call, modules: list[str]) -> None:
+    for module in reversed(modules):
+        _unload(module)
+
+
+def ioctl(call: Call, command: int, slot: str, arg: int, out_size: int, undo: int | None) -> int:
+    """``undo`` is an argument to repeat the call with when the client leaves."""
+    result, call.reply = device.ioctl(command, slot, arg, call.payload, out_size)
+    if undo is not None:
+        call.cleanup.callback(device.ioctl, command, slot, undo)
+    return result
+
+
+def status(call: Call) -> list[dict[str, Any]]:
+    if not _is_loaded("lakeml"):
+        return []
+    # pyroute2 takes seconds to import under emulation, and most calls do without it.
+    from lakeml.kernel import netlink
+
+    return [asdict(slot) for slot in netlink.status()]

@@ -1,0 +1,87 @@
+"""The runner's entry: on its standard streams, or as the one job of a guest."""
+
+import os
+import select
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from lakeml.errors import reported
+from lakeml.files import run_tool
+from lakeml.runner.klog import KernelLog
+from lakeml.runner.server import Server
+from lakeml.runner.wire import Wire
+
+PORT_PREFIX = "lakeml."
+SHARE_TAG = "lakeml.share"
+SHARE_FILE = "opt/lakeml/share"
+
+
+def _serve_stdio() -> None:
+    wire = Wire(os.dup(0), os.dup(1))
+    # bcc prints from C, and must not print into the stream.
+    os.dup2(2, 1)
+    # A terminal's signals reach the client too, which decides how things end.
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    Server(wire, KernelLog(strict=False)).serve()
+
+
+def _is_connected(port: int) -> bool:
+    poller = select.poll()
+    poller.register(port, select.POLLIN)
+    return not any(events & select.POLLHUP for _, events in poller.poll(0))
+
+
+def _serve_port(port: int, log: KernelLog) -> None:
+    # A port with no client is always "hung up", so only an edge tells that one has come.
+    edges = select.epoll()
+    edges.register(port, select.EPOLLIN | select.EPOLLET)
+    while True:
+        if _is_connected(port):
+            Server(Wire(port, port), log).serve()
+        else:
+            edges.poll(5)
+
+
+def _mount_share() -> None:
+    """Make the folder that the guest was started from writable, under the same path."""
+    named = Path("/sys/firmware/qemu_fw_cfg/by_name", SHARE_FILE, "raw")
+    if named.exists():
+        folder = Path(os.fsdecode(named.read_bytes()))
+        folder.mkdir(parents=True, exist_ok=True)
+        options = "trans=virtio,version=9p2000.L,msize=512000"
+        run_tool(
+            "mount", "-t9p", "-o", options, SHARE_TAG, folder, failure="cannot mount the share"
+        )
+
+
+def _serve_guest(keep: bool) -> None:
+    """Unless the guest is kept, it lasts as long as the client on the first port."""
+    run_tool("modprobe", "qemu_fw_cfg", failure="the guest kernel's modules are missing")
+    _mount_share()
+    log = KernelLog(strict=True)
+    names = {
+        file.read_text().strip(): file for file in Path("/sys/class/virtio-ports").glob("*/name")
+    }
+    ports = [
+        os.open(f"/dev/{file.parent.name}", os.O_RDWR | os.O_NONBLOCK)
+        for name, file in sorted(names.items())
+        if name.startswith(PORT_PREFIX)
+    ]
+    if not keep:
+        Server(Wire(ports[0], ports[0]), log).serve()
+        return
+    for port in ports[1:]:
+        threading.Thread(target=_serve_port, args=(port, log), daemon=True).start()
+    _serve_port(ports[0], log)
+
+
+def main() -> None:
+    with reported(debug=False):
+        if sys.argv[1] == "stdio":
+            _serve_stdio()
+        else:
+            _serve_guest(keep=sys.argv[1] == "kept-guest")

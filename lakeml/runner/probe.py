@@ -1,0 +1,83 @@
+"""Loads a generated bcc program, and streams its records to the client."""
+
+import ctypes
+import os
+import time
+
+from lakeml.errors import LakemlError
+from lakeml.kernel.headers import check_headers, running_headers
+from lakeml.runner.call import Call
+
+_BATCH_BYTES = 1 << 20
+# The slots of the program's `counts` array.
+_ENTERED, _RECORDED, _DROPPED = range(3)
+
+
+class Probe:
+    def __init__(self, call: Call, program: str, function: str) -> None:
+        self._call = call
+        self._function = function
+        self._batch = bytearray()
+        release = os.uname().release
+        check_headers(release, running_headers())
+        try:
+            from bcc import BPF
+        except ImportError:
+            raise LakemlError(
+                "bcc is missing: install it with `sudo apt-get install python3-bpfcc`"
+            ) from None
+        try:
+            self._bpf = BPF(text=program, cflags=["-w"])
+        except Exception as error:  # bcc raises nothing more specific.
+            raise LakemlError(
+                f"bcc cannot compile the probe against the headers of {release}: "
+                "that kernel needs a newer bcc"
+            ) from error
+
+    def __enter__(self) -> "Probe":
+        try:
+            self._bpf["records"].open_ring_buffer(self._take)
+            self._bpf.attach_kretprobe(event=self._function, fn_name="on_return")
+            self._bpf.attach_kprobe(event=self._function, fn_name="on_entry")
+        except Exception as error:
+            self._bpf.cleanup()
+            raise LakemlError(
+                f"the kernel refused a probe on {self._function} ({error}): "
+                "probe its caller instead"
+            ) from error
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._bpf.cleanup()
+
+    def _take(self, context: int, data: int, size: int) -> int:
+        self._batch += ctypes.string_at(data, size)
+        # A negative value ends the pass, which a fast producer would otherwise never let end.
+        return -1 if len(self._batch) >= _BATCH_BYTES else 0
+
+    def _pass(self) -> bool:
+        """Send one batch. True if more may be waiting."""
+        self._bpf.ring_buffer_consume()
+        batch, self._batch = self._batch, bytearray()
+        if batch:
+            self._call.emit("records", bytes(batch))
+        return len(batch) >= _BATCH_BYTES
+
+    def drain(self) -> None:
+        deadline = time.monotonic() + 1
+        while self._pass() and time.monotonic() < deadline:
+            pass
+
+    def _count(self, slot: int) -> int:
+        return int(self._bpf["counts"].sum(slot).value)
+
+    def dropped(self) -> int:
+        return self._count(_DROPPED)
+
+    def finish(self) -> int:
+        """Stop and send the rest. Returns how many sampled calls gave no record, for any reason."""
+        self._bpf.detach_kprobe(event=self._function)
+        self._bpf.detach_kretprobe(event=self._function)
+        while self._pass():
+            pass
+        return self._count(_ENTERED) - self._count(_RECORDED)

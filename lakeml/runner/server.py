@@ -1,0 +1,96 @@
+"""Serves one client until it leaves, then undoes whatever that client did not ask to keep."""
+
+import select
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from lakeml.errors import LakemlError, describe
+from lakeml.runner import execute, machine, settings, workload
+from lakeml.runner.call import Call
+from lakeml.runner.klog import KernelLog
+from lakeml.runner.wire import Frame, Wire
+
+_HEARTBEAT_S = 2
+
+_CALLS: dict[str, Callable[..., Any]] = {
+    "info": machine.info,
+    "btf": machine.btf,
+    "symbols": machine.symbols,
+    "load": machine.load,
+    "unload": machine.unload,
+    "ioctl": machine.ioctl,
+    "status": machine.status,
+    "apply": settings.apply,
+    "restore": settings.restore,
+    "workload": workload.run,
+    "execute": execute.execute,
+    "goodbye": lambda call: call.cleanup.close(),
+}
+
+
+class Server:
+    def __init__(self, wire: Wire, log: KernelLog) -> None:
+        self._wire = wire
+        self._log = log
+        self._log_position = log.reported
+        self._cleanup = ExitStack()
+        self._running: tuple[Call, threading.Thread] | None = None
+
+    def serve(self) -> None:
+        try:
+            while True:
+                while frame := self._wire.take():
+                    self._handle(frame)
+                if select.select([self._wire.reader], [], [], _HEARTBEAT_S)[0]:
+                    self._wire.fill()
+                elif self._running and self._running[1].is_alive():
+                    self._wire.send(Frame("heartbeat", {}))
+        except EOFError:
+            pass
+        finally:
+            self._reset()
+
+    def _stop(self) -> None:
+        if self._running:
+            self._running[0].cancelled.set()
+            self._running[1].join()
+            self._running = None
+
+    def _reset(self) -> None:
+        self._stop()
+        try:
+            self._cleanup.close()
+        except (LakemlError, OSError) as error:
+            print(f"lakeml: while cleaning up: {describe(error)}", file=sys.stderr)
+
+    def _handle(self, frame: Frame) -> None:
+        if frame.kind == "hello":
+            # A port can pass to the next client before we have seen the last one leave.
+            self._reset()
+            self._log_position = self._log.reported
+            self._wire.send(frame)
+        elif frame.kind in _CALLS:
+            self._stop()
+            call = Call(self._wire, frame.payload, self._cleanup)
+            self._running = call, threading.Thread(target=self._run, args=(call, frame))
+            self._running[1].start()
+        elif self._running and frame.kind == "input":
+            self._running[0].input.put(frame.payload)
+        elif self._running and frame.kind == "cancel":
+            self._running[0].cancelled.set()
+
+    def _run(self, call: Call, frame: Frame) -> None:
+        outcome: dict[str, Any]
+        try:
+            outcome = {"result": _CALLS[frame.kind](call, **frame.values)}
+        except LakemlError as error:
+            outcome = {"error": str(error), "log": error.log, "errno": error.errno}
+        except Exception as error:
+            outcome = {"error": describe(error), "log": traceback.format_exc(), "errno": 0}
+        trouble = self._log.trouble_since(self._log_position)
+        self._log_position += len(trouble)
+        call.emit("done", call.reply, trouble=trouble, **outcome)

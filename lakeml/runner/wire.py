@@ -1,0 +1,95 @@
+"""The stream between lakeml and the runner: frames of a JSON header and a binary payload.
+
+The client sends one call at a time, and may follow it with ``input`` and ``cancel`` frames.
+The runner answers with any number of events, then one ``done``.
+"""
+
+import json
+import os
+import select
+import struct
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+from lakeml.errors import LakemlError
+
+_LENGTHS = struct.Struct("<II")
+_MAX_HEADER = 4 << 20
+_MAX_PAYLOAD = 128 << 20
+
+
+@dataclass
+class Frame:
+    kind: str
+    values: dict[str, Any]
+    payload: bytes = b""
+
+    def encode(self) -> bytes:
+        header = json.dumps([self.kind, self.values]).encode()
+        if len(header) > _MAX_HEADER or len(self.payload) > _MAX_PAYLOAD:
+            raise LakemlError("the request is oversized: the runner takes up to 128 MiB at once")
+        return _LENGTHS.pack(len(header), len(self.payload)) + header + self.payload
+
+
+class Wire:
+    """Raises EOFError once the other side is gone."""
+
+    def __init__(self, reader: int, writer: int) -> None:
+        self.reader = reader
+        self._writer = writer
+        self._buffer = bytearray()
+        self._sending = threading.Lock()
+
+    def send(self, frame: Frame) -> None:
+        data = memoryview(frame.encode())
+        # A virtio port blocks a write, where a pipe would fail it, once the host has left.
+        poller = select.poll()
+        poller.register(self._writer, select.POLLOUT)
+        with self._sending:
+            while data:
+                if poller.poll()[0][1] != select.POLLOUT:
+                    raise EOFError
+                try:
+                    data = data[os.write(self._writer, data[: 1 << 16]) :]
+                except BlockingIOError:
+                    continue
+                except ConnectionError:
+                    raise EOFError from None
+
+    def fill(self) -> None:
+        """Read what has arrived. Call it when the reader is ready."""
+        try:
+            data = os.read(self.reader, 1 << 16)
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            raise EOFError from None
+        if not data:
+            raise EOFError
+        self._buffer += data
+
+    def skip_through(self, frame: Frame) -> bool:
+        """Drop everything up to the end of ``frame``, if that has arrived."""
+        _, found, rest = self._buffer.partition(frame.encode())
+        if found:
+            self._buffer = rest
+        return bool(found)
+
+    def take(self) -> Frame | None:
+        """The next frame, if all of it has arrived."""
+        if len(self._buffer) < _LENGTHS.size:
+            return None
+        header, payload = _LENGTHS.unpack_from(self._buffer)
+        if header > _MAX_HEADER or payload > _MAX_PAYLOAD:
+            raise EOFError("the stream is garbled")
+        split = _LENGTHS.size + header
+        if len(self._buffer) < split + payload:
+            return None
+        try:
+            kind, values = json.loads(self._buffer[_LENGTHS.size : split])
+        except (ValueError, TypeError):
+            raise EOFError("the stream is garbled") from None
+        frame = Frame(kind, values, bytes(self._buffer[split : split + payload]))
+        del self._buffer[: split + payload]
+        return frame

@@ -1,0 +1,90 @@
+"""Runs a workload, and a probe beside it."""
+
+import os
+import pwd
+import subprocess
+import threading
+import time
+from contextlib import ExitStack
+from typing import Any
+
+from lakeml.errors import LakemlError
+from lakeml.runner import process
+from lakeml.runner.call import Call
+from lakeml.runner.probe import Probe
+
+_TICK_S = 0.25
+
+
+class _Job:
+    """A process, and the end of what it wrote to stderr."""
+
+    def __init__(self, argv: list[str], env: dict[str, str], cwd: str, uid: int) -> None:
+        self.argv = argv
+        self.tail = b""
+        user: dict[str, Any] = {}
+        if uid:
+            account = pwd.getpwuid(uid)
+            groups = os.getgrouplist(account.pw_name, account.pw_gid)
+            user = {"user": uid, "group": account.pw_gid, "extra_groups": groups}
+        quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
+        self.child = process.start(argv, env, cwd, stderr=subprocess.PIPE, **quiet, **user)
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def _read(self) -> None:
+        assert self.child.stderr
+        with self.child.stderr as stderr:
+            while data := os.read(stderr.fileno(), 1 << 16):
+                self.tail = (self.tail + data)[-2000:]
+
+    def finished(self) -> bool:
+        if self.child.poll():
+            self._reader.join(1)
+            raise LakemlError(
+                f"the workload `{' '.join(self.argv)}` failed with status {self.child.returncode}",
+                log=self.tail.decode(errors="replace"),
+            )
+        return self.child.returncode is not None
+
+
+def run(
+    call: Call,
+    loops: list[list[str]],
+    command: str | None,
+    seconds: float | None,
+    env: dict[str, str],
+    cwd: str,
+    uid: int,
+    probe: dict[str, Any] | None,
+) -> None:
+    """Repeat each of ``loops`` until ``command`` ends, time is up or the call is cancelled."""
+    cwd = cwd if os.path.isdir(cwd) else "/tmp"
+    for argv in loops:
+        process.check_installed(argv[0], env, cwd)
+    with ExitStack() as stack:
+        attached = stack.enter_context(Probe(call, **probe)) if probe else None
+        jobs: list[_Job] = []
+        started = time.monotonic()
+        try:
+            for argv in [*loops, *([["sh", "-c", command]] if command else [])]:
+                jobs.append(_Job(argv, env, cwd, uid))
+            while not call.cancelled.wait(_TICK_S):
+                elapsed = time.monotonic() - started
+                if attached:
+                    attached.drain()
+                call.emit("progress", seconds=elapsed, lost=attached.dropped() if attached else 0)
+                if (command and jobs[-1].finished()) or (seconds and elapsed >= seconds):
+                    break
+                for index, argv in enumerate(loops):
+                    if jobs[index].finished():
+                        jobs[index] = _Job(argv, env, cwd, uid)
+        finally:
+            stack.callback(_stop, jobs)
+            elapsed = time.monotonic() - started
+            call.emit("progress", seconds=elapsed, lost=attached.finish() if attached else 0)
+
+
+def _stop(jobs: list[_Job]) -> None:
+    for job in jobs:
+        process.stop(job.child)

@@ -1,0 +1,143 @@
+"""The types of the Hydra configs. docs/configuration.md says what each key means."""
+
+from dataclasses import dataclass, field
+
+from lakeml.errors import LakemlError
+
+REQUIRED = "???"
+
+
+def _require(holds: bool, message: str) -> None:
+    if not holds:
+        raise LakemlError(message)
+
+
+@dataclass
+class TargetConfig:
+    name: str = "guest"
+
+
+@dataclass
+class GuestConfig:
+    kernel: str | None = None
+    cpus: int = 4
+    memory_mib: int = 2048
+    kvm: bool = True
+
+    def __post_init__(self) -> None:
+        _require(1 <= self.cpus <= 255, f"guest.cpus is {self.cpus}: choose 1 to 255")
+        _require(self.memory_mib >= 512, "guest.memory_mib must be at least 512")
+
+
+@dataclass
+class ProbeConfig:
+    name: str = REQUIRED
+    function: str = REQUIRED
+    fields: dict[str, str] = field(default_factory=dict)
+    returned: dict[str, str] = field(default_factory=dict)
+    decimals: dict[str, int] = field(default_factory=dict)
+    categories: dict[str, list[str]] = field(default_factory=dict)
+    label: str = REQUIRED
+    scored: str = "1"
+    settings: dict[str, str] = field(default_factory=dict)
+    sample_rate: float = 1.0
+    buffer_mib: int = 16
+
+    def __post_init__(self) -> None:
+        _require(0 < self.sample_rate <= 1, "probe.sample_rate must be above 0 and at most 1")
+        _require(
+            self.buffer_mib in [2**i for i in range(11)],
+            "probe.buffer_mib must be a power of two from 1 to 1024",
+        )
+
+
+@dataclass
+class WorkloadConfig:
+    name: str = REQUIRED
+    loops: list[list[str]] = field(default_factory=list)
+    command: str | None = None
+    seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        _require(self.seconds is None or self.seconds > 0, "workload.seconds must be above 0")
+        _require(
+            bool(self.command) or self.seconds is not None,
+            f"workload {self.name} would never end: set workload.seconds or workload.command",
+        )
+
+
+@dataclass
+class TuningConfig:
+    name: str = REQUIRED
+    settings: dict[str, str] = field(default_factory=dict)
+    real_machine: bool = False
+
+
+@dataclass
+class TaskConfig:
+    name: str = REQUIRED
+    features: list[str] = field(default_factory=list)
+    label: str = REQUIRED
+    where: str | None = None
+    time: str = "ts_ns"
+    validation_share: float = 0.15
+    test_share: float = 0.25
+
+    def __post_init__(self) -> None:
+        shares = (self.validation_share, self.test_share)
+        _require(
+            min(shares) > 0 and sum(shares) < 1,
+            "task.validation_share and task.test_share must be above 0 and sum to less than 1",
+        )
+
+
+@dataclass
+class ModelConfig:
+    hidden: list[int] = field(default_factory=list)
+    learning_rate: float = 1e-3
+    batch_size: int = 64
+    max_epochs: int = 60
+    patience: int = 5
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        _require(
+            len(self.hidden) < 16 and all(1 <= width <= 4096 for width in self.hidden),
+            "model.hidden may list up to 15 layers, each 1 to 4096 wide",
+        )
+        for key in ("learning_rate", "batch_size", "max_epochs", "patience"):
+            _require(getattr(self, key) > 0, f"model.{key} must be above 0")
+
+
+@dataclass
+class QuantizeConfig:
+    precision: str = "auto"
+
+
+@dataclass
+class ExperimentConfig:
+    name: str = REQUIRED
+    script: str = REQUIRED
+    bundled_trace: str | None = None
+
+
+@dataclass
+class Config:
+    experiment: ExperimentConfig | None = None
+    target: TargetConfig = field(default_factory=TargetConfig)
+    guest: GuestConfig = field(default_factory=GuestConfig)
+    probe: ProbeConfig | None = None
+    workload: WorkloadConfig | None = None
+    tuning: TuningConfig | None = None
+    task: TaskConfig | None = None
+    model: ModelConfig = field(default_factory=ModelConfig)
+    quantize: QuantizeConfig = field(default_factory=QuantizeConfig)
+    trace: str | None = None
+    init: str | None = None
+    out: str | None = None
+    seed: int = 0
+    seeds: int = 3
+
+    def __post_init__(self) -> None:
+        _require(0 <= self.seed < 2**31, "seed must be between 0 and 2147483647")
+        _require(self.seeds >= 1, "seeds must be at least 1")

@@ -1,0 +1,1 @@
+"""One package for each part of the kernel. The framework knows none of them."""

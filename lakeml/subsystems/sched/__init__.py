@@ -1,0 +1,1 @@
+"""The load balancer. Its features are in conf/probe/sched.yaml, its hook in kmod/sched."""

@@ -1,0 +1,1 @@
+"""How a kernel is reached: in a guest, on this machine, or not at all."""

@@ -1,0 +1,45 @@
+"""Packs the runner and pyroute2 into one zip file, compiled for the system's Python.
+
+One precompiled file is what makes the runner start in seconds on an emulated CPU, and it keeps
+lakeml's environment out of a process that runs as root.
+"""
+
+import shutil
+import zipapp
+from importlib import metadata, util
+from pathlib import Path
+
+from lakeml.files import PACKAGE, SYSTEM_PYTHON, cached, digest, run_tool
+
+_SOURCES = ("__init__.py", "errors.py", "files.py", "runner/*.py", "kernel/*.py")
+# A guest copies the file here, into memory: each import opens it anew, which is slow over 9p.
+GUEST_COPY = Path("/run/lakeml-runner.zip")
+
+
+def runner_command(bundle: Path, mode: str) -> list[str]:
+    return [SYSTEM_PYTHON, "-I", str(bundle), mode]
+
+
+def runner_bundle() -> Path:
+    sources = [path for pattern in _SOURCES for path in PACKAGE.glob(pattern)]
+
+    def build(folder: Path) -> None:
+        tree = folder / "tree"
+        for source in sources:
+            copy = tree / source.relative_to(PACKAGE.parent)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, copy)
+        spec = util.find_spec("pyroute2")
+        assert spec and spec.origin
+        ignore = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(Path(spec.origin).parent, tree / "pyroute2", ignore=ignore)
+        run_tool(
+            *(SYSTEM_PYTHON, "-I", "-m", "compileall", "-qb", "-s", tree),
+            *("--invalidation-mode=unchecked-hash", tree),
+            failure=f"the runner needs Python 3.11 or later at {SYSTEM_PYTHON}",
+        )
+        zipapp.create_archive(tree, folder / "runner.zip", main="lakeml.runner.main:main")
+        shutil.rmtree(tree)
+
+    key = digest(sources, metadata.version("pyroute2"), Path(SYSTEM_PYTHON).resolve().name)
+    return cached(f"runner/{key}", build) / "runner.zip"

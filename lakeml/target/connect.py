@@ -1,0 +1,46 @@
+"""Opens a target by its name."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lakeml.errors import LakemlError, suggest
+from lakeml.schema import GuestConfig
+from lakeml.target import guest, local
+from lakeml.target.kernel import IN_GUEST, Kernel
+from lakeml.target.slots import Slots
+
+TARGETS = ("guest", "local", "none")
+
+
+def is_throwaway(name: str) -> bool:
+    """Whether what a command does to this target ends with the command."""
+    in_guest = IN_GUEST in os.environ
+    return name == "none" or (name == "guest" and not in_guest and not guest.kept_guest())
+
+
+@contextmanager
+def connect_kernel(name: str, config: GuestConfig | None = None) -> Iterator[Kernel]:
+    if name not in TARGETS:
+        raise LakemlError(f"there is no target {name!r}: {suggest(name, TARGETS)}")
+    if name == "none":
+        raise LakemlError("this needs a kernel, and the target is none: use guest or local")
+    # To a command inside a guest, "the guest" is the kernel that it runs on.
+    in_guest = IN_GUEST in os.environ
+    if name == "local" or in_guest:
+        opened = local.connect(in_guest)
+    else:
+        opened = guest.connect(config or GuestConfig())
+    with opened as kernel:
+        yield kernel
+
+
+@contextmanager
+def connect(name: str, config: GuestConfig | None = None) -> Iterator[Slots]:
+    if name == "none":
+        from lakeml.target.none import NoKernel
+
+        yield NoKernel()
+    else:
+        with connect_kernel(name, config) as kernel:
+            yield kernel

@@ -1,0 +1,162 @@
+"""A target that has a kernel, whichever way its runner is reached."""
+
+import os
+import sys
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from lakeml.errors import LakemlError
+from lakeml.files import cache_dir, search_path
+from lakeml.kernel import abi
+from lakeml.kernel.build import build_modules
+from lakeml.kernel.status import SlotStatus
+from lakeml.runner.wire import Frame
+from lakeml.schema import TuningConfig, WorkloadConfig
+from lakeml.target.session import Session
+from lakeml.target.slots import Slots
+
+IN_GUEST = "LAKEML_IN_GUEST"
+
+
+@dataclass(frozen=True)
+class Machine:
+    release: str
+    cpu: str
+    cpus: int
+    source: str
+
+
+class Kernel(Slots):
+    """Leaving it undoes every load, setting and mode that was not made with ``keep``."""
+
+    def __init__(self, session: Session, headers: Path, is_guest: bool) -> None:
+        self.is_guest = is_guest
+        self.session = session
+        self._headers = headers
+        self.machine = Machine(**self._call("info"))
+
+    def __enter__(self) -> "Kernel":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        # The runner cleans up after a client that just goes, too. This waits for it, and
+        # hears of a warning that unloading causes.
+        if self.session.is_usable:
+            self._call("goodbye")
+
+    def _call(self, name: str, **values: Any) -> Any:
+        return self.session.call(name, **values)[0]
+
+    @cached_property
+    def btf(self) -> bytes:
+        return self.session.call("btf")[1]
+
+    def symbols(self, names: list[str]) -> dict[str, int]:
+        return dict(self._call("symbols", names=names))
+
+    def load_modules(self, keep: bool = False) -> None:
+        files = build_modules(self.machine.release, self._headers)
+        self._call("load", files=[str(file) for file in files], keep=keep)
+
+    def unload_modules(self) -> None:
+        files = build_modules(self.machine.release, self._headers)
+        self._call("unload", modules=[file.stem for file in files])
+
+    def ioctl(
+        self,
+        command: abi.Ioctl,
+        slot: str,
+        data: bytes = b"",
+        arg: int = 0,
+        out_size: int = 0,
+        undo: int | None = None,
+    ) -> tuple[int, bytes]:
+        return self.session.call(
+            "ioctl", data, command=command, slot=slot, arg=arg, out_size=out_size, undo=undo
+        )
+
+    def status(self) -> list[SlotStatus]:
+        return [SlotStatus.from_json(slot) for slot in self._call("status")]
+
+    def push(self, slot: str, image: bytes) -> int:
+        return self.ioctl(abi.Ioctl.PUSH, slot, image)[0]
+
+    def rollback(self, slot: str) -> int:
+        return self.ioctl(abi.Ioctl.ROLLBACK, slot)[0]
+
+    def infer(self, slot: str, rows: bytes) -> bytes:
+        status = self.slot(slot)
+        if not status.inputs or not status.outputs:
+            raise LakemlError(f"slot '{slot}' holds no model")
+        row, answer = 8 * status.inputs, 8 * (1 + status.outputs)
+        chunk = (8 << 20) // max(row, answer) * row
+        answers = []
+        for start in range(0, len(rows), chunk):
+            part = rows[start : start + chunk]
+            count = len(part) // row
+            answers.append(self.ioctl(abi.Ioctl.INFER, slot, part, count, count * answer)[1])
+        return b"".join(answers)
+
+    def set_mode(self, slot: str, mode: abi.Mode, keep: bool = False) -> None:
+        self.ioctl(abi.Ioctl.MODE, slot, arg=mode, undo=None if keep else abi.Mode.OFF)
+
+    def apply(self, owner: str, settings: dict[str, str], keep: bool = False) -> None:
+        self._call("apply", owner=owner, values=settings, keep=keep)
+
+    def restore(self, owner: str) -> None:
+        self._call("restore", owner=owner)
+
+    @contextmanager
+    def settings(self, settings: dict[str, str]) -> Iterator[None]:
+        owner = uuid.uuid4().hex
+        self.apply(owner, settings)
+        yield
+        self.restore(owner)
+
+    def allowed_tuning(self, tuning: TuningConfig | None) -> dict[str, str]:
+        """Tuning changes the kernel's behaviour, so a real machine gets it only on request."""
+        return tuning.settings if tuning and (self.is_guest or tuning.real_machine) else {}
+
+    def environment(self) -> dict[str, str]:
+        """The caller's, for what runs on the target; there `lakeml` is this installation."""
+        env = os.environ | {
+            "PATH": os.pathsep.join([str(Path(sys.executable).parent), search_path()])
+        }
+        if self.is_guest:
+            env |= {IN_GUEST: "1", "LAKEML_CACHE": str(cache_dir()), "TMPDIR": "/tmp"}
+        return env
+
+    def run_workload(
+        self,
+        workload: WorkloadConfig,
+        on_event: Callable[[Frame], None] | None = None,
+        probe: dict[str, str] | None = None,
+    ) -> None:
+        """Events are `records`, and `progress` with the seconds and lost events so far."""
+        self._call(
+            "workload",
+            on_event=on_event,
+            loops=workload.loops,
+            command=workload.command,
+            seconds=workload.seconds,
+            env=self.environment(),
+            cwd=os.getcwd(),
+            uid=0 if self.is_guest else os.getuid(),
+            probe=probe,
+        )
+
+    def execute(
+        self,
+        argv: list[str],
+        on_output: Callable[[Frame], None],
+        stdin: int,
+        terminal: tuple[int, int] | None = None,
+    ) -> int:
+        """Run a command as root, and return its status."""
+        values = {"argv": argv, "env": self.environment(), "cwd": os.getcwd(), "terminal": terminal}
+        return int(self._call("execute", on_event=on_output, stdin=stdin, **values))

@@ -1,0 +1,56 @@
+"""The `none` target: the portable core in this process. Any slot exists, and has no hook."""
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from lakeml.engine.net import Net
+from lakeml.errors import LakemlError
+from lakeml.kernel import abi
+from lakeml.kernel.status import SlotStatus
+from lakeml.target.slots import Slots
+
+
+@dataclass
+class _Pushed:
+    net: Net
+    generation: int
+
+
+class NoKernel(Slots):
+    def __init__(self) -> None:
+        # Each slot's previous model, if any, then its current one.
+        self._models: defaultdict[str, list[_Pushed]] = defaultdict(list)
+        self._generations = itertools.count(1)
+
+    def slot(self, name: str) -> SlotStatus:
+        abi.encode_name(name, abi.SLOT_LEN, "slot")
+        status = SlotStatus(name, abi.MAX_IMAGE)
+        if models := self._models[name]:
+            net = models[-1].net
+            status.model, status.generation = net.id, models[-1].generation
+            status.cost, status.inputs, status.outputs = net.cost, net.inputs, net.outputs
+            status.previous = models[0].net.id if len(models) > 1 else None
+        return status
+
+    def status(self) -> list[SlotStatus]:
+        return [self.slot(name) for name in self._models]
+
+    def push(self, slot: str, image: bytes) -> int:
+        pushed = _Pushed(Net(image), next(self._generations))
+        self._models[slot] = [*self._models[slot][-1:], pushed]
+        return pushed.generation
+
+    def rollback(self, slot: str) -> int:
+        if len(self._models[slot]) < 2:
+            raise LakemlError(f"slot '{slot}' has no earlier model to roll back to")
+        self._models[slot].reverse()
+        return self._models[slot][-1].generation
+
+    def infer(self, slot: str, rows: bytes) -> bytes:
+        if not self._models[slot]:
+            raise LakemlError(f"slot '{slot}' holds no model")
+        net = self._models[slot][-1].net
+        return net.infer(np.frombuffer(rows, np.int64).reshape(-1, net.inputs)).tobytes()

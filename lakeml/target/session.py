@@ -1,0 +1,123 @@
+"""The client's side of the stream to a runner."""
+
+import os
+import select
+import signal
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from lakeml.errors import KernelFailure, LakemlError
+from lakeml.runner.wire import Frame, Wire
+
+# The runner sends a heartbeat every two seconds while it works.
+_SILENCE_S = 120
+_BOOT_S = 600
+
+
+class Session:
+    """``lost`` makes the error for a runner that has gone, given how it went."""
+
+    def __init__(self, wire: Wire, lost: Callable[[str], LakemlError]) -> None:
+        self._wire = wire
+        self._lost = lost
+        self._wants_input = False
+        self.is_usable = False
+        hello = Frame("hello", {"nonce": uuid.uuid4().hex})
+        with self._watched():
+            wire.send(hello)
+            # A port may still hold what was meant for its last client.
+            while not wire.skip_through(hello):
+                self._wait(_BOOT_S, None)
+        self.is_usable = True
+
+    def call(
+        self,
+        name: str,
+        payload: bytes = b"",
+        *,
+        on_event: Callable[[Frame], None] | None = None,
+        stdin: int | None = None,
+        **values: Any,
+    ) -> tuple[Any, bytes]:
+        """Run one call to its end. After Ctrl-C its last events still reach ``on_event``."""
+        request = Frame(name, values, payload)
+        request.encode()  # Refuse an oversized one while the stream is still in step.
+        self.is_usable = self._wants_input = False
+        with self._watched():
+            self._wire.send(request)
+            with self._deferred_interrupt() as interrupted:
+                done = self._await_done(on_event, stdin, interrupted)
+        self.is_usable = True
+
+        if trouble := done.values["trouble"]:
+            first = next((line for line in trouble if "cut here" not in line), trouble[0])
+            raise KernelFailure(f"the kernel logged a warning: {first}", log="\n".join(trouble))
+        if interrupted:
+            raise KeyboardInterrupt
+        if "error" in done.values:
+            failure = done.values
+            raise LakemlError(failure["error"], log=failure["log"], errno=failure["errno"])
+        return done.values["result"], done.payload
+
+    def _await_done(
+        self, on_event: Callable[[Frame], None] | None, stdin: int | None, interrupted: list[int]
+    ) -> Frame:
+        cancelled = False
+        while True:
+            while frame := self._wire.take():
+                if frame.kind == "done":
+                    return frame
+                if frame.kind == "ready":
+                    self._wants_input = True
+                elif on_event and frame.kind != "heartbeat":
+                    on_event(frame)
+            if interrupted and not cancelled:
+                self._wire.send(Frame("cancel", {}))
+                cancelled = True
+            self._wait(_SILENCE_S, stdin if self._wants_input else None)
+
+    def _wait(self, seconds: float, stdin: int | None) -> None:
+        watched = [self._wire.reader, *([] if stdin is None else [stdin])]
+        ready, _, _ = select.select(watched, [], [], seconds)
+        if not ready:
+            raise self._lost(f"it has not answered for {seconds} s")
+        if stdin in ready and stdin is not None:
+            self._wants_input = False
+            self._wire.send(Frame("input", {}, os.read(stdin, 1 << 16)))
+        if self._wire.reader in ready:
+            self._wire.fill()
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        try:
+            yield
+        except EOFError as error:
+            raise self._lost(str(error) or "it stopped") from None
+
+    @staticmethod
+    @contextmanager
+    def _deferred_interrupt() -> Iterator[list[int]]:
+        """Note the first interrupt, and let a second one through."""
+        interrupted: list[int] = []
+
+        def handle(number: int, frame: object) -> None:
+            if interrupted:
+                raise KeyboardInterrupt
+            interrupted.append(number)
+
+        numbers = [
+            number
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+            if threading.current_thread() is threading.main_thread()
+            and signal.getsignal(number) is signal.default_int_handler
+        ]
+        for number in numbers:
+            signal.signal(number, handle)
+        try:
+            yield interrupted
+        finally:
+            for number in numbers:
+                signal.signal(number, signal.default_int_handler)

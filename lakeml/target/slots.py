@@ -1,0 +1,31 @@
+"""What every target offers, with or without a kernel."""
+
+from abc import ABC, abstractmethod
+
+from lakeml.errors import LakemlError, suggest
+from lakeml.kernel.status import SlotStatus
+
+
+class Slots(ABC):
+    @abstractmethod
+    def status(self) -> list[SlotStatus]: ...
+
+    @abstractmethod
+    def push(self, slot: str, image: bytes) -> int:
+        """Swap a model in, or change nothing. Returns its generation."""
+
+    @abstractmethod
+    def rollback(self, slot: str) -> int:
+        """Swap the model with the one before it. Returns that one's generation."""
+
+    @abstractmethod
+    def infer(self, slot: str, rows: bytes) -> bytes:
+        """Rows of 64-bit inputs in; for each, the decision and the scores out."""
+
+    def slot(self, name: str) -> SlotStatus:
+        slots = {status.slot: status for status in self.status()}
+        if not slots:
+            raise LakemlError("lakeml.ko is not loaded on this target: `lakeml push` loads it")
+        if name not in slots:
+            raise LakemlError(f"there is no slot {name!r}: {suggest(name, slots)}")
+        return slots[name]

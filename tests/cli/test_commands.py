@@ -1,0 +1,92 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import lakeml as api
+from lakeml import config
+from support import lakeml, refusal
+
+
+def test_importing_lakeml_is_light():
+    code = "import lakeml, lakeml.cli.main, sys; print({'torch', 'pandas'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+    assert all(callable(getattr(api, name)) for name in api.__all__)
+
+
+def test_train_retrain_inspect_predict(trace_path, tmp_path):
+    first, second = tmp_path / "it's a, b.safetensors", tmp_path / "second.safetensors"
+    common = ["train", "task=mllb", f"trace={trace_path}", "model.max_epochs=2"]
+    assert "accuracy" in lakeml(*common, f"out={first}", "model.hidden=[6,4]").stdout
+    lakeml(*common, f"out={second}", f"init={first}", "quantize=int16")
+    shown = lakeml("inspect", second).stdout
+    assert "15-6-4-1, int16" in shown and api.load_model(first).id in shown
+
+    model, trace = api.load_model(second), api.read_trace(trace_path)
+    expected = [str(decision) for decision in model.predict(trace)]
+    assert lakeml("predict", second, trace_path).stdout.split() == expected
+    trace[model.features].to_csv(rows := tmp_path / "rows.txt", sep=" ", header=False, index=False)
+    assert lakeml("predict", second, rows).stdout.split() == expected
+
+
+def test_inspect_shows_a_traces_provenance(trace_path):
+    shown = lakeml("inspect", trace_path).stdout
+    assert all(word in shown for word in ("emulated", "lost events", "busy_factor", "refused_hot"))
+
+
+def test_the_none_target_checks_a_model(model_path):
+    assert "generation 1" in lakeml("push", model_path, "--slot", "a", "--target", "none").stdout
+    assert json.loads(lakeml("status", "--json", "--target", "none").stdout) == {"slots": []}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        ("frobnicate", "No such command"),
+        ("push m.safetensors", "--slot"),
+        ("inspect nothing.safetensors", "nothing.safetensors: No such file"),
+        ("run", "experiment=NAME, one of"),
+        ("run experiment=mlb", "did you mean mllb"),
+        ("run experiment=mllb sed=1", "sed"),
+        ("run experiment=mllb seeds=many", "many"),
+        ("run experiment=mllb guest.kernel=5.4", "no guest kernel '5.4'"),
+        ("run experiment=mllb trace=gone.parquet", "gone.parquet: No such file"),
+        ("collect probe=sched out=t.parquet", "workload is not set"),
+        ("collect probe=sched workload=command out=t.parquet", "workload.command is not set"),
+        ("collect probe=sched workload=hackbench out=.", "is a folder"),
+        ("collect probe=sched workload=hackbench out=t probe.sample_rate=2", "sample_rate"),
+        ("collect probe=sched workload=hackbench out=t target=none", "needs a kernel"),
+        ("train task=mllb trace=t.parquet out=t.parquet", "would replace an input"),
+        ("mode enforcing --slot sched", "no mode 'enforcing'"),
+        ("status --target moon", "no target 'moon'"),
+    ],
+)
+def test_a_mistake_is_one_line(arguments, reason, tmp_path):
+    line = refusal(*arguments.split(), cwd=tmp_path)
+    assert line.startswith("lakeml: ") and reason in line
+
+
+def test_debug_shows_the_traceback():
+    assert "Traceback" in lakeml("inspect", "nothing", "--debug", check=False).stderr
+
+
+def test_doctor_names_what_is_missing_and_the_fix(tmp_path):
+    done = lakeml("doctor", check=False, env=os.environ | {"LAKEML_CACHE": str(tmp_path)})
+    assert done.returncode == 1
+    assert "MISSING guest kernel 6.12: lakeml setup" in done.stdout
+
+
+@pytest.mark.parametrize(
+    "text", ["a; b > c, d=e", "echo ${HOME} $(x) \\${y}", 'it\'s "so"', "tr '\\n' \\", "[1]"]
+)
+def test_a_shell_command_reaches_the_config_as_typed(text):
+    assert config.compose(["workload=command", f"workload.command={text}"]).workload.command == text
+
+
+@pytest.mark.parametrize("group", ["probe", "workload", "tuning", "task", "model", "quantize"])
+def test_every_bundled_config_composes(group):
+    for name in config.choices(group):
+        extra = ["workload.command=true"] if name == "command" else []
+        assert getattr(config.compose([f"{group}={name}", *extra]), group)

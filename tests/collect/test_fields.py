@@ -1,0 +1,180 @@
+import ctypes
+import dataclasses
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from lakeml import LakemlError
+from lakeml.collect.btf import Btf
+from lakeml.collect.recorder import decode
+from lakeml.collect.resolve import resolve
+from lakeml.collect.table import Field, Node
+from lakeml.kernel.abi import MISSING, Op
+from lakeml.schema import ProbeConfig
+from support import ROOT
+
+
+class Sample:
+    def __init__(self, folder):
+        source, portable = Path(__file__).with_name("sample.c"), ROOT / "kmod/portable"
+        for command in (
+            ["gcc", "-gbtf", "-c", f"-I{portable}", source, "-o", "s.o"],
+            ["objcopy", "--dump-section", ".BTF=s.btf", "s.o"],
+            [
+                "gcc",
+                "-shared",
+                "-fPIC",
+                f"-I{portable}",
+                source,
+                portable / "table.c",
+                "-o",
+                "s.so",
+            ],
+        ):
+            subprocess.run(command, cwd=folder, check=True)
+        self.btf = Btf((folder / "s.btf").read_bytes())
+        self.lib = ctypes.CDLL(str(folder / "s.so"))
+        self.lib.lakeml_table_check.restype = ctypes.c_char_p
+        self.lib.lakeml_rescale.restype = ctypes.c_int64
+        tunable = ctypes.addressof(ctypes.c_int.in_dll(self.lib, "tunable"))
+        self.symbols = {"decide": 1, "cloned.isra.0": 2, "untyped": 3, "tunable": tunable}
+
+    def table(self, fields, function="decide", **more):
+        probe = ProbeConfig("sample", function, fields, label="ret", **more)
+        return resolve(probe, self.btf, lambda names: self.symbols)
+
+    def check(self, packed):
+        return self.lib.lakeml_table_check(packed, ctypes.c_size_t(len(packed)))
+
+    def values(self, fields, **more):
+        table = self.table(fields, **more)
+        assert self.check(table.pack()) is None
+        values = (ctypes.c_int64 * len(table.nodes))()
+        self.lib.evaluate(table.pack(), values)
+        return {field.name: values[field.node] for field in table.fields}
+
+
+@pytest.fixture(scope="module")
+def sample(tmp_path_factory):
+    return Sample(tmp_path_factory.mktemp("btf"))
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [
+        ("t.big", 2**40),
+        ("n", -1),
+        ("t->inner.small * t.inner.byte", -400),
+        ("t.negative", -5),
+        ("t.positive", 2**32 - 5),
+        ("t.low * 1000 + t.high", 5300),
+        ("t.signed_bits", -3),
+        ("t.color == GREEN and t.color != RED", 1),
+        ("t.next.big", 77),
+        ("t.array[1 - n]", 30),
+        ("t.inners[1].byte", 40),
+        ("t.null.big", MISSING),
+        ("t.null.next.big + 1", MISSING),
+        ("t.null.big if t.null else 8", 8),
+        ("t.null and t.null.big", 0),
+        ("t.big or t.null.big", 1),
+        ("-7 / 2 * 10 + -7 % 2", -31),
+        ("1 / 0", MISSING),
+        ("(1 << 4 | 3) ^ 1 & ~0", 18),
+        ("-16 >> 2", -4),
+        ("(n < 0) + 2 * (n > 0) + 4 * (n <= -1) + 8 * (n >= 0)", 5),
+        ("addr(t.inner).byte", 200),
+        ("addr(t.inner) - t", 8),
+        ("first(t.renamed, GONE, var('gone', 'u8'), t.low)", 5),
+        ("var('tunable', 's32')", -9),
+        ("var('tunable', 'u8')", 247),
+    ],
+)
+def test_an_expression_reads_what_c_would(sample, expression, value):
+    assert sample.values({"x": expression}) == {"x": value}
+
+
+def test_returned_fields_read_afresh_and_see_the_entrys_values(sample):
+    values = sample.values({"_before": "t.big"}, returned={"grew": "t.big - _before", "r": "ret"})
+    assert values == {"grew": 1, "r": 1}
+
+
+@pytest.mark.parametrize(
+    ("expression", "reason"),
+    [
+        ("t.colour", "struct thing has no member 'colour'.*did you mean color"),
+        ("tt.big", "'tt' is no argument"),
+        ("ret", "'ret' is no argument"),
+        ("t.inner", "struct inner is not a number"),
+        ("t.big.x", "is a number"),
+        ("t.next", "it is an address"),
+        ("t.big; }", "cannot parse"),
+        ("1.5", "not something that a field can compute"),
+        ("print(1)", "cannot call print"),
+        ("var('gone', 'u8')", "no variable gone"),
+        ("var('tunable', 'int')", "no type 'int'"),
+        ("1 << 99999999999999999999999", "does not fit"),
+        ("-" * 1500 + "1", "nested too deeply|cannot parse"),
+        ("1+" * 2000 + "1", "2000 characters"),
+    ],
+)
+def test_a_bad_expression_is_one_line(sample, expression, reason):
+    with pytest.raises(LakemlError, match=f"probe sample, field x: .*({reason})") as caught:
+        sample.table({"x": expression})
+    assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [("gone", "inlined or renamed"), ("cloned", "to cloned.isra.0"), ("untyped", "BTF does not")],
+)
+def test_a_function_that_cannot_be_probed_is_explained(sample, function, reason):
+    with pytest.raises(LakemlError, match=reason):
+        sample.table({}, function)
+
+
+def test_too_many_fields_are_refused(sample):
+    with pytest.raises(LakemlError, match="limits are 128"):
+        sample.table({f"f{i}": "n" for i in range(129)})
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        Node(Op.ADD, (0, 0)),
+        Node(Op.ARG, imm=6),
+        Node(Op.RET),
+        Node(Op.LOAD, (0,), size=9),
+        Node(Op.UBITS, (0,), imm=60, size=5),
+        Node(99),
+    ],
+)
+def test_the_modules_check_refuses_a_bad_node(sample, node):
+    table = sample.table({"x": "t.big + n"})
+    index = 0 if node.op == Op.ADD else 2
+    nodes = [node if i == index else each for i, each in enumerate(table.nodes)]
+    assert b"invalid node" in sample.check(dataclasses.replace(table, nodes=nodes).pack())
+    assert b"size does not match" in sample.check(table.pack()[:-8])
+
+
+@pytest.mark.parametrize(
+    ("value", "source", "target", "result"),
+    [
+        (1500, 3, 0, 2),
+        (-1500, 3, 0, -2),
+        (1499, 3, 0, 1),
+        (-7, 0, 2, -700),
+        (2**62, 0, 1, 2**63 - 1),
+    ],
+)
+def test_rescaling(sample, value, source, target, result):
+    assert sample.lib.lakeml_rescale(ctypes.c_int64(value), source, target) == result
+
+
+def test_records_become_columns():
+    fields = [Field("n", 0), Field("load", 0, decimals=3), Field("kind", 0, categories=("a", "b"))]
+    records = np.int64([[2**62 + 1, 1500, 1], [MISSING, MISSING, MISSING]]).tobytes()
+    expected = {"n": [2**62 + 1, None], "load": [1.5, None], "kind": ["b", None]}
+    assert decode(fields, records).to_pydict() == expected

@@ -1,0 +1,39 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import lakeml
+from lakeml.schema import ModelConfig, QuantizeConfig
+
+settings.register_profile(
+    "lakeml", deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("lakeml")
+
+# Tests never see, or end, a guest that the user keeps.
+os.environ["LAKEML_GUEST"] = f"test-{os.getpid()}"
+
+
+@pytest.fixture(scope="session")
+def trace_path():
+    return lakeml.bundled_trace("sched-6.12")
+
+
+@pytest.fixture(scope="session")
+def data(trace_path):
+    return lakeml.dataset(trace_path, "mllb")
+
+
+@pytest.fixture(scope="session")
+def model(data):
+    from lakeml.models.training import train
+
+    return train(data, ModelConfig([10], learning_rate=0.01, max_epochs=3), QuantizeConfig(), 0)
+
+
+@pytest.fixture(scope="session")
+def model_path(model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "mllb.safetensors"
+    model.save(path)
+    return path

@@ -1,0 +1,119 @@
+import dataclasses
+import struct
+import subprocess
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lakeml import LakemlError
+from lakeml.engine.net import Net
+from lakeml.kernel import abi
+from lakeml.models import reference
+from lakeml.models.integer import Dense, Inputs, IntegerNet
+from support import ROOT, cases, random_net, random_rows
+
+
+@settings(max_examples=300)
+@given(cases())
+def test_engine_equals_the_reference(case):
+    net, rows, expected = case
+    assert np.array_equal(Net(net.image()).infer(rows), expected)
+
+
+def test_both_give_a_result_worked_out_by_hand():
+    inputs = Inputs(*np.array([(0, 10, 2, 0, 0, 0), (-8, 8, 3, 1, 1, 0)]).T)
+    hidden = Dense(np.int8([[3, -1], [-2, 1]]), np.int32([4, 0]), np.int32([1, 0]), 1, 20)
+    last = Dense(np.int8([[1, 5], [-1, 0]]), np.int32([0, 30]), np.int32([2, 3]), 0, 0)
+    net = IntegerNet(["a", "b"], inputs, [hidden, last], abi.Head.MULTICLASS)
+    # Levels (6, 8) and (20, 0); hidden (7, 0) and (20 of 32, 0).
+    rows, expected = np.int64([[3, 2], [99, -99]]), [[1, 14, 69], [0, 40, 30]]
+    assert reference.evaluate(net, rows).tolist() == expected
+    assert Net(net.image()).infer(rows).tolist() == expected
+
+
+def test_every_truncation_is_refused():
+    image = random_net(0, [3, 4, 2]).image()
+    for size in range(len(image)):
+        with pytest.raises(LakemlError, match="truncated"):
+            Net(image[:size])
+
+
+def patched(image, offset, layout, value):
+    data = bytearray(image)
+    struct.pack_into(layout, data, offset, value)
+    return bytes(data)
+
+
+FIRST_LAYER = abi.IMAGE.size + 3 * abi.INPUT.size
+
+
+@pytest.mark.parametrize(
+    ("offset", "layout", "value", "reason"),
+    [
+        (0, "I", 7, "magic"),
+        (4, "I", abi.ABI_VERSION + 1, "ABI version"),
+        (8, "I", 64, "oversized"),
+        (12, "H", 0, "1 to 4096 inputs"),
+        (12, "H", 4000, "ends inside its inputs"),
+        (14, "B", 3, "out of place"),
+        (15, "B", abi.Head.BINARY, "head does not match"),
+        (abi.IMAGE.size, "64s", b"x" * 64, "unterminated"),
+        (abi.IMAGE.size + 80, "I", 2**32 - 1, "scaling can overflow"),
+        (FIRST_LAYER, "B", 99, "unknown kind"),
+        (FIRST_LAYER + 4, "H", 2, "do not match"),
+        (FIRST_LAYER + 6, "H", 40, "size does not match"),
+        (FIRST_LAYER + 8, "I", 40000, "outputs can overflow"),
+    ],
+)
+def test_an_inconsistent_image_gets_its_own_reason(offset, layout, value, reason):
+    with pytest.raises(LakemlError, match=reason):
+        Net(patched(random_net(0, [3, 4, 2]).image(), offset, layout, value))
+
+
+def test_the_overflow_check_is_exact():
+    inputs = Inputs(*np.array([(0, 32767, 1, 0, 0, 0)] * 2).T)
+    room = 2**31 - 1 - 2 * 32767**2
+    layer = Dense(np.int16([[32767, 32767]]), np.int32([room]), np.int32([1]), 0, 0)
+    net = IntegerNet(["a", "b"], inputs, [layer], abi.Head.REGRESSION)
+    assert Net(net.image()).infer(np.int64([[2**62, 2**62]]))[0, 0] == 2**31 - 1
+    net.layers[0] = dataclasses.replace(layer, bias=layer.bias + 1)
+    with pytest.raises(LakemlError, match="sums can overflow"):
+        Net(net.image())
+
+
+@settings(max_examples=300)
+@given(st.data())
+def test_a_damaged_image_is_refused_or_runs(data):
+    net = random_net(1, [2, 3, 2])
+    image = bytearray(net.image())
+    image[data.draw(st.integers(0, len(image) - 1))] = data.draw(st.integers(0, 255))
+    try:
+        loaded = Net(bytes(image))
+    except LakemlError:
+        return
+    assert set(loaded.infer(random_rows(net, 0, 8))[:, 0]) <= {0, 1}
+
+
+def test_python_mirrors_the_abi_header():
+    expected = {
+        f"LAKEML_{name}": value
+        for name, value in vars(abi).items()
+        if isinstance(value, int) and not name.startswith("_")
+    }
+    prefixes = {"Ioctl": "IOC", "Activation": "ACT", "LayerKind": "LAYER"}
+    for name, value in vars(abi).items():
+        if isinstance(value, struct.Struct):
+            expected[f"sizeof(struct lakeml_{name.lower()})"] = value.size
+        elif isinstance(value, type) and issubclass(value, int):
+            prefix = prefixes.get(name, name.upper())
+            expected |= {f"LAKEML_{prefix}_{each.name}": int(each) for each in value}
+    source = '#include "lakeml_abi.h"\n' + "".join(
+        f'_Static_assert((__u64)({name}) == {value % 2**64}ULL, "{name}");\n'
+        for name, value in expected.items()
+    )
+    command = ["gcc", "-fsyntax-only", "-xc", f"-I{ROOT}/kmod/uapi", "-"]
+    done = subprocess.run(command, input=source, text=True, capture_output=True)
+    assert len(expected) > 50
+    assert done.returncode == 0, done.stderr

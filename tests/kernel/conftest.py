@@ -1,0 +1,50 @@
+"""One boot of each kernel serves every test here. A warning in its log fails the call at hand."""
+
+import subprocess
+
+import pytest
+
+from lakeml import config
+from lakeml.schema import GuestConfig
+from lakeml.target import guest as guests
+from lakeml.target.connect import connect_kernel
+from lakeml.target.kernels import KERNELS
+from support import ROOT, need_guest
+
+
+@pytest.fixture(scope="package", params=KERNELS)
+def guest(request):
+    need_guest(request.param)
+    try:
+        yield guests.up(GuestConfig(request.param))
+    finally:
+        guests.down()
+
+
+@pytest.fixture
+def kernel(guest):
+    """With freshly loaded modules, which must unload cleanly afterwards."""
+    with connect_kernel("guest") as kernel:
+        kernel.load_modules(keep=True)
+        yield kernel
+        kernel.unload_modules()
+
+
+@pytest.fixture(scope="session")
+def sched():
+    return config.compose(["probe=sched", "workload=spin-sleep"])
+
+
+@pytest.fixture(scope="session")
+def compiled(tmp_path_factory):
+    """Builds a C program from this folder, somewhere that a guest can read."""
+    folder = tmp_path_factory.mktemp("programs")
+
+    def build(name):
+        source = ROOT / f"tests/kernel/{name}.c"
+        flags = ["-O2", "-Wall", "-Werror", "-pthread", f"-I{ROOT}/kmod/uapi"]
+        if not (folder / name).exists():
+            subprocess.run(["gcc", *flags, source, "-o", folder / name], check=True)
+        return folder / name
+
+    return build

@@ -1,0 +1,171 @@
+import dataclasses
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import lakeml as api
+from lakeml import LakemlError
+from lakeml.collect.btf import Btf
+from lakeml.collect.recorder import decode, record
+from lakeml.collect.resolve import resolve
+from lakeml.collect.table import Field
+from lakeml.deploy import install_fields, run_in_shadow
+from lakeml.kernel.abi import Ioctl, Mode
+from lakeml.models import reference
+from lakeml.models.training import train
+from lakeml.target.connect import connect_kernel
+from support import inside, random_rows, start_until
+
+pytestmark = pytest.mark.kernel
+
+# The call holds only the source queue's lock, so other CPUs can change these between two probes.
+UNLOCKED = ["dst_rq_load", "dst_rq_load_avg", "dst_rq_util_avg", "dst_rq_nr_running", "dst_len"]
+UNLOCKED += ["dst_load", "buddy_hot"]
+
+
+class Capture:
+    """The calls that the module sees from now on."""
+
+    def __init__(self, kernel, table):
+        self.kernel = kernel
+        self.fields = [*table.fields, Field("generation", 0), Field("decision", 0)]
+        self.size = kernel.ioctl(Ioctl.CAPTURE, "sched", arg=100_000)[0]
+
+    def drain(self):
+        used, rows = self.kernel.ioctl(Ioctl.DRAIN, "sched", out_size=self.size)
+        return decode(self.fields, rows[:used]).to_pandas()
+
+
+@pytest.fixture(scope="module")
+def recorded(guest, sched, model, tmp_path_factory):
+    """One run of the workload, as the probe and as the module saw it."""
+    path = tmp_path_factory.mktemp("trace") / "t.parquet"
+    with connect_kernel("guest") as kernel:
+        kernel.load_modules(keep=True)
+        table = install_fields(kernel, "sched", sched.probe)
+        kernel.push("sched", model._image)
+        capture = Capture(kernel, table)
+        kernel.set_mode("sched", Mode.SHADOW, keep=True)
+        record(kernel, sched.probe, sched.workload, sched.tuning, path)
+        captured = capture.drain()
+        kernel.unload_modules()
+    return api.read_trace(path), captured
+
+
+def test_a_trace_trains_a_model_that_agrees_live(recorded, kernel, sched):
+    trace, _ = recorded
+    assert trace.judged.sum() >= 5000
+    assert {"refused_hard", "refused_hot", "moved", "forced"} <= set(trace.outcome)
+    assert trace.attrs["kernel"] == kernel.machine.release and trace.attrs["lost"] <= 4
+    assert (trace.migration_cost_ns == 20_000_000).all()
+
+    data = api.dataset(trace, "mllb")
+    model = train(data, dataclasses.replace(sched.model, max_epochs=15), sched.quantize, 0)
+    assert (model.predict(data.test.x) == data.test.y).mean() >= 0.99
+
+    workload = dataclasses.replace(sched.workload, seconds=8)
+    counters = run_in_shadow(kernel, model, sched.probe, workload, sched.tuning)
+    assert counters.agreement >= 0.98 and min(counters.labelled[:2]) > 50
+
+
+def test_outcomes_follow_the_kernels_rule(recorded):
+    calls = recorded[0].query("judged == 1")
+    hot = (calls.delta_hot | calls.buddy_hot) == 1
+    rule = np.where(hot, np.where(calls.extra_fails, "forced", "refused_hot"), "moved")
+    assert (calls.outcome == rule).mean() >= 0.995
+
+
+def test_the_modules_features_equal_the_probes(recorded, model):
+    trace, captured = recorded
+    # The source queue's clock is fixed under its lock, so these name a call; ties are in order.
+    key = ["pid", "src_cpu", "dst_cpu", "start_runtime_ns", "delta_ns"]
+    frames = [frame.assign(nth=frame.groupby(key).cumcount()) for frame in (trace, captured)]
+    both = pd.merge(*frames, on=[*key, "nth"], suffixes=("", "_module"))
+    assert len(both) >= len(trace) - 4
+
+    for name in trace.columns.difference([*key, "ts_ns"]):
+        same = (both[name] == both[f"{name}_module"]).mean()
+        assert same >= (0.97 if name in UNLOCKED else 0.9995), name
+    assert (both.ts_ns - both.ts_ns_module).abs().median() < 1_000_000
+
+    scored = captured.dropna(subset="decision")
+    assert len(scored) >= 5000
+    assert np.array_equal(scored.decision, model.predict(scored))
+
+
+def test_a_thousand_pushes_under_inference_on_every_cpu(kernel, model, sched, compiled, tmp_path):
+    first = model._parts.integer
+    last = first.layers[-1]
+    opposite = dataclasses.replace(last, weights=-last.weights, bias=1 - last.bias)
+    nets = [first, dataclasses.replace(first, layers=[*first.layers[:-1], opposite])]
+    rows = random_rows(first, 0, 200)
+    blobs = [rows.tobytes()]
+    for net in nets:
+        blobs += [net.image(), reference.evaluate(net, rows).tobytes()]
+    files = [tmp_path / str(index) for index in range(len(blobs))]
+    for file, blob in zip(files, blobs, strict=True):
+        file.write_bytes(blob)
+
+    capture = Capture(kernel, install_fields(kernel, "sched", sched.probe))
+    kernel.set_mode("sched", Mode.SHADOW, keep=True)
+    busy = 'stress-ng -q --cpu 3 --cpu-load 50 --cpu-load-slice 1 --temp-path /tmp & trap "kill $!; wait" EXIT'
+    with kernel.settings(sched.probe.settings | sched.tuning.settings):
+        status, output = inside(
+            kernel, "sh", "-c", f'{busy}; "$@"', "-", compiled("swap"), "sched", 1000, *files
+        )
+    assert status == 0, output
+    counts = np.array(output.split(), int)
+    assert len(counts) == 2 * kernel.machine.cpus and counts.min() > 0
+    assert kernel.slot("sched").generation == 1000
+
+    calls = capture.drain().dropna(subset="decision")
+    assert calls.generation.nunique() > 50
+    assert np.array_equal(calls.decision, model.predict(calls) ^ (calls.generation + 1) % 2)
+
+
+def test_ctrl_c_keeps_the_sampled_rows_and_undoes_the_rest(kernel, recorded, tmp_path):
+    def state():
+        script = "cd /sys/kernel/debug; cat kprobes/list sched/verbose sched/migration_cost_ns"
+        script += "; cat /proc/sys/kernel/sched_schedstats; grep -cs 'stress\\|hackb' /proc/*/comm"
+        return inside(kernel, "sh", "-c", f"({script}) | grep -v comm:0")[1]
+
+    before = state()
+    out = tmp_path / "t.parquet"
+    arguments = [
+        "probe=sched",
+        "workload=spin-sleep",
+        "workload.seconds=600",
+        "probe.sample_rate=0.1",
+    ]
+    child = start_until(" rows, ", "collect", *arguments, f"out={out}")
+    assert " rows, " in child.stdout.readline()
+    child.send_signal(signal.SIGINT)
+    assert child.communicate()[0].endswith("lakeml: interrupted\n") and child.returncode == 130
+    assert state() == before
+
+    trace, full = api.read_trace(out), recorded[0]
+    assert not trace.attrs["complete"] and list(tmp_path.iterdir()) == [out]
+    # Against the same kernel's calls a second, which leaves a wide band around the tenth.
+    share = len(trace) / trace.attrs["seconds"] / (len(full) / full.attrs["seconds"])
+    assert 0 < share < 0.5
+
+
+def test_what_this_kernel_lacks_is_explained(kernel, sched):
+    btf = Btf(kernel.btf)
+    with pytest.raises(LakemlError, match="no function task_has_idle_policy: it was inlined"):
+        resolve(
+            dataclasses.replace(sched.probe, function="task_has_idle_policy"), btf, kernel.symbols
+        )
+    with pytest.raises(LakemlError, match=r"sched_entity has no member 'vruntme'.*vruntime"):
+        resolve(dataclasses.replace(sched.probe, fields={"x": "p.se.vruntme"}), btf, kernel.symbols)
+
+
+def test_leaving_a_session_unloads_what_it_loaded(kernel):
+    kernel.unload_modules()
+    with connect_kernel("guest") as other:
+        other.load_modules()
+        other.set_mode("sched", Mode.SHADOW)
+        assert kernel.slot("sched").mode == "shadow"
+    assert kernel.status() == []

@@ -1,0 +1,66 @@
+import dataclasses
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import lakeml
+from lakeml.models.baselines import classification_metrics
+from lakeml.models.training import train
+from lakeml.schema import ModelConfig, QuantizeConfig, TaskConfig
+
+QUICK = ModelConfig([8], learning_rate=0.02, max_epochs=15, patience=2)
+
+
+def made(label, features=("a", "b")):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"a": rng.integers(0, 3000, 900), "b": rng.random(900), "ts_ns": range(900)}
+    )
+    frame["y"] = label(frame, rng)
+    return lakeml.dataset(frame, TaskConfig("made", list(features), "y"))
+
+
+def fit(data, config=QUICK, seed=0, init=None):
+    return train(data, config, QuantizeConfig(), seed, init)
+
+
+def test_mllb_is_imitated(model, data):
+    assert (model.predict(data.test.x) == data.test.y).mean() >= 0.99
+
+
+def test_three_classes_are_learned_and_a_seed_repeats():
+    data = made(lambda frame, rng: frame.a // 1000)
+    model = fit(data)
+    assert (model.predict(data.test.x) == data.test.y).mean() > 0.93
+    assert model.id == fit(data).id != fit(data, seed=1).id
+
+
+def test_training_stops_early_on_noise():
+    data = made(lambda frame, rng: rng.integers(0, 2, 900))
+    assert (
+        fit(data, dataclasses.replace(QUICK, max_epochs=10**6)).provenance["training"]["epochs"]
+        < 30
+    )
+
+
+def test_the_test_rows_have_no_say():
+    data = made(lambda frame, rng: frame.b > 0.5)
+    other = dataclasses.replace(data, test=lakeml.Split(data.test.x * 1000, 1 - data.test.y))
+    assert fit(data).id == fit(other).id
+
+
+def test_init_starts_from_the_saved_weights():
+    data = made(lambda frame, rng: frame.b > 0.5)
+    first, frozen = fit(data), ModelConfig([3], learning_rate=1e-12, max_epochs=1)
+    again = fit(data, frozen, init=first)
+    assert np.array_equal(again.predict(data.test.x), first.predict(data.test.x))
+    assert again.provenance["training"]["init"] == first.id
+    assert (fit(data, frozen).predict(data.test.x) == data.test.y).mean() < 0.9
+    with pytest.raises(lakeml.LakemlError, match="differ in a"):
+        fit(made(lambda frame, rng: frame.b > 0.5, ["b"]), init=first)
+
+
+def test_metrics():
+    found = classification_metrics(np.array([1, 1, 1, 0, 0]), np.array([1, 0, 0, 1, 0]))
+    assert found == pytest.approx({"accuracy": 0.4, "precision": 0.5, "recall": 1 / 3})

@@ -1,0 +1,132 @@
+"""The runner and its client over a socket pair, with calls that leave the kernel alone."""
+
+import os
+import socket
+import threading
+from pathlib import Path
+
+import pytest
+
+from lakeml import LakemlError
+from lakeml.errors import KernelFailure
+from lakeml.kernel.headers import check_headers
+from lakeml.runner import machine
+from lakeml.runner.server import Server
+from lakeml.runner.wire import Frame, Wire
+from lakeml.target.session import Session
+
+
+class FakeLog:
+    reported = 0
+
+    def __init__(self):
+        self.lines = []
+
+    def trouble_since(self, position):
+        return self.lines[position:]
+
+
+class Pair:
+    def __init__(self):
+        self.client, self.server = socket.socketpair()
+        self.log = FakeLog()
+        self.server.sendall(b"left over from the last client")
+        server = Server(Wire(self.server.fileno(), self.server.fileno()), self.log)
+        self.thread = threading.Thread(target=server.serve)
+        self.thread.start()
+        self.session = Session(Wire(self.client.fileno(), self.client.fileno()), KernelFailure)
+
+    def workload(self, loops=(), command=None, seconds=None, on_event=None):
+        place = {"env": dict(os.environ), "cwd": "/", "uid": 0, "probe": None}
+        self.session.call(
+            "workload", on_event=on_event, loops=loops, command=command, seconds=seconds, **place
+        )
+
+    def close(self):
+        self.client.close()
+        self.thread.join()
+        self.server.close()
+
+
+@pytest.fixture
+def pair():
+    pair = Pair()
+    yield pair
+    pair.close()
+
+
+def test_a_command_gets_its_input_and_gives_its_streams_and_status(pair, tmp_path):
+    (source := tmp_path / "in").write_bytes(sent := os.urandom(1 << 20))
+    seen = {"stdout": b"", "stderr": b""}
+
+    def on_event(frame):
+        seen[frame.kind] += frame.payload
+
+    with source.open("rb") as stdin:
+        status, _ = pair.session.call(
+            "execute",
+            on_event=on_event,
+            stdin=stdin.fileno(),
+            argv=["sh", "-c", "cat; echo $0 >&2; exit 7", "$(a b)"],
+            env=dict(os.environ),
+            cwd="/",
+            terminal=None,
+        )
+    assert (status, seen["stderr"]) == (7, b"$(a b)\n")
+    assert seen["stdout"] == sent
+
+
+def test_loops_repeat_until_the_command_ends(pair, tmp_path):
+    marks = tmp_path / "marks"
+    marks.touch()
+    loop = ["sh", "-c", f"echo >> {marks}"]
+    pair.workload([loop], f"until [ $(wc -l < {marks}) -ge 3 ]; do sleep 0.05; done")
+    assert len(marks.read_text()) >= 3
+
+
+def test_a_failing_or_missing_workload_is_named(pair):
+    with pytest.raises(LakemlError, match="failed with status 3") as caught:
+        pair.workload(command="echo why >&2; exit 3")
+    assert caught.value.log == "why\n"
+    with pytest.raises(LakemlError, match="no-such-tool: there is no such program"):
+        pair.workload([["no-such-tool"]], seconds=1)
+
+
+def test_a_client_that_vanishes_leaves_no_process(pair, tmp_path):
+    file = tmp_path / "pid"
+
+    def vanish(frame):
+        if file.exists() and file.read_text():
+            raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        pair.workload(command=f"echo $$ > {file}; exec sleep 1000", on_event=vanish)
+    pair.close()
+    assert not Path("/proc", file.read_text().strip()).exists()
+
+
+def test_a_warning_fails_one_call(pair):
+    pair.log.lines += ["------------[ cut here ]------------", "WARNING: at x"]
+    with pytest.raises(KernelFailure, match="WARNING: at x"):
+        pair.session.call("info")
+    assert pair.session.call("info")[0]["release"] == os.uname().release
+
+
+@pytest.mark.parametrize("data", [b"\xff" * 8, b"\x01\0\0\0\0\0\0\0{"])
+def test_a_garbled_stream_ends_the_session(data):
+    reader, writer = os.pipe()
+    wire = Wire(reader, writer)
+    wire.send(Frame("fine", {"a": 1}, b"x"))
+    os.write(writer, data)
+    wire.fill()
+    assert wire.take() == Frame("fine", {"a": 1}, b"x")
+    with pytest.raises(EOFError, match="garbled"):
+        wire.take()
+
+
+def test_missing_btf_and_headers_come_with_a_remedy(pair, monkeypatch, tmp_path):
+    monkeypatch.setattr(machine, "BTF", tmp_path / "vmlinux")
+    with pytest.raises(LakemlError, match=r"no BTF.*CONFIG_DEBUG_INFO_BTF"):
+        pair.session.call("btf")
+    with pytest.raises(LakemlError, match=r"apt-get install linux-headers-6\.8\.0"):
+        check_headers("6.8.0", tmp_path)

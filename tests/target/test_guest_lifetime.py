@@ -1,0 +1,33 @@
+"""Tests that end their guest, and so cannot share the kernel suite's."""
+
+import signal
+import time
+
+import pytest
+
+from support import guest_processes, lakeml, need_guest, start_until
+
+pytestmark = pytest.mark.kernel
+
+
+def test_a_crash_fails_the_run_and_shows_the_log(tmp_path):
+    need_guest()
+    script = "echo kept > file; echo c > /proc/sysrq-trigger"
+    done = lakeml("guest", "run", "--", "sh", "-c", script, check=False, cwd=tmp_path)
+    assert done.returncode == 1
+    assert "Kernel panic" in done.stderr
+    assert done.stderr.splitlines()[-1].startswith("lakeml: the guest was lost")
+    assert (tmp_path / "file").read_text() == "kept\n"
+    assert not guest_processes()
+
+
+def test_ctrl_c_during_the_boot_leaves_no_guest():
+    need_guest()
+    child = start_until("Booting", "guest", "up")
+    while not guest_processes():
+        assert child.poll() is None
+        time.sleep(0.1)
+    child.send_signal(signal.SIGINT)
+    assert child.wait() == 130
+    assert not guest_processes()
+    assert lakeml("guest", "down").stdout == "No guest was up\n"
