@@ -77,7 +77,7 @@ def ioctl(call: Call, command: int, slot: str, arg: int, out_size: int, undo: in
     """``undo`` is an argument to repeat the call with when the client leaves."""
     result, call.reply = device.ioctl(command, slot, arg, call.payload, out_size)
     if undo is not None:
-        call.cleanup.callback(device.ioctl, command, slot, undo)
+        call.cleanup.callback(lambda: _is_loaded("lakeml") and device.ioctl(command, slot, undo))
     return result
 
 

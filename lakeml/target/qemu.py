@@ -109,20 +109,17 @@ class Guest:
         launcher.returncode = 0  # stop() reaps it, perhaps never, so Popen must not wait for it.
         return cls(series, folder, launcher.pid)
 
-    def _processes(self) -> list[int]:
-        """The live members of the group. The folder tells them from a reuse of its number."""
-        found = []
-        for entry in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError):
-                if os.getpgid(int(entry.name)) == self.group and (
-                    os.fsencode(self.folder) in (entry / "cmdline").read_bytes()
-                ):
-                    found.append(int(entry.name))
-        return found
-
     @property
     def is_running(self) -> bool:
-        return bool(self._processes())
+        """Whether the group has a live member. The folder tells it from a reuse of its number."""
+        for entry in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                state, _, group, *_ = (entry / "stat").read_bytes().rpartition(b")")[2].split()
+                if int(group) == self.group and state != b"Z":
+                    arguments = (entry / "cmdline").read_bytes()  # Empty during an exec.
+                    if not arguments or os.fsencode(self.folder) in arguments:
+                        return True
+        return False
 
     def lost(self, how: str) -> KernelFailure:
         logs = [self.folder / name for name in ("launcher.log", "kernel.log")]

@@ -54,7 +54,7 @@ def test_the_none_target_checks_a_model(model_path):
         ("run experiment=mllb guest.kernel=5.4", "no guest kernel '5.4'"),
         ("run experiment=mllb trace=gone.parquet", "gone.parquet: No such file"),
         ("collect probe=sched out=t.parquet", "workload is not set"),
-        ("collect probe=sched workload=command out=t.parquet", "workload.command is not set"),
+        ("collect probe=sched workload=command out=t.parquet", "or workload.command"),
         ("collect probe=sched workload=hackbench out=.", "is a folder"),
         ("collect probe=sched workload=hackbench out=t probe.sample_rate=2", "sample_rate"),
         ("collect probe=sched workload=hackbench out=t target=none", "needs a kernel"),

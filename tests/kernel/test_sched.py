@@ -110,7 +110,8 @@ def test_a_thousand_pushes_under_inference_on_every_cpu(kernel, model, sched, co
 
     capture = Capture(kernel, install_fields(kernel, "sched", sched.probe))
     kernel.set_mode("sched", Mode.SHADOW, keep=True)
-    busy = 'stress-ng -q --cpu 3 --cpu-load 50 --cpu-load-slice 1 --temp-path /tmp & trap "kill $!; wait" EXIT'
+    busy = "stress-ng -q --cpu 3 --cpu-load 50 --cpu-load-slice 1 --temp-path /tmp"
+    busy += ' & trap "kill $!; wait" EXIT'
     with kernel.settings(sched.probe.settings | sched.tuning.settings):
         status, output = inside(
             kernel, "sh", "-c", f'{busy}; "$@"', "-", compiled("swap"), "sched", 1000, *files
