@@ -9,6 +9,7 @@ demo: setup
 	$(BIN)/lakeml run experiment=mllb
 
 test: setup
+	@scripts/install-packages clang libclang-rt-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 	LAKEML_TEST_SKIPS=fail $(BIN)/pytest $(ARGS)
 
 lint: .venv/installed
@@ -26,5 +27,6 @@ packages:
 .venv/installed: pyproject.toml constraints.txt $(ENGINE) | packages
 	@echo "Installing lakeml and its Python packages into .venv (about 6 GB, most of it PyTorch)"
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench,dev]' \
+		--config-settings editable_mode=compat
 	@touch $@

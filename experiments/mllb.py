@@ -6,7 +6,7 @@ from lakeml.collect.recorder import record
 from lakeml.config import need
 from lakeml.data.datasets import dataset
 from lakeml.data.trace import read_trace
-from lakeml.deploy import run_in_shadow
+from lakeml.deploy import check_free, run_in_shadow
 from lakeml.experiment import Run, main
 from lakeml.files import bundled_trace
 from lakeml.models.baselines import classification_metrics, fit_baselines
@@ -26,6 +26,9 @@ def run(run: Run) -> None:
         dataset(config.trace, task)  # A bad trace should not wait for a boot to be refused.
 
     with run.kernel() as kernel:
+        if kernel:
+            check_free(kernel, probe.name)
+
         # Record the balancer under the workload, unless a trace is given.
         if config.trace:
             path = Path(config.trace)

@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from lakeml.errors import LakemlError
     from lakeml.files import bundled_trace
     from lakeml.models.model import Model, load_model
+    from lakeml.models.networks import LogInput
     from lakeml.models.quantizer import quantize
 
 __all__ = [
     "Dataset",
     "LakemlError",
+    "LogInput",
     "Model",
     "Split",
     "bundled_trace",
@@ -30,6 +32,7 @@ __all__ = [
 _HOMES = {
     "Dataset": "data.datasets",
     "LakemlError": "errors",
+    "LogInput": "models.networks",
     "Model": "models.model",
     "Split": "data.datasets",
     "bundled_trace": "files",

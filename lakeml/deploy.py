@@ -5,15 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from lakeml.collect.btf import Btf
-from lakeml.collect.resolve import resolve
-from lakeml.collect.table import FieldTable
+from lakeml.collect.resolve import resolve_on
 from lakeml.errors import LakemlError, suggest
 from lakeml.files import PathLike
-from lakeml.kernel.abi import Ioctl, Mode
-from lakeml.kernel.status import Counters
+from lakeml.kernel.abi import Mode
+from lakeml.kernel.status import Counters, SlotStatus
 from lakeml.progress import note, step
-from lakeml.runner.wire import Frame
 from lakeml.schema import ProbeConfig, TuningConfig, WorkloadConfig
 from lakeml.target.connect import connect, is_throwaway
 from lakeml.target.kernel import Kernel
@@ -41,10 +38,17 @@ def _probe(name: PathLike) -> ProbeConfig:
     return config.load("probe", name, ProbeConfig)
 
 
-def install_fields(kernel: Kernel, slot: str, probe: ProbeConfig) -> FieldTable:
-    table = resolve(probe, Btf(kernel.btf), kernel.symbols)
-    kernel.ioctl(Ioctl.FIELDS, slot, table.pack())
-    return table
+def _hook(slot: str) -> str:
+    """The owner of the kernel settings that a slot's hook needs while it is on."""
+    return f"hook {slot}"
+
+
+def _push_with_probe(kernel: Kernel, slot: SlotStatus, image: bytes, probe: ProbeConfig) -> int:
+    generation = kernel.push(slot.slot, image, resolve_on(kernel, probe).pack())
+    kernel.declare(_hook(slot.slot), probe.settings)
+    if slot.mode != "off":
+        kernel.apply(_hook(slot.slot), keep=True)
+    return generation
 
 
 def push(
@@ -52,8 +56,8 @@ def push(
 ) -> int:
     """Swap ``model`` into ``slot``, or raise and change nothing. Returns its generation.
 
-    ``probe`` is the name or YAML file that defines the features of the slot's hook. A hook that
-    has none yet gets the probe that is named like the slot.
+    ``probe`` is the name or YAML file that defines the features of the slot's hook. By default
+    they stay as they are; a first model gets the probe that is named like the slot.
     """
     from lakeml.models.model import Model, load_model
 
@@ -61,9 +65,9 @@ def push(
     image = (model if isinstance(model, Model) else load_model(model))._image
     with open_slots(target, load=True) as slots:
         status = slots.slot(slot)
-        if isinstance(slots, Kernel) and (probe or status.fields == 0):
-            install_fields(slots, slot, _probe(probe or slot))
         try:
+            if isinstance(slots, Kernel) and (probe or status.fields == 0):
+                return _push_with_probe(slots, status, image, _probe(probe or slot))
             return slots.push(slot, image)
         except LakemlError as error:
             remedy = {
@@ -88,9 +92,15 @@ def set_mode(name: str, slot: str, target: str) -> None:
         slots.slot(slot)
         slots.set_mode(slot, modes[name], keep=True)
         if modes[name] == Mode.OFF:
-            slots.restore(f"hook {slot}")
+            slots.restore(_hook(slot))
         else:
-            slots.apply(f"hook {slot}", _probe(slot).settings, keep=True)
+            slots.apply(_hook(slot), keep=True)
+
+
+def check_free(kernel: Kernel, slot: str) -> None:
+    """An experiment must not take over a hook that someone has turned on."""
+    if any(each.slot == slot and each.mode != "off" for each in kernel.status()):
+        raise LakemlError(f"slot {slot} is in use: free it with `lakeml mode off --slot {slot}`")
 
 
 def run_in_shadow(
@@ -103,21 +113,23 @@ def run_in_shadow(
     """Run the workload afresh while the model watches, in the slot that is named like the probe."""
     slot = probe.name
     kernel.load_modules()
-    kernel.slot(slot)
-    install_fields(kernel, slot, probe)
-    kernel.push(slot, model._image)
-    with (
-        kernel.settings(probe.settings | kernel.allowed_tuning(tuning)),
-        step(f"Running {workload.name} again, with the model in shadow") as show,
-    ):
-
-        def on_event(event: Frame) -> None:
-            show(f"{event.values['seconds']:.0f} s")
-
-        kernel.set_mode(slot, Mode.SHADOW)
-        kernel.run_workload(workload, on_event)
-        kernel.set_mode(slot, Mode.OFF)
-    counters = kernel.slot(slot).counters
+    check_free(kernel, slot)
+    serving = kernel.slot(slot).model
+    kernel.push(slot, model._image, resolve_on(kernel, probe).pack())
+    if not serving:
+        kernel.declare(_hook(slot), probe.settings)
+    try:
+        with (
+            kernel.settings(probe.settings | kernel.allowed_tuning(tuning)),
+            step(f"Running {workload.name} again, with the model in shadow") as show,
+        ):
+            kernel.set_mode(slot, Mode.SHADOW)
+            kernel.run_workload(workload, lambda event: show(f"{event.values['seconds']:.0f} s"))
+            kernel.set_mode(slot, Mode.OFF)
+        counters = kernel.slot(slot).counters
+    finally:
+        if serving and kernel.session.is_usable:
+            kernel.rollback(slot)
     if not counters or not counters.scored:
         raise LakemlError(f"no call of {probe.function} could be scored: use a busier workload")
     return counters

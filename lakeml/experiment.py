@@ -18,7 +18,7 @@ from lakeml.errors import LakemlError, reported
 from lakeml.files import write_text
 from lakeml.report.page import Page
 from lakeml.report.results import Results
-from lakeml.report.text import format_table
+from lakeml.report.text import format_frame
 from lakeml.schema import Config
 from lakeml.target.connect import connect_kernel
 from lakeml.target.kernel import Kernel
@@ -55,8 +55,7 @@ class Run:
         write_text(self.folder / "run.json", json.dumps(record, indent=2))
         self.results.save(self.folder / "results.csv")
         report = page.save(self.folder)
-        table = self.results.table(headline)
-        print(f"\n{format_table([list(table.columns), *table.to_numpy().tolist()])}\n")
+        print(f"\n{format_frame(self.results.table(headline))}\n")
         print(f"Report: {report}")
 
 

@@ -94,6 +94,9 @@ class TaskConfig:
 @dataclass
 class ModelConfig:
     hidden: list[int] = field(default_factory=list)
+    activation: str = "relu"
+    outputs: int | None = None
+    log_features: list[str] = field(default_factory=list)
     learning_rate: float = 1e-3
     batch_size: int = 64
     max_epochs: int = 60
@@ -105,6 +108,10 @@ class ModelConfig:
             len(self.hidden) < 16 and all(1 <= width <= 4096 for width in self.hidden),
             "model.hidden may list up to 15 layers, each 1 to 4096 wide",
         )
+        _require(
+            self.activation in ("relu", "sigmoid", "tanh"),
+            "model.activation must be relu, sigmoid or tanh",
+        )
         for key in ("learning_rate", "batch_size", "max_epochs", "patience"):
             _require(getattr(self, key) > 0, f"model.{key} must be above 0")
 
@@ -112,6 +119,7 @@ class ModelConfig:
 @dataclass
 class QuantizeConfig:
     precision: str = "auto"
+    aware_epochs: int = 0
 
 
 @dataclass

@@ -10,12 +10,14 @@ import pytest
 from hypothesis import strategies as st
 
 from lakeml.kernel import abi
+from lakeml.kernel.abi import Activation
 from lakeml.models import reference
-from lakeml.models.integer import Dense, Inputs, IntegerNet
+from lakeml.models.integer import Dense, Forest, Inputs, IntegerNet, Lstm
 from lakeml.target.kernels import DEFAULT_KERNEL, is_fetched
 from lakeml.target.packages import packages
 
 ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared/data"
 LAKEML = str(Path(sys.executable).with_name("lakeml"))
 INT64 = np.iinfo(np.int64)
 
@@ -63,46 +65,100 @@ def guest_processes():
 
 def random_inputs(rng, count, top):
     entries = []
+    spans = [0, 1, 9, top, 1000, 2**22, 2**33, 2**64 - 1]
+    exact, with_logs = rng.random(2) < 0.3
     for _ in range(count):
-        span = [0, 1, 9, top, 1000, 2**33, 2**64 - 1][rng.integers(7)]
+        log = with_logs and rng.random() < 0.5
         low = int(rng.choice([0, -5, INT64.min]))
-        span = min(span, INT64.max - low)
+        span = min(top if exact else 2**64, spans[rng.integers(len(spans))], INT64.max - low)
+        low, span = (-(2**22), 2**23) if log and not exact else (low, span)
         drop = max(0, span.bit_length() - 32)
         shift = int(rng.integers(0, 17)) if span <= top else (span >> drop).bit_length() + 12
+        shift = 0 if exact else shift
         multiplier = min((top << shift) // max(span >> drop, 1), 2**31 - 1)
-        entries.append((low, low + span, multiplier, drop, shift, 0))
+        entries.append((low, low + span, multiplier, drop, shift, rng.choice([0, 3, 18]), log))
     return Inputs(*np.array(entries, np.int64).T)
 
 
-def random_dense(rng, inputs, outputs, top, next_top, dtype, extreme):
+def random_dense(rng, shape, top, activation, next_top, dtype, extreme):
     """A layer whose sums come close to the limit of 32 bits, or of its weights."""
+    outputs, inputs = shape
     largest = min(np.iinfo(dtype).max, (2**31 - 1) // (inputs * top) - 1)
-    weights = rng.integers(-largest - 1, largest + 1, (outputs, inputs))
+    weights = rng.integers(-largest - 1, largest + 1, shape)
     if extreme:
         weights = np.where(rng.random((outputs, 1)) < 0.5, largest, -largest - 1) + 0 * weights
     room = 2**31 - 1 - np.abs(weights).sum(axis=1) * top
     typical = np.abs(weights).sum(axis=1) * top // 8 + 1
     bias = rng.integers(-1, 2, outputs) * (room if extreme else np.minimum(room, typical) // 2)
-    if next_top is None:
-        scale, activation = rng.choice([1, 77, 2**31 - 1], outputs), abi.Activation.SCORE
+    knots = None
+    if activation == Activation.SCORE:
+        scale = rng.choice([1, 77, 2**31 - 1], outputs)
+    elif activation == Activation.RELU:
+        scale = np.log2(typical / next_top).clip(0, 30) + rng.integers(0, 2, outputs)
     else:
-        scale = np.log2(typical / next_top).clip(0, 31) + rng.integers(0, 2, outputs)
-        activation = abi.Activation.RELU
+        shift = np.log2(typical / 8000).clip(0, 31).astype(int)
+        scale = shift << 16 | rng.choice([16, 31, 300, 32767], outputs)
+        knots = rng.integers(0, next_top + 1, abi.KNOTS).astype(np.uint16)
     arrays = weights.astype(dtype), bias.astype(np.int32), scale.astype(np.int32)
-    return Dense(*arrays, activation, next_top or 0)
+    return Dense(*arrays, activation, next_top, knots)
 
 
-def random_net(seed, widths, dtype=np.int8, extreme=False):
+def _net(rng, inputs, layers, outputs):
+    one = rng.choice([abi.Head.BINARY, abi.Head.REGRESSION])
+    names = [f"x{i}" for i in range(len(inputs.low))]
+    return IntegerNet(names, inputs, layers, abi.Head.MULTICLASS if outputs > 1 else int(one))
+
+
+def random_net(seed, widths, dtype=np.int8, extreme=False, curves=False, steps=0):
+    """With ``steps``, the first hidden layers are LSTMs over that many rows of ``widths[0]``."""
     rng = np.random.default_rng(seed)
-    tops = [int(rng.choice([127] if dtype is np.int8 else [127, 4095, 32767])) for _ in widths[1:]]
-    layers = [
-        random_dense(rng, widths[i], widths[i + 1], tops[i], [*tops, None][i + 1], dtype, extreme)
-        for i in range(len(tops))
-    ]
-    one = [abi.Head.BINARY, abi.Head.REGRESSION][seed % 2]
-    head = abi.Head.MULTICLASS if widths[-1] > 1 else one
-    names = [f"x{i}" for i in range(widths[0])]
-    return IntegerNet(names, random_inputs(rng, widths[0], tops[0]), layers, head)
+    choices = [9, 127, 127, 200] if dtype is np.int8 else [127, 4095, 32767]
+    tops = [*(int(rng.choice(choices)) for _ in widths[1:]), 0]
+    inputs = random_inputs(rng, widths[0] * max(steps, 1), tops[0])
+    layers, width = [], widths[0]
+    for index, outputs in enumerate(widths[1:]):
+        top, next_top = tops[index : index + 2]
+        if steps and next_top:
+            shape, top = (4 * outputs, width + outputs), max(top, next_top)
+            gates = random_dense(rng, shape, top, Activation.CURVE, abi.MAX_LEVEL, dtype, extreme)
+            layers.append(Lstm(gates, steps, bool(rng.integers(2)), next_top))
+            steps, width = steps if layers[-1].sequence else 0, outputs
+            continue
+        hidden = Activation.CURVE if curves and rng.random() < 0.5 else Activation.RELU
+        activation, shape = (
+            hidden if next_top else Activation.SCORE,
+            (outputs, width * max(steps, 1)),
+        )
+        layers.append(random_dense(rng, shape, top, activation, next_top, dtype, extreme))
+        width = outputs
+    return _net(rng, inputs, layers, widths[-1])
+
+
+def random_forest(seed, inputs, outputs, trees):
+    rng = np.random.default_rng(seed)
+    stage = random_inputs(rng, inputs, 127)
+    stage.log[:] = 0
+    branches, roots = [], []
+
+    def grow(index, depth):
+        if depth == 0 or rng.random() < 0.2:
+            branches[index] = (INT64.max, index, 0, 0)
+            return 0
+        left, input = len(branches), rng.integers(inputs)
+        branches.extend([None, None])
+        height = 1 + max(grow(left, depth - 1), grow(left + 1, depth - 1))
+        threshold = rng.integers(stage.low[input], stage.high[input], endpoint=True)
+        branches[index] = (threshold, left, input, height)
+        return height
+
+    for _ in range(trees):
+        roots.append(len(branches))
+        branches.append(None)
+        grow(roots[-1], 6)
+    value = rng.integers(-(2**31), 2**31, (len(branches), rng.choice([1, outputs])), np.int32)
+    base = rng.integers(-(2**33), 2**33, outputs)
+    forest = Forest(inputs, base, np.uint32(roots), *np.array(branches, np.int64).T, value)
+    return _net(rng, stage, [forest], outputs)
 
 
 def random_rows(net, seed, count):
@@ -119,11 +175,18 @@ def random_rows(net, seed, count):
 @st.composite
 def cases(draw):
     """A net, rows for it, and the reference's answers."""
-    seed = draw(st.integers(0, 2**32))
-    widths = draw(
-        st.lists(st.integers(1, 70) | st.sampled_from([128, 257]), min_size=2, max_size=5)
+    seed, kind = (
+        draw(st.integers(0, 2**32)),
+        draw(st.sampled_from(["dense"] * 3 + ["lstm", "forest"])),
     )
-    net = random_net(seed, widths, draw(st.sampled_from([np.int8, np.int16])), draw(st.booleans()))
+    width = st.integers(1, 8) | st.integers(1, 70) | st.sampled_from([128, 257, 600])
+    widths = draw(st.lists(st.integers(1, 40) if kind == "lstm" else width, min_size=2, max_size=5))
+    if kind == "forest":
+        net = random_forest(seed, widths[0], min(widths[-1], 5), draw(st.integers(1, 11)))
+    else:
+        dtype, extreme = draw(st.sampled_from([np.int8, np.int16])), draw(st.booleans())
+        steps = draw(st.integers(1, 5)) if kind == "lstm" else 0
+        net = random_net(seed, widths, dtype, extreme, curves=True, steps=steps)
     rows = random_rows(net, seed, draw(st.integers(1, 70)))
     return net, rows, reference.evaluate(net, rows)
 

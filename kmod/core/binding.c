@@ -36,7 +36,7 @@ static void close_needed(struct lakeml_binding *binding)
 
 static int bind_inputs(struct lakeml_binding *binding, struct lakeml_request *req)
 {
-	const struct lakeml_net *net = &binding->model->net;
+	const struct lakeml_net *net = &binding->model->engine.net;
 	const struct lakeml_table *table = binding->table;
 	u32 i;
 
@@ -59,34 +59,33 @@ static int bind_inputs(struct lakeml_binding *binding, struct lakeml_request *re
 	close_needed(binding);
 
 	binding->workspace_size = L1_CACHE_ALIGN((net->inputs + 1 + net->outputs) * sizeof(s64) +
-						 net->scratch_size);
+						 lakeml_engine_scratch(&binding->model->engine, 1));
 	binding->workspace = kvcalloc(nr_cpu_ids * LAKEML_CONTEXTS, binding->workspace_size,
 				      GFP_KERNEL | __GFP_NOWARN);
 	return binding->workspace ? 0 : -ENOMEM;
 }
 
-/* Takes its own reference to the model. req is needed only with a model and a table. */
-struct lakeml_binding *lakeml_binding_create(struct lakeml_model *model,
-					     const struct lakeml_table *table,
-					     struct lakeml_request *req)
+/* Takes its own reference to the model. */
+struct lakeml_binding *lakeml_binding_create(struct lakeml_model *model, struct lakeml_request *req)
 {
 	static u64 serial;
 	struct lakeml_binding *binding;
 	int err = -ENOMEM;
 
 	lockdep_assert_held(&lakeml_lock);
-	binding = kvzalloc(struct_size(binding, source, model ? model->net.inputs : 0), GFP_KERNEL);
+	binding = kvzalloc(struct_size(binding, source, model ? model->engine.net.inputs : 0), GFP_KERNEL);
 	if (!binding)
 		return ERR_PTR(-ENOMEM);
 	binding->serial = ++serial;
-	binding->table = table;
 	binding->model = model;
-	if (model)
+	if (model) {
 		kref_get(&model->ref);
+		binding->table = model->table;
+	}
 
 	binding->counters = alloc_percpu(struct lakeml_counters);
 	if (binding->counters)
-		err = model && table ? bind_inputs(binding, req) : 0;
+		err = binding->table ? bind_inputs(binding, req) : 0;
 	if (err) {
 		lakeml_binding_destroy(binding);
 		return ERR_PTR(err);
@@ -105,7 +104,7 @@ void lakeml_binding_destroy(struct lakeml_binding *binding)
 /* The model's decision on a call's node values, or LAKEML_MISSING if an input is missing. */
 s64 lakeml_binding_decide(const struct lakeml_binding *binding, const s64 *values)
 {
-	const struct lakeml_net *net = &binding->model->net;
+	const struct lakeml_net *net = &binding->model->engine.net;
 	s64 *row = binding->workspace +
 		   (get_cpu() * LAKEML_CONTEXTS + lakeml_context()) * binding->workspace_size;
 	s64 *answer = row + net->inputs, decision = LAKEML_MISSING;
@@ -120,7 +119,8 @@ s64 lakeml_binding_decide(const struct lakeml_binding *binding, const s64 *value
 		if (field->decimals != net->input[i].decimals)
 			row[i] = lakeml_rescale(row[i], field->decimals, net->input[i].decimals);
 	}
-	lakeml_net_infer(net, row, 1, answer, answer + 1 + net->outputs);
+	if (lakeml_engine_infer(&binding->model->engine, row, 1, answer, answer + 1 + net->outputs))
+		this_cpu_inc(binding->counters->vectorized);
 	decision = answer[0];
 out:
 	put_cpu();

@@ -7,14 +7,15 @@
 
 int lakeml_capture_start(struct lakeml_slot *slot, struct lakeml_request *req)
 {
+	const struct lakeml_table *table = lakeml_locked(slot->binding)->table;
 	struct lakeml_capture *capture;
 	size_t width, size;
 
-	if (!slot->table)
-		return lakeml_fail(req, -ENODATA, "slot '%s' has no field table", slot->name);
+	if (!table)
+		return lakeml_fail(req, -ENODATA, "slot '%s' has no hook, or no model", slot->name);
 	if (lakeml_locked(slot->capture))
 		return lakeml_fail(req, -EBUSY, "slot '%s' is capturing calls", slot->name);
-	width = slot->table->fields + 2;
+	width = table->fields + 2;
 	size = req->arg * width * sizeof(s64);
 	if (size > LAKEML_MAX_TRANSFER)
 		return lakeml_fail(req, -E2BIG, "a capture may take %d bytes", LAKEML_MAX_TRANSFER);
@@ -47,7 +48,7 @@ void lakeml_capture_add(struct lakeml_slot *slot, const struct lakeml_binding *b
 	row = capture->rows + index * capture->width;
 	for (i = 0; i < binding->table->fields; i++)
 		*row++ = values[field[i].node];
-	*row++ = binding->model ? binding->model->generation : 0;
+	*row++ = binding->model->generation;
 	*row = decision;
 }
 

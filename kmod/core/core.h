@@ -10,25 +10,27 @@
 
 #include "../include/compat.h"
 #include "../include/lakeml.h"
-#include "../portable/net.h"
+#include "../portable/engine.h"
 #include "../portable/table.h"
 
 struct lakeml_model {
 	struct kref ref;
 	u64 generation;
 	void *image;
-	struct lakeml_net net;
+	struct lakeml_table *table;	/* defines its features; NULL in a slot with no hook */
+	size_t table_size;
+	struct lakeml_engine engine;
 };
 
 /*
- * A model joined to the field table that feeds it; either may be NULL. A slot
- * publishes one binding through RCU, and a binding never changes, so a reader
- * sees a model, its features and its counters that belong together.
+ * A model, or none, ready to serve. A slot publishes one binding through RCU,
+ * and a binding never changes, so a reader sees a model, its features and its
+ * counters that belong together.
  */
 struct lakeml_binding {
 	u64 serial;
 	struct lakeml_model *model;
-	const struct lakeml_table *table;	/* owned by the slot */
+	const struct lakeml_table *table;	/* the model's */
 	struct lakeml_counters __percpu *counters;
 	DECLARE_BITMAP(needed, LAKEML_MAX_NODES);
 	void *workspace;			/* one for each CPU and context */
@@ -51,7 +53,6 @@ struct lakeml_slot {
 	struct lakeml_binding __rcu *binding;	/* never NULL */
 	struct lakeml_capture __rcu *capture;
 	struct lakeml_model *previous;
-	struct lakeml_table *table;
 	struct lakeml_hook *hook;
 	enum lakeml_mode mode;
 };
@@ -68,11 +69,10 @@ __printf(3, 4) int lakeml_fail(struct lakeml_request *req, int err, const char *
 struct lakeml_model *lakeml_model_create(struct lakeml_request *req);
 void lakeml_model_put(struct lakeml_model *model);
 int lakeml_model_infer(const struct lakeml_model *model, struct lakeml_request *req);
+int lakeml_model_time(struct lakeml_request *req);
 
 /* binding.c */
-struct lakeml_binding *lakeml_binding_create(struct lakeml_model *model,
-					     const struct lakeml_table *table,
-					     struct lakeml_request *req);
+struct lakeml_binding *lakeml_binding_create(struct lakeml_model *model, struct lakeml_request *req);
 void lakeml_binding_destroy(struct lakeml_binding *binding);
 s64 lakeml_binding_decide(const struct lakeml_binding *binding, const s64 *values);
 
@@ -82,7 +82,6 @@ void lakeml_slot_destroy(struct lakeml_slot *slot);
 struct lakeml_slot *lakeml_slot_find(struct lakeml_request *req);
 int lakeml_slot_push(struct lakeml_slot *slot, struct lakeml_request *req);
 int lakeml_slot_rollback(struct lakeml_slot *slot, struct lakeml_request *req);
-int lakeml_slot_set_fields(struct lakeml_slot *slot, struct lakeml_request *req);
 
 /* hook.c */
 int lakeml_hook_set_mode(struct lakeml_slot *slot, struct lakeml_request *req);

@@ -39,8 +39,6 @@ static int change(struct lakeml_slot *slot, unsigned int cmd, struct lakeml_requ
 		return lakeml_slot_push(slot, req);
 	case LAKEML_IOC_ROLLBACK:
 		return lakeml_slot_rollback(slot, req);
-	case LAKEML_IOC_FIELDS:
-		return lakeml_slot_set_fields(slot, req);
 	case LAKEML_IOC_MODE:
 		return lakeml_hook_set_mode(slot, req);
 	case LAKEML_IOC_CAPTURE:
@@ -66,11 +64,14 @@ static int dispatch(unsigned int cmd, struct lakeml_request *req)
 				   req->abi, LAKEML_ABI_VERSION);
 	if (!lakeml_is_name(req->slot, sizeof(req->slot)))
 		return lakeml_fail(req, -EINVAL, "the slot's name is empty or unterminated");
-	if (req->in_size > LAKEML_MAX_TRANSFER || req->out_size > LAKEML_MAX_TRANSFER)
+	if (req->in_size > LAKEML_MAX_TRANSFER || req->out_size > LAKEML_MAX_TRANSFER ||
+	    req->table_size > LAKEML_MAX_TRANSFER)
 		return lakeml_fail(req, -E2BIG, "the buffer is oversized: the limit is %d bytes",
 				   LAKEML_MAX_TRANSFER);
 	if (cmd == LAKEML_IOC_INFER)
 		return infer(req);
+	if (cmd == LAKEML_IOC_TIME)
+		return lakeml_model_time(req);
 
 	if (mutex_lock_killable(&lakeml_lock))
 		return -EINTR;

@@ -84,7 +84,7 @@ bool lakeml_call_enter(struct lakeml_hook *hook, struct lakeml_call *call, struc
 	this_cpu_inc(binding->counters->calls);
 	call->binding = binding->serial;
 	call->captured = rcu_access_pointer(hook->slot->capture);
-	wanted = binding->table && (binding->model || call->captured);
+	wanted = binding->table;
 	if (wanted)
 		evaluate(binding, call, regs, 0, binding->table->entry_nodes);
 	rcu_read_unlock();
@@ -124,15 +124,14 @@ static s64 score(const struct lakeml_binding *binding, const s64 *values)
 void lakeml_call_return(struct lakeml_hook *hook, struct lakeml_call *call, struct pt_regs *regs)
 {
 	const struct lakeml_binding *binding;
-	s64 decision = LAKEML_MISSING;
+	s64 decision;
 
 	rcu_read_lock();
 	binding = rcu_dereference(hook->slot->binding);
 	/* After a swap in mid-call, the values are not the ones that the new model needs. */
 	if (binding->serial == call->binding) {
 		evaluate(binding, call, regs, binding->table->entry_nodes, binding->table->nodes);
-		if (binding->model)
-			decision = score(binding, call->values);
+		decision = score(binding, call->values);
 		if (call->captured)
 			lakeml_capture_add(hook->slot, binding, call->values, decision);
 	}

@@ -20,7 +20,7 @@ static int __init lakeml_init(void)
 {
 	int err;
 
-	scratch_slot = lakeml_slot_create("scratch", LAKEML_MAX_IMAGE, NULL);
+	scratch_slot = lakeml_slot_create("scratch", LAKEML_MAX_COST, NULL);
 	if (IS_ERR(scratch_slot))
 		return PTR_ERR(scratch_slot);
 	err = lakeml_netlink_init();

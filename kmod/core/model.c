@@ -1,18 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 /* A checked image and its lifetime. */
-#include <linux/sched/signal.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
 
+#include "../portable/timing.h"
 #include "core.h"
 
-/* Rows between two chances to reschedule. */
+/* The most rows between two chances to reschedule. */
 #define INFER_CHUNK 64
 
 static void model_release(struct kref *ref)
 {
 	struct lakeml_model *model = container_of(ref, struct lakeml_model, ref);
 
+	lakeml_engine_destroy(&model->engine);
+	kvfree(model->table);
 	kvfree(model->image);
 	kfree(model);
 }
@@ -28,6 +30,7 @@ struct lakeml_model *lakeml_model_create(struct lakeml_request *req)
 	struct lakeml_model *model;
 	const char *why;
 	void *image;
+	int err;
 
 	if (req->in_size > LAKEML_MAX_IMAGE)
 		return ERR_PTR(lakeml_fail(req, -E2BIG,
@@ -44,19 +47,19 @@ struct lakeml_model *lakeml_model_create(struct lakeml_request *req)
 	kref_init(&model->ref);
 	model->image = image;
 
-	why = lakeml_net_parse(&model->net, image, req->in_size);
-	if (why) {
+	err = lakeml_engine_init(&model->engine, image, req->in_size, req->arg, &why);
+	if (err) {
 		lakeml_model_put(model);
-		return ERR_PTR(lakeml_fail(req, -EINVAL, "%s", why));
+		return ERR_PTR(lakeml_fail(req, err, "%s", why));
 	}
 	return model;
 }
 
 int lakeml_model_infer(const struct lakeml_model *model, struct lakeml_request *req)
 {
-	const struct lakeml_net *net = &model->net;
+	const struct lakeml_net *net = &model->engine.net;
 	size_t row = net->inputs * sizeof(s64), answer = (1 + net->outputs) * sizeof(s64);
-	size_t done, count;
+	size_t chunk = clamp_t(u64, LAKEML_MAX_COST / (net->cost + 1), 1, INFER_CHUNK), done, count;
 	void *rows, *answers, *scratch;
 	int err = 0;
 
@@ -64,26 +67,49 @@ int lakeml_model_infer(const struct lakeml_model *model, struct lakeml_request *
 		return lakeml_fail(req, -EINVAL,
 				   "the buffers do not fit the model, which has %u inputs and %u outputs",
 				   net->inputs, net->outputs);
-	rows = kvmalloc(INFER_CHUNK * (row + answer) + net->scratch_size, GFP_KERNEL);
+	rows = kvmalloc(chunk * (row + answer) + lakeml_engine_scratch(&model->engine, chunk),
+			GFP_KERNEL);
 	if (!rows)
 		return -ENOMEM;
-	answers = rows + INFER_CHUNK * row;
-	scratch = answers + INFER_CHUNK * answer;
+	answers = rows + chunk * row;
+	scratch = answers + chunk * answer;
 
 	for (done = 0; done < req->arg && !err; done += count) {
-		count = min_t(size_t, req->arg - done, INFER_CHUNK);
+		count = min_t(size_t, req->arg - done, chunk);
 		if (copy_from_user(rows, u64_to_user_ptr(req->in + done * row), count * row)) {
 			err = -EFAULT;
 			break;
 		}
-		lakeml_net_infer(net, rows, count, answers, scratch);
+		lakeml_engine_infer(&model->engine, rows, count, answers, scratch);
 		if (copy_to_user(u64_to_user_ptr(req->out + done * answer), answers, count * answer))
 			err = -EFAULT;
-		else if (fatal_signal_pending(current))
+		else if (!lakeml_relax())
 			err = -EINTR;
-		cond_resched();
 	}
 	kvfree(rows);
 	req->result = model->generation;
 	return err;
+}
+
+/* Times a model that comes with the request, and touches no slot. */
+int lakeml_model_time(struct lakeml_request *req)
+{
+	void *job = vmemdup_user(u64_to_user_ptr(req->in), req->in_size);
+	const char *why = "there is not enough memory to time the model";
+	void *out;
+	int result;
+
+	if (IS_ERR(job))
+		return PTR_ERR(job);
+	out = lakeml_alloc(req->out_size);
+	result = out ? lakeml_time(job, req->in_size, out, req->out_size, &why) : -ENOMEM;
+	if (result < 0) {
+		lakeml_fail(req, result, "%s", why);
+	} else {
+		req->result = result;
+		result = copy_to_user(u64_to_user_ptr(req->out), out, req->out_size) ? -EFAULT : 0;
+	}
+	lakeml_free(out);
+	kvfree(job);
+	return result;
 }

@@ -15,11 +15,12 @@ static int put_u64(struct sk_buff *skb, int type, u64 value)
 
 static bool put_model(struct sk_buff *skb, const struct lakeml_model *model)
 {
-	return !nla_put_string(skb, LAKEML_A_MODEL, model->net.image->id) &&
+	return !nla_put_string(skb, LAKEML_A_MODEL, model->engine.net.image->id) &&
 	       !put_u64(skb, LAKEML_A_GENERATION, model->generation) &&
-	       !put_u64(skb, LAKEML_A_COST, model->net.cost) &&
-	       !nla_put_u32(skb, LAKEML_A_INPUTS, model->net.inputs) &&
-	       !nla_put_u32(skb, LAKEML_A_OUTPUTS, model->net.outputs);
+	       !put_u64(skb, LAKEML_A_COST, model->engine.net.cost) &&
+	       !nla_put_u32(skb, LAKEML_A_PATH, model->engine.vector.path) &&
+	       !nla_put_u32(skb, LAKEML_A_INPUTS, model->engine.net.inputs) &&
+	       !nla_put_u32(skb, LAKEML_A_OUTPUTS, model->engine.net.outputs);
 }
 
 static bool put_hook(struct sk_buff *skb, const struct lakeml_slot *slot,
@@ -36,7 +37,7 @@ static bool put_hook(struct sk_buff *skb, const struct lakeml_slot *slot,
 	}
 	return !nla_put_string(skb, LAKEML_A_FUNCTION, slot->hook->function) &&
 	       !nla_put_u32(skb, LAKEML_A_MODE, slot->mode) &&
-	       !nla_put_u32(skb, LAKEML_A_FIELDS, slot->table ? slot->table->fields : 0) &&
+	       !nla_put_u32(skb, LAKEML_A_FIELDS, binding->table ? binding->table->fields : 0) &&
 	       !nla_put(skb, LAKEML_A_COUNTERS, sizeof(total), total);
 }
 
@@ -52,7 +53,7 @@ static bool put_slot(struct sk_buff *skb, struct netlink_callback *cb, struct la
 	    put_u64(skb, LAKEML_A_MAX_COST, slot->max_cost) ||
 	    (binding->model && !put_model(skb, binding->model)) ||
 	    (slot->previous &&
-	     nla_put_string(skb, LAKEML_A_PREVIOUS, slot->previous->net.image->id)) ||
+	     nla_put_string(skb, LAKEML_A_PREVIOUS, slot->previous->engine.net.image->id)) ||
 	    (slot->hook && !put_hook(skb, slot, binding))) {
 		genlmsg_cancel(skb, header);
 		return false;

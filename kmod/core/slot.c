@@ -46,7 +46,7 @@ struct lakeml_slot *lakeml_slot_create(const char *name, u64 max_cost, struct la
 	else if (slot_named(name))
 		binding = ERR_PTR(-EEXIST);
 	else
-		binding = lakeml_binding_create(NULL, NULL, NULL);
+		binding = lakeml_binding_create(NULL, NULL);
 	if (IS_ERR(binding)) {
 		mutex_unlock(&lakeml_lock);
 		kfree(slot);
@@ -77,26 +77,76 @@ void lakeml_slot_destroy(struct lakeml_slot *slot)
 	mutex_unlock(&lakeml_lock);
 
 	lakeml_model_put(slot->previous);
-	kvfree(slot->table);
 	kfree(slot);
 }
 
-static int slot_bind(struct lakeml_slot *slot, struct lakeml_model *model,
-		     const struct lakeml_table *table, struct lakeml_request *req)
+static bool same_table(const struct lakeml_model *a, const struct lakeml_model *b)
 {
-	struct lakeml_binding *old = lakeml_locked(slot->binding);
-	struct lakeml_binding *new = lakeml_binding_create(model, table, req);
+	return a->table_size == b->table_size && !memcmp(a->table, b->table, a->table_size);
+}
 
+static int slot_bind(struct lakeml_slot *slot, struct lakeml_model *model,
+		     struct lakeml_request *req)
+{
+	struct lakeml_binding *old = lakeml_locked(slot->binding), *new;
+
+	if (lakeml_locked(slot->capture) && !same_table(old->model, model))
+		return lakeml_fail(req, -EBUSY, "slot '%s' is capturing calls with other fields",
+				   slot->name);
+	new = lakeml_binding_create(model, req);
 	if (IS_ERR(new))
 		return PTR_ERR(new);
 	rcu_assign_pointer(slot->binding, new);
 	synchronize_rcu();
-	if (old->model != model) {
-		/* The old binding's destruction drops whichever reference it is left with. */
-		swap(old->model, slot->previous);
-	}
+	/* The old binding's destruction drops whichever reference it is left with. */
+	swap(old->model, slot->previous);
 	lakeml_binding_destroy(old);
-	req->result = model ? model->generation : 0;
+	req->result = model->generation;
+	return 0;
+}
+
+static int inherit_table(struct lakeml_slot *slot, struct lakeml_model *model,
+			 struct lakeml_request *req)
+{
+	const struct lakeml_model *serving = lakeml_locked(slot->binding)->model;
+
+	if (!serving)
+		return lakeml_fail(req, -ENODATA, "slot '%s' has no field table to supply features",
+				   slot->name);
+	model->table = kvmalloc(serving->table_size, GFP_KERNEL);
+	if (!model->table)
+		return -ENOMEM;
+	model->table_size = serving->table_size;
+	memcpy(model->table, serving->table, model->table_size);
+	return 0;
+}
+
+/* A model keeps its field table, so that a rollback brings back both. */
+static int take_table(struct lakeml_slot *slot, struct lakeml_model *model,
+		      struct lakeml_request *req)
+{
+	struct lakeml_table *table;
+	const char *why;
+
+	if (!req->table_size)
+		return slot->hook ? inherit_table(slot, model, req) : 0;
+	if (!slot->hook)
+		return lakeml_fail(req, -EOPNOTSUPP, "slot '%s' has no hook", slot->name);
+	/* A table reads kernel memory as freely as a BPF probe does. */
+	if (security_locked_down(LOCKDOWN_BPF_READ_KERNEL))
+		return lakeml_fail(req, -EPERM, "kernel lockdown forbids reading kernel memory");
+
+	table = vmemdup_user(u64_to_user_ptr(req->table), req->table_size);
+	if (IS_ERR(table))
+		return PTR_ERR(table);
+	model->table = table;
+	model->table_size = req->table_size;
+	why = lakeml_table_check(table, req->table_size);
+	if (why)
+		return lakeml_fail(req, -EINVAL, "%s", why);
+	if (strcmp(table->function, slot->hook->function))
+		return lakeml_fail(req, -EINVAL, "the fields are for %s, and slot '%s' hooks %s",
+				   table->function, slot->name, slot->hook->function);
 	return 0;
 }
 
@@ -109,15 +159,14 @@ int lakeml_slot_push(struct lakeml_slot *slot, struct lakeml_request *req)
 	if (IS_ERR(model))
 		return PTR_ERR(model);
 	model->generation = generation + 1;
-	if (model->net.cost > slot->max_cost)
+	if (model->engine.net.cost > slot->max_cost)
 		err = lakeml_fail(req, -E2BIG,
 				  "the model costs %llu multiply-adds, and slot '%s' allows %llu",
-				  model->net.cost, slot->name, slot->max_cost);
-	else if (slot->hook && !slot->table)
-		err = lakeml_fail(req, -ENODATA, "slot '%s' has no field table to supply features",
-				  slot->name);
+				  model->engine.net.cost, slot->name, slot->max_cost);
 	else
-		err = slot_bind(slot, model, slot->table, req);
+		err = take_table(slot, model, req);
+	if (!err)
+		err = slot_bind(slot, model, req);
 	if (!err)
 		generation++;
 	lakeml_model_put(model);
@@ -130,36 +179,5 @@ int lakeml_slot_rollback(struct lakeml_slot *slot, struct lakeml_request *req)
 	if (!slot->previous)
 		return lakeml_fail(req, -ENODATA, "slot '%s' has no earlier model to roll back to",
 				   slot->name);
-	return slot_bind(slot, slot->previous, slot->table, req);
-}
-
-int lakeml_slot_set_fields(struct lakeml_slot *slot, struct lakeml_request *req)
-{
-	struct lakeml_table *table;
-	const char *why;
-	int err;
-
-	if (!slot->hook)
-		return lakeml_fail(req, -EOPNOTSUPP, "slot '%s' has no hook", slot->name);
-	if (lakeml_locked(slot->capture))
-		return lakeml_fail(req, -EBUSY, "slot '%s' is capturing calls", slot->name);
-	/* A table reads kernel memory as freely as a BPF probe does. */
-	if (security_locked_down(LOCKDOWN_BPF_READ_KERNEL))
-		return lakeml_fail(req, -EPERM, "kernel lockdown forbids reading kernel memory");
-
-	table = vmemdup_user(u64_to_user_ptr(req->in), req->in_size);
-	if (IS_ERR(table))
-		return PTR_ERR(table);
-	why = lakeml_table_check(table, req->in_size);
-	if (why)
-		err = lakeml_fail(req, -EINVAL, "%s", why);
-	else if (strcmp(table->function, slot->hook->function))
-		err = lakeml_fail(req, -EINVAL, "the fields are for %s, and slot '%s' hooks %s",
-				  table->function, slot->name, slot->hook->function);
-	else
-		err = slot_bind(slot, lakeml_locked(slot->binding)->model, table, req);
-	if (!err)
-		swap(slot->table, table);
-	kvfree(table);
-	return err;
+	return slot_bind(slot, slot->previous, req);
 }

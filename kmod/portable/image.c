@@ -31,7 +31,7 @@ static const char *check_input(const struct lakeml_input *in)
 {
 	if (!lakeml_is_name(in->name, sizeof(in->name)))
 		return "an input's name is empty or unterminated";
-	if (in->reserved || in->decimals > LAKEML_MAX_DECIMALS)
+	if (in->log > 1 || in->decimals > LAKEML_MAX_DECIMALS)
 		return "an input has an unknown format";
 	if (in->low > in->high)
 		return "an input's range is empty";
@@ -42,97 +42,146 @@ static const char *check_input(const struct lakeml_input *in)
 	return NULL;
 }
 
-/* The highest level that input i of a layer can take. Levels are never negative. */
-static s64 input_top(const struct lakeml_net *net, u32 index, u32 i)
+/* Levels are never negative, so each weight can move the sum one way only. */
+void lakeml_reach_add(struct lakeml_reach *reach, const struct lakeml_dense *dense, u32 output,
+		      u32 first, u32 stride)
 {
-	if (index)
-		return net->dense[index - 1].layer->top;
-	return lakeml_input_level(&net->input[i], net->input[i].high);
-}
+	u32 i;
 
-/* Bounding both signs apart bounds every partial sum, in any order of addition. */
-static bool sums_fit(const struct lakeml_net *net, u32 index)
-{
-	const struct lakeml_dense *dense = &net->dense[index];
-	u32 inputs = dense->layer->inputs, i, j;
+	for (i = first; i < dense->layer->inputs; i += stride) {
+		const struct lakeml_input *in = dense->input ? &dense->input[i] : NULL;
+		s64 top = in ? lakeml_input_level(in, in->high) : dense->input_top;
+		s64 term = lakeml_weight(dense, output, i) * top;
 
-	for (j = 0; j < dense->layer->outputs; j++) {
-		s64 bias = dense->bias[j];
-		s64 up = bias > 0 ? bias : 0, down = bias < 0 ? -bias : 0;
-
-		for (i = 0; i < inputs; i++) {
-			s64 term = lakeml_weight(dense, (size_t)j * inputs + i) *
-				   input_top(net, index, i);
-
-			if (term > 0)
-				up += term;
-			else
-				down -= term;
-		}
-		if (up > S32_MAX || down > S32_MAX)
-			return false;
+		if (term > 0)
+			reach->up += term;
+		else
+			reach->down -= term;
 	}
-	return true;
 }
 
-static const char *parse_dense(struct lakeml_net *net, u32 index,
-			       const struct lakeml_layer *layer)
+static bool scale_is_valid(u32 activation, s32 scale)
 {
+	if (scale < 0)
+		return false;
+	if (activation == LAKEML_ACT_CURVE)
+		return scale >> 16 <= 31 && (scale & 0xffff) <= S16_MAX;
+	return activation == LAKEML_ACT_SCORE || scale <= 31;
+}
+
+/* The caller has set the layer and what bounds its inputs, and knows that its size is there. */
+static const char *parse_dense(struct lakeml_dense *dense, bool last)
+{
+	const struct lakeml_layer *layer = dense->layer;
 	size_t weights = ALIGN((size_t)layer->inputs * layer->outputs * layer->weight_bytes, 8);
 	size_t vector = ALIGN(layer->outputs * sizeof(s32), 8);
-	struct lakeml_dense *dense = &net->dense[index];
-	bool last = index + 1 == net->image->layers;
+	size_t knots = layer->activation == LAKEML_ACT_CURVE ? LAKEML_KNOTS : 0;
 	const char *arrays = (const char *)(layer + 1);
 	u32 j;
 
+	if (layer->outputs > LAKEML_MAX_WIDTH)
+		return "a layer must have 1 to 4096 outputs";
 	if (layer->weight_bytes != 1 && layer->weight_bytes != 2)
 		return "a layer's weights are neither 8 nor 16 bits wide";
-	if (layer->size != sizeof(*layer) + weights + 2 * vector)
-		return "a layer's size does not match its shape";
-	if (layer->activation != (last ? LAKEML_ACT_SCORE : LAKEML_ACT_RELU))
+	if (layer->activation > LAKEML_ACT_CURVE || (layer->activation == LAKEML_ACT_SCORE) != last)
 		return "a layer's activation is unknown or out of place";
-	if (layer->top > LAKEML_MAX_LEVEL)
-		return "a layer's outputs can overflow";
+	if (layer->size != sizeof(*layer) + weights + 2 * vector + ALIGN(knots * sizeof(u16), 8))
+		return "a layer's size does not match its shape";
 
-	dense->layer = layer;
 	dense->weights = arrays;
 	dense->bias = (const s32 *)(arrays + weights);
 	dense->scale = (const s32 *)(arrays + weights + vector);
+	dense->knots = (const u16 *)(arrays + weights + 2 * vector);
 
-	for (j = 0; j < layer->outputs; j++)
-		if (dense->scale[j] < 0 || (!last && dense->scale[j] > 31))
+	for (j = 0; j < knots; j++)
+		if (dense->knots[j] > layer->top)
+			return "a layer's outputs can overflow";
+	for (j = 0; j < layer->outputs; j++) {
+		/* Bounding both signs apart bounds every partial sum, in any order of addition. */
+		s64 bias = dense->bias[j];
+		struct lakeml_reach reach = { bias > 0 ? bias : 0, bias < 0 ? -bias : 0 };
+
+		if (!scale_is_valid(layer->activation, dense->scale[j]))
 			return "a layer's scale is out of range";
-	if (!sums_fit(net, index))
-		return "a layer's sums can overflow 32 bits";
-	net->cost += (u64)layer->inputs * layer->outputs;
+		lakeml_reach_add(&reach, dense, j, 0, 1);
+		if (reach.up > S32_MAX || reach.down > S32_MAX)
+			return "a layer's sums can overflow 32 bits";
+		lakeml_relax();
+	}
 	return NULL;
 }
 
-static const char *parse_layers(struct lakeml_net *net, size_t offset)
+static const char *parse_lstm(struct lakeml_stage *stage, bool last)
+{
+	const struct lakeml_layer *layer = stage->layer, *gates;
+	const struct lakeml_lstm *lstm = (const void *)(layer + 1);
+	size_t headers = sizeof(*layer) + sizeof(*lstm);
+
+	if (last)
+		return "an LSTM must be followed by a dense layer";
+	if (layer->size < headers + sizeof(*gates) || layer->activation || layer->weight_bytes)
+		return "a layer's size does not match its shape";
+	gates = (const void *)(lstm + 1);
+	if (!lstm->steps || layer->inputs % lstm->steps || !lstm->hidden ||
+	    gates->kind != LAKEML_LAYER_DENSE || gates->reserved ||
+	    gates->size != layer->size - headers || gates->outputs != 4ULL * lstm->hidden ||
+	    gates->inputs != layer->inputs / lstm->steps + lstm->hidden ||
+	    (layer->outputs != lstm->hidden && layer->outputs != lstm->steps * lstm->hidden) ||
+	    gates->activation != LAKEML_ACT_CURVE || gates->top != LAKEML_MAX_LEVEL)
+		return "an LSTM's gates do not match its shape";
+
+	stage->lstm = lstm;
+	stage->dense.layer = gates;
+	stage->dense.input = NULL;
+	stage->dense.input_top = lakeml_max(stage->dense.input_top, layer->top);
+	return parse_dense(&stage->dense, false);
+}
+
+static const char *parse_stage(struct lakeml_net *net, const struct lakeml_layer *layer, u32 top)
+{
+	struct lakeml_stage *stage = &net->stage[net->stages];
+	bool last = net->stages + 1 == net->image->layers;
+	const char *why;
+
+	stage->layer = layer;
+	stage->dense.layer = layer;
+	stage->dense.input = net->stages ? NULL : net->input;
+	stage->dense.input_top = top;
+	net->stages++;
+	why = layer->kind == LAKEML_LAYER_LSTM ? parse_lstm(stage, last) :
+						 parse_dense(&stage->dense, last);
+	if (!why)
+		net->cost += (u64)stage->dense.layer->inputs * stage->dense.layer->outputs *
+			     (stage->lstm ? stage->lstm->steps : 1);
+	return why;
+}
+
+static const char *parse_layers(struct lakeml_net *net, size_t offset, u32 top)
 {
 	size_t size = net->image->size;
 	const char *why;
 	u32 i;
 
 	net->outputs = net->inputs;
-	net->width = net->inputs;
 	for (i = 0; i < net->image->layers; i++) {
 		const struct lakeml_layer *layer = (const void *)((const char *)net->image + offset);
 
 		if (size - offset < sizeof(*layer) || size - offset < layer->size)
 			return "the image is truncated: it ends inside a layer";
-		if (layer->kind != LAKEML_LAYER_DENSE || layer->reserved)
+		if (layer->kind > LAKEML_LAYER_FOREST || layer->reserved)
 			return "a layer is of an unknown kind";
 		if (layer->inputs != net->outputs)
 			return "a layer's inputs do not match the outputs before it";
-		if (!layer->outputs || layer->outputs > LAKEML_MAX_WIDTH)
+		if (!layer->outputs)
 			return "a layer must have 1 to 4096 outputs";
-		why = parse_dense(net, i, layer);
+		if (layer->top > LAKEML_MAX_LEVEL)
+			return "a layer's outputs can overflow";
+		why = layer->kind == LAKEML_LAYER_FOREST ? lakeml_forest_parse(net, layer) :
+							   parse_stage(net, layer, top);
 		if (why)
 			return why;
 		net->outputs = layer->outputs;
-		if (net->width < layer->outputs)
-			net->width = layer->outputs;
+		top = layer->top;
 		offset += layer->size;
 	}
 	return offset == size ? NULL : "the image has bytes after its last layer";
@@ -142,26 +191,35 @@ const char *lakeml_net_parse(struct lakeml_net *net, const void *image, size_t s
 {
 	const char *why = check_header(image, size);
 	size_t offset;
-	u32 i;
+	u32 top = 0, i;
 
 	if (why)
 		return why;
 	memset(net, 0, sizeof(*net));
 	net->image = image;
+	net->exact = true;
 	net->inputs = net->image->inputs;
 	net->input = (const void *)(net->image + 1);
 
 	offset = sizeof(*net->image) + net->inputs * sizeof(*net->input);
 	if (offset > size)
 		return "the image is truncated: it ends inside its inputs";
-	for (i = 0; i < net->inputs && !why; i++)
-		why = check_input(&net->input[i]);
-	if (!why)
-		why = parse_layers(net, offset);
+	for (i = 0; i < net->inputs; i++) {
+		const struct lakeml_input *in = &net->input[i];
+
+		why = check_input(in);
+		if (why)
+			return why;
+		top = lakeml_max(top, lakeml_input_level(in, in->high));
+		net->has_log |= in->log;
+		net->exact &= !in->drop && !in->shift;
+	}
+	why = parse_layers(net, offset, top);
 	if (why)
 		return why;
 	if ((net->image->head == LAKEML_HEAD_MULTICLASS) != (net->outputs > 1))
 		return "the model's head does not match its number of outputs";
-	net->scratch_size = 2 * net->width * sizeof(u16);
+	if (net->cost > LAKEML_MAX_COST)
+		return "the model is oversized: a row may take 2^26 multiply-adds";
 	return NULL;
 }

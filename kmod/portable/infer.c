@@ -1,56 +1,304 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-#include "net.h"
+/*
+ * Takes blocks of rows through a model's layers. This file is built without
+ * vector instructions, so it is where FPU sections begin and end.
+ */
+#include "paths.h"
 
-static s32 dense_sum(const struct lakeml_dense *dense, u32 j, const u16 *levels)
+/* An LSTM's cell counts 5 / 32768ths, which makes it the z of its own tanh. This is 1. */
+#define CELL_ONE 6554
+/* In vector multiply-adds: one point on a curve, and one LSTM unit's step outside its gates. */
+#define CURVE_COST 64
+#define CELL_COST 512
+
+struct run {
+	const struct lakeml_engine *engine;
+	const struct lakeml_plan *plan;
+	u8 *buffers;		/* two for levels, and three for an LSTM */
+	size_t buffer_size;
+	void *spare;		/* the scalar path's list, or a row with its logarithms */
+	u64 section;		/* work done in the current FPU section */
+};
+
+static size_t buffers(const struct lakeml_net *net)
 {
-	u32 inputs = dense->layer->inputs, i;
-	s32 sum = dense->bias[j];
+	u32 i;
 
-	for (i = 0; i < inputs; i++)
-		sum += lakeml_weight(dense, (size_t)j * inputs + i) * levels[i];
-	return sum;
+	for (i = 0; i < net->stages; i++)
+		if (net->stage[i].lstm)
+			return 5;
+	return 2;
 }
 
-static s64 decide(const struct lakeml_net *net, const s64 *scores)
+size_t lakeml_engine_scratch(const struct lakeml_engine *engine, size_t count)
 {
-	u32 best = 0, j;
+	size_t rows = lakeml_min(count, engine->block);
 
-	if (net->image->head == LAKEML_HEAD_BINARY)
-		return scores[0] > 0;
-	if (net->image->head == LAKEML_HEAD_REGRESSION)
-		return scores[0];
-	for (j = 1; j < net->outputs; j++)
-		if (scores[j] > scores[best])
-			best = j;
-	return best;
+	return LAKEML_ALIGNMENT + (buffers(&engine->net) * rows + 4) * engine->stride;
 }
 
-static void infer_row(const struct lakeml_net *net, const s64 *row, s64 *answer, u16 *scratch)
+/* Interrupts and other tasks get their turn between sections. */
+static __always_inline void charge(struct run *run, u64 work)
 {
-	const struct lakeml_dense *dense = net->dense;
-	u16 *in = scratch, *out = scratch + net->width, *spare;
-	u32 j;
-
-	for (j = 0; j < net->inputs; j++)
-		in[j] = lakeml_input_level(&net->input[j], row[j]);
-	for (; dense->layer->activation != LAKEML_ACT_SCORE; dense++) {
-		for (j = 0; j < dense->layer->outputs; j++)
-			out[j] = lakeml_clamp(dense_sum(dense, j, in) >> dense->scale[j], 0,
-					      dense->layer->top);
-		spare = in;
-		in = out;
-		out = spare;
+	if (run->section && run->section + work > LAKEML_SECTION_COST) {
+		lakeml_fpu_end();
+		lakeml_fpu_begin();	/* cannot fail where it has just succeeded */
+		run->section = 0;
 	}
-	for (j = 0; j < net->outputs; j++)
-		answer[1 + j] = (s64)dense_sum(dense, j, in) * dense->scale[j];
-	answer[0] = decide(net, answer + 1);
+	run->section += work;
 }
 
-void lakeml_net_infer(const struct lakeml_net *net, const s64 *rows, size_t count,
-		      s64 *answers, void *scratch)
+static __always_inline void put_level(u8 *levels, u32 bytes, size_t index, u32 level)
 {
-	size_t i;
+	if (bytes == 1)
+		levels[index] = level;
+	else
+		((u16 *)levels)[index] = level;
+}
 
-	for (i = 0; i < count; i++)
-		infer_row(net, rows + i * net->inputs, answers + i * (1 + net->outputs), scratch);
+/* In 2^-16ths. A quartic through the mantissa is good to 2^-12. */
+static s64 log2_fixed(u64 x)
+{
+	u32 zeros = __builtin_clzll(x);
+	s64 m = (x << zeros >> 47) & 0xffff;
+	s64 bend = 28711 + ((((5263 * m) >> 16) - 15512) * m >> 16);
+
+	return ((s64)(63 - zeros) << 16) + m + ((m * (65536 - m) >> 16) * bend >> 16);
+}
+
+static void take_logs(const struct lakeml_net *net, const s64 *row, s64 *out)
+{
+	u32 i, d;
+
+	for (i = 0; i < net->inputs; i++) {
+		u64 one = 1, size = row[i] < 0 ? -(u64)row[i] : (u64)row[i];
+
+		out[i] = row[i];
+		if (!net->input[i].log)
+			continue;
+		for (d = 0; d < net->input[i].decimals; d++)
+			one *= 10;
+		out[i] = log2_fixed(one + size) - (one > 1 ? log2_fixed(one) : 0);
+		out[i] = row[i] < 0 ? -out[i] : out[i];
+	}
+}
+
+static __always_inline void levels_of(struct run *run, bool vector, const s64 *rows,
+				      const struct lakeml_pass *pass)
+{
+	const struct lakeml_net *net = &run->engine->net;
+	u32 bytes = vector ? run->plan->packed[0].in_bytes : 2, inputs = net->inputs, i;
+	const struct lakeml_input *input = net->input;
+	size_t r;
+
+#ifdef __x86_64__
+	if (vector && inputs >= 4) {
+		lakeml_avx2_inputs(run->engine, rows, pass);
+		return;
+	}
+#endif
+	for (r = 0; r < pass->rows; r++, rows += inputs) {
+		u8 *out = pass->out + r * pass->stride;
+
+		for (i = 0; i < inputs; i++)
+			put_level(out, bytes, i, lakeml_input_level(&input[i], rows[i]));
+	}
+}
+
+static __always_inline void inputs(struct run *run, bool vector, const s64 *rows,
+				   const struct lakeml_pass *pass)
+{
+	const struct lakeml_net *net = &run->engine->net;
+	struct lakeml_pass one = { NULL, pass->out, 1, pass->stride };
+	size_t r;
+
+	if (!net->has_log) {
+		levels_of(run, vector, rows, pass);
+		return;
+	}
+	for (r = 0; r < pass->rows; r++, one.out += one.stride) {
+		take_logs(net, rows + r * net->inputs, run->spare);
+		levels_of(run, vector, run->spare, &one);
+	}
+}
+
+static __always_inline void dense(struct run *run, bool vector, const struct lakeml_packed *packed,
+				  const struct lakeml_pass *pass)
+{
+	size_t r;
+#ifdef __x86_64__
+	size_t each = pass->rows * packed->dense->layer->inputs;
+	u32 slice = packed->outputs, first, end;
+
+	if (vector && packed->method == LAKEML_DOT) {
+		charge(run, each * packed->outputs);
+		lakeml_avx2_dot(packed, pass);
+		return;
+	}
+	if (vector) {
+		if (each * slice > LAKEML_SECTION_COST)
+			slice = lakeml_max(LAKEML_SECTION_COST / LAKEML_SLICE / each, 1) * LAKEML_SLICE;
+		for (first = 0; first < packed->outputs; first = end) {
+			end = lakeml_min(first + slice, packed->outputs);
+			charge(run, each * (end - first));
+			LAKEML_ON_PATH(run->plan->path, dense, packed, pass, first, end);
+		}
+		if (packed->activation == LAKEML_ACT_CURVE) {
+			charge(run, pass->rows * packed->outputs * CURVE_COST);
+			lakeml_avx2_curve(packed, pass);
+		}
+		return;
+	}
+#endif
+	for (r = 0; r < pass->rows; r++)
+		lakeml_scalar_dense(packed, pass->in + r * pass->stride, run->spare,
+				    pass->out + r * pass->stride);
+}
+
+/* Gates are sigmoids in 2^-15ths, and tanh(x) is 2 * sigmoid(2 * x) - 1. */
+static __always_inline u32 lstm_unit(const u16 *gate, u32 hidden, s32 *cell, const u16 *knots,
+				     s64 top)
+{
+	s64 input = gate[0], forget = gate[hidden], output = gate[3 * hidden];
+	s64 candidate = 2 * gate[2 * hidden] - LAKEML_MAX_LEVEL, state;
+
+	*cell = (forget * *cell * 32768 + input * candidate * CELL_ONE + (1 << 29)) >> 30;
+	state = output * (2 * (s64)lakeml_curve(knots, *cell) - LAKEML_MAX_LEVEL);
+	return ((state + (1 << 30)) * top + (1 << 30)) >> 31;
+}
+
+/* Takes copies, so that a dense network can keep its own in registers. Returns run's section. */
+static noinline u64 lstm(struct run copy, bool vector, size_t index, struct lakeml_pass rows)
+{
+	const struct lakeml_stage *stage = &copy.engine->net.stage[index];
+	const struct lakeml_packed *packed = &copy.plan->packed[index];
+	const struct lakeml_pass *pass = &rows;
+	struct run *run = &copy;
+	u32 hidden = stage->lstm->hidden, steps = stage->lstm->steps, top = stage->layer->top;
+	u32 width = stage->layer->inputs / steps, bytes = packed->in_bytes, step, j;
+	u8 *joined = run->buffers + 2 * run->buffer_size, *cells = joined + 2 * run->buffer_size;
+	struct lakeml_pass gates = { joined, joined + run->buffer_size, pass->rows, pass->stride };
+	size_t end = pass->rows * pass->stride, at;
+
+	for (at = 0; at < end; at += pass->stride) {
+		memset(cells + at, 0, hidden * sizeof(s32));
+		for (j = 0; j < hidden; j++)
+			put_level(joined + at, bytes, width + j, (top + 1) / 2);
+	}
+	for (step = 0; step < steps; step++) {
+		size_t first = stage->layer->outputs > hidden ? step * hidden : 0;
+
+		for (at = 0; at < end; at += pass->stride)
+			memcpy(joined + at, pass->in + at + step * width * bytes, width * bytes);
+		dense(run, vector, packed, &gates);
+		for (at = 0; at < end; at += pass->stride) {
+			if (vector)
+				charge(run, hidden * CELL_COST);
+			for (j = 0; j < hidden; j++) {
+				u32 level = lstm_unit((u16 *)(gates.out + at) + j, hidden,
+						      (s32 *)(cells + at) + j, stage->dense.knots, top);
+
+				put_level(joined + at, bytes, width + j, level);
+				put_level(pass->out + at, packed[1].in_bytes, first + j, level);
+			}
+		}
+	}
+	return run->section;
+}
+
+static __always_inline void answer_with(const struct lakeml_net *net, u32 head, u32 outputs,
+					const struct lakeml_pass *pass, s64 *restrict answers)
+{
+	const s32 *scale = net->stage[net->stages - 1].dense.scale;
+	size_t r, j;
+
+	for (r = 0; r < pass->rows; r++, answers += 1 + outputs) {
+		const s32 *sums = (const s32 *)(pass->out + r * pass->stride);
+
+		_Pragma("GCC unroll 4")
+		for (j = 0; j < outputs; j++)
+			answers[1 + j] = (s64)sums[j] * scale[j];
+		answers[0] = lakeml_decide(head, answers + 1, outputs);
+	}
+}
+
+/* In a small network this is a good part of the work, so the usual shapes get no loop. */
+static __always_inline void answer(const struct lakeml_net *net, const struct lakeml_pass *pass,
+				   s64 *answers)
+{
+	if (net->outputs == 1)
+		answer_with(net, net->image->head, 1, pass, answers);
+	else if (net->outputs == 2)
+		answer_with(net, LAKEML_HEAD_MULTICLASS, 2, pass, answers);
+	else if (net->outputs == 4)
+		answer_with(net, LAKEML_HEAD_MULTICLASS, 4, pass, answers);
+	else
+		answer_with(net, LAKEML_HEAD_MULTICLASS, net->outputs, pass, answers);
+}
+
+static __always_inline void network(const struct lakeml_engine *engine, bool vector,
+				    const s64 *rows, size_t count, s64 *answers, u8 *scratch)
+{
+	const struct lakeml_net *net = &engine->net;
+	size_t block = count == 1 ? 1 : lakeml_min(count, engine->block), done, i;
+	u8 *spare = PTR_ALIGN(scratch, LAKEML_ALIGNMENT);
+	struct run run = { engine, vector ? &engine->vector : &engine->scalar,
+			   spare + 4 * engine->stride, block * engine->stride, spare, 0 };
+
+	for (done = 0; done < count; done += block) {
+		struct lakeml_pass pass = { NULL, run.buffers, lakeml_min(block, count - done),
+					    engine->stride };
+
+		/* Small layers cost more than their multiply-adds. */
+		if (vector)
+			charge(&run, pass.rows * (net->inputs + net->stages) * 64);
+		inputs(&run, vector, rows + done * net->inputs, &pass);
+		for (i = 0; i < net->stages; i++) {
+			pass.in = pass.out;
+			pass.out = run.buffers + (i % 2 ? 0 : run.buffer_size);
+			if (net->stage[i].lstm)
+				run.section = lstm(run, vector, i, pass);
+			else
+				dense(&run, vector, &run.plan->packed[i], &pass);
+		}
+		answer(net, &pass, answers + done * (1 + net->outputs));
+	}
+}
+
+/* A single row is what a hook waits for, so it gets a copy of the code without the loops. */
+static noinline void one_row(const struct lakeml_engine *engine, const s64 *row, s64 *answer,
+			     void *scratch)
+{
+	network(engine, false, row, 1, answer, scratch);
+}
+
+static noinline void vector_rows(const struct lakeml_engine *engine, const s64 *rows, size_t count,
+				 s64 *answers, void *scratch)
+{
+	if (count == 1)
+		network(engine, true, rows, 1, answers, scratch);
+	else
+		network(engine, true, rows, count, answers, scratch);
+}
+
+bool lakeml_engine_infer(const struct lakeml_engine *engine, const s64 *rows, size_t count,
+			 s64 *answers, void *scratch)
+{
+	const struct lakeml_net *net = &engine->net;
+
+	if (engine->vector.path != LAKEML_PATH_SCALAR && count >= engine->vector_rows &&
+	    lakeml_fpu_begin()) {
+		vector_rows(engine, rows, count, answers, scratch);
+		lakeml_fpu_end();
+		return true;
+	}
+	for (; count; count--, rows += net->inputs, answers += 1 + net->outputs) {
+		if (net->trees.forest) {
+			lakeml_forest_scores(net, rows, answers + 1);
+			answers[0] = lakeml_decide(net->image->head, answers + 1, net->outputs);
+		} else {
+			one_row(engine, rows, answers, scratch);
+		}
+	}
+	return false;
 }

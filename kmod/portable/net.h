@@ -1,51 +1,110 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
-/* The integer engine. Inference takes no lock, allocates nothing and never sleeps. */
+/* A checked view of a model image, and the arithmetic that every path shares. */
 #ifndef LAKEML_NET_H
 #define LAKEML_NET_H
 
 #include "port.h"
 
+/* A dense layer, or the gates of an LSTM. */
 struct lakeml_dense {
 	const struct lakeml_layer *layer;
 	const void *weights;
 	const s32 *bias;
 	const s32 *scale;
+	const u16 *knots;
+	const struct lakeml_input *input;	/* if it reads the model's inputs one to one */
+	u32 input_top;				/* the highest level of any of its inputs */
 };
 
-/* A checked view of an image, which must outlive it. */
+struct lakeml_stage {
+	const struct lakeml_layer *layer;
+	const struct lakeml_lstm *lstm;		/* NULL in a dense layer */
+	struct lakeml_dense dense;
+};
+
+struct lakeml_trees {
+	const struct lakeml_forest *forest;	/* NULL in a network */
+	const s64 *base;
+	const u32 *root;
+	const struct lakeml_branch *branch;
+	const s32 *value;
+};
+
+/* The image must outlive it. */
 struct lakeml_net {
 	const struct lakeml_image *image;
 	const struct lakeml_input *input;
-	struct lakeml_dense dense[LAKEML_MAX_LAYERS];
 	u32 inputs;
 	u32 outputs;
-	u32 width;		/* of the widest layer */
-	u64 cost;		/* multiply-adds for one row */
-	size_t scratch_size;
+	u32 stages;
+	bool has_log;
+	bool exact;		/* no input needs a shift */
+	u64 cost;		/* multiply-adds for one row, or their equal in work */
+	struct lakeml_trees trees;
+	struct lakeml_stage stage[LAKEML_MAX_LAYERS];
 };
 
 /*
  * Check an 8-byte-aligned image. Returns NULL, after which no input can make
- * inference overflow or leave its buffers, or else what is wrong.
+ * inference overflow or leave its buffers, or else what is wrong. May sleep.
  */
 const char *lakeml_net_parse(struct lakeml_net *net, const void *image, size_t size);
 
-/* Each row of answers is the decision followed by net->outputs scores. */
-void lakeml_net_infer(const struct lakeml_net *net, const s64 *rows, size_t count,
-		      s64 *answers, void *scratch);
+/* How far above and below zero some of an output's terms can sum, for any input. */
+struct lakeml_reach {
+	s64 up;
+	s64 down;
+};
 
+/* Adds the terms of inputs first, first + stride, and so on. */
+void lakeml_reach_add(struct lakeml_reach *reach, const struct lakeml_dense *dense, u32 output,
+		      u32 first, u32 stride);
+
+/* forest.c */
+const char *lakeml_forest_parse(struct lakeml_net *net, const struct lakeml_layer *layer);
+void lakeml_forest_scores(const struct lakeml_net *net, const s64 *row, s64 *scores);
+
+/* For an x that has been through the logarithm, if the input has one. */
 static __always_inline u64 lakeml_input_level(const struct lakeml_input *in, s64 x)
 {
-	u64 steps = ((u64)lakeml_clamp(x, in->low, in->high) - (u64)in->low) >> in->drop;
+	u64 steps = (u64)lakeml_clamp(x, in->low, in->high) - (u64)in->low;
 
-	return (steps * in->multiplier + (1ULL << in->shift >> 1)) >> in->shift;
+	/* Flags, digits and small counts. */
+	if (!in->drop && !in->shift)
+		return steps * in->multiplier;
+	return ((steps >> in->drop) * in->multiplier + (1ULL << in->shift >> 1)) >> in->shift;
 }
 
-static __always_inline s32 lakeml_weight(const struct lakeml_dense *dense, size_t index)
+static __always_inline s32 lakeml_weight(const struct lakeml_dense *dense, u32 output, u32 input)
 {
+	size_t index = (size_t)output * dense->layer->inputs + input;
+
 	if (dense->layer->weight_bytes == 1)
 		return ((const s8 *)dense->weights)[index];
 	return ((const s16 *)dense->weights)[index];
+}
+
+static __always_inline u32 lakeml_curve(const u16 *knots, s64 z)
+{
+	u32 at = lakeml_clamp(z, S16_MIN, S16_MAX) - S16_MIN, part = at & 255;
+
+	return (knots[at >> 8] * (256 - part) + knots[(at >> 8) + 1] * part + 128) >> 8;
+}
+
+static __always_inline s64 lakeml_decide(u32 head, const s64 *scores, u32 outputs)
+{
+	s64 best = 0, highest = scores[0];
+	u32 j;
+
+	if (head != LAKEML_HEAD_MULTICLASS)
+		return head == LAKEML_HEAD_BINARY ? highest > 0 : highest;
+	_Pragma("GCC unroll 4")
+	for (j = 1; j < outputs; j++) {
+		/* Masks, because a branch here would be as hard to predict as the model. */
+		best ^= (best ^ j) & -(s64)(scores[j] > highest);
+		highest = scores[j] > highest ? scores[j] : highest;
+	}
+	return best;
 }
 
 #endif

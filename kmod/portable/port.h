@@ -5,9 +5,11 @@
 
 #ifdef __KERNEL__
 #include <linux/kernel.h>
+#include <linux/errno.h>
 #include <linux/string.h>
 #include <linux/types.h>
 #else
+#include <errno.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <string.h>
@@ -22,10 +24,16 @@ typedef __s32 s32;
 typedef __u64 u64;
 typedef __s64 s64;
 
+#define S16_MAX	0x7fff
+#define S16_MIN	(-S16_MAX - 1)
 #define S32_MAX	0x7fffffff
 #define U32_MAX	0xffffffffU
 #define S64_MAX	0x7fffffffffffffffLL
 #define ALIGN(x, a)	(((x) + (a) - 1) & ~((__typeof__(x))(a) - 1))
+#define DIV_ROUND_UP(x, d)	(((x) + (d) - 1) / (d))
+#define PTR_ALIGN(p, a)	((__typeof__(p))ALIGN((size_t)(p), a))
+#define unlikely(x)	__builtin_expect(!!(x), 0)
+#define noinline	__attribute__((noinline))
 
 #ifndef __always_inline
 #define __always_inline inline __attribute__((always_inline))
@@ -33,6 +41,27 @@ typedef __s64 s64;
 #endif
 
 #include "../uapi/lakeml_abi.h"
+
+/* What the host supplies: core/host.c in the kernel, and user.c outside it. */
+void *lakeml_alloc(size_t size);	/* zeroed; may sleep */
+void lakeml_free(void *memory);
+bool lakeml_relax(void);		/* may sleep; false if the caller should give up */
+u64 lakeml_clock_ns(void);
+bool lakeml_cpu_has(enum lakeml_path path);
+bool lakeml_fpu_begin(void);		/* false if this context may not use the FPU */
+void lakeml_fpu_end(void);
+
+#define LAKEML_UNROLL _Pragma("GCC unroll 8")
+
+static __always_inline size_t lakeml_min(size_t a, size_t b)
+{
+	return a < b ? a : b;
+}
+
+static __always_inline size_t lakeml_max(size_t a, size_t b)
+{
+	return a > b ? a : b;
+}
 
 static __always_inline s64 lakeml_clamp(s64 x, s64 low, s64 high)
 {

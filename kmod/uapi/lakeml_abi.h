@@ -23,6 +23,7 @@
  */
 #define LAKEML_IMAGE_MAGIC	0x4c4d4b4c	/* "LKML" */
 #define LAKEML_MAX_IMAGE	(16 << 20)
+#define LAKEML_MAX_COST		(1 << 26)
 #define LAKEML_MAX_WIDTH	4096
 #define LAKEML_MAX_LAYERS	16
 #define LAKEML_MAX_DECIMALS	18
@@ -47,6 +48,7 @@ struct lakeml_image {
 /*
  * An input x counts units of 10^-decimals. The first layer sees the level
  * ((clamp(x, low, high) - low >> drop) * multiplier) / 2^shift, rounded.
+ * With log set, x is first replaced by sign(x) * log2(1 + |x|), in 2^-16ths.
  */
 struct lakeml_input {
 	char name[LAKEML_NAME_LEN];
@@ -56,21 +58,32 @@ struct lakeml_input {
 	__u8 drop;
 	__u8 shift;
 	__u8 decimals;
-	__u8 reserved;
+	__u8 log;
 };
 
 enum lakeml_layer_kind {
 	LAKEML_LAYER_DENSE,
+	LAKEML_LAYER_LSTM,
+	LAKEML_LAYER_FOREST,
 };
 
 enum lakeml_activation {
 	LAKEML_ACT_SCORE,	/* sum * scale; the last layer, and only it */
 	LAKEML_ACT_RELU,	/* clamp(sum >> scale, 0, top) */
+	LAKEML_ACT_CURVE,	/* see below */
 };
 
 /*
+ * A curve has a knot at every 256th value of a signed 16-bit z, with straight
+ * lines between. With sat() saturating to 16 bits, a sum gives
+ * z = sat(sat(sum >> (scale >> 16)) * (scale & 0xffff) >> 4).
+ */
+#define LAKEML_KNOTS		257
+
+/*
  * A dense layer is followed by its weights [outputs][inputs], weight_bytes
- * each, then __s32 bias[outputs] and __s32 scale[outputs].
+ * each, then __s32 bias[outputs], __s32 scale[outputs], and for a curve its
+ * __u16 knots.
  */
 struct lakeml_layer {
 	__u8 kind;
@@ -81,6 +94,82 @@ struct lakeml_layer {
 	__u16 outputs;
 	__u32 top;		/* the highest level that the layer passes on */
 	__u32 size;		/* this header and its arrays */
+};
+
+/*
+ * Follows an LSTM layer's header, and is followed by a dense layer that maps one
+ * step's inputs and the hidden state to the gates i, f, g and o. That layer's
+ * curve is the sigmoid from -10 to 10, up to LAKEML_MAX_LEVEL. Hidden states
+ * from -1 to 1 are levels from 0 to top; the layer passes on all, or the last.
+ */
+struct lakeml_lstm {
+	__u32 steps;
+	__u32 hidden;
+};
+
+/*
+ * Follows the header of a forest, which is a model's only layer and reads the
+ * inputs as they come. Then: __s64 base[outputs], __u32 root[trees], the
+ * branches, and __s32 value[branches][width]. Tree t adds the values of the leaf
+ * that it reaches to the scores from t * width % outputs on.
+ */
+struct lakeml_forest {
+	__u32 trees;
+	__u32 branches;
+	__u32 width;
+	__u32 reserved;
+};
+
+/* Goes to left, or to left + 1 if the input is above threshold. A leaf leads to itself. */
+struct lakeml_branch {
+	__s64 threshold;
+	__u32 left;
+	__u16 input;
+	__u16 height;		/* 0 in a leaf; else above that of both children */
+};
+
+/* The ways to run a model. All give the same bits. */
+enum lakeml_path {
+	LAKEML_PATH_BEST,
+	LAKEML_PATH_SCALAR,
+	LAKEML_PATH_AVX2,
+	LAKEML_PATH_AVX512,
+	LAKEML_PATH_VNNI,
+};
+
+enum lakeml_subject {
+	LAKEML_SUBJECT_CLOCK,	/* nothing, so the cost of reading the clock */
+	LAKEML_SUBJECT_ENGINE,	/* a model image */
+	LAKEML_SUBJECT_INT64,	/* dense loops over 64-bit integers */
+	LAKEML_SUBJECT_PEAK,	/* LAKEML_PEAK_COST multiply-adds on registers */
+};
+
+#define LAKEML_PEAK_COST	(3 << 19)
+
+/*
+ * A timing job, followed by its rows and then its model. The answer is the
+ * nanoseconds of each sample, then the decision on each row, all 64 bits wide.
+ */
+struct lakeml_timing {
+	__u32 subject;
+	__u32 path;
+	__u32 rows;
+	__u32 inputs;
+	__u32 batch;		/* rows a call */
+	__u32 calls;		/* calls a sample */
+	__u32 samples;
+	__u32 evict_kib;	/* memory to walk before each sample */
+};
+
+/*
+ * One layer of LAKEML_SUBJECT_INT64's model, followed by __s64 weights
+ * [outputs][inputs], __s64 bias[outputs] and __u16 knots[LAKEML_KNOTS].
+ */
+struct lakeml_wide {
+	__u16 inputs;
+	__u16 outputs;
+	__u16 activation;
+	__u16 shift;
 };
 
 /*
@@ -156,6 +245,8 @@ struct lakeml_request {
 	__u64 in_size;
 	__u64 out;
 	__u64 out_size;
+	__u64 table;
+	__u64 table_size;
 	__u64 result;
 	char error[LAKEML_ERROR_LEN];
 };
@@ -166,7 +257,7 @@ struct lakeml_request {
 #define LAKEML_IOC_PUSH		LAKEML_IOC(0)
 #define LAKEML_IOC_ROLLBACK	LAKEML_IOC(1)
 #define LAKEML_IOC_INFER	LAKEML_IOC(2)
-#define LAKEML_IOC_FIELDS	LAKEML_IOC(3)
+#define LAKEML_IOC_TIME		LAKEML_IOC(3)
 #define LAKEML_IOC_MODE		LAKEML_IOC(4)
 #define LAKEML_IOC_CAPTURE	LAKEML_IOC(5)
 #define LAKEML_IOC_DRAIN	LAKEML_IOC(6)
@@ -195,14 +286,16 @@ enum lakeml_attr {
 	LAKEML_A_MODE,		/* u32 */
 	LAKEML_A_FIELDS,	/* u32 */
 	LAKEML_A_COUNTERS,	/* struct lakeml_counters */
+	LAKEML_A_PATH,		/* u32 */
 };
 
-/* Counted since the slot's model or field table last changed. */
+/* Counted since the slot's model last changed. */
 struct lakeml_counters {
 	__u64 calls;
 	__u64 missing;		/* not scored, because a value could not be read */
 	__u64 scored;
 	__u64 agreed;
+	__u64 vectorized;	/* decisions that were made in an FPU section */
 	/* By class, for the classes below LAKEML_CLASSES. */
 	__u64 labelled[LAKEML_CLASSES];
 	__u64 predicted[LAKEML_CLASSES];

@@ -24,8 +24,10 @@ def _options(
 def run(context: typer.Context, command: list[str]) -> None:
     """Run a command as root in the guest, and exit with its status."""
     from lakeml.target.connect import connect_kernel
+    from lakeml.target.guest import warn_if_unshared
     from lakeml.target.terminal import run_attached
 
+    warn_if_unshared()
     with connect_kernel("guest", context.obj) as kernel:
         kernel.load_modules(keep=True)
         status = run_attached(kernel, command)

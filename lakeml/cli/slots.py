@@ -24,7 +24,10 @@ def push(
     from lakeml import deploy
 
     generation = deploy.push(model, slot, target, probe=probe)
-    print(f"Slot {slot} serves {model} as generation {generation}")
+    if target == "none":
+        print(f"The engine accepts {model}; with no kernel, nothing keeps it")
+    else:
+        print(f"Slot {slot} serves {model} as generation {generation}")
 
 
 def rollback(slot: Slot, target: Target = "guest") -> None:
@@ -72,4 +75,6 @@ def status(
         header = "slot hook mode model generation calls scored missing agreement"
         print(format_table([header.split(), *map(_row, slots)]))
     else:
-        print("There are no slots: lakeml.ko is not loaded on this target")
+        print(
+            f"There are no slots: {'no kernel' if target == 'none' else 'lakeml.ko is not loaded'}"
+        )

@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from lakeml.collect.btf import Btf
 from lakeml.collect.program import bcc_program
-from lakeml.collect.resolve import resolve
+from lakeml.collect.resolve import resolve_on
 from lakeml.collect.table import Field, FieldTable
 from lakeml.data.trace import TraceInfo, TraceWriter
 from lakeml.kernel import abi
@@ -43,7 +42,7 @@ def record(
     out: Path,
 ) -> TraceInfo:
     """Ctrl-C keeps the rows so far in ``out``. A failure keeps them beside it."""
-    table = resolve(probe, Btf(kernel.btf), kernel.symbols)
+    table = resolve_on(kernel, probe)
     tuned = kernel.allowed_tuning(tuning)
     info = TraceInfo(
         kind=probe.name,

@@ -11,6 +11,7 @@ from lakeml.errors import LakemlError
 from lakeml.kernel import abi
 from lakeml.kernel.abi import Op
 from lakeml.schema import ProbeConfig
+from lakeml.target.kernel import Kernel
 
 
 @contextmanager
@@ -107,3 +108,7 @@ def _compile_fields(probe: ProbeConfig, texts: dict[str, str], compiler: Compile
         if not name.startswith("_"):
             fields.append(Field(name, value.node, decimals, tuple(probe.categories.get(name, ()))))
     return fields
+
+
+def resolve_on(kernel: Kernel, probe: ProbeConfig) -> FieldTable:
+    return resolve(probe, Btf(kernel.btf), kernel.symbols)

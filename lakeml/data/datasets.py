@@ -92,6 +92,10 @@ def _split(rows: pd.DataFrame, task: TaskConfig, info: TraceInfo) -> Dataset:
             f"the training rows hold only one class ({task.label} is always {y[0]}): "
             "record for longer, or under a workload that brings both about"
         )
+    if len(np.unique(y[test:])) < 2:
+        note(
+            f"The test rows hold only class {y[-1]}, so their scores say little: record for longer"
+        )
     x = rows[task.features]
     train, held_out, later = (
         Split(x.iloc[part], y[part])

@@ -11,9 +11,11 @@ import pandas as pd
 
 from lakeml.data.trace import open_trace
 from lakeml.errors import LakemlError
+from lakeml.progress import note
 
 _BATCH = 16384
 _MAX_LINE = 1 << 20
+_MAX_MATRIX = 512 << 20
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
@@ -46,6 +48,7 @@ def _columns(path: Path, header: Sequence[str], features: Sequence[str]) -> list
         )
     if not header[0]:
         raise LakemlError(f"{path}: the first column has no name: if it is an index, drop it")
+    note(f"{path}: no column is named like an input, so the first {len(features)} are the inputs")
     return list(range(len(features)))
 
 
@@ -91,6 +94,18 @@ def _parse(path: Path, number: int, cell: str) -> int | float:
     return int(cell) if is_whole else float(cell)
 
 
+def read_numbers(path: Path) -> list[list[int | float]]:
+    """The numbers on each line of a small file, such as a matrix. A comma may end a line."""
+    if path.stat().st_size > _MAX_MATRIX:
+        raise LakemlError(f"{path}: is oversized: the limit is {_MAX_MATRIX >> 20} MiB")
+    lines = []
+    for number, cells in _lines(path):
+        while not cells[-1]:
+            cells.pop()
+        lines.append([_parse(path, number, cell) for cell in cells])
+    return lines
+
+
 def _text_rows(path: Path, features: Sequence[str]) -> Iterator[pd.DataFrame]:
     lines = _lines(path)
     first = next(lines, None)
@@ -101,7 +116,16 @@ def _text_rows(path: Path, features: Sequence[str]) -> Iterator[pd.DataFrame]:
         columns = list(range(len(features)))
         lines = itertools.chain([first], lines)
     else:
+        row = next(lines, None)
+        if not row:
+            raise LakemlError(f"{path}: has a header and no rows")
+        if not any(_NUMBER.fullmatch(cell.replace(",", ".")) for cell in row[1]):
+            raise LakemlError(
+                f"{path}: lines {first[0]} and {row[0]} are both text: keep one header, "
+                "and start any title with #"
+            )
         columns = _columns(path, first[1], features)
+        lines = itertools.chain([row], lines)
 
     while batch := list(itertools.islice(lines, _BATCH)):
         for number, cells in batch:

@@ -1,6 +1,7 @@
 """Builds lakeml.engine._native. setup.py runs this from the project's root."""
 
 import platform
+from pathlib import Path
 
 from cffi import FFI
 
@@ -18,17 +19,25 @@ builder.cdef("""
         const struct lakeml_image *image;
         uint32_t inputs, outputs;
         unsigned long long cost;
-        size_t scratch_size;
         ...;
     };
-    const char *lakeml_net_parse(struct lakeml_net *, const void *, size_t);
-    void lakeml_net_infer(const struct lakeml_net *, const long long *, size_t,
-                          long long *, void *);
+    enum lakeml_path { LAKEML_PATH_BEST, ... };
+    struct lakeml_plan { enum lakeml_path path; ...; };
+    struct lakeml_engine { struct lakeml_net net; struct lakeml_plan vector; ...; };
+
+    _Bool lakeml_cpu_has(enum lakeml_path);
+    int lakeml_engine_init(struct lakeml_engine *, const void *, size_t, uint32_t, const char **);
+    void lakeml_engine_destroy(struct lakeml_engine *);
+    size_t lakeml_engine_scratch(const struct lakeml_engine *, size_t);
+    _Bool lakeml_engine_infer(const struct lakeml_engine *, const long long *, size_t,
+                              long long *, void *);
+    int lakeml_time(const void *, size_t, long long *, size_t, const char **);
 """)
 builder.set_source(
     "lakeml.engine._native",
-    '#include "net.h"',
-    sources=[f"{PORTABLE}/{name}.c" for name in ("image", "infer")],
+    '#include "engine.h"\n#include "timing.h"',
+    sources=sorted(map(str, Path(PORTABLE).glob("*.c"))),
+    depends=sorted(map(str, Path(PORTABLE).parent.glob("*/*.h"))),
     include_dirs=[PORTABLE],
-    extra_compile_args=KERNEL_FLAGS,
+    extra_compile_args=[*KERNEL_FLAGS, "-fvisibility=hidden"],
 )

@@ -1,29 +1,50 @@
 """A model image, checked and run by the same C as in the kernel."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from lakeml.engine._native import ffi, lib
 from lakeml.errors import LakemlError
+from lakeml.kernel.abi import Path
 
 
-def _aligned(size: int) -> NDArray[np.uint8]:
-    buffer = np.zeros(size + 64, np.uint8)
-    start = -buffer.ctypes.data % 64
-    return buffer[start : start + size]
+def _aligned(data: bytes) -> NDArray[np.uint8]:
+    """A copy, because NumPy's memory is aligned and that of bytes need not be."""
+    return np.frombuffer(data, np.uint8).copy()
+
+
+def _checked(result: int, why: Any) -> int:
+    if result < 0:
+        raise LakemlError(ffi.string(why[0]).decode(), errno=-result)
+    return result
+
+
+def paths() -> list[Path]:
+    """Those that this CPU has."""
+    return [path for path in Path if lib.lakeml_cpu_has(path)]
+
+
+def time_job(job: bytes, out_size: int) -> tuple[int, bytes]:
+    """As the TIME ioctl: the path that ran, and the answer."""
+    out, why = np.zeros(out_size // 8, np.int64), ffi.new("const char **")
+    source, answer = ffi.from_buffer(_aligned(job)), ffi.from_buffer("long long[]", out)
+    return _checked(lib.lakeml_time(source, len(job), answer, out_size, why), why), out.tobytes()
 
 
 class Net:
-    def __init__(self, image: bytes) -> None:
-        self._image = _aligned(len(image))
-        self._image[:] = np.frombuffer(image, np.uint8)
-        self._net = ffi.new("struct lakeml_net *")
-        if why := lib.lakeml_net_parse(self._net, ffi.from_buffer(self._image), len(image)):
-            raise LakemlError(ffi.string(why).decode())
-        self.id: str = ffi.string(self._net.image.id).decode(errors="replace")
-        self.inputs: int = self._net.inputs
-        self.outputs: int = self._net.outputs
-        self.cost: int = self._net.cost
+    def __init__(self, image: bytes, path: Path = Path.BEST) -> None:
+        self._image = ffi.from_buffer(_aligned(image))
+        self._engine = ffi.gc(ffi.new("struct lakeml_engine *"), lib.lakeml_engine_destroy)
+        why = ffi.new("const char **")
+        _checked(lib.lakeml_engine_init(self._engine, self._image, len(image), path, why), why)
+        net = self._engine.net
+        self.id: str = ffi.string(net.image.id).decode(errors="replace")
+        self.inputs: int = net.inputs
+        self.outputs: int = net.outputs
+        self.cost: int = net.cost
+        self.path = Path(self._engine.vector.path)
 
     def infer(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """For each row, the decision and then the scores."""
@@ -31,13 +52,14 @@ class Net:
             raise LakemlError(
                 f"the model has {self.inputs} inputs; the rows' shape is {rows.shape}"
             )
-        rows = np.ascontiguousarray(rows, np.int64)
+        rows = np.require(rows, np.int64, ["C", "A"])
         answers = np.empty((len(rows), 1 + self.outputs), np.int64)
-        lib.lakeml_net_infer(
-            self._net,
+        scratch = np.empty(lib.lakeml_engine_scratch(self._engine, len(rows)), np.uint8)
+        lib.lakeml_engine_infer(
+            self._engine,
             ffi.from_buffer("long long[]", rows),
             len(rows),
             ffi.from_buffer("long long[]", answers),
-            ffi.from_buffer(_aligned(self._net.scratch_size)),
+            ffi.from_buffer(scratch),
         )
         return answers

@@ -13,10 +13,13 @@ ERROR_LEN = 192
 
 IMAGE_MAGIC = 0x4C4D4B4C
 MAX_IMAGE = 16 << 20
+MAX_COST = 1 << 26
 MAX_WIDTH = 4096
 MAX_LAYERS = 16
 MAX_DECIMALS = 18
 MAX_LEVEL = 32767
+KNOTS = 257
+PEAK_COST = 3 << 19
 
 TABLE_MAGIC = 0x54464B4C
 MAX_NODES = 480
@@ -28,13 +31,18 @@ MAX_TRANSFER = 64 << 20
 CLASSES = 16
 
 IMAGE = struct.Struct(f"<IIIHBB{ID_LEN}s")
-INPUT = struct.Struct(f"<{NAME_LEN}sqqIBBBx")
+INPUT = struct.Struct(f"<{NAME_LEN}sqqIBBBB")
 LAYER = struct.Struct("<BBBxHHII")
+LSTM = struct.Struct("<II")
+FOREST = struct.Struct("<III4x")
+BRANCH = struct.Struct("<qIHH")
+TIMING = struct.Struct("<8I")
+WIDE = struct.Struct("<4H")
 TABLE = struct.Struct(f"<IHHHHH2x{NAME_LEN}s")
 NODE = struct.Struct("<BBHHHq")
 FIELD = struct.Struct(f"<{NAME_LEN}sHB5x")
-REQUEST = struct.Struct(f"<II{SLOT_LEN}sQQQQQ{ERROR_LEN}s")
-COUNTERS = struct.Struct(f"<{4 + 3 * CLASSES}Q")
+REQUEST = struct.Struct(f"<II{SLOT_LEN}s7Q{ERROR_LEN}s")
+COUNTERS = struct.Struct(f"<{5 + 3 * CLASSES}Q")
 
 _IOC = 3 << 30 | REQUEST.size << 16 | 0xB9 << 8 | 0x40
 
@@ -43,7 +51,7 @@ class Ioctl(IntEnum):
     PUSH = _IOC
     ROLLBACK = _IOC + 1
     INFER = _IOC + 2
-    FIELDS = _IOC + 3
+    TIME = _IOC + 3
     MODE = _IOC + 4
     CAPTURE = _IOC + 5
     DRAIN = _IOC + 6
@@ -57,11 +65,29 @@ class Head(IntEnum):
 
 class LayerKind(IntEnum):
     DENSE = 0
+    LSTM = 1
+    FOREST = 2
 
 
 class Activation(IntEnum):
     SCORE = 0
     RELU = 1
+    CURVE = 2
+
+
+class Path(IntEnum):
+    BEST = 0
+    SCALAR = 1
+    AVX2 = 2
+    AVX512 = 3
+    VNNI = 4
+
+
+class Subject(IntEnum):
+    CLOCK = 0
+    ENGINE = 1
+    INT64 = 2
+    PEAK = 3
 
 
 class Mode(IntEnum):

@@ -31,11 +31,14 @@ class _Message(genlmsg):  # type: ignore[misc]
         ("MODE", "uint32"),
         ("FIELDS", "uint32"),
         ("COUNTERS", "cdata"),
+        ("PATH", "uint32"),
     )
 
 
 def _slot(message: _Message) -> SlotStatus:
     values = {name.lower(): value for name, value in message["attrs"] if name != "PAD"}
+    if "path" in values:
+        values["path"] = abi.Path(values["path"]).name.lower()
     if "mode" in values:
         values["mode"] = abi.Mode(values["mode"]).name.lower()
         values["counters"] = Counters.unpack(values["counters"])

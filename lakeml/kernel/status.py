@@ -14,15 +14,16 @@ class Counters:
     missing: int
     scored: int
     agreed: int
+    vectorized: int
     labelled: list[int]
     predicted: list[int]
     matched: list[int]
 
     @classmethod
     def unpack(cls, data: bytes) -> "Counters":
-        calls, missing, scored, agreed, *rest = abi.COUNTERS.unpack(data)
-        n = abi.CLASSES
-        return cls(calls, missing, scored, agreed, rest[:n], rest[n : 2 * n], rest[2 * n :])
+        calls, missing, scored, agreed, vectorized, *rest = abi.COUNTERS.unpack(data)
+        by_class = (rest[start : start + abi.CLASSES] for start in range(0, len(rest), abi.CLASSES))
+        return cls(calls, missing, scored, agreed, vectorized, *by_class)
 
     @property
     def agreement(self) -> float | None:
@@ -38,6 +39,7 @@ class SlotStatus:
     cost: int | None = None
     inputs: int | None = None
     outputs: int | None = None
+    path: str | None = None
     previous: str | None = None
     function: str | None = None
     mode: str | None = None

@@ -10,13 +10,14 @@ from lakeml.errors import LakemlError
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
+Columns = list[NDArray[Any]]
 # A DataFrame, an array, a tensor or nested lists.
 Rows = Any
 
 _LARGEST = 2**63 - 1
 
 
-def columns_of(rows: Rows, features: Sequence[str]) -> list[NDArray[Any]]:
+def columns_of(rows: Rows, features: Sequence[str]) -> Columns:
     """One array for each feature. Integers stay integers, because floats lose their low bits."""
     labels = getattr(rows, "index", None) if hasattr(rows, "columns") else None
     if labels is not None:
@@ -28,6 +29,8 @@ def columns_of(rows: Rows, features: Sequence[str]) -> list[NDArray[Any]]:
     else:
         array = np.asarray(rows.detach().cpu() if hasattr(rows, "detach") else rows)
         array = array.reshape(1, -1) if array.ndim == 1 else array
+        if array.ndim == 3:  # An LSTM's steps, which the engine takes side by side.
+            array = array.reshape(len(array), array.shape[1] * array.shape[2])
         if array.ndim != 2 or array.shape[1] != len(features):
             raise LakemlError(
                 f"there are {len(features)} features; the rows' shape is {array.shape}"

@@ -1,10 +1,29 @@
-"""A float network in NumPy: what is quantized, stored for retraining, and compared with."""
+"""Float models in NumPy: what is quantized, stored for retraining, and compared with."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lakeml.models.arrays import Floats
+from lakeml.models.arrays import Floats, Ints
+from lakeml.models.reference import walk_trees
+
+
+def sigmoid(x: Floats) -> Floats:
+    return np.asarray((1 + np.tanh(x / 2)) / 2)
+
+
+def signed_log(x: Floats) -> Floats:
+    return np.asarray(np.sign(x) * np.log1p(np.abs(x)))
+
+
+ACTIVATIONS: dict[str, Callable[[Floats], Floats]] = {
+    "none": lambda x: x,
+    "relu": lambda x: np.maximum(x, 0),
+    "sigmoid": sigmoid,
+    "tanh": np.tanh,
+}
 
 
 @dataclass(frozen=True)
@@ -17,22 +36,87 @@ class FloatDense:
         return x @ self.weights.T + self.bias
 
     def __call__(self, x: Floats) -> Floats:
-        return np.maximum(self.sums(x), 0) if self.activation == "relu" else self.sums(x)
+        return ACTIVATIONS[self.activation](self.sums(x))
+
+
+@dataclass(frozen=True)
+class FloatLstm:
+    """PyTorch's gates i, f, g and o, on one step's inputs followed by the hidden state."""
+
+    weights: Floats
+    bias: Floats
+    steps: int
+    sequence: bool
+
+    @property
+    def hidden(self) -> int:
+        return len(self.bias) // 4
+
+    def states(self, x: Floats) -> list[Floats]:
+        """The hidden state before the first step, and after each."""
+        cell = np.zeros((len(x), self.hidden))
+        states = [cell]
+        for part in np.split(x, self.steps, axis=1):
+            i, f, g, o = np.split(np.hstack([part, states[-1]]) @ self.weights.T + self.bias, 4, 1)
+            cell = sigmoid(f) * cell + sigmoid(i) * np.tanh(g)
+            states.append(sigmoid(o) * np.tanh(cell))
+        return states
+
+    def __call__(self, x: Floats) -> Floats:
+        states = self.states(x)
+        return np.hstack(states[1:]) if self.sequence else states[-1]
 
 
 @dataclass(frozen=True)
 class FloatNet:
-    """The layers see (x - offset) / scale."""
+    """The layers see (x - offset) / scale, after the logarithm of the features that have one."""
 
     offset: Floats
     scale: Floats
-    layers: list[FloatDense]
+    layers: list[FloatDense | FloatLstm]
+    log: NDArray[np.bool_]
+
+    @classmethod
+    def plain(cls, layers: list[FloatDense]) -> "FloatNet":
+        inputs = layers[0].weights.shape[1]
+        return cls(np.zeros(inputs), np.ones(inputs), [*layers], np.zeros(inputs, bool))
+
+    @property
+    def outputs(self) -> int:
+        return len(self.layers[-1].bias)
+
+    def logged(self, x: Floats) -> Floats:
+        return np.where(self.log, signed_log(x), x) if self.log.any() else x
 
     def scaled(self, x: Floats) -> Floats:
-        return (x - self.offset) / self.scale
+        return (self.logged(x) - self.offset) / self.scale
 
     def scores(self, x: Floats) -> Floats:
         x = self.scaled(x)
         for layer in self.layers:
             x = layer(x)
         return x
+
+
+@dataclass(frozen=True)
+class FloatForest:
+    """Laid out as the integer Forest is. A leaf's threshold is infinite."""
+
+    base: Floats
+    root: Ints
+    threshold: Floats
+    left: Ints
+    input: Ints
+    value: Floats
+
+    @property
+    def outputs(self) -> int:
+        return len(self.base)
+
+    def scores(self, x: Floats) -> Floats:
+        return walk_trees(
+            x, self.base, self.root, self.threshold, self.left, self.input, self.value
+        )
+
+
+FloatModel = FloatNet | FloatForest

@@ -1,7 +1,11 @@
-"""Reads a user's nn.Module as a float network, by tracing its forward()."""
+"""Reads a user's nn.Module as a float network, by tracing its forward().
+
+The graph runs on one stand-in row whose values are their own positions. Whatever reshapes,
+slices or transposes it thereby shows which values the next layer gets, and in what order.
+"""
 
 import copy
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,133 +14,188 @@ from torch import fx, nn
 
 from lakeml.errors import LakemlError
 from lakeml.models.arrays import Floats
-from lakeml.models.floating import FloatDense, FloatNet
+from lakeml.models.builder import Builder
+from lakeml.models.floating import FloatNet
+from lakeml.models.networks import LogInput
 
-# Steps by their lower-case name, whether module, function or method.
-_IGNORED = {"identity", "flatten", "squeeze", "view", "reshape", "contiguous", "float", "double"}
-_IGNORED |= {"to", "dropout"}
-# These keep the order of the scores, so the decision needs none of them.
-_HEADS = {"sigmoid", "softmax", "logsoftmax", "logsigmoid"}
+# Steps go by their name in lower case and without underscores: modules, functions and methods.
+_MOVES = {"identity", "flatten", "unflatten", "squeeze", "unsqueeze", "view", "reshape", "getitem"}
+_MOVES |= {"transpose", "permute", "select", "contiguous", "clone", "float", "double", "to"}
+_MOVES |= {"dropout", "alphadropout", "dropout1d"}
+_CONSTANTS = {"size", "dim", "getattr", "newzeros", "zeroslike"}
 _ARITHMETIC = {"add", "sub", "mul", "truediv", "div"}
+# At the end these keep the order of the scores, so a decision needs none of them.
+_HEADS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    "sigmoid": torch.sigmoid,
+    "logsigmoid": nn.functional.logsigmoid,
+    "softmax": lambda x: x.softmax(-1),
+    "logsoftmax": lambda x: x.log_softmax(-1),
+}
+_INSTEAD = {
+    "ReLU": "leakyrelu prelu rrelu relu6 elu selu celu gelu silu mish softplus hardswish",
+    "Tanh": "hardtanh softsign",
+    "Sigmoid": "hardsigmoid",
+    "LSTM": "gru rnn lstmcell grucell rnncell transformerencoder multiheadattention",
+    "BatchNorm1d": "layernorm groupnorm rmsnorm instancenorm1d",
+    "Linear on the flattened input": "conv1d conv2d conv3d maxpool1d avgpool1d matmul bilinear",
+    "Linear on one-hot inputs": "embedding embeddingbag",
+    "lakeml.LogInput": "log log2 log10",
+}
+
+
+class _Tracer(fx.Tracer):
+    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
+        return isinstance(module, LogInput) or super().is_leaf_module(module, name)
 
 
 def _array(value: Any) -> Floats:
     return np.asarray(torch.as_tensor(value, dtype=torch.float64).detach().numpy())
 
 
-class _Builder:
-    """Elementwise scaling waits in ``gain`` and ``shift`` until a layer can absorb it."""
+def _positions(*shape: int) -> torch.Tensor:
+    return torch.arange(int(np.prod(shape)), dtype=torch.float64).reshape(shape)
 
-    def __init__(self, inputs: int) -> None:
-        self.layers: list[FloatDense] = []
-        self.offset, self.scale = np.zeros(inputs), np.ones(inputs)
-        self.gain, self.shift = np.ones(inputs), np.zeros(inputs)
+
+class _Reader(fx.Interpreter):
+    def __init__(self, module: nn.Module, graph: fx.Graph, inputs: int, keep_head: bool) -> None:
+        super().__init__(module, graph=graph)
+        self.extra_traceback = False
+        self.builder = Builder(inputs)
         self.head: str | None = None
+        self._keep_head = keep_head
+        # The nodes that hold the current values, and those that held earlier ones.
+        self._current: set[fx.Node] = set()
+        self._spent: set[fx.Node] = set()
 
-    def affine(self, gain: Floats | float, shift: Floats | float) -> None:
-        self.gain, self.shift = self.gain * np.ravel(gain), self.shift * np.ravel(gain)
-        self.shift = self.shift + np.ravel(shift)
-
-    def linear(self, weights: Floats, bias: Floats) -> None:
-        if weights.shape[1] != len(self.gain):
-            raise LakemlError(f"a layer takes {weights.shape[1]} inputs, and gets {len(self.gain)}")
-        if not self.layers and self.gain.all():
-            self.offset, self.scale = -self.shift / self.gain, 1 / self.gain
-        else:
-            weights, bias = weights * self.gain, bias + weights @ self.shift
-        if self.layers and self.layers[-1].activation == "none":
-            before = self.layers.pop()
-            weights, bias = weights @ before.weights, bias + weights @ before.bias
-        self.layers.append(FloatDense(weights, bias))
-        self.gain, self.shift = np.ones(len(bias)), np.zeros(len(bias))
-
-    def activate(self, activation: str) -> None:
-        is_plain = (self.gain == 1).all() and not self.shift.any()
-        if not (is_plain and self.layers and self.layers[-1].activation == "none"):
-            self.linear(np.eye(len(self.gain)), np.zeros(len(self.gain)))
-        self.layers[-1] = replace(self.layers[-1], activation=activation)
-
-    def finish(self) -> FloatNet:
-        self.activate("none")
-        return FloatNet(self.offset, self.scale, self.layers)
-
-
-def _apply(builder: _Builder, name: str, module: nn.Module | None, operands: list[Any]) -> None:
-    """In ``operands``, None stands for the rows and anything else is a constant."""
-    if name in _IGNORED:
-        return
-    if builder.head:
-        raise LakemlError(f"cannot quantize {builder.head} before the last layer: use ReLU")
-    if isinstance(module, nn.Linear):
-        bias = np.zeros(module.out_features) if module.bias is None else _array(module.bias)
-        builder.linear(_array(module.weight), bias)
-    elif name == "relu":
-        builder.activate(name)
-    elif name in _HEADS:
-        builder.head = name
-    elif name in _ARITHMETIC and len(operands) == 2 and sum(o is None for o in operands) == 1:
-        _arithmetic(builder, name, *operands)
-    else:
-        shown = type(module).__name__ if module else name
-        raise LakemlError(f"cannot quantize {shown}: build the network from Linear and ReLU")
-
-
-def _arithmetic(builder: _Builder, name: str, left: Any, right: Any) -> None:
-    constant = _array(right if left is None else left)
-    if name == "add":
-        builder.affine(1.0, constant)
-    elif name == "sub":
-        builder.affine(*((1.0, -constant) if left is None else (-1.0, constant)))
-    elif name == "mul":
-        builder.affine(constant, 0.0)
-    elif left is None and constant.all():
-        builder.affine(1 / constant, 0.0)
-    else:
-        raise LakemlError(
-            "the network divides by zero or by its input: scale by non-zero constants"
-        )
-
-
-def _trace(module: nn.Module) -> fx.GraphModule:
-    try:
-        return fx.symbolic_trace(nn.Sequential(module))
-    except Exception as error:  # Whatever the user's forward() raises on a symbolic input.
-        raise LakemlError(
-            f"cannot trace {type(module).__name__}.forward ({error}): "
-            "write it without control flow that depends on its input"
-        ) from error
-
-
-def _walk(traced: fx.GraphModule, inputs: int) -> FloatNet:
-    builder = _Builder(inputs)
-    interpreter = fx.Interpreter(traced)
-    constants: dict[fx.Node, Any] = {}
-    shapes: set[fx.Node] = set()
-    current = None
-    for node in traced.graph.nodes:
-        module = traced.get_submodule(node.target) if node.op == "call_module" else None
-        name = type(module).__name__ if module else getattr(node.target, "__name__", node.target)
-        name = name.lower().replace("_", "")
-        sources = [source for source in node.all_input_nodes if source not in constants]
-        if node.op == "placeholder":
-            current = node
-        elif not sources:
-            interpreter.env = constants
-            constants[node] = interpreter.run_node(node)
-        elif name in ("size", "getattr") or shapes.issuperset(sources):
-            shapes.add(node)
-        elif [source for source in sources if source not in shapes] != [current]:
+    def run_node(self, node: fx.Node) -> Any:
+        module = self.fetch_attr(str(node.target)) if node.op == "call_module" else None
+        shown = getattr(type(module) if module else node.target, "__name__", str(node.target))
+        name = shown.lower().replace("_", "")
+        sources = [each for each in node.all_input_nodes if each in self._current | self._spent]
+        if node.op != "placeholder" and (not sources or name in _CONSTANTS):
+            return super().run_node(node)
+        if len(sources) > 1 or self._spent.intersection(sources):
             raise LakemlError(
                 f"cannot quantize a network that branches (at {node.name}): "
                 "make it one chain of layers, without skip connections"
             )
-        elif node.op != "output":
-            operands = [None if arg is current else constants.get(arg, arg) for arg in node.args]
-            _apply(builder, name, module, operands)
-            current = node
-    return builder.finish()
+        if node.op == "placeholder" or name in _MOVES:
+            self._current.add(node)
+            return super().run_node(node)
+
+        x = self.env[sources[0]]
+        if not isinstance(x, torch.Tensor) or x.min() < 0:
+            raise LakemlError(
+                "cannot quantize a network that gives several results, or reads an LSTM's cell "
+                "or inner layers: give one tensor, and use the LSTM's output"
+            )
+        self.builder.pick(x.flatten().long().numpy())
+        self._spent |= self._current
+        self._current = {node}
+        return None if node.op == "output" else self._step(node, name, shown, module, x)
+
+    def _step(self, node: fx.Node, name: str, shown: str, module: Any, x: torch.Tensor) -> Any:
+        if self.head not in (None, "sigmoid"):
+            raise LakemlError(f"cannot quantize {self.head} before the last layer: use ReLU")
+        if self.head:
+            self.builder.activate("sigmoid")
+            self.head = None
+        arguments, keywords = self.fetch_args_kwargs_from_env(node)
+
+        if isinstance(module, nn.LSTM):
+            return self._lstm(module, x, [*arguments[1:], *keywords.values()])
+        if isinstance(module, nn.Linear):
+            bias = np.zeros(module.out_features) if module.bias is None else _array(module.bias)
+            self.builder.linear(_array(module.weight), bias)
+            return _positions(*x.shape[:-1], len(bias))
+        if isinstance(module, nn.BatchNorm1d):
+            self._batch_norm(module, x)
+        elif isinstance(module, LogInput) or name == "log1p":
+            self.builder.log((module or LogInput()).chosen(x).expand(x.shape).flatten().numpy())
+        elif name in ("relu", "tanh") or (name == "sigmoid" and self._keep_head):
+            self.builder.activate(name)
+        elif name in _HEADS and not self._keep_head:
+            self.head = name
+        elif name in _ARITHMETIC and not keywords and sum(each is x for each in arguments) == 1:
+            self._arithmetic(name, x, *arguments)
+        else:
+            instead = [key for key, names in _INSTEAD.items() if name in names.split()]
+            instead.append("Linear, ReLU, Sigmoid, Tanh, BatchNorm1d, Dropout and LSTM")
+            raise LakemlError(f"cannot quantize {shown}: use {instead[0]} in its place")
+        return _positions(*x.shape)
+
+    def _arithmetic(self, name: str, x: torch.Tensor, left: Any, right: Any) -> None:
+        constant = np.broadcast_to(_array(right if left is x else left), x.shape).ravel()
+        if name == "add":
+            self.builder.affine(1.0, constant)
+        elif name == "sub":
+            self.builder.affine(*((1.0, -constant) if left is x else (-1.0, constant)))
+        elif name == "mul":
+            self.builder.affine(constant, 0.0)
+        elif left is x and constant.all():
+            self.builder.affine(1 / constant, 0.0)
+        else:
+            raise LakemlError("the network divides by zero or by its input: scale by constants")
+
+    def _batch_norm(self, module: nn.BatchNorm1d, x: torch.Tensor) -> None:
+        if module.running_var is None:
+            raise LakemlError("cannot quantize this BatchNorm1d: set track_running_stats=True")
+
+        def spread(values: Any) -> Floats:
+            return np.repeat(_array(values), x.numel() // module.num_features)
+
+        self.builder.affine(1.0, -spread(module.running_mean))
+        self.builder.affine(1 / np.sqrt(spread(module.running_var) + module.eps), 0.0)
+        if module.affine:
+            self.builder.affine(spread(module.weight), spread(module.bias))
+
+    def _lstm(self, module: nn.LSTM, x: torch.Tensor, initial: list[Any]) -> Any:
+        if module.bidirectional or module.proj_size:
+            raise LakemlError("cannot quantize a bidirectional or projected LSTM: use a plain one")
+        if any(state.any() for states in initial if states for state in states):
+            raise LakemlError("cannot quantize an LSTM with an initial state: start it from zeros")
+        for weights in module.all_weights:
+            on_inputs, on_state, *biases = map(_array, weights)
+            bias = sum(biases, np.zeros(len(on_inputs)))
+            self.builder.lstm(np.hstack([on_inputs, on_state]), bias, x.numel() // x.shape[-1])
+        states = _positions(*x.shape[:-1], module.hidden_size)
+        # Of the final states only the last layer's is among the outputs; -1 marks the others.
+        unknown = -torch.ones(module.num_layers, 1, module.hidden_size, dtype=torch.float64)
+        final = torch.cat([unknown[1:], states.flatten()[-module.hidden_size :].view(1, 1, -1)])
+        return states, (final, unknown)
 
 
-def from_torch(module: nn.Module, inputs: int) -> FloatNet:
-    """The user's module is left as it is, in its own mode and on its own device."""
-    return _walk(_trace(copy.deepcopy(module).cpu().eval()), inputs)
+def _check(module: nn.Module, net: FloatNet, head: str | None, rows: torch.Tensor) -> None:
+    """A forward() can do what its graph does not show, in hooks for one."""
+    with torch.no_grad():
+        wanted = module(rows).reshape(len(rows), -1).double()
+    found = torch.tensor(net.scores(_array(rows).reshape(len(rows), -1)))
+    found = _HEADS[head](found) if head else found
+    if (
+        found.shape != wanted.shape
+        or (found - wanted).abs().max() > 0.02 * wanted.abs().max() + 1e-5
+    ):
+        raise LakemlError(
+            "the traced network does not compute what the module does: "
+            "remove its hooks, and any step that mixes the rows of a batch"
+        )
+
+
+def from_torch(module: nn.Module, sample: Floats, keep_head: bool) -> FloatNet:
+    """``sample`` is a few rows, shaped as the module takes them. The module is left as it is."""
+    own = nn.Sequential(copy.deepcopy(module)).cpu().eval()
+    dtype = next((each.dtype for each in own.parameters()), torch.float32)
+    try:
+        reader = _Reader(own, _Tracer().trace(own), sample[0].size, keep_head)
+        with torch.no_grad():
+            reader.run(_positions(1, *sample.shape[1:]))
+        net = reader.builder.finish()
+        _check(own, net, reader.head, torch.tensor(sample, dtype=dtype))
+    except LakemlError:
+        raise
+    except Exception as error:  # Whatever the user's forward() raises.
+        raise LakemlError(
+            f"cannot trace {type(module).__name__} on rows of shape {sample.shape[1:]} ({error}): "
+            "check the shape, and write forward() without control flow that depends on its input"
+        ) from error
+    return net

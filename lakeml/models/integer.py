@@ -1,4 +1,7 @@
-"""A quantized model's parts, and their packing into the image that the engine takes."""
+"""A quantized model's parts, and their packing into the image that the engine takes.
+
+kmod/uapi/lakeml_abi.h says what each member means.
+"""
 
 import hashlib
 from dataclasses import dataclass
@@ -10,17 +13,18 @@ from numpy.typing import NDArray
 from lakeml.kernel import abi
 from lakeml.models.arrays import Ints
 
+_BRANCH = np.dtype([("threshold", "<i8"), ("left", "<u4"), ("input", "<u2"), ("height", "<u2")])
+
 
 @dataclass(frozen=True)
 class Inputs:
-    """One entry for each feature: the members of struct lakeml_input."""
-
     low: Ints
     high: Ints
     multiplier: Ints
     drop: Ints
     shift: Ints
     decimals: Ints
+    log: Ints
 
 
 @dataclass(frozen=True)
@@ -30,19 +34,72 @@ class Dense:
     scale: NDArray[np.int32]
     activation: int
     top: int
+    knots: NDArray[np.uint16] | None = None
+
+    def describe(self) -> str:
+        return str(len(self.bias))
 
     def pack(self) -> bytes:
         outputs, inputs = self.weights.shape
-        arrays = _padded(self.weights) + _padded(self.bias, self.scale, dtype=np.int32)
-        header = (abi.LayerKind.DENSE, self.activation, self.weights.itemsize, inputs, outputs)
-        return abi.LAYER.pack(*header, self.top, abi.LAYER.size + len(arrays)) + arrays
+        arrays = padded(np.signedinteger, self.weights) + padded(np.int32, self.bias, self.scale)
+        arrays += b"" if self.knots is None else padded(np.uint16, self.knots)
+        kind = (abi.LayerKind.DENSE, self.activation, self.weights.itemsize)
+        return _layer(kind, inputs, outputs, self.top, arrays)
+
+
+@dataclass(frozen=True)
+class Lstm:
+    gates: Dense
+    steps: int
+    sequence: bool  # Whether it passes on every step's state, or only the last.
+    top: int
+
+    @property
+    def hidden(self) -> int:
+        return len(self.gates.bias) // 4
+
+    def describe(self) -> str:
+        return f"lstm({self.hidden} x {self.steps})"
+
+    def pack(self) -> bytes:
+        inputs = (self.gates.weights.shape[1] - self.hidden) * self.steps
+        outputs = self.hidden * (self.steps if self.sequence else 1)
+        body = abi.LSTM.pack(self.steps, self.hidden) + self.gates.pack()
+        return _layer((abi.LayerKind.LSTM, 0, 0), inputs, outputs, self.top, body)
+
+
+@dataclass(frozen=True)
+class Forest:
+    inputs: int
+    base: Ints
+    root: NDArray[np.uint32]
+    threshold: Ints
+    left: Ints
+    input: Ints
+    height: Ints
+    value: NDArray[np.int32]
+
+    def describe(self) -> str:
+        return f"trees({len(self.root)}, depth {self.height.max()})-{len(self.base)}"
+
+    def pack(self) -> bytes:
+        branches = np.empty(len(self.left), _BRANCH)
+        for name in _BRANCH.names or ():
+            branches[name] = getattr(self, name)
+        body = abi.FOREST.pack(len(self.root), *self.value.shape)
+        body += padded(np.int64, self.base) + padded(np.uint32, self.root)
+        body += branches.tobytes() + padded(np.int32, self.value)
+        return _layer((abi.LayerKind.FOREST, 0, 0), self.inputs, len(self.base), 0, body)
+
+
+Layer = Dense | Lstm | Forest
 
 
 @dataclass(frozen=True)
 class IntegerNet:
     features: list[str]
     inputs: Inputs
-    layers: list[Dense]
+    layers: list[Layer]
     head: int
 
     def image(self) -> bytes:
@@ -55,7 +112,11 @@ class IntegerNet:
         return abi.IMAGE.pack(abi.IMAGE_MAGIC, abi.ABI_VERSION, *shape, name) + body
 
 
-def _padded(*arrays: NDArray[Any], dtype: type = np.signedinteger) -> bytes:
+def _layer(kind: tuple[int, int, int], inputs: int, outputs: int, top: int, body: bytes) -> bytes:
+    return abi.LAYER.pack(*kind, inputs, outputs, top, abi.LAYER.size + len(body)) + body
+
+
+def padded(dtype: type, *arrays: NDArray[Any]) -> bytes:
     if not all(np.issubdtype(array.dtype, dtype) for array in arrays):
         raise TypeError("a tensor has the wrong type")
     return b"".join(array.tobytes() + bytes(-array.nbytes % 8) for array in arrays)

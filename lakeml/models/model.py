@@ -11,6 +11,7 @@ from lakeml.files import PathLike
 from lakeml.kernel.abi import Head
 from lakeml.models import reference, store
 from lakeml.models.arrays import Floats, Ints, Rows, as_fixed, as_floats, columns_of
+from lakeml.models.floating import FloatNet
 
 if TYPE_CHECKING:
     from torch import nn
@@ -28,8 +29,8 @@ class Model:
         self._net = Net(self._image)
 
     def __repr__(self) -> str:
-        widths = [self._net.inputs, *(len(layer.bias) for layer in self._parts.integer.layers)]
-        return f"<Model {self.id}: {'-'.join(map(str, widths))}, {self.precision}, {self.head}>"
+        layers = "-".join(layer.describe() for layer in self._parts.integer.layers)
+        return f"<Model {self.id}: {self._net.inputs}-{layers}, {self.precision}, {self.head}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self._parts,)
@@ -58,8 +59,7 @@ class Model:
 
     def predict(self, rows: Rows) -> np.ndarray:
         """What the kernel would decide for each row: a class index, or a regression's number."""
-        decisions = self._net.infer(self._fixed(rows))[:, 0]
-        return decisions * self._parts.score_unit if self.head == "regression" else decisions
+        return self._decisions(self._net.infer(self._fixed(rows))[:, 0])
 
     def scores(self, rows: Rows) -> Floats:
         """The integer network's outputs before any sigmoid or softmax, in the float one's units."""
@@ -72,7 +72,15 @@ class Model:
         """The float network, input scaling included: raw features in, scores out."""
         from lakeml.models.networks import to_torch
 
-        return to_torch(self._parts.floating)
+        return to_torch(self._network())
+
+    def _network(self) -> FloatNet:
+        if not isinstance(self._parts.floating, FloatNet):
+            raise LakemlError(f"model {self.id} is made of trees, and has no network: fit it again")
+        return self._parts.floating
+
+    def _decisions(self, raw: Ints) -> np.ndarray:
+        return raw * self._parts.score_unit if self.head == "regression" else raw
 
     def _fixed(self, rows: Rows) -> Ints:
         return as_fixed(columns_of(rows, self.features), self._parts.integer.inputs.decimals)
@@ -100,7 +108,11 @@ def _flat(value: object) -> str:
 def load_model(path: PathLike) -> Model:
     try:
         model = Model(store.read(path))
-        model._predict_float(np.zeros((1, len(model.features))))
+        # The engine has checked the integer half. A walk down damaged float trees might not end.
+        if isinstance(net := model._parts.floating, FloatNet):
+            net.scores(np.zeros((1, len(model.features))))
+        elif not np.array_equal(net.left, vars(model._parts.integer.layers[0])["left"]):
+            raise ValueError("the float trees are not the integer ones")
         return model
     except LakemlError as error:
         raise LakemlError(f"{path}: cannot load this model: {error}") from error

@@ -1,10 +1,34 @@
 """The PyTorch form of a float network."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 from torch import nn
 
 from lakeml.models.arrays import Floats
-from lakeml.models.floating import FloatNet
+from lakeml.models.floating import FloatDense, FloatLstm, FloatNet
+
+_ACTIVATIONS = {"relu": nn.ReLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh}
+
+
+class LogInput(nn.Module):
+    """sign(x) * log(1 + |x|) of the given input columns, or of all. Put it first in a network.
+
+    Without it, the small values of a feature that spans many decades all become one level.
+    """
+
+    def __init__(self, columns: Sequence[int] | None = None) -> None:
+        super().__init__()
+        self.columns = None if columns is None else [int(column) for column in columns]
+
+    def chosen(self, x: torch.Tensor) -> torch.Tensor:
+        mask = torch.zeros(x.shape[-1], dtype=torch.bool, device=x.device)
+        mask[slice(None) if self.columns is None else self.columns] = True
+        return mask
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.where(self.chosen(x), x.sign() * x.abs().log1p(), x)
 
 
 class Standardize(nn.Module):
@@ -21,12 +45,40 @@ class Standardize(nn.Module):
         return ((x - self.offset) / self.scale).float()
 
 
+class Recurrent(nn.Module):
+    """An LSTM over rows that hold their steps side by side."""
+
+    def __init__(self, layer: FloatLstm) -> None:
+        super().__init__()
+        self.steps, self.sequence = layer.steps, layer.sequence
+        on_inputs, on_state = np.split(layer.weights, [-layer.hidden], axis=1)
+        self.lstm = nn.LSTM(on_inputs.shape[1], layer.hidden, batch_first=True)
+        _load(self.lstm, weight_ih_l0=on_inputs, weight_hh_l0=on_state)
+        _load(self.lstm, bias_ih_l0=layer.bias, bias_hh_l0=0 * layer.bias)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        states: torch.Tensor = self.lstm(x.reshape(x.size(0), self.steps, -1))[0]
+        return states.flatten(1) if self.sequence else states[:, -1]
+
+
+def _load(module: nn.Module, **arrays: Floats) -> None:
+    module.load_state_dict(
+        {name: torch.tensor(each) for name, each in arrays.items()}, strict=False
+    )
+
+
+def _dense(layer: FloatDense) -> list[nn.Module]:
+    linear = nn.Linear(layer.weights.shape[1], layer.weights.shape[0])
+    _load(linear, weight=layer.weights, bias=layer.bias)
+    return [linear] if layer.activation == "none" else [linear, _ACTIVATIONS[layer.activation]()]
+
+
 def to_torch(net: FloatNet) -> nn.Sequential:
-    modules: list[nn.Module] = [Standardize(net.offset, net.scale)]
-    for layer in net.layers:
-        linear = nn.utils.skip_init(nn.Linear, layer.weights.shape[1], layer.weights.shape[0])
-        linear.load_state_dict(
-            {"weight": torch.tensor(layer.weights), "bias": torch.tensor(layer.bias)}
-        )
-        modules += [linear, nn.ReLU()] if layer.activation == "relu" else [linear]
+    """Its first module is all that happens to the inputs, and has no parameters."""
+    logs = [LogInput(np.flatnonzero(net.log).tolist())] if net.log.any() else []
+    modules: list[nn.Module] = [nn.Sequential(*logs, Standardize(net.offset, net.scale))]
+    # New layers draw their first weights, which must not move the user's random numbers on.
+    with torch.random.fork_rng(devices=[]):
+        for layer in net.layers:
+            modules += [Recurrent(layer)] if isinstance(layer, FloatLstm) else _dense(layer)
     return nn.Sequential(*modules)

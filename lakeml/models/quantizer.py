@@ -1,28 +1,29 @@
-"""quantize(): from a trained network and some rows to a Model."""
+"""quantize(): from a trained network or estimator, and some rows, to a Model."""
 
+import sys
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lakeml.errors import LakemlError, suggest
 from lakeml.kernel import abi
 from lakeml.kernel.abi import Head
 from lakeml.models import reference
-from lakeml.models.arrays import Rows, as_fixed, as_floats, columns_of
-from lakeml.models.floating import FloatNet
+from lakeml.models.arrays import Columns, Floats, Rows, as_fixed, as_floats, columns_of
+from lakeml.models.floating import FloatForest, FloatLstm, FloatModel, FloatNet
 from lakeml.models.model import Model
 from lakeml.models.rounding import PRECISIONS, round_net
 from lakeml.models.store import Parts
+from lakeml.models.trees import round_forest
 from lakeml.progress import note
 
 AUTO_AGREEMENT = 0.999
 # A regression's answer agrees if it is within this share of the range of the float answers.
 REGRESSION_TOLERANCE = 0.01
 _CALIBRATION_ROWS = 50_000
-
-Columns = list[NDArray[Any]]
+_CHECKED_ROWS = 200
 
 
 def quantize(
@@ -33,40 +34,105 @@ def quantize(
     precision: str = "auto",
     head: str | None = None,
     validation: Rows | None = None,
+    aware_epochs: int = 0,
+    labels: Any = None,
 ) -> Model:
-    """Quantize ``module``, which takes ``rows`` as they are, for the kernel.
+    """Quantize a ``torch.nn.Module`` or a scikit-learn estimator that takes ``rows`` as they are.
 
     ``features`` names the inputs in order; it defaults to a DataFrame's columns. ``precision`` is
-    "int8", "int16", or "auto" for the cheaper one that agrees with the float network on 99.9% of
+    "int8", "int16", or "auto" for the cheaper one that agrees with the float model on 99.9% of
     ``validation``, or else of the last fifth of ``rows``. ``head`` is "binary" (the default for
-    one output), "multiclass" (the default for more) or "regression".
+    one output), "multiclass" (the default for more) or "regression". ``aware_epochs`` of
+    quantization-aware training then fit the rows' ``labels``, or else the float model's answers.
     """
-    names = _feature_names(rows, features)
+    check_precision(precision)
+    shape = np.shape(rows)[1:]
+    fitted_names = getattr(module, "feature_names_in_", None)
+    names = _feature_names(rows, fitted_names if features is None else features)
     columns = columns_of(rows, names)
     if len(columns[0]) < 2:
         raise LakemlError("quantizing needs at least two rows to calibrate on, and wants thousands")
-    net = _float_net(module, len(names))
-    kind = _head(head, len(net.layers[-1].bias))
-    check_precision(precision)
+    if labels is not None and np.size(labels) != len(columns[0]):
+        raise LakemlError(f"there are {len(columns[0])} rows, and {np.size(labels)} labels")
 
-    if validation is None:
-        cut = len(columns[0]) * 4 // 5
-        fitted, held_out = [c[:cut] for c in columns], [c[cut:] for c in columns]
-    else:
-        fitted, held_out = columns, columns_of(validation, names)
-    tried: dict[str, float] = {}
-    for choice in PRECISIONS if precision == "auto" else [precision]:
-        parts = _build(net, names, fitted, kind, choice)
-        tried[choice] = agreement(parts, held_out)
-        if tried[choice] >= AUTO_AGREEMENT:
-            break
-    if fitted is not columns:
-        parts = _build(net, names, columns, kind, choice)
-    parts.provenance["quantization"] = {"rows": len(held_out[0]), "agreement": tried}
-    if precision == "auto":
-        found = ", ".join(f"{name} on {share:.2%}" for name, share in tried.items())
-        note(f"Chose {choice}: of {len(held_out[0]):,} validation rows, float agrees with {found}")
-    return Model(parts)
+    sample = as_floats([column[:: len(column) // _CHECKED_ROWS + 1] for column in columns])
+    floating, head = _float_model(module, sample.reshape(-1, *shape) if shape[1:] else sample, head)
+    job = Job(floating, names, _head(head, floating.outputs), aware_epochs)
+    held_out = None if validation is None else columns_of(validation, names)
+    return job.run(columns, precision, held_out, None if labels is None else np.ravel(labels))
+
+
+@dataclass(frozen=True)
+class Job:
+    floating: FloatModel
+    features: list[str]
+    head: Head
+    aware_epochs: int = 0
+    # Rows that the inputs' ranges must hold, whatever the calibration rows reach.
+    bounds: Floats | None = None
+
+    def run(
+        self,
+        columns: Columns,
+        precision: str,
+        held_out: Columns | None = None,
+        labels: np.ndarray | None = None,
+    ) -> Model:
+        _check_limits(self.floating)
+        every = np.arange(len(columns[0]))
+        fitted = every
+        if held_out is None:
+            fitted, later = np.split(every, [len(every) * 4 // 5])
+            held_out = [column[later] for column in columns]
+        if not len(held_out[0]):
+            raise LakemlError("there are no validation rows")
+        choices = list(PRECISIONS) if precision == "auto" else [precision]
+        tried: dict[str, float] = {}
+        for choice in ["exact"] if isinstance(self.floating, FloatForest) else choices:
+            parts = self._build(columns, fitted, choice, labels)
+            tried[choice] = agreement(parts, held_out)
+            if tried[choice] >= AUTO_AGREEMENT:
+                break
+        if fitted is not every:
+            parts = self._build(columns, every, choice, labels)
+
+        record = {"rows": len(held_out[0]), "agreement": tried, "aware_epochs": self.aware_epochs}
+        parts.provenance["quantization"] = record
+        if precision == "auto":
+            found = ", ".join(f"{name} on {share:.2%}" for name, share in tried.items())
+            note(
+                f"Chose {choice}: float agrees with {found} of {len(held_out[0]):,} validation rows"
+            )
+            if tried[choice] < AUTO_AGREEMENT:
+                note(
+                    "That is under 99.9%. Calibrate on rows that cover the features' ranges, and "
+                    "train on the logarithm of any feature that spans many decades"
+                )
+        return Model(parts)
+
+    def _build(
+        self, columns: Columns, rows: np.ndarray, precision: str, labels: np.ndarray | None
+    ) -> Parts:
+        rows = _sample(columns, rows)
+        columns = [column[rows] for column in columns]
+        if isinstance(self.floating, FloatForest):
+            integer, unit = round_forest(self.floating, self.features, columns, self.head)
+        else:
+            chosen = PRECISIONS[precision]
+            integer, unit = round_net(
+                self.floating, self.features, columns, self.head, chosen, self.bounds
+            )
+        parts = Parts(integer, self.floating, precision, unit, {})
+        if self.aware_epochs <= 0:
+            return parts
+        from lakeml.models.aware import tune
+
+        fixed, scores = (
+            as_fixed(columns, integer.inputs.decimals),
+            self.floating.scores(as_floats(columns)),
+        )
+        labels = None if labels is None else labels[rows]
+        return replace(parts, integer=tune(integer, unit, fixed, scores, labels, self.aware_epochs))
 
 
 def check_precision(precision: str) -> None:
@@ -74,25 +140,27 @@ def check_precision(precision: str) -> None:
         raise LakemlError(f"there is no precision {precision!r}: {suggest(precision, known)}")
 
 
-def agreement(parts: Parts, columns: Columns) -> float:
-    """The share of rows on which the integer model decides as the float one does."""
-    head = parts.integer.head
-    wanted = reference.decide(head, parts.floating.scores(as_floats(columns)))
-    found = reference.evaluate(parts.integer, as_fixed(columns, parts.integer.inputs.decimals))[
-        :, 0
-    ]
+def agreement_of(head: int, found: np.ndarray, wanted: np.ndarray) -> float:
+    """The share of decisions that are the float model's."""
     if head != Head.REGRESSION:
         return float(np.mean(found == wanted))
     tolerance = REGRESSION_TOLERANCE * (np.ptp(wanted) or np.abs(wanted).max())
-    return float(np.mean(np.abs(found * parts.score_unit - wanted) <= tolerance))
+    return float(np.mean(np.abs(found - wanted) <= tolerance))
+
+
+def agreement(parts: Parts, columns: Columns) -> float:
+    model, rows = Model(parts), as_fixed(columns, parts.integer.inputs.decimals)
+    wanted = reference.decide(parts.integer.head, parts.floating.scores(as_floats(columns)))
+    return agreement_of(parts.integer.head, model._decisions(model._net.infer(rows)[:, 0]), wanted)
 
 
 def _feature_names(rows: Rows, features: Sequence[str] | None) -> list[str]:
+    steps, width = (1, *np.shape(rows)[1:])[-2:] if np.ndim(rows) > 1 else (1, np.size(rows))
     if features is None:
-        features = getattr(rows, "columns", None)
-    if features is None:
-        features = [f"x{index}" for index in range(np.shape(rows)[-1])]
+        features = getattr(rows, "columns", [f"x{index}" for index in range(width)])
     names = [str(name) for name in features]
+    if steps > 1 and len(names) == width:
+        names = [f"{name}_t{step}" for step in range(steps) for name in names]
     if isinstance(features, str) or len(set(names)) < len(names):
         raise LakemlError("features must be a list of distinct names")
     if not 1 <= len(names) <= abi.MAX_WIDTH:
@@ -100,20 +168,42 @@ def _feature_names(rows: Rows, features: Sequence[str] | None) -> list[str]:
     return names
 
 
-def _float_net(module: Any, inputs: int) -> FloatNet:
-    from torch import nn
+def _float_model(module: Any, sample: Floats, head: str | None) -> tuple[FloatModel, str | None]:
+    # Whoever holds one of their objects has imported the library already.
+    if "torch" in sys.modules and isinstance(module, sys.modules["torch"].nn.Module):
+        from lakeml.models.from_torch import from_torch
 
-    from lakeml.models.from_torch import from_torch
+        return from_torch(module, sample, keep_head=head == "regression"), head
+    if "sklearn.base" in sys.modules and isinstance(
+        module, sys.modules["sklearn.base"].BaseEstimator
+    ):
+        from lakeml.models.from_sklearn import from_sklearn
 
-    if not isinstance(module, nn.Module):
-        raise LakemlError(f"cannot quantize a {type(module).__name__}: pass a torch.nn.Module")
-    net = from_torch(module, inputs)
+        floating, own = from_sklearn(module, sample.reshape(len(sample), -1))
+        return floating, head or own
+    raise LakemlError(
+        f"cannot quantize a {type(module).__name__}: "
+        "pass a torch.nn.Module or a scikit-learn estimator"
+    )
+
+
+def _check_limits(net: FloatModel) -> None:
+    if not isinstance(net, FloatNet):
+        return
     if len(net.layers) > abi.MAX_LAYERS or any(len(x.bias) > abi.MAX_WIDTH for x in net.layers):
-        raise LakemlError(f"a model may have {abi.MAX_LAYERS} layers, {abi.MAX_WIDTH} wide each")
+        raise LakemlError(
+            f"a model may have {abi.MAX_LAYERS} layers, each {abi.MAX_WIDTH} wide, "
+            f"or {abi.MAX_WIDTH // 4} for an LSTM"
+        )
+    if any(
+        isinstance(x, FloatLstm) and x.sequence and x.hidden * x.steps >= 2**16 for x in net.layers
+    ):
+        raise LakemlError("an LSTM may pass on 65,535 values: use fewer steps or units")
+    if sum(layer.weights.size for layer in net.layers) > abi.MAX_IMAGE:
+        raise LakemlError(f"a model may have {abi.MAX_IMAGE:,} weights: make it smaller")
     arrays = [net.offset, net.scale, *(a for x in net.layers for a in (x.weights, x.bias))]
     if not all(np.isfinite(array).all() for array in arrays):
         raise LakemlError("the network holds NaN or infinity: train it again, at a lower rate")
-    return net
 
 
 def _head(name: str | None, outputs: int) -> Head:
@@ -127,16 +217,9 @@ def _head(name: str | None, outputs: int) -> Head:
     return known[name]
 
 
-def _sample(columns: Columns) -> Columns:
-    """A seeded sample that keeps the rows with each feature's extremes."""
-    count = len(columns[0])
-    if count <= _CALIBRATION_ROWS:
-        return columns
-    extremes = [find(column) for column in columns for find in (np.argmin, np.argmax)]
-    chosen = np.random.default_rng(0).choice(count, _CALIBRATION_ROWS, replace=False)
-    return [column[np.union1d(chosen, extremes)] for column in columns]
-
-
-def _build(net: FloatNet, names: list[str], columns: Columns, head: Head, precision: str) -> Parts:
-    integer, unit = round_net(net, names, _sample(columns), head, PRECISIONS[precision])
-    return Parts(integer, net, precision, unit, {})
+def _sample(columns: Columns, rows: np.ndarray) -> np.ndarray:
+    """A seeded sample of ``rows`` that keeps those with each feature's extremes."""
+    if len(rows) <= _CALIBRATION_ROWS:
+        return rows
+    extremes = [rows[find(column[rows])] for column in columns for find in (np.argmin, np.argmax)]
+    return np.union1d(np.random.default_rng(0).choice(rows, _CALIBRATION_ROWS, False), extremes)

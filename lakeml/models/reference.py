@@ -2,12 +2,31 @@
 
 import numpy as np
 
-from lakeml.kernel.abi import Activation, Head
+from lakeml.kernel.abi import MAX_LEVEL, Activation, Head
 from lakeml.models.arrays import Ints
-from lakeml.models.integer import Dense, Inputs, IntegerNet
+from lakeml.models.integer import Dense, Forest, Inputs, IntegerNet, Lstm
+
+_CELL_ONE = 6554
+_POWERS = np.uint64(1) << np.arange(64, dtype=np.uint64)
+
+
+def _log2(x: np.ndarray) -> Ints:
+    exponent = np.searchsorted(_POWERS, x, side="right") - 1
+    m = (x << (63 - exponent).astype(np.uint64) >> np.uint64(47)).astype(np.int64) - 65536
+    bend = 28711 + (((5263 * m >> 16) - 15512) * m >> 16)
+    return np.asarray((exponent << 16) + m + ((m * (65536 - m) >> 16) * bend >> 16))
+
+
+def take_logs(rows: Ints, decimals: Ints, log: Ints) -> Ints:
+    if not log.any():
+        return rows
+    one = (10**decimals).astype(np.uint64)
+    size = np.abs(rows).astype(np.uint64)  # The lowest integer wraps to its own magnitude.
+    return np.where(log, np.sign(rows) * (_log2(size + one) - _log2(one)), rows)
 
 
 def input_levels(inputs: Inputs, rows: Ints) -> Ints:
+    rows = take_logs(rows, inputs.decimals, inputs.log)
     low, drop, multiplier, shift = (
         array.astype(np.uint64)
         for array in (inputs.low, inputs.drop, inputs.multiplier, inputs.shift)
@@ -17,12 +36,57 @@ def input_levels(inputs: Inputs, rows: Ints) -> Ints:
     return ((steps * multiplier + half) >> shift).astype(np.int64)
 
 
+def _curve(layer: Dense, z: Ints) -> Ints:
+    assert layer.knots is not None
+    heights = np.interp(z, np.arange(-32768, 32769, 256), layer.knots, right=np.nan)
+    return np.asarray(np.floor(heights + 0.5), np.int64)
+
+
+def _saturate(x: Ints) -> Ints:
+    return np.clip(x, -32768, 32767)
+
+
 def dense(layer: Dense, levels: Ints) -> Ints:
     # Sums stay below 2**31, so floats hold them exactly, and multiply much faster.
-    sums = (levels.astype(np.float64) @ layer.weights.T).astype(np.int64) + layer.bias
+    sums: Ints = (levels.astype(np.float64) @ layer.weights.T).astype(np.int64) + layer.bias
     if layer.activation == Activation.SCORE:
         return np.asarray(sums * layer.scale)
-    return np.asarray(np.clip(sums >> layer.scale, 0, layer.top))
+    if layer.activation == Activation.RELU:
+        return np.asarray(np.clip(sums >> layer.scale, 0, layer.top))
+    shift, multiplier = np.divmod(layer.scale, 65536)
+    return _curve(layer, _saturate(_saturate(sums >> shift) * multiplier >> 4))
+
+
+def lstm(layer: Lstm, levels: Ints) -> Ints:
+    cell = np.zeros((len(levels), layer.hidden), np.int64)
+    states = [cell + (layer.top + 1) // 2]
+    for x in np.split(levels, layer.steps, axis=1):
+        i, f, g, o = np.split(dense(layer.gates, np.hstack([x, states[-1]])), 4, axis=1)
+        cell = (f * cell * 2**15 + i * (2 * g - MAX_LEVEL) * _CELL_ONE + 2**29) >> 30
+        state = o * (2 * _curve(layer.gates, _saturate(cell)) - MAX_LEVEL)
+        states.append(((state + 2**30) * layer.top + 2**30) >> 31)
+    return np.hstack(states[1:]) if layer.sequence else states[-1]
+
+
+def walk_trees(
+    rows: np.ndarray,
+    base: np.ndarray,
+    root: np.ndarray,
+    threshold: np.ndarray,
+    left: np.ndarray,
+    input: np.ndarray,
+    value: np.ndarray,
+) -> np.ndarray:
+    """Serves float and integer forests alike."""
+    scores = np.tile(base, (len(rows), 1))
+    every, width = np.arange(len(rows)), value.shape[1]
+    for tree, start in enumerate(root):
+        at = np.full(len(rows), start, np.int64)
+        while (left[at] != at).any():
+            at = left[at] + (rows[every, input[at]] > threshold[at])
+        first = tree * width % len(base)
+        scores[:, first : first + width] += value[at]
+    return scores
 
 
 def decide(head: int, scores: np.ndarray) -> np.ndarray:
@@ -35,5 +99,9 @@ def evaluate(net: IntegerNet, rows: Ints) -> Ints:
     """For each row, the decision and then the scores."""
     values = input_levels(net.inputs, rows)
     for layer in net.layers:
-        values = dense(layer, values)
+        if isinstance(layer, Forest):
+            branches = (layer.threshold, layer.left, layer.input, layer.value)
+            values = walk_trees(rows, layer.base, layer.root, *branches)
+        else:
+            values = lstm(layer, values) if isinstance(layer, Lstm) else dense(layer, values)
     return np.column_stack([decide(net.head, values), values])

@@ -1,24 +1,27 @@
 """Turns a float network into an integer one, a layer at a time.
 
-Each output channel has its own scale. A hidden channel is requantized by a bare shift, and
+Each output channel has its own scale. A ReLU channel is requantized by a bare shift, and
 whatever scale that leaves it with is folded into the next layer's weights.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lakeml.kernel.abi import MAX_LEVEL, Activation
+from lakeml.kernel.abi import KNOTS, MAX_LEVEL, Activation
 from lakeml.models import reference
-from lakeml.models.arrays import Floats, Ints, as_floats
-from lakeml.models.calibrate import calibrate, level_step
-from lakeml.models.floating import FloatDense, FloatNet
-from lakeml.models.integer import Dense, IntegerNet
+from lakeml.models.arrays import Columns, Floats, Ints, as_fixed, as_floats
+from lakeml.models.calibrate import calibrate, level_origin, level_step
+from lakeml.models.floating import FloatDense, FloatLstm, FloatNet, sigmoid
+from lakeml.models.integer import Dense, Inputs, IntegerNet, Layer, Lstm
+from lakeml.models.ordering import group_idle_units
 
+# A curve is the sigmoid between minus this and this.
+CURVE_REACH = 10
+_LSTM_STEPS = 20_000
 # What a sum may reach before rounding, which leaves room for rounding below 2**31.
 _SUM_BUDGET = 2.0**30
 _SCORE_BITS = 20
@@ -103,7 +106,7 @@ def _fold(layer: FloatDense, signal: _Signal, precision: Precision) -> tuple[Flo
     return weights, _finest_unit(weights, bias, signal.top, precision)
 
 
-def _hidden(
+def _relu(
     layer: FloatDense, signal: _Signal, top: int, precision: Precision
 ) -> tuple[Dense, _Signal]:
     weights, unit = _fold(layer, signal, precision)
@@ -118,9 +121,63 @@ def _hidden(
     bias = np.round(bias + (2**shift - 1) / 2)
     dense = Dense(rounded, bias.astype(np.int32), shift.astype(np.int32), Activation.RELU, top)
     levels = reference.dense(dense, signal.levels)
-    # Nor may a channel that is zero whatever the input set the scale of the next weights.
+    # A channel that is zero whatever the input must not set the scale of the next weights.
     step = np.where(rounded.any(axis=1) | (bias > 0), unit * 2**shift, 0)
     return dense, _Signal(layer(signal.true), levels, np.zeros(len(step)), step, top)
+
+
+def sigmoid_knots(top: int) -> NDArray[np.uint16]:
+    return np.round(top * sigmoid(np.linspace(-CURVE_REACH, CURVE_REACH, KNOTS))).astype(np.uint16)
+
+
+def _sigmoid(layer: FloatDense, signal: _Signal, top: int, precision: Precision) -> Dense:
+    weights, unit = _fold(layer, signal, precision)
+    z_unit = CURVE_REACH / 32768
+    shift = np.clip(np.ceil(np.log2(z_unit / unit)), 0, 31)
+    multiplier = np.maximum(np.ceil(16 * unit * 2**shift / z_unit), 16)
+    # A multiplier past its limit leaves a step a little softer than it was.
+    unit = multiplier / 16 / 2**shift * z_unit
+    rounded, bias = _fit(weights, layer.sums(signal.true), signal, unit, precision)
+    bias = np.round(bias + (2**shift - 1) / 2).astype(np.int32)
+    scale = (shift * 65536 + np.minimum(multiplier, 32767)).astype(np.int32)
+    return Dense(rounded, bias, scale, Activation.CURVE, top, sigmoid_knots(top))
+
+
+def _spanning(true: Floats, levels: Ints, low: int, top: int) -> _Signal:
+    """Levels from 0 to ``top`` that stand for ``low`` to 1."""
+    ones = np.ones(levels.shape[1])
+    return _Signal(true, levels, low * ones, (1 - low) / top * ones, top)
+
+
+def _curve(
+    layer: FloatDense, signal: _Signal, top: int, precision: Precision
+) -> tuple[Dense, _Signal]:
+    """tanh(x) is 2 * sigmoid(2 * x) - 1, and an even top gives its zero a level."""
+    gain, top = (2, top & ~1) if layer.activation == "tanh" else (1, top)
+    dense = _sigmoid(FloatDense(gain * layer.weights, gain * layer.bias), signal, top, precision)
+    return dense, _spanning(
+        layer(signal.true), reference.dense(dense, signal.levels), 1 - gain, top
+    )
+
+
+def _lstm(layer: FloatLstm, signal: _Signal, precision: Precision) -> tuple[Lstm, _Signal]:
+    """The gates are fitted as one dense layer, on every step of some of the rows."""
+    top = precision.top(layer.weights.shape[1]) & ~1
+    width = layer.weights.shape[1] - layer.hidden
+    some = slice(None, None, len(signal.true) * layer.steps // _LSTM_STEPS + 1)
+    before = np.vstack(layer.states(signal.true[some])[:-1])
+    state = _spanning(before, np.round((before + 1) * top / 2).astype(np.int64), -1, top)
+    joined = _Signal(
+        np.hstack([np.vstack(np.split(signal.true[some], layer.steps, axis=1)), state.true]),
+        np.hstack([np.vstack(np.split(signal.levels[some], layer.steps, axis=1)), state.levels]),
+        np.append(signal.origin[:width], state.origin),
+        np.append(signal.step[:width], state.step),
+        max(top, signal.top),
+    )
+    gain = np.repeat([1, 1, 2, 1], layer.hidden)
+    gates = FloatDense(layer.weights * gain[:, None], layer.bias * gain)
+    lstm = Lstm(_sigmoid(gates, joined, MAX_LEVEL, precision), layer.steps, layer.sequence, top)
+    return lstm, _spanning(layer(signal.true), reference.lstm(lstm, signal.levels), -1, top)
 
 
 def _last(layer: FloatDense, signal: _Signal, precision: Precision) -> tuple[Dense, float]:
@@ -132,26 +189,44 @@ def _last(layer: FloatDense, signal: _Signal, precision: Precision) -> tuple[Den
     return Dense(rounded, whole, scale.astype(np.int32), Activation.SCORE, 0), score_unit
 
 
+def _inputs(net: FloatNet, columns: Columns, precision: Precision, bounds: Floats | None) -> Inputs:
+    """An LSTM's steps share their weights, and so must share their scaling."""
+    first = net.layers[0]
+    steps = first.steps if isinstance(first, FloatLstm) else 1
+    width = len(columns) // steps
+    pooled = [np.concatenate(columns[index::width]) for index in range(width)]
+    top = precision.top(first.weights.shape[1])
+    inputs = calibrate(pooled, net.log[:width], top, precision.margin, bounds)
+    return Inputs(*(np.tile(member, steps) for member in vars(inputs).values()))
+
+
 def round_net(
     net: FloatNet,
     features: list[str],
-    columns: Sequence[NDArray[Any]],
+    columns: Columns,
     head: int,
     precision: Precision,
+    bounds: Floats | None,
 ) -> tuple[IntegerNet, float]:
     """The integer network, and what one count of its scores is worth."""
-    top = precision.top(len(features))
-    inputs, fixed = calibrate(columns, top, precision.margin)
+    inputs, rows = _inputs(net, columns, precision, bounds), as_floats(columns)
+    net = group_idle_units(net, rows)
     signal = _Signal(
-        true=net.scaled(as_floats(columns)),
-        levels=reference.input_levels(inputs, fixed),
-        origin=net.scaled(inputs.low / 10.0**inputs.decimals),
+        true=net.scaled(rows),
+        levels=reference.input_levels(inputs, as_fixed(columns, inputs.decimals)),
+        origin=(level_origin(inputs) - net.offset) / net.scale,
         step=level_step(inputs) / net.scale,
-        top=top,
+        top=precision.top(net.layers[0].weights.shape[1]),
     )
-    layers = []
-    for layer in net.layers[:-1]:
-        dense, signal = _hidden(layer, signal, precision.top(len(layer.bias)), precision)
-        layers.append(dense)
-    dense, score_unit = _last(net.layers[-1], signal, precision)
-    return IntegerNet(features, inputs, [*layers, dense], head), score_unit
+    layers: list[Layer] = []
+    rounded: Layer
+    for layer in net.layers:
+        if isinstance(layer, FloatLstm):
+            rounded, signal = _lstm(layer, signal, precision)
+        elif layer is net.layers[-1]:
+            rounded, score_unit = _last(layer, signal, precision)
+        else:
+            hidden = _relu if layer.activation == "relu" else _curve
+            rounded, signal = hidden(layer, signal, precision.top(len(layer.bias)), precision)
+        layers.append(rounded)
+    return IntegerNet(features, inputs, layers, head), score_unit

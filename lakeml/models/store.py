@@ -14,8 +14,8 @@ import safetensors.numpy
 
 from lakeml.errors import LakemlError
 from lakeml.files import PathLike, replacing
-from lakeml.models.floating import FloatDense, FloatNet
-from lakeml.models.integer import Dense, Inputs, IntegerNet
+from lakeml.models.floating import FloatDense, FloatForest, FloatLstm, FloatModel, FloatNet
+from lakeml.models.integer import Dense, Forest, Inputs, IntegerNet, Lstm
 
 FORMAT = 1
 MAX_BYTES = 512 << 20
@@ -24,7 +24,7 @@ MAX_BYTES = 512 << 20
 @dataclass(frozen=True)
 class Parts:
     integer: IntegerNet
-    floating: FloatNet
+    floating: FloatModel
     precision: str
     score_unit: float
     provenance: dict[str, Any]
@@ -36,6 +36,10 @@ _KINDS: dict[str, type] = {
     "integer_net": IntegerNet,
     "inputs": Inputs,
     "dense": Dense,
+    "lstm": Lstm,
+    "forest": Forest,
+    "float_lstm": FloatLstm,
+    "float_forest": FloatForest,
     "float_net": FloatNet,
     "float_dense": FloatDense,
 }

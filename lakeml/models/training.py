@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 from lakeml.data.datasets import Dataset, Split
-from lakeml.errors import LakemlError
-from lakeml.models.floating import FloatDense, FloatNet
+from lakeml.errors import LakemlError, suggest
+from lakeml.models.floating import FloatDense, FloatNet, signed_log
 from lakeml.models.model import Model
 from lakeml.models.networks import to_torch
 from lakeml.models.quantizer import check_precision, quantize
@@ -24,26 +24,33 @@ from lakeml.schema import ModelConfig, QuantizeConfig
 _MIN_GAIN = 1e-4
 
 
-def _outputs(data: Dataset) -> int:
-    return 1 if data.classes == 2 else data.classes
+def _outputs(data: Dataset, config: ModelConfig) -> int:
+    outputs = config.outputs or (1 if data.classes == 2 else data.classes)
+    if outputs < 1 or max(outputs, 2) < data.classes:
+        raise LakemlError(f"model.outputs={outputs} cannot tell {data.classes} classes apart")
+    return outputs
 
 
 def _fresh(data: Dataset, config: ModelConfig, seed: int) -> FloatNet:
+    for name in set(config.log_features) - set(data.features):
+        raise LakemlError(
+            f"model.log_features: no feature {name!r}: {suggest(name, data.features)}"
+        )
+    log = np.isin(data.features, config.log_features)
     x = data.train.x.to_numpy(np.float64)
+    x = np.where(log, signed_log(x), x)
     varies = np.ptp(x, axis=0) > 0
     rng = np.random.default_rng(seed)
     layers: list[FloatDense] = []
-    for inputs, outputs in itertools.pairwise([x.shape[1], *config.hidden, _outputs(data)]):
+    for inputs, outputs in itertools.pairwise([x.shape[1], *config.hidden, _outputs(data, config)]):
         bound = 1 / math.sqrt(inputs)
         weights, bias = (rng.uniform(-bound, bound, size) for size in ((outputs, inputs), outputs))
-        layers.append(
-            FloatDense(weights, bias, "relu" if len(layers) < len(config.hidden) else "none")
-        )
+        is_hidden = len(layers) < len(config.hidden)
+        layers.append(FloatDense(weights, bias, config.activation if is_hidden else "none"))
     # A feature that never varies teaches nothing, so it must not keep a random say.
     layers[0].weights[:, ~varies] = 0
-    return FloatNet(
-        np.where(varies, x.mean(axis=0), x[0]), np.where(varies, x.std(axis=0), 1), layers
-    )
+    offset, scale = np.where(varies, x.mean(axis=0), x[0]), np.where(varies, x.std(axis=0), 1)
+    return FloatNet(offset, scale, [*layers], log)
 
 
 def _resumed(data: Dataset, init: Model) -> FloatNet:
@@ -56,7 +63,7 @@ def _resumed(data: Dataset, init: Model) -> FloatNet:
     outputs = init._net.outputs
     if init.head == "regression" or max(outputs, 2) < data.classes:
         raise LakemlError(f"init= cannot tell {data.classes} classes apart: train from scratch")
-    return init._parts.floating
+    return init._network()
 
 
 def _device(name: str) -> torch.device:
@@ -122,7 +129,12 @@ def train(
     with step(f"Training on {len(data.train):,} rows, seed {seed}") as show:
         epoch, loss = _fit(module, data, config, seed, show)
     model = quantize(
-        module, data.train.x, precision=quantization.precision, validation=data.validation.x
+        module,
+        data.train.x,
+        precision=quantization.precision,
+        validation=data.validation.x,
+        aware_epochs=quantization.aware_epochs,
+        labels=data.train.y,
     )
     info = data._info
     model.provenance.update(

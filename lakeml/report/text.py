@@ -1,6 +1,10 @@
 """Tables for a terminal. Cells are printed as they are, less any control characters."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def _printable(cell: object) -> str:
@@ -11,6 +15,10 @@ def format_table(rows: Iterable[Sequence[object]]) -> str:
     cells = [[_printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def format_frame(frame: "pd.DataFrame") -> str:
+    return format_table([list(frame.columns), *frame.to_numpy().tolist()])
 
 
 def format_facts(facts: Mapping[str, str]) -> str:

@@ -73,9 +73,13 @@ def unload(call: Call, modules: list[str]) -> None:
         _unload(module)
 
 
-def ioctl(call: Call, command: int, slot: str, arg: int, out_size: int, undo: int | None) -> int:
+def ioctl(
+    call: Call, command: int, slot: str, arg: int, out_size: int, table: str, undo: int | None
+) -> int:
     """``undo`` is an argument to repeat the call with when the client leaves."""
-    result, call.reply = device.ioctl(command, slot, arg, call.payload, out_size)
+    result, call.reply = device.ioctl(
+        command, slot, arg, call.payload, out_size, bytes.fromhex(table)
+    )
     if undo is not None:
         call.cleanup.callback(lambda: _is_loaded("lakeml") and device.ioctl(command, slot, undo))
     return result

@@ -24,6 +24,7 @@ _CALLS: dict[str, Callable[..., Any]] = {
     "unload": machine.unload,
     "ioctl": machine.ioctl,
     "status": machine.status,
+    "declare": settings.declare,
     "apply": settings.apply,
     "restore": settings.restore,
     "workload": workload.run,

@@ -1,55 +1,82 @@
-"""Changes files under /proc/sys and /sys, and changes them back."""
+"""Changes files under /proc/sys and /sys, and changes them back when their last owner is done.
+
+Settings can outlive a runner, as a hook's mode does, and commands can overlap. So all that is
+known of them is in one file, under a lock.
+"""
 
 import glob
 import json
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from lakeml.errors import LakemlError
+from lakeml.files import locked, write_text
 from lakeml.runner.call import Call
 
-# Settings can outlive the runner, as a hook's mode does, so the old values wait in files.
-_SAVED = Path("/run/lakeml")
+_FILE = Path("/run/lakeml/settings.json")
+_ROOTS = ("/proc/sys/", "/sys/")
 
 
-def _saved_file(owner: str) -> Path:
-    return _SAVED / f"{owner.encode().hex()}.json"
+@dataclass
+class _State:
+    # By owner, the values that it wants; their keys are glob patterns, applied in order.
+    declared: dict[str, dict[str, str]] = field(default_factory=dict)
+    # By path: its first value, and each owner's, the latest last.
+    original: dict[str, str] = field(default_factory=dict)
+    held: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
-def _restore(owner: str) -> None:
-    file = _saved_file(owner)
-    if file.exists():
-        for path, value in reversed(json.loads(file.read_text()).items()):
+@contextmanager
+def _state() -> Iterator[_State]:
+    with locked(_FILE):
+        state = _State(**json.loads(_FILE.read_text())) if _FILE.exists() else _State()
+        try:
+            yield state
+        finally:
+            write_text(_FILE, json.dumps(asdict(state)))
+
+
+def declare(call: Call, owner: str, values: dict[str, str]) -> None:
+    with _state() as state:
+        state.declared[owner] = values
+
+
+def apply(call: Call, owner: str, keep: bool) -> None:
+    if not keep:
+        call.cleanup.callback(restore, call, owner, forget=True)
+    with _state() as state:
+        for pattern, value in state.declared.get(owner, {}).items():
+            paths = sorted(glob.glob(pattern))
+            if not paths:
+                raise LakemlError(f"{pattern}: this kernel has no such setting: drop it")
+            for path in paths:
+                _hold(state, owner, path, value)
+
+
+def _hold(state: _State, owner: str, path: str, value: str) -> None:
+    if not os.path.realpath(path).startswith(_ROOTS):
+        raise LakemlError(f"{path}: a setting must be under /proc/sys or /sys")
+    try:
+        before = Path(path).read_text()
+        Path(path).write_text(value)
+    except OSError as error:
+        raise LakemlError(f"{path}: cannot set it to {value}: {error.strerror}") from error
+    state.original.setdefault(path, before)
+    state.held.setdefault(path, {})[owner] = value
+
+
+def restore(call: Call, owner: str, forget: bool = False) -> None:
+    with _state() as state:
+        if forget:
+            state.declared.pop(owner, None)
+        for path in [path for path in reversed(state.held) if owner in state.held[path]]:
+            del state.held[path][owner]
+            value = [state.original[path], *state.held[path].values()][-1]
+            if not state.held[path]:
+                del state.held[path], state.original[path]
             # CPU hotplug takes the files of scheduler domains away.
             with suppress(FileNotFoundError):
                 Path(path).write_text(value)
-        file.unlink()
-
-
-def apply(call: Call, owner: str, values: dict[str, str], keep: bool) -> None:
-    """Write ``values``, whose keys are glob patterns, in order."""
-    file = _saved_file(owner)
-    saved = json.loads(file.read_text()) if file.exists() else {}
-    _SAVED.mkdir(exist_ok=True)
-    if not keep:
-        call.cleanup.callback(_restore, owner)
-    for pattern, value in values.items():
-        paths = sorted(glob.glob(pattern))
-        if not paths:
-            raise LakemlError(
-                f"{pattern}: this kernel has no such setting: drop it from the config"
-            )
-        for path in paths:
-            if not os.path.realpath(path).startswith(("/proc/sys/", "/sys/")):
-                raise LakemlError(f"{path}: a setting must be under /proc/sys or /sys")
-            try:
-                saved.setdefault(path, Path(path).read_text())
-                file.write_text(json.dumps(saved))
-                Path(path).write_text(value)
-            except OSError as error:
-                raise LakemlError(f"{path}: cannot set it to {value}: {error.strerror}") from error
-
-
-def restore(call: Call, owner: str) -> None:
-    _restore(owner)

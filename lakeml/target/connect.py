@@ -13,6 +13,11 @@ from lakeml.target.slots import Slots
 TARGETS = ("guest", "local", "none")
 
 
+def check_target(name: str) -> None:
+    if name not in TARGETS:
+        raise LakemlError(f"there is no target {name!r}: {suggest(name, TARGETS)}")
+
+
 def is_throwaway(name: str) -> bool:
     """Whether what a command does to this target ends with the command."""
     in_guest = IN_GUEST in os.environ
@@ -21,8 +26,7 @@ def is_throwaway(name: str) -> bool:
 
 @contextmanager
 def connect_kernel(name: str, config: GuestConfig | None = None) -> Iterator[Kernel]:
-    if name not in TARGETS:
-        raise LakemlError(f"there is no target {name!r}: {suggest(name, TARGETS)}")
+    check_target(name)
     if name == "none":
         raise LakemlError("this needs a kernel, and the target is none: use guest or local")
     # To a command inside a guest, "the guest" is the kernel that it runs on.

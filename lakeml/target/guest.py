@@ -4,12 +4,13 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
 from lakeml.errors import LakemlError
 from lakeml.files import cache_dir, locked, write_text
 from lakeml.kernel.build import build_modules
-from lakeml.progress import step
+from lakeml.progress import note, step
 from lakeml.schema import GuestConfig
 from lakeml.target.kernel import Kernel
 from lakeml.target.kernels import DEFAULT_KERNEL, guest_kernel
@@ -23,8 +24,8 @@ def _record() -> Path:
 def kept_guest() -> Guest | None:
     if not _record().exists():
         return None
-    series, folder, group = json.loads(_record().read_text())
-    return Guest(series, Path(folder), group)
+    config, share, folder, group = json.loads(_record().read_text())
+    return Guest(GuestConfig(**config), Path(share), Path(folder), group)
 
 
 def _attach(stack: ExitStack, guest: Guest) -> Kernel:
@@ -53,11 +54,12 @@ def _check_usable(guest: Guest, config: GuestConfig) -> None:
         failure = guest.lost("it stopped after `lakeml guest up`")
         down()
         raise failure
-    if config.kernel not in (None, guest.series):
-        raise LakemlError(
-            f"the guest that is up runs {guest.series}, not {config.kernel}: "
-            "end it with `lakeml guest down`"
-        )
+    for key, asked in asdict(config).items():
+        has = getattr(guest.config, key)
+        if asked not in (has, getattr(GuestConfig, key)):
+            raise LakemlError(
+                f"the guest that is up has {key} {has}, not {asked}: run `lakeml guest down`"
+            )
 
 
 @contextmanager
@@ -70,6 +72,11 @@ def connect(config: GuestConfig) -> Iterator[Kernel]:
             yield _boot(stack, config, keep=False)[1]
 
 
+def warn_if_unshared() -> None:
+    if (guest := kept_guest()) and not Path.cwd().is_relative_to(guest.share):
+        note(f"Files written here will not reach the host: the guest shares only {guest.share}")
+
+
 def up(config: GuestConfig) -> Guest:
     with locked(_record()), ExitStack() as stack:
         if (guest := kept_guest()) and guest.is_running:
@@ -78,7 +85,7 @@ def up(config: GuestConfig) -> Guest:
         down()
         guest, kernel = _boot(stack, config, keep=True)
         kernel.load_modules(keep=True)
-        write_text(_record(), json.dumps([guest.series, str(guest.folder), guest.group]))
+        write_text(_record(), json.dumps(list(asdict(guest).values()), default=str))
         return guest
 
 

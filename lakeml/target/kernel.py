@@ -74,17 +74,26 @@ class Kernel(Slots):
         data: bytes = b"",
         arg: int = 0,
         out_size: int = 0,
+        table: bytes = b"",
         undo: int | None = None,
     ) -> tuple[int, bytes]:
         return self.session.call(
-            "ioctl", data, command=command, slot=slot, arg=arg, out_size=out_size, undo=undo
+            "ioctl",
+            data,
+            command=command,
+            slot=slot,
+            arg=arg,
+            out_size=out_size,
+            table=table.hex(),
+            undo=undo,
         )
 
     def status(self) -> list[SlotStatus]:
         return [SlotStatus.from_json(slot) for slot in self._call("status")]
 
-    def push(self, slot: str, image: bytes) -> int:
-        return self.ioctl(abi.Ioctl.PUSH, slot, image)[0]
+    def push(self, slot: str, image: bytes, table: bytes = b"") -> int:
+        """Without a field table, the model gets that of the one it replaces."""
+        return self.ioctl(abi.Ioctl.PUSH, slot, image, table=table)[0]
 
     def rollback(self, slot: str) -> int:
         return self.ioctl(abi.Ioctl.ROLLBACK, slot)[0]
@@ -102,11 +111,18 @@ class Kernel(Slots):
             answers.append(self.ioctl(abi.Ioctl.INFER, slot, part, count, count * answer)[1])
         return b"".join(answers)
 
+    def time(self, job: bytes, out_size: int) -> tuple[int, bytes]:
+        return self.ioctl(abi.Ioctl.TIME, "scratch", job, out_size=out_size)
+
     def set_mode(self, slot: str, mode: abi.Mode, keep: bool = False) -> None:
         self.ioctl(abi.Ioctl.MODE, slot, arg=mode, undo=None if keep else abi.Mode.OFF)
 
-    def apply(self, owner: str, settings: dict[str, str], keep: bool = False) -> None:
-        self._call("apply", owner=owner, values=settings, keep=keep)
+    def declare(self, owner: str, settings: dict[str, str]) -> None:
+        """Say what ``apply`` is to set for this owner, now or in a later command."""
+        self._call("declare", owner=owner, values=settings)
+
+    def apply(self, owner: str, keep: bool = False) -> None:
+        self._call("apply", owner=owner, keep=keep)
 
     def restore(self, owner: str) -> None:
         self._call("restore", owner=owner)
@@ -114,7 +130,8 @@ class Kernel(Slots):
     @contextmanager
     def settings(self, settings: dict[str, str]) -> Iterator[None]:
         owner = uuid.uuid4().hex
-        self.apply(owner, settings)
+        self.declare(owner, settings)
+        self.apply(owner)
         yield
         self.restore(owner)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lakeml.engine.net import Net
+from lakeml.engine.net import Net, time_job
 from lakeml.errors import LakemlError
 from lakeml.kernel import abi
 from lakeml.kernel.status import SlotStatus
@@ -27,11 +27,12 @@ class NoKernel(Slots):
 
     def slot(self, name: str) -> SlotStatus:
         abi.encode_name(name, abi.SLOT_LEN, "slot")
-        status = SlotStatus(name, abi.MAX_IMAGE)
+        status = SlotStatus(name, abi.MAX_COST)
         if models := self._models[name]:
             net = models[-1].net
             status.model, status.generation = net.id, models[-1].generation
             status.cost, status.inputs, status.outputs = net.cost, net.inputs, net.outputs
+            status.path = net.path.name.lower()
             status.previous = models[0].net.id if len(models) > 1 else None
         return status
 
@@ -54,3 +55,6 @@ class NoKernel(Slots):
             raise LakemlError(f"slot '{slot}' holds no model")
         net = self._models[slot][-1].net
         return net.infer(np.frombuffer(rows, np.int64).reshape(-1, net.inputs)).tobytes()
+
+    def time(self, job: bytes, out_size: int) -> tuple[int, bytes]:
+        return time_job(job, out_size)

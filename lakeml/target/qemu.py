@@ -13,7 +13,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lakeml.errors import KernelFailure, LakemlError
@@ -82,7 +82,8 @@ def _command(config: GuestConfig, series: str, folder: Path, keep: bool) -> list
 
 @dataclass(frozen=True)
 class Guest:
-    series: str
+    config: GuestConfig
+    share: Path
     folder: Path
     group: int  # The process group of virtme-ng and QEMU.
 
@@ -107,7 +108,11 @@ class Guest:
             shutil.rmtree(folder)
             raise
         launcher.returncode = 0  # stop() reaps it, perhaps never, so Popen must not wait for it.
-        return cls(series, folder, launcher.pid)
+        return cls(replace(config, kernel=series), Path.cwd(), folder, launcher.pid)
+
+    @property
+    def series(self) -> str:
+        return str(self.config.kernel)
 
     @property
     def is_running(self) -> bool:

@@ -22,6 +22,10 @@ class Slots(ABC):
     def infer(self, slot: str, rows: bytes) -> bytes:
         """Rows of 64-bit inputs in; for each, the decision and the scores out."""
 
+    @abstractmethod
+    def time(self, job: bytes, out_size: int) -> tuple[int, bytes]:
+        """Run a struct lakeml_timing. Returns the path that ran, and the answer."""
+
     def slot(self, name: str) -> SlotStatus:
         slots = {status.slot: status for status in self.status()}
         if not slots:

@@ -37,7 +37,7 @@ def test_inspect_shows_a_traces_provenance(trace_path):
 
 
 def test_the_none_target_checks_a_model(model_path):
-    assert "generation 1" in lakeml("push", model_path, "--slot", "a", "--target", "none").stdout
+    assert "accepts" in lakeml("push", model_path, "--slot", "a", "--target", "none").stdout
     assert json.loads(lakeml("status", "--json", "--target", "none").stdout) == {"slots": []}
 
 
@@ -60,6 +60,10 @@ def test_the_none_target_checks_a_model(model_path):
         ("collect probe=sched workload=hackbench out=t target=none", "needs a kernel"),
         ("train task=mllb trace=t.parquet out=t.parquet", "would replace an input"),
         ("mode enforcing --slot sched", "no mode 'enforcing'"),
+        ("bench linos", "did you mean linnos"),
+        ("bench --model m.safetensors", "give both"),
+        ("import . --format onnx -o m", "no format 'onnx'"),
+        ("import gone --format kml-weights -o m", "gone: No such file"),
         ("status --target moon", "no target 'moon'"),
     ],
 )

@@ -36,6 +36,8 @@ def test_large_integers_stay_exact(tmp_path):
     ("text", "reason"),
     [
         ("", "no rows"),
+        ("a,b\n", "a header and no rows"),
+        ("My rows\na,b\n1,2\n", "lines 1 and 2 are both text"),
         ("1,2\n\n3\n", "line 3: has 1 columns"),
         ("1,2\n3,x\n", "line 2: 'x' is not a number"),
         ("1,x\n", "line 1: 'x' is not a number"),

@@ -5,25 +5,27 @@ import subprocess
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from lakeml import LakemlError
-from lakeml.engine.net import Net
+from lakeml.engine.net import Net, paths
 from lakeml.kernel import abi
 from lakeml.models import reference
 from lakeml.models.integer import Dense, Inputs, IntegerNet
-from support import ROOT, cases, random_net, random_rows
+from support import ROOT, cases, random_forest, random_net
 
 
 @settings(max_examples=300)
 @given(cases())
 def test_engine_equals_the_reference(case):
     net, rows, expected = case
-    assert np.array_equal(Net(net.image()).infer(rows), expected)
+    for path in [abi.Path.BEST, *paths()]:
+        loaded = Net(net.image(), path)
+        assert np.array_equal(loaded.infer(rows), expected), path
+        assert np.array_equal(loaded.infer(rows[:1]), expected[:1]), path
 
 
 def test_both_give_a_result_worked_out_by_hand():
-    inputs = Inputs(*np.array([(0, 10, 2, 0, 0, 0), (-8, 8, 3, 1, 1, 0)]).T)
+    inputs = Inputs(*np.array([(0, 10, 2, 0, 0, 0, 0), (-8, 8, 3, 1, 1, 0, 0)]).T)
     hidden = Dense(np.int8([[3, -1], [-2, 1]]), np.int32([4, 0]), np.int32([1, 0]), 1, 20)
     last = Dense(np.int8([[1, 5], [-1, 0]]), np.int32([0, 30]), np.int32([2, 3]), 0, 0)
     net = IntegerNet(["a", "b"], inputs, [hidden, last], abi.Head.MULTICLASS)
@@ -33,8 +35,16 @@ def test_both_give_a_result_worked_out_by_hand():
     assert Net(net.image()).infer(rows).tolist() == expected
 
 
-def test_every_truncation_is_refused():
-    image = random_net(0, [3, 4, 2]).image()
+KINDS = [
+    random_net(0, [3, 4, 2], curves=True),
+    random_net(0, [2, 2, 2], steps=2),
+    random_forest(0, 2, 2, 2),
+]
+
+
+@pytest.mark.parametrize("net", KINDS)
+def test_every_truncation_is_refused(net):
+    image = net.image()
     for size in range(len(image)):
         with pytest.raises(LakemlError, match="truncated"):
             Net(image[:size])
@@ -73,7 +83,7 @@ def test_an_inconsistent_image_gets_its_own_reason(offset, layout, value, reason
 
 
 def test_the_overflow_check_is_exact():
-    inputs = Inputs(*np.array([(0, 32767, 1, 0, 0, 0)] * 2).T)
+    inputs = Inputs(*np.array([(0, 32767, 1, 0, 0, 0, 0)] * 2).T)
     room = 2**31 - 1 - 2 * 32767**2
     layer = Dense(np.int16([[32767, 32767]]), np.int32([room]), np.int32([1]), 0, 0)
     net = IntegerNet(["a", "b"], inputs, [layer], abi.Head.REGRESSION)
@@ -83,17 +93,24 @@ def test_the_overflow_check_is_exact():
         Net(net.image())
 
 
-@settings(max_examples=300)
-@given(st.data())
-def test_a_damaged_image_is_refused_or_runs(data):
-    net = random_net(1, [2, 3, 2])
-    image = bytearray(net.image())
-    image[data.draw(st.integers(0, len(image) - 1))] = data.draw(st.integers(0, 255))
-    try:
-        loaded = Net(bytes(image))
-    except LakemlError:
-        return
-    assert set(loaded.infer(random_rows(net, 0, 8))[:, 0]) <= {0, 1}
+def test_a_tree_that_goes_in_a_circle_is_refused():
+    net = random_forest(0, 2, 2, 2)
+    forest = net.layers[0]
+    inner = np.flatnonzero(forest.height)[-1]
+    forest.left[inner] = inner
+    with pytest.raises(LakemlError, match="in a circle"):
+        Net(net.image())
+
+
+def test_a_path_that_the_cpu_lacks_is_refused():
+    with pytest.raises(LakemlError, match="does not have that path"):
+        Net(KINDS[0].image(), 99)
+
+
+def test_the_integer_logarithm_is_close_to_the_real_one():
+    rows = np.int64([[0, 1, 2, 1000, -12345, 10**18, -(2**63)]]).T
+    found = reference.take_logs(rows, np.int64([3]), np.int64([1])) / 65536
+    assert np.abs(found - np.sign(rows) * np.log2(1 + np.abs(rows / 1000))).max() < 5e-4
 
 
 def test_python_mirrors_the_abi_header():

@@ -9,14 +9,16 @@ import lakeml as api
 from lakeml import LakemlError
 from lakeml.collect.btf import Btf
 from lakeml.collect.recorder import decode, record
-from lakeml.collect.resolve import resolve
+from lakeml.collect.resolve import resolve, resolve_on
 from lakeml.collect.table import Field
-from lakeml.deploy import install_fields, run_in_shadow
+from lakeml.deploy import run_in_shadow
 from lakeml.kernel.abi import Ioctl, Mode
 from lakeml.models import reference
+from lakeml.models.arrays import as_fixed, columns_of
 from lakeml.models.training import train
+from lakeml.schema import ProbeConfig, WorkloadConfig
 from lakeml.target.connect import connect_kernel
-from support import inside, random_rows, start_until
+from support import inside, random_net, random_rows, start_until
 
 pytestmark = pytest.mark.kernel
 
@@ -26,9 +28,12 @@ UNLOCKED += ["dst_load", "buddy_hot"]
 
 
 class Capture:
-    """The calls that the module sees from now on."""
+    """Pushes an image, turns the hook on, and keeps the calls that the module then sees."""
 
-    def __init__(self, kernel, table):
+    def __init__(self, kernel, probe, image):
+        table = resolve_on(kernel, probe)
+        kernel.push("sched", image, table.pack())
+        kernel.set_mode("sched", Mode.SHADOW, keep=True)
         self.kernel = kernel
         self.fields = [*table.fields, Field("generation", 0), Field("decision", 0)]
         self.size = kernel.ioctl(Ioctl.CAPTURE, "sched", arg=100_000)[0]
@@ -44,10 +49,7 @@ def recorded(guest, sched, model, tmp_path_factory):
     path = tmp_path_factory.mktemp("trace") / "t.parquet"
     with connect_kernel("guest") as kernel:
         kernel.load_modules(keep=True)
-        table = install_fields(kernel, "sched", sched.probe)
-        kernel.push("sched", model._image)
-        capture = Capture(kernel, table)
-        kernel.set_mode("sched", Mode.SHADOW, keep=True)
+        capture = Capture(kernel, sched.probe, model._image)
         record(kernel, sched.probe, sched.workload, sched.tuning, path)
         captured = capture.drain()
         kernel.unload_modules()
@@ -108,8 +110,7 @@ def test_a_thousand_pushes_under_inference_on_every_cpu(kernel, model, sched, co
     for file, blob in zip(files, blobs, strict=True):
         file.write_bytes(blob)
 
-    capture = Capture(kernel, install_fields(kernel, "sched", sched.probe))
-    kernel.set_mode("sched", Mode.SHADOW, keep=True)
+    capture = Capture(kernel, sched.probe, nets[1].image())
     busy = "stress-ng -q --cpu 3 --cpu-load 50 --cpu-load-slice 1 --temp-path /tmp"
     busy += ' & trap "kill $!; wait" EXIT'
     with kernel.settings(sched.probe.settings | sched.tuning.settings):
@@ -119,11 +120,49 @@ def test_a_thousand_pushes_under_inference_on_every_cpu(kernel, model, sched, co
     assert status == 0, output
     counts = np.array(output.split(), int)
     assert len(counts) == 2 * kernel.machine.cpus and counts.min() > 0
-    assert kernel.slot("sched").generation == 1000
+    assert kernel.slot("sched").generation == 1001
 
     calls = capture.drain().dropna(subset="decision")
     assert calls.generation.nunique() > 50
-    assert np.array_equal(calls.decision, model.predict(calls) ^ (calls.generation + 1) % 2)
+    assert np.array_equal(calls.decision, model.predict(calls) ^ calls.generation % 2)
+
+
+def test_vector_registers_survive_inference_in_interrupts(kernel, sched, data, compiled):
+    net = dataclasses.replace(random_net(0, [15, 128, 64, 2]), features=data.features)
+    capture = Capture(kernel, sched.probe, net.image())
+    with kernel.settings(sched.probe.settings | sched.tuning.settings):
+        status, output = inside(kernel, compiled("registers"), 3 * kernel.machine.cpus + 1, 6)
+    assert status == 0, output
+    kernel.set_mode("sched", Mode.OFF, keep=True)
+
+    calls, counters = capture.drain().dropna(subset="decision"), kernel.slot("sched").counters
+    # A CPU that balances while it is not idle does so in the tick's softirq, on top of a spinner.
+    on_spinners = calls.cpu_not_idle.sum()
+    assert on_spinners - (counters.scored - counters.vectorized) > 20
+    rows = as_fixed(columns_of(calls, data.features), net.inputs.decimals)
+    assert np.array_equal(calls.decision, reference.evaluate(net, rows)[:, 0])
+
+
+def test_active_balancing_is_kept_apart(kernel, sched, model):
+    capture = Capture(kernel, sched.probe, model._image)
+    # A running task that shares a CPU with a pinned one can move only by active balancing.
+    script = """taskset -c 0 nice -n 19 sh -c 'while :; do :; done' &
+        nice -n -20 sh -c 'while :; do :; done' &
+        for i in $(seq 15); do taskset -pc 0 $!; sleep 0.05; taskset -pc 0-3 $!; sleep 0.2; done"""
+    with kernel.settings(sched.probe.settings | sched.tuning.settings):
+        kernel.run_workload(WorkloadConfig("active", command=script))
+    active = capture.drain().query("outcome == 'moved_active'")
+    assert len(active) and not active.judged.any() and active.decision.isna().all()
+
+
+def test_every_call_is_recorded_or_counted_as_lost(kernel, tmp_path):
+    fields = {f"count{index}": "count" for index in range(128)}
+    probe = ProbeConfig("writes", "ksys_write", fields, label="ret", buffer_mib=1)
+    workload = WorkloadConfig("dd", command="dd if=/dev/zero of=/dev/null bs=777 count=30000")
+    info = record(kernel, probe, workload, None, tmp_path / "t.parquet")
+    seen = (api.read_trace(tmp_path / "t.parquet").count0 == 777).sum()
+    # Other writers add a few calls.
+    assert info.lost > 0 and 30_000 <= seen + info.lost < 30_300
 
 
 def test_ctrl_c_keeps_the_sampled_rows_and_undoes_the_rest(kernel, recorded, tmp_path):

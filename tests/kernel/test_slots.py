@@ -3,13 +3,15 @@ import errno
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
+from torch import nn
 
 import lakeml as api
 from lakeml import LakemlError
-from lakeml.deploy import install_fields
-from lakeml.engine.net import Net
+from lakeml.collect.resolve import resolve_on
+from lakeml.engine.net import Net, paths
 from lakeml.errors import KernelFailure
 from lakeml.kernel import abi
 from lakeml.models import reference
@@ -33,13 +35,27 @@ def test_the_module_equals_the_reference_on_any_net(kernel):
     @given(cases())
     def check(case):
         net, rows, expected = case
-        kernel.push("scratch", net.image())
-        answer = kernel.ioctl(
-            abi.Ioctl.INFER, "scratch", rows.tobytes(), len(rows), expected.nbytes
-        )
-        assert answer[1] == expected.tobytes()
+        # An emulated CPU has AVX2 at most, and one under KVM has the host's paths.
+        for path in paths()[: 2 if kernel.machine.source == "emulated" else None]:
+            kernel.ioctl(abi.Ioctl.PUSH, "scratch", net.image(), arg=path)
+            answer = kernel.ioctl(
+                abi.Ioctl.INFER, "scratch", rows.tobytes(), len(rows), expected.nbytes
+            )
+            assert answer[1] == expected.tobytes(), path
 
     check()
+
+
+def test_bench_times_inside_the_module(guest, model_path, trace_path, tmp_path):
+    lakeml(
+        "bench", "--model", model_path, "--rows", trace_path, "--target", "guest", "--out", tmp_path
+    )
+    results = pd.read_csv(tmp_path / "results.csv").pivot(
+        index="policy", columns="metric", values="value"
+    )
+    assert set(results.index) == {"lakeml", "lakeml-int16", "lakeml-scalar", "dense-int64"}
+    assert (results.ns_batch1 > 0).all() and (results.agreement > 0.99).all()
+    assert "inside the module" in (tmp_path / "report.html").read_text()
 
 
 def renamed(net, *names):
@@ -50,8 +66,8 @@ def test_a_refused_push_leaves_the_old_model_serving(kernel, model, sched):
     good = model._image
     with pytest.raises(LakemlError, match="no field table"):
         kernel.push("sched", good)
-    install_fields(kernel, "sched", sched.probe)
-    generation = kernel.push("sched", good)
+    table = resolve_on(kernel, sched.probe).pack()
+    generation = kernel.push("sched", good, table)
     one = random_net(0, [1, 1])
     for image, code, reason in [
         (b"", errno.EINVAL, "truncated"),
@@ -70,12 +86,38 @@ def test_a_refused_push_leaves_the_old_model_serving(kernel, model, sched):
 
     fewer = {name: text for name, text in sched.probe.fields.items() if name != "buddy_hot"}
     with pytest.raises(LakemlError, match="cannot supply the feature 'buddy_hot'"):
-        install_fields(kernel, "sched", dataclasses.replace(sched.probe, fields=fewer))
+        kernel.push(
+            "sched", good, resolve_on(kernel, dataclasses.replace(sched.probe, fields=fewer)).pack()
+        )
+    with pytest.raises(LakemlError, match="size does not match"):
+        kernel.push("sched", good, table[:-8])
 
     status = kernel.slot("sched")
     assert (status.model, status.generation, status.previous) == (model.id, generation, None)
+    assert status.fields == abi.TABLE.unpack_from(table)[3]
     rows = random_rows(model._parts.integer, 0, 50)
     assert kernel.infer("sched", rows.tobytes()) == Net(good).infer(rows).tobytes()
+
+
+def test_a_model_and_its_fields_come_and_go_together(kernel, model, tmp_path):
+    probe = tmp_path / "own.yaml"
+    probe.write_text("{name: own, function: can_migrate_task, label: ret, fields: {x0: p.prio}}")
+    api.push(model, "sched")
+    fields = kernel.slot("sched").fields
+    api.push(api.quantize(nn.Linear(1, 1), [[0], [139]]), "sched", probe=probe)
+    assert kernel.slot("sched").fields == 1
+    kernel.rollback("sched")
+    assert (kernel.slot("sched").model, kernel.slot("sched").fields) == (model.id, fields)
+
+
+def test_a_setting_goes_back_when_its_last_owner_is_done(kernel):
+    path = "/proc/sys/kernel/sched_schedstats"
+    kernel.declare("other", {path: "1"})
+    with kernel.settings({path: "1"}):
+        kernel.apply("other", keep=True)
+    assert inside(kernel, "cat", path)[1] == "1\n"
+    kernel.restore("other")
+    assert inside(kernel, "cat", path)[1] == "0\n"
 
 
 def test_a_wrong_abi_and_a_caller_without_cap_sys_admin_are_refused(kernel):
@@ -106,6 +148,8 @@ def test_the_commands_push_shadow_and_roll_back(kernel, model, model_path, tmp_p
     assert (status["mode"], status["model"], schedstats()) == ("shadow", model.id, "1\n")
     assert status["counters"]["scored"] > 0 and status["agreement"] > 0.9
 
+    assert "is in use" in refusal("run", "experiment=mllb", cwd=tmp_path)
+
     other = api.quantize(model.to_torch(), np.eye(15), model.features, precision="int16")
     other.save(tmp_path / "other.safetensors")
     lakeml("push", tmp_path / "other.safetensors", "--slot", "sched")
@@ -132,6 +176,7 @@ def test_a_command_feels_local(kernel):
     assert (done.returncode, done.stdout) == (3, f"hi\n{ROOT}\n")
     assert done.stderr == f"{kernel.machine.release}\n"
     assert lakeml("guest", "shell", input="echo $((6 * 7))").stdout == "42\n"
+    assert "has cpus 4, not 8" in refusal("guest", "--cpus", "8", "up")
     assert "no such program" in refusal("guest", "run", "--", "no-such-tool")
 
 

@@ -127,7 +127,7 @@ def broken():
 @pytest.mark.parametrize(
     ("module", "rows", "options", "reason"),
     [
-        (nn.Sequential(nn.Linear(6, 4), nn.GELU(), nn.Linear(4, 1)), ROWS, {}, "GELU.*ReLU"),
+        (nn.Sequential(nn.Linear(6, 4), nn.GELU(), nn.Linear(4, 1)), ROWS, {}, "GELU: use ReLU"),
         (Residual(), ROWS, {}, "branches"),
         (broken(), ROWS, {}, "NaN"),
         (nn.Linear(5, 1), ROWS, {}, "takes 5 inputs, and gets 6"),

@@ -64,3 +64,12 @@ def test_init_starts_from_the_saved_weights():
 def test_metrics():
     found = classification_metrics(np.array([1, 1, 1, 0, 0]), np.array([1, 0, 0, 1, 0]))
     assert found == pytest.approx({"accuracy": 0.4, "precision": 0.5, "recall": 1 / 3})
+
+
+def test_activation_logarithm_and_aware_training_are_options():
+    data = made(lambda frame, rng: frame.a > 300)
+    config = dataclasses.replace(QUICK, activation="tanh", log_features=["a"], outputs=2)
+    model = train(data, config, QuantizeConfig("int8", aware_epochs=2), 0)
+    assert (model.predict(data.test.x) == data.test.y).mean() > 0.97
+    assert (model.head, model._parts.integer.inputs.log.tolist()) == ("multiclass", [1, 0])
+    assert fit(data, init=model)._parts.integer.inputs.log.tolist() == [1, 0]

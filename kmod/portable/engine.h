@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: GPL-2.0 OR MIT */
+/* The integer engine. Inference takes no lock, allocates nothing and never sleeps. */
+#ifndef LAKEML_ENGINE_H
+#define LAKEML_ENGINE_H
+
+#include "net.h"
+
+/* A dense layer's arrays, laid out for one path. */
+struct lakeml_packed {
+	const struct lakeml_dense *dense;
+	void *memory;
+	void *weights;
+	s32 *bias;
+	s32 *scale;
+	u32 outputs;		/* with padding */
+	u32 groups;		/* vector paths: 32-bit groups of input levels */
+	u32 top;
+	u8 activation;
+	u8 in_bytes;		/* of an input level */
+	u8 out_bytes;		/* of an output level; 4 for the last layer's sums */
+	u8 method;		/* vector paths: an enum lakeml_method */
+	u8 lanes;		/* the scalar path: outputs in a word */
+	bool listed;		/* the scalar path: whether it skips zero levels */
+};
+
+/* A whole network, laid out for one path. */
+struct lakeml_plan {
+	enum lakeml_path path;
+	void *inputs;		/* vector paths: the inputs' scaling */
+	struct lakeml_packed packed[LAKEML_MAX_LAYERS];
+};
+
+struct lakeml_engine {
+	struct lakeml_net net;
+	struct lakeml_plan scalar;
+	struct lakeml_plan vector;	/* its path is scalar if there is none */
+	size_t vector_rows;		/* the fewest rows that repay an FPU section */
+	size_t block;			/* rows that go through a layer together */
+	size_t stride;			/* bytes from one row's levels to the next's */
+};
+
+/*
+ * Check an image, which must outlive the engine, and lay it out for a path.
+ * Returns 0, or a negative errno and the reason. May sleep. Destroy the engine
+ * either way.
+ */
+int lakeml_engine_init(struct lakeml_engine *engine, const void *image, size_t size, u32 path,
+		       const char **why);
+void lakeml_engine_destroy(struct lakeml_engine *engine);
+
+/* The scratch memory for calls of up to count rows. It needs no alignment. */
+size_t lakeml_engine_scratch(const struct lakeml_engine *engine, size_t count);
+
+/*
+ * Each row of answers is the decision followed by net.outputs scores. Returns
+ * whether a vector path ran.
+ */
+bool lakeml_engine_infer(const struct lakeml_engine *engine, const s64 *rows, size_t count,
+			 s64 *answers, void *scratch);
+
+#endif

@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/* Lays a model out for its paths, and chooses among them. */
+#include "paths.h"
+
+/* An FPU section costs about 200 ns, in which the scalar path does this many multiply-adds. */
+#define SECTION_WORTH 1024
+#define MAX_BLOCK 32
+/* A block's levels should stay in the first-level cache beside a tile's weights. */
+#define BLOCK_BYTES (12 << 10)
+#define TRIAL_ROWS 8
+#define TRIALS 5
+
+bool lakeml_packed_alloc(struct lakeml_packed *packed, size_t weight_bytes)
+{
+	size_t vector = ALIGN(packed->outputs * sizeof(s32), LAKEML_ALIGNMENT);
+	size_t used = packed->dense->layer->outputs * sizeof(s32);
+	u8 *start;
+
+	packed->memory = lakeml_alloc(LAKEML_ALIGNMENT + 2 * vector + weight_bytes);
+	if (!packed->memory)
+		return false;
+	start = PTR_ALIGN((u8 *)packed->memory, LAKEML_ALIGNMENT);
+	packed->bias = memcpy(start, packed->dense->bias, used);
+	packed->scale = memcpy(start + vector, packed->dense->scale, used);
+	packed->weights = start + 2 * vector;
+	return true;
+}
+
+static void plan_destroy(struct lakeml_plan *plan)
+{
+	u32 i;
+
+	for (i = 0; i < LAKEML_MAX_LAYERS; i++)
+		lakeml_free(plan->packed[i].memory);
+	lakeml_free(plan->inputs);
+	memset(plan, 0, sizeof(*plan));
+	plan->path = LAKEML_PATH_SCALAR;
+}
+
+static bool plan_init(struct lakeml_engine *engine, struct lakeml_plan *plan, enum lakeml_path path)
+{
+	const struct lakeml_net *net = &engine->net;
+	bool scalar = path == LAKEML_PATH_SCALAR;
+	size_t widest = net->inputs * sizeof(u16);
+	int i;
+
+	plan->path = path;
+	for (i = net->stages - 1; i >= 0; i--) {
+		const struct lakeml_stage *stage = &net->stage[i];
+		struct lakeml_packed *packed = &plan->packed[i];
+		bool bytes = stage->dense.layer->weight_bytes == 1 && stage->dense.input_top <= 127;
+
+		packed->dense = &stage->dense;
+		packed->top = stage->dense.layer->top;
+		packed->activation = stage->dense.layer->activation;
+		packed->in_bytes = bytes && !scalar ? 1 : 2;
+		if (stage->lstm)
+			packed->out_bytes = 2;
+		else
+			packed->out_bytes = (u32)i + 1 < net->stages ? packed[1].in_bytes : 4;
+		if (!(scalar ? lakeml_scalar_pack(packed) : lakeml_vector_pack(packed, path)))
+			return false;
+		widest = lakeml_max(widest, packed->outputs *
+				    (packed->activation == LAKEML_ACT_RELU ? packed->out_bytes : 4));
+		widest = lakeml_max(widest, stage->layer->outputs * sizeof(u16));
+		widest = lakeml_max(widest, stage->dense.layer->inputs * sizeof(u16));
+	}
+	engine->stride = lakeml_max(engine->stride, ALIGN(widest, LAKEML_ALIGNMENT));
+	engine->block = lakeml_clamp(BLOCK_BYTES / engine->stride, 4, MAX_BLOCK);
+	if (!scalar)
+		plan->inputs = lakeml_vector_pack_inputs(net);
+	return scalar || plan->inputs;
+}
+
+/*
+ * Run the vector plan on made-up rows. Gives its best time, or 0 if it does not
+ * answer as the scalar one does: no path serves on a CPU until it has done so.
+ */
+static int try_vector(struct lakeml_engine *engine, u64 *best)
+{
+	const struct lakeml_net *net = &engine->net;
+	size_t cells = TRIAL_ROWS * net->inputs, answers = TRIAL_ROWS * (1 + net->outputs), i;
+	s64 *rows = lakeml_alloc((cells + 2 * answers) * sizeof(s64) +
+				 lakeml_engine_scratch(engine, TRIAL_ROWS));
+	u64 random = 1, start;
+	s64 *expected, *found;
+
+	if (!rows)
+		return -ENOMEM;
+	expected = rows + cells;
+	found = expected + answers;
+	for (i = 0; i < cells; i++) {
+		const struct lakeml_input *in = &net->input[i % net->inputs];
+
+		random = random * 6364136223846793005ULL + 1442695040888963407ULL;
+		rows[i] = (u64)in->low + (random >> 8) % (((u64)in->high - (u64)in->low) | 1);
+	}
+	engine->vector_rows = TRIAL_ROWS + 1;
+	lakeml_engine_infer(engine, rows, TRIAL_ROWS, expected, found + answers);
+	engine->vector_rows = 1;
+	*best = S64_MAX;
+	for (i = 0; i < TRIALS; i++) {
+		lakeml_relax();
+		start = lakeml_clock_ns();
+		lakeml_engine_infer(engine, rows, TRIAL_ROWS, found, found + answers);
+		*best = lakeml_min(*best, lakeml_clock_ns() - start + 1);
+	}
+	if (memcmp(expected, found, answers * sizeof(s64)))
+		*best = 0;
+	lakeml_free(rows);
+	return 0;
+}
+
+static int use_path(struct lakeml_engine *engine, enum lakeml_path path, u64 *time)
+{
+	plan_destroy(&engine->vector);
+	if (path == LAKEML_PATH_SCALAR)
+		return 0;
+	return plan_init(engine, &engine->vector, path) ? try_vector(engine, time) : -ENOMEM;
+}
+
+static int use_best_path(struct lakeml_engine *engine)
+{
+	enum lakeml_path path, best = LAKEML_PATH_SCALAR;
+	u64 time, best_time = S64_MAX;
+	int err = 0;
+
+	for (path = LAKEML_PATH_AVX2; path <= LAKEML_PATH_VNNI; path++) {
+		if (!lakeml_cpu_has(path))
+			continue;
+		err = use_path(engine, path, &time);
+		if (err)
+			return err;
+		/* A wider path must win clearly, because it can lower the core's clock. */
+		if (time && time + time / 8 < best_time) {
+			best = path;
+			best_time = time;
+		}
+	}
+	if (engine->vector.path != best)
+		err = use_path(engine, best, &time);
+	engine->vector_rows = DIV_ROUND_UP(SECTION_WORTH, engine->net.cost);
+	return err;
+}
+
+int lakeml_engine_init(struct lakeml_engine *engine, const void *image, size_t size, u32 path,
+		       const char **why)
+{
+	u64 time = 1;
+	int err;
+
+	memset(engine, 0, sizeof(*engine));
+	engine->vector.path = LAKEML_PATH_SCALAR;
+	*why = lakeml_net_parse(&engine->net, image, size);
+	if (*why)
+		return -EINVAL;
+	if (path != LAKEML_PATH_BEST && (path > LAKEML_PATH_VNNI || !lakeml_cpu_has(path))) {
+		*why = "this CPU does not have that path";
+		return -EOPNOTSUPP;
+	}
+	if (engine->net.trees.forest)
+		return 0;
+
+	*why = "there is not enough memory for the model";
+	if (!plan_init(engine, &engine->scalar, LAKEML_PATH_SCALAR))
+		return -ENOMEM;
+	err = path == LAKEML_PATH_BEST ? use_best_path(engine) : use_path(engine, path, &time);
+	if (err || time)
+		return err;
+	*why = "that path fails its self-test on this CPU";
+	return -EIO;
+}
+
+void lakeml_engine_destroy(struct lakeml_engine *engine)
+{
+	plan_destroy(&engine->scalar);
+	plan_destroy(&engine->vector);
+}

@@ -1,0 +1,75 @@
+/* SPDX-License-Identifier: GPL-2.0 OR MIT */
+/* Between the engine and its paths. */
+#ifndef LAKEML_PATHS_H
+#define LAKEML_PATHS_H
+
+#include "engine.h"
+
+/* The multiply-adds after which an FPU section ends and a new one begins: some 30 us. */
+#define LAKEML_SECTION_COST	(1 << 21)
+/* A vector path can compute any multiple of this many outputs on its own. */
+#define LAKEML_SLICE		128
+/* The widest vector. Rows of levels are padded to it, and the padding's weights are zero. */
+#define LAKEML_ALIGNMENT	64
+
+/* Rows of levels on their way through a layer. */
+struct lakeml_pass {
+	const u8 *in;
+	u8 *out;
+	size_t rows;
+	size_t stride;
+};
+
+/* Allocates packed's arrays, for its padded outputs. */
+bool lakeml_packed_alloc(struct lakeml_packed *packed, size_t weight_bytes);
+
+/* scalar.c. A list has room for a u64 for each input. */
+bool lakeml_scalar_pack(struct lakeml_packed *packed);
+void lakeml_scalar_dense(const struct lakeml_packed *packed, const u8 *in, void *list, u8 *out);
+
+/* How a vector path sums a layer. */
+enum lakeml_method {
+	LAKEML_BYTES,		/* four 8-bit products a lane */
+	LAKEML_NARROW,		/* the same, kept in 16 bits to the end, as that provably fits */
+	LAKEML_WORDS,		/* two 16-bit products a lane */
+	LAKEML_DOT,		/* a few scores: lanes run along the inputs instead */
+};
+
+/* Vectors of sums that stay in registers. */
+#define LAKEML_TILE		8
+#define LAKEML_DOT_OUTPUTS	4
+
+/* The scaling of four inputs, a lane each. */
+struct lakeml_quad {
+	s64 low[4], high[4], drop[4], multiplier[4], half[4], shift[4];
+};
+
+/* vector_pack.c */
+bool lakeml_vector_pack(struct lakeml_packed *packed, enum lakeml_path path);
+void *lakeml_vector_pack_inputs(const struct lakeml_net *net);
+
+/* Call these only in an FPU section. The first three serve every vector path. */
+void lakeml_avx2_inputs(const struct lakeml_engine *engine, const s64 *rows,
+			const struct lakeml_pass *pass);
+void lakeml_avx2_dot(const struct lakeml_packed *packed, const struct lakeml_pass *pass);
+void lakeml_avx2_curve(const struct lakeml_packed *packed, const struct lakeml_pass *pass);
+
+/* dense() finishes a ReLU layer, and leaves the sums of any other. */
+#define LAKEML_VECTOR_PATH(name)								\
+	void lakeml_##name##_dense(const struct lakeml_packed *packed,				\
+				   const struct lakeml_pass *pass, u32 first, u32 end);		\
+	u32 lakeml_##name##_peak(u32 seed)
+
+LAKEML_VECTOR_PATH(avx2);
+LAKEML_VECTOR_PATH(avx512);
+LAKEML_VECTOR_PATH(vnni);
+
+/* Direct calls: behind a retpoline, an indirect one costs as much as a small layer. */
+#ifdef __x86_64__
+#define LAKEML_ON_PATH(path, function, ...)						\
+	((path) == LAKEML_PATH_AVX2	? lakeml_avx2_##function(__VA_ARGS__) :		\
+	 (path) == LAKEML_PATH_AVX512	? lakeml_avx512_##function(__VA_ARGS__) :	\
+					  lakeml_vnni_##function(__VA_ARGS__))
+#endif
+
+#endif

@@ -1,0 +1,201 @@
+/* SPDX-License-Identifier: GPL-2.0 OR MIT */
+/*
+ * A dense layer on a vector path. Each path's file includes this once, having
+ * defined NAME(), TARGET, the type vec and these operations on it:
+ *
+ *   vec_load(p), vec_splat(x)	 a vector; one 32-bit value in every lane
+ *   vec_bytes(sum, a, w)	 sum + four unsigned x signed 8-bit products a lane
+ *   vec_words(sum, a, w)	 sum + two 16-bit products a lane
+ *   vec_narrow(sum, a, w)	 as vec_bytes, but in pairs into 16-bit lanes
+ *   vec_part(v, i)		 its i-th 256 bits
+ *   vec_pin(v)			 keeps v in a register, unknown to the compiler
+ */
+#define LANES	(sizeof(vec) / 4)
+#define PARTS	(sizeof(vec) / 32)
+/* Layers with more groups than this skip those whose levels are all zero. */
+#define SKIP_FROM 16
+
+/* Packing saturates, which is most of a ReLU. It works within halves, so a permute follows. */
+static TARGET __always_inline void store_levels(const __m256i *v, u32 count, u32 bytes, u32 top,
+						u8 *out)
+{
+	__m256i x;
+	u32 i;
+
+	if (bytes == 1) {
+		LAKEML_UNROLL
+		for (i = 0; i < count; i += 4) {
+			x = _mm256_packs_epi32(v[i], v[(i + 1) % count]);
+			x = _mm256_packus_epi16(x, _mm256_packs_epi32(v[(i + 2) % count],
+								       v[(i + 3) % count]));
+			x = _mm256_min_epu8(x, _mm256_set1_epi8(top));
+			x = _mm256_permutevar8x32_epi32(x, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+			_mm256_storeu_si256((void *)(out + 8 * i), x);
+		}
+		return;
+	}
+	LAKEML_UNROLL
+	for (i = 0; i < count; i += 2) {
+		x = _mm256_packus_epi32(v[i], v[(i + 1) % count]);
+		x = _mm256_min_epu16(x, _mm256_set1_epi16(top));
+		_mm256_storeu_si256((void *)(out + 16 * i), _mm256_permute4x64_epi64(x, 0xd8));
+	}
+}
+
+static TARGET __always_inline void finish(const struct lakeml_packed *packed, u32 method,
+					  u32 activation, const vec *sum, u32 vectors,
+					  size_t first, u8 *out)
+{
+	const s32 *bias = packed->bias + first, *scale = packed->scale + first;
+	__m256i v[LAKEML_TILE * PARTS];
+	u32 count = vectors * PARTS, i;
+
+	_Pragma("GCC unroll 16")
+	for (i = 0; i < count; i++) {
+		v[i] = vec_part(sum[i / PARTS], i % PARTS);
+		if (method == LAKEML_NARROW)
+			v[i] = _mm256_add_epi32(_mm256_madd_epi16(v[i], _mm256_set1_epi16(1)),
+						load256(bias + 8 * i));
+		if (activation == LAKEML_ACT_RELU)
+			v[i] = _mm256_srav_epi32(v[i], load256(scale + 8 * i));
+		else
+			_mm256_storeu_si256((void *)(out + 4 * first + 32 * i), v[i]);
+	}
+	if (activation == LAKEML_ACT_RELU)
+		store_levels(v, count, packed->out_bytes, packed->top, out + first * packed->out_bytes);
+}
+
+static TARGET __always_inline void add_group(vec *sum, u32 vectors, u32 method, const u8 *levels,
+					     const u8 *weights, size_t group)
+{
+	vec a = vec_splat(((const s32 *)levels)[group]);
+	u32 v;
+
+	weights += group * vectors * sizeof(vec);
+	LAKEML_UNROLL
+	for (v = 0; v < vectors; v++) {
+		vec w = vec_load(weights + v * sizeof(vec));
+
+		sum[v] = method == LAKEML_BYTES ? vec_bytes(sum[v], a, w) :
+			 method == LAKEML_WORDS ? vec_words(sum[v], a, w) : vec_narrow(sum[v], a, w);
+	}
+}
+
+/* A bit for each of up to 64 groups that has a level above zero. */
+static TARGET __always_inline u64 active_groups(const u8 *levels, u32 groups)
+{
+	u64 idle = 0;
+	u32 g;
+
+	for (g = 0; g < groups; g += 8) {
+		__m256i zero = _mm256_cmpeq_epi32(load256(levels + 4 * g), _mm256_setzero_si256());
+
+		idle |= (u64)_mm256_movemask_ps(_mm256_castsi256_ps(zero)) << g;
+	}
+	return ~idle & (~0ULL >> (64 - groups));
+}
+
+static TARGET __always_inline void tile(const struct lakeml_packed *packed, u32 vectors, u32 method,
+					u32 activation, size_t first, const u8 *in, u8 *out)
+{
+	size_t groups = packed->groups, g;
+	const u8 *weights = (const u8 *)packed->weights + first * groups * 4;
+	vec sum[LAKEML_TILE];
+	u32 v;
+
+	LAKEML_UNROLL
+	for (v = 0; v < vectors; v++)
+		sum[v] = method == LAKEML_NARROW ? vec_splat(0) : vec_load(packed->bias + first + v * LANES);
+	if (vectors < 4 || method == LAKEML_NARROW || groups <= SKIP_FROM) {
+		g = 0;
+		if (groups % 2)
+			add_group(sum, vectors, method, in, weights, g++);
+		for (; g < groups; g += 2) {
+			add_group(sum, vectors, method, in, weights, g);
+			add_group(sum, vectors, method, in, weights, g + 1);
+		}
+	} else {
+		for (g = 0; g < groups; g += 64, in += 4 * 64, weights += 64 * vectors * sizeof(vec)) {
+			u64 active = active_groups(in, lakeml_min(groups - g, 64));
+
+			for (; active; active &= active - 1)
+				add_group(sum, vectors, method, in, weights, _tzcnt_u64(active));
+		}
+	}
+	finish(packed, method, activation, sum, vectors, first, out);
+}
+
+/* Every row goes through a tile before the next tile, so its weights come from the cache. */
+static TARGET __always_inline void tiles(const struct lakeml_packed *packed, u32 method,
+					 u32 activation, const struct lakeml_pass *pass,
+					 size_t first, size_t end)
+{
+	const size_t stride = pass->stride, size = pass->rows * stride;
+	const u8 *in = pass->in;
+	u8 *out = pass->out;
+	size_t at;
+
+	for (; first + LAKEML_TILE * LANES <= end; first += LAKEML_TILE * LANES)
+		for (at = 0; at < size; at += stride)
+			tile(packed, LAKEML_TILE, method, activation, first, in + at, out + at);
+	if (end - first == 4 * LANES)
+		for (at = 0; at < size; at += stride)
+			tile(packed, 4, method, activation, first, in + at, out + at);
+	else if (end - first == 2 * LANES)
+		for (at = 0; at < size; at += stride)
+			tile(packed, 2, method, activation, first, in + at, out + at);
+	else if (end - first == LANES)
+		for (at = 0; at < size; at += stride)
+			tile(packed, 1, method, activation, first, in + at, out + at);
+}
+
+/* A function for each kind of layer: in one, they would fight over the registers. */
+#define DEFINE_TILES(name, method, activation)							\
+	static TARGET noinline void name(const struct lakeml_packed *packed,			\
+					 const struct lakeml_pass *pass, u32 first, u32 end)	\
+	{											\
+		tiles(packed, method, activation, pass, first, end);				\
+	}
+
+DEFINE_TILES(bytes_relu, LAKEML_BYTES, LAKEML_ACT_RELU)
+DEFINE_TILES(narrow_relu, LAKEML_NARROW, LAKEML_ACT_RELU)
+DEFINE_TILES(words_relu, LAKEML_WORDS, LAKEML_ACT_RELU)
+DEFINE_TILES(bytes_sums, LAKEML_BYTES, LAKEML_ACT_SCORE)
+DEFINE_TILES(narrow_sums, LAKEML_NARROW, LAKEML_ACT_SCORE)
+DEFINE_TILES(words_sums, LAKEML_WORDS, LAKEML_ACT_SCORE)
+
+TARGET void NAME(dense)(const struct lakeml_packed *packed, const struct lakeml_pass *pass,
+			u32 first, u32 end)
+{
+	bool relu = packed->activation == LAKEML_ACT_RELU;
+
+	if (packed->method == LAKEML_BYTES)
+		relu ? bytes_relu(packed, pass, first, end) : bytes_sums(packed, pass, first, end);
+	else if (packed->method == LAKEML_NARROW)
+		relu ? narrow_relu(packed, pass, first, end) : narrow_sums(packed, pass, first, end);
+	else
+		relu ? words_relu(packed, pass, first, end) : words_sums(packed, pass, first, end);
+}
+
+/* 8-bit multiply-adds into 32-bit sums as fast as the CPU can: no loads, and nothing to wait for. */
+TARGET u32 NAME(peak)(u32 seed)
+{
+	vec a = vec_splat(seed), w = vec_splat(~seed), sum[12];
+	__m256i total = _mm256_setzero_si256();
+	u32 i, v;
+
+	_Pragma("GCC unroll 12")
+	for (v = 0; v < 12; v++)
+		sum[v] = a;
+	for (i = 0; i < LAKEML_PEAK_COST / (12 * sizeof(vec)); i++) {
+		_Pragma("GCC unroll 12")
+		for (v = 0; v < 12; v++) {
+			vec_pin(a);
+			sum[v] = vec_bytes(sum[v], a, w);
+		}
+	}
+	_Pragma("GCC unroll 12")
+	for (v = 0; v < 12; v++)
+		total = _mm256_add_epi32(total, vec_part(sum[v], 0));
+	return _mm256_extract_epi32(total, 0);
+}

@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+#include "paths.h"
+#include "timing.h"
+
+/* Nothing reschedules inside a sample, so this bounds it to a second or so. */
+#define MAX_SAMPLE_COST	(1ULL << 30)
+#define MAX_SAMPLE_ROWS	65536
+#define MAX_EVICT_KIB	(512 << 10)
+
+struct subject {
+	struct lakeml_timing job;
+	const s64 *rows;
+	struct lakeml_engine engine;
+	struct lakeml_wide_net wide;
+	enum lakeml_path path;
+	size_t answer;		/* values for each row; the first is the decision */
+	s64 *answers;
+	void *scratch;
+	u8 *evict;
+};
+
+static void call(struct subject *s, size_t first, size_t count)
+{
+	const s64 *rows = s->rows + first * s->job.inputs;
+	size_t r;
+
+	if (s->job.subject == LAKEML_SUBJECT_ENGINE) {
+		bool vector = lakeml_engine_infer(&s->engine, rows, count, s->answers, s->scratch);
+
+		s->path = vector ? s->engine.vector.path : LAKEML_PATH_SCALAR;
+	} else if (s->job.subject == LAKEML_SUBJECT_INT64) {
+		for (r = 0; r < count; r++)
+			s->answers[r] = lakeml_wide_decide(&s->wide, rows + r * s->job.inputs, s->scratch);
+#ifdef __x86_64__
+	} else if (s->job.subject == LAKEML_SUBJECT_PEAK && lakeml_fpu_begin()) {
+		s->answers[0] = LAKEML_ON_PATH(s->path, peak, first);
+		lakeml_fpu_end();
+#endif
+	}
+}
+
+static u64 sample(struct subject *s, size_t *next)
+{
+	size_t first = *next, at;
+	u64 start;
+	u32 i;
+
+	for (at = 0; at < (size_t)s->job.evict_kib << 10; at += 64)
+		((volatile u8 *)s->evict)[at]++;
+	start = lakeml_clock_ns();
+	for (i = 0; i < s->job.calls; i++) {
+		size_t zero = 0;
+
+		if (first + s->job.batch > s->job.rows)
+			first = 0;
+		call(s, first, s->job.batch);
+		/* The next call waits for this decision, as it would in a kernel: no overlap. */
+		__asm__("" : "+r"(zero));
+		first += s->job.batch + (s->answers[0] & zero);
+	}
+	*next = first;
+	return lakeml_clock_ns() - start;
+}
+
+static int prepare(struct subject *s, const void *model, size_t size, const char **why)
+{
+	const struct lakeml_timing *job = &s->job;
+	size_t scratch = 0;
+	u64 cost = 1;
+	int err;
+
+	s->answer = 1;
+	s->path = LAKEML_PATH_SCALAR;
+	if (job->subject == LAKEML_SUBJECT_ENGINE) {
+		err = lakeml_engine_init(&s->engine, model, size, job->path, why);
+		if (err)
+			return err;
+		*why = "the rows do not fit the model";
+		if (s->engine.net.inputs != job->inputs)
+			return -EINVAL;
+		s->answer += s->engine.net.outputs;
+		scratch = lakeml_engine_scratch(&s->engine, job->batch);
+		cost = s->engine.net.cost;
+	} else if (job->subject == LAKEML_SUBJECT_INT64) {
+		*why = "the baseline's model is inconsistent";
+		if (!lakeml_wide_parse(&s->wide, job->inputs, model, size))
+			return -EINVAL;
+		scratch = 2 * s->wide.width * sizeof(s64);
+		cost = s->wide.cost;
+	} else if (job->subject == LAKEML_SUBJECT_PEAK) {
+		*why = "this CPU does not have that path";
+		if (job->path < LAKEML_PATH_AVX2 || job->path > LAKEML_PATH_VNNI ||
+		    !lakeml_cpu_has(job->path))
+			return -EOPNOTSUPP;
+		s->path = job->path;
+		cost = LAKEML_PEAK_COST;
+	}
+	*why = "one sample would take too long";
+	if (cost * job->calls * job->batch > MAX_SAMPLE_COST)
+		return -E2BIG;
+
+	*why = "there is not enough memory to time the model";
+	s->answers = lakeml_alloc(job->batch * s->answer * sizeof(s64));
+	s->scratch = lakeml_alloc(scratch + 1);
+	s->evict = lakeml_alloc(((size_t)job->evict_kib << 10) + 1);
+	return s->answers && s->scratch && s->evict ? 0 : -ENOMEM;
+}
+
+/* Deciding every row first also warms the caches. */
+static int measure(struct subject *s, s64 *times, s64 *decisions)
+{
+	size_t first, count, next = 0, i;
+
+	for (first = 0; first < s->job.rows; first += count) {
+		count = lakeml_min(s->job.batch, s->job.rows - first);
+		call(s, first, count);
+		for (i = 0; i < count; i++)
+			decisions[first + i] = s->answers[i * s->answer];
+		if (!lakeml_relax())
+			return -EINTR;
+	}
+	for (i = 0; i < s->job.samples; i++) {
+		times[i] = sample(s, &next);
+		if (!lakeml_relax())
+			return -EINTR;
+	}
+	return s->path;
+}
+
+int lakeml_time(const struct lakeml_timing *job, size_t size, s64 *out, size_t out_size,
+		const char **why)
+{
+	struct subject *s;
+	u64 before;
+	int result;
+
+	*why = "the timing job is inconsistent";
+	if (size < sizeof(*job) || job->subject > LAKEML_SUBJECT_PEAK ||
+	    job->inputs > LAKEML_MAX_WIDTH || !job->batch || job->batch > job->rows || !job->calls ||
+	    (u64)job->batch * job->calls > MAX_SAMPLE_ROWS || job->evict_kib > MAX_EVICT_KIB ||
+	    out_size != ((u64)job->samples + job->rows) * sizeof(s64))
+		return -EINVAL;
+	before = sizeof(*job) + (u64)job->rows * job->inputs * sizeof(s64);
+	if (size < before)
+		return -EINVAL;
+
+	*why = "there is not enough memory to time the model";
+	s = lakeml_alloc(sizeof(*s));
+	if (!s)
+		return -ENOMEM;
+	s->job = *job;
+	s->rows = (const s64 *)(job + 1);
+	result = prepare(s, (const u8 *)job + before, size - before, why);
+	if (!result) {
+		*why = "the timing was interrupted";
+		result = measure(s, out, out + job->samples);
+	}
+	lakeml_free(s->evict);
+	lakeml_free(s->scratch);
+	lakeml_free(s->answers);
+	lakeml_engine_destroy(&s->engine);
+	lakeml_free(s);
+	return result;
+}

@@ -1,0 +1,1 @@
+"""`lakeml bench`: the engine timed beside its peers."""

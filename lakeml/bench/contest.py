@@ -1,0 +1,133 @@
+"""Times every contender on one workload, in turns, and takes medians."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path as FilePath
+
+import numpy as np
+
+from lakeml.bench import peers
+from lakeml.bench.stopwatch import Contender, Plan, Portable, bare
+from lakeml.bench.wide import wide_model
+from lakeml.bench.workloads import Workload
+from lakeml.kernel import abi
+from lakeml.kernel.abi import Head, Path, Subject
+from lakeml.models import reference
+from lakeml.models.arrays import Floats, as_fixed
+from lakeml.models.model import Model
+from lakeml.models.quantizer import agreement_of
+from lakeml.progress import note
+from lakeml.target.slots import Slots
+
+BATCH = 1024
+# Multiply-adds in one sample: a fraction of a second for the slowest contender.
+_SAMPLE_COST = 1 << 28
+_SINGLE_CALLS = 1024
+_COLD_SAMPLES = 2
+
+# A policy, and which of its variants; a policy's figure is that of its fastest variant.
+Entry = tuple[str, str]
+
+
+@dataclass
+class Outcome:
+    nanoseconds: dict[str, dict[str, float]] = field(default_factory=dict)
+    agreement: dict[str, float] = field(default_factory=dict)
+    # What each policy ran as at batch 1 and at batch 1024.
+    ran_as: dict[str, str] = field(default_factory=dict)
+    peak: float | None = None
+
+
+def _engine(slots: Slots, workload: Workload, model: Model, path: Path) -> Portable:
+    rows = as_fixed(workload.columns, model._parts.integer.inputs.decimals)
+    unit = model._parts.score_unit if model.head == "regression" else 1
+    return Portable(slots, Subject.ENGINE, rows, model._image, path, unit)
+
+
+def contenders(slots: Slots, workload: Workload, with_peers: bool) -> dict[Entry, Contender]:
+    found: dict[Entry, Contender] = {
+        ("lakeml", ""): _engine(slots, workload, workload.model, Path.BEST)
+    }
+    net, head = workload.net, workload.model._parts.integer.head
+    if not net:
+        return found
+    found["lakeml-int16", ""] = _engine(slots, workload, workload.models["int16"], Path.BEST)
+    found["lakeml-scalar", ""] = _engine(slots, workload, workload.model, Path.SCALAR)
+    if workload.is_dense and head != Head.REGRESSION:
+        model, rows = wide_model(net, workload.rows)
+        found["dense-int64", ""] = Portable(slots, Subject.INT64, rows, model)
+    if with_peers and workload.is_dense:
+        try:
+            variants = peers.onnx_peers(net, workload.rows, head)
+            found |= {("onnxruntime", name): peer for name, peer in variants.items()}
+        except ImportError:
+            note("Leaving out onnxruntime: install lakeml with its `bench` extra")
+    if with_peers:
+        found["torch", "float"] = peers.torch_peer(net, workload.rows, head)
+    return found
+
+
+def _evict_kib() -> int:
+    """Twice the largest cache."""
+    sizes = FilePath("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
+    largest = max((int(size.read_text().strip("K\n")) for size in sizes), default=32 << 10)
+    return min(2 * largest, 256 << 10)
+
+
+def _plans(workload: Workload, turn: int) -> dict[str, Plan]:
+    """Each turn takes other rows, so that no branch predictor learns them."""
+    most = max(1, _SAMPLE_COST // (workload.model._net.cost + 1))
+    batch, calls = min(BATCH, most), min(_SINGLE_CALLS, most)
+    rows = (turn * BATCH + np.arange(batch)) % len(workload.columns[0])
+    return {
+        "ns_batch1": Plan(rows, calls=calls),
+        "ns_batch1024": Plan(rows, batch, calls=min(4, most // batch)),
+        "ns_p99": Plan(rows, samples=calls),
+        "ns_cold": Plan(rows[:16], samples=_COLD_SAMPLES, evict_kib=_evict_kib()),
+    }
+
+
+def _figure(metric: str, samples: list[Floats]) -> float:
+    return float(np.percentile(np.concatenate(samples), 99 if metric == "ns_p99" else 50))
+
+
+def contest(
+    slots: Slots, workload: Workload, rounds: int, with_peers: bool, show: Callable[[str], None]
+) -> Outcome:
+    entries = contenders(slots, workload, with_peers)
+    one = np.zeros(1, np.int64)
+    clock = float(np.median(bare(slots, Subject.CLOCK).time(Plan(one, samples=1001))))
+    samples: defaultdict[tuple[Entry, str], list[Floats]] = defaultdict(list)
+    ran_on: dict[tuple[Entry, str], Path] = {}
+    peaks = []
+    for turn in range(rounds):
+        show(f"round {turn + 1} of {rounds}")
+        for metric, plan in _plans(workload, turn).items():
+            for entry, contender in entries.items():
+                each = np.maximum(contender.time(plan) - clock, 1) / (plan.calls * plan.batch)
+                samples[entry, metric].append(each)
+                if isinstance(contender, Portable):
+                    ran_on[entry, metric] = contender.ran_on
+        if (path := ran_on[("lakeml", ""), "ns_batch1024"]) != Path.SCALAR:
+            peaks.append(bare(slots, Subject.PEAK, path).time(Plan(one, calls=32, samples=3)) / 32)
+
+    outcome = Outcome(peak=abi.PEAK_COST / _figure("peak", peaks) if peaks else None)
+    head = workload.model._parts.integer.head
+    wanted = reference.decide(head, workload.model._parts.floating.scores(workload.rows))
+    for policy in dict.fromkeys(policy for policy, _ in entries):
+        variants = [entry for entry in entries if entry[0] == policy]
+        best = {
+            metric: min((_figure(metric, samples[entry, metric]), entry) for entry in variants)
+            for metric in _plans(workload, 0)
+        }
+        outcome.nanoseconds[policy] = {metric: figure for metric, (figure, _) in best.items()}
+        names = [
+            ran_on[entry, metric].name.lower() if (entry, metric) in ran_on else entry[1]
+            for metric in ("ns_batch1", "ns_batch1024")
+            for entry in [best[metric][1]]
+        ]
+        outcome.ran_as[policy] = " / ".join(dict.fromkeys(names))
+        found = entries[best["ns_batch1024"][1]].decide(np.arange(len(wanted)))
+        outcome.agreement[policy] = agreement_of(head, found, wanted)
+    return outcome

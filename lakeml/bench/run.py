@@ -1,0 +1,119 @@
+"""Runs the contests, and writes their table, plot and page."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+
+from lakeml.bench.contest import Outcome, contest
+from lakeml.bench.workloads import Workload
+from lakeml.progress import step
+from lakeml.report import plots
+from lakeml.report.page import Page, Section
+from lakeml.report.results import Results
+from lakeml.report.text import format_frame
+from lakeml.runner.machine import processor
+from lakeml.schema import GuestConfig
+from lakeml.target.connect import connect
+from lakeml.target.kernel import Kernel
+
+_TIMES = ("ns_batch1", "ns_batch1024", "ns_cold", "ns_p99")
+_COLORS = {"lakeml": plots.OURS, "lakeml-int16": "#4fa3c7", "lakeml-scalar": "#a9d3e6"}
+_COLORS |= {"dense-int64": "#d9822b", "onnxruntime": "#6f7b85", "torch": "#c9d0d6"}
+
+
+def _record(results: Results, workload: Workload, outcome: Outcome, source: str) -> None:
+    for policy, figures in outcome.nanoseconds.items():
+        results.add(workload.name, policy, figures, "ns", source)
+        results.add(
+            workload.name, policy, {"agreement": outcome.agreement[policy]}, "fraction", source
+        )
+    if (zeros := workload.zero_share()) is not None:
+        results.add(workload.name, "lakeml", {"zero_activations": zeros}, "fraction", source)
+    if outcome.peak:
+        rate = workload.model._net.cost / outcome.nanoseconds["lakeml"]["ns_batch1024"]
+        results.add(workload.name, "lakeml", {"peak_macs": outcome.peak}, "1/ns", source)
+        results.add(workload.name, "lakeml", {"peak_share": rate / outcome.peak}, "ratio", source)
+
+
+def _ratios(results: Results, outcomes: dict[str, Outcome]) -> pd.DataFrame:
+    ours = results.frame().query("policy == 'lakeml'").set_index(["workload", "metric"]).value
+    rows = []
+    for name, outcome in outcomes.items():
+        times, row = outcome.nanoseconds, {"workload": name}
+        for policy, other, metric in (
+            ("lakeml", "dense-int64", "ns_batch1"),
+            ("lakeml-int16", "dense-int64", "ns_batch1"),
+            ("lakeml-scalar", "dense-int64", "ns_batch1"),
+            ("lakeml", "onnxruntime", "ns_batch1024"),
+        ):
+            if other in times:
+                label = f"{policy.removeprefix('lakeml-')} vs {other.removeprefix('dense-')}"
+                row[label] = f"{times[other][metric] / times[policy][metric]:.1f}x"
+        for metric, label in (("peak_share", "of peak"), ("zero_activations", "zero activations")):
+            if (name, metric) in ours:
+                row[label] = f"{ours[name, metric]:.0%}"
+        rows.append(row)
+    return pd.DataFrame(rows).fillna("")
+
+
+def _plot(frame: pd.DataFrame, source: str) -> Figure:
+    drawing = plots.figure(10, 4, source)
+    for panel, metric in zip(drawing.subplots(1, 2, sharey=True), _TIMES, strict=False):
+        rows = frame[frame.metric == metric]
+        table = rows.pivot_table("value", "workload", "policy", sort=False)
+        table.index = table.index.str.replace("$", r"\$")
+        colors: Any = [_COLORS[policy] for policy in table.columns]
+        table.plot.bar(
+            ax=panel, logy=True, rot=0, width=0.85, color=colors, legend=False, xlabel=""
+        )
+        panel.set(title=f"batch {metric.removeprefix('ns_batch')}", ylabel="ns a row")
+        panel.spines[["top", "right"]].set_visible(False)
+    drawing.legend(*panel.get_legend_handles_labels(), loc="outside right upper", frameon=False)
+    return drawing
+
+
+def run(
+    workloads: Sequence[Workload], target: str, guest: GuestConfig, rounds: int | None, out: Path
+) -> None:
+    results, outcomes = Results("bench"), {}
+    torch.set_num_threads(1)
+    with connect(target, guest) as slots:
+        if isinstance(slots, Kernel):
+            slots.load_modules()
+            cpu, source = slots.machine.cpu, slots.machine.source
+            where = f"inside the module on Linux {slots.machine.release}, FPU sections included"
+        else:
+            (cpu, source), where = processor(), "natively"
+            os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+        rounds = rounds or (1 if source == "emulated" else 15)
+        for workload in workloads:
+            with step(f"Timing {workload.name}") as show:
+                outcome = contest(slots, workload, rounds, not isinstance(slots, Kernel), show)
+            outcomes[workload.name] = outcome
+            _record(results, workload, outcome, source)
+
+    table = results.table([*_TIMES, "agreement"])
+    table.insert(
+        len(table.columns) - 1, "ran as", [x for o in outcomes.values() for x in o.ran_as.values()]
+    )
+    ratios = _ratios(results, outcomes)
+    method = f"Medians of {rounds} interleaved rounds on {cpu}, {where}."
+    if source == "emulated":
+        method += " The CPU is emulated, so these times say nothing of a real one."
+    legend = (
+        "How many times faster: than dense-int64 at batch 1, and than onnxruntime at batch 1024. "
+        "The share of the peak counts the multiply-adds that the engine skips, so it can pass 100%."
+    )
+    sections = [
+        Section("Ratios", [legend], ratios, figures={"bench": _plot(results.frame(), source)}),
+        Section("Nanoseconds a row", table=table),
+    ]
+    results.save(out / "results.csv")
+    report = Page("Inference speed", [method], sections).save(out)
+    print("", format_frame(table), format_frame(ratios), f"{legend}\n{method}", sep="\n\n")
+    print(f"Report: {report}")

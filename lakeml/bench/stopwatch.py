@@ -1,0 +1,63 @@
+"""Contenders that the portable stopwatch times, natively or inside the module."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from lakeml.kernel import abi
+from lakeml.kernel.abi import Path, Subject
+from lakeml.models.arrays import Floats, Ints
+from lakeml.target.slots import Slots
+
+
+@dataclass(frozen=True)
+class Plan:
+    """``samples`` times: walk ``evict_kib`` of memory, then time ``calls`` of ``batch`` rows."""
+
+    rows: Ints
+    batch: int = 1
+    calls: int = 1
+    samples: int = 1
+    evict_kib: int = 0
+
+
+class Contender(Protocol):
+    def time(self, plan: Plan) -> Floats:
+        """The nanoseconds of each sample."""
+
+    def decide(self, rows: Ints) -> np.ndarray:
+        """The decisions of the very code that is timed."""
+
+
+@dataclass
+class Portable:
+    slots: Slots
+    subject: Subject
+    inputs: Ints
+    model: bytes = b""
+    path: Path = Path.BEST
+    # What a regression's answer counts.
+    unit: float = 1
+    ran_on: Path = Path.SCALAR
+
+    def _run(self, plan: Plan) -> tuple[Ints, Ints]:
+        rows = self.inputs[plan.rows]
+        shape = (*rows.shape, plan.batch, plan.calls, plan.samples, plan.evict_kib)
+        job = abi.TIMING.pack(self.subject, self.path, *shape) + rows.tobytes() + self.model
+        path, answer = self.slots.time(job, 8 * (plan.samples + len(rows)))
+        self.ran_on = Path(path)
+        values = np.frombuffer(answer, np.int64)
+        return values[: plan.samples], values[plan.samples :]
+
+    def time(self, plan: Plan) -> Floats:
+        return self._run(plan)[0].astype(np.float64)
+
+    def decide(self, rows: Ints) -> np.ndarray:
+        parts = np.array_split(rows, rows.size * self.inputs[0].nbytes // (8 << 20) + 1)
+        return np.concatenate([self._run(Plan(part, samples=0))[1] for part in parts]) * self.unit
+
+
+def bare(slots: Slots, subject: Subject, path: Path = Path.BEST) -> Portable:
+    """A subject that takes no model: the clock itself, or the peak."""
+    return Portable(slots, subject, np.zeros((1, 1), np.int64), path=path)

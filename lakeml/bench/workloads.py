@@ -1,0 +1,85 @@
+"""What is timed: a float model, its quantized forms, and rows that calibration never saw."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from lakeml import config
+from lakeml.data.datasets import dataset
+from lakeml.kernel.abi import Head
+from lakeml.models.arrays import Columns, Floats, as_floats, columns_of
+from lakeml.models.floating import FloatDense, FloatForest, FloatNet
+from lakeml.models.model import Model, load_model
+from lakeml.models.published import read_columns
+from lakeml.models.quantizer import Job
+from lakeml.models.rounding import PRECISIONS
+from lakeml.models.training import train
+from lakeml.schema import ModelConfig, QuantizeConfig, TaskConfig
+
+# Gives that many rows of features, with a column `label`.
+Generator = Callable[[int, np.random.Generator], pd.DataFrame]
+
+_ROWS = 32768
+_EPOCHS = 5
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    models: dict[str, Model]  # By precision.
+    columns: Columns
+
+    @property
+    def model(self) -> Model:
+        return next(iter(self.models.values()))
+
+    @property
+    def net(self) -> FloatNet | None:
+        floating = self.model._parts.floating
+        return floating if isinstance(floating, FloatNet) else None
+
+    @property
+    def is_dense(self) -> bool:
+        return self.net is not None and all(isinstance(x, FloatDense) for x in self.net.layers)
+
+    @property
+    def rows(self) -> Floats:
+        return as_floats(self.columns)
+
+    def zero_share(self) -> float | None:
+        """Of the float network's hidden activations."""
+        if not self.net or len(self.net.layers) < 2:
+            return None
+        x, hidden = self.net.scaled(self.rows[:4096]), []
+        for layer in self.net.layers[:-1]:
+            hidden.append(x := layer(x))
+        return float(np.mean(np.hstack(hidden) == 0))
+
+
+def _workload(name: str, model: Model, calibration: Columns, timed: Columns) -> Workload:
+    if isinstance(model._parts.floating, FloatForest):
+        return Workload(name, {model.precision: model}, timed)
+    job = Job(model._parts.floating, model.features, Head[model.head.upper()])
+    return Workload(
+        name, {each: job.run(calibration, each, calibration) for each in PRECISIONS}, timed
+    )
+
+
+def generated(name: str, generator: Generator) -> Workload:
+    frame = generator(_ROWS, np.random.default_rng(0)).assign(ts_ns=range(_ROWS))
+    data = dataset(frame, TaskConfig(name, list(frame.columns[:-2]), "label"))
+    shape = replace(config.load("model", name, ModelConfig), max_epochs=_EPOCHS)
+    model = train(data, shape, QuantizeConfig("int16"), seed=0)
+    calibration, timed = (columns_of(split.x, data.features) for split in (data.train, data.test))
+    return _workload(name, model, calibration, timed)
+
+
+def from_files(path: Path, rows: Path) -> Workload:
+    """The first half of the rows calibrates both precisions afresh, and the second is timed."""
+    model = load_model(path)
+    halves = (np.array_split(column, 2) for column in read_columns(rows, model.features))
+    calibration, timed = map(list, zip(*halves, strict=True))
+    return _workload(path.stem, model, calibration, [column[:_ROWS] for column in timed])

@@ -1,0 +1,44 @@
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lakeml.errors import LakemlError, suggest
+from lakeml.files import check_writable
+from lakeml.schema import GuestConfig
+
+
+def bench(
+    workloads: Annotated[
+        list[str] | None,
+        typer.Argument(help="mllb, kml, linnos, linnos+1, linnos+2; all by default."),
+    ] = None,
+    model: Annotated[Path | None, typer.Option(help="A model file of your own.")] = None,
+    rows: Annotated[Path | None, typer.Option(help="Its input rows: a trace or a table.")] = None,
+    out: Annotated[Path | None, typer.Option(help="The folder for the results.")] = None,
+    target: Annotated[str, typer.Option(help="none (natively), guest or local.")] = "none",
+    kernel: Annotated[str | None, typer.Option(help="The guest's kernel.")] = None,
+    rounds: Annotated[int | None, typer.Option(min=1, help="15, or 1 under emulation.")] = None,
+) -> None:
+    """Time inference beside its peers."""
+    if (model is None) != (rows is None):
+        raise LakemlError("--model and --rows go together: give both")
+    out = out or Path("runs/bench", f"{datetime.now():%Y-%m-%d_%H-%M-%S.%f}")
+    check_writable(out / "results.csv")
+
+    from lakeml.bench import run
+    from lakeml.bench.workloads import from_files, generated
+    from lakeml.subsystems.catalog import BENCH_WORKLOADS
+    from lakeml.target.connect import check_target
+
+    check_target(target)
+    names = dict.fromkeys(workloads or ([] if model else BENCH_WORKLOADS))
+    for name in names.keys() - BENCH_WORKLOADS.keys():
+        hint = f"{suggest(name, BENCH_WORKLOADS)} (a file of your own goes after --model)"
+        raise LakemlError(f"there is no workload {name!r}: {hint}")
+    if model and model.stem in names:
+        raise LakemlError(f"{model}: has the name of a workload that is timed too: rename it")
+    chosen = [from_files(model, rows)] if model and rows else []
+    chosen += [generated(name, BENCH_WORKLOADS[name]) for name in names]
+    run.run(chosen, target, GuestConfig(kernel), rounds, out)

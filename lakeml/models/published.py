@@ -1,0 +1,82 @@
+"""Weights that another project has published as text, on their way to a model file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from lakeml.data.rows import read_numbers, read_rows
+from lakeml.errors import LakemlError
+from lakeml.kernel.abi import Head
+from lakeml.models.arrays import Columns, Floats, columns_of
+from lakeml.models.floating import FloatDense, FloatNet
+from lakeml.models.model import Model
+from lakeml.models.quantizer import Job, check_precision
+
+# Calibration and timing gain nothing from more.
+_MAX_ROWS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Published:
+    net: FloatNet
+    features: list[str]
+    rows: Path  # Where its input rows should lie.
+    bounds: Floats | None = None
+
+
+def read_vector(path: Path, size: int | None = None) -> Floats:
+    """Stored as a row or as a column."""
+    lines = read_numbers(path)
+    vector = np.array([number for line in lines for number in line], np.float64)
+    if len(lines) not in (1, len(vector)) or len(vector) != (size or len(vector) or 1):
+        wanted = f"{size} numbers" if size else "numbers"
+        raise LakemlError(
+            f"{path}: has {len(vector)} numbers on {len(lines)} lines, "
+            f"and should have one row or one column of {wanted}"
+        )
+    return vector
+
+
+def read_dense(
+    weights: Path, bias: Path, inputs: int, by_input: bool, activation: str
+) -> FloatDense:
+    """``by_input`` says that each line of ``weights`` is an input's, and not an output's."""
+    vector = read_vector(bias)
+    shape = (inputs, len(vector)) if by_input else (len(vector), inputs)
+    if 1 in shape:
+        matrix = read_vector(weights, inputs * len(vector)).reshape(shape)
+    else:
+        lines = read_numbers(weights)
+        if len(lines) != shape[0] or any(len(line) != shape[1] for line in lines):
+            raise LakemlError(
+                f"{weights}: should have {shape[0]} lines of {shape[1]} numbers, "
+                f"to fit the layer's {inputs} inputs and the {len(vector)} biases of {bias.name}"
+            )
+        matrix = np.array(lines, np.float64)
+    return FloatDense(matrix.T if by_input else matrix, vector, activation)
+
+
+def read_columns(path: Path, features: list[str]) -> Columns:
+    batches, count = [], 0
+    for batch in read_rows(path, features):
+        try:
+            batches.append(columns_of(batch, features))
+        except LakemlError as error:
+            raise LakemlError(f"{path}: {error}") from error
+        if (count := count + len(batch)) >= _MAX_ROWS:
+            break
+    if count < 2:
+        raise LakemlError(f"{path}: has {count} rows, and calibrating wants thousands")
+    return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+
+
+def convert(published: Published, rows: Path, precision: str) -> Model:
+    """The rows are all that there is, so they both calibrate the model and choose its precision."""
+    check_precision(precision)
+    if not rows.exists():
+        raise LakemlError(f"{rows}: there are no rows to calibrate on: give some with --rows FILE")
+    columns = read_columns(rows, published.features)
+    head = Head.BINARY if published.net.outputs == 1 else Head.MULTICLASS
+    job = Job(published.net, published.features, head, bounds=published.bounds)
+    return job.run(columns, precision, held_out=columns)

@@ -1,0 +1,1 @@
+"""Readahead: telling access patterns apart."""

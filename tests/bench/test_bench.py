@@ -1,0 +1,69 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.ensemble import RandomForestClassifier
+from torch import nn
+
+import lakeml as api
+from lakeml import LakemlError
+from lakeml.bench.contest import contest
+from lakeml.bench.stopwatch import Plan, Portable
+from lakeml.bench.workloads import from_files
+from lakeml.kernel.abi import Subject
+from lakeml.subsystems.catalog import BENCH_WORKLOADS
+from lakeml.target.none import NoKernel
+from support import lakeml
+
+POLICIES = {"lakeml", "lakeml-int16", "lakeml-scalar", "dense-int64", "onnxruntime", "torch"}
+
+
+def test_every_contender_runs_the_same_network(tmp_path):
+    shown = lakeml("bench", "kml", "linnos", "--rounds", 1, "--out", tmp_path).stdout
+    results = pd.read_csv(tmp_path / "results.csv")
+    table = results.pivot(index=["workload", "policy"], columns="metric", values="value")
+    assert set(table.index) == {(name, each) for name in ("kml", "linnos") for each in POLICIES}
+    assert (table[["ns_batch1", "ns_batch1024", "ns_cold", "ns_p99"]] > 0).all(axis=None)
+    # Whichever of its variants was fastest stands for ONNX Runtime, and its int8 ones are coarse.
+    assert table.agreement.drop("onnxruntime", level="policy").min() > 0.98
+    assert table.agreement.min() > 0.9
+    assert 0.2 < table.zero_activations["linnos", "lakeml"] < 0.9
+    assert "zero activations" in shown and (tmp_path / "figures/bench.png").exists()
+
+
+@pytest.mark.parametrize("name", ["mllb", "kml", "linnos"])
+def test_generated_rows_are_seeded_and_have_several_classes(name):
+    first, second = (BENCH_WORKLOADS[name](500, np.random.default_rng(0)) for _ in range(2))
+    assert first.equals(second) and first.label.value_counts(normalize=True).max() < 0.95
+
+
+ROWS = np.random.default_rng(0).normal(size=(400, 4))
+TANH = nn.Sequential(api.LogInput(), nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 3))
+
+
+@pytest.mark.parametrize(
+    ("own", "head", "policies"),
+    [
+        (RandomForestClassifier(5).fit(ROWS, ROWS[:, 0] > 0), None, {"lakeml"}),
+        (TANH, None, POLICIES),
+        (nn.Linear(4, 1), "regression", POLICIES - {"dense-int64"}),
+    ],
+)
+def test_a_users_model_meets_the_peers_that_can_run_it(own, head, policies, tmp_path):
+    api.quantize(own, ROWS, head=head).save(tmp_path / "own.safetensors")
+    np.savetxt(tmp_path / "rows.txt", ROWS)
+    workload = from_files(tmp_path / "own.safetensors", tmp_path / "rows.txt")
+    outcome = contest(NoKernel(), workload, 1, True, print)
+    assert set(outcome.nanoseconds) == policies
+    assert all(share > 0.9 for name, share in outcome.agreement.items() if name != "onnxruntime")
+    assert outcome.agreement.get("dense-int64", 1) > 0.99
+
+
+def test_an_inconsistent_job_is_refused(model):
+    rows = np.zeros((4, 15), np.int64)
+    for subject, inputs, plan, reason in [
+        (Subject.ENGINE, rows, Plan(np.arange(4), batch=5), "inconsistent"),
+        (Subject.ENGINE, rows[:, :3], Plan(np.arange(4)), "do not fit"),
+        (Subject.INT64, rows, Plan(np.arange(4)), "baseline's model"),
+    ]:
+        with pytest.raises(LakemlError, match=reason):
+            Portable(NoKernel(), subject, inputs, model._image).time(plan)

@@ -1,0 +1,53 @@
+/*
+ * Forced in before avx512.c and vnni.c, so that they build for AVX2: each 512-bit intrinsic that
+ * they use becomes its definition in Intel's manual, on two halves.
+ */
+#include "simd.h"
+
+typedef struct { __m256i half[2]; } halves;
+
+#define HALVES(name, operation)						\
+	static AVX2 inline halves name(halves a, halves b)		\
+	{								\
+		return (halves) { { operation(a.half[0], b.half[0]),	\
+				    operation(a.half[1], b.half[1]) } };	\
+	}
+
+HALVES(add16, _mm256_add_epi16)
+HALVES(add32, _mm256_add_epi32)
+HALVES(madd, _mm256_madd_epi16)
+HALVES(maddubs, _mm256_maddubs_epi16)
+
+static AVX2 inline halves both(__m256i x)
+{
+	return (halves) { { x, x } };
+}
+
+static AVX2 inline halves load(const void *from)
+{
+	return (halves) { { load256(from), load256((const char *)from + 32) } };
+}
+
+static inline halves dpbusd(halves sum, halves a, halves w)
+{
+	for (int i = 0; i < 64; i++)
+		((s32 *)&sum)[i / 4] += ((u8 *)&a)[i] * ((s8 *)&w)[i];
+	return sum;
+}
+
+#undef _mm512_extracti64x4_epi64
+#define __m512i				halves
+#define _mm512_add_epi16		add16
+#define _mm512_add_epi32		add32
+#define _mm512_madd_epi16		madd
+#define _mm512_maddubs_epi16		maddubs
+#define _mm512_loadu_si512		load
+#define _mm512_dpbusd_epi32		dpbusd
+#define _mm512_dpwssd_epi32(sum, a, w)	add32(sum, madd(a, w))
+#define _mm512_set1_epi16(x)		both(_mm256_set1_epi16(x))
+#define _mm512_set1_epi32(x)		both(_mm256_set1_epi32(x))
+#define _mm512_castsi512_si256(v)	((v).half[0])
+#define _mm512_extracti64x4_epi64(v, i)	((v).half[i])
+#define target(features)		target("avx2,bmi")
+#define __asm__
+#define volatile(...)

@@ -1,0 +1,85 @@
+/*
+ * Runs the engine on its own, for builds that Python cannot load. From stdin: the sizes of an
+ * image and of its rows, then both. To stdout: for each path that there is, its number and its
+ * answers; or, on stderr, why the image was refused. Every buffer has its exact size, so that a
+ * sanitizer sees the first byte past it.
+ */
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "engine.h"
+
+static int sections, inside;
+
+#ifdef __x86_64__
+/* The 512-bit paths are built from halves.h here. */
+bool lakeml_cpu_has(enum lakeml_path path)
+{
+	return path == LAKEML_PATH_SCALAR || __builtin_cpu_supports("avx2");
+}
+#endif
+
+bool lakeml_fpu_begin(void)
+{
+	assert(!inside);
+	if (getenv("NO_FPU"))
+		return false;
+	sections++;
+	inside = true;
+	return true;
+}
+
+void lakeml_fpu_end(void)
+{
+	assert(inside);
+	inside = false;
+}
+
+static void *take(size_t size)
+{
+	void *data = malloc(size);
+	size_t got = fread(data, 1, size, stdin);
+
+	assert(got == size);
+	return data;
+}
+
+static void run(const struct lakeml_engine *engine, s64 path, const s64 *rows, size_t size)
+{
+	size_t count = size / sizeof(s64) / engine->net.inputs;
+	size_t out = count * (1 + engine->net.outputs) * sizeof(s64);
+	void *scratch = malloc(lakeml_engine_scratch(engine, count)), *answers = malloc(out);
+
+	sections = 0;
+	lakeml_engine_infer(engine, rows, count, answers, scratch);
+	assert(!inside);
+	fwrite((s64[]) { path, sections }, sizeof(s64), 2, stdout);
+	fwrite(answers, 1, out, stdout);
+	free(scratch);
+	free(answers);
+}
+
+int main(void)
+{
+	u64 sizes[2];
+
+	while (fread(sizes, sizeof(sizes), 1, stdin)) {
+		void *image = take(sizes[0]), *rows = take(sizes[1]);
+		struct lakeml_engine engine;
+		const char *why;
+
+		for (u32 path = LAKEML_PATH_BEST; path <= LAKEML_PATH_VNNI; path++) {
+			int err = lakeml_engine_init(&engine, image, sizes[0], path, &why);
+
+			if (!err)
+				run(&engine, path, rows, sizes[1]);
+			else if (err != -EOPNOTSUPP)
+				fprintf(stderr, "refused: %s\n", why);
+			lakeml_engine_destroy(&engine);
+		}
+		free(image);
+		free(rows);
+	}
+	return 0;
+}

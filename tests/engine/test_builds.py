@@ -1,0 +1,106 @@
+"""The engine under clang's sanitizers, with every path, and on aarch64."""
+
+import os
+import shutil
+import struct
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+from lakeml.engine.net import paths
+from lakeml.kernel import abi
+from lakeml.models import reference
+from support import ROOT, cases, need, random_forest, random_net, random_rows
+
+HERE, PORTABLE = Path(__file__).parent, ROOT / "kmod/portable"
+FLAGS = ["-std=gnu11", "-fno-strict-aliasing", "-Wall", "-Werror", f"-I{PORTABLE}"]
+WIDE = [PORTABLE / "avx512.c", PORTABLE / "vnni.c"]
+SOURCES = [HERE / "harness.c", *(set(PORTABLE.glob("*.c")) - set(WIDE))]
+
+
+@pytest.fixture(scope="module")
+def sanitized(tmp_path_factory):
+    need(shutil.which("clang") and abi.Path.AVX2 in paths(), "needs clang and AVX2")
+    folder = tmp_path_factory.mktemp("sanitized")
+    clang = ["clang", *FLAGS, "-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    clang.append("-Wno-pass-failed")
+    subprocess.run([*clang, "-include", HERE / "halves.h", "-c", *WIDE], cwd=folder, check=True)
+    subprocess.run([*clang, *SOURCES, "avx512.o", "vnni.o"], cwd=folder, check=True)
+    # Without address randomization, which this sanitizer's shadow memory can collide with.
+    return ["setarch", "-R", folder / "a.out"]
+
+
+@pytest.fixture(scope="module")
+def aarch64(tmp_path_factory):
+    tools = ("aarch64-linux-gnu-gcc", "qemu-aarch64")
+    need(all(map(shutil.which, tools)), "needs gcc-aarch64-linux-gnu and qemu-user")
+    folder = tmp_path_factory.mktemp("aarch64")
+    command = [tools[0], *FLAGS, "-O2", "-mgeneral-regs-only", "-static", *SOURCES, *WIDE]
+    subprocess.run(command, cwd=folder, check=True)
+    return [tools[1], folder / "a.out"]
+
+
+def feed(command, jobs, **env):
+    sent = b"".join(struct.pack("<QQ", len(i), r.nbytes) + i + r.tobytes() for i, r in jobs)
+    done = subprocess.run(command, input=sent, capture_output=True, env=os.environ | env)
+    assert done.returncode == 0, done.stderr.decode()[-3000:]
+    return done
+
+
+def sections_by_path(command, net, rows, expected, **env):
+    done = feed(command, [(net.image(), rows)], **env)
+    assert not done.stderr
+    found = np.frombuffer(done.stdout, np.int64).reshape(-1, 2 + expected.size)
+    assert (found[:, 2:] == expected.ravel()).all()
+    return dict(found[:, :2].tolist())
+
+
+@settings(max_examples=150)
+@given(case=cases())
+def test_every_path_equals_the_reference_under_sanitizers(sanitized, case):
+    assert list(sections_by_path(sanitized, *case)) == list(abi.Path)
+
+
+@settings(max_examples=100)
+@given(case=cases())
+def test_aarch64_equals_the_reference(aarch64, case):
+    assert list(sections_by_path(aarch64, *case)) == [abi.Path.BEST, abi.Path.SCALAR]
+
+
+def case_of(widths, count):
+    net = random_net(0, widths)
+    rows = random_rows(net, 0, count)
+    return net, rows, reference.evaluate(net, rows)
+
+
+def test_fpu_sections_are_bounded_and_only_where_they_pay(sanitized):
+    sections = sections_by_path(sanitized, *case_of([2048, 1024, 2], 8))
+    assert min(sections[path] for path in abi.Path if path != abi.Path.SCALAR) >= 8
+    assert sections[abi.Path.SCALAR] == 0
+    assert sections_by_path(sanitized, *case_of([15, 10, 1], 1))[abi.Path.BEST] == 0
+    assert sections_by_path(sanitized, *case_of([15, 10, 1], 64))[abi.Path.BEST] == 1
+    assert not any(sections_by_path(sanitized, *case_of([31, 256, 2], 8), NO_FPU="1").values())
+
+
+@pytest.mark.parametrize(
+    "net",
+    [
+        random_net(3, [5, 9, 3], curves=True),
+        random_net(0, [2, 2, 2], steps=2),
+        random_forest(0, 2, 2, 1),
+    ],
+    ids=["dense", "lstm", "forest"],
+)
+def test_a_damaged_image_is_refused_or_runs_safely(sanitized, net):
+    image, rows = net.image(), random_rows(net, 0, 4)
+    damaged = (
+        image[:at] + bytes([byte]) + image[at + 1 :]
+        for at in range(len(image))
+        for byte in (0, 1, 127, 255)
+    )
+    done = feed(sanitized, [(each, rows) for each in damaged])
+    assert done.stdout and b"refused" in done.stderr
+    assert b"self-test" not in done.stderr
