@@ -66,7 +66,7 @@ extern struct list_head lakeml_slots;
 __printf(3, 4) int lakeml_fail(struct lakeml_request *req, int err, const char *format, ...);
 
 /* model.c */
-struct lakeml_model *lakeml_model_create(struct lakeml_request *req);
+struct lakeml_model *lakeml_model_create(struct lakeml_request *req, u64 max_cost);
 void lakeml_model_put(struct lakeml_model *model);
 int lakeml_model_infer(const struct lakeml_model *model, struct lakeml_request *req);
 int lakeml_model_time(struct lakeml_request *req);

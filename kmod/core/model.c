@@ -25,7 +25,7 @@ void lakeml_model_put(struct lakeml_model *model)
 		kref_put(&model->ref, model_release);
 }
 
-struct lakeml_model *lakeml_model_create(struct lakeml_request *req)
+struct lakeml_model *lakeml_model_create(struct lakeml_request *req, u64 max_cost)
 {
 	struct lakeml_model *model;
 	const char *why;
@@ -47,12 +47,16 @@ struct lakeml_model *lakeml_model_create(struct lakeml_request *req)
 	kref_init(&model->ref);
 	model->image = image;
 
-	err = lakeml_engine_init(&model->engine, image, req->in_size, req->arg, &why);
-	if (err) {
-		lakeml_model_put(model);
-		return ERR_PTR(lakeml_fail(req, err, "%s", why));
-	}
-	return model;
+	err = lakeml_engine_init(&model->engine, image, req->in_size, req->arg, max_cost, &why);
+	if (!err)
+		return model;
+	if (err == -E2BIG)
+		lakeml_fail(req, err, "the model costs %llu multiply-adds, and slot '%s' allows %llu",
+			    model->engine.net.cost, req->slot, max_cost);
+	else
+		lakeml_fail(req, err, "%s", why);
+	lakeml_model_put(model);
+	return ERR_PTR(err);
 }
 
 int lakeml_model_infer(const struct lakeml_model *model, struct lakeml_request *req)

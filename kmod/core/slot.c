@@ -153,18 +153,13 @@ static int take_table(struct lakeml_slot *slot, struct lakeml_model *model,
 int lakeml_slot_push(struct lakeml_slot *slot, struct lakeml_request *req)
 {
 	static u64 generation;
-	struct lakeml_model *model = lakeml_model_create(req);
+	struct lakeml_model *model = lakeml_model_create(req, slot->max_cost);
 	int err;
 
 	if (IS_ERR(model))
 		return PTR_ERR(model);
 	model->generation = generation + 1;
-	if (model->engine.net.cost > slot->max_cost)
-		err = lakeml_fail(req, -E2BIG,
-				  "the model costs %llu multiply-adds, and slot '%s' allows %llu",
-				  model->engine.net.cost, slot->name, slot->max_cost);
-	else
-		err = take_table(slot, model, req);
+	err = take_table(slot, model, req);
 	if (!err)
 		err = slot_bind(slot, model, req);
 	if (!err)

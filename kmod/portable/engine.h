@@ -45,7 +45,7 @@ struct lakeml_engine {
  * either way.
  */
 int lakeml_engine_init(struct lakeml_engine *engine, const void *image, size_t size, u32 path,
-		       const char **why);
+		       u64 max_cost, const char **why);
 void lakeml_engine_destroy(struct lakeml_engine *engine);
 
 /* The scratch memory for calls of up to count rows. It needs no alignment. */

@@ -2,6 +2,10 @@
 /* The check that stands between an untrusted image and the engine. */
 #include "net.h"
 
+/* In scalar multiply-adds: one point on a curve, and one LSTM unit's step outside its gates. */
+#define CURVE_COST 16
+#define CELL_COST 32
+
 static const char *check_header(const struct lakeml_image *image, size_t size)
 {
 	if (size > LAKEML_MAX_IMAGE)
@@ -142,6 +146,7 @@ static const char *parse_stage(struct lakeml_net *net, const struct lakeml_layer
 	struct lakeml_stage *stage = &net->stage[net->stages];
 	bool last = net->stages + 1 == net->image->layers;
 	const char *why;
+	u64 cost;
 
 	stage->layer = layer;
 	stage->dense.layer = layer;
@@ -150,10 +155,15 @@ static const char *parse_stage(struct lakeml_net *net, const struct lakeml_layer
 	net->stages++;
 	why = layer->kind == LAKEML_LAYER_LSTM ? parse_lstm(stage, last) :
 						 parse_dense(&stage->dense, last);
-	if (!why)
-		net->cost += (u64)stage->dense.layer->inputs * stage->dense.layer->outputs *
-			     (stage->lstm ? stage->lstm->steps : 1);
-	return why;
+	if (why)
+		return why;
+	cost = (u64)stage->dense.layer->inputs * stage->dense.layer->outputs;
+	if (stage->dense.layer->activation == LAKEML_ACT_CURVE)
+		cost += CURVE_COST * stage->dense.layer->outputs;
+	if (stage->lstm)
+		cost = (cost + CELL_COST * stage->lstm->hidden) * stage->lstm->steps;
+	net->cost += cost;
+	return NULL;
 }
 
 static const char *parse_layers(struct lakeml_net *net, size_t offset, u32 top)

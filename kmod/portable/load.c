@@ -94,6 +94,8 @@ static int try_vector(struct lakeml_engine *engine, u64 *best)
 
 		random = random * 6364136223846793005ULL + 1442695040888963407ULL;
 		rows[i] = (u64)in->low + (random >> 8) % (((u64)in->high - (u64)in->low) | 1);
+		if (random >> 61 == 0)
+			rows[i] = random << 3;	/* anywhere, so as a rule out of range */
 	}
 	engine->vector_rows = TRIAL_ROWS + 1;
 	lakeml_engine_infer(engine, rows, TRIAL_ROWS, expected, found + answers);
@@ -144,7 +146,7 @@ static int use_best_path(struct lakeml_engine *engine)
 }
 
 int lakeml_engine_init(struct lakeml_engine *engine, const void *image, size_t size, u32 path,
-		       const char **why)
+		       u64 max_cost, const char **why)
 {
 	u64 time = 1;
 	int err;
@@ -154,6 +156,10 @@ int lakeml_engine_init(struct lakeml_engine *engine, const void *image, size_t s
 	*why = lakeml_net_parse(&engine->net, image, size);
 	if (*why)
 		return -EINVAL;
+	if (engine->net.cost > max_cost) {
+		*why = "the model costs too much";
+		return -E2BIG;
+	}
 	if (path != LAKEML_PATH_BEST && (path > LAKEML_PATH_VNNI || !lakeml_cpu_has(path))) {
 		*why = "this CPU does not have that path";
 		return -EOPNOTSUPP;

@@ -4,6 +4,7 @@
 
 /* Nothing reschedules inside a sample, so this bounds it to a second or so. */
 #define MAX_SAMPLE_COST	(1ULL << 30)
+#define WARM_CALLS	32
 #define MAX_SAMPLE_ROWS	65536
 #define MAX_EVICT_KIB	(512 << 10)
 
@@ -72,7 +73,7 @@ static int prepare(struct subject *s, const void *model, size_t size, const char
 	s->answer = 1;
 	s->path = LAKEML_PATH_SCALAR;
 	if (job->subject == LAKEML_SUBJECT_ENGINE) {
-		err = lakeml_engine_init(&s->engine, model, size, job->path, why);
+		err = lakeml_engine_init(&s->engine, model, size, job->path, LAKEML_MAX_COST, why);
 		if (err)
 			return err;
 		*why = "the rows do not fit the model";
@@ -106,21 +107,25 @@ static int prepare(struct subject *s, const void *model, size_t size, const char
 	return s->answers && s->scratch && s->evict ? 0 : -ENOMEM;
 }
 
-/* Deciding every row first also warms the caches. */
+/* The caches are warmed on one row alone, so that no branch predictor has met the others. */
 static int measure(struct subject *s, s64 *times, s64 *decisions)
 {
 	size_t first, count, next = 0, i;
 
-	for (first = 0; first < s->job.rows; first += count) {
+	for (i = 0; i < WARM_CALLS && s->job.samples; i++) {
+		call(s, s->job.rows - 1, 1);
+		lakeml_relax();
+	}
+	for (i = 0; i < s->job.samples; i++) {
+		times[i] = sample(s, &next);
+		if (!lakeml_relax())
+			return -EINTR;
+	}
+	for (first = 0; first < s->job.rows && !s->job.samples; first += count) {
 		count = lakeml_min(s->job.batch, s->job.rows - first);
 		call(s, first, count);
 		for (i = 0; i < count; i++)
 			decisions[first + i] = s->answers[i * s->answer];
-		if (!lakeml_relax())
-			return -EINTR;
-	}
-	for (i = 0; i < s->job.samples; i++) {
-		times[i] = sample(s, &next);
 		if (!lakeml_relax())
 			return -EINTR;
 	}

@@ -148,7 +148,8 @@ enum lakeml_subject {
 
 /*
  * A timing job, followed by its rows and then its model. The answer is the
- * nanoseconds of each sample, then the decision on each row, all 64 bits wide.
+ * nanoseconds of each sample, then a place for the decision on each row, which a
+ * job without samples fills in. All are 64 bits wide.
  */
 struct lakeml_timing {
 	__u32 subject;

@@ -55,11 +55,11 @@ def contenders(slots: Slots, workload: Workload, with_peers: bool) -> dict[Entry
     found["lakeml-int16", ""] = _engine(slots, workload, workload.models["int16"], Path.BEST)
     found["lakeml-scalar", ""] = _engine(slots, workload, workload.model, Path.SCALAR)
     if workload.is_dense and head != Head.REGRESSION:
-        model, rows = wide_model(net, workload.rows)
+        model, rows = wide_model(net, workload.calibration, workload.rows)
         found["dense-int64", ""] = Portable(slots, Subject.INT64, rows, model)
     if with_peers and workload.is_dense:
         try:
-            variants = peers.onnx_peers(net, workload.rows, head)
+            variants = peers.onnx_peers(net, workload.calibration, workload.rows, head)
             found |= {("onnxruntime", name): peer for name, peer in variants.items()}
         except ImportError:
             note("Leaving out onnxruntime: install lakeml with its `bench` extra")

@@ -111,7 +111,7 @@ def _variants(net: FloatNet, inputs: Floats, folder: Path) -> Iterator[tuple[str
     yield from (("float", plain), ("dynamic int8", dynamic), ("static int8", static))
 
 
-def onnx_peers(net: FloatNet, rows: Floats, head: int) -> dict[str, Peer]:
+def onnx_peers(net: FloatNet, calibration: Floats, rows: Floats, head: int) -> dict[str, Peer]:
     """One thread, with inputs and outputs bound beforehand. May raise ImportError."""
     import onnxruntime
 
@@ -134,4 +134,6 @@ def onnx_peers(net: FloatNet, rows: Floats, head: int) -> dict[str, Peer]:
         return Peer(prepare, net.scaled(rows), head)
 
     with tempfile.TemporaryDirectory() as folder:
-        return {name: peer(path) for name, path in _variants(net, net.scaled(rows), Path(folder))}
+        return {
+            name: peer(path) for name, path in _variants(net, net.scaled(calibration), Path(folder))
+        }

@@ -35,7 +35,8 @@ def _record(results: Results, workload: Workload, outcome: Outcome, source: str)
     if (zeros := workload.zero_share()) is not None:
         results.add(workload.name, "lakeml", {"zero_activations": zeros}, "fraction", source)
     if outcome.peak:
-        rate = workload.model._net.cost / outcome.nanoseconds["lakeml"]["ns_batch1024"]
+        executed = workload.model._net.cost * workload.executed_share()
+        rate = executed / outcome.nanoseconds["lakeml"]["ns_batch1024"]
         results.add(workload.name, "lakeml", {"peak_macs": outcome.peak}, "1/ns", source)
         results.add(workload.name, "lakeml", {"peak_share": rate / outcome.peak}, "ratio", source)
 
@@ -107,7 +108,8 @@ def run(
         method += " The CPU is emulated, so these times say nothing of a real one."
     legend = (
         "How many times faster: than dense-int64 at batch 1, and than onnxruntime at batch 1024. "
-        "The share of the peak counts the multiply-adds that the engine skips, so it can pass 100%."
+        "The share of the peak leaves out the multiply-adds that the engine skips. "
+        "onnxruntime and torch are called from Python, which adds microseconds to each call."
     )
     sections = [
         Section("Ratios", [legend], ratios, figures={"bench": _plot(results.frame(), source)}),

@@ -15,11 +15,11 @@ _BITS = 24
 _KINDS = {"none": Activation.SCORE, "relu": Activation.RELU}
 
 
-def wide_model(net: FloatNet, rows: Floats) -> tuple[bytes, Ints]:
+def wide_model(net: FloatNet, calibration: Floats, rows: Floats) -> tuple[bytes, Ints]:
     """The model and its rows. The rows come scaled already, which spares the baseline that work."""
-    x = net.scaled(rows)
+    x = net.scaled(calibration)
     unit, origin = max(np.abs(x).max(), 1e-30) / 2**_BITS, 0.0
-    inputs = np.round(x / unit).astype(np.int64)
+    inputs = np.round(net.scaled(rows) / unit).clip(-(2**32), 2**32).astype(np.int64)
     parts = []
     for layer in net.layers:
         assert isinstance(layer, FloatDense)

@@ -10,8 +10,10 @@ import pandas as pd
 from lakeml import config
 from lakeml.data.datasets import dataset
 from lakeml.kernel.abi import Head
+from lakeml.models import reference
 from lakeml.models.arrays import Columns, Floats, as_floats, columns_of
 from lakeml.models.floating import FloatDense, FloatForest, FloatNet
+from lakeml.models.integer import Dense
 from lakeml.models.model import Model, load_model
 from lakeml.models.published import read_columns
 from lakeml.models.quantizer import Job
@@ -24,6 +26,8 @@ Generator = Callable[[int, np.random.Generator], pd.DataFrame]
 
 _ROWS = 32768
 _EPOCHS = 5
+# The vector paths skip zeros only in layers with more inputs than this.
+_SKIP_FROM = 64
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Workload:
     name: str
     models: dict[str, Model]  # By precision.
     columns: Columns
+    calibration: Floats
 
     @property
     def model(self) -> Model:
@@ -49,6 +54,20 @@ class Workload:
     def rows(self) -> Floats:
         return as_floats(self.columns)
 
+    def executed_share(self) -> float:
+        """Of the int8 model's multiply-adds, at least those that a vector path does not skip."""
+        net = self.model._parts.integer
+        levels = reference.input_levels(net.inputs, self.model._fixed(self.rows[:4096]))
+        skipped = 0.0
+        for layer in net.layers:
+            if not isinstance(layer, Dense):
+                return 1.0
+            if levels.shape[1] > _SKIP_FROM and len(layer.bias) > 4:
+                groups = np.add.reduceat(levels, np.arange(0, levels.shape[1], 4), axis=1)
+                skipped += float(np.mean(groups == 0)) * layer.weights.size
+            levels = reference.dense(layer, levels)
+        return 1 - skipped / self.model._net.cost
+
     def zero_share(self) -> float | None:
         """Of the float network's hidden activations."""
         if not self.net or len(self.net.layers) < 2:
@@ -61,10 +80,13 @@ class Workload:
 
 def _workload(name: str, model: Model, calibration: Columns, timed: Columns) -> Workload:
     if isinstance(model._parts.floating, FloatForest):
-        return Workload(name, {model.precision: model}, timed)
+        return Workload(name, {model.precision: model}, timed, as_floats(calibration))
     job = Job(model._parts.floating, model.features, Head[model.head.upper()])
     return Workload(
-        name, {each: job.run(calibration, each, calibration) for each in PRECISIONS}, timed
+        name,
+        {each: job.run(calibration, each, calibration) for each in PRECISIONS},
+        timed,
+        as_floats(calibration),
     )
 
 

@@ -115,6 +115,8 @@ def _text_rows(path: Path, features: Sequence[str]) -> Iterator[pd.DataFrame]:
     if any(_NUMBER.fullmatch(cell.replace(",", ".")) for cell in first[1][: len(features)]):
         columns = list(range(len(features)))
         lines = itertools.chain([first], lines)
+        if width > len(features) + 1:
+            note(f"{path}: has {width} columns, of which the first {len(features)} are the inputs")
     else:
         row = next(lines, None)
         if not row:

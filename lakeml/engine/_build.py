@@ -8,7 +8,7 @@ from cffi import FFI
 PORTABLE = "lakeml/kmod/portable"
 # The kernel's flags that decide what code comes out, so that speed here is speed there.
 KERNEL_FLAGS = ["-O2", "-std=gnu11", "-fno-strict-aliasing", "-fno-strict-overflow"]
-KERNEL_FLAGS += ["-fno-delete-null-pointer-checks", "-mgeneral-regs-only"]
+KERNEL_FLAGS += ["-fno-delete-null-pointer-checks", "-funsigned-char", "-mgeneral-regs-only"]
 if platform.machine() == "x86_64":
     KERNEL_FLAGS += ["-mno-red-zone", "-falign-jumps=1", "-falign-loops=1"]
 
@@ -26,7 +26,8 @@ builder.cdef("""
     struct lakeml_engine { struct lakeml_net net; struct lakeml_plan vector; ...; };
 
     _Bool lakeml_cpu_has(enum lakeml_path);
-    int lakeml_engine_init(struct lakeml_engine *, const void *, size_t, uint32_t, const char **);
+    int lakeml_engine_init(struct lakeml_engine *, const void *, size_t, uint32_t,
+                           unsigned long long, const char **);
     void lakeml_engine_destroy(struct lakeml_engine *);
     size_t lakeml_engine_scratch(const struct lakeml_engine *, size_t);
     _Bool lakeml_engine_infer(const struct lakeml_engine *, const long long *, size_t,

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from lakeml.engine._native import ffi, lib
 from lakeml.errors import LakemlError
-from lakeml.kernel.abi import Path
+from lakeml.kernel.abi import MAX_COST, Path
 
 
 def _aligned(data: bytes) -> NDArray[np.uint8]:
@@ -38,7 +38,9 @@ class Net:
         self._image = ffi.from_buffer(_aligned(image))
         self._engine = ffi.gc(ffi.new("struct lakeml_engine *"), lib.lakeml_engine_destroy)
         why = ffi.new("const char **")
-        _checked(lib.lakeml_engine_init(self._engine, self._image, len(image), path, why), why)
+        _checked(
+            lib.lakeml_engine_init(self._engine, self._image, len(image), path, MAX_COST, why), why
+        )
         net = self._engine.net
         self.id: str = ffi.string(net.image.id).decode(errors="replace")
         self.inputs: int = net.inputs

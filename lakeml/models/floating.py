@@ -114,9 +114,11 @@ class FloatForest:
         return len(self.base)
 
     def scores(self, x: Floats) -> Floats:
-        return walk_trees(
+        """A tied vote is exactly zero, whatever the order of addition."""
+        scores = walk_trees(
             x, self.base, self.root, self.threshold, self.left, self.input, self.value
         )
+        return np.where(np.abs(scores) < 1e-12 * np.abs(self.value).max(), 0, scores)
 
 
 FloatModel = FloatNet | FloatForest

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn import ensemble, preprocessing, tree
 from sklearn.base import is_classifier, is_regressor
 from sklearn.exceptions import NotFittedError
@@ -16,6 +17,7 @@ from lakeml.kernel.abi import Head
 from lakeml.models.arrays import Floats, Ints
 from lakeml.models.floating import FloatDense, FloatForest, FloatModel, FloatNet
 from lakeml.models.reference import decide
+from lakeml.progress import note
 
 _SCALERS = (
     preprocessing.StandardScaler,
@@ -117,7 +119,8 @@ def _convert(estimator: Any, inputs: int) -> FloatModel:
         *hidden, last = (FloatDense(weights.T, bias, activation) for weights, bias in pairs)
         return FloatNet.plain([*hidden, replace(last, activation="none")])
     if hasattr(estimator, "coef_"):
-        weights = np.atleast_2d(estimator.coef_).astype(np.float64)
+        dense = estimator.coef_.toarray() if issparse(estimator.coef_) else estimator.coef_
+        weights = np.atleast_2d(dense).astype(np.float64)
         return FloatNet.plain([FloatDense(weights, np.zeros(len(weights)) + estimator.intercept_)])
     raise LakemlError(
         f"cannot quantize {type(estimator).__name__}: use a linear model, an MLP, a decision tree, "
@@ -131,6 +134,8 @@ def _behind(model: FloatModel, steps: list[Any], inputs: int) -> FloatModel:
     for index, step in enumerate(steps):
         if index == 0 and getattr(step, "func", None) is np.log1p:
             log = True
+        elif getattr(step, "clip", False):
+            raise LakemlError(f"cannot quantize a {type(step).__name__} that clips: set clip=False")
         elif isinstance(step, _SCALERS):
             zero, far = step.inverse_transform(np.outer([0, 2.0**20], np.ones(inputs)))
             offset, scale = offset + zero * scale, scale * (far - zero) / 2**20
@@ -145,19 +150,26 @@ def _behind(model: FloatModel, steps: list[Any], inputs: int) -> FloatModel:
     return replace(model, threshold=np.expm1(threshold) if log else threshold)
 
 
+def _steps(estimator: Any) -> list[Any]:
+    estimator = getattr(estimator, "best_estimator_", estimator)
+    if isinstance(estimator, Pipeline):
+        return [inner for _, step in estimator.steps for inner in _steps(step)]
+    return [] if estimator in (None, "passthrough") else [estimator]
+
+
 def from_sklearn(estimator: Any, sample: Floats) -> tuple[FloatModel, str]:
     """The model, and the name of its head. A decision is an index into ``classes_``."""
-    steps = (
-        [step for _, step in estimator.steps] if isinstance(estimator, Pipeline) else [estimator]
-    )
-    *before, last = (step for step in steps if step not in (None, "passthrough"))
+    *before, last = _steps(estimator)
     name, inputs = type(last).__name__, sample.shape[1]
     try:
         check_is_fitted(last)
     except (NotFittedError, TypeError):
         raise LakemlError(f"cannot quantize this {name}: fit it first") from None
-    if getattr(last, "n_features_in_", inputs) != inputs and not before:
-        raise LakemlError(f"the {name} takes {last.n_features_in_} inputs, and gets {inputs}")
+    if (takes := getattr(estimator, "n_features_in_", inputs)) != inputs:
+        raise LakemlError(f"the {name} takes {takes} inputs, and gets {inputs}")
+    classes = np.asarray(getattr(last, "classes_", []))
+    if classes.tolist() != list(range(len(classes))):
+        note(f"Decisions count from 0, and stand for the classes {classes.tolist()} in that order")
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "X does not have valid feature names")
@@ -171,7 +183,6 @@ def from_sklearn(estimator: Any, sample: Floats) -> tuple[FloatModel, str]:
     if head == Head.REGRESSION:
         same = np.isclose(found, wanted.ravel(), 1e-4, 1e-4 * np.abs(wanted).max())
     else:
-        classes = getattr(last, "classes_", [])
         same = np.take(classes, found, mode="clip") == wanted if len(classes) else np.False_
     # A row can lie on a tie that rounding breaks the other way.
     if np.mean(same) < 0.95:

@@ -32,13 +32,15 @@ _HEADS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "logsoftmax": lambda x: x.log_softmax(-1),
 }
 _INSTEAD = {
-    "ReLU": "leakyrelu prelu rrelu relu6 elu selu celu gelu silu mish softplus hardswish",
+    "ReLU": "clamp leakyrelu prelu rrelu relu6 elu selu celu gelu silu mish softplus hardswish",
     "Tanh": "hardtanh softsign",
     "Sigmoid": "hardsigmoid",
     "LSTM": "gru rnn lstmcell grucell rnncell transformerencoder multiheadattention",
     "BatchNorm1d": "layernorm groupnorm rmsnorm instancenorm1d",
     "Linear on the flattened input": "conv1d conv2d conv3d maxpool1d avgpool1d matmul bilinear",
     "Linear on one-hot inputs": "embedding embeddingbag",
+    "nn.Linear": "linear",
+    "the scores": "argmax",
     "lakeml.LogInput": "log log2 log10",
 }
 
@@ -89,6 +91,8 @@ class _Reader(fx.Interpreter):
                 "cannot quantize a network that gives several results, or reads an LSTM's cell "
                 "or inner layers: give one tensor, and use the LSTM's output"
             )
+        if self.head in ("softmax", "logsoftmax") and x.numel() != self.builder.size:
+            raise LakemlError("cannot quantize one column of a softmax: return all its columns")
         self.builder.pick(x.flatten().long().numpy())
         self._spent |= self._current
         self._current = {node}
@@ -97,6 +101,11 @@ class _Reader(fx.Interpreter):
     def _step(self, node: fx.Node, name: str, shown: str, module: Any, x: torch.Tensor) -> Any:
         if self.head not in (None, "sigmoid"):
             raise LakemlError(f"cannot quantize {self.head} before the last layer: use ReLU")
+        if self.head and name in _ARITHMETIC:
+            raise LakemlError(
+                "cannot quantize arithmetic on a sigmoid as a decision: "
+                'end with the sigmoid or before it, or pass head="regression"'
+            )
         if self.head:
             self.builder.activate("sigmoid")
             self.head = None
@@ -116,6 +125,8 @@ class _Reader(fx.Interpreter):
             self.builder.activate(name)
         elif name in _HEADS and not self._keep_head:
             self.head = name
+        elif name == "neg":
+            self.builder.affine(-1.0, 0.0)
         elif name in _ARITHMETIC and not keywords and sum(each is x for each in arguments) == 1:
             self._arithmetic(name, x, *arguments)
         else:
@@ -177,13 +188,16 @@ def _check(module: nn.Module, net: FloatNet, head: str | None, rows: torch.Tenso
     ):
         raise LakemlError(
             "the traced network does not compute what the module does: "
-            "remove its hooks, and any step that mixes the rows of a batch"
+            "remove its hooks, dropout that stays on, and any step that mixes a batch's rows"
         )
 
 
 def from_torch(module: nn.Module, sample: Floats, keep_head: bool) -> FloatNet:
     """``sample`` is a few rows, shaped as the module takes them. The module is left as it is."""
-    own = nn.Sequential(copy.deepcopy(module)).cpu().eval()
+    # Pruning and cached activations leave tensors behind that deepcopy refuses.
+    held = (value for each in module.modules() for value in vars(each).values())
+    computed = {id(t): t.detach() for t in held if isinstance(t, torch.Tensor) and not t.is_leaf}
+    own = nn.Sequential(copy.deepcopy(module, computed)).cpu().eval()
     dtype = next((each.dtype for each in own.parameters()), torch.float32)
     try:
         reader = _Reader(own, _Tracer().trace(own), sample[0].size, keep_head)

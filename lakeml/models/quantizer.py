@@ -20,10 +20,12 @@ from lakeml.models.trees import round_forest
 from lakeml.progress import note
 
 AUTO_AGREEMENT = 0.999
-# A regression's answer agrees if it is within this share of the range of the float answers.
+# A regression's answer agrees if it is within this share of the float answers' 10% to 90% range.
 REGRESSION_TOLERANCE = 0.01
 _CALIBRATION_ROWS = 50_000
 _CHECKED_ROWS = 200
+# So few validation rows say too little for `auto` to risk the coarser precision.
+_FEW_ROWS = 100
 
 
 def quantize(
@@ -46,12 +48,18 @@ def quantize(
     quantization-aware training then fit the rows' ``labels``, or else the float model's answers.
     """
     check_precision(precision)
-    shape = np.shape(rows)[1:]
+    try:
+        shape = np.shape(rows)[1:]
+    except ValueError:
+        raise LakemlError("the rows differ in length") from None
     fitted_names = getattr(module, "feature_names_in_", None)
     names = _feature_names(rows, fitted_names if features is None else features)
+    fitted = [] if fitted_names is None else list(fitted_names)
+    if names != fitted and set(names) == set(fitted):
+        raise LakemlError(f"the estimator was fitted on {', '.join(fitted)}: keep that order")
     columns = columns_of(rows, names)
     if len(columns[0]) < 2:
-        raise LakemlError("quantizing needs at least two rows to calibrate on, and wants thousands")
+        raise LakemlError("quantizing needs a table of at least two rows, and wants thousands")
     if labels is not None and np.size(labels) != len(columns[0]):
         raise LakemlError(f"there are {len(columns[0])} rows, and {np.size(labels)} labels")
 
@@ -87,6 +95,8 @@ class Job:
         if not len(held_out[0]):
             raise LakemlError("there are no validation rows")
         choices = list(PRECISIONS) if precision == "auto" else [precision]
+        if len(held_out[0]) < _FEW_ROWS:
+            choices = choices[-1:]
         tried: dict[str, float] = {}
         for choice in ["exact"] if isinstance(self.floating, FloatForest) else choices:
             parts = self._build(columns, fitted, choice, labels)
@@ -108,7 +118,16 @@ class Job:
                     "That is under 99.9%. Calibrate on rows that cover the features' ranges, and "
                     "train on the logarithm of any feature that spans many decades"
                 )
-        return Model(parts)
+        model = Model(parts)
+        if (
+            self.head == Head.BINARY
+            and len(set(model.predict(as_floats(columns)[:: len(every) // 5000 + 1]))) == 1
+        ):
+            note(
+                "The model decides every row alike. A binary head tests its score against 0: "
+                'end the network with logits or a sigmoid, or pass head="regression"'
+            )
+        return model
 
     def _build(
         self, columns: Columns, rows: np.ndarray, precision: str, labels: np.ndarray | None
@@ -144,7 +163,9 @@ def agreement_of(head: int, found: np.ndarray, wanted: np.ndarray) -> float:
     """The share of decisions that are the float model's."""
     if head != Head.REGRESSION:
         return float(np.mean(found == wanted))
-    tolerance = REGRESSION_TOLERANCE * (np.ptp(wanted) or np.abs(wanted).max())
+    tolerance = REGRESSION_TOLERANCE * (
+        np.ptp(np.percentile(wanted, [10, 90])) or np.abs(wanted).max()
+    )
     return float(np.mean(np.abs(found - wanted) <= tolerance))
 
 

@@ -46,8 +46,8 @@ def _option(value: object) -> str:
 
 
 def _devices(folder: Path) -> list[str]:
-    options = ["-chardev", f"file,id=klog,path={_option(folder)}/kernel.log"]
-    options += ["-device", "isa-serial,chardev=klog,index=1"]
+    options = ["-chardev", f"file,id=runner,path={_option(folder)}/runner.log"]
+    options += ["-device", "isa-serial,chardev=runner,index=1"]
     options += ["-device", "virtio-serial-pci,id=lakeml"]
     for port in range(PORTS):
         path = _option(folder / f"port{port}")
@@ -69,10 +69,10 @@ def _command(config: GuestConfig, series: str, folder: Path, keep: bool) -> list
     copy = shlex.join(["cp", str(runner_bundle()), str(GUEST_COPY)])
     runner = shlex.join(runner_command(GUEST_COPY, "kept-guest" if keep else "guest"))
     command = [sys.executable, "-m", "virtme.commands.run", "--mods=auto", "--force-9p"]
-    command += [f"--kimg={guest_kernel(series).image}", "--name=lakeml"]
+    command += [f"--kimg={guest_kernel(series).image}", "--name=lakeml", "--show-boot-console"]
     command += [f"--cpus={config.cpus}", f"--memory={config.memory_mib}M"]
     command += [f"--overlay-rwdir={path}" for path in ("/etc", "/usr", "/tmp")]
-    command += [f"--kopt={option}" for option in ("console=ttyS1", "loglevel=5", "oops=panic")]
+    command += [f"--kopt={option}" for option in ("loglevel=5", "oops=panic")]
     command += [f"--script-sh=exec >/dev/ttyS1 2>&1; {copy} && exec {runner}"]
     command += [f"--kopt=modprobe.blacklist={_UNUSED_DRIVERS}"]
     if not (config.kvm and kvm_works()):
@@ -94,7 +94,7 @@ class Guest:
         # Not in the cache, because the path of a socket has to be short.
         folder = Path(tempfile.mkdtemp(prefix="lakeml-", dir="/tmp"))
         try:
-            with (folder / "launcher.log").open("ab") as log:
+            with (folder / "console.log").open("ab") as log:
                 launcher = subprocess.Popen(
                     _command(config, series, folder, keep),
                     stdin=subprocess.DEVNULL,
@@ -127,7 +127,7 @@ class Guest:
         return False
 
     def lost(self, how: str) -> KernelFailure:
-        logs = [self.folder / name for name in ("launcher.log", "kernel.log")]
+        logs = [self.folder / name for name in ("console.log", "runner.log")]
         text = "".join(log.read_text(errors="replace") for log in logs if log.exists())
         return KernelFailure(
             f"the guest was lost: {how}; its log is above", log="\n".join(text.splitlines()[-80:])

@@ -70,7 +70,7 @@ int main(void)
 		const char *why;
 
 		for (u32 path = LAKEML_PATH_BEST; path <= LAKEML_PATH_VNNI; path++) {
-			int err = lakeml_engine_init(&engine, image, sizes[0], path, &why);
+			int err = lakeml_engine_init(&engine, image, sizes[0], path, LAKEML_MAX_COST, &why);
 
 			if (!err)
 				run(&engine, path, rows, sizes[1]);

@@ -6,8 +6,10 @@ import pytest
 import torch
 from sklearn import ensemble, linear_model, neighbors, neural_network, preprocessing, svm, tree
 from sklearn.base import is_regressor
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from torch import nn
+from torch.nn.utils import prune
 
 import lakeml
 from lakeml import LakemlError
@@ -170,6 +172,27 @@ def test_aware_training_recovers_what_rounding_lost():
 def test_what_cannot_be_quantized_is_named(module, rows, reason):
     with pytest.raises(LakemlError, match=reason):
         lakeml.quantize(module, rows)
+
+
+def test_a_pruned_network_is_taken():
+    module = prune.l1_unstructured(nn.Linear(6, 2), "weight", 0.5)
+    model = lakeml.quantize(module, ROWS, precision="int16")
+    assert np.abs(model.scores(ROWS) - outputs(module, ROWS)).max() < 0.01
+
+
+def test_what_could_mislead_is_said(capsys):
+    search = GridSearchCV(linear_model.LogisticRegression(), {"C": [1]})
+    lakeml.quantize(search.fit(ROWS, np.where(ROWS[:, 0] > 0, 1, -1)), ROWS)
+    assert "classes [-1, 1]" in capsys.readouterr().err
+    positive = nn.Linear(6, 1)
+    positive.bias.data += 100
+    lakeml.quantize(positive, ROWS)
+    assert "decides every row alike" in capsys.readouterr().err
+    with pytest.raises(LakemlError, match="keep that order"):
+        lakeml.quantize(linear_model.Ridge().fit(FRAME, SIGNAL), FRAME, list(FRAME)[::-1])
+    clipped = make_pipeline(preprocessing.MinMaxScaler(clip=True), linear_model.Ridge())
+    with pytest.raises(LakemlError, match="clip=False"):
+        lakeml.quantize(clipped.fit(FRAME, SIGNAL), FRAME)
 
 
 def test_a_hook_that_changes_the_result_is_noticed():
