@@ -27,8 +27,8 @@ static AVX2 __always_inline __m256i quad_levels(const struct lakeml_quad *quad, 
 	__m256i low = load256(quad->low), high = load256(quad->high);
 	__m256i below = _mm256_cmpgt_epi64(low, x);
 
-	/* Not blendv_epi8, which GCC 12 drops under the kernel's -funsigned-char. */
-	x = (__m256i)_mm256_blendv_pd((__m256d)x, (__m256d)high, (__m256d)_mm256_cmpgt_epi64(x, high));
+	/* Not the intrinsic, which GCC 12 drops under the kernel's -funsigned-char. */
+	__asm__("vpblendvb %3, %2, %1, %0" : "=x"(x) : "x"(x), "x"(high), "x"(_mm256_cmpgt_epi64(x, high)));
 	x = _mm256_andnot_si256(below, _mm256_sub_epi64(x, low));
 	if (exact)
 		return _mm256_mul_epu32(x, load256(quad->multiplier));

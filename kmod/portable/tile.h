@@ -87,6 +87,7 @@ static TARGET __always_inline u64 active_groups(const u8 *levels, u32 groups)
 	u64 idle = 0;
 	u32 g;
 
+	LAKEML_UNROLL
 	for (g = 0; g < groups; g += 8) {
 		__m256i zero = _mm256_cmpeq_epi32(load256(levels + 4 * g), _mm256_setzero_si256());
 
@@ -116,7 +117,7 @@ static TARGET __always_inline void tile(const struct lakeml_packed *packed, u32 
 		}
 	} else {
 		for (g = 0; g < groups; g += 64, in += 4 * 64, weights += 64 * vectors * sizeof(vec)) {
-			u64 active = active_groups(in, lakeml_min(groups - g, 64));
+			u64 active = groups - g >= 64 ? active_groups(in, 64) : active_groups(in, groups - g);
 
 			for (; active; active &= active - 1)
 				add_group(sum, vectors, method, in, weights, _tzcnt_u64(active));

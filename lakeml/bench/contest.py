@@ -81,7 +81,7 @@ def _plans(workload: Workload, turn: int) -> dict[str, Plan]:
     batch, calls = min(BATCH, most), min(_SINGLE_CALLS, most)
     rows = (turn * BATCH + np.arange(batch)) % len(workload.columns[0])
     return {
-        "ns_batch1": Plan(rows, calls=calls),
+        "ns_batch1": Plan(rows, calls=max(1, calls // 4), samples=4),
         "ns_batch1024": Plan(rows, batch, calls=min(4, most // batch)),
         "ns_p99": Plan(rows, samples=calls),
         "ns_cold": Plan(rows[:16], samples=_COLD_SAMPLES, evict_kib=_evict_kib()),
@@ -104,7 +104,10 @@ def contest(
     for turn in range(rounds):
         show(f"round {turn + 1} of {rounds}")
         for metric, plan in _plans(workload, turn).items():
-            for entry, contender in entries.items():
+            # Whoever runs first meets the state that the last kind of timing left behind.
+            first = turn % len(entries)
+            for entry in [*entries][first:] + [*entries][:first]:
+                contender = entries[entry]
                 each = np.maximum(contender.time(plan) - clock, 1) / (plan.calls * plan.batch)
                 samples[entry, metric].append(each)
                 if isinstance(contender, Portable):

@@ -10,6 +10,7 @@ _SPLAT = re.compile(r"WARNING|BUG:|Oops|Call Trace|detected stall|blocked for mo
 # Warnings that any out-of-tree module, or a starved virtual CPU, brings about.
 _HARMLESS = re.compile(
     r"taints kernel|tainting kernel|Disabling lock debugging|hrtimer: interrupt took"
+    r"|^hpet: Lost"
     r"|^clocksource: |TSC found unstable|tsc: Marking TSC unstable|hogged CPU for"
     r"|sched: RT throttling activated|sched: DL replenish lagged"
 )
