@@ -4,7 +4,8 @@
 
 /* Nothing reschedules inside a sample, so this bounds it to a second or so. */
 #define MAX_SAMPLE_COST	(1ULL << 30)
-#define WARM_CALLS	32
+/* After other work, a core can take a millisecond or two to reach its speed. */
+#define WARM_NS		3000000
 #define MAX_SAMPLE_ROWS	65536
 #define MAX_EVICT_KIB	(512 << 10)
 
@@ -110,9 +111,10 @@ static int prepare(struct subject *s, const void *model, size_t size, const char
 /* The caches are warmed on one row alone, so that no branch predictor has met the others. */
 static int measure(struct subject *s, s64 *times, s64 *decisions)
 {
+	u64 warm = lakeml_clock_ns() + WARM_NS;
 	size_t first, count, next = 0, i;
 
-	for (i = 0; i < WARM_CALLS && s->job.samples; i++) {
+	while (s->job.samples && lakeml_clock_ns() < warm) {
 		call(s, s->job.rows - 1, 1);
 		lakeml_relax();
 	}
