@@ -1,3 +1,6 @@
+from glob import glob
+
 from setuptools import setup
 
-setup(cffi_modules=["lakeml/engine/_build.py:builder"])
+builders = ["lakeml/engine/_build.py", *sorted(glob("lakeml/subsystems/*/_build.py"))]
+setup(cffi_modules=[f"{path}:builder" for path in builders])

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import hydra
 import yaml
@@ -21,8 +22,11 @@ T = TypeVar("T")
 
 CONF = (PACKAGE / "conf").resolve()
 _PATH_KEYS = ("trace", "init", "out", "hydra.run.dir")
+_OWN_KEYS = {each.name for each in fields(Config)} - {"sections"}
 
-ConfigStore.instance().store(name="schema", node=Config)
+# Its root has no type, so that a config file can add a section beside these keys.
+_SCHEMA = OmegaConf.structured(Config)
+ConfigStore.instance().store(name="schema", node=OmegaConf.masked_copy(_SCHEMA, list(_OWN_KEYS)))
 
 
 def choices(group: str) -> list[str]:
@@ -73,7 +77,18 @@ def explained(source: str = "config") -> Iterator[None]:
 
 def checked(raw: DictConfig) -> Config:
     with explained():
-        return cast(Config, OmegaConf.to_object(raw))
+        values = cast(dict[str, Any], OmegaConf.to_container(raw, resolve=True))
+        own = OmegaConf.masked_copy(raw, [key for key in values if key in _OWN_KEYS])
+        config = cast(Config, OmegaConf.to_object(OmegaConf.merge(_SCHEMA, own)))
+    config.sections = {key: value for key, value in values.items() if key not in _OWN_KEYS}
+    return config
+
+
+def section(config: Config, name: str, kind: type[T]) -> T:
+    """The keys ``name.*``, checked against a dataclass."""
+    with explained(name):
+        merged = OmegaConf.merge(OmegaConf.structured(kind), config.sections.get(name, {}))
+        return cast(T, OmegaConf.to_object(merged))
 
 
 def compose(overrides: Sequence[str], config_dir: Path | None = None) -> Config:

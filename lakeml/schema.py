@@ -1,6 +1,7 @@
 """The types of the Hydra configs. docs/configuration.md says what each key means."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from lakeml.errors import LakemlError
 
@@ -97,6 +98,8 @@ class ModelConfig:
     activation: str = "relu"
     outputs: int | None = None
     log_features: list[str] = field(default_factory=list)
+    loss: str = "entropy"
+    positive_weight: float = 1.0
     learning_rate: float = 1e-3
     batch_size: int = 64
     max_epochs: int = 60
@@ -112,7 +115,8 @@ class ModelConfig:
             self.activation in ("relu", "sigmoid", "tanh"),
             "model.activation must be relu, sigmoid or tanh",
         )
-        for key in ("learning_rate", "batch_size", "max_epochs", "patience"):
+        _require(self.loss in ("entropy", "hinge"), "model.loss must be entropy or hinge")
+        for key in ("positive_weight", "learning_rate", "batch_size", "max_epochs", "patience"):
             _require(getattr(self, key) > 0, f"model.{key} must be above 0")
 
 
@@ -145,6 +149,8 @@ class Config:
     out: str | None = None
     seed: int = 0
     seeds: int = 3
+    # The top-level keys that are a subsystem's or an experiment's own: see config.section.
+    sections: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         _require(0 <= self.seed < 2**31, "seed must be between 0 and 2147483647")

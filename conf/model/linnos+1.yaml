@@ -1,4 +1,6 @@
 # LinnOS's network with one more layer, as in LAKE.
 hidden: [256, 256]
 outputs: 2
+loss: hinge
+positive_weight: 5
 batch_size: 128

@@ -32,7 +32,7 @@ def build_modules(release: str, headers: Path) -> list[Path]:
                 failure=f"the modules do not build for {release}: see the compiler's output above",
             )
 
-    sources = [KMOD / "Kbuild", *KMOD.glob("*/*.[ch]"), *KMOD.glob("*/*.mk")]
+    sources = [KMOD / "Kbuild", *KMOD.rglob("*.[ch]"), *KMOD.glob("*/*.mk")]
     folder = cached(f"modules/{release}-{digest(sources)}", build)
     order = (folder / "modules.order").read_text().splitlines()
     return [folder / f"{Path(line).stem}.ko" for line in order]

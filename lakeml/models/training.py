@@ -73,10 +73,14 @@ def _device(name: str) -> torch.device:
         raise LakemlError(f"model.device={name} cannot be used here: choose cpu") from error
 
 
-def _loss(scores: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+def _loss(scores: torch.Tensor, labels: torch.Tensor, config: ModelConfig) -> torch.Tensor:
     if scores.shape[1] == 1:
-        return nn.functional.binary_cross_entropy_with_logits(scores[:, 0], labels.float())
-    return nn.functional.cross_entropy(scores, labels)
+        scores = nn.functional.pad(scores, (1, 0))
+    if config.loss == "hinge":
+        each = nn.functional.multi_margin_loss(scores, labels, reduction="none")
+    else:
+        each = nn.functional.cross_entropy(scores, labels, reduction="none")
+    return (each * torch.where(labels == 1, config.positive_weight, 1)).mean()
 
 
 def _fit(
@@ -101,7 +105,7 @@ def _fit(
     best = (0, math.inf, module.state_dict())
     for epoch in range(config.max_epochs + 1):
         with torch.no_grad():
-            loss = float(_loss(layers(held_x), held_y))
+            loss = float(_loss(layers(held_x), held_y, config))
         show(f"epoch {epoch}, validation loss {loss:.4f}")
         if loss < best[1] - _MIN_GAIN:
             best = (epoch, loss, copy.deepcopy(module.state_dict()))
@@ -109,7 +113,7 @@ def _fit(
             break
         for batch in torch.randperm(len(x), generator=shuffler).split(config.batch_size):
             optimizer.zero_grad()
-            _loss(layers(x[batch]), y[batch]).backward()
+            _loss(layers(x[batch]), y[batch], config).backward()
             optimizer.step()
     module.load_state_dict(best[2])
     return best[0], best[1]
