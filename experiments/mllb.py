@@ -34,7 +34,7 @@ def run(run: Run) -> None:
             path = Path(config.trace)
         elif kernel:
             path = run.folder / "trace.parquet"
-            record(kernel, probe, workload, config.tuning, path)
+            record(kernel, config, path)
         else:
             path = bundled_trace(need(run.experiment.bundled_trace, "trace"))
         trace, data = read_trace(path), dataset(path, task)

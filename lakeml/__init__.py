@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from lakeml.models.model import Model, load_model
     from lakeml.models.networks import LogInput
     from lakeml.models.quantizer import quantize
+    from lakeml.registry import drain, registries
 
 __all__ = [
     "Dataset",
@@ -21,10 +22,12 @@ __all__ = [
     "Split",
     "bundled_trace",
     "dataset",
+    "drain",
     "load_model",
     "push",
     "quantize",
     "read_trace",
+    "registries",
     "write_trace",
 ]
 
@@ -37,10 +40,12 @@ _HOMES = {
     "Split": "data.datasets",
     "bundled_trace": "files",
     "dataset": "data.datasets",
+    "drain": "registry",
     "load_model": "models.model",
     "push": "deploy",
     "quantize": "models.quantizer",
     "read_trace": "data.trace",
+    "registries": "registry",
     "write_trace": "data.trace",
 }
 

@@ -32,6 +32,16 @@ def open_slots(target: str, load: bool = False) -> Iterator[Slots]:
         yield slots
 
 
+@contextmanager
+def open_kernel(target: str, subject: str) -> Iterator[Kernel]:
+    with open_slots(target) as slots:
+        if not isinstance(slots, Kernel):
+            raise LakemlError(
+                f"{subject} need a kernel, and the target is none: use guest or local"
+            )
+        yield slots
+
+
 def _probe(name: PathLike) -> ProbeConfig:
     from lakeml import config
 
@@ -71,7 +81,7 @@ def push(
             return slots.push(slot, image)
         except LakemlError as error:
             remedy = {
-                errno.ENODATA: "train on the probe's fields, or pass the probe that defines it",
+                errno.ENODATA: "train on the hook's features, or pass the probe that defines it",
                 errno.E2BIG: "make it smaller",
             }.get(error.errno)
             if not remedy:
@@ -86,9 +96,7 @@ def set_mode(name: str, slot: str, target: str) -> None:
     modes = {mode.name.lower(): mode for mode in Mode}
     if name not in modes:
         raise LakemlError(f"there is no mode {name!r}: {suggest(name, modes)}")
-    with open_slots(target) as slots:
-        if not isinstance(slots, Kernel):
-            raise LakemlError("hooks need a kernel, and the target is none: use guest or local")
+    with open_kernel(target, "hooks") as slots:
         slots.slot(slot)
         slots.set_mode(slot, modes[name], keep=True)
         if modes[name] == Mode.OFF:

@@ -1,5 +1,6 @@
 """The types of the Hydra configs. docs/configuration.md says what each key means."""
 
+import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,18 +34,24 @@ class GuestConfig:
 @dataclass
 class ProbeConfig:
     name: str = REQUIRED
-    function: str = REQUIRED
+    # In place of a function and its fields: the dotted name of what makes a recorder.Source.
+    script: str | None = None
+    function: str = ""
     fields: dict[str, str] = field(default_factory=dict)
     returned: dict[str, str] = field(default_factory=dict)
     decimals: dict[str, int] = field(default_factory=dict)
     categories: dict[str, list[str]] = field(default_factory=dict)
-    label: str = REQUIRED
+    label: str = ""
     scored: str = "1"
     settings: dict[str, str] = field(default_factory=dict)
     sample_rate: float = 1.0
     buffer_mib: int = 16
 
     def __post_init__(self) -> None:
+        _require(
+            bool(self.script or (self.function and self.label)),
+            f"probe {self.name} needs a function and a label",
+        )
         _require(0 < self.sample_rate <= 1, "probe.sample_rate must be above 0 and at most 1")
         _require(
             self.buffer_mib in [2**i for i in range(11)],
@@ -58,13 +65,21 @@ class WorkloadConfig:
     loops: list[list[str]] = field(default_factory=list)
     command: str | None = None
     seconds: float | None = None
+    root: bool = False
+    # The dotted name of a context manager that sets the target up, and yields what to run.
+    script: str | None = None
 
     def __post_init__(self) -> None:
         _require(self.seconds is None or self.seconds > 0, "workload.seconds must be above 0")
         _require(
-            bool(self.command) or self.seconds is not None,
+            bool(self.command or self.script) or self.seconds is not None,
             f"workload {self.name} would never end: set workload.seconds or workload.command",
         )
+
+    @classmethod
+    def running(cls, name: str, argv: list[str]) -> "WorkloadConfig":
+        """One program, run once, as root."""
+        return cls(name, command=f"exec {shlex.join(argv)}", root=True)
 
 
 @dataclass

@@ -34,7 +34,12 @@ static void close_needed(struct lakeml_binding *binding)
 	}
 }
 
-static int bind_inputs(struct lakeml_binding *binding, struct lakeml_request *req)
+static int no_such_feature(struct lakeml_request *req, const char *name, const char *why)
+{
+	return lakeml_fail(req, -ENODATA, "slot '%s' cannot supply the feature '%s'%s", req->slot, name, why);
+}
+
+static int bind_fields(struct lakeml_binding *binding, struct lakeml_request *req)
 {
 	const struct lakeml_net *net = &binding->model->engine.net;
 	const struct lakeml_table *table = binding->table;
@@ -45,19 +50,42 @@ static int bind_inputs(struct lakeml_binding *binding, struct lakeml_request *re
 		const struct lakeml_field *field = find_field(table, name);
 
 		if (!field)
-			return lakeml_fail(req, -ENODATA, "slot '%s' cannot supply the feature '%s'",
-					   req->slot, name);
+			return no_such_feature(req, name, "");
 		if (field->node >= table->entry_nodes)
-			return lakeml_fail(req, -ENODATA,
-					   "slot '%s' cannot supply the feature '%s': it is known only after the decision",
-					   req->slot, name);
-		binding->source[i] = field;
+			return no_such_feature(req, name, ": it is known only after the decision");
+		binding->source[i] = (struct lakeml_source){ field->node, field->decimals };
 		__set_bit(field->node, binding->needed);
 	}
 	__set_bit(table->label, binding->needed);
 	__set_bit(table->scored, binding->needed);
 	close_needed(binding);
+	return 0;
+}
 
+static int bind_tracker(struct lakeml_binding *binding, const struct lakeml_hook *hook,
+			struct lakeml_request *req)
+{
+	const struct lakeml_net *net = &binding->model->engine.net;
+	u32 i;
+
+	for (i = 0; i < net->inputs; i++) {
+		int index = match_string(hook->features, hook->feature_count, net->input[i].name);
+
+		if (index < 0)
+			return no_such_feature(req, net->input[i].name, "");
+		binding->source[i].value = index;
+	}
+	return 0;
+}
+
+static int bind_inputs(struct lakeml_binding *binding, const struct lakeml_hook *hook,
+		       struct lakeml_request *req)
+{
+	const struct lakeml_net *net = &binding->model->engine.net;
+	int err = hook->features ? bind_tracker(binding, hook, req) : bind_fields(binding, req);
+
+	if (err)
+		return err;
 	binding->workspace_size = L1_CACHE_ALIGN((net->inputs + 1 + net->outputs) * sizeof(s64) +
 						 lakeml_engine_scratch(&binding->model->engine, 1));
 	binding->workspace = kvcalloc(nr_cpu_ids * LAKEML_CONTEXTS, binding->workspace_size,
@@ -66,7 +94,8 @@ static int bind_inputs(struct lakeml_binding *binding, struct lakeml_request *re
 }
 
 /* Takes its own reference to the model. */
-struct lakeml_binding *lakeml_binding_create(struct lakeml_model *model, struct lakeml_request *req)
+struct lakeml_binding *lakeml_binding_create(const struct lakeml_hook *hook, struct lakeml_model *model,
+					     struct lakeml_request *req)
 {
 	static u64 serial;
 	struct lakeml_binding *binding;
@@ -85,7 +114,7 @@ struct lakeml_binding *lakeml_binding_create(struct lakeml_model *model, struct 
 
 	binding->counters = alloc_percpu(struct lakeml_counters);
 	if (binding->counters)
-		err = binding->table ? bind_inputs(binding, req) : 0;
+		err = hook && model ? bind_inputs(binding, hook, req) : 0;
 	if (err) {
 		lakeml_binding_destroy(binding);
 		return ERR_PTR(err);
@@ -101,7 +130,7 @@ void lakeml_binding_destroy(struct lakeml_binding *binding)
 	kvfree(binding);
 }
 
-/* The model's decision on a call's node values, or LAKEML_MISSING if an input is missing. */
+/* The model's decision on a call's values, or LAKEML_MISSING if an input is missing. */
 s64 lakeml_binding_decide(const struct lakeml_binding *binding, const s64 *values)
 {
 	const struct lakeml_net *net = &binding->model->engine.net;
@@ -111,13 +140,13 @@ s64 lakeml_binding_decide(const struct lakeml_binding *binding, const s64 *value
 	u32 i;
 
 	for (i = 0; i < net->inputs; i++) {
-		const struct lakeml_field *field = binding->source[i];
+		struct lakeml_source source = binding->source[i];
 
-		row[i] = values[field->node];
+		row[i] = values[source.value];
 		if (row[i] == LAKEML_MISSING)
 			goto out;
-		if (field->decimals != net->input[i].decimals)
-			row[i] = lakeml_rescale(row[i], field->decimals, net->input[i].decimals);
+		if (source.decimals != net->input[i].decimals)
+			row[i] = lakeml_rescale(row[i], source.decimals, net->input[i].decimals);
 	}
 	if (lakeml_engine_infer(&binding->model->engine, row, 1, answer, answer + 1 + net->outputs))
 		this_cpu_inc(binding->counters->vectorized);

@@ -12,7 +12,7 @@ int lakeml_capture_start(struct lakeml_slot *slot, struct lakeml_request *req)
 	size_t width, size;
 
 	if (!table)
-		return lakeml_fail(req, -ENODATA, "slot '%s' has no hook, or no model", slot->name);
+		return lakeml_fail(req, -ENODATA, "slot '%s' has no field table, or no model", slot->name);
 	if (lakeml_locked(slot->capture))
 		return lakeml_fail(req, -EBUSY, "slot '%s' is capturing calls", slot->name);
 	width = table->fields + 2;

@@ -17,9 +17,15 @@ struct lakeml_model {
 	struct kref ref;
 	u64 generation;
 	void *image;
-	struct lakeml_table *table;	/* defines its features; NULL in a slot with no hook */
+	struct lakeml_table *table;	/* defines its features; NULL unless its slot's hook needs one */
 	size_t table_size;
 	struct lakeml_engine engine;
+};
+
+/* Which of a call's values an input is, and in what units. */
+struct lakeml_source {
+	u16 value;
+	u8 decimals;
 };
 
 /*
@@ -35,7 +41,7 @@ struct lakeml_binding {
 	DECLARE_BITMAP(needed, LAKEML_MAX_NODES);
 	void *workspace;			/* one for each CPU and context */
 	size_t workspace_size;
-	const struct lakeml_field *source[];	/* one for each input */
+	struct lakeml_source source[];		/* one for each input */
 };
 
 /* Calls as the module saw them: every field, the generation, the decision. */
@@ -72,7 +78,8 @@ int lakeml_model_infer(const struct lakeml_model *model, struct lakeml_request *
 int lakeml_model_time(struct lakeml_request *req);
 
 /* binding.c */
-struct lakeml_binding *lakeml_binding_create(struct lakeml_model *model, struct lakeml_request *req);
+struct lakeml_binding *lakeml_binding_create(const struct lakeml_hook *hook, struct lakeml_model *model,
+					     struct lakeml_request *req);
 void lakeml_binding_destroy(struct lakeml_binding *binding);
 s64 lakeml_binding_decide(const struct lakeml_binding *binding, const s64 *values);
 
@@ -91,6 +98,10 @@ int lakeml_capture_start(struct lakeml_slot *slot, struct lakeml_request *req);
 int lakeml_capture_drain(struct lakeml_slot *slot, struct lakeml_request *req);
 void lakeml_capture_add(struct lakeml_slot *slot, const struct lakeml_binding *binding,
 			const s64 *values, s64 decision);
+
+/* registry.c */
+int lakeml_registries_list(struct lakeml_request *req);
+int lakeml_registry_take(struct lakeml_request *req);
 
 /* device.c, netlink.c */
 int lakeml_device_init(void);

@@ -62,6 +62,8 @@ static int dispatch(unsigned int cmd, struct lakeml_request *req)
 		return lakeml_fail(req, -EPROTO,
 				   "the caller has ABI version %u, and the module has %d",
 				   req->abi, LAKEML_ABI_VERSION);
+	if (cmd == LAKEML_IOC_REGISTRIES)
+		return lakeml_registries_list(req);
 	if (!lakeml_is_name(req->slot, sizeof(req->slot)))
 		return lakeml_fail(req, -EINVAL, "the slot's name is empty or unterminated");
 	if (req->in_size > LAKEML_MAX_TRANSFER || req->out_size > LAKEML_MAX_TRANSFER ||
@@ -72,6 +74,8 @@ static int dispatch(unsigned int cmd, struct lakeml_request *req)
 		return infer(req);
 	if (cmd == LAKEML_IOC_TIME)
 		return lakeml_model_time(req);
+	if (cmd == LAKEML_IOC_TAKE)
+		return lakeml_registry_take(req);
 
 	if (mutex_lock_killable(&lakeml_lock))
 		return -EINTR;

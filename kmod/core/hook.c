@@ -27,22 +27,82 @@ int lakeml_hook_set_mode(struct lakeml_slot *slot, struct lakeml_request *req)
 	lockdep_assert_held(&lakeml_lock);
 	if (!hook)
 		return lakeml_fail(req, -EOPNOTSUPP, "slot '%s' has no hook", slot->name);
-	if (req->arg > LAKEML_MODE_SHADOW)
+	if (req->arg > LAKEML_MODE_ENFORCE)
 		return lakeml_fail(req, -EINVAL, "there is no mode %u", req->arg);
-	if (req->arg == slot->mode)
-		return 0;
+	if (req->arg == LAKEML_MODE_ENFORCE && !hook->can_enforce)
+		return lakeml_fail(req, -EOPNOTSUPP, "the hook of slot '%s' cannot enforce: use shadow",
+				   slot->name);
 
-	if (req->arg == LAKEML_MODE_OFF) {
-		hook->detach(hook);
-	} else {
+	if (hook->attach && slot->mode == LAKEML_MODE_OFF && req->arg != LAKEML_MODE_OFF) {
 		err = hook->attach(hook);
 		if (err)
 			return lakeml_fail(req, err, "cannot attach to %s (error %d)",
 					   hook->function, err);
 	}
-	slot->mode = req->arg;
+	if (hook->detach && slot->mode != LAKEML_MODE_OFF && req->arg == LAKEML_MODE_OFF)
+		hook->detach(hook);
+	WRITE_ONCE(slot->mode, req->arg);
 	return 0;
 }
+
+enum lakeml_mode lakeml_hook_mode(const struct lakeml_hook *hook)
+{
+	return READ_ONCE(hook->slot->mode);
+}
+EXPORT_SYMBOL_GPL(lakeml_hook_mode);
+
+static void compare(struct lakeml_counters __percpu *counters, s64 decision, s64 label)
+{
+	this_cpu_inc(counters->scored);
+	if (decision == label)
+		this_cpu_inc(counters->agreed);
+	if ((u64)decision < LAKEML_CLASSES)
+		this_cpu_inc(counters->predicted[decision]);
+	if ((u64)label < LAKEML_CLASSES) {
+		this_cpu_inc(counters->labelled[label]);
+		if (decision == label)
+			this_cpu_inc(counters->matched[label]);
+	}
+}
+
+bool lakeml_hook_ask(struct lakeml_hook *hook, const s64 *features, struct lakeml_verdict *verdict)
+{
+	const struct lakeml_binding *binding;
+
+	verdict->decision = LAKEML_MISSING;
+	rcu_read_lock();
+	binding = rcu_dereference(hook->slot->binding);
+	if (binding->model)
+		*verdict = (struct lakeml_verdict){ binding->serial, lakeml_binding_decide(binding, features),
+						    binding->model->engine.net.image->head };
+	rcu_read_unlock();
+	return verdict->decision != LAKEML_MISSING;
+}
+EXPORT_SYMBOL_GPL(lakeml_hook_ask);
+
+void lakeml_hook_count(struct lakeml_hook *hook, bool overridden)
+{
+	struct lakeml_counters __percpu *counters;
+
+	rcu_read_lock();
+	counters = rcu_dereference(hook->slot->binding)->counters;
+	this_cpu_inc(counters->calls);
+	this_cpu_add(counters->overridden, overridden);
+	rcu_read_unlock();
+}
+EXPORT_SYMBOL_GPL(lakeml_hook_count);
+
+void lakeml_hook_judge(struct lakeml_hook *hook, const struct lakeml_verdict *verdict, s64 label)
+{
+	const struct lakeml_binding *binding;
+
+	rcu_read_lock();
+	binding = rcu_dereference(hook->slot->binding);
+	if (binding->serial == verdict->binding)
+		compare(binding->counters, verdict->decision, label);
+	rcu_read_unlock();
+}
+EXPORT_SYMBOL_GPL(lakeml_hook_judge);
 
 static __always_inline s64 read_outside(const struct lakeml_node *node, s64 address, void *regs)
 {
@@ -103,21 +163,10 @@ static s64 score(const struct lakeml_binding *binding, const s64 *values)
 		return decision;
 	if (scored != LAKEML_MISSING && label != LAKEML_MISSING)
 		decision = lakeml_binding_decide(binding, values);
-	if (decision == LAKEML_MISSING) {
+	if (decision == LAKEML_MISSING)
 		this_cpu_inc(counters->missing);
-		return decision;
-	}
-
-	this_cpu_inc(counters->scored);
-	if (decision == label)
-		this_cpu_inc(counters->agreed);
-	if ((u64)decision < LAKEML_CLASSES)
-		this_cpu_inc(counters->predicted[decision]);
-	if ((u64)label < LAKEML_CLASSES) {
-		this_cpu_inc(counters->labelled[label]);
-		if (decision == label)
-			this_cpu_inc(counters->matched[label]);
-	}
+	else
+		compare(counters, decision, label);
 	return decision;
 }
 

@@ -37,7 +37,8 @@ static bool put_hook(struct sk_buff *skb, const struct lakeml_slot *slot,
 	}
 	return !nla_put_string(skb, LAKEML_A_FUNCTION, slot->hook->function) &&
 	       !nla_put_u32(skb, LAKEML_A_MODE, slot->mode) &&
-	       !nla_put_u32(skb, LAKEML_A_FIELDS, binding->table ? binding->table->fields : 0) &&
+	       !nla_put_u32(skb, LAKEML_A_FIELDS,
+			    binding->table ? binding->table->fields : slot->hook->feature_count) &&
 	       !nla_put(skb, LAKEML_A_COUNTERS, sizeof(total), total);
 }
 

@@ -46,7 +46,7 @@ struct lakeml_slot *lakeml_slot_create(const char *name, u64 max_cost, struct la
 	else if (slot_named(name))
 		binding = ERR_PTR(-EEXIST);
 	else
-		binding = lakeml_binding_create(NULL, NULL);
+		binding = lakeml_binding_create(hook, NULL, NULL);
 	if (IS_ERR(binding)) {
 		mutex_unlock(&lakeml_lock);
 		kfree(slot);
@@ -68,7 +68,7 @@ struct lakeml_slot *lakeml_slot_create(const char *name, u64 max_cost, struct la
 void lakeml_slot_destroy(struct lakeml_slot *slot)
 {
 	mutex_lock(&lakeml_lock);
-	if (slot->mode != LAKEML_MODE_OFF)
+	if (slot->mode != LAKEML_MODE_OFF && slot->hook->detach)
 		slot->hook->detach(slot->hook);
 	list_del_rcu(&slot->link);
 	synchronize_rcu();
@@ -93,7 +93,7 @@ static int slot_bind(struct lakeml_slot *slot, struct lakeml_model *model,
 	if (lakeml_locked(slot->capture) && !same_table(old->model, model))
 		return lakeml_fail(req, -EBUSY, "slot '%s' is capturing calls with other fields",
 				   slot->name);
-	new = lakeml_binding_create(model, req);
+	new = lakeml_binding_create(slot->hook, model, req);
 	if (IS_ERR(new))
 		return PTR_ERR(new);
 	rcu_assign_pointer(slot->binding, new);
@@ -128,10 +128,11 @@ static int take_table(struct lakeml_slot *slot, struct lakeml_model *model,
 	struct lakeml_table *table;
 	const char *why;
 
+	if (!slot->hook || slot->hook->features)
+		return !req->table_size ? 0 :
+		       lakeml_fail(req, -EOPNOTSUPP, "slot '%s' has no hook that a probe feeds", slot->name);
 	if (!req->table_size)
-		return slot->hook ? inherit_table(slot, model, req) : 0;
-	if (!slot->hook)
-		return lakeml_fail(req, -EOPNOTSUPP, "slot '%s' has no hook", slot->name);
+		return inherit_table(slot, model, req);
 	/* A table reads kernel memory as freely as a BPF probe does. */
 	if (security_locked_down(LOCKDOWN_BPF_READ_KERNEL))
 		return lakeml_fail(req, -EPERM, "kernel lockdown forbids reading kernel memory");

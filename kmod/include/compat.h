@@ -3,6 +3,8 @@
 #ifndef LAKEML_COMPAT_H
 #define LAKEML_COMPAT_H
 
+#include <linux/blk-mq.h>
+#include <linux/hrtimer.h>
 #include <linux/preempt.h>
 
 /*
@@ -19,6 +21,35 @@ static inline unsigned int lakeml_context(void)
 	if (hardirq_count())
 		return 2;
 	return in_serving_softirq() ? 1 : 0;
+}
+
+/* compat.mk looks for each LAKEML_HAS_ in the kernel's headers. */
+#ifndef LAKEML_HAS_HRTIMER_SETUP
+static inline void hrtimer_setup(struct hrtimer *timer, enum hrtimer_restart (*function)(struct hrtimer *),
+				 clockid_t clock, enum hrtimer_mode mode)
+{
+	hrtimer_init(timer, clock, mode);
+	timer->function = function;
+}
+#endif
+
+/* A disk that does not rotate, and takes requests of up to that many sectors. */
+static inline struct gendisk *lakeml_alloc_disk(struct blk_mq_tag_set *tags, void *data, u32 sectors)
+{
+#ifdef LAKEML_HAS_DISK_LIMITS
+	struct queue_limits limits = { .max_hw_sectors = sectors, .max_segments = sectors };
+
+	return blk_mq_alloc_disk(tags, &limits, data);
+#else
+	struct gendisk *disk = blk_mq_alloc_disk(tags, data);
+
+	if (!IS_ERR(disk)) {
+		blk_queue_flag_set(QUEUE_FLAG_NONROT, disk->queue);
+		blk_queue_max_hw_sectors(disk->queue, sectors);
+		blk_queue_max_segments(disk->queue, sectors);
+	}
+	return disk;
+#endif
 }
 
 #endif

@@ -235,6 +235,40 @@ struct lakeml_field {
 enum lakeml_mode {
 	LAKEML_MODE_OFF,
 	LAKEML_MODE_SHADOW,
+	LAKEML_MODE_ENFORCE,
+};
+
+/* A feature registry's limits: keys, a value's bytes, its entries, and a vector's and a ring's bytes. */
+#define LAKEML_MAX_KEYS		1024
+#define LAKEML_MAX_VALUE	256
+#define LAKEML_MAX_ENTRIES	256
+#define LAKEML_MAX_VECTOR	(256 << 10)
+#define LAKEML_MAX_RING		(1 << 30)
+
+/* Followed by one struct lakeml_key for each feature. */
+struct lakeml_registry_info {
+	char name[LAKEML_SLOT_LEN];
+	char sys[LAKEML_SLOT_LEN];
+	__u32 features;
+	__u32 window;
+	__u64 vector_size;
+	__u64 committed;
+	__u64 held;
+	__u64 lost;		/* written over before they were truncated, or refused */
+};
+
+struct lakeml_key {
+	char name[LAKEML_NAME_LEN];
+	__u32 size;
+	__u32 entries;
+};
+
+/* Each feature's entries follow, the latest first, and each is padded to whole words. */
+struct lakeml_vector {
+	__u64 sequence;
+	__u64 ts_begin;
+	__u64 ts_end;
+	__u64 words[];
 };
 
 /* The argument of every ioctl on /dev/lakeml. A failed call fills in error. */
@@ -262,6 +296,8 @@ struct lakeml_request {
 #define LAKEML_IOC_MODE		LAKEML_IOC(4)
 #define LAKEML_IOC_CAPTURE	LAKEML_IOC(5)
 #define LAKEML_IOC_DRAIN	LAKEML_IOC(6)
+#define LAKEML_IOC_REGISTRIES	LAKEML_IOC(7)
+#define LAKEML_IOC_TAKE		LAKEML_IOC(8)
 
 /* Generic netlink: a dump of LAKEML_CMD_STATUS gives one message per slot. */
 #define LAKEML_GENL_NAME	"lakeml"
@@ -297,6 +333,7 @@ struct lakeml_counters {
 	__u64 scored;
 	__u64 agreed;
 	__u64 vectorized;	/* decisions that were made in an FPU section */
+	__u64 overridden;	/* calls whose outcome the model changed */
 	/* By class, for the classes below LAKEML_CLASSES. */
 	__u64 labelled[LAKEML_CLASSES];
 	__u64 predicted[LAKEML_CLASSES];

@@ -24,11 +24,12 @@ def collect(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
     from lakeml.target.connect import connect_kernel
 
     config = compose(overrides or [], config_dir)
-    probe, workload = need(config.probe, "probe"), need(config.workload, "workload")
+    need(config.probe, "probe")
+    need(config.workload, "workload")
     out = Path(need(config.out, "out"))
-    check_writable(out)
+    check_writable(out, inputs=[config.trace] if config.trace else [])
     with connect_kernel(config.target.name, config.guest) as kernel:
-        record(kernel, probe, workload, config.tuning, out)
+        record(kernel, config, out)
 
 
 def train(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:

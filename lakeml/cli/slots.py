@@ -40,11 +40,11 @@ def rollback(slot: Slot, target: Target = "guest") -> None:
 
 
 def mode(
-    mode: Annotated[str, typer.Argument(help="off or shadow.")],
+    mode: Annotated[str, typer.Argument(help="off, shadow or enforce.")],
     slot: Slot,
     target: Target = "guest",
 ) -> None:
-    """Turn a slot's hook off, or let its model predict in the kernel's shadow."""
+    """Turn a slot's hook off, let its model predict in the kernel's shadow, or let it decide."""
     from lakeml.deploy import set_mode
 
     set_mode(mode, slot, target)
@@ -55,8 +55,8 @@ def _row(slot: SlotStatus) -> list[object]:
     cells: list[object] = [slot.slot, slot.function, slot.mode, slot.model, slot.generation]
     if counters := slot.counters:
         agreement = None if counters.agreement is None else f"{counters.agreement:.4f}"
-        cells += [counters.calls, counters.scored, counters.missing, agreement]
-    return ["-" if cell is None else cell for cell in [*cells, *[None] * (9 - len(cells))]]
+        cells += [counters.calls, counters.scored, counters.missing, counters.overridden, agreement]
+    return ["-" if cell is None else cell for cell in [*cells, *[None] * (10 - len(cells))]]
 
 
 def status(
@@ -72,9 +72,38 @@ def status(
         rows = [asdict(s) | {"agreement": s.counters and s.counters.agreement} for s in slots]
         print(json.dumps({"slots": rows}))
     elif slots:
-        header = "slot hook mode model generation calls scored missing agreement"
+        header = "slot hook mode model generation calls scored missing overridden agreement"
         print(format_table([header.split(), *map(_row, slots)]))
     else:
         print(
             f"There are no slots: {'no kernel' if target == 'none' else 'lakeml.ko is not loaded'}"
         )
+
+
+def registries(target: Target = "guest") -> None:
+    """Show each feature registry and its counts."""
+    from lakeml import registry
+    from lakeml.report.text import format_frame
+
+    found = registry.registries(target)
+    found["keys"] = found["keys"].map(len)
+    print(format_frame(found) if len(found) else "There are no registries")
+
+
+def drain(
+    name: str,
+    out: Annotated[Path, typer.Option("--out", "-o", help="The trace to write.")],
+    sys: Annotated[
+        str | None, typer.Option(help="Its subsystem, if others share its name.")
+    ] = None,
+    target: Target = "guest",
+) -> None:
+    """Move the vectors that a feature registry holds into a trace."""
+    from lakeml import registry
+    from lakeml.data.trace import write_trace
+    from lakeml.files import check_writable
+
+    check_writable(out)
+    vectors = registry.drain(name, sys, target)
+    write_trace(vectors, out)
+    print(f"Wrote {len(vectors):,} rows to {out}; {vectors.attrs['lost']:,} have been lost so far")

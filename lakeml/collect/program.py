@@ -7,16 +7,11 @@ from lakeml.collect.table import FieldTable, Node
 from lakeml.kernel.abi import Op
 from lakeml.kernel.build import KMOD
 
-# Values live in a map, and are volatile, for two reasons: BPF has 512 bytes of stack, and the
-# verifier merges the paths after each branch only if no register differs between them.
-_PROGRAM = """\
+_PRELUDE = """\
 #include <uapi/linux/ptrace.h>
 {headers}
-struct call {{ s64 value[{nodes}]; }};
 enum {{ ENTERED, RECORDED, DROPPED }};
 
-BPF_HASH(calls, u64, struct call, 2048);
-BPF_ARRAY(blank, struct call, 1);
 BPF_PERCPU_ARRAY(counts, u64, 3);
 BPF_RINGBUF_OUTPUT(records, {pages});
 
@@ -37,6 +32,15 @@ static __always_inline s64 load(s64 base, s64 offset, u32 size)
         return LAKEML_MISSING;
     return value;
 }}
+"""
+
+# Values live in a map, and are volatile, for two reasons: BPF has 512 bytes of stack, and the
+# verifier merges the paths after each branch only if no register differs between them.
+_PROGRAM = """
+struct call {{ s64 value[{nodes}]; }};
+
+BPF_HASH(calls, u64, struct call, 2048);
+BPF_ARRAY(blank, struct call, 1);
 
 int on_entry(struct pt_regs *ctx)
 {{
@@ -102,17 +106,28 @@ def _expression(node: Node) -> str:
     return f"lakeml_op_binary(LAKEML_OP_{node.op.name}, {operands})"
 
 
-def bcc_program(table: FieldTable, sample_rate: float, buffer_mib: int) -> str:
-    """Its records are one 64-bit integer for each field."""
-    steps = [f"    v[{index}] = {_expression(node)};" for index, node in enumerate(table.nodes)]
+def prelude(buffer_mib: int) -> str:
+    """What every probe has: the ring `records`, the counts of what it lost, and load()."""
     headers = "".join(
         (KMOD / name).read_text() for name in ("uapi/lakeml_abi.h", "portable/field_ops.h")
     )
-    return _PROGRAM.format(
+    return _PRELUDE.format(
         headers=re.sub(r"/\*.*?\*/", "", headers, flags=re.DOTALL),
-        nodes=len(table.nodes),
         pages=(buffer_mib << 20) // os.sysconf("SC_PAGE_SIZE"),
-        threshold=round(sample_rate * (2**32 - 1)),
+    )
+
+
+def sample_threshold(sample_rate: float) -> int:
+    """The highest random 32-bit number with which an event is kept."""
+    return round(sample_rate * (2**32 - 1))
+
+
+def bcc_program(table: FieldTable, sample_rate: float, buffer_mib: int) -> str:
+    """Its records are one 64-bit integer for each field."""
+    steps = [f"    v[{index}] = {_expression(node)};" for index, node in enumerate(table.nodes)]
+    return prelude(buffer_mib) + _PROGRAM.format(
+        nodes=len(table.nodes),
+        threshold=sample_threshold(sample_rate),
         on_entry="\n".join(steps[: table.entry_nodes]),
         on_return="\n".join(steps[table.entry_nodes :]),
         record_bytes=8 * len(table.fields),

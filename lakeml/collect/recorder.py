@@ -1,20 +1,26 @@
 """Records a probe under a workload, straight into a trace file."""
 
-from dataclasses import asdict
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 
 from lakeml.collect.program import bcc_program
 from lakeml.collect.resolve import resolve_on
-from lakeml.collect.table import Field, FieldTable
+from lakeml.collect.table import Field
+from lakeml.config import need
 from lakeml.data.trace import TraceInfo, TraceWriter
 from lakeml.kernel import abi
 from lakeml.progress import note, step
 from lakeml.runner.wire import Frame
-from lakeml.schema import ProbeConfig, TuningConfig, WorkloadConfig
+from lakeml.schema import Config, WorkloadConfig
 from lakeml.target.kernel import Kernel
 
 
@@ -34,35 +40,70 @@ def decode(fields: list[Field], records: bytes) -> pa.Table:
     return pa.table(columns)
 
 
-def record(
-    kernel: Kernel,
-    probe: ProbeConfig,
-    workload: WorkloadConfig,
-    tuning: TuningConfig | None,
-    out: Path,
-) -> TraceInfo:
-    """Ctrl-C keeps the rows so far in ``out``. A failure keeps them beside it."""
+@dataclass(frozen=True)
+class Source:
+    """A bcc program that starts with the prelude, and what its records mean."""
+
+    title: str
+    program: str
+    # Each is a kind, an event and the program's function; the one that starts a record is last.
+    points: Sequence[tuple[str, str, str]]
+    decode: Callable[[bytes], pa.Table]
+
+
+def _source(kernel: Kernel, config: Config) -> Source:
+    probe = need(config.probe, "probe")
+    if probe.script:
+        made: Source = resolve_name(probe.script)(kernel, config)
+        return made
     table = resolve_on(kernel, probe)
-    tuned = kernel.allowed_tuning(tuning)
-    info = TraceInfo(
-        kind=probe.name,
+    program = bcc_program(table, probe.sample_rate, probe.buffer_mib)
+    points = [("kretprobe", probe.function, "on_return"), ("kprobe", probe.function, "on_entry")]
+    return Source(probe.function, program, points, partial(decode, table.fields))
+
+
+def info_of(kernel: Kernel, kind: str) -> TraceInfo:
+    """For a trace that is recorded now."""
+    return TraceInfo(
+        kind=kind,
         kernel=kernel.machine.release,
         cpu=kernel.machine.cpu,
         cpus=kernel.machine.cpus,
         source=kernel.machine.source,
         emulated=kernel.machine.source == "emulated",
+        recorded=datetime.now(UTC).isoformat(timespec="seconds"),
+    )
+
+
+def prepared(
+    kernel: Kernel, config: Config, info: TraceInfo
+) -> AbstractContextManager[WorkloadConfig]:
+    """The config's workload, ready to run. Its script may add to ``info``."""
+    workload = need(config.workload, "workload")
+    if not workload.script:
+        return nullcontext(workload)
+    return cast(
+        AbstractContextManager[WorkloadConfig], resolve_name(workload.script)(kernel, config, info)
+    )
+
+
+def record(kernel: Kernel, config: Config, out: Path) -> TraceInfo:
+    """Ctrl-C keeps the rows so far in ``out``. A failure keeps them beside it."""
+    probe, workload = need(config.probe, "probe"), need(config.workload, "workload")
+    source = _source(kernel, config)
+    info = replace(
+        info_of(kernel, probe.name),
         workload=workload.name,
         sample_rate=probe.sample_rate,
-        settings=probe.settings | tuned,
-        recorded=datetime.now(UTC).isoformat(timespec="seconds"),
+        settings=probe.settings | kernel.allowed_tuning(config.tuning),
         config={"probe": asdict(probe), "workload": asdict(workload)},
         complete=False,
     )
-    writer = TraceWriter(out, decode(table.fields, b"").schema)
+    writer = TraceWriter(out, source.decode(b"").schema)
     destination = out
     try:
-        with kernel.settings(info.settings):
-            _stream(kernel, table, probe, workload, writer, info)
+        with kernel.settings(info.settings), prepared(kernel, config, info) as ready:
+            _stream(kernel, source, ready, writer, info)
         info.complete = True
     except Exception:
         destination = out.with_suffix(f".partial{out.suffix}")
@@ -79,22 +120,18 @@ def record(
 
 
 def _stream(
-    kernel: Kernel,
-    table: FieldTable,
-    probe: ProbeConfig,
-    workload: WorkloadConfig,
-    writer: TraceWriter,
-    info: TraceInfo,
+    kernel: Kernel, source: Source, workload: WorkloadConfig, writer: TraceWriter, info: TraceInfo
 ) -> None:
-    program = bcc_program(table, probe.sample_rate, probe.buffer_mib)
-    with step(f"Recording {probe.function} under {workload.name}") as show:
+    with step(f"Recording {source.title} under {workload.name}") as show:
 
         def on_event(event: Frame) -> None:
             if event.kind == "records":
-                writer.append(decode(table.fields, event.payload))
+                writer.append(source.decode(event.payload))
             else:
                 info.seconds, info.lost = event.values["seconds"], event.values["lost"]
                 show(f"{info.seconds:.0f} s, {writer.rows:,} rows, {info.lost:,} lost")
 
         show("compiling the probe")
-        kernel.run_workload(workload, on_event, {"program": program, "function": probe.function})
+        kernel.run_workload(
+            workload, on_event, {"program": source.program, "points": source.points}
+        )

@@ -42,7 +42,9 @@ TABLE = struct.Struct(f"<IHHHHH2x{NAME_LEN}s")
 NODE = struct.Struct("<BBHHHq")
 FIELD = struct.Struct(f"<{NAME_LEN}sHB5x")
 REQUEST = struct.Struct(f"<II{SLOT_LEN}s7Q{ERROR_LEN}s")
-COUNTERS = struct.Struct(f"<{5 + 3 * CLASSES}Q")
+COUNTERS = struct.Struct(f"<{6 + 3 * CLASSES}Q")
+REGISTRY_INFO = struct.Struct(f"<{SLOT_LEN}s{SLOT_LEN}sII4Q")
+KEY = struct.Struct(f"<{NAME_LEN}sII")
 
 _IOC = 3 << 30 | REQUEST.size << 16 | 0xB9 << 8 | 0x40
 
@@ -55,6 +57,8 @@ class Ioctl(IntEnum):
     MODE = _IOC + 4
     CAPTURE = _IOC + 5
     DRAIN = _IOC + 6
+    REGISTRIES = _IOC + 7
+    TAKE = _IOC + 8
 
 
 class Head(IntEnum):
@@ -93,6 +97,7 @@ class Subject(IntEnum):
 class Mode(IntEnum):
     OFF = 0
     SHADOW = 1
+    ENFORCE = 2
 
 
 class Op(IntEnum):

@@ -15,15 +15,16 @@ class Counters:
     scored: int
     agreed: int
     vectorized: int
+    overridden: int
     labelled: list[int]
     predicted: list[int]
     matched: list[int]
 
     @classmethod
     def unpack(cls, data: bytes) -> "Counters":
-        calls, missing, scored, agreed, vectorized, *rest = abi.COUNTERS.unpack(data)
+        calls, missing, scored, agreed, vectorized, overridden, *rest = abi.COUNTERS.unpack(data)
         by_class = (rest[start : start + abi.CLASSES] for start in range(0, len(rest), abi.CLASSES))
-        return cls(calls, missing, scored, agreed, vectorized, *by_class)
+        return cls(calls, missing, scored, agreed, vectorized, overridden, *by_class)
 
     @property
     def agreement(self) -> float | None:

@@ -1,4 +1,4 @@
-"""Runs a user's command in a guest, with its streams carried to the client."""
+"""Runs a command on the target, with its streams carried to the client."""
 
 import os
 import select
@@ -7,8 +7,23 @@ import termios
 import threading
 from contextlib import ExitStack, suppress
 
+from lakeml.errors import LakemlError
 from lakeml.runner import process
 from lakeml.runner.call import Call
+
+
+def tool(call: Call, argv: list[str], env: dict[str, str], cwd: str, on_leaving: bool) -> None:
+    """Run a short program, now or when the client leaves. Its errors are the message."""
+    if on_leaving:
+        call.cleanup.callback(subprocess.run, argv, env=env, capture_output=True)
+        return
+    cwd = cwd if os.path.isdir(cwd) else "/tmp"
+    process.check_installed(argv[0], env, cwd)
+    done = subprocess.run(argv, env=env, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode:
+        said = "; ".join(dict.fromkeys(done.stderr.decode(errors="replace").splitlines()))
+        raise LakemlError(said or f"{argv[0]} failed with status {done.returncode}")
+    call.reply = done.stdout
 
 
 def _feed(call: Call, descriptor: int) -> None:

@@ -49,7 +49,7 @@ def symbols(call: Call, names: list[str]) -> dict[str, int]:
 
 
 def _is_loaded(module: str) -> bool:
-    return Path("/sys/module", module).exists()
+    return Path("/sys/module", module.replace("-", "_")).exists()
 
 
 def _unload(module: str) -> None:
@@ -63,6 +63,9 @@ def load(call: Call, files: list[str], keep: bool) -> None:
         if _is_loaded(module):
             continue
         remedy = "see `dmesg`; under Secure Boot a module must be signed"
+        needed = run_tool("modinfo", "-Fdepends", file, failure=f"{file}: is not a module")
+        for other in (name for name in needed.strip().split(",") if name and not _is_loaded(name)):
+            run_tool("modprobe", other, failure=f"{module} needs the kernel's module {other}")
         run_tool("insmod", file, failure=f"the kernel refused to load {file}: {remedy}")
         if not keep:
             call.cleanup.callback(_unload, module)

@@ -11,12 +11,14 @@ from lakeml.runner.call import Call
 _BATCH_BYTES = 1 << 20
 # The slots of the program's `counts` array.
 _ENTERED, _RECORDED, _DROPPED = range(3)
+# What bcc calls each kind of point.
+_KINDS = {"kprobe": "kprobe", "kretprobe": "kretprobe", "tracepoint": "raw_tracepoint"}
 
 
 class Probe:
-    def __init__(self, call: Call, program: str, function: str) -> None:
+    def __init__(self, call: Call, program: str, points: list[list[str]]) -> None:
         self._call = call
-        self._function = function
+        self._points = points
         self._batch = bytearray()
         release = os.uname().release
         check_headers(release, running_headers())
@@ -35,16 +37,18 @@ class Probe:
             ) from error
 
     def __enter__(self) -> "Probe":
-        try:
-            self._bpf["records"].open_ring_buffer(self._take)
-            self._bpf.attach_kretprobe(event=self._function, fn_name="on_return")
-            self._bpf.attach_kprobe(event=self._function, fn_name="on_entry")
-        except Exception as error:
-            self._bpf.cleanup()
-            raise LakemlError(
-                f"the kernel refused a probe on {self._function} ({error}): "
-                "probe its caller instead"
-            ) from error
+        self._bpf["records"].open_ring_buffer(self._take)
+        for kind, event, function in self._points:
+            try:
+                getattr(self._bpf, f"attach_{_KINDS[kind]}")(event, fn_name=function)
+            except Exception as error:
+                self._bpf.cleanup()
+                remedy = (
+                    "use another kernel" if kind == "tracepoint" else "probe its caller instead"
+                )
+                raise LakemlError(
+                    f"the kernel refused a probe on {event} ({error}): {remedy}"
+                ) from error
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -76,8 +80,8 @@ class Probe:
 
     def finish(self) -> int:
         """Stop and send the rest. Returns how many sampled calls gave no record, for any reason."""
-        self._bpf.detach_kprobe(event=self._function)
-        self._bpf.detach_kretprobe(event=self._function)
+        for kind, event, _ in reversed(self._points):
+            getattr(self._bpf, f"detach_{_KINDS[kind]}")(event.encode())
         while self._pass():
             pass
         return self._count(_ENTERED) - self._count(_RECORDED)

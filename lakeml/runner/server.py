@@ -29,6 +29,7 @@ _CALLS: dict[str, Callable[..., Any]] = {
     "restore": settings.restore,
     "workload": workload.run,
     "execute": execute.execute,
+    "tool": execute.tool,
     "goodbye": lambda call: call.cleanup.close(),
 }
 

@@ -148,11 +148,26 @@ class Kernel(Slots):
             env |= {IN_GUEST: "1", "LAKEML_CACHE": str(cache_dir()), "TMPDIR": "/tmp"}
         return env
 
+    def tool(self, *argv: str, on_leaving: bool = False) -> bytes:
+        """Run a short program as root, and return its output."""
+        values: dict[str, Any] = {"argv": argv, "env": self.environment(), "cwd": os.getcwd()}
+        return self.session.call("tool", on_leaving=on_leaving, **values)[1]
+
+    @contextmanager
+    def finally_running(self, *argv: str) -> Iterator[None]:
+        """For a program that tidies up, and that does no harm if it runs twice."""
+        self.tool(*argv, on_leaving=True)
+        try:
+            yield
+        finally:
+            if self.session.is_usable:
+                self.tool(*argv)
+
     def run_workload(
         self,
         workload: WorkloadConfig,
         on_event: Callable[[Frame], None] | None = None,
-        probe: dict[str, str] | None = None,
+        probe: dict[str, Any] | None = None,
     ) -> None:
         """Events are `records`, and `progress` with the seconds and lost events so far."""
         self._call(
@@ -163,7 +178,7 @@ class Kernel(Slots):
             seconds=workload.seconds,
             env=self.environment(),
             cwd=os.getcwd(),
-            uid=0 if self.is_guest else os.getuid(),
+            uid=0 if self.is_guest or workload.root else os.getuid(),
             probe=probe,
         )
 

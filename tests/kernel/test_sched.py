@@ -16,7 +16,7 @@ from lakeml.kernel.abi import Ioctl, Mode
 from lakeml.models import reference
 from lakeml.models.arrays import as_fixed, columns_of
 from lakeml.models.training import train
-from lakeml.schema import ProbeConfig, WorkloadConfig
+from lakeml.schema import Config, ProbeConfig, WorkloadConfig
 from lakeml.target.connect import connect_kernel
 from support import inside, random_net, random_rows, start_until
 
@@ -50,7 +50,7 @@ def recorded(guest, sched, model, tmp_path_factory):
     with connect_kernel("guest") as kernel:
         kernel.load_modules(keep=True)
         capture = Capture(kernel, sched.probe, model._image)
-        record(kernel, sched.probe, sched.workload, sched.tuning, path)
+        record(kernel, sched, path)
         captured = capture.drain()
         kernel.unload_modules()
     return api.read_trace(path), captured
@@ -159,7 +159,7 @@ def test_every_call_is_recorded_or_counted_as_lost(kernel, tmp_path):
     fields = {f"count{index}": "count" for index in range(128)}
     probe = ProbeConfig("writes", "ksys_write", fields, label="ret", buffer_mib=1)
     workload = WorkloadConfig("dd", command="dd if=/dev/zero of=/dev/null bs=777 count=30000")
-    info = record(kernel, probe, workload, None, tmp_path / "t.parquet")
+    info = record(kernel, Config(probe=probe, workload=workload), tmp_path / "t.parquet")
     seen = (api.read_trace(tmp_path / "t.parquet").count0 == 777).sum()
     # Other writers add a few calls.
     assert info.lost > 0 and 30_000 <= seen + info.lost < 30_300

@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - /disk
+
+probe:
+  name: blockio
+  script: lakeml.subsystems.blockio.probe.source

@@ -1,0 +1,11 @@
+# @package _global_
+workload:
+  name: fio
+  seconds: 10
+  script: lakeml.subsystems.blockio.workloads.fio
+
+fio:
+  job: null # a job file of your own, in place of the three keys below
+  rw: randrw
+  bs: 16k
+  iodepth: 16

@@ -1,0 +1,188 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The mirror's I/O. Nothing on disk says which replica is behind, so a write succeeds only if
+ * every replica took it. Whatever was acknowledged can then be read from any of them.
+ */
+#include <linux/math64.h>
+#include <linux/random.h>
+
+#include "mirror.h"
+
+static void copy_done(struct bio *bio);
+
+static struct lakeml_request_state request_of(const struct job *job)
+{
+	return (struct lakeml_request_state){
+		job->sector << SECTOR_SHIFT, job->bio->bi_iter.bi_size, bio_op(job->bio) == REQ_OP_READ
+	};
+}
+
+/* The job may be gone when this returns. */
+static void send(struct job *job, u32 index)
+{
+	struct replica *replica = &job->mirror->replica[index];
+	struct bio *bio = bio_alloc_clone(replica->dev->bdev, job->bio, GFP_NOIO, &replica->copies);
+	struct copy *copy = container_of(bio, struct copy, bio);
+
+	bio->bi_iter.bi_sector = job->sector;
+	bio->bi_opf &= ~REQ_POLLED;	/* nobody would poll for the copy */
+	bio->bi_end_io = copy_done;
+	copy->job = job;
+	copy->replica = index;
+	copy->request = request_of(job);
+	if (copy->request.is_read)
+		atomic64_inc(&replica->reads);
+	if (copy->request.size)		/* not a flush */
+		replica_issue(replica, copy);
+	submit_bio_noacct(bio);
+}
+
+/* After a failed write the replicas may differ, so reads leave that one. The last always stays. */
+static void write_done(struct job *job, u32 index, blk_status_t status)
+{
+	int readable = atomic_read(&job->mirror->readable);
+
+	if (status) {
+		WRITE_ONCE(job->bio->bi_status, status);
+		while (readable & ~BIT(index) &&
+		       !atomic_try_cmpxchg(&job->mirror->readable, &readable, readable & ~BIT(index)))
+			;
+	}
+	if (atomic_dec_and_test(&job->waiting))
+		bio_endio(job->bio);
+}
+
+static void retry_read(struct work_struct *work)
+{
+	struct job *job = container_of(work, struct job, retry);
+	u32 left = atomic_read(&job->mirror->readable) & ~job->tried;
+
+	if (left) {
+		job->bio->bi_status = BLK_STS_OK;
+		send(job, lakeml_next_replica(left, job->home));
+	} else {
+		bio_endio(job->bio);
+	}
+}
+
+static void read_done(struct job *job, u32 index, blk_status_t status, u64 latency)
+{
+	struct mirror *mirror = job->mirror;
+
+	if (status) {
+		job->bio->bi_status = status;
+		job->tried |= BIT(index);
+		INIT_WORK(&job->retry, retry_read);
+		queue_work(mirror->retries, &job->retry);
+		return;
+	}
+	/* Only a read that stayed at home shows whether moving it was called for. */
+	if (job->verdict.binding && index == job->home)
+		lakeml_hook_judge(&mirror->replica[index].hook, &job->verdict,
+				  latency > (u64)READ_ONCE(mirror->slow_us) * NSEC_PER_USEC);
+	bio_endio(job->bio);
+}
+
+static void copy_done(struct bio *bio)
+{
+	struct copy *copy = container_of(bio, struct copy, bio);
+	struct job *job = copy->job;
+	u32 index = copy->replica;
+	struct replica *replica = &job->mirror->replica[index];
+	u64 latency = copy->request.size ? replica_complete(replica, copy) : 0;
+	blk_status_t status = bio->bi_status;
+
+	bio_put(bio);
+	if (status)
+		atomic64_inc(&replica->errors);
+	if (bio_op(job->bio) == REQ_OP_READ)
+		read_done(job, index, status, latency);
+	else
+		write_done(job, index, status);
+}
+
+struct question {
+	struct job *job;
+	enum lakeml_mode mode;	/* home's; a slot that is trusted less has no say */
+};
+
+/* Not inlined, so that the features are off the stack before the bio goes down. */
+static noinline struct lakeml_opinion ask(void *context, u32 judge, u32 index)
+{
+	struct question *question = context;
+	struct job *job = question->job;
+	struct lakeml_hook *hook = &job->mirror->replica[judge].hook;
+	struct lakeml_request_state request = request_of(job);
+	s64 features[LAKEML_IO_FEATURES];
+	struct lakeml_verdict verdict;
+
+	if (lakeml_hook_mode(hook) < question->mode ||
+	    !replica_preview(&job->mirror->replica[index], &request, features) ||
+	    !lakeml_hook_ask(hook, features, &verdict))
+		return (struct lakeml_opinion){ LAKEML_NO_OPINION };
+	if (index == job->home)
+		job->verdict = verdict;
+	return (struct lakeml_opinion){
+		verdict.head == LAKEML_HEAD_REGRESSION ? LAKEML_HOW_SLOW : LAKEML_IS_SLOW, verdict.decision
+	};
+}
+
+static u32 by_heuristic(struct mirror *mirror, u32 readable, u32 home)
+{
+	enum heuristic heuristic = READ_ONCE(mirror->heuristic);
+	u32 best = home, at = home, steps;
+
+	if (heuristic == HEURISTIC_RANDOM)
+		for (steps = get_random_u32() % hweight32(readable); steps; steps--)
+			best = lakeml_next_replica(readable, best);
+	/* Without the locks: a count that is a moment old is as good. */
+	if (heuristic == HEURISTIC_LEAST_PENDING)
+		while ((at = lakeml_next_replica(readable, at)) != home)
+			if (data_race(lakeml_tracker_pending(&mirror->replica[at].tracker) <
+				      lakeml_tracker_pending(&mirror->replica[best].tracker)))
+				best = at;
+	return best;
+}
+
+static u32 choose_replica(struct job *job)
+{
+	struct mirror *mirror = job->mirror;
+	u32 readable = atomic_read(&mirror->readable), chosen;
+	struct question question = { job };
+	struct lakeml_hook *hook;
+	bool enforced;
+
+	div_u64_rem(div64_u64(job->sector, mirror->chunk_sectors), mirror->count, &job->home);
+	if (!(readable & BIT(job->home)))
+		job->home = lakeml_next_replica(readable, job->home);
+	hook = &mirror->replica[job->home].hook;
+	question.mode = lakeml_hook_mode(hook);
+	if (question.mode == LAKEML_MODE_OFF)
+		return by_heuristic(mirror, readable, job->home);
+
+	chosen = lakeml_route(readable, job->home, ask, &question);
+	job->verdict.decision = chosen != job->home;
+	enforced = job->verdict.binding && question.mode == LAKEML_MODE_ENFORCE;
+	lakeml_hook_count(hook, enforced && chosen != job->home);
+	return enforced ? chosen : by_heuristic(mirror, readable, job->home);
+}
+
+int mirror_map(struct dm_target *ti, struct bio *bio)
+{
+	struct job *job = dm_per_bio_data(bio, sizeof(*job));
+	struct mirror *mirror = ti->private;
+	u32 count = mirror->count, i;
+
+	if (bio_op(bio) != REQ_OP_READ && bio_op(bio) != REQ_OP_WRITE)
+		return DM_MAPIO_KILL;
+	*job = (struct job){
+		mirror, bio, bio_sectors(bio) ? dm_target_offset(ti, bio->bi_iter.bi_sector) : 0,
+		ATOMIC_INIT(count)
+	};
+	if (bio_op(bio) == REQ_OP_READ)
+		send(job, choose_replica(job));
+	else
+		for (i = 0; i < count; i++)
+			send(job, i);
+	return DM_MAPIO_SUBMITTED;
+}

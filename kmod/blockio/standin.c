@@ -1,0 +1,195 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Disks in memory that take as long as the simulator's drive would, stalls and all. */
+#include <linux/highmem.h>
+#include <linux/module.h>
+#include <linux/slab.h>
+#include <linux/vmalloc.h>
+
+#include "../include/compat.h"
+#include "portable/ssd.h"
+
+#define MAX_DISKS	8
+#define MAX_SECTORS	2048
+
+struct standin {
+	struct blk_mq_tag_set tags;
+	struct gendisk *disk;
+	u8 *data;
+	u32 slowdown;
+	spinlock_t lock;
+	u64 born;
+	struct lakeml_ssd ssd;
+};
+
+/* Guarded by the module's parameter lock. The first four describe the next disks that are made. */
+static unsigned int mib = 64, slowdown = 1, seed, disks;
+static bool stores = true, leaving;
+static struct standin *standins[MAX_DISKS];
+
+static enum hrtimer_restart finish(struct hrtimer *timer)
+{
+	blk_mq_end_request(blk_mq_rq_from_pdu(timer), BLK_STS_OK);
+	return HRTIMER_NORESTART;
+}
+
+static void transfer(struct standin *standin, struct request *rq)
+{
+	size_t at = blk_rq_pos(rq) << SECTOR_SHIFT;
+	struct req_iterator iter;
+	struct bio_vec part;
+
+	rq_for_each_segment(part, rq, iter) {
+		if (req_op(rq) == REQ_OP_WRITE && standin->data)
+			memcpy_from_bvec(standin->data + at, &part);
+		else if (standin->data)
+			memcpy_to_bvec(&part, standin->data + at);
+		else if (req_op(rq) == REQ_OP_READ)
+			memzero_bvec(&part);
+		at += part.bv_len;
+	}
+}
+
+static blk_status_t queue_rq(struct blk_mq_hw_ctx *hctx, const struct blk_mq_queue_data *queued)
+{
+	struct standin *standin = hctx->queue->queuedata;
+	struct request *rq = queued->rq;
+	unsigned long flags;
+	u64 done;
+
+	if (req_op(rq) != REQ_OP_READ && req_op(rq) != REQ_OP_WRITE)
+		return BLK_STS_NOTSUPP;
+	blk_mq_start_request(rq);
+	spin_lock_irqsave(&standin->lock, flags);
+	done = lakeml_ssd_submit(&standin->ssd, div_u64(ktime_get_ns() - standin->born, standin->slowdown),
+				 blk_rq_pos(rq) << SECTOR_SHIFT, blk_rq_bytes(rq), req_op(rq) == REQ_OP_READ);
+	spin_unlock_irqrestore(&standin->lock, flags);
+	transfer(standin, rq);
+	hrtimer_start(blk_mq_rq_to_pdu(rq), standin->born + done * standin->slowdown, HRTIMER_MODE_ABS);
+	return BLK_STS_OK;
+}
+
+static int init_request(struct blk_mq_tag_set *tags, struct request *rq, unsigned int hctx,
+			unsigned int node)
+{
+	hrtimer_setup(blk_mq_rq_to_pdu(rq), finish, CLOCK_MONOTONIC, HRTIMER_MODE_ABS);
+	return 0;
+}
+
+/* A request is over before the function that ended it has returned. */
+static void exit_request(struct blk_mq_tag_set *tags, struct request *rq, unsigned int hctx)
+{
+	hrtimer_cancel(blk_mq_rq_to_pdu(rq));
+}
+
+static const struct blk_mq_ops queue_ops = {
+	.queue_rq = queue_rq,
+	.init_request = init_request,
+	.exit_request = exit_request,
+};
+
+static const struct block_device_operations disk_ops = { .owner = THIS_MODULE };
+
+static int add_standin(unsigned int index)
+{
+	struct standin *standin = vzalloc(sizeof(*standin));
+	struct gendisk *disk;
+	int err = -ENOMEM;
+
+	if (!standin)
+		return err;
+	standin->data = stores ? vzalloc((size_t)mib << 20) : NULL;
+	if (stores && !standin->data)
+		goto err_memory;
+	spin_lock_init(&standin->lock);
+	standin->slowdown = slowdown;
+	standin->born = ktime_get_ns();
+	lakeml_ssd_init(&standin->ssd, (u64)seed * MAX_DISKS + index);
+
+	standin->tags.ops = &queue_ops;
+	standin->tags.nr_hw_queues = 2;		/* with one, the disk would get an I/O scheduler */
+	standin->tags.queue_depth = 1024;
+	standin->tags.numa_node = NUMA_NO_NODE;
+	standin->tags.cmd_size = sizeof(struct hrtimer);
+	err = blk_mq_alloc_tag_set(&standin->tags);
+	if (err)
+		goto err_memory;
+	disk = lakeml_alloc_disk(&standin->tags, standin, MAX_SECTORS);
+	err = PTR_ERR_OR_ZERO(disk);
+	if (err)
+		goto err_tags;
+	disk->fops = &disk_ops;
+	disk->flags |= GENHD_FL_NO_PART;
+	snprintf(disk->disk_name, sizeof(disk->disk_name), "standin%u", index);
+	set_capacity(disk, (sector_t)mib << (20 - SECTOR_SHIFT));
+	standin->disk = disk;
+	err = add_disk(disk);
+	if (!err) {
+		standins[index] = standin;
+		return 0;
+	}
+	put_disk(disk);
+err_tags:
+	blk_mq_free_tag_set(&standin->tags);
+err_memory:
+	vfree(standin->data);
+	vfree(standin);
+	return err;
+}
+
+static void keep_only(unsigned int count)
+{
+	while (disks > count) {
+		struct standin *standin = standins[--disks];
+
+		del_gendisk(standin->disk);
+		put_disk(standin->disk);
+		blk_mq_free_tag_set(&standin->tags);
+		vfree(standin->data);
+		vfree(standin);
+	}
+}
+
+static int set_disks(const char *text, const struct kernel_param *param)
+{
+	unsigned int wanted, before = disks;
+	int err = kstrtouint(text, 10, &wanted);
+
+	if (err || wanted > MAX_DISKS || !mib || !slowdown || leaving)
+		return -EINVAL;
+	if (stores && wanted > disks && (u64)(wanted - disks) * mib << (20 - PAGE_SHIFT) > si_mem_available() / 2)
+		return -ENOMEM;
+	while (disks < wanted && !(err = add_standin(disks)))
+		disks++;
+	keep_only(err ? before : wanted);
+	return err;
+}
+
+static const struct kernel_param_ops disks_ops = { .set = set_disks, .get = param_get_uint };
+
+module_param(mib, uint, 0644);
+MODULE_PARM_DESC(mib, "The size of each disk");
+module_param(stores, bool, 0644);
+MODULE_PARM_DESC(stores, "Keep what is written; otherwise reads give zeros, and no memory is needed");
+module_param(slowdown, uint, 0644);
+MODULE_PARM_DESC(slowdown, "How many times slower than the simulated drive");
+module_param(seed, uint, 0644);
+module_param_cb(disks, &disks_ops, &disks, 0644);
+MODULE_PARM_DESC(disks, "How many there are, from /dev/standin0 on; set it last");
+
+static int __init standin_init(void)
+{
+	return 0;
+}
+
+static void __exit standin_exit(void)
+{
+	kernel_param_lock(THIS_MODULE);
+	leaving = true;
+	keep_only(0);
+	kernel_param_unlock(THIS_MODULE);
+}
+
+module_init(standin_init);
+module_exit(standin_exit);
+MODULE_DESCRIPTION("Stand-in disks that stall as flash drives do");
+MODULE_LICENSE("GPL");

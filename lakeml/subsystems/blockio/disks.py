@@ -1,0 +1,76 @@
+"""The disks that a workload or a mirror runs on: the user's, or else stand-ins."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from lakeml.errors import LakemlError
+from lakeml.subsystems.blockio import replayer
+from lakeml.target.kernel import Kernel
+
+_PARAMETERS = "/sys/module/lakeml_standin/parameters"
+# An emulated CPU submits a few thousand requests a second, and LAKE's workloads have 30,000.
+_EMULATED_SLOWDOWN = 100
+_STANDIN_MIB = 256 << 10
+
+
+@dataclass
+class DiskConfig:
+    paths: list[str] = field(default_factory=list)
+    write: bool = False
+    slowdown: int | None = None
+    rerate: float = 1.0
+    only: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.slowdown is not None and not 1 <= self.slowdown <= 10_000:
+            raise LakemlError("disk.slowdown must be from 1 to 10000")
+        if not 0.001 <= self.rerate <= 1000:
+            raise LakemlError("disk.rerate must be from 0.001 to 1000")
+
+
+@dataclass(frozen=True)
+class Disks:
+    paths: list[str]
+    capacity: int  # The smallest one's, in bytes.
+    writable: bool
+    # How many times slower than a real drive they are. Workloads are slowed to match.
+    slowdown: int
+    source: str
+
+
+def slowdown_on(kernel: Kernel, config: DiskConfig) -> int:
+    emulated = kernel.machine.source == "emulated" and not config.paths
+    return config.slowdown or (_EMULATED_SLOWDOWN if emulated else 1)
+
+
+def standin_settings(count: int, slowdown: int, seed: int, mib: int | None) -> dict[str, str]:
+    """With ``mib``, the disks are that large and keep their data."""
+    values = {"mib": mib or _STANDIN_MIB, "stores": int(bool(mib)), "slowdown": slowdown}
+    values |= {"seed": seed % 2**32, "disks": count}
+    return {f"{_PARAMETERS}/{name}": str(value) for name, value in values.items()}
+
+
+def standin_paths(kernel: Kernel, count: int) -> list[str]:
+    """Loads the modules, and fails if stand-ins exist already."""
+    kernel.load_modules()
+    if int(kernel.tool("cat", f"{_PARAMETERS}/disks")):
+        raise LakemlError("the stand-in disks are in use: end that command, or its mirror")
+    return [f"/dev/standin{index}" for index in range(count)]
+
+
+@contextmanager
+def open_disks(
+    kernel: Kernel, config: DiskConfig, count: int, seed: int, mib: int | None = None
+) -> Iterator[Disks]:
+    slowdown = slowdown_on(kernel, config)
+    if config.paths:
+        if len(config.paths) != count:
+            raise LakemlError(f"disk.paths names {len(config.paths)} disks, and this takes {count}")
+        capacity = min(replayer.capacity(kernel, path, config.write) for path in config.paths)
+        yield Disks(config.paths, capacity, config.write, slowdown, kernel.machine.source)
+        return
+    paths = standin_paths(kernel, count)
+    source = "emulated" if kernel.machine.source == "emulated" else "virtualized"
+    with kernel.settings(standin_settings(count, slowdown, seed, mib)):
+        yield Disks(paths, (mib or _STANDIN_MIB) << 20, True, slowdown, source)

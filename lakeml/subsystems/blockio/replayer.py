@@ -1,0 +1,90 @@
+"""Runs replayer.c on the target."""
+
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from lakeml.errors import LakemlError
+from lakeml.files import cached, digest, run_tool
+from lakeml.schema import WorkloadConfig
+from lakeml.target.kernel import Kernel
+
+BLOCK = 4096
+# Their results must fit one reply of the runner.
+MAX_REQUESTS = 8_000_000
+_SOURCE = Path(__file__).with_suffix(".c")
+
+
+def program() -> Path:
+    def build(folder: Path) -> None:
+        command = ("gcc", "-O2", "-pthread", _SOURCE, "-o", folder / "replayer")
+        run_tool(*command, failure="the replayer does not build")
+
+    return cached(f"replayer/{digest([_SOURCE])}", build) / "replayer"
+
+
+def _command(path: str, write: bool) -> list[str]:
+    return [str(program()), *(["--write"] if write else []), path]
+
+
+def capacity(kernel: Kernel, path: str, write: bool) -> int:
+    """A disk's size. Fails if it is to be written to and is in use."""
+    size = int(kernel.tool(*_command(path, write)))
+    if size < 1 << 20:
+        raise LakemlError(f"{path}: has {size} bytes, and a disk needs at least 1 MiB")
+    return size
+
+
+def fitted(requests: pd.DataFrame, capacity: int) -> pd.DataFrame:
+    """The requests in whole blocks, as direct I/O needs them, and wrapped to fit a disk."""
+    blocks = (-(-requests.size_bytes // BLOCK)).clip(1, capacity // BLOCK)
+    first = requests.offset_bytes // BLOCK % (capacity // BLOCK - blocks + 1)
+    return requests.assign(offset_bytes=first * BLOCK, size_bytes=blocks * BLOCK)
+
+
+@dataclass(frozen=True)
+class Replay:
+    kernel: Kernel
+    workload: WorkloadConfig
+    _results: str
+    _order: np.ndarray
+
+    def results(self) -> pd.DataFrame:
+        """Once the workload has run: a row for each request, in the order that they were given."""
+        raw = np.frombuffer(self.kernel.tool("cat", self._results), np.int64).reshape(-1, 2)
+        return pd.DataFrame(raw[np.argsort(self._order)], columns=["lateness_ns", "latency_ns"])
+
+
+@contextmanager
+def prepared(
+    kernel: Kernel, name: str, requests: pd.DataFrame, path: str, write: bool
+) -> Iterator[Replay]:
+    """``submit_ns`` says when each request is due."""
+    if len(requests) > MAX_REQUESTS:
+        raise LakemlError(
+            f"{name} has {len(requests):,} requests, and a replay takes {MAX_REQUESTS:,}: "
+            "shorten it"
+        )
+    order = np.argsort(requests.submit_ns.to_numpy(), kind="stable")
+    plan = requests[["submit_ns", "offset_bytes", "size_bytes", "is_read"]].to_numpy(np.int64)
+    results = f"/run/lakeml-replay-{uuid.uuid4().hex}"
+    # In the cache, which a guest can see.
+    with (
+        tempfile.NamedTemporaryFile(dir=program().parent) as file,
+        kernel.finally_running("rm", "-f", results),
+    ):
+        plan[order].tofile(file.name)
+        argv = [*_command(path, write), file.name, results]
+        yield Replay(kernel, WorkloadConfig.running(name, argv), results, order)
+
+
+def lateness(results: pd.DataFrame) -> dict[str, float]:
+    """In microseconds."""
+    late = results.lateness_ns / 1000
+    return {"mean_lateness": late.mean(), "p99_lateness": late.quantile(0.99)}

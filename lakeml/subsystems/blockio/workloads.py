@@ -1,0 +1,110 @@
+"""The block workloads of `lakeml collect`. Each makes its disk, and yields what to run on it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from lakeml import config
+from lakeml.data.trace import TraceInfo, read_trace
+from lakeml.errors import LakemlError
+from lakeml.progress import note
+from lakeml.schema import Config, WorkloadConfig
+from lakeml.subsystems.blockio import replayer
+from lakeml.subsystems.blockio.disks import DiskConfig, Disks, open_disks
+from lakeml.subsystems.blockio.generate import generate
+from lakeml.target.kernel import Kernel
+
+_REQUEST = ["submit_ns", "offset_bytes", "size_bytes", "is_read"]
+
+
+@dataclass
+class FioConfig:
+    job: str | None = None
+    rw: str = "randrw"
+    bs: str = "16k"
+    iodepth: int = 16
+
+
+@contextmanager
+def _disk(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[tuple[Disks, DiskConfig]]:
+    options = config.section(settings, "disk", DiskConfig)
+    with open_disks(kernel, options, 1, settings.seed) as disks:
+        info.source = disks.source
+        info.config["disk"] = vars(options) | {"paths": disks.paths, "slowdown": disks.slowdown}
+        yield disks, options
+
+
+def _replay(
+    kernel: Kernel, requests: pd.DataFrame, disks: Disks, info: TraceInfo
+) -> Iterator[WorkloadConfig]:
+    name = str(info.workload)
+    if not disks.writable and not requests.is_read.all():
+        raise LakemlError(
+            f"workload {name} writes, which destroys the data on {disks.paths[0]}: "
+            "allow that with disk.write=true"
+        )
+    requests = requests.assign(submit_ns=requests.submit_ns * disks.slowdown)
+    requests = replayer.fitted(requests, disks.capacity)
+    with replayer.prepared(kernel, name, requests, disks.paths[0], disks.writable) as replay:
+        yield replay.workload
+        late = info.config["replayer_us"] = replayer.lateness(replay.results())
+    note(
+        f"The replayer was late by {late['mean_lateness']:,.0f} us on average, "
+        f"and by {late['p99_lateness']:,.0f} us at the 99th percentile"
+    )
+
+
+@contextmanager
+def generated(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
+    """One of LAKE's. Its seconds are the clock's, so slower disks get fewer requests."""
+    workload = config.need(settings.workload, "workload")
+    with _disk(kernel, settings, info) as (disks, options):
+        seconds = config.need(workload.seconds, "workload.seconds") / disks.slowdown
+        requests = generate(workload.name, seconds, settings.seed, options.rerate, disks.capacity)
+        yield from _replay(kernel, requests, disks, info)
+
+
+@contextmanager
+def recorded(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
+    """The requests of `trace=`, whichever device they went to."""
+    path = config.need(settings.trace, "trace")
+    trace = read_trace(path)
+    if (
+        trace.empty
+        or not set(_REQUEST) <= set(trace.columns)
+        or trace[_REQUEST].isna().any(axis=None)
+    ):
+        raise LakemlError(f"{path}: a replay needs {', '.join(_REQUEST)} in every row")
+    with _disk(kernel, settings, info) as (disks, options):
+        due = ((trace.submit_ns - trace.submit_ns.min()) / options.rerate).astype("int64")
+        seconds = config.need(settings.workload, "workload").seconds or float("inf")
+        requests = trace[_REQUEST].assign(submit_ns=due)[due <= seconds * 1e9 / disks.slowdown]
+        yield from _replay(kernel, requests, disks, info)
+
+
+@contextmanager
+def fio(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
+    """A job file of the user's, or else one job from the keys `fio.*`."""
+    job = config.section(settings, "fio", FioConfig)
+    seconds = config.need(settings.workload, "workload").seconds
+    with _disk(kernel, settings, info) as (disks, _):
+        info.config["fio"] = vars(job)
+        if not job.job and not disks.writable and job.rw not in ("read", "randread"):
+            raise LakemlError(
+                f"fio.rw={job.rw} writes, which destroys the data on {disks.paths[0]}: "
+                "allow that with disk.write=true, or choose fio.rw=randread"
+            )
+        # A colon would separate two files.
+        argv = ["fio", "--filename=" + disks.paths[0].replace(":", r"\:"), "--direct=1"]
+        argv += [] if disks.writable else ["--readonly"]
+        argv += [f"--runtime={round(seconds * 1000)}ms"] if seconds else []
+        if job.job:
+            argv.append(str(Path(job.job).resolve(strict=True)))
+        else:
+            argv += ["--name=lakeml", "--ioengine=libaio", "--norandommap", f"--rw={job.rw}"]
+            argv += [f"--bs={job.bs}", f"--iodepth={job.iodepth}", f"--randseed={settings.seed}"]
+            argv += ["--time_based"] if seconds else []
+        yield WorkloadConfig.running(str(info.workload), argv)

@@ -1,0 +1,191 @@
+import threading
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+import lakeml as api
+from lakeml import LakemlError, config
+from lakeml.collect.recorder import record
+from lakeml.kernel.abi import Mode
+from lakeml.registry import drain_from
+from lakeml.subsystems.blockio import mirror as mirrors
+from lakeml.subsystems.blockio import replayer, tracker
+from lakeml.subsystems.blockio.disks import DiskConfig, open_disks
+from lakeml.subsystems.blockio.generate import generate
+from lakeml.subsystems.blockio.mirror import Mirror
+from lakeml.target.connect import connect_kernel
+from support import inside
+
+pytestmark = pytest.mark.kernel
+
+MIB = 1 << 20
+
+
+def rule(feature, above, kind=DecisionTreeClassifier):
+    """The image of a model that calls a read slow where ``feature`` is above a value."""
+    x = pd.DataFrame({feature: np.arange(above - 20, above + 21)})
+    y = x[feature] > above if kind is DecisionTreeClassifier else x[feature]
+    return api.quantize(kind().fit(x, y), x)._image
+
+
+@pytest.fixture
+def disks(kernel):
+    with open_disks(kernel, DiskConfig(slowdown=10), 3, seed=0, mib=24) as disks:
+        yield disks
+
+
+@pytest.fixture
+def mirror(kernel, disks):
+    with Mirror("m", disks.paths, disks.capacity).created(kernel) as mirror:
+        yield mirror
+
+
+def replicas(kernel):
+    """Each one's state, reads and errors."""
+    cells = [each.split(":") for each in kernel.tool("dmsetup", "status", "m").decode().split()[4:]]
+    return [(state, int(reads), int(errors)) for state, reads, errors in cells]
+
+
+def test_fio_verifies_while_reads_move_and_models_are_swapped(kernel, mirror):
+    images = [rule("pending_pages", 8), rule("size_bytes", 0), rule("size_bytes", MIB)]
+    images.append(rule("pending_pages", 20, DecisionTreeRegressor))
+    for slot in mirror.slots:
+        kernel.push(slot, images[0])
+        kernel.set_mode(slot, Mode.ENFORCE, keep=True)
+    stop, moved = threading.Event(), []
+
+    def swap():
+        with connect_kernel("guest") as other:
+            while not stop.is_set():
+                moved.append(sum(s.counters.overridden for s in other.status() if s.counters))
+                for slot in mirror.slots:
+                    other.push(slot, images[len(moved) % len(images)])
+
+    swapper = threading.Thread(target=swap)
+    swapper.start()
+    job = "--name=v --direct=1 --ioengine=libaio --iodepth=16 --rw=randrw --bsrange=4k-32k"
+    job += " --fsync=200 --verify=crc32c --verify_backlog=64 --verify_fatal=1 --verify_state_save=0"
+    try:
+        while len(moved) < 3 * len(images) and swapper.is_alive():
+            status, output = inside(kernel, "fio", f"--filename={mirror.path}", *job.split())
+            assert status == 0 and "err= 0" in output, output
+    finally:
+        stop.set()
+        swapper.join()
+    assert len(moved) >= 3 * len(images) and sum(moved) > 20
+    assert all(state == "ok" and reads and not errors for state, reads, errors in replicas(kernel))
+    for other in mirror.replicas[1:]:
+        kernel.tool("dd", f"if={other}", "iflag=nocache", "count=0")
+        kernel.tool("cmp", mirror.replicas[0], other)
+
+
+def replay(kernel, path, requests):
+    with replayer.prepared(kernel, "test", requests, path, write=True) as prepared:
+        kernel.run_workload(prepared.workload)
+        return prepared.results()
+
+
+def test_the_modules_tracker_equals_pythons_and_shadow_moves_nothing(kernel, mirror):
+    requests = generate("azure", 0.04, 0, capacity_bytes=mirror.capacity)
+    requests.submit_ns *= 40
+    for slot in mirror.slots:
+        kernel.push(slot, rule("size_bytes", 20_000))
+        kernel.set_mode(slot, Mode.SHADOW, keep=True)
+    with pytest.raises(LakemlError, match="cannot supply the feature 'latency_ns'"):
+        kernel.push("m.0", rule("latency_ns", 5))
+    results = replay(kernel, mirror.path, requests)
+    assert (results.latency_ns > results.lateness_ns).all() and (results.lateness_ns >= 0).all()
+
+    for index, slot in enumerate(mirror.slots):
+        live = drain_from(kernel, slot).assign(device=slot)
+        replayed = tracker.features(live)
+        assert len(replayed) > 50 and live.queue_length.max() > 2 and not live.attrs["lost"]
+        pd.testing.assert_frame_equal(replayed, live.loc[replayed.index, tracker.FEATURES])
+        reads = live[live.is_read == 1]
+        assert (reads.offset_bytes // MIB % 3 == index).all()
+        assert (live.is_read == 0).sum() == (~requests.is_read).sum()
+        counters = kernel.slot(slot).counters
+        assert counters.overridden == 0 < counters.predicted[1] < counters.scored
+
+
+def test_a_failing_replica_gives_a_retry_or_an_error_and_never_stale_data(kernel, disks):
+    def leg(index, works):
+        target = f"linear {disks.paths[index]} 0" if works else "error"
+        table = f"0 {disks.capacity // 512} {target}"
+        script = f"dmsetup reload leg{index} --table '{table}' && dmsetup resume leg{index}"
+        kernel.tool("sh", "-c", f"dmsetup create leg{index} --table '{table}' || ({script})")
+
+    def write(byte):
+        script = f"head -c 4096 /dev/zero | tr '\\0' {byte} | dd of=/dev/mapper/m bs=4096"
+        kernel.tool("sh", "-c", f"{script} iflag=fullblock oflag=direct")
+
+    def read():
+        return set(kernel.tool("dd", "if=/dev/mapper/m", "bs=4096", "count=1", "iflag=direct"))
+
+    leg(0, True)
+    leg(1, True)
+    mirror = Mirror("m", ["/dev/mapper/leg0", "/dev/mapper/leg1"], disks.capacity)
+    removal = kernel.finally_running("dmsetup", "remove", "--retry", "leg0", "leg1")
+    with removal, mirror.created(kernel):
+        write("a")
+        leg(0, False)
+        assert read() == set(b"a") and replicas(kernel)[0][2] > 0
+        with pytest.raises(LakemlError, match="Input/output error"):
+            write("b")
+        leg(0, True)
+        assert [state for state, _, _ in replicas(kernel)] == ["behind", "ok"]
+        assert read() == set(b"b")
+        leg(1, False)
+        with pytest.raises(LakemlError, match="Input/output error"):
+            read()
+
+
+def test_the_replayer_writes_only_when_told_and_never_to_a_disk_in_use(kernel, disks, tmp_path):
+    requests = generate("azure", 0.001, 0, capacity_bytes=disks.capacity)
+    with (
+        replayer.prepared(kernel, "test", requests, disks.paths[0], write=False) as prepared,
+        pytest.raises(LakemlError) as refused,
+    ):
+        kernel.run_workload(prepared.workload)
+    assert "disk.write=true" in refused.value.log
+
+    with Mirror("m", disks.paths[:2], disks.capacity).created(kernel):
+        assert replayer.capacity(kernel, disks.paths[0], write=False) == disks.capacity
+        with pytest.raises(LakemlError, match="mounted or held"):
+            replayer.capacity(kernel, disks.paths[0], write=True)
+    kernel.tool("cmp", "-n", str(disks.capacity), disks.paths[0], "/dev/zero")
+    kernel.tool("sh", "-c", f"mke2fs -q {disks.paths[2]} && mount {disks.paths[2]} {tmp_path}")
+    with (
+        kernel.finally_running("umount", str(tmp_path)),
+        pytest.raises(LakemlError, match="mounted"),
+    ):
+        replayer.capacity(kernel, disks.paths[2], write=True)
+
+
+def test_the_probe_records_each_request_that_the_replayer_made(kernel, tmp_path):
+    settings = config.compose(["probe=blockio", "workload=azure", "workload.seconds=3"])
+    info = record(kernel, settings, tmp_path / "t.parquet")
+    trace = api.read_trace(tmp_path / "t.parquet").sort_values("submit_ns")
+    disk = info.config["disk"]
+    sent = generate("azure", 3 / disk["slowdown"], 0, capacity_bytes=256 << 30)
+    columns = ["offset_bytes", "size_bytes", "is_read"]
+    assert len(trace) + info.lost == len(sent) and info.lost <= 2
+    assert len(trace[columns].merge(sent[columns])) == len(trace)
+    assert set(trace.device) == {"standin0"} and not trace.failed.any()
+    # No read of the stand-in takes under 20 us of its own time.
+    assert trace[trace.is_read].latency_ns.min() > 20_000 * disk["slowdown"]
+    assert info.config["replayer_us"]["mean_lateness"] > 0
+
+
+def test_a_mirror_outlasts_its_command_and_takes_its_standins_with_it(kernel):
+    with connect_kernel("guest") as first:
+        mirrors.up(first, "kept", [], None)
+    assert {"kept.0", "kept.2"} <= {each.slot for each in kernel.status()}
+    with pytest.raises(LakemlError, match="in use"):
+        mirrors.up(kernel, "second", [], None)
+    with pytest.raises(LakemlError, match="cannot enforce"):
+        kernel.set_mode("sched", Mode.ENFORCE)
+    mirrors.down(kernel, "kept")
+    assert b"standin" not in kernel.tool("ls", "/sys/block")
