@@ -179,10 +179,14 @@ int mirror_map(struct dm_target *ti, struct bio *bio)
 		mirror, bio, bio_sectors(bio) ? dm_target_offset(ti, bio->bi_iter.bi_sector) : 0,
 		ATOMIC_INIT(count)
 	};
-	if (bio_op(bio) == REQ_OP_READ)
-		send(job, choose_replica(job));
-	else
+	if (bio_op(bio) == REQ_OP_READ) {
+		i = choose_replica(job);
+		if (i != job->home)
+			atomic64_inc(&mirror->moved);
+		send(job, i);
+	} else {
 		for (i = 0; i < count; i++)
 			send(job, i);
+	}
 	return DM_MAPIO_SUBMITTED;
 }

@@ -19,6 +19,8 @@ struct replica {
 	struct bio_set copies;
 	atomic64_t reads, errors;
 
+	u32 slowdown;			/* its clock runs this many times slower than the machine's */
+
 	spinlock_t lock;		/* guards these two, and the registry's open vector */
 	u64 clock;
 	struct lakeml_tracker tracker;
@@ -32,6 +34,8 @@ struct mirror {
 	u64 chunk_sectors;
 	u32 window;
 	u32 slow_us;
+	u32 slowdown;
+	atomic64_t moved;		/* reads that did not go home */
 	enum heuristic heuristic;
 	atomic_t readable;		/* a bit for each replica that has missed no write */
 	struct workqueue_struct *retries;
@@ -61,7 +65,7 @@ struct copy {
 };
 
 /* replica.c. The first sets up all but the device, and the second undoes any part of that. */
-int replica_init(struct replica *replica, const char *mirror, u32 index, u32 window);
+int replica_init(struct mirror *mirror, u32 index);
 void replica_exit(struct replica *replica);
 bool replica_preview(struct replica *replica, const struct lakeml_request_state *request, s64 *features);
 void replica_issue(struct replica *replica, struct copy *copy);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* One replica's tracker, slot and registry. */
 #include <linux/ktime.h>
+#include <linux/math64.h>
 #include <linux/slab.h>
 
 #include "mirror.h"
@@ -41,12 +42,14 @@ static struct lakeml_registry *create_registry(const char *name, u32 window)
 	return registry;
 }
 
-int replica_init(struct replica *replica, const char *mirror, u32 index, u32 window)
+int replica_init(struct mirror *mirror, u32 index)
 {
+	struct replica *replica = &mirror->replica[index];
 	int err;
 
 	spin_lock_init(&replica->lock);
-	if (snprintf(replica->name, sizeof(replica->name), "%s.%u", mirror, index) >= sizeof(replica->name))
+	replica->slowdown = mirror->slowdown;
+	if (snprintf(replica->name, sizeof(replica->name), "%s.%u", mirror->name, index) >= sizeof(replica->name))
 		return -ENAMETOOLONG;
 	replica->hook = (struct lakeml_hook){
 		.name = replica->name,
@@ -61,7 +64,7 @@ int replica_init(struct replica *replica, const char *mirror, u32 index, u32 win
 			  BIOSET_NEED_RESCUER) ?: lakeml_hook_register(&replica->hook);
 	if (err)
 		return err;
-	replica->registry = create_registry(replica->name, window);
+	replica->registry = create_registry(replica->name, mirror->window);
 	if (IS_ERR(replica->registry))
 		return PTR_ERR(replica->registry);
 	replica->classifier.score = score;
@@ -81,7 +84,7 @@ void replica_exit(struct replica *replica)
 static u64 tick(struct replica *replica)
 {
 	lockdep_assert_held(&replica->lock);
-	replica->clock = max(ktime_get_ns(), replica->clock + 1);
+	replica->clock = max(div_u64(ktime_get_ns(), replica->slowdown), replica->clock + 1);
 	return replica->clock;
 }
 

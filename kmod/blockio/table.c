@@ -5,8 +5,8 @@
 
 #include "mirror.h"
 
-/* NAME CHUNK_SECTORS SLOW_US WINDOW, and then the devices. */
-#define LEADING_ARGS 4
+/* NAME CHUNK_SECTORS SLOW_US WINDOW SLOWDOWN, and then the devices. */
+#define LEADING_ARGS 5
 
 static const char *const heuristics[] = { "home", "random", "least-pending" };
 
@@ -30,10 +30,11 @@ static int set_up(struct dm_target *ti, struct mirror *mirror, char **argv)
 	u32 i, j;
 	int err;
 
-	ti->error = "NAME takes up to 29 bytes, and CHUNK_SECTORS, SLOW_US and WINDOW are numbers";
+	ti->error = "NAME takes up to 29 bytes, and the next four are numbers";
 	if (strscpy(mirror->name, argv[0], sizeof(mirror->name) - 2) <= 0 ||
 	    kstrtou64(argv[1], 10, &mirror->chunk_sectors) || !mirror->chunk_sectors ||
-	    kstrtou32(argv[2], 10, &mirror->slow_us) || kstrtou32(argv[3], 10, &mirror->window))
+	    kstrtou32(argv[2], 10, &mirror->slow_us) || kstrtou32(argv[3], 10, &mirror->window) ||
+	    kstrtou32(argv[4], 10, &mirror->slowdown) || !mirror->slowdown)
 		return -EINVAL;
 	for (i = 0; i < mirror->count; i++) {
 		struct replica *replica = &mirror->replica[i];
@@ -46,7 +47,7 @@ static int set_up(struct dm_target *ti, struct mirror *mirror, char **argv)
 		for (j = 0; j < i; j++)
 			if (mirror->replica[j].dev == replica->dev)
 				return -EINVAL;
-		err = replica_init(replica, mirror->name, i, mirror->window);
+		err = replica_init(mirror, i);
 		ti->error = err == -EEXIST ? "A mirror has that name" : "There is no room for WINDOW vectors";
 		if (err)
 			return err;
@@ -62,7 +63,7 @@ static int mirror_ctr(struct dm_target *ti, unsigned int argc, char **argv)
 	int err;
 
 	if (argc < LEADING_ARGS + 2 || argc > LEADING_ARGS + LAKEML_MAX_REPLICAS) {
-		ti->error = "It takes NAME CHUNK_SECTORS SLOW_US WINDOW and 2 to 8 devices";
+		ti->error = "It takes NAME CHUNK_SECTORS SLOW_US WINDOW SLOWDOWN and 2 to 8 devices";
 		return -EINVAL;
 	}
 	mirror = kvzalloc(struct_size(mirror, replica, argc - LEADING_ARGS), GFP_KERNEL);
@@ -88,11 +89,12 @@ static void mirror_status(struct dm_target *ti, status_type_t type, unsigned int
 
 	*result = 0;
 	if (type == STATUSTYPE_TABLE) {
-		DMEMIT("%s %llu %u %u", mirror->name, mirror->chunk_sectors, mirror->slow_us, mirror->window);
+		DMEMIT("%s %llu %u %u %u", mirror->name, mirror->chunk_sectors, mirror->slow_us, mirror->window,
+		       mirror->slowdown);
 		for (i = 0; i < mirror->count; i++)
 			DMEMIT(" %s", mirror->replica[i].dev->name);
 	} else if (type == STATUSTYPE_INFO) {
-		DMEMIT("%s", heuristics[mirror->heuristic]);
+		DMEMIT("%s %lld", heuristics[mirror->heuristic], atomic64_read(&mirror->moved));
 		for (i = 0; i < mirror->count; i++)
 			DMEMIT(" %s:%lld:%lld", atomic_read(&mirror->readable) & BIT(i) ? "ok" : "behind",
 			       atomic64_read(&mirror->replica[i].reads),

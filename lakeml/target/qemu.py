@@ -76,7 +76,9 @@ def _command(config: GuestConfig, series: str, folder: Path, keep: bool) -> list
     command += [f"--script-sh=exec >/dev/ttyS1 2>&1; {copy} && exec {runner}"]
     command += [f"--kopt=modprobe.blacklist={_UNUSED_DRIVERS}"]
     if not (config.kvm and kvm_works()):
-        command.append("--disable-kvm")
+        # An emulated CPU can keep running a breakpoint that the kernel has already patched
+        # out, which is an oops. Switching schedstats patches many of the busiest places.
+        command += ["--disable-kvm", "--kopt=schedstats=enable"]
     return [*command, "--qemu-opts", *_devices(folder)]
 
 

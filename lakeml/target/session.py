@@ -4,6 +4,7 @@ import os
 import select
 import signal
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from lakeml.runner.wire import Frame, Wire
 # The runner sends a heartbeat every two seconds while it works.
 _SILENCE_S = 120
 _BOOT_S = 600
+_GREETING_S = 1
 
 
 class Session:
@@ -26,11 +28,19 @@ class Session:
         self._wants_input = False
         self.is_usable = False
         hello = Frame("hello", {"nonce": uuid.uuid4().hex})
+        deadline = time.monotonic() + _BOOT_S
         with self._watched():
             wire.send(hello)
             # A port may still hold what was meant for its last client.
             while not wire.skip_through(hello):
-                self._wait(_BOOT_S, None)
+                if select.select([wire.reader], [], [], _GREETING_S)[0]:
+                    wire.fill()
+                elif time.monotonic() > deadline:
+                    raise lost(f"it has not answered for {_BOOT_S} s")
+                else:
+                    # A guest can read this before it hears that the port has a client again,
+                    # and then cannot answer.
+                    wire.send(hello)
         self.is_usable = True
 
     def call(
@@ -72,18 +82,18 @@ class Session:
                     return frame
                 if frame.kind == "ready":
                     self._wants_input = True
-                elif on_event and frame.kind != "heartbeat":
+                elif on_event and frame.kind not in ("heartbeat", "hello"):
                     on_event(frame)
             if interrupted and not cancelled:
                 self._wire.send(Frame("cancel", {}))
                 cancelled = True
-            self._wait(_SILENCE_S, stdin if self._wants_input else None)
+            self._wait(stdin if self._wants_input else None)
 
-    def _wait(self, seconds: float, stdin: int | None) -> None:
+    def _wait(self, stdin: int | None) -> None:
         watched = [self._wire.reader, *([] if stdin is None else [stdin])]
-        ready, _, _ = select.select(watched, [], [], seconds)
+        ready, _, _ = select.select(watched, [], [], _SILENCE_S)
         if not ready:
-            raise self._lost(f"it has not answered for {seconds} s")
+            raise self._lost(f"it has not answered for {_SILENCE_S} s")
         if stdin in ready and stdin is not None:
             self._wants_input = False
             self._wire.send(Frame("input", {}, os.read(stdin, 1 << 16)))

@@ -44,7 +44,7 @@ def mirror(kernel, disks):
 
 def replicas(kernel):
     """Each one's state, reads and errors."""
-    cells = [each.split(":") for each in kernel.tool("dmsetup", "status", "m").decode().split()[4:]]
+    cells = [each.split(":") for each in kernel.tool("dmsetup", "status", "m").decode().split()[5:]]
     return [(state, int(reads), int(errors)) for state, reads, errors in cells]
 
 
@@ -114,8 +114,11 @@ def test_a_failing_replica_gives_a_retry_or_an_error_and_never_stale_data(kernel
     def leg(index, works):
         target = f"linear {disks.paths[index]} 0" if works else "error"
         table = f"0 {disks.capacity // 512} {target}"
-        script = f"dmsetup reload leg{index} --table '{table}' && dmsetup resume leg{index}"
-        kernel.tool("sh", "-c", f"dmsetup create leg{index} --table '{table}' || ({script})")
+        # If udev read a failing device, the kernel would log that.
+        dm = "dmsetup --noudevrules"
+        script = f"{dm} reload leg{index} --table '{table}' && {dm} resume leg{index}"
+        script = f"udevadm settle; {dm} create leg{index} --table '{table}' || ({script})"
+        kernel.tool("sh", "-c", script)
 
     def write(byte):
         script = f"head -c 4096 /dev/zero | tr '\\0' {byte} | dd of=/dev/mapper/m bs=4096"
@@ -127,7 +130,7 @@ def test_a_failing_replica_gives_a_retry_or_an_error_and_never_stale_data(kernel
     leg(0, True)
     leg(1, True)
     mirror = Mirror("m", ["/dev/mapper/leg0", "/dev/mapper/leg1"], disks.capacity)
-    removal = kernel.finally_running("dmsetup", "remove", "--retry", "leg0", "leg1")
+    removal = kernel.finally_running("dmsetup", "remove", "--noudevrules", "leg0", "leg1")
     with removal, mirror.created(kernel):
         write("a")
         leg(0, False)

@@ -20,6 +20,8 @@ from support import ROOT, cases, inside, lakeml, random_net, random_rows, refusa
 
 pytestmark = pytest.mark.kernel
 
+HARMLESS = "/proc/sys/kernel/printk_delay"
+
 
 def test_module_extension_and_reference_agree_on_10000_rows(kernel, model, trace_path):
     rows = model._fixed(api.read_trace(trace_path).head(10_000))
@@ -111,7 +113,7 @@ def test_a_model_and_its_fields_come_and_go_together(kernel, model, tmp_path):
 
 
 def test_a_setting_goes_back_when_its_last_owner_is_done(kernel):
-    path = "/proc/sys/kernel/sched_schedstats"
+    path = HARMLESS
     kernel.declare("other", {path: "1"})
     with kernel.settings({path: "1"}):
         kernel.apply("other", keep=True)
@@ -136,16 +138,19 @@ def test_the_commands_push_shadow_and_roll_back(kernel, model, model_path, tmp_p
         slots = json.loads(lakeml("status", "--json").stdout)["slots"]
         return next(slot for slot in slots if slot["slot"] == "sched")
 
-    def schedstats():
-        return inside(kernel, "cat", "/proc/sys/kernel/sched_schedstats")[1]
+    def setting():
+        return inside(kernel, "cat", HARMLESS)[1]
 
+    probe = tmp_path / "sched.yaml"
+    shipped = (ROOT / "conf/probe/sched.yaml").read_text()
+    probe.write_text(shipped.replace("settings:\n", f"settings:\n  {HARMLESS}: '1'\n"))
     assert "did you mean sched" in refusal("push", model_path, "--slot", "shed")
     assert "no earlier model" in refusal("rollback", "--slot", "sched")
-    assert api.push(model, "sched") == 1
+    assert api.push(model, "sched", probe=probe) == 1
     lakeml("mode", "shadow", "--slot", "sched")
     lakeml("guest", "run", "--", "hackbench", "-g", "1", "-T", "-l", "20")
     status = sched_status()
-    assert (status["mode"], status["model"], schedstats()) == ("shadow", model.id, "1\n")
+    assert (status["mode"], status["model"], setting()) == ("shadow", model.id, "1\n")
     assert status["counters"]["scored"] > 0 and status["agreement"] > 0.9
 
     assert "is in use" in refusal("run", "experiment=mllb", cwd=tmp_path)
@@ -158,7 +163,7 @@ def test_the_commands_push_shadow_and_roll_back(kernel, model, model_path, tmp_p
     lakeml("mode", "off", "--slot", "sched")
     status = sched_status()
     assert (status["mode"], status["model"], status["previous"]) == ("off", model.id, other.id)
-    assert schedstats() == "0\n"
+    assert setting() == "0\n"
 
 
 def test_the_local_target_loads_the_modules_itself(kernel, model, model_path):

@@ -55,6 +55,22 @@ def pair():
     pair.close()
 
 
+def test_a_greeting_that_is_lost_is_repeated():
+    client, server = socket.socketpair()
+
+    def serve():
+        server.recv(1000)
+        Server(Wire(server.fileno(), server.fileno()), FakeLog()).serve()
+
+    thread = threading.Thread(target=serve)
+    thread.start()
+    with server, client:
+        session = Session(Wire(client.fileno(), client.fileno()), KernelFailure)
+        assert session.call("info")[0]["release"] == os.uname().release
+        client.shutdown(socket.SHUT_WR)
+        thread.join()
+
+
 def test_a_command_gets_its_input_and_gives_its_streams_and_status(pair, tmp_path):
     (source := tmp_path / "in").write_bytes(sent := os.urandom(1 << 20))
     seen = {"stdout": b"", "stderr": b""}

@@ -23,6 +23,8 @@ class Mirror:
     chunk: int = 1 << 20
     slow_us: int = 1000
     window: int = 8192
+    # Its clock runs this many times slower, so that slowed disks give a real drive's features.
+    slowdown: int = 1
 
     @property
     def path(self) -> str:
@@ -37,7 +39,8 @@ class Mirror:
         packages.require("dmsetup")
         # By number, because a path could hold a space.
         numbers = kernel.tool("stat", "-Lc%Hr:%Lr", "--", *self.replicas).decode().split()
-        arguments = [self.name, self.chunk // 512, self.slow_us, self.window, *numbers]
+        arguments = [self.name, self.chunk // 512, self.slow_us, self.window, self.slowdown]
+        arguments += numbers
         table = f"0 {self.capacity // replayer.BLOCK * 8} lakeml {' '.join(map(str, arguments))}"
         kernel.tool("dmsetup", "create", self.name, "--table", table)
 
@@ -49,6 +52,10 @@ class Mirror:
 
     def set_heuristic(self, kernel: Kernel, name: str) -> None:
         kernel.tool("dmsetup", "message", self.name, "0", "heuristic", name)
+
+    def moved(self, kernel: Kernel) -> int:
+        """The reads that have gone to a replica other than their home."""
+        return int(kernel.tool("dmsetup", "status", self.name).split()[4])
 
 
 def _removal(name: str) -> list[str]:
@@ -83,7 +90,7 @@ def up(kernel: Kernel, name: str, paths: Sequence[str], slow_us: int | None) -> 
             )
             kernel.apply(_owner(name), keep=True)
         capacity = min(replayer.capacity(kernel, path, write=True) for path in paths)
-        mirror = Mirror(name, paths, capacity, slow_us=slow_us or Mirror.slow_us * slowdown)
+        mirror = Mirror(name, paths, capacity, slow_us=slow_us or Mirror.slow_us, slowdown=slowdown)
         mirror.create(kernel)
     except BaseException:
         if kernel.session.is_usable:
