@@ -48,6 +48,14 @@ class Net:
         self.cost: int = net.cost
         self.path = Path(self._engine.vector.path)
 
+    def for_c(self) -> tuple[int, int, int]:
+        """For another extension's loop, while this lives: the addresses of lakeml_engine_infer
+        and of the engine, and the bytes of scratch memory that one row needs.
+        """
+        infer = ffi.addressof(lib, "lakeml_engine_infer")
+        function, engine = (int(ffi.cast("uintptr_t", each)) for each in (infer, self._engine))
+        return function, engine, lib.lakeml_engine_scratch(self._engine, 1)
+
     def infer(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """For each row, the decision and then the scores."""
         if rows.ndim != 2 or rows.shape[1] != self.inputs:

@@ -44,6 +44,12 @@ class Results:
         for metric, value in metrics.items():
             self._values[workload, policy, metric, unit, source].append(value)
 
+    def difference(self, workload: str, metric: str, one: str, other: str) -> tuple[float, float]:
+        """The interval of one policy's figure less another's, paired by seed."""
+        figures = {key[:3]: values for key, values in self._values.items()}
+        gaps = np.subtract(figures[workload, one, metric], figures[workload, other, metric])
+        return _interval(gaps.tolist(), "")
+
     def frame(self) -> pd.DataFrame:
         rows = [
             (

@@ -1,0 +1,17 @@
+# @package _global_
+defaults:
+  - override /target: none
+
+experiment:
+  name: linnos
+  script: lakeml.experiments.linnos
+
+seeds: 5
+
+loop:
+  policies: [baseline, random, hedge, least-pending, linnos, linnos+1, linnos+2, lakeml, oracle]
+  seconds: null
+  rerate: 1
+  rows: 16000
+  epochs: 4
+  inference_ns: null

@@ -1,0 +1,62 @@
+"""LinnOS in a closed loop, as in LAKE: does moving the reads predicted slow cut their latency?"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lakeml.config import section
+from lakeml.errors import LakemlError
+from lakeml.experiment import Run, main
+from lakeml.models.quantizer import check_precision
+from lakeml.progress import note, step
+from lakeml.subsystems.blockio import loop_report as report
+from lakeml.subsystems.blockio.policies import Trainer, save_models
+from lakeml.subsystems.blockio.rig import Policy, Rig
+from lakeml.subsystems.blockio.scenarios import LoopConfig, check_workload, scenarios
+from lakeml.subsystems.blockio.scores import Scores
+from lakeml.subsystems.blockio.simulator import Simulator
+
+
+@contextmanager
+def _rig(run: Run, options: LoopConfig) -> Iterator[Rig]:
+    """The target picks the drives here. Nothing else knows which they are."""
+    if run.config.target.name != "none":
+        raise LakemlError("experiment linnos has no drives on a kernel target: use target=none")
+    yield Simulator(options.inference_ns)
+
+
+def run(run: Run) -> None:
+    config, options = run.config, section(run.config, "loop", LoopConfig)
+    check_precision(config.quantize.precision)
+    check_workload(config)
+    if config.init:
+        raise LakemlError("this experiment trains from scratch: give init= to `lakeml train`")
+
+    with _rig(run, options) as rig:
+        scores = Scores(run.results, rig.source)
+        # Every policy is compared with the baseline, so that one always runs.
+        wanted = dict.fromkeys(["baseline", *options.policies])
+        if absent := [name for name in wanted if name not in rig.policies]:
+            note(f"This target cannot run {', '.join(absent)}")
+        cases = scenarios(config, options, rig)
+        for case in cases:
+            for seed in run.seeds:
+                # Learn from an unrouted run. Score on other requests, and drives in another state.
+                training, scored = case.requests(seed)
+                with step(f"Replaying {case.name} to learn from, seed {seed}"):
+                    seen = rig.replay(training, Policy("baseline"), 2 * seed).trace
+                trainer = Trainer(case.name, seen, options, config.quantize, seed)
+                for name in (name for name in wanted if name not in absent):
+                    policy = trainer.policy(name)
+                    if seed == config.seed:
+                        save_models(policy, run.folder / "models" / case.name)
+                    with step(f"Replaying {case.name} under {name}, seed {seed}"):
+                        replay = rig.replay(scored, policy, 2 * seed + 1)
+                    scores.add(case.name, name, scored, replay)
+            if case.is_published:
+                scores.add_published(case.name)
+
+    run.finish(report.page(scores, cases), report.HEADLINE)
+
+
+if __name__ == "__main__":
+    main("linnos")

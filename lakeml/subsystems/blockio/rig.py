@@ -1,0 +1,47 @@
+"""What the closed-loop experiment needs of three drives, simulated or real."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import pandas as pd
+
+from lakeml.models.arrays import Ints
+from lakeml.models.model import Model
+
+REPLICAS = 3
+RULES = ("baseline", "random", "hedge", "least-pending")
+LINNOS = ("linnos", "linnos+1", "linnos+2")
+MODELS = (*LINNOS, "lakeml")
+POLICIES = (*RULES, *MODELS, "oracle")
+
+
+@dataclass(frozen=True)
+class Policy:
+    name: str
+    # These have an entry for each replica, or none. A replica without a model keeps its reads.
+    models: Sequence[Model | None] = ()
+    hedge_after_ns: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class Replay:
+    # Of each request, from when it was due.
+    latency_ns: Ints
+    # The block trace that the drives saw. Its devices are "0", "1" and "2".
+    trace: pd.DataFrame
+    # The reads that were sent to a replica other than their home.
+    rerouted: int
+    # What a question to a model was charged, where the time did not pass by itself.
+    inference_ns: float | None = None
+
+
+class Rig(Protocol):
+    source: str
+    policies: Collection[str]
+    capacity_bytes: int
+    # The most of a workload that one replay may hold.
+    longest_seconds: float
+
+    def replay(self, requests: pd.DataFrame, policy: Policy, seed: int) -> Replay:
+        """Run requests such as ``generate.workload`` makes, on drives with nothing in flight."""
