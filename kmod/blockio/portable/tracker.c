@@ -3,6 +3,11 @@
 
 /* Ages and gaps stop here, at about a second, so that an idle drive looks like a new one. */
 #define LONG_AGO (1ULL << 30)
+/* A drive that is idle for this long has had a rest. */
+#define REST (1ULL << 21)
+/* Without these limits, a drive that never rests would tell a model the time. */
+#define LONG_BURST (1ULL << 26)
+#define BIG_BURST 4096
 
 #define PENDING(i) "pending" #i "_100s", "pending" #i "_10s", "pending" #i "_1s"
 #define LATENCY(i) "latency" #i "_1000s", "latency" #i "_100s", "latency" #i "_10s", "latency" #i "_1s"
@@ -24,12 +29,41 @@ const char *const lakeml_io_feature_names[LAKEML_IO_FEATURES] = {
 	"pending_pages", "is_sequential",
 	"read2_latency_ns", "read3_latency_ns", "read4_latency_ns",
 	"read2_pending_pages", "read3_pending_pages", "read4_pending_pages",
+	"same_4k_in_flight", "same_16k_in_flight", "same_256k_in_flight", "crowding",
+	"burst_age_ns", "burst_requests", "burst_drained",
+	"completion_gap_fast_ns", "completion_gap_slow_ns",
 };
 
 /* A moving average takes 2^-this of each new latency. */
 static const u8 average_shift[LAKEML_IO_AVERAGES] = { 2, 4, 7 };
 /* A load leaks away in 2^this ns. */
 static const u8 load_shift[LAKEML_IO_AVERAGES] = { 19, 23, 27 };
+/* A region has 2^this bytes. Reads of one flash page wait for each other at its chip. */
+static const u8 region_shift[LAKEML_IO_REGIONS] = { 12, 14, 18 };
+#define FLASH_PAGE 1
+
+static __always_inline u32 bucket(u64 offset, u32 region)
+{
+	return (offset >> region_shift[region]) * 0x9e3779b97f4a7c15ULL >> (64 - LAKEML_IO_BUCKET_BITS);
+}
+
+static u64 in_flight(const struct lakeml_tracker *tracker)
+{
+	return tracker->lane[0].count + tracker->lane[1].count;
+}
+
+static u64 last_completion(const struct lakeml_tracker *tracker)
+{
+	return lakeml_max(tracker->lane[0].last_completion, tracker->lane[1].last_completion);
+}
+
+/* The burst that a request would join now. */
+static struct lakeml_burst burst_at(const struct lakeml_tracker *tracker, u64 now)
+{
+	if (tracker->burst.requests && (in_flight(tracker) || now - last_completion(tracker) < REST))
+		return tracker->burst;
+	return (struct lakeml_burst){ .start = now };
+}
 
 static u64 pages_of(u64 size)
 {
@@ -81,6 +115,7 @@ void lakeml_tracker_features(const struct lakeml_tracker *tracker,
 			     const struct lakeml_request_state *request, u64 now, s64 *out)
 {
 	u64 pending = lakeml_tracker_pending(tracker) + pages_of(request->size);
+	struct lakeml_burst burst = burst_at(tracker, now);
 	int i;
 
 	for (i = LAKEML_IO_HISTORY - 1; i >= 0; i--)
@@ -91,7 +126,7 @@ void lakeml_tracker_features(const struct lakeml_tracker *tracker,
 
 	*out++ = request->is_read;
 	*out++ = request->size;
-	*out++ = tracker->lane[0].count + tracker->lane[1].count + 1;
+	*out++ = in_flight(tracker) + 1;
 	for (i = 0; i < 3; i++) {
 		const struct lakeml_finished *done = &tracker->any[i];
 
@@ -108,6 +143,17 @@ void lakeml_tracker_features(const struct lakeml_tracker *tracker,
 		*out++ = tracker->reads[i].latency;
 	for (i = 1; i < LAKEML_IO_HISTORY; i++)
 		*out++ = tracker->reads[i].pending_pages;
+
+	LAKEML_UNROLL
+	for (i = 0; i < LAKEML_IO_REGIONS; i++)
+		*out++ = tracker->nearby[i][bucket(request->offset, i)];
+	/* With how many others a request in flight shares its flash page, in 16ths. */
+	*out++ = 32 * tracker->nearby_pairs / lakeml_max(in_flight(tracker), 1);
+	*out++ = lakeml_min(now - burst.start, LONG_BURST);
+	*out++ = lakeml_min(burst.requests, BIG_BURST);
+	*out++ = burst.deepest - in_flight(tracker);
+	*out++ = tracker->completion_gap[0];
+	*out++ = tracker->completion_gap[1];
 }
 
 void lakeml_tracker_issue(struct lakeml_tracker *tracker, struct lakeml_request_state *request,
@@ -117,6 +163,13 @@ void lakeml_tracker_issue(struct lakeml_tracker *tracker, struct lakeml_request_
 	u64 pages = pages_of(request->size);
 	u32 i;
 
+	tracker->burst = burst_at(tracker, now);
+	tracker->burst.requests++;
+	tracker->burst.deepest = lakeml_max(tracker->burst.deepest, in_flight(tracker) + 1);
+	tracker->nearby_pairs += tracker->nearby[FLASH_PAGE][bucket(request->offset, FLASH_PAGE)];
+	LAKEML_UNROLL
+	for (i = 0; i < LAKEML_IO_REGIONS; i++)
+		tracker->nearby[i][bucket(request->offset, i)]++;
 	for (i = 0; i < LAKEML_IO_AVERAGES; i++)
 		lane->recent_pages[i] = lakeml_min(load_at(lane, i, now) + (pages << 8), U32_MAX);
 	lane->count++;
@@ -127,7 +180,7 @@ void lakeml_tracker_issue(struct lakeml_tracker *tracker, struct lakeml_request_
 
 	request->issued = now;
 	request->pending_pages = lakeml_tracker_pending(tracker);
-	request->queue_length = tracker->lane[0].count + tracker->lane[1].count;
+	request->queue_length = in_flight(tracker);
 	request->older = lane->newest;
 	request->newer = NULL;
 	*(lane->newest ? &lane->newest->newer : &lane->oldest) = request;
@@ -143,12 +196,9 @@ static void remember(struct lakeml_finished *history, struct lakeml_finished lat
 	history[0] = latest;
 }
 
-void lakeml_tracker_complete(struct lakeml_tracker *tracker, struct lakeml_request_state *request,
-			     u64 now)
+void lakeml_tracker_forget(struct lakeml_tracker *tracker, struct lakeml_request_state *request)
 {
 	struct lakeml_lane *lane = &tracker->lane[request->is_read];
-	struct lakeml_finished done = { request->pending_pages, request->queue_length,
-					now - request->issued, request->size };
 	u32 i;
 
 	*(request->older ? &request->older->newer : &lane->oldest) = request->newer;
@@ -156,6 +206,24 @@ void lakeml_tracker_complete(struct lakeml_tracker *tracker, struct lakeml_reque
 	lane->count--;
 	lane->pages -= pages_of(request->size);
 	lane->issued_sum -= request->issued;
+	LAKEML_UNROLL
+	for (i = 0; i < LAKEML_IO_REGIONS; i++)
+		tracker->nearby[i][bucket(request->offset, i)]--;
+	tracker->nearby_pairs -= tracker->nearby[FLASH_PAGE][bucket(request->offset, FLASH_PAGE)];
+}
+
+void lakeml_tracker_complete(struct lakeml_tracker *tracker, struct lakeml_request_state *request,
+			     u64 now)
+{
+	struct lakeml_lane *lane = &tracker->lane[request->is_read];
+	struct lakeml_finished done = { request->pending_pages, request->queue_length,
+					now - request->issued, request->size };
+	u64 gap = lakeml_min(now - lakeml_max(last_completion(tracker), tracker->burst.start), 2 * REST);
+	u32 i;
+
+	lakeml_tracker_forget(tracker, request);
+	tracker->completion_gap[0] += (s64)(gap - tracker->completion_gap[0]) >> 2;
+	tracker->completion_gap[1] += (s64)(gap - tracker->completion_gap[1]) >> 5;
 	for (i = 0; i < LAKEML_IO_AVERAGES; i++) {
 		s64 step = done.latency - lane->average[i];
 

@@ -11,8 +11,10 @@
 
 #define LAKEML_IO_HISTORY	4
 #define LAKEML_IO_AVERAGES	3
+#define LAKEML_IO_REGIONS	3
+#define LAKEML_IO_BUCKET_BITS	9
 /* tracker.c names them. */
-#define LAKEML_IO_FEATURES	77
+#define LAKEML_IO_FEATURES	86
 
 /* The caller fills in the first three, and keeps it in place from issue to completion. */
 struct lakeml_request_state {
@@ -40,12 +42,22 @@ struct lakeml_finished {
 	u64 pending_pages, queue_length, latency, size;
 };
 
-/* All zeros is a drive that has seen nothing. */
+/* The time since the drive last had a rest. */
+struct lakeml_burst {
+	u64 start, requests, deepest;
+};
+
+/* All zeros is a drive that has seen nothing. At 3.5 KiB, it is too big for a kernel stack. */
 struct lakeml_tracker {
 	struct lakeml_lane lane[2];	/* by is_read */
 	u64 completed_reads;
 	/* The latest first. */
 	struct lakeml_finished reads[LAKEML_IO_HISTORY], any[LAKEML_IO_HISTORY];
+	struct lakeml_burst burst;
+	u64 completion_gap[2];
+	/* Requests in flight, by a hash of the region in which they start. */
+	u16 nearby[LAKEML_IO_REGIONS][1 << LAKEML_IO_BUCKET_BITS];
+	u64 nearby_pairs;	/* of requests that share a flash page */
 };
 
 extern const char *const lakeml_io_feature_names[LAKEML_IO_FEATURES];
@@ -57,6 +69,8 @@ void lakeml_tracker_issue(struct lakeml_tracker *tracker, struct lakeml_request_
 			  u64 now);
 void lakeml_tracker_complete(struct lakeml_tracker *tracker, struct lakeml_request_state *request,
 			     u64 now);
+/* In place of completing a request whose latency is not known. */
+void lakeml_tracker_forget(struct lakeml_tracker *tracker, struct lakeml_request_state *request);
 
 /* Until then its history is incomplete, and no model is asked. */
 static inline bool lakeml_tracker_ready(const struct lakeml_tracker *tracker)
