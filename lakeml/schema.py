@@ -83,6 +83,8 @@ class TaskConfig:
     time: str = "ts_ns"
     validation_share: float = 0.15
     test_share: float = 0.25
+    derive: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         shares = (self.validation_share, self.test_share)
@@ -98,6 +100,7 @@ class ModelConfig:
     activation: str = "relu"
     outputs: int | None = None
     log_features: list[str] = field(default_factory=list)
+    scaling: str = "standard"
     loss: str = "entropy"
     positive_weight: float = 1.0
     learning_rate: float = 1e-3
@@ -115,6 +118,7 @@ class ModelConfig:
             self.activation in ("relu", "sigmoid", "tanh"),
             "model.activation must be relu, sigmoid or tanh",
         )
+        _require(self.scaling in ("standard", "range"), "model.scaling must be standard or range")
         _require(self.loss in ("entropy", "hinge"), "model.loss must be entropy or hinge")
         for key in ("positive_weight", "learning_rate", "batch_size", "max_epochs", "patience"):
             _require(getattr(self, key) > 0, f"model.{key} must be above 0")

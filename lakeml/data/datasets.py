@@ -1,7 +1,11 @@
 """A task's features and labels, split by time."""
 
 import os
+import pkgutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -44,12 +48,37 @@ def dataset(trace: pd.DataFrame | PathLike, task: PathLike | TaskConfig) -> Data
     """``task`` is a name in conf/task, or the path of such a YAML file."""
     if not isinstance(task, TaskConfig):
         task = config.load("task", task, TaskConfig)
-    frame = trace if isinstance(trace, pd.DataFrame) else read_trace(trace)
     try:
-        return _split(_usable_rows(frame, task), task, TraceInfo.of(frame))
+        derive = pkgutil.resolve_name(task.derive) if task.derive else None
+    except (AttributeError, ImportError, ValueError) as error:
+        raise LakemlError(f"task.derive: {error}: give a function's dotted path") from error
+    frame = trace if isinstance(trace, pd.DataFrame) else read_source(trace)
+    with about("the trace" if isinstance(trace, pd.DataFrame) else trace):
+        return split_rows(derive(frame, task) if derive else frame, task)
+
+
+def read_source(path: PathLike) -> pd.DataFrame:
+    """The trace that a user has named to learn from."""
+    with Path(path).open("rb") as file:
+        if file.read(4) not in (b"PAR1", b""):
+            raise LakemlError(
+                f"{path}: is not a Parquet trace: convert it with "
+                "`lakeml import FILE --format NAME -o T.parquet`"
+            )
+    return read_trace(path)
+
+
+@contextmanager
+def about(name: PathLike) -> Iterator[None]:
+    """Put a trace's name before what is found wrong with it."""
+    try:
+        yield
     except LakemlError as error:
-        name = "the trace" if isinstance(trace, pd.DataFrame) else os.fspath(trace)
-        raise LakemlError(f"{name}: {error}") from error
+        raise LakemlError(f"{os.fspath(name)}: {error}") from error
+
+
+def split_rows(frame: pd.DataFrame, task: TaskConfig) -> Dataset:
+    return _split(_usable_rows(frame, task), task, TraceInfo.of(frame))
 
 
 def _usable_rows(frame: pd.DataFrame, task: TaskConfig) -> pd.DataFrame:

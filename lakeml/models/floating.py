@@ -1,6 +1,6 @@
 """Float models in NumPy: what is quantized, stored for retraining, and compared with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -119,6 +119,17 @@ class FloatForest:
             x, self.base, self.root, self.threshold, self.left, self.input, self.value
         )
         return np.where(np.abs(scores) < 1e-12 * np.abs(self.value).max(), 0, scores)
+
+
+def add_forests(terms: Sequence[tuple[float, FloatForest]]) -> FloatForest:
+    """One forest whose score is the weighted sum of these, which have one output each."""
+    base, parts, nodes = np.zeros(1), [], 0
+    for weight, each in terms:
+        base += weight * each.base
+        moved = (each.root + nodes, each.threshold, each.left + nodes, each.input)
+        parts.append((*moved, weight * each.value))
+        nodes += len(each.left)
+    return FloatForest(base, *map(np.concatenate, zip(*parts, strict=True)))
 
 
 FloatModel = FloatNet | FloatForest

@@ -32,11 +32,11 @@ def _outputs(data: Dataset, config: ModelConfig) -> int:
 
 
 def _fresh(data: Dataset, config: ModelConfig, seed: int) -> FloatNet:
-    for name in set(config.log_features) - set(data.features):
+    for name in set(config.log_features) - {"*", *data.features}:
         raise LakemlError(
             f"model.log_features: no feature {name!r}: {suggest(name, data.features)}"
         )
-    log = np.isin(data.features, config.log_features)
+    log = np.isin(data.features, config.log_features) | ("*" in config.log_features)
     x = data.train.x.to_numpy(np.float64)
     x = np.where(log, signed_log(x), x)
     varies = np.ptp(x, axis=0) > 0
@@ -49,8 +49,10 @@ def _fresh(data: Dataset, config: ModelConfig, seed: int) -> FloatNet:
         layers.append(FloatDense(weights, bias, config.activation if is_hidden else "none"))
     # A feature that never varies teaches nothing, so it must not keep a random say.
     layers[0].weights[:, ~varies] = 0
-    offset, scale = np.where(varies, x.mean(axis=0), x[0]), np.where(varies, x.std(axis=0), 1)
-    return FloatNet(offset, scale, [*layers], log)
+    offset, scale = x.mean(axis=0), x.std(axis=0)
+    if config.scaling == "range":
+        offset, scale = x.min(axis=0), np.ptp(x, axis=0)
+    return FloatNet(np.where(varies, offset, x[0]), np.where(varies, scale, 1), [*layers], log)
 
 
 def _resumed(data: Dataset, init: Model) -> FloatNet:

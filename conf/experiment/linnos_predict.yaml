@@ -1,0 +1,16 @@
+# @package _global_
+experiment:
+  name: linnos_predict
+  script: lakeml.experiments.linnos_predict
+  bundled_trace: blockio-6.12
+
+seeds: 5
+
+predict:
+  policies: [linnos, linnos+1, linnos+2, heimdall, queue-threshold, lakeml]
+  label: percentile
+  percentile: 90
+  shuffled: false
+  device: null
+  max_reads: 200000
+  max_epochs: 30

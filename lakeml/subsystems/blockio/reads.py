@@ -1,0 +1,114 @@
+"""From a block trace to rows that a model learns from: a read's features, and if it was slow."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from omegaconf import OmegaConf
+
+from lakeml.config import explained
+from lakeml.data.datasets import MIN_ROWS
+from lakeml.errors import LakemlError, suggest
+from lakeml.progress import note
+from lakeml.schema import TaskConfig
+from lakeml.subsystems.blockio import tracker
+from lakeml.subsystems.blockio.labels import Labelling
+from lakeml.subsystems.blockio.schema import SCHEMA
+
+_DAY_NS = 86_400 * 10**9
+# Past these, a value is no measurement, and the tracker's sums might overflow.
+_POSSIBLE = {
+    "submit_ns": (-(2**62), 2**62),
+    "offset_bytes": (0, 2**62),
+    "size_bytes": (0, 2**32),
+    "is_read": (0, 1),
+}
+
+
+def _check_columns(trace: pd.DataFrame) -> None:
+    for name in SCHEMA.names:
+        if name == "latency_ns" and (name not in trace or trace[name].isna().all()):
+            raise LakemlError(
+                "has no latencies to learn from: `lakeml run experiment=linnos trace=FILE` "
+                "takes such a trace"
+            )
+        if name not in trace:
+            raise LakemlError(
+                f"is not a block trace, as it has no column {name!r}: "
+                "make one with `lakeml import` or `lakeml collect probe=blockio`"
+            )
+        if name != "device" and not pd.api.types.is_numeric_dtype(trace[name]):
+            raise LakemlError(f"column {name!r} holds {trace[name].dtype}: convert it to numbers")
+
+
+def _within(column: pd.Series, low: int, high: int) -> np.ndarray:
+    values = column.to_numpy(np.float64, na_value=np.nan)
+    return np.asarray((values >= low) & (values <= high))
+
+
+def _requests(trace: pd.DataFrame, device: str | None) -> pd.DataFrame:
+    """The possible requests, indexed by their places in the trace. A latency may be -1: unknown."""
+    _check_columns(trace)
+    trace = trace[SCHEMA.names].reset_index(drop=True)
+    trace.attrs = {}
+    if device is not None:
+        known = {str(name): name for name in trace.device.dropna().unique()}
+        if device not in known:
+            raise LakemlError(f"has no device {device!r}: {suggest(device, known)}")
+        trace = trace[trace.device.isin([known[device]])]
+    possible = np.all([_within(trace[name], *span) for name, span in _POSSIBLE.items()], axis=0)
+    if not possible.all():
+        note(
+            f"Leaving out {np.sum(~possible):,} requests with a missing or impossible time, "
+            f"offset, size or direction; the first is row {trace.index[possible.argmin()]}"
+        )
+        trace = trace[possible]
+    timed = _within(trace.latency_ns, 0, _DAY_NS)
+    if not timed.all():
+        note(
+            f"{np.sum(~timed):,} requests have no latency, or an impossible one: "
+            "they load the drive for a second, and are not scored"
+        )
+    return trace.assign(latency_ns=trace.latency_ns.astype(np.float64).where(timed, -1)).astype(
+        {"submit_ns": np.int64, "is_read": bool, "latency_ns": np.int64}
+    )
+
+
+def labelled(
+    trace: pd.DataFrame, names: Sequence[str], rule: Labelling, test_share: float
+) -> pd.DataFrame:
+    """Reads in order of time: the named features, submit_ns, device, latency_ns and slow.
+
+    The index gives their places in the trace. The rule is fitted without the last ``test_share``.
+    """
+    for name in sorted(set(names) - set(tracker.FEATURES)):
+        raise LakemlError(f"the tracker has no feature {name!r}: {suggest(name, tracker.FEATURES)}")
+    requests = _requests(trace, rule.device)
+    wanted = (requests.is_read & (requests.latency_ns >= 0)).to_numpy(copy=True)
+    reads = requests[wanted].sort_values("submit_ns", kind="stable")
+    if len(reads) > rule.max_reads:
+        note(f"Sampling {rule.max_reads:,} of {len(reads):,} reads; max_reads sets how many")
+        sample = np.random.default_rng(0).choice(np.flatnonzero(wanted), rule.max_reads, False)
+        wanted[:] = False
+        wanted[sample] = True
+    x = tracker.features(requests, names, wanted)
+    if len(x) < MIN_ROWS:
+        raise LakemlError(
+            f"too few reads: {len(x)} of {len(trace):,} requests are reads with a latency and "
+            f"four finished reads before them, and {MIN_ROWS} are needed: use a longer trace"
+        )
+    is_kept = reads.index.isin(x.index)
+    kept = reads[is_kept]
+    slow, limit = rule.slow(reads, kept.iloc[: int(len(kept) * (1 - test_share))])
+    rows = x.loc[kept.index].join(kept[["submit_ns", "device", "latency_ns"]])
+    rows = rows.assign(slow=slow[is_kept])
+    rows.attrs = {**trace.attrs, "slow_ns": limit, "requests": len(requests), "reads": len(reads)}
+    return rows
+
+
+def derive(trace: pd.DataFrame, task: TaskConfig) -> pd.DataFrame:
+    """What a task's ``derive`` names."""
+    with explained("task.options"):
+        rule = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Labelling), task.options))
+    assert isinstance(rule, Labelling)
+    return labelled(trace, task.features, rule, task.test_share)
