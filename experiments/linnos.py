@@ -39,19 +39,21 @@ def run(run: Run) -> None:
             note(f"This target cannot run {', '.join(absent)}")
         cases = scenarios(config, options, rig)
         for case in cases:
+            # Learn from an unrouted run. Every model picks one of four candidates on its end.
+            with step(f"Replaying {case.name} to learn from"):
+                seen = rig.replay(case.training(config.seed), Policy("baseline"), 2 * config.seed)
+            trainer = Trainer(case.name, seen.trace, options, config.quantize, config.seed)
+            fits = [trainer.tuned(name) for name in wanted if name not in absent]
+
+            # Score on other requests, and on drives in another state.
             for seed in run.seeds:
-                # Learn from an unrouted run. Score on other requests, and drives in another state.
-                training, scored = case.requests(seed)
-                with step(f"Replaying {case.name} to learn from, seed {seed}"):
-                    seen = rig.replay(training, Policy("baseline"), 2 * seed).trace
-                trainer = Trainer(case.name, seen, options, config.quantize, seed)
-                for name in (name for name in wanted if name not in absent):
-                    policy = trainer.policy(name)
+                requests = case.scored(seed)
+                for policy in (fit(seed) for fit in fits):
                     if seed == config.seed:
                         save_models(policy, run.folder / "models" / case.name)
-                    with step(f"Replaying {case.name} under {name}, seed {seed}"):
-                        replay = rig.replay(scored, policy, 2 * seed + 1)
-                    scores.add(case.name, name, scored, replay)
+                    with step(f"Replaying {case.name} under {policy.name}, seed {seed}"):
+                        replay = rig.replay(requests, policy, 2 * seed + 1)
+                    scores.add(case.name, policy.name, requests, replay)
             if case.is_published:
                 scores.add_published(case.name)
 

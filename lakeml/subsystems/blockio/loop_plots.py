@@ -29,6 +29,7 @@ _LINES = {
     "linnos+1": ("#d9822b", "--"),
     "linnos+2": ("#d9822b", ":"),
     "lakeml": (plots.OURS, "-"),
+    "lakeml-classifier": (plots.OURS, "--"),
     "oracle": ("black", ":"),
 }
 
@@ -40,7 +41,9 @@ def bars(rows: pd.DataFrame, metrics: Sequence[str]) -> Figure:
     for panel, metric in zip(drawing.subplots(1, len(metrics), sharey=True), metrics, strict=True):
         own = rows[rows.metric == metric].iloc[::-1]
         colors = [plots.OURS if policy == "lakeml" else plots.OTHERS for policy in own.policy]
-        drawn = panel.barh(own.policy, own.value, xerr=(own.high - own.value).fillna(0), color=colors)
+        drawn = panel.barh(
+            own.policy, own.value, xerr=(own.high - own.value).fillna(0), color=colors
+        )
         panel.bar_label(drawn, [f"{value:,.0f}" for value in own.value], padding=3, fontsize=9)
         panel.margins(x=0.15)
         panel.set_xlim(left=0)

@@ -8,7 +8,7 @@ import pandas as pd
 from lakeml.models.arrays import Floats
 from lakeml.report.page import Page, Section
 from lakeml.subsystems.blockio import loop_plots
-from lakeml.subsystems.blockio.rig import MODELS, RULES
+from lakeml.subsystems.blockio.rig import RULES
 from lakeml.subsystems.blockio.scenarios import Scenario
 from lakeml.subsystems.blockio.scores import Scores
 
@@ -29,7 +29,7 @@ def _standing(scores: Scores, workload: str, metric: str) -> str:
     named = {policy: f"{policy} ({each:,.0f} µs)" for policy, each in value.items()}
     ranked = [policy for policy in value.index if policy != "oracle"]
     text = f"{metric} is lowest with {named[ranked[0]]}."
-    models = [policy for policy in ranked if policy in MODELS]
+    models = [policy for policy in ranked if policy not in RULES]
     if not models or rows.n.max() < 2:
         return text
     if "lakeml" in models:
@@ -132,9 +132,12 @@ def page(scores: Scores, cases: Sequence[Scenario]) -> Page:
         "Method",
         [
             "Three drives hold the same data. Each request has a home drive; a policy may send a "
-            "read elsewhere, and it then loads the drive that receives it. For each seed, the "
-            "models and the hedge's delay are fitted to an unrouted run, and every policy is "
-            "scored on the same other requests.",
+            "read elsewhere, and it then loads the drive that receives it. The models and "
+            "the hedge's delay are fitted to one unrouted run, and scored on other requests. Each "
+            "model is the best of four candidates on that run's last reads. Each seed fits it "
+            "again, and draws the scored run, which is the same for every policy.",
+            "A LinnOS classifier passes a read that it calls slow to the next drive. lakeml "
+            "predicts the read's latency on each drive, and picks the lowest.",
             "Latencies are of reads, in µs, from when each was due, so they include inference. "
             "rerouted is the share of reads sent, or for hedge copied, to another drive. "
             "inference_time is the µs charged for one question to a model; a read may need up to "

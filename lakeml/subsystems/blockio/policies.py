@@ -1,44 +1,27 @@
 """Fits the closed loop's policies to the trace of an unrouted run."""
 
-import copy
-import itertools
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import nn
 
-from lakeml import config
 from lakeml.data.datasets import Dataset, Split
 from lakeml.data.trace import TraceInfo
 from lakeml.errors import LakemlError
 from lakeml.models.model import Model
-from lakeml.models.networks import LogInput, Standardize
-from lakeml.models.quantizer import quantize
-from lakeml.models.training import train
-from lakeml.progress import note, step
-from lakeml.schema import ModelConfig, QuantizeConfig
-from lakeml.subsystems.blockio import linnos, schema, tracker
-from lakeml.subsystems.blockio.rig import LINNOS, REPLICAS, Policy
+from lakeml.progress import note
+from lakeml.schema import QuantizeConfig
+from lakeml.subsystems.blockio import predictors, regression, schema, tracker
+from lakeml.subsystems.blockio.labels import Labelling
+from lakeml.subsystems.blockio.rig import CLASSIFIER, LINNOS, REPLICAS, Policy
 from lakeml.subsystems.blockio.scenarios import MIN_ROWS, LoopConfig
 
-SLOW_PERCENTILE = 90
-HEDGE_PERCENTILE = 95
-_VALIDATION_SHARE = 0.15
-_LANE = (
-    "{}s_in_flight {}_pages_in_flight oldest_{}_age_ns mean_{}_age_ns since_{}_issue_ns "
-    "since_{}_completion_ns last_{}_latency_ns {}_latency_fast_ns {}_latency_medium_ns "
-    "{}_latency_slow_ns {}_load_short {}_load_medium {}_load_long"
-)
-FEATURES = ["size_bytes", *_LANE.replace("{}", "write").split()]
-FEATURES += _LANE.replace("{}", "read").split()
-# Ours is one network of these widths, trained with LinnOS's optimizer.
-_HIDDEN = (64, 32)
+_HEDGE_PERCENTILE = 95
+_TRAIN_SHARE = 0.85
+_MOST_EPOCHS = 30
 
 
 def save_models(policy: Policy, folder: Path) -> None:
@@ -49,137 +32,95 @@ def save_models(policy: Policy, folder: Path) -> None:
 
 @dataclass(frozen=True)
 class _Rows:
-    """Features and ``latency_ns``. The validation rows are the later ones."""
+    """Features, ``latency_ns`` and ``slow``. The validation rows are the later ones."""
 
     train: pd.DataFrame
     validation: pd.DataFrame
 
 
+def _rows(trace: pd.DataFrame, most: int) -> _Rows | None:
+    """Of one drive. None if it has too few reads, or too few slow ones, to learn from."""
+    rows = tracker.features(trace)
+    if (count := min(len(rows), most)) < MIN_ROWS:
+        return None
+    rows = rows.iloc[np.arange(count) * len(rows) // count].join(trace.latency_ns)
+    split = int(count * _TRAIN_SHARE)
+    slow, _ = Labelling().slow(rows, rows.iloc[:split])
+    # Slow reads come in bursts. The validation rows reach back until they hold both kinds.
+    split = min(split, np.flatnonzero(slow != slow[-1]).max(initial=0))
+    if len(set(slow[:split])) < 2:
+        return None
+    rows = rows.assign(slow=slow)
+    return _Rows(rows.iloc[:split], rows.iloc[split:])
+
+
 @dataclass(frozen=True)
 class Trainer:
-    """Every model gets the same rows, the same passes over them, and no search."""
+    """Every model gets the same rows, the same limit on passes, and four candidates."""
 
-    name: str
+    workload: str
     trace: pd.DataFrame
     options: LoopConfig
-    quantization: QuantizeConfig
+    rounding: QuantizeConfig
     seed: int
 
-    def policy(self, name: str) -> Policy:
-        if name == "hedge":
-            return Policy(name, hedge_after_ns=self._hedge_after_ns())
-        if name in LINNOS:
-            return Policy(name, [rows and self._classifier(name, rows) for rows in self._drives])
+    def tuned(self, name: str) -> Callable[[int], Policy]:
+        """Choose the policy's settings. What is returned fits it, given a seed."""
+        if name in (*LINNOS, CLASSIFIER):
+            fits = [rows and self._classifier(name, rows) for rows in self._drives]
+            return lambda seed: Policy(name, [fit(seed) if fit else None for fit in fits])
         if name == "lakeml":
-            known = [rows for rows in self._drives if rows]
-            return Policy(name, [self._regression(known)] * REPLICAS)
-        return Policy(name)
+            shared = self._regression([rows for rows in self._drives if rows])
+            return lambda seed: Policy(name, [shared(seed)] * REPLICAS)
+        return lambda _: Policy(name, hedge_after_ns=self._delays() if name == "hedge" else ())
 
-    def _hedge_after_ns(self) -> list[int]:
+    def _delays(self) -> list[int]:
         reads = self.trace[self.trace.is_read]
+        if reads.empty:
+            raise LakemlError(f"{self.workload}: has no reads to learn from: raise loop.seconds")
         own = (reads.latency_ns[reads.device == str(drive)] for drive in range(REPLICAS))
         return [
-            int(np.percentile(each if len(each) else reads.latency_ns, HEDGE_PERCENTILE))
+            int(np.percentile(each if len(each) else reads.latency_ns, _HEDGE_PERCENTILE))
             for each in own
         ]
 
     @cached_property
     def _drives(self) -> list[_Rows | None]:
-        drives: list[_Rows | None] = []
-        for drive in range(REPLICAS):
-            own = self.trace[self.trace.device == str(drive)]
-            rows = tracker.features(own, [*linnos.FEATURES, *FEATURES])
-            if len(rows) < MIN_ROWS:
-                note(f"Drive {drive} has {len(rows)} reads to learn from, so it gets no classifier")
-                drives.append(None)
-                continue
-            count = min(len(rows), self.options.rows)
-            rows = rows.iloc[np.arange(count) * len(rows) // count]
-            rows = rows.assign(latency_ns=own.latency_ns)
-            split = int(count * (1 - _VALIDATION_SHARE))
-            drives.append(_Rows(rows.iloc[:split], rows.iloc[split:]))
+        drives = [
+            _rows(self.trace[self.trace.device == str(drive)], self.options.rows)
+            for drive in range(REPLICAS)
+        ]
         if not any(drives):
             raise LakemlError(
-                f"{self.name}: no drive has {MIN_ROWS} reads to learn from: replay for longer"
+                f"{self.workload}: no drive has {MIN_ROWS} reads, both fast and slow, to learn "
+                "from: replay more requests"
             )
+        for drive in (drive for drive, rows in enumerate(drives) if not rows):
+            note(f"Drive {drive} has too few reads to learn from, so it gets no classifier")
         return drives
 
-    def _settings(self, name: str, rows: float) -> ModelConfig:
+    def _epochs(self, rows: float) -> int:
         """A drive with fewer rows than the cap gets more passes, for as many steps in all."""
-        settings = config.load("model", name, ModelConfig)
-        passes = round(self.options.epochs * self.options.rows * (1 - _VALIDATION_SHARE) / rows)
-        most = max(settings.max_epochs, self.options.epochs)
-        return replace(settings, max_epochs=min(passes, most))
+        passes = round(self.options.epochs * self.options.rows * _TRAIN_SHARE / rows)
+        return max(self.options.epochs, min(passes, _MOST_EPOCHS))
 
-    def _classifier(self, name: str, rows: _Rows) -> Model:
-        slow = np.percentile(rows.train.latency_ns, SLOW_PERCENTILE)
-        earlier, later, none = (
-            Split(part[linnos.FEATURES], (part.latency_ns >= slow).to_numpy(np.int64))
-            for part in (rows.train, rows.validation, rows.validation[:0])
+    def _classifier(self, name: str, rows: _Rows) -> Callable[[int], Model]:
+        task = "lakeml" if name == CLASSIFIER else name
+        features = predictors.FEATURES[task]
+        train, validation, no_test = (
+            Split(part[features], part.slow.to_numpy(np.int64))
+            for part in (rows.train, rows.validation, rows.validation.iloc[:0])
         )
-        info = TraceInfo(schema.KIND, workload=self.name)
-        data = Dataset(name, linnos.FEATURES, 2, earlier, later, none, info)
-        return train(data, self._settings(name, len(earlier)), self.quantization, self.seed)
+        info = TraceInfo(schema.KIND, workload=self.workload)
+        data = Dataset(task, features, 2, train, validation, no_test, info)
+        tried = predictors.candidates(
+            data, self.trace.latency_ns, self._epochs(len(train)), self.rounding, self.seed
+        )
+        return max(tried, key=lambda each: each.validation_auc).refit
 
-    def _regression(self, drives: Sequence[_Rows]) -> Model:
+    def _regression(self, drives: Sequence[_Rows]) -> Callable[[int], Model]:
         """One model for every drive, so that its ratings of them can be compared."""
-        rows = _Rows(
-            pd.concat([each.train for each in drives]),
-            pd.concat([each.validation for each in drives]),
-        )
-        settings = self._settings("linnos", len(rows.train) / len(drives))
-        with step(f"Training on {len(rows.train):,} rows, seed {self.seed}"):
-            module, epochs, loss = _fit_latency(rows, settings, self.seed)
-        model = quantize(
-            module,
-            rows.train[FEATURES],
-            precision=self.quantization.precision,
-            head="regression",
-            validation=rows.validation[FEATURES],
-            aware_epochs=self.quantization.aware_epochs,
-        )
-        training = {"rows": len(rows.train), "seed": self.seed, "epochs": epochs}
-        model.provenance.update(
-            task="log of the expected read latency in ns",
-            trace={"kind": schema.KIND, "workload": self.name},
-            training=training | {"validation_loss": loss},
-        )
-        return model
-
-
-def _gamma_loss(log_mean: torch.Tensor, latency: torch.Tensor) -> torch.Tensor:
-    """Least at the mean, which the rare stalls drive. A fit to log latency would ignore them."""
-    return (log_mean[:, 0] + latency * torch.exp(-log_mean[:, 0])).mean()
-
-
-def _fit_latency(rows: _Rows, settings: ModelConfig, seed: int) -> tuple[nn.Module, int, float]:
-    """The network at its best epoch, that epoch, and its validation loss."""
-    logs = np.log1p(rows.train[FEATURES].to_numpy(np.float64))
-    spread = np.where(np.ptp(logs, axis=0) > 0, logs.std(axis=0), 1)
-    scaler = nn.Sequential(LogInput(), Standardize(logs.mean(axis=0), spread))
-    (x, y), (held_x, held_y) = (
-        (
-            scaler(torch.tensor(part[FEATURES].to_numpy(np.float64))),
-            torch.tensor(part.latency_ns.to_numpy(np.float32)),
-        )
-        for part in (rows.train, rows.validation)
-    )
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        layers = nn.Sequential()
-        for inputs, outputs in itertools.pairwise([len(FEATURES), *_HIDDEN]):
-            layers.extend([nn.Linear(inputs, outputs), nn.ReLU()])
-        layers.append(last := nn.Linear(_HIDDEN[-1], 1))
-        nn.init.constant_(last.bias, math.log(y.mean()))
-        optimizer = torch.optim.Adam(layers.parameters(), settings.learning_rate)
-        best_loss, best_epoch, best = math.inf, 0, copy.deepcopy(layers)
-        for epoch in range(1, settings.max_epochs + 1):
-            for batch in torch.randperm(len(x)).split(settings.batch_size):
-                optimizer.zero_grad()
-                _gamma_loss(layers(x[batch]), y[batch]).backward()
-                optimizer.step()
-            if (loss := _gamma_loss(layers(held_x), held_y).item()) < best_loss:
-                best_loss, best_epoch, best = loss, epoch, copy.deepcopy(layers)
-            if epoch - best_epoch >= settings.patience:
-                break
-    return nn.Sequential(scaler, *best), best_epoch, best_loss
+        train = pd.concat([each.train for each in drives])
+        validation = pd.concat([each.validation for each in drives])
+        epochs = self._epochs(len(train) / len(drives))
+        return regression.tuned(train, validation, epochs, self.rounding, self.seed)

@@ -14,6 +14,8 @@ RULES = ("baseline", "random", "hedge", "least-pending")
 LINNOS = ("linnos", "linnos+1", "linnos+2")
 MODELS = (*LINNOS, "lakeml")
 POLICIES = (*RULES, *MODELS, "oracle")
+# Run only when asked for: our predictor of slow reads, under LinnOS's rule.
+CLASSIFIER = "lakeml-classifier"
 
 
 @dataclass(frozen=True)

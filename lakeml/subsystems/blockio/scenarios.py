@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from lakeml.progress import note
 from lakeml.schema import Config
 from lakeml.subsystems.blockio import generate
 from lakeml.subsystems.blockio.generate import MAX_REQUESTS, PAGE
-from lakeml.subsystems.blockio.rig import POLICIES, REPLICAS, Rig
+from lakeml.subsystems.blockio.rig import CLASSIFIER, POLICIES, REPLICAS, Rig
 from lakeml.subsystems.blockio.schema import SCHEMA
 from lakeml.subsystems.blockio.scores import quantiles_us
 
@@ -38,8 +39,9 @@ class LoopConfig:
     inference_ns: int | None = None
 
     def __post_init__(self) -> None:
-        for name in set(self.policies) - set(POLICIES):
-            raise LakemlError(f"loop.policies: there is no {name!r}: {suggest(name, POLICIES)}")
+        known = [*POLICIES, CLASSIFIER]
+        for name in sorted(set(self.policies) - set(known)):
+            raise LakemlError(f"loop.policies: there is no {name!r}: {suggest(name, known)}")
         rules = {
             "seconds must be above 0": self.seconds is None or self.seconds > 0,
             "rerate must be from 0.001 to 1,000,000": 1e-3 <= self.rerate <= 1e6,
@@ -56,8 +58,9 @@ class LoopConfig:
 class Scenario:
     name: str
     description: str
-    # For a seed: the requests to train on, and those to score on.
-    requests: Callable[[int], tuple[pd.DataFrame, pd.DataFrame]]
+    # Each gives a seed's requests: to learn from, and to score on. No seeds make them the same.
+    training: Callable[[int], pd.DataFrame]
+    scored: Callable[[int], pd.DataFrame]
     is_generated: bool = False
     # Whether LAKE's figures are of requests like these.
     is_published: bool = False
@@ -88,35 +91,34 @@ def scenarios(config: Config, options: LoopConfig, rig: Rig) -> list[Scenario]:
 
 
 def _generated(name: str, seconds: float, rerate: float, capacity_bytes: int) -> Scenario:
-    def requests(seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-        training, scored = (
-            generate.workload(name, seconds, 2 * seed + part, rerate, capacity_bytes)
-            for part in (0, 1)
-        )
-        return training, scored
+    def requests(part: int, seed: int) -> pd.DataFrame:
+        return generate.workload(name, seconds, 2 * seed + part, rerate, capacity_bytes)
 
     rates = ", ".join(
         f"{stream} at {1e6 * rerate * own / generate.STREAMS[stream].gap_us:,.0f}"
         for stream, own in generate.WORKLOADS[name]
     )
     description = f"{seconds:g} s of generated requests. The drives get {rates} a second."
-    return Scenario(name, description, requests, is_generated=True, is_published=rerate == 1)
+    training, scored = partial(requests, 0), partial(requests, 1)
+    return Scenario(
+        name, description, training, scored, is_generated=True, is_published=rerate == 1
+    )
 
 
 def _recorded(path: Path, seconds: float, rerate: float, capacity_bytes: int) -> Scenario:
     trace = _read(path)
-    halves = _halves(path, _fitted(trace, capacity_bytes), rerate, seconds)
+    first, second = _halves(path, _fitted(trace, capacity_bytes), rerate, seconds)
     is_striped = trace.device.nunique() < REPLICAS
     description = (
-        f"Of {len(trace):,} requests, {len(halves[0]):,} from the first half are learned from, and "
-        f"{len(halves[1]):,} from the second are scored, at {rerate:g} times their rate. "
+        f"Of {len(trace):,} requests, {len(first):,} from the first half are learned from, and "
+        f"{len(second):,} from the second are scored, at {rerate:g} times their rate. "
         + ("They are striped over" if is_striped else "Their devices are dealt to")
         + " the three drives. Seeds change the drives and the models, but not the requests."
     )
     timed = trace.latency_ns[trace.is_read.astype(bool)] if "latency_ns" in trace else pd.Series()
     timed = timed[timed > 0]
     recorded = quantiles_us(timed.to_numpy(np.int64)) if len(timed) else None
-    return Scenario(path.stem, description, lambda seed: halves, recorded_us=recorded)
+    return Scenario(path.stem, description, lambda _: first, lambda _: second, recorded_us=recorded)
 
 
 @contextmanager

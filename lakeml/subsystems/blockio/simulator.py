@@ -15,10 +15,10 @@ from lakeml.models.model import Model
 from lakeml.subsystems.blockio import tracker
 from lakeml.subsystems.blockio._native import ffi, lib
 from lakeml.subsystems.blockio.generate import CAPACITY_BYTES
-from lakeml.subsystems.blockio.rig import MODELS, POLICIES, REPLICAS, Policy, Replay
+from lakeml.subsystems.blockio.rig import CLASSIFIER, MODELS, POLICIES, REPLICAS, Policy, Replay
 from lakeml.target.none import NoKernel
 
-_RULES = dict.fromkeys(MODELS, lib.LAKEML_LOOP_MODELS) | {
+_RULES = dict.fromkeys([*MODELS, CLASSIFIER], lib.LAKEML_LOOP_MODELS) | {
     "baseline": lib.LAKEML_LOOP_HOME,
     "random": lib.LAKEML_LOOP_HOME,
     "hedge": lib.LAKEML_LOOP_HEDGE,
@@ -59,7 +59,7 @@ class Simulator:
     # The charge for a question to any model, in place of each one's time on this machine.
     inference_ns: int | None = None
     source: str = "simulated"
-    policies: Collection[str] = POLICIES
+    policies: Collection[str] = (*POLICIES, CLASSIFIER)
     capacity_bytes: int = CAPACITY_BYTES
     longest_seconds: float = math.inf
 
