@@ -78,9 +78,7 @@ class _Distributions:
             panel.xaxis.set_minor_formatter(NullFormatter())
             panel.grid(alpha=0.25)
             panel.spines[["top", "right"]].set_visible(False)
-        legend = self._drawing.legend(loc="outside right upper", frameon=False, fontsize=9)
-        for text in legend.get_texts():
-            text.set_parse_math(False)
+        self._drawing.legend(loc="outside right upper", frameon=False, fontsize=9)
         return self._drawing
 
 

@@ -40,11 +40,12 @@ class _Rows:
 
 def _rows(trace: pd.DataFrame, most: int) -> _Rows | None:
     """Of one drive. None if it has too few reads, or too few slow ones, to learn from."""
-    rows = tracker.features(trace)
-    if (count := min(len(rows), most)) < MIN_ROWS:
+    reads, wanted = np.flatnonzero(trace.is_read), np.zeros(len(trace), bool)
+    wanted[reads[np.linspace(0, len(reads), min(len(reads), most), False, dtype=int)]] = True
+    rows = tracker.features(trace, wanted=wanted).join(trace.latency_ns)
+    if len(rows) < MIN_ROWS:
         return None
-    rows = rows.iloc[np.arange(count) * len(rows) // count].join(trace.latency_ns)
-    split = int(count * _TRAIN_SHARE)
+    split = int(len(rows) * _TRAIN_SHARE)
     slow, _ = Labelling().slow(rows, rows.iloc[:split])
     # Slow reads come in bursts. The validation rows reach back until they hold both kinds.
     split = min(split, np.flatnonzero(slow != slow[-1]).max(initial=0))

@@ -45,7 +45,7 @@ class LoopConfig:
         rules = {
             "seconds must be above 0": self.seconds is None or self.seconds > 0,
             "rerate must be from 0.001 to 1,000,000": 1e-3 <= self.rerate <= 1e6,
-            f"rows must be at least {MIN_ROWS}": self.rows >= MIN_ROWS,
+            f"rows must be at least {2 * MIN_ROWS}": self.rows >= 2 * MIN_ROWS,
             "epochs must be at least 1": self.epochs >= 1,
             "inference_ns must be from 0 to a second": 0 <= (self.inference_ns or 0) <= 10**9,
         }
@@ -131,7 +131,7 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
             if name not in parquet.schema_arrow.names:
                 raise LakemlError(f"{path}: has no column {name}: `lakeml import` a block trace")
         if parquet.metadata.num_rows > MAX_REQUESTS:
-            raise LakemlError(f"{path}: has over {MAX_REQUESTS:,} requests: replay a part of it")
+            raise LakemlError(f"{path}: has over {MAX_REQUESTS:,} requests: import a part of it")
         yield parquet
 
 
@@ -158,7 +158,7 @@ def _homes(trace: pd.DataFrame) -> np.ndarray:
     devices, _ = pd.factorize(trace.device)
     counts = np.bincount(devices)
     if len(counts) < REPLICAS:
-        return trace.offset_bytes.to_numpy(np.int64) // _CHUNK_BYTES % REPLICAS
+        return np.asarray(trace.offset_bytes.to_numpy(np.int64) // _CHUNK_BYTES % REPLICAS)
     ranks = np.argsort(np.argsort(-counts, kind="stable"))
     return np.asarray(ranks[devices] % REPLICAS)
 
@@ -193,7 +193,7 @@ def _halves(
                 f"{path}: a half of it has {half.is_read.sum()} reads to replay, and needs "
                 f"{MIN_ROWS}: use a longer trace, or more loop.seconds"
             )
-        return half.reset_index(drop=True)
+        return pd.DataFrame(half.reset_index(drop=True))
 
     middle = len(requests) // 2
     return from_zero(requests[:middle]), from_zero(requests[middle:])

@@ -38,7 +38,7 @@ def _inference_ns(model: Model, rows: pd.DataFrame) -> int:
 
 def _judge(model: Model, charge_ns: int) -> dict[str, Any]:
     infer, engine, scratch = model._net.for_c()
-    arrays = {
+    arrays: dict[str, np.ndarray] = {
         "chosen": np.array([tracker.FEATURES.index(name) for name in model.features], np.int64),
         "factor": 10 ** model._parts.integer.inputs.decimals.astype(np.int64),
         "row": np.empty(model._net.inputs, np.int64),
@@ -77,7 +77,8 @@ class Simulator:
         charges = self._charges(requests, policy, seed)
         latency = np.empty(len(due), np.int64)
         request, drive, sent_at, took = np.empty((4, len(due) + int(is_read.sum())), np.int64)
-        arrays = {"due": due, "home": first, "offset": offset, "size": size, "is_read": is_read}
+        arrays: dict[str, np.ndarray] = {"due": due, "home": first, "is_read": is_read}
+        arrays |= {"offset": offset, "size": size}
         arrays |= {"latency": latency, "sent_request": request, "sent_drive": drive}
         arrays |= {"sent_at": sent_at, "sent_latency": took}
         # The struct does not keep alive what it points to: this does.

@@ -1,0 +1,166 @@
+"""The experiment linnos: its requests, its protocol and its report."""
+
+from contextlib import nullcontext
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import lakeml
+from lakeml import config
+from lakeml.errors import LakemlError
+from lakeml.experiment import Run
+from lakeml.experiments import linnos
+from lakeml.report.results import Results
+from lakeml.subsystems.blockio import generate, loop_plots, loop_report
+from lakeml.subsystems.blockio.rig import POLICIES, Replay
+from lakeml.subsystems.blockio.scenarios import LoopConfig, scenarios
+from lakeml.subsystems.blockio.scores import Scores
+from lakeml.subsystems.blockio.simulator import Simulator
+from support import SHARED
+
+SMALL = ["seeds=2", "loop.rows=200", "loop.epochs=1", "quantize=int16"]
+
+
+def run(folder, *overrides):
+    linnos.run(Run(config.compose(["experiment=linnos", *overrides]), folder))
+    return pd.read_csv(folder / "results.csv"), (folder / "report.html").read_text()
+
+
+def saved(trace, path):
+    lakeml.write_trace(trace, path)
+    return f"trace={path}"
+
+
+@pytest.fixture
+def trace():
+    return generate.generate("azure", 0.2, 0).assign(device="sda")
+
+
+def test_on_mixed_lakeml_beats_linnos_and_the_baseline(tmp_path):
+    options = ["loop.policies=[linnos,lakeml,oracle]", "loop.seconds=4", "loop.rows=4000"]
+    results, html = run(tmp_path, "workload=mixed", *options, "loop.inference_ns=300")
+    ours = results[results.source == "simulated"].set_index(["metric", "policy"])
+    assert set(ours.n) == {5}
+    for metric in ("mean_latency", "p99_latency"):
+        low, high = ours.low[metric], ours.high[metric]
+        assert high["oracle"] < low["lakeml"] < high["lakeml"] < low["baseline"]
+        assert ours.value[metric, "lakeml"] < ours.value[metric, "linnos"]
+    published = results[results.source == "published"]
+    assert dict(zip(published.policy, published.value, strict=True)) == {
+        "baseline-lake": 306,
+        "linnos-lake": 207,
+    }
+    assert "207 (-32%)" in html and html.count("data:image/png") == 3
+    assert (
+        lakeml.load_model(tmp_path / "models/mixed/lakeml-drive0.safetensors").head == "regression"
+    )
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_trace_without_latencies_runs_under_every_policy(tmp_path, trace):
+    every = [*POLICIES, "lakeml-classifier"]
+    given = saved(trace[:1500], tmp_path / "<b>$x_$.parquet")
+    results, html = run(tmp_path, given, *SMALL, "seeds=1", f"loop.policies=[{','.join(every)}]")
+    means = results[results.metric == "mean_latency"]
+    assert list(means.policy) == every and means.value.between(40, 2000).all()
+    assert "<b>" not in html and "&lt;b&gt;$x_$" in html and "LAKE: linnos" not in html
+
+
+def test_a_rig_sets_the_limits_and_is_never_scored_on_its_training_run(tmp_path, monkeypatch):
+    seen = []
+
+    class Small(Simulator):
+        def replay(self, requests, policy, seed):
+            seen.append((policy.name, seed, requests))
+            return super().replay(requests, policy, seed)
+
+    rig = Small(0, "emulated", ("baseline", "random"), 1 << 20, 0.05)
+    monkeypatch.setattr(linnos, "_rig", lambda *_: nullcontext(rig))
+    results, html = run(tmp_path, "workload=cosmos", "seeds=2")
+    names, seeds, requests = zip(*seen, strict=True)
+    assert names == ("baseline", "baseline", "random", "baseline", "random")
+    assert seeds[1] == seeds[2] and len(set(seeds)) == 3
+    assert requests[1].equals(requests[2])
+    assert len({each.submit_ns.sum() for each in requests}) == 3
+    every = pd.concat(requests)
+    assert every.submit_ns.max() < 5e7 and (every.offset_bytes + every.size_bytes).max() <= 1 << 20
+    assert set(results.source) == {"emulated", "published"} and "CPU was emulated" in html
+
+
+def test_a_trace_is_cleaned_halved_and_dealt_to_the_drives(tmp_path, trace, capsys):
+    start = 1_700_000_000 * 10**9 + 1
+    trace = trace.assign(device=np.resize(list("abacabad"), len(trace)), latency_ns=250_000)
+    odd = trace[:3].astype({"submit_ns": "Int64"})
+    odd = odd.assign(size_bytes=[0, 512, 512], offset_bytes=[0, -1, 0])
+    odd.loc[2, "submit_ns"] = pd.NA
+    messy = pd.concat([odd, trace.assign(submit_ns=trace.submit_ns + start)[::-1]])
+    settings = config.compose(["experiment=linnos", saved(messy, tmp_path / "t.parquet")])
+    (case,) = scenarios(settings, LoopConfig(rerate=2), Simulator())
+    assert "Leaving out 3 requests" in capsys.readouterr().err
+    first, second, later = case.training(0), case.scored(0), trace[len(trace) // 2 :]
+    assert list(first.home[:8]) == [0, 1, 0, 2, 0, 1, 0, 0] and len(first) == len(trace) // 2
+    assert list(second.submit_ns) == list((later.submit_ns - later.submit_ns.min()) // 2)
+    assert set(case.recorded_us) == {250}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda trace: trace.drop(columns="is_read"), "has no column is_read"),
+        (lambda trace: trace.assign(is_read="R"), "is_read holds"),
+        (lambda trace: trace.assign(is_read=False), "has 0 reads to replay"),
+        (lambda trace: trace[:0], "has 0 reads to replay"),
+        (lambda trace: trace.assign(submit_ns=trace.index * 2**50), "decades"),
+    ],
+)
+def test_a_bad_trace_is_named(tmp_path, trace, change, message):
+    with pytest.raises(LakemlError, match=f"t.parquet: .*{message}"):
+        run(tmp_path, saved(change(trace), tmp_path / "t.parquet"))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["loop.policies=[linos]"], "no 'linos'.*linnos"),
+        (["loop.rerate=0"], "loop.rerate must"),
+        (["loop.seconds=1e6"], "the limit is"),
+        (["loop.seconds=0.001"], "no drive has 50 reads"),
+        (["workload=hackbench"], "not for three drives"),
+        (["workload=replay"], "trace is not set"),
+        (["workload=mixed", "trace=t.parquet"], "give one of the two"),
+        ([f"trace={__file__}"], "lakeml import"),
+    ],
+)
+def test_bad_options_are_refused(tmp_path, overrides, message):
+    with pytest.raises(LakemlError, match=message):
+        run(tmp_path, *overrides)
+
+
+def test_the_verdict_says_when_a_rule_wins_and_when_nothing_is_known():
+    scores, reads = Scores(Results("linnos"), "simulated"), pd.DataFrame({"is_read": [True]})
+    means = {
+        "baseline": (300, 400, 500),
+        "least-pending": (100, 201, 300),
+        "hedge": (150, 260, 310),
+        "lakeml": (140, 240, 340),
+        "oracle": (1, 1, 1),
+    }
+    for policy, seeds in means.items():
+        for mean in seeds:
+            scores.add("w", policy, reads, Replay(np.array([mean * 1000]), pd.DataFrame(), 0))
+    assert loop_report.verdict(scores, ["w"])[0] == (
+        "On w, mean_latency is lowest with least-pending (200 µs). lakeml beats baseline (400 µs); "
+        "it cannot be told from hedge (240 µs); it loses to least-pending (200 µs). "
+        "least-pending wins over every model."
+    )
+
+
+@pytest.mark.parametrize("name", loop_plots.FLASHNET)
+def test_the_kept_quantiles_are_flashnets(name):
+    path = SHARED / f"io-latency/flashnet/{name}.trace"
+    if not path.exists():
+        pytest.skip(f"{path} is absent")
+    rows = pd.read_csv(path, header=None)
+    found = np.quantile(rows[1][rows[2] == 1], loop_plots.FLASHNET_SHARES, method="inverted_cdf")
+    assert tuple(found) == loop_plots.FLASHNET[name]
