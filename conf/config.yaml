@@ -5,8 +5,8 @@ defaults:
   - probe: _unset
   - workload: null
   - optional tuning: ${probe}
-  - task: null
   - model: mllb
+  - task: null
   - quantize: auto
   - experiment: null
   - override hydra/job_logging: none

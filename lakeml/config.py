@@ -106,5 +106,7 @@ def load(group: str, name: PathLike, kind: type[T]) -> T:
             raise LakemlError(f"there is no {group} {str(name)!r}: {hint}")
         path = CONF / group / f"{name}.yaml"
     with explained(str(path)):
-        merged = OmegaConf.merge(OmegaConf.structured(kind), OmegaConf.load(path))
-        return cast(T, OmegaConf.to_object(merged))
+        loaded = OmegaConf.load(path)
+        if isinstance(loaded, DictConfig):
+            loaded.pop("defaults", None)  # Hydra's: a task may name the model that suits it.
+        return cast(T, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(kind), loaded)))

@@ -1,4 +1,7 @@
-# Tell the slow reads of a block trace from LinnOS's 31 digits. Goes with model=linnos.
+# Tell the slow reads of a block trace from LinnOS's 31 digits.
+defaults:
+  - override /model: linnos
+
 name: linnos
 derive: lakeml.subsystems.blockio.reads.derive
 options: {label: percentile, percentile: 90, device: null, max_reads: 200000}

@@ -1,4 +1,7 @@
-# Tell the slow reads of a block trace from the tracker's richer features. Goes with model=slow_reads.
+# Tell the slow reads of a block trace from the tracker's richer features.
+defaults:
+  - override /model: slow_reads
+
 name: slow_reads
 derive: lakeml.subsystems.blockio.reads.derive
 options: {label: percentile, percentile: 90, device: null, max_reads: 200000}

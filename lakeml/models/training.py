@@ -102,7 +102,7 @@ def _fit(
         return scaler(x), torch.tensor(split.y, device=device)
 
     (x, y), (held_x, held_y) = tensors(data.train), tensors(data.validation)
-    optimizer = torch.optim.Adam(layers.parameters(), config.learning_rate)
+    optimizer = torch.optim.Adam(layers.parameters(), config.learning_rate, fused=True)
     shuffler = torch.Generator().manual_seed(seed)
     best = (0, math.inf, module.state_dict())
     for epoch in range(config.max_epochs + 1):

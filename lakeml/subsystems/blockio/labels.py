@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from lakeml.errors import LakemlError, suggest
 from lakeml.models.arrays import Floats
-from lakeml.subsystems.blockio.tracker import by_device
 
 RULES = ("percentile", "knee", "periods")
 _DROP = 1.7
@@ -70,6 +69,6 @@ class Labelling:
         throughput, usual = _throughput(reads), _throughput(training)
         limits = (limit, knee(usual), float(np.median(usual)))
         slow = np.empty(len(reads), bool)
-        for rows in by_device(reads):
+        for rows in pd.Series(slow).groupby(pd.factorize(reads.device)[0]).indices.values():
             slow[rows] = periods(latency[rows], throughput[rows], *limits)
         return slow, limit

@@ -11,12 +11,12 @@ const char *lakeml_io_feature_name(size_t index)
 	return index < LAKEML_IO_FEATURES ? lakeml_io_feature_names[index] : NULL;
 }
 
-/* An event's time and then its number, which one comparison orders. */
-typedef __int128 moment;
+/* An event's time, its row and its place in the pool: one comparison orders them. */
+typedef unsigned __int128 moment;
 
-static moment moment_of(int64_t time, int64_t event)
+static moment moment_of(u64 time, u64 row, u64 place)
 {
-	return (moment)time * ((moment)1 << 64) + event;
+	return (moment)time << 64 | row << 32 | place;
 }
 
 static void push(moment *heap, size_t at, moment new)
@@ -27,9 +27,9 @@ static void push(moment *heap, size_t at, moment new)
 }
 
 /* Size is what remains. The hole sinks to a leaf first, which takes no unpredictable branch. */
-static int64_t pop(moment *heap, size_t size)
+static moment pop(moment *heap, size_t size)
 {
-	int64_t event = heap[0];
+	moment first = heap[0];
 	size_t at = 0;
 
 	for (size_t child; (child = 2 * at + 1) < size; at = child) {
@@ -38,74 +38,62 @@ static int64_t pop(moment *heap, size_t size)
 	}
 	if (at < size)
 		push(heap, at, heap[size]);
-	return event;
+	return first;
 }
 
-int lakeml_io_events(size_t count, const int64_t *submit, const int64_t *latency,
-		     const int64_t *by_submit, int64_t *events)
-{
-	moment *heap = malloc((count + 1) * sizeof(*heap));
-	size_t size = 0;
-
-	if (!heap)
-		return -1;
-	for (size_t n = 0; n < count; n++) {
-		int64_t i = by_submit[n], end = submit[i] + (latency[i] < 0 ? FORGET_NS : latency[i]);
-
-		while (size && heap[0] < moment_of(submit[i], 2 * i))
-			*events++ = pop(heap, --size);
-		*events++ = 2 * i;
-		push(heap, size++, moment_of(end, 2 * i + 1));
-	}
-	while (size)
-		*events++ = pop(heap, --size);
-	free(heap);
-	return 0;
-}
-
-int lakeml_io_replay(size_t count, const int64_t *submit, const int64_t *latency,
-		     const int64_t *offset, const int64_t *size, const uint8_t *is_read,
-		     const int64_t *events, const int64_t *places, const int64_t *chosen,
-		     size_t width, int64_t *out, uint8_t *ready)
+int lakeml_io_replay(const struct lakeml_io_trace *trace, const int64_t *chosen, size_t width,
+		     int64_t *out, uint8_t *ready)
 {
 	/* States are used again, so that only as many are touched as were ever in flight. */
-	struct lakeml_request_state *pool = malloc((count + 1) * sizeof(*pool));
-	struct lakeml_request_state **states = malloc((count + 1) * sizeof(*states));
+	struct lakeml_request_state *pool = malloc((trace->count + 1) * sizeof(*pool));
 	struct lakeml_request_state *unused = pool, *spare = NULL, *request;
-	struct lakeml_tracker tracker = {};
+	struct lakeml_tracker *trackers = calloc(trace->devices + 1, sizeof(*trackers)), *tracker;
+	moment *heap = malloc((trace->count + 1) * sizeof(*heap));
+	int error = pool && trackers && heap ? 0 : -1;
 	s64 features[LAKEML_IO_FEATURES];
-	int error = pool && states ? 0 : -1;
+	size_t flying = 0;
 
-	for (size_t e = 0; !error && e < 2 * count; e++) {
-		size_t i = events[e] / 2;
+	for (size_t n = 0; !error && n < trace->count; n++) {
+		size_t i = trace->by_submit[n];
 		/* From 1, because the tracker takes a time of 0 for never. */
-		u64 now = submit[i] - submit[events[0] / 2] + 1;
+		u64 now = (u64)trace->submit[i] - trace->submit[trace->by_submit[0]] + 1;
+		u64 took = trace->latency[i] < 0 ? FORGET_NS : trace->latency[i];
 
-		if (events[e] % 2) {
-			request = states[i];
-			if (latency[i] < 0)
-				lakeml_tracker_forget(&tracker, request);
+		while (flying && heap[0] < moment_of(now, i, 0)) {
+			moment end = pop(heap, --flying);
+			size_t row = (u64)end >> 32;
+
+			request = &pool[(u32)end];
+			tracker = &trackers[trace->device[row]];
+			if (trace->latency[row] < 0)
+				lakeml_tracker_forget(tracker, request);
 			else
-				lakeml_tracker_complete(&tracker, request, now + latency[i]);
+				lakeml_tracker_complete(tracker, request, end >> 64);
 			request->older = spare;
 			spare = request;
-			continue;
 		}
-		request = states[i] = spare ? spare : unused++;
+		request = spare ? spare : unused++;
 		spare = spare ? spare->older : NULL;
-		*request = (struct lakeml_request_state){ offset[i], size[i], is_read[i] };
-		if (places[i] >= 0) {
-			int64_t *row = out + places[i] * width;
+		request->offset = trace->offset[i];
+		request->size = trace->size[i];
+		request->is_read = trace->is_read[i];
+		push(heap, flying++, moment_of(now + took, i, request - pool));
 
-			lakeml_tracker_features(&tracker, request, now, features);
+		tracker = &trackers[trace->device[i]];
+		if (trace->place[i] >= 0) {
+			int64_t *row = out + trace->place[i] * width;
+
+			/* Every feature, in order, needs no copy. */
+			lakeml_tracker_features(tracker, request, now, chosen ? features : (s64 *)row);
 			LAKEML_UNROLL
-			for (size_t j = 0; j < width; j++)
+			for (size_t j = 0; chosen && j < width; j++)
 				row[j] = features[chosen[j]];
-			ready[places[i]] = lakeml_tracker_ready(&tracker);
+			ready[trace->place[i]] = lakeml_tracker_ready(tracker);
 		}
-		lakeml_tracker_issue(&tracker, request, now);
+		lakeml_tracker_issue(tracker, request, now);
 	}
-	free(states);
+	free(heap);
+	free(trackers);
 	free(pool);
 	return error;
 }

@@ -3,20 +3,18 @@
 /* NULL past the last. */
 const char *lakeml_io_feature_name(size_t index);
 
-/*
- * Event 2 * i issues request i, and 2 * i + 1 completes it; one whose latency is negative is
- * forgotten after a second. Lists all events by time and then by number, given the requests
- * in that order. Returns 0, or -1 if there is no memory.
- */
-int lakeml_io_events(size_t count, const int64_t *submit, const int64_t *latency,
-		     const int64_t *by_submit, int64_t *events);
+/* A trace's columns, of fewer than 2^32 rows. A latency below 0 is unknown. */
+struct lakeml_io_trace {
+	size_t count, devices;
+	const int64_t *submit, *latency, *offset, *size, *device;
+	const uint8_t *is_read;
+	/* The rows in order of submission, and for each row its row of the output, or -1. */
+	const int64_t *by_submit, *place;
+};
 
 /*
- * One device's requests, and their events in order of time. Request i gets the chosen features
- * in row places[i] of out, unless that is negative, and ready[places[i]] says whether the
- * tracker was ready for it. Returns 0, or -1 if there is no memory.
+ * Writes the chosen features of each row that has a place, or all of them if chosen is NULL, and
+ * whether its device's tracker was ready. Returns -1 for lack of memory.
  */
-int lakeml_io_replay(size_t count, const int64_t *submit, const int64_t *latency,
-		     const int64_t *offset, const int64_t *size, const uint8_t *is_read,
-		     const int64_t *events, const int64_t *places, const int64_t *chosen,
-		     size_t width, int64_t *out, uint8_t *ready);
+int lakeml_io_replay(const struct lakeml_io_trace *trace, const int64_t *chosen, size_t width,
+		     int64_t *out, uint8_t *ready);
