@@ -1,6 +1,6 @@
 # Tell the slow reads of a block trace from LinnOS's 31 digits.
 defaults:
-  - override /model: linnos
+  - override /model@_global_.model: linnos
 
 name: linnos
 derive: lakeml.subsystems.blockio.reads.derive

@@ -1,6 +1,6 @@
 # Tell the slow reads of a block trace from the tracker's richer features.
 defaults:
-  - override /model: slow_reads
+  - override /model@_global_.model: slow_reads
 
 name: slow_reads
 derive: lakeml.subsystems.blockio.reads.derive
