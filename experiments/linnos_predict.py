@@ -1,14 +1,16 @@
 """LinnOS (Hao et al., OSDI 2020): when a read arrives, can a model tell that it will be slow?"""
 
+from dataclasses import replace
 from pathlib import Path
 
-from lakeml.config import need, section
+from lakeml.config import load, need, section
 from lakeml.data.datasets import about, read_source
 from lakeml.errors import LakemlError
 from lakeml.experiment import Run, main
 from lakeml.files import bundled_trace
 from lakeml.models.quantizer import check_precision
 from lakeml.progress import note
+from lakeml.schema import ModelConfig
 from lakeml.subsystems.blockio import predict_report as report
 from lakeml.subsystems.blockio import predictors, tracker
 from lakeml.subsystems.blockio.reads import labelled
@@ -19,6 +21,9 @@ def run(run: Run) -> None:
     check_precision(config.quantize.precision)
     if config.init:
         raise LakemlError("this experiment trains from scratch: give init= to `lakeml train`")
+    epochs = config.model.max_epochs
+    if config.model != replace(load("model", "linnos", ModelConfig), max_epochs=epochs):
+        note("Each policy has its own model: of model.*, only max_epochs applies here")
     path = Path(config.trace or bundled_trace(need(run.experiment.bundled_trace, "trace")))
     trace = read_source(path)
     workload, source = trace.attrs["workload"] or path.stem, trace.attrs["source"] or "measured"
@@ -38,9 +43,7 @@ def run(run: Run) -> None:
     for policy, data in splits.items():
         # Choose among as many candidates as every other policy, on the validation rows.
         note(f"Tuning {policy}")
-        tried = predictors.candidates(
-            data, reads.latency_ns, options.max_epochs, config.quantize, config.seed
-        )
+        tried = predictors.candidates(data, reads.latency_ns, epochs, config.quantize, config.seed)
         tried.sort(key=lambda each: -each.validation_auc)
 
         # Fit the choice on all of the first 70%, and score its quantized form on the rest.

@@ -1,10 +1,16 @@
 # @package _global_
+defaults:
+  - override /model: linnos
+
 experiment:
   name: linnos_predict
   script: lakeml.experiments.linnos_predict
   bundled_trace: blockio-6.12
 
 seeds: 5
+
+model:
+  max_epochs: 30
 
 predict:
   policies: [linnos, linnos+1, linnos+2, heimdall, queue-threshold, lakeml]
@@ -13,4 +19,3 @@ predict:
   shuffled: false
   device: null
   max_reads: 200000
-  max_epochs: 30

@@ -136,8 +136,11 @@ def _trace(reads: pd.DataFrame, data: Dataset, rule: Labelling, source: str) -> 
             f"The {devices:,} devices have a history each, but share that limit and one model, "
             "which gains by merely telling them apart. predict.device=NAME takes one alone."
         )
+    info = TraceInfo.of(reads)
+    if info.lost or info.sample_rate < 1:
+        text.append("The recording lacks some requests, so its queues look shorter than they were.")
     figures = {"latencies": _latencies(reads, data, source)}
-    return Section("The trace", text, facts=facts(TraceInfo.of(reads)), figures=figures)
+    return Section("The trace", text, facts=facts(info), figures=figures)
 
 
 def page(results: Results, reads: pd.DataFrame, rule: Labelling, entries: dict[str, Entry]) -> Page:

@@ -20,7 +20,6 @@ from lakeml.schema import ModelConfig, QuantizeConfig, TaskConfig
 from lakeml.subsystems.blockio import linnos, tracker
 from lakeml.subsystems.blockio.blend import Blend
 from lakeml.subsystems.blockio.labels import Labelling
-from lakeml.subsystems.blockio.reads import labelled
 
 TEST_SHARE = 0.3
 # A fifth of the rest.
@@ -50,14 +49,13 @@ _BLENDS = [
 class PredictConfig(Labelling):
     policies: list[str] = field(default_factory=lambda: list(FEATURES))
     shuffled: bool = False
-    max_epochs: int = 30
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in sorted(set(self.policies) - set(FEATURES)):
             raise LakemlError(f"predict.policies: no policy {name!r}: {suggest(name, FEATURES)}")
-        if not self.policies or self.max_epochs < 1:
-            raise LakemlError("predict.policies needs a name, and predict.max_epochs 1 or more")
+        if not self.policies:
+            raise LakemlError(f"predict.policies is empty: choose from {', '.join(FEATURES)}")
 
 
 @dataclass(frozen=True)
@@ -180,12 +178,3 @@ def candidates(
         for factor in (1, 0.2)
     ]
     return [_network(data, shape, rounding, seed) for shape in shapes]
-
-
-def fit(trace: pd.DataFrame, policy: str, options: PredictConfig, seed: int) -> Model:
-    """The policy's classifier, tuned and fitted on the first 70% of a trace's reads."""
-    reads = labelled(trace, FEATURES[policy], options, TEST_SHARE)
-    tried = candidates(
-        split(reads, policy), reads.latency_ns, options.max_epochs, QuantizeConfig(), seed
-    )
-    return max(tried, key=lambda each: each.validation_auc).refit(seed)
