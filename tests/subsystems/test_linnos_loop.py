@@ -144,15 +144,16 @@ def test_the_verdict_says_when_a_rule_wins_and_when_nothing_is_known():
         "least-pending": (100, 201, 300),
         "hedge": (150, 260, 310),
         "lakeml": (140, 240, 340),
+        "linnos": (290, 410, 510),
         "oracle": (1, 1, 1),
     }
     for policy, seeds in means.items():
         for mean in seeds:
             scores.add("w", policy, reads, Replay(np.array([mean * 1000]), pd.DataFrame(), 0))
     assert loop_report.verdict(scores, ["w"])[0] == (
-        "On w, mean_latency is lowest with least-pending (200 µs). lakeml beats baseline (400 µs); "
-        "it cannot be told from hedge (240 µs); it loses to least-pending (200 µs). "
-        "least-pending wins over every model."
+        "On w, mean_latency is lowest with least-pending (200 µs). lakeml beats baseline (400 µs), "
+        "linnos (403 µs); it cannot be told from hedge (240 µs); it loses to least-pending "
+        "(200 µs). least-pending wins over every model. hedge wins over linnos."
     )
 
 

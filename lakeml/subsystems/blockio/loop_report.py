@@ -41,8 +41,9 @@ def _standing(scores: Scores, workload: str, metric: str) -> str:
         parts = [f"{words[side]} {', '.join(names)}" for side, names in sides.items() if names]
         text += f" lakeml {'; it '.join(parts)}."
     for rule in (policy for policy in ranked if policy in RULES):
-        if all(scores.compare(workload, metric, rule, model) == "below" for model in models):
-            text += f" {rule} wins over every model."
+        beaten = [m for m in models if scores.compare(workload, metric, rule, m) == "below"]
+        if beaten:
+            text += f" {rule} wins over {'every model' if beaten == models else ', '.join(beaten)}."
     return text
 
 

@@ -111,8 +111,9 @@ def _recorded(path: Path, seconds: float, rerate: float, capacity_bytes: int) ->
     is_striped = trace.device.nunique() < REPLICAS
     description = (
         f"Of {len(trace):,} requests, {len(first):,} from the first half are learned from, and "
-        f"{len(second):,} from the second are scored, at {rerate:g} times their rate. "
-        + ("They are striped over" if is_striped else "Their devices are dealt to")
+        f"{len(second):,} from the second are scored"
+        + (f", at {rerate:g} times their rate" if rerate != 1 else "")
+        + (". They are striped over" if is_striped else ". Their devices are dealt to")
         + " the three drives. Seeds change the drives and the models, but not the requests."
     )
     timed = trace.latency_ns[trace.is_read.astype(bool)] if "latency_ns" in trace else pd.Series()
