@@ -18,4 +18,4 @@ predict:
   percentile: 90
   shuffled: false
   device: null
-  max_reads: 200000
+  max_reads: 100000

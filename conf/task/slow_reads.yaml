@@ -4,7 +4,7 @@ defaults:
 
 name: slow_reads
 derive: lakeml.subsystems.blockio.reads.derive
-options: {label: percentile, percentile: 90, device: null, max_reads: 200000}
+options: {label: percentile, percentile: 90, device: null, max_reads: 100000}
 label: slow
 time: submit_ns
 validation_share: 0.14

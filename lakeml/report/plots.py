@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 OURS, OTHERS = "#0b6e99", "#9aa5ae"
 
@@ -26,16 +27,21 @@ def policy_bars(results: pd.DataFrame, metrics: Sequence[str]) -> Figure:
         spread = [(rows.value - rows.low).clip(lower=0), (rows.high - rows.value).clip(lower=0)]
         colors = [OURS if policy == "lakeml" else OTHERS for policy in rows.policy]
         panel.barh(rows.policy, rows.value, xerr=np.nan_to_num(spread), color=colors)
-        for position, value in enumerate(rows.value):
-            panel.text(
-                0.02,
-                position,
+        ends = np.fmax(rows.value, rows.high).to_numpy()
+        for position, (value, end) in enumerate(zip(rows.value, ends, strict=True)):
+            panel.annotate(
                 f"{value:.4f}",
+                (end, position),
+                (4, 0),
+                textcoords="offset points",
                 va="center",
                 fontsize=9,
-                bbox={"facecolor": "white", "edgecolor": "none", "pad": 1.5, "alpha": 0.85},
             )
         panel.set_title(metric)
-        panel.set_xlim(0, 1.02)
+        # The room on the right is for the figures.
+        top = 1 if ends.max(initial=0) > 0.5 else ends.max(initial=0) or 1
+        panel.set_xlim(0, 1.3 * top)
+        panel.set_xticks([tick for tick in MaxNLocator(4).tick_values(0, top) if tick <= top])
+        panel.spines["bottom"].set_bounds(0, top)
         panel.spines[["top", "right"]].set_visible(False)
     return drawing

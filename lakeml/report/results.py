@@ -19,6 +19,8 @@ def _interval(values: Sequence[float], unit: str) -> tuple[float, float]:
     """Student's 95% interval of the mean."""
     if len(values) < 2:
         return math.nan, math.nan
+    if np.ptp(values) == 0:
+        return values[0], values[0]
     mean, half = np.mean(values), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
     if unit == "fraction":
         return max(mean - half, 0), min(mean + half, 1)

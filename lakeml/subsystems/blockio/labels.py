@@ -47,7 +47,7 @@ class Labelling:
     percentile: float = 90
     device: str | None = None
     # Of more reads than this, a random sample is learned from and scored.
-    max_reads: int = 200_000
+    max_reads: int = 100_000
 
     def __post_init__(self) -> None:
         if self.label not in RULES:

@@ -33,19 +33,26 @@ class Entry:
     model: Model
 
 
+def _ranking(scores: pd.Series) -> str:
+    best_first = scores.sort_values(ascending=False)
+    return ", ".join(f"{policy} {value:.3f}" for policy, value in best_first.items())
+
+
 def verdict(scores: pd.DataFrame, slow_share: float) -> list[str]:
     """``scores`` has a row for each policy, and a column for each metric."""
     honest = scores[~scores.index.str.endswith(SHUFFLED)]
     auc = honest.roc_auc.sort_values(ascending=False)
-    ranking = ", ".join(f"{policy} {value:.3f}" for policy, value in auc.items())
-    text = [f"On later, unseen reads, roc_auc is: {ranking}. Guessing gives 0.5."]
+    text = [
+        f"On later, unseen reads, roc_auc is: {_ranking(auc)}. Guessing gives 0.5.",
+        f"pr_auc is: {_ranking(honest.pr_auc)}. Guessing gives {slow_share:.3f}.",
+    ]
     if _RULE in auc and len(auc) > 1:
         equals = ", ".join(auc.index[auc < auc[_RULE] + _MARGIN].drop(_RULE))
         text.append(
-            f"A threshold on the queue, which needs no model, does as well as or better than "
-            f"{equals}: none of these leads it by {_MARGIN}."
+            f"A threshold on the queue needs no model, and these do not lead it by {_MARGIN} "
+            f"roc_auc: {equals}."
             if equals
-            else f"Every model leads a threshold on the queue by {_MARGIN} or more."
+            else f"Every model leads a threshold on the queue by {_MARGIN} roc_auc or more."
         )
     cost = SUBMIT_COST * honest.false_submits + honest.false_revokes
     constant, answer = min((SUBMIT_COST * slow_share, "fast"), (1 - slow_share, "slow"))

@@ -130,7 +130,7 @@ def _network(data: Dataset, shape: ModelConfig, rounding: QuantizeConfig, seed: 
     epochs = max(model.provenance["training"]["epochs"], 1)
     final = replace(shape, max_epochs=epochs, patience=epochs)
     return Tuned(
-        f"{shape.loss} loss, learning rate {shape.learning_rate:g}, {epochs} epochs",
+        f"{shape.loss} loss, learning rate {shape.learning_rate:g}, best at epoch {epochs}",
         _auc(slowness(model, data.validation.x), data),
         lambda seed: train(_with_validation(data), final, rounding, seed),
     )

@@ -27,7 +27,9 @@ _POSSIBLE = {
 
 def _check_columns(trace: pd.DataFrame) -> None:
     for name in SCHEMA.names:
-        if name == "latency_ns" and (name not in trace or trace[name].isna().all()):
+        if name == "latency_ns" and (
+            name not in trace or 0 < len(trace) == trace[name].isna().sum()
+        ):
             raise LakemlError(
                 "has no latencies to learn from: `lakeml run experiment=linnos trace=FILE` "
                 "takes such a trace"
@@ -100,6 +102,11 @@ def labelled(
     is_kept = reads.index.isin(x.index)
     kept = reads[is_kept]
     slow, limit = rule.slow(reads, kept.iloc[: int(len(kept) * (1 - test_share))])
+    if slow.all() or not slow.any():
+        raise LakemlError(
+            f"{'every' if slow.all() else 'no'} read is slow by the label {rule.label}, whose "
+            f"limit is {limit / 1e3:,.0f} µs: choose another label or percentile"
+        )
     rows = x.loc[kept.index].join(kept[["submit_ns", "device", "latency_ns"]])
     rows = rows.assign(slow=slow[is_kept])
     rows.attrs = {**trace.attrs, "slow_ns": limit, "requests": len(requests), "reads": len(reads)}
