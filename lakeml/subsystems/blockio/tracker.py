@@ -6,38 +6,56 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from lakeml.errors import LakemlError
 from lakeml.subsystems.blockio._native import ffi, lib
 
+MAX_DEVICES = 100_000
+MAX_REQUESTS = 2**32 - 1
 FEATURES: list[str] = [
     ffi.string(name).decode()
     for name in itertools.takewhile(bool, map(lib.lakeml_io_feature_name, itertools.count()))
 ]
 
 
-def features(trace: pd.DataFrame, names: Sequence[str] = FEATURES) -> pd.DataFrame:
+def features(
+    trace: pd.DataFrame, names: Sequence[str] = FEATURES, wanted: np.ndarray | None = None
+) -> pd.DataFrame:
     """A row for each read that arrived after four others had finished on its device.
 
-    The index is that of ``trace``, in which every request must have a latency. Events at the
-    same time happen in the order of their rows.
+    The index is that of ``trace``, whose values must be possible ones. Events at the same time
+    happen in the order of their rows. A request without a latency is in flight for a second.
+    Every request is replayed, but only the reads in the mask ``wanted`` get a row.
     """
+    device, devices = pd.factorize(trace.device, use_na_sentinel=False)
+    if len(devices) > MAX_DEVICES or len(trace) > MAX_REQUESTS:
+        raise LakemlError(
+            f"has {len(trace):,} requests on {len(devices):,} devices, and the limits are "
+            f"{MAX_REQUESTS:,} and {MAX_DEVICES:,}: use a part of it"
+        )
     chosen = np.array([FEATURES.index(name) for name in names], np.int64)
-    is_read = trace.is_read.to_numpy(np.uint8)
-    places = np.where(is_read, np.cumsum(is_read, dtype=np.int64) - 1, -1)
-    out = np.empty((int(is_read.sum()), len(chosen)), np.int64)
-    ready = np.empty(len(out), np.uint8)
-    columns = [
-        trace[name].to_numpy(np.int64)
+    is_read = trace.is_read.to_numpy(bool)
+    shown = np.flatnonzero(is_read if wanted is None else is_read & wanted)
+    place = np.full(len(trace), -1, np.int64)
+    place[shown] = np.arange(len(shown))
+    out, ready = np.empty((len(shown), len(chosen)), np.int64), np.empty(len(shown), np.uint8)
+    submit, latency, offset, size = (
+        trace[name].to_numpy(np.int64, na_value=-1)
         for name in ("submit_ns", "latency_ns", "offset_bytes", "size_bytes")
-    ]
-    for rows in trace.groupby("device", observed=True).indices.values():
-        submit, latency, offset, size = (column[rows] for column in columns)
-        events = np.argsort(np.column_stack([submit, submit + latency]).ravel(), kind="stable")
-        arrays = (submit, latency, offset, size, is_read[rows], events, places[rows], chosen)
-        if lib.lakeml_io_replay(
-            len(rows), *map(pointer, arrays), len(chosen), pointer(out), pointer(ready)
-        ):
-            raise MemoryError
-    return pd.DataFrame(out, trace.index[is_read > 0], list(names), copy=False)[ready > 0]
+    )
+    columns = (submit, latency, offset, size, device, is_read.view(np.uint8))
+    columns += (np.argsort(submit, kind="stable"), place)
+    # The struct does not keep its arrays alive: this list does.
+    pointers = [pointer(np.ascontiguousarray(column)) for column in columns]
+    source = ffi.new("struct lakeml_io_trace *", [len(trace), len(devices), *pointers])
+    subset = ffi.NULL if list(names) == FEATURES else pointer(chosen)
+    if lib.lakeml_io_replay(source, subset, len(chosen), pointer(out), pointer(ready)):
+        raise MemoryError
+    # The few early rows are dropped by moving their neighbours up, not by copying the table.
+    early = np.flatnonzero(ready == 0)
+    head = early[-1] + 1 if len(early) else 0
+    out[len(early) : head] = out[:head][ready[:head] > 0]
+    index = trace.index[shown[ready > 0]]
+    return pd.DataFrame(out[len(early) :], index, list(names), copy=False)
 
 
 def pointer(array: np.ndarray) -> object:
