@@ -9,6 +9,7 @@ from lakeml.experiment import Run, main
 from lakeml.models.quantizer import check_precision
 from lakeml.progress import note, step
 from lakeml.subsystems.blockio import loop_report as report
+from lakeml.subsystems.blockio.live import LiveRig
 from lakeml.subsystems.blockio.policies import Trainer, save_models
 from lakeml.subsystems.blockio.rig import Policy, Rig
 from lakeml.subsystems.blockio.scenarios import LoopConfig, check_workload, scenarios
@@ -19,9 +20,8 @@ from lakeml.subsystems.blockio.simulator import Simulator
 @contextmanager
 def _rig(run: Run, options: LoopConfig) -> Iterator[Rig]:
     """The target picks the drives here. Nothing else knows which they are."""
-    if run.config.target.name != "none":
-        raise LakemlError("experiment linnos has no drives on a kernel target: use target=none")
-    yield Simulator(options.inference_ns)
+    with run.kernel() as kernel:
+        yield LiveRig.on(kernel, run.config) if kernel else Simulator(options.inference_ns)
 
 
 def run(run: Run) -> None:

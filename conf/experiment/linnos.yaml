@@ -1,5 +1,6 @@
 # @package _global_
 defaults:
+  - /disk
   - override /target: none
 
 experiment:

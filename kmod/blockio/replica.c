@@ -7,8 +7,8 @@
 #include "mirror.h"
 
 /* A vector is a finished request: the features that it met, and then these. */
-enum { SUBMIT = LAKEML_IO_FEATURES, LATENCY, OFFSET, FAILED, KEYS };
-static const char *const outcome_names[] = { "submit_ns", "latency_ns", "offset_bytes", "failed" };
+enum { SUBMIT = LAKEML_IO_FEATURES, LATENCY, OFFSET, FAILED, DEVICE, KEYS };
+static const char *const outcome_names[] = { "submit_ns", "latency_ns", "offset_bytes", "failed", "device" };
 
 static int score(const struct lakeml_classifier *self, const struct lakeml_registry *registry,
 		 const void *batch, u32 count, s64 *scores)
@@ -134,6 +134,7 @@ u64 replica_complete(struct replica *replica, struct copy *copy)
 	capture(replica, SUBMIT, issued);
 	capture(replica, LATENCY, now - issued);
 	capture(replica, OFFSET, copy->request.offset);
+	capture(replica, DEVICE, copy->replica);
 	capture(replica, FAILED, copy->bio.bi_status != BLK_STS_OK);
 	lakeml_commit_fv_capture(replica->registry, now);
 	spin_unlock_irqrestore(&replica->lock, flags);

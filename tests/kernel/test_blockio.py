@@ -99,7 +99,7 @@ def test_the_modules_tracker_equals_pythons_and_shadow_moves_nothing(kernel, mir
     assert (results.latency_ns > results.lateness_ns).all() and (results.lateness_ns >= 0).all()
 
     for index, slot in enumerate(mirror.slots):
-        live = drain_from(kernel, slot).assign(device=slot)
+        live = drain_from(kernel, slot)
         replayed = tracker.features(live)
         assert len(replayed) > 50 and live.queue_length.max() > 2 and not live.attrs["lost"]
         pd.testing.assert_frame_equal(replayed, live.loc[replayed.index, tracker.FEATURES])

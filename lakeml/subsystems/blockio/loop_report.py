@@ -20,6 +20,11 @@ _CAVEATS = {
     "virtualized": "The drives are stand-ins or virtual disks, so the figures predict no real one.",
     "emulated": "The CPU was emulated: the figures show that the path works, not how fast it is.",
 }
+_LIVE = (
+    "The drives are the replicas of a device-mapper mirror, and the models ran in the kernel. Every "
+    "write goes to all three, so a third of the writes was replayed. The lateness is the "
+    "replayer's own, and is part of the latency. All times are divided by disk.slowdown."
+)
 
 
 def _standing(scores: Scores, workload: str, metric: str) -> str:
@@ -73,7 +78,7 @@ def _quantiles(scores: Scores, workload: str) -> dict[str, Floats]:
 
 def _workload(scores: Scores, case: Scenario) -> Section:
     frame = scores.results.frame()
-    table = scores.results.table([*HEADLINE, "inference_time"])
+    table = scores.results.table([*HEADLINE, "inference_time", "mean_lateness", "p99_lateness"])
     if "workload" in table:
         table = table[table.workload == case.name].drop(columns="workload")
     # A user's file name makes no name for a figure's file.
@@ -143,6 +148,7 @@ def page(scores: Scores, cases: Sequence[Scenario]) -> Page:
             "rerouted is the share of reads sent, or for hedge copied, to another drive. "
             "inference_time is the µs charged for one question to a model; a read may need up to "
             "three. Figures are means over seeds, with 95% intervals.",
+            *([] if scores.source == "simulated" else [_LIVE]),
         ],
     )
     sections = [_workload(scores, case) for case in cases]

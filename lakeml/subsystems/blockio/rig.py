@@ -1,7 +1,7 @@
 """What the closed-loop experiment needs of three drives, simulated or real."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import pandas as pd
@@ -36,13 +36,15 @@ class Replay:
     rerouted: int
     # What a question to a model was charged, where the time did not pass by itself.
     inference_ns: float | None = None
+    # How late requests were submitted, where a real clock ran.
+    lateness_us: Mapping[str, float] = field(default_factory=dict)
 
 
 class Rig(Protocol):
     source: str
     policies: Collection[str]
     capacity_bytes: int
-    # The most of a workload that one replay may hold.
+    # The most of a workload that one replay holds, unless the user says otherwise.
     longest_seconds: float
 
     def replay(self, requests: pd.DataFrame, policy: Policy, seed: int) -> Replay:

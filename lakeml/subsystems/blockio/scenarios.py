@@ -82,8 +82,9 @@ def check_workload(config: Config) -> None:
 
 
 def scenarios(config: Config, options: LoopConfig, rig: Rig) -> list[Scenario]:
-    seconds = options.seconds or (config.workload.seconds if config.workload else None)
+    seconds = config.workload.seconds if config.workload else None
     seconds = min(seconds or (np.inf if config.trace else SECONDS), rig.longest_seconds)
+    seconds = options.seconds or seconds
     if config.trace:
         return [_recorded(Path(config.trace), seconds, options.rerate, rig.capacity_bytes)]
     names = [config.workload.name] if config.workload else list(generate.WORKLOADS)

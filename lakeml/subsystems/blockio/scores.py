@@ -41,7 +41,7 @@ class Scores:
         if replay.inference_ns is not None:
             times["inference_time"] = replay.inference_ns
         micros = {metric: float(ns) / 1000 for metric, ns in times.items()}
-        self.results.add(workload, policy, micros, "us", self.source)
+        self.results.add(workload, policy, {**micros, **replay.lateness_us}, "us", self.source)
         moved = {"rerouted": replay.rerouted / len(reads)}
         self.results.add(workload, policy, moved, "fraction", self.source)
         self.quantiles[workload, policy].append(quantiles_us(reads))
