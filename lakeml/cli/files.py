@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -5,25 +6,69 @@ import typer
 
 from lakeml.errors import LakemlError, suggest
 from lakeml.files import check_writable
-from lakeml.report.text import format_facts, format_frame
+from lakeml.progress import note
+from lakeml.report.text import format_facts, format_table
+
+_FORMATS = (
+    "Traces: lake, heimdall, lake-replay, flashnet, msr, alibaba, tencent, disksim, cloudphysics, "
+    "blkparse, mllb, or table for your own. Weights: linnos-weights, kml-weights, mllb-weights."
+)
+_COLUMN = (
+    "table: FIELD=COLUMN[:UNIT], by name or position, such as submit=Time:ms. The fields are "
+    "submit, size, op, offset, device, and latency or complete; any other keeps a column."
+)
 
 
 def import_(
     path: Path,
-    format: Annotated[str, typer.Option(help="linnos-weights, kml-weights or mllb-weights.")],
+    format: Annotated[str, typer.Option(help=_FORMATS)],
     out: Annotated[Path, typer.Option("--out", "-o", help="The file to write.")],
+    skip_malformed: Annotated[
+        bool, typer.Option("--skip-malformed", help="Count malformed lines, and go on.")
+    ] = False,
+    column: Annotated[list[str] | None, typer.Option("--column", "-c", help=_COLUMN)] = None,
+    read: Annotated[list[str] | None, typer.Option(help="table: an op that means read.")] = None,
+    write: Annotated[list[str] | None, typer.Option(help="table: an op that means write.")] = None,
     rows: Annotated[
         Path | None, typer.Option(help="Rows to calibrate on, if not those beside the weights.")
     ] = None,
-    quantize: Annotated[str, typer.Option(help="auto, int8 or int16.")] = "auto",
+    quantize: Annotated[str, typer.Option(help="For weights: auto, int8 or int16.")] = "auto",
 ) -> None:
-    """Turn published weights into a model file."""
+    """Turn a text trace into a trace file, or published weights into a model file."""
+    from lakeml.data.importing import import_trace
+    from lakeml.data.text import Text
+    from lakeml.subsystems.catalog import TRACE_FORMATS, TRACE_KINDS, WEIGHT_FORMATS
+
+    format, known = format.lower(), [*TRACE_FORMATS, *WEIGHT_FORMATS]
+    if format not in known:
+        hint = suggest(format, known).replace("...", "and more in `lakeml import --help`")
+        raise LakemlError(f"there is no format {format!r}: {hint}")
+    given = {"columns": column, "reads": read, "writes": write}
+    mapping = {key: value for key, value in given.items() if value}
+    if mapping and format != "table":
+        raise LakemlError(f"--column, --read and --write go with --format table, not {format}")
+    path.stat()
+    if format in WEIGHT_FORMATS:
+        if skip_malformed:
+            raise LakemlError("--skip-malformed is for traces: no weight can be left out")
+        _import_weights(path, format, out, rows, quantize)
+        return
+    if rows or quantize != "auto":
+        raise LakemlError(f"--rows and --quantize are for weights, and {format} is a trace")
+    text = Text(path, skip_malformed)
+    audit = import_trace(text, format, partial(TRACE_FORMATS[format], **mapping), out, TRACE_KINDS)
+    for finding in audit.findings():
+        note(f"Impossible: {finding}")
+    if text.skipped:
+        lines = f"{text.skipped:,} malformed line{'s' * (text.skipped > 1)}"
+        print(f"Skipped {lines}, first {text.first_skipped}")
+    print(f"Wrote {audit.rows:,} rows to {out}")
+
+
+def _import_weights(path: Path, format: str, out: Path, rows: Path | None, quantize: str) -> None:
     from lakeml.models.published import convert
     from lakeml.subsystems.catalog import WEIGHT_FORMATS
 
-    if format not in WEIGHT_FORMATS:
-        raise LakemlError(f"there is no format {format!r}: {suggest(format, WEIGHT_FORMATS)}")
-    path.stat()
     published = WEIGHT_FORMATS[format](path)
     rows = rows or published.rows
     check_writable(out, inputs=[path, rows])
@@ -40,16 +85,24 @@ def import_(
 def inspect(file: Path) -> None:
     """Summarise a trace or a model."""
     from lakeml.data import summary
+    from lakeml.data.kinds import Audit, Kind
     from lakeml.data.rows import is_parquet
-    from lakeml.data.trace import TraceInfo, read_trace
+    from lakeml.data.trace import TraceInfo, open_trace
     from lakeml.models.model import load_model
+    from lakeml.subsystems.catalog import TRACE_KINDS
 
     if not is_parquet(file) and file.suffix != ".parquet":
         print(format_facts(load_model(file)._facts()))
         return
-    trace = read_trace(file)
-    print(format_facts({"rows": f"{len(trace):,}"} | summary.facts(TraceInfo.of(trace))))
-    print(f"\n{format_frame(summary.columns(trace))}")
+    with open_trace(file) as (parquet, attrs):
+        info = TraceInfo.from_attrs(attrs)
+        print(format_facts({"rows": f"{parquet.metadata.num_rows:,}"} | summary.facts(info)))
+        kind = TRACE_KINDS.get(info.kind, Kind())
+        audit = Audit(kind)
+        for grid in (summary.columns(parquet, audit), *kind.overview(parquet)):
+            print(f"\n{format_table(grid)}")
+    if kind.checks:
+        print("\n" + format_facts({"impossible": "\n".join(audit.findings()) or "nothing found"}))
 
 
 def predict(model: Path, rows: Path) -> None:

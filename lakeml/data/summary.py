@@ -1,8 +1,16 @@
 """What `lakeml inspect` says of a trace."""
 
-import pandas as pd
+import math
+from collections import Counter
 
-from lakeml.data.trace import TraceInfo
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from lakeml.data.kinds import Audit, Grid, is_numeric
+from lakeml.data.trace import TraceInfo, batches
+
+_MAX_DISTINCT = 10_000
 
 
 def facts(info: TraceInfo) -> dict[str, str]:
@@ -17,24 +25,57 @@ def facts(info: TraceInfo) -> dict[str, str]:
         and f"{info.seconds:.0f} s{'' if info.complete else ', cut short'}",
         "recorded": info.recorded,
         "source file": info.source_file,
-        "lost events": f"{info.lost:,}",
-        "sample rate": f"{info.sample_rate:g}",
+        "format": info.format,
+        "skipped lines": info.skipped_lines and f"{info.skipped_lines:,} malformed",
+        "lost events": not info.format and f"{info.lost:,}",
+        "sample rate": not info.format and f"{info.sample_rate:g}",
         "kernel settings": "\n".join(f"{path} = {value}" for path, value in info.settings.items()),
     }
     return {label: str(value) for label, value in known.items() if value}
 
 
-def _values(column: pd.Series) -> str:
-    if column.isna().all():
-        return "no values"
-    if not pd.api.types.is_numeric_dtype(column):
-        counts = column.astype(str).value_counts()
-        return ", ".join(f"{name} {count:,}" for name, count in counts.head(8).items())
-    if column.min() == column.max():
-        return f"always {column.min():g}"
-    return f"{column.min():g} to {column.max():g}, mean {column.mean():.4g}"
+class _Column:
+    def __init__(self) -> None:
+        self.missing = self._numbers = 0
+        self._low, self._high, self._sum = math.inf, -math.inf, 0.0
+        self._counts: Counter[str] | None = Counter()
+
+    def add(self, column: pa.Array) -> None:
+        present = column.filter(pc.invert(column.is_null(nan_is_null=True)))
+        self.missing += len(column) - len(present)
+        if not len(present):
+            return
+        if is_numeric(column.type):
+            values = present.to_numpy(zero_copy_only=False)
+            self._low = min(self._low, values.min().item())
+            self._high = max(self._high, values.max().item())
+            self._sum += float(values.sum(dtype=float))
+            self._numbers += len(values)
+        elif self._counts is not None:
+            counts = present.to_pandas().astype(str).value_counts()
+            self._counts.update({str(name): count for name, count in counts.items()})
+            if len(self._counts) > _MAX_DISTINCT:
+                self._counts = None
+
+    def values(self) -> str:
+        if self._counts is None:
+            return f"over {_MAX_DISTINCT:,} different values"
+        if self._counts:
+            return ", ".join(f"{name} {count:,}" for name, count in self._counts.most_common(8))
+        if not self._numbers:
+            return "no values"
+        if self._low == self._high:
+            return f"always {self._low:g}"
+        return f"{self._low:g} to {self._high:g}, mean {self._sum / self._numbers:.4g}"
 
 
-def columns(frame: pd.DataFrame) -> pd.DataFrame:
-    rows = [(name, int(column.isna().sum()), _values(column)) for name, column in frame.items()]
-    return pd.DataFrame(rows, columns=["column", "missing", "values"])
+def columns(parquet: pq.ParquetFile, audit: Audit) -> Grid:
+    """One pass over the rows, which ``audit`` sees too."""
+    names = parquet.schema_arrow.names
+    seen = [_Column() for _ in names]
+    for batch in batches(parquet):
+        audit.add(batch)
+        for each, column in zip(seen, batch.columns, strict=True):
+            each.add(column)
+    rows = [[name, f"{c.missing:,}", c.values()] for name, c in zip(names, seen, strict=True)]
+    return [["column", "missing", "values"], *rows]

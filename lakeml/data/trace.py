@@ -35,14 +35,19 @@ class TraceInfo:
     settings: dict[str, str] = field(default_factory=dict)
     recorded: str | None = None
     source_file: str | None = None
+    format: str | None = None
+    skipped_lines: int = 0
     config: dict[str, Any] = field(default_factory=dict)
     # Whatever else a user has put into a frame's attrs.
     extra: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> "TraceInfo":
+        return cls.from_attrs({str(key): value for key, value in frame.attrs.items()})
+
+    @classmethod
+    def from_attrs(cls, attrs: dict[str, Any]) -> "TraceInfo":
         names = {each.name for each in fields(cls)} - {"extra"}
-        attrs = {str(key): value for key, value in frame.attrs.items()}
         known = {key: value for key, value in attrs.items() if key in names}
         return cls(**known, extra={key: attrs[key] for key in attrs if key not in names})
 
@@ -59,7 +64,16 @@ class TraceWriter:
         self._pending: list[pa.Table] = []
         self._pending_bytes = 0
         self._temporary = temporary_beside(path)
-        self._writer = pq.ParquetWriter(self._temporary, schema, compression="zstd")
+        # Times and offsets seldom repeat: looking them up is slow, and their steps are small.
+        steps = [each.name for each in schema if each.name.endswith(("_ns", "offset_bytes"))]
+        steps = [name for name in steps if schema.field(name).type == pa.int64()]
+        self._writer = pq.ParquetWriter(
+            self._temporary,
+            schema,
+            compression="zstd",
+            use_dictionary=[name for name in schema.names if name not in steps],
+            column_encoding=dict.fromkeys(steps, "DELTA_BINARY_PACKED"),
+        )
 
     def append(self, table: pa.Table) -> None:
         self._pending.append(table)
@@ -72,6 +86,22 @@ class TraceWriter:
         pending, self._pending, self._pending_bytes = self._pending, [], 0
         if pending:
             self._writer.write_table(pa.concat_tables(pending))
+
+    def without(self, column: str) -> "TraceWriter":
+        """A writer that takes this one's place, with its rows less one column."""
+        self._flush()
+        self._writer.close()
+        with pq.ParquetFile(self._temporary, pre_buffer=False) as written:
+            schema = written.schema_arrow
+            other = TraceWriter(self._temporary, schema.remove(schema.get_field_index(column)))
+            try:
+                for batch in batches(written, [name for name in schema.names if name != column]):
+                    other.append(pa.table(batch))
+            except BaseException:
+                other.discard()
+                raise
+        self.discard()
+        return other
 
     def commit(self, info: TraceInfo, path: PathLike) -> None:
         try:
@@ -93,7 +123,7 @@ def open_trace(path: PathLike) -> Iterator[tuple[pq.ParquetFile, dict[str, Any]]
     """The file and its attrs. A Parquet file from elsewhere is a trace of kind `table`."""
     with Path(path).open("rb") as file:
         try:
-            parquet = pq.ParquetFile(file)
+            parquet = pq.ParquetFile(file, pre_buffer=False)
             stored = json.loads((parquet.metadata.metadata or {}).get(_KEY, "{}"))
             if stored.get("format", FORMAT) > FORMAT:
                 raise LakemlError(f"{path}: trace format {stored['format']} needs a newer lakeml")
@@ -102,6 +132,13 @@ def open_trace(path: PathLike) -> Iterator[tuple[pq.ParquetFile, dict[str, Any]]
             raise LakemlError(
                 f"{path}: is not a Parquet trace, or is damaged ({error}): record it again"
             ) from error
+
+
+def batches(parquet: pq.ParquetFile, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+    """A trace's rows, a few megabytes at a time."""
+    size = max(1024, _GROUP_BYTES // 8 // max(8, len(columns or parquet.schema_arrow)))
+    for group in range(parquet.num_row_groups):
+        yield from parquet.iter_batches(size, [group], columns, use_threads=False)
 
 
 def read_trace(path: PathLike) -> pd.DataFrame:

@@ -2,12 +2,26 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from lakeml.bench.workloads import Generator
+from lakeml.data.importing import Importer
+from lakeml.data.kinds import Kind
 from lakeml.models.published import Published
-from lakeml.subsystems.blockio import linnos
+from lakeml.subsystems.blockio import blkparse, formats, linnos, mapping, overview, schema
 from lakeml.subsystems.readahead import kml
-from lakeml.subsystems.sched import mllb
+from lakeml.subsystems.sched import mllb, mllb_rows
+
+if TYPE_CHECKING:  # It loads torch.
+    from lakeml.bench.workloads import Generator
+
+TRACE_FORMATS: dict[str, Importer] = {
+    **{name: layout.read for name, layout in formats.LAYOUTS.items()},
+    "blkparse": blkparse.read,
+    "mllb": mllb_rows.read,
+    "table": mapping.read,
+}
+
+TRACE_KINDS: dict[str, Kind] = {schema.KIND: overview.KIND, mllb_rows.NAME: mllb_rows.KIND}
 
 WEIGHT_FORMATS: dict[str, Callable[[Path], Published]] = {
     "linnos-weights": linnos.read_weights,
@@ -16,7 +30,7 @@ WEIGHT_FORMATS: dict[str, Callable[[Path], Published]] = {
 }
 
 # Each is trained with the config of its name in conf/model.
-BENCH_WORKLOADS: dict[str, Generator] = {
+BENCH_WORKLOADS: dict[str, "Generator"] = {
     "mllb": mllb.synthesize,
     "kml": kml.synthesize,
     "linnos": linnos.synthesize,

@@ -1,0 +1,54 @@
+"""Turns a text file into a trace, in bounded memory. The subsystems supply the formats."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from lakeml.data.kinds import Audit, Kind
+from lakeml.data.text import Text
+from lakeml.data.trace import TraceInfo, TraceWriter
+from lakeml.errors import LakemlError
+from lakeml.files import check_writable
+from lakeml.progress import step
+
+
+@dataclass(frozen=True)
+class Imported:
+    kind: str
+    tables: Iterable[pa.Table]
+    optional: str | None = None  # A column that is left out if no row has a value.
+
+
+Importer = Callable[[Text], Imported]
+
+
+def import_trace(
+    text: Text, format: str, importer: Importer, out: Path, kinds: Mapping[str, Kind]
+) -> Audit:
+    check_writable(out, inputs=[text.path])
+    writer, measured = None, False
+    try:
+        with step(f"Importing {text.path}") as show:
+            imported = importer(text)
+            audit = Audit(kinds.get(imported.kind, Kind()))
+            for table in filter(len, imported.tables):
+                writer = writer or TraceWriter(out, table.schema)
+                writer.append(table)
+                audit.add(table)
+                if imported.optional and table[imported.optional].null_count < len(table):
+                    measured = True
+                show(f"{audit.rows:,} rows")
+            if not writer:
+                why = text.skipped and f" ({text.skipped:,} malformed; {text.first_skipped})"
+                raise LakemlError(f"{text.path}: has no {format} rows{why or ''}: check --format")
+            if imported.optional and not measured:
+                writer = writer.without(imported.optional)
+            info = TraceInfo(imported.kind, source="measured", source_file=text.path.name)
+            info.format, info.skipped_lines = format, text.skipped
+            writer.commit(info, out)
+    finally:
+        if writer:
+            writer.discard()
+    return audit

@@ -1,0 +1,98 @@
+"""Anyone's own table: which column is which, and what those hold that no format describes."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakeml.data import numbers
+from lakeml.data.cells import Rows, Table, missing, plain_name
+from lakeml.data.text import Text
+from lakeml.errors import LakemlError, suggest
+
+
+def find(table: Table, name: str) -> int:
+    """A column by its name in the header, or by its position from 1."""
+    path = table.text.path
+    if name.isascii() and name.isdigit():
+        if not 1 <= int(name) <= table.width:
+            raise LakemlError(f"{path}: has no column {name}: count them from 1 to {table.width}")
+        return int(name) - 1
+    if not table.header:
+        raise LakemlError(f"{path}: has no header to find {name!r} in: give its position, from 1")
+    found = [index for index, each in enumerate(table.header) if each == name] or [
+        index for index, each in enumerate(table.header) if plain_name(each) == plain_name(name)
+    ]
+    if not found:
+        raise LakemlError(f"{path}: has no column {name!r}: {suggest(name, table.header)}")
+    if len(found) > 1:
+        raise LakemlError(f"{path}: two columns are named {name!r}: give a position, or rename one")
+    return found[0]
+
+
+def every_column(table: Table) -> dict[str, int]:
+    names = [name or f"column{i + 1}" for i, name in enumerate(table.header or [""] * table.width)]
+    for name in (name for name in names if names.count(name) > 1):
+        raise LakemlError(f"{table.text.path}: two columns are named {name!r}: rename one")
+    return {name: index for index, name in enumerate(names)}
+
+
+class Untyped:
+    """Columns whose types a pass of its own finds, since the last line may be the first fraction.
+
+    A column is what most of its values are, so a stray word among numbers is a malformed line.
+    """
+
+    def __init__(self, table: Table, columns: Mapping[str, int]) -> None:
+        self._columns = columns
+        path = table.text.path
+        if columns and not path.is_file():
+            raise LakemlError(f"{path}: columns of unknown type are read twice: give a plain file")
+        counts = {name: np.zeros(4, np.int64) for name in columns}
+        for rows in Table(Text(path)) if columns else ():
+            for name, index in columns.items():
+                counts[name] += self._count(rows.cells(index))
+        self._types = {name: self._type(*counts[name]) for name in columns}
+
+    @staticmethod
+    def _count(cells: pa.Array) -> list[int]:
+        short = pc.less(pc.binary_length(cells), 19)
+        others = cells.filter(pc.invert(pc.and_(pc.ascii_is_decimal(cells), short)))
+        whole = len(cells) - len(others)
+        others = others.filter(~missing(others))
+        integers = numbers.matches(others, "[+-]?[0-9]+")
+        fitting = int(numbers.scaled(others.filter(integers))[1].sum())
+        # An integer past 64 bits, such as an address, would lose digits as a float.
+        words = ~numbers.matches(others, f"{numbers.NUMBER.pattern}|[+-]?inf")
+        truths = int(numbers.matches(others, "true|false").sum())
+        fractions = int((~words & ~integers).sum())
+        text = int(words.sum()) - truths + (int(integers.sum()) - fitting) * 2**32
+        return [whole + fitting, fractions, truths, min(text, 2**32)]
+
+    @staticmethod
+    def _type(whole: int, fractions: int, truths: int, text: int) -> str:
+        if whole + fractions > truths + text:
+            return "float" if fractions else "integer"
+        return "truth" if truths > text else "text"
+
+    def read(self, rows: Rows) -> dict[str, pa.Array]:
+        return {name: self._read(rows, i, self._types[name]) for name, i in self._columns.items()}
+
+    @staticmethod
+    def _read(rows: Rows, column: int, kind: str) -> pa.Array:
+        if kind == "integer":
+            return rows.optional(column)
+        if kind == "float":
+            return rows.floats(column)
+        cells = rows.names(column, empty=True).cast(pa.string())
+        if kind == "text":
+            return pc.if_else(pc.equal(cells, ""), None, cells)
+        known = numbers.matches(cells, "true|false")
+        rows.reject(column, ~known & ~missing(cells), "is neither true nor false")
+        return pa.array(numbers.matches(cells, "true"), mask=~known)
+
+
+def read_plain(table: Table, columns: Mapping[str, int]) -> Iterator[pa.Table]:
+    untyped = Untyped(table, columns)
+    return (rows.keep(untyped.read(rows)) for rows in table)

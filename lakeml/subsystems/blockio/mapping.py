@@ -1,0 +1,173 @@
+"""`--format table`: a user's own columns as a block trace, or else as a plain table."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakeml.data import numbers
+from lakeml.data.cells import Rows, Table, missing, plain_name
+from lakeml.data.importing import Imported
+from lakeml.data.table import Untyped, every_column, find, read_plain
+from lakeml.data.text import Text
+from lakeml.errors import LakemlError
+from lakeml.progress import note
+from lakeml.subsystems.blockio.formats import MS, SECTOR, US, WORDS, Columns, S, one_device
+from lakeml.subsystems.blockio.schema import KIND
+
+_DATE = 0
+_SPANS = {"ns": 1, "us": US, "μs": US, "ms": MS, "s": S}
+_TIMES = _SPANS | {"iso": _DATE}
+_SIZES = {"bytes": 1, "b": 1, "sectors": SECTOR, "kib": 2**10, "pages": 2**12, "mib": 2**20}
+_UNITS: dict[str, dict[str, int]] = {
+    **{"submit": _TIMES, "complete": _TIMES, "latency": _SPANS},
+    **{"offset": _SIZES, "size": _SIZES, "op": {}, "device": {}},
+}
+_NEEDED = ("submit", "size", "op")
+_PAIRS = [("1", "0"), ("true", "false"), ("r", "w"), ("read", "write")]
+_OPPOSITES = dict(_PAIRS) | {second: first for first, second in _PAIRS}
+
+
+@dataclass(frozen=True)
+class _Source:
+    column: int
+    factor: int = 1
+
+
+def _field(name: str) -> str | None:
+    """The field that a name such as `Latency (us)` stands for."""
+    field, _, unit = plain_name(name).replace("is_read", "op").partition("_")
+    return field if field in _UNITS and (not unit or unit in _UNITS[field]) else None
+
+
+def _source(table: Table, field: str, column: int, unit: str = "") -> _Source:
+    units = _UNITS[field]
+    *_, last = plain_name(table.header[column] if table.header else "").split("_")
+    # A size is in bytes unless something else is said, even by a unit that is not known here.
+    if not unit and units is _SIZES and last not in ("kb", "mb", "sector", "blocks", "lba", "lbn"):
+        unit = last if last in units else "bytes"
+    unit = unit.casefold() or last
+    if units and unit not in units:
+        raise LakemlError(
+            f"{table.text.path}: the unit of {table.label(column)} is not known: give "
+            f"--column {field}={column + 1}:UNIT, with one of {', '.join(units)}"
+        )
+    return _Source(column, units.get(unit, 1))
+
+
+def _parse(table: Table, columns: Sequence[str]) -> tuple[dict[str, _Source], dict[str, int]]:
+    """The block fields that the flags name, and the other columns that they keep."""
+    fields: dict[str, _Source] = {}
+    kept: dict[str, int] = {}
+    for flag in columns:
+        key, _, value = (part.strip() for part in flag.partition("="))
+        if not key or not value:
+            raise LakemlError(f"--column {flag}: write FIELD=COLUMN[:UNIT], as in submit=Time:ms")
+        field = _field(key)
+        if field in fields or key in kept:
+            raise LakemlError(f"--column {flag}: {field or key} is given twice: drop one")
+        if not field:
+            kept[key] = find(table, value)
+            continue
+        name, unit = value, ""
+        if _UNITS[field] and ":" in value and value not in table.header:
+            name, _, unit = value.rpartition(":")
+        fields[field] = _source(table, field, find(table, name), unit)
+    return fields, kept
+
+
+def _meanings(
+    table: Table, op: int, reads: Sequence[str], writes: Sequence[str]
+) -> dict[str, bool]:
+    reads, writes = ([word.strip().casefold() for word in words] for words in (reads, writes))
+    if set(reads) & set(writes):
+        raise LakemlError("one op is given as both --read and --write: drop one")
+    if not reads and not writes:
+        is_flag = table.header and plain_name(table.header[op]) == "is_read"
+        return WORDS | ({"1": True, "true": True, "0": False, "false": False} if is_flag else {})
+    given = dict.fromkeys(reads, True) | dict.fromkeys(writes, False)
+    if reads and writes:
+        return given
+    return {_OPPOSITES[word]: not given[word] for word in given if word in _OPPOSITES} | given
+
+
+def _time(rows: Rows, source: _Source, optional: bool = False) -> pa.Array:
+    if source.factor != _DATE:
+        read = rows.optional if optional else rows.integers
+        return pa.array(read(source.column, source.factor, rounded=True))
+    cells = rows.cells(source.column)
+    values, good = numbers.dates(cells)
+    absent = missing(cells) & optional
+    rows.reject(source.column, ~good & ~absent, "is not a time like 2024-05-31T23:59:59.5Z")
+    return pa.array(values, mask=absent)
+
+
+def _convert(rows: Rows, fields: dict[str, _Source], meanings: dict[str, bool]) -> Columns:
+    def amount(field: str) -> numbers.Ints:
+        return rows.integers(fields[field].column, fields[field].factor)
+
+    if "submit" in fields:
+        submit = _time(rows, fields["submit"])
+    else:
+        submit = pc.subtract(_time(rows, fields["complete"]), _time(rows, fields["latency"]))
+    columns: Columns = {
+        "submit_ns": submit,
+        "device": rows.names(fields["device"].column) if "device" in fields else one_device(rows),
+        "offset_bytes": amount("offset") if "offset" in fields else np.zeros(len(rows), np.int64),
+        "size_bytes": amount("size"),
+        "is_read": rows.choice(
+            fields["op"].column, meanings, "is not known as a read or a write (see --read, --write)"
+        ),
+    }
+    if "latency" in fields:
+        columns["latency_ns"] = _time(rows, fields["latency"], optional=True)
+    elif "complete" in fields:
+        columns["latency_ns"] = pc.subtract(_time(rows, fields["complete"], optional=True), submit)
+    return columns
+
+
+def _lacking(fields: Sequence[str]) -> list[str]:
+    timed = {"complete", "latency"} <= set(fields)
+    return [name for name in _NEEDED if name not in fields and not (timed and name == "submit")]
+
+
+def read(
+    text: Text, columns: Sequence[str] = (), reads: Sequence[str] = (), writes: Sequence[str] = ()
+) -> Imported:
+    table = Table(text)
+    fields, kept = _parse(table, columns)
+    used = {*kept.values(), *(source.column for source in fields.values())}
+    named = [(_field(name), index) for index, name in enumerate(table.header) if index not in used]
+    found = {field: index for field, index in named if field and field not in fields}
+    lacking = " and ".join(_lacking([*fields, *found]))
+    if lacking and not (fields or reads or writes):
+        note(
+            f"No column is known as {lacking}, so this is a plain table: --column maps a block trace"
+        )
+        return Imported("table", read_plain(table, kept or every_column(table)))
+    if lacking:
+        raise LakemlError(
+            f"{text.path}: a block trace needs {lacking}: say where with --column FIELD=COLUMN[:UNIT]"
+        )
+    for field, index in found.items():
+        if sum(field == other for other, _ in named) > 1:
+            raise LakemlError(f"{text.path}: two columns could be {field}: choose with --column")
+        fields[field] = _source(table, field, index)
+    spare = [index for index in range(table.width) if index not in {*used, *found.values()}]
+    if not columns:
+        kept = {name: index for name, index in every_column(table).items() if index in spare}
+    elif spare:
+        note(f"Leaving out {', '.join(map(table.label, spare))}: --column NAME=COLUMN keeps one")
+    if "offset" not in fields:
+        note("No column is known as offset, so every offset is 0")
+    meanings = _meanings(table, fields["op"].column, reads, writes)
+
+    def tables() -> Iterator[pa.Table]:
+        others = Untyped(table, kept)
+        return (rows.keep(_convert(rows, fields, meanings) | others.read(rows)) for rows in table)
+
+    return Imported(
+        KIND, tables(), "latency_ns" if fields.keys() & {"latency", "complete"} else None
+    )
