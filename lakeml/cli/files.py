@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from lakeml.errors import LakemlError, suggest
+from lakeml.errors import LakemlError
 from lakeml.files import check_writable
 from lakeml.progress import note
 from lakeml.report.text import format_facts, format_table
@@ -41,8 +41,7 @@ def import_(
 
     format, known = format.lower(), [*TRACE_FORMATS, *WEIGHT_FORMATS]
     if format not in known:
-        hint = suggest(format, known).replace("...", "and more in `lakeml import --help`")
-        raise LakemlError(f"there is no format {format!r}: {hint}")
+        raise LakemlError(f"there is no format {format!r}: choose from {', '.join(known)}")
     given = {"columns": column, "reads": read, "writes": write}
     mapping = {key: value for key, value in given.items() if value}
     if mapping and format != "table":
@@ -59,6 +58,8 @@ def import_(
     audit = import_trace(text, format, partial(TRACE_FORMATS[format], **mapping), out, TRACE_KINDS)
     for finding in audit.findings():
         note(f"Impossible: {finding}")
+    for advice in audit.advice():
+        note(advice)
     if text.skipped:
         lines = f"{text.skipped:,} malformed line{'s' * (text.skipped > 1)}"
         print(f"Skipped {lines}, first {text.first_skipped}")
@@ -84,25 +85,37 @@ def _import_weights(path: Path, format: str, out: Path, rows: Path | None, quant
 
 def inspect(file: Path) -> None:
     """Summarise a trace or a model."""
-    from lakeml.data import summary
-    from lakeml.data.kinds import Audit, Kind
     from lakeml.data.rows import is_parquet
-    from lakeml.data.trace import TraceInfo, open_trace
     from lakeml.models.model import load_model
+
+    if is_parquet(file) or file.suffix == ".parquet":
+        _inspect_trace(file)
+        return
+    with file.open("rb") as start:  # In safetensors, JSON follows its length.
+        if file.suffix != ".safetensors" and start.read(9)[8:] != b"{":
+            raise LakemlError(
+                f"{file}: is neither a trace file nor a model: convert it with "
+                "`lakeml import FILE --format NAME -o T.parquet`"
+            )
+    print(format_facts(load_model(file)._facts()))
+
+
+def _inspect_trace(file: Path) -> None:
+    from lakeml.data import summary
+    from lakeml.data.kinds import Audit, kind_of
+    from lakeml.data.trace import TraceInfo, open_trace
     from lakeml.subsystems.catalog import TRACE_KINDS
 
-    if not is_parquet(file) and file.suffix != ".parquet":
-        print(format_facts(load_model(file)._facts()))
-        return
     with open_trace(file) as (parquet, attrs):
         info = TraceInfo.from_attrs(attrs)
-        print(format_facts({"rows": f"{parquet.metadata.num_rows:,}"} | summary.facts(info)))
-        kind = TRACE_KINDS.get(info.kind, Kind())
+        kind = kind_of(info.kind, parquet.schema_arrow.names, TRACE_KINDS)
         audit = Audit(kind)
-        for grid in (summary.columns(parquet, audit), *kind.overview(parquet)):
-            print(f"\n{format_table(grid)}")
+        grids = [summary.columns(parquet, audit), *kind.overview(parquet)]
+    parts = [format_facts({"rows": f"{audit.rows:,}"} | summary.facts(info))]
+    parts += map(format_table, grids)
     if kind.checks:
-        print("\n" + format_facts({"impossible": "\n".join(audit.findings()) or "nothing found"}))
+        parts.append(format_facts({"impossible": "\n".join(audit.findings()) or "nothing found"}))
+    print("\n\n".join([*parts, *audit.advice()]))
 
 
 def predict(model: Path, rows: Path) -> None:

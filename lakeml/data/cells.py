@@ -1,7 +1,6 @@
 """Splits a text table into columns of cells, and keeps track of the lines that they came from."""
 
 import csv
-import io
 import itertools
 import re
 from collections import Counter
@@ -19,6 +18,7 @@ from lakeml.errors import LakemlError
 MAX_COLUMNS = 4096
 _SEPARATORS = "\t;,| "
 _SAMPLE = 100
+_TEXT = r"[^\x00\x{fffd}]*"
 _MISSING = pa.array(["", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"])
 
 
@@ -76,11 +76,20 @@ class Rows:
         self.reject(column, ~good & ~missing(cells), "is not a number")
         return pc.if_else(good, cells, None).cast(pa.float64())
 
-    def names(self, column: int, empty: bool = False) -> pa.DictionaryArray:
+    def text(self, column: int) -> pa.Array:
+        cells = self.cells(column)
+        self.reject(column, ~numbers.matches(cells, _TEXT), "is not UTF-8 text")
+        return pc.if_else(pc.equal(cells, ""), None, cells)
+
+    def names(self, column: int) -> pa.DictionaryArray:
+        """What tells things apart, such as devices. 1.0 is the name 1."""
         encoded = self.cells(column).dictionary_encode()
-        good = numbers.matches(encoded.dictionary, r"[^\x00\x{fffd}]" + ("*" if empty else "+"))
-        self.reject(column, ~good[encoded.indices.to_numpy()], "is not UTF-8 text")
-        return encoded
+        names, places = encoded.dictionary, encoded.indices.to_numpy()
+        self.reject(column, ~numbers.matches(names, _TEXT)[places], "is not UTF-8 text")
+        absent = missing(names) | numbers.matches(names, "#.*[!?]")
+        self.reject(column, absent[places], "is not a name")
+        plain = pc.replace_substring_regex(pc.utf8_normalize(names, "NFC"), r"^(\d+)\.0+$", r"\1")
+        return encoded if plain.equals(names) else plain.take(places).dictionary_encode()
 
     def choice(self, column: int, meanings: Mapping[str, bool], reason: str) -> Mask:
         """What each word means, in any letter case. 1.0 is the word 1."""
@@ -127,57 +136,76 @@ def _split(line: str, separator: str) -> list[str]:
 
 
 def _is_blank(line: str) -> bool:
-    return not line.strip(_SEPARATORS + '"\n\x1a\xa0\ufeff')
+    """Also true of a rule of dashes, and of the line that tells Excel the separator."""
+    return bool(re.fullmatch(r'sep=.\s*|[-\s;,|"\x1a\ufeff]*', line))
 
 
-def _is_header(cells: Sequence[str]) -> bool:
-    numeric = (re.fullmatch(r"[+-]?[\d.,]+(e[+-]?\d+)?", cell, re.I) for cell in cells)
-    return not any(numeric) and 2 * sum(map(bool, cells)) >= len(cells)
+def _is_words(cells: Sequence[str]) -> bool:
+    return not any(re.fullmatch(r"[+-]?[\d.,]+(e[+-]?\d+)?", cell, re.I) for cell in cells)
+
+
+def _is_remark(line: str) -> bool:
+    return line.lstrip().startswith("#")
 
 
 class Table:
-    """The first lines settle the separator and the header, and the width unless it is given."""
+    """The first lines settle the separator, the header and the width.
+
+    ``width`` is for a format that has one. Only a header can make the table wider.
+    """
 
     def __init__(self, text: Text, width: int | None = None) -> None:
         self.text = text
-        blocks = text.blocks()
-        for first, block in blocks:
-            lines = enumerate(io.StringIO(block.decode()), first)
-            used = (
-                (n, line) for n, line in lines if not _is_blank(line) and line.lstrip()[:1] != "#"
-            )
-            if sample := list(itertools.islice(used, _SAMPLE)):
-                self._blocks = itertools.chain([(first, block)], blocks)
-                break
-        else:
-            raise LakemlError(f"{text.path}: has no rows")
-        splits = {
-            mark: [_split(line.rstrip("\n"), mark) for _, line in sample] for mark in _SEPARATORS
-        }
+        remark, sample = self._sample()
+        splits = {mark: [_split(line, mark) for line in sample.values()] for mark in _SEPARATORS}
         # A space separates only where nothing else does: it may also follow a comma.
         self._separator = next(
-            (
-                mark
-                for mark, rows in splits.items()
-                if 2 * sum(len(r) > 1 for r in rows) >= len(rows)
-            ),
+            (mark for mark in splits if 2 * sum(len(r) > 1 for r in splits[mark]) >= len(sample)),
             " ",
         )
         rows = splits[self._separator]
-        self.width = width or Counter(len(row) or 1 for row in rows).most_common(1)[0][0]
+        self._trailing = all(row[-1:] == [""] for row in rows)
+        if self._trailing:
+            rows = [row[:-1] for row in rows]
+        usual = Counter(len(row) or 1 for row in rows).most_common(1)[0][0]
+        self.width = width or usual
+
+        # A title, or the names of groups of columns, may stand above the header.
+        top = next((i for i, row in enumerate(rows) if 2 * sum(map(bool, row)) > usual), 0)
+        self.header: list[str] = []
+        self._first_row = 0
+        if rows[top] and all(map(_is_words, rows[: top + 1])):
+            names = rows[top]
+            while len(names) > usual and not names[-1]:
+                names.pop()
+            if not width or len(names) == width or len(names) == usual > width:
+                self.header, self.width = names, len(names)
+                self._first_row = [*sample][top] + 1
+        elif not width or self._separator != " ":  # NumPy writes its header as a remark.
+            names = _split(remark.lstrip("# "), self._separator)
+            if len(names) == self.width and all(names) and _is_words(names):
+                self.header = names
         if self.width > MAX_COLUMNS:
             raise LakemlError(
                 f"{text.path}: has {self.width:,} columns: the limit is {MAX_COLUMNS}"
             )
-        # Whatever stands above the first full line is reported along with the rows.
-        top = next((row for row in rows if len(row) > 1 and any(row[1:])), rows[0])
-        self.header: list[str] = []
-        if _is_header(top):
-            while len(top) > self.width and not top[-1]:
-                top.pop()
-            self.width = width or len(top)
-            self.header = top if len(top) == self.width else []
-        self._start = sample[0][0]
+
+    def _sample(self) -> tuple[str, dict[int, str]]:
+        """The last remark above the first lines, and those by their numbers."""
+        blocks, remark = self.text.blocks(), ""
+        sample: dict[int, str] = {}
+        for first, block in blocks:
+            for number, line in enumerate(block.decode().split("\n"), first):
+                if _is_remark(line):
+                    remark = remark if sample else line
+                elif not _is_blank(line):
+                    sample[number] = line
+                    if len(sample) == _SAMPLE:
+                        break
+            if sample:
+                self._blocks = itertools.chain([(first, block)], blocks)
+                return remark, sample
+        raise LakemlError(f"{self.text.path}: has no rows")
 
     def label(self, column: int) -> str:
         name = self.header[column] if self.header else ""
@@ -194,15 +222,17 @@ class Table:
         if self._separator == " ":
             split = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines))
         else:
-            split = pc.split_pattern(pc.ascii_rtrim(lines, "\n"), self._separator)
+            ends = "\n" + self._separator * self._trailing
+            split = pc.split_pattern(pc.ascii_rtrim(lines, ends), self._separator)
         odd = pc.list_value_length(split).to_numpy() != self.width
-        odd |= np.isin(data[offsets[:-1]], list(f"#\n{self._separator}".rstrip(" ").encode()))
+        leading = pc.ascii_trim_whitespace(split.values.take(split.offsets[:-1]))
+        # The header comes again where files were joined.
+        odd |= mask(pc.is_in(leading, pa.array(["", "-", "--", "---", "sep=", *self.header[:1]])))
+        if b"#" in block:
+            odd |= mask(pc.starts_with(leading, "#"))
         if b'"' in block or not block.isascii():
             odd |= ~mask(pc.string_is_ascii(lines)) | mask(pc.match_substring(lines, '"'))
-        if self.header:  # It comes again where files were joined.
-            leading = split.values.take(split.offsets[:-1])
-            odd |= mask(pc.equal(pc.ascii_trim_whitespace(leading), self.header[0]))
-        odd[: max(0, self._start - first + 1)] = True
+        odd[: max(0, self._first_row - first)] = True
         cells = (split.filter(~odd) if odd.any() else split).flatten()
         if self._separator != " " and (b" " in block or b"\t" in block):
             cells = pc.ascii_trim_whitespace(cells)
@@ -224,13 +254,15 @@ class Table:
     ) -> tuple[list[int], list[str], list[tuple[int, str]]]:
         found, cells, faults = [], [], []
         for number, line in zip(line_numbers.tolist(), lines, strict=True):
-            if number < self._start or _is_blank(line):
+            if number < self._first_row or _is_blank(line):
                 continue
             row = _split(line.lstrip("\ufeff").rstrip("\n"), self._separator)
             while len(row) > self.width and not row[-1]:
                 row.pop()
             fits = len(row) == self.width
-            if re.match(r"\s*#" + (r"\s" if fits else ""), line) or (fits and row == self.header):
+            # A row may start with #, as one with a spreadsheet's #DIV/0! does.
+            is_row = fits and re.match(r"\s*#\S", line) and not _is_words(row)
+            if (_is_remark(line) and not is_row) or (fits and row == self.header):
                 continue
             if fits:
                 found.append(number)

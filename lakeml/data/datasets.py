@@ -55,7 +55,7 @@ def dataset(trace: pd.DataFrame | PathLike, task: PathLike | TaskConfig) -> Data
 def _usable_rows(frame: pd.DataFrame, task: TaskConfig) -> pd.DataFrame:
     if not task.features or len({*task.features, task.label}) <= len(task.features):
         raise LakemlError(f"task {task.name} must list each feature once, and not its label")
-    if task.time == TaskConfig.time and task.time not in frame and frame.attrs.get("format"):
+    if frame.attrs.get("source_format") and task.time == TaskConfig.time and task.time not in frame:
         note(f"The imported rows have no {task.time}, so their order stands for time")
         frame = frame.assign(**{task.time: np.arange(len(frame))})
     filters = [task.where] if task.where else []

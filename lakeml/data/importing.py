@@ -28,7 +28,7 @@ def import_trace(
     text: Text, format: str, importer: Importer, out: Path, kinds: Mapping[str, Kind]
 ) -> Audit:
     check_writable(out, inputs=[text.path])
-    writer, measured = None, False
+    writer = None
     try:
         with step(f"Importing {text.path}") as show:
             imported = importer(text)
@@ -37,16 +37,14 @@ def import_trace(
                 writer = writer or TraceWriter(out, table.schema)
                 writer.append(table)
                 audit.add(table)
-                if imported.optional and table[imported.optional].null_count < len(table):
-                    measured = True
                 show(f"{audit.rows:,} rows")
             if not writer:
                 why = text.skipped and f" ({text.skipped:,} malformed; {text.first_skipped})"
                 raise LakemlError(f"{text.path}: has no {format} rows{why or ''}: check --format")
-            if imported.optional and not measured:
+            if imported.optional and imported.optional not in audit.filled:
                 writer = writer.without(imported.optional)
-            info = TraceInfo(imported.kind, source="measured", source_file=text.path.name)
-            info.format, info.skipped_lines = format, text.skipped
+            info = TraceInfo(imported.kind, source_file=text.path.name, source_format=format)
+            info.skipped_lines = text.skipped
             writer.commit(info, out)
     finally:
         if writer:

@@ -1,7 +1,7 @@
 """What a subsystem knows of its kind of trace: which values cannot be, and how to sum it up."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -21,12 +21,28 @@ class Check:
 
 @dataclass(frozen=True)
 class Kind:
+    """A plain table is taken for this kind if it has all of the columns in ``signs``.
+
+    ``without`` is what to tell of a trace that has no value in such a column.
+    """
+
     checks: Sequence[Check] = ()
     overview: Callable[[pq.ParquetFile], Iterable[Grid]] = lambda _: ()
+    signs: Sequence[str] = ()
+    without: Mapping[str, str] = field(default_factory=dict)
+
+
+def kind_of(name: str, columns: Collection[str], kinds: Mapping[str, Kind]) -> Kind:
+    like = (kind for kind in kinds.values() if kind.signs and set(kind.signs) <= set(columns))
+    return kinds.get(name) or next(like, Kind())
 
 
 def negative(*names: str) -> Iterator[Check]:
     return (Check(f"{name} is negative", [name], lambda x: x < 0) for name in names)
+
+
+def absent(*names: str) -> Iterator[Check]:
+    return (Check(f"{name} is missing", [name], np.isnan) for name in names)
 
 
 def flags(*names: str) -> Iterator[Check]:
@@ -45,7 +61,8 @@ class Audit:
 
     def __init__(self, kind: Kind) -> None:
         self.rows = 0
-        self._checks = kind.checks
+        self.filled: set[str] = set()
+        self._checks, self._without = kind.checks, kind.without
         self._found: dict[str, tuple[int, int]] = {}
 
     def add(self, table: pa.Table | pa.RecordBatch) -> None:
@@ -61,6 +78,12 @@ class Audit:
                 count, first = self._found.get(check.claim, (0, self.rows + int(wrong.argmax())))
                 self._found[check.claim] = (count + int(wrong.sum()), first)
         self.rows += len(table)
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            if column.null_count < len(table):
+                self.filled.add(name)
+
+    def advice(self) -> list[str]:
+        return [text for name, text in self._without.items() if name not in self.filled]
 
     def findings(self) -> list[str]:
         return [

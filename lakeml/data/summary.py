@@ -25,10 +25,10 @@ def facts(info: TraceInfo) -> dict[str, str]:
         and f"{info.seconds:.0f} s{'' if info.complete else ', cut short'}",
         "recorded": info.recorded,
         "source file": info.source_file,
-        "format": info.format,
+        "format": info.source_format,
         "skipped lines": info.skipped_lines and f"{info.skipped_lines:,} malformed",
-        "lost events": not info.format and f"{info.lost:,}",
-        "sample rate": not info.format and f"{info.sample_rate:g}",
+        "lost events": not info.source_format and f"{info.lost:,}",
+        "sample rate": not info.source_format and f"{info.sample_rate:g}",
         "kernel settings": "\n".join(f"{path} = {value}" for path, value in info.settings.items()),
     }
     return {label: str(value) for label, value in known.items() if value}
@@ -61,7 +61,9 @@ class _Column:
         if self._counts is None:
             return f"over {_MAX_DISTINCT:,} different values"
         if self._counts:
-            return ", ".join(f"{name} {count:,}" for name, count in self._counts.most_common(8))
+            shown = [f"{name[:40]} {count:,}" for name, count in self._counts.most_common(8)]
+            others = len(self._counts) - len(shown)
+            return ", ".join(shown) + f", and {others:,} more" * (others > 0)
         if not self._numbers:
             return "no values"
         if self._low == self._high:

@@ -10,6 +10,7 @@ from lakeml.data import numbers
 from lakeml.data.cells import Rows, Table, missing, plain_name
 from lakeml.data.text import Text
 from lakeml.errors import LakemlError, suggest
+from lakeml.progress import note
 
 
 def find(table: Table, name: str) -> int:
@@ -49,14 +50,21 @@ class Untyped:
         path = table.text.path
         if columns and not path.is_file():
             raise LakemlError(f"{path}: columns of unknown type are read twice: give a plain file")
-        counts = {name: np.zeros(4, np.int64) for name in columns}
+        counts = {name: np.zeros(5, np.int64) for name in columns}
         for rows in Table(Text(path)) if columns else ():
             for name, index in columns.items():
                 counts[name] += self._count(rows.cells(index))
-        self._types = {name: self._type(*counts[name]) for name in columns}
+        self._types = {name: self._type(*counts[name][:-1]) for name in columns}
+        for name, (*_, text, grouped) in counts.items():
+            if self._types[name] == "text" and 2 * grouped > text:
+                note(
+                    f"Keeping {table.label(columns[name])} as text: to be numbers, "
+                    "it needs decimal points, and nothing between thousands"
+                )
 
     @staticmethod
     def _count(cells: pa.Array) -> list[int]:
+        """Whole numbers, fractions, truths, texts, and of the last those like 1.234,5."""
         short = pc.less(pc.binary_length(cells), 19)
         others = cells.filter(pc.invert(pc.and_(pc.ascii_is_decimal(cells), short)))
         whole = len(cells) - len(others)
@@ -68,7 +76,8 @@ class Untyped:
         truths = int(numbers.matches(others, "true|false").sum())
         fractions = int((~words & ~integers).sum())
         text = int(words.sum()) - truths + (int(integers.sum()) - fitting) * 2**32
-        return [whole + fitting, fractions, truths, min(text, 2**32)]
+        grouped = int(numbers.matches(others.filter(words), r"[+-]?\d[\d.,\pZ]*\d").sum())
+        return [whole + fitting, fractions, truths, min(text, 2**32), grouped]
 
     @staticmethod
     def _type(whole: int, fractions: int, truths: int, text: int) -> str:
@@ -85,9 +94,9 @@ class Untyped:
             return rows.optional(column)
         if kind == "float":
             return rows.floats(column)
-        cells = rows.names(column, empty=True).cast(pa.string())
         if kind == "text":
-            return pc.if_else(pc.equal(cells, ""), None, cells)
+            return rows.text(column)
+        cells = rows.cells(column)
         known = numbers.matches(cells, "true|false")
         rows.reject(column, ~known & ~missing(cells), "is neither true nor false")
         return pa.array(numbers.matches(cells, "true"), mask=~known)

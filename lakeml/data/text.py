@@ -36,9 +36,8 @@ class Text:
     def malformed(self, number: int, reason: str, count: int = 1) -> None:
         """Stop at line ``number``, or skip ``count`` lines of which that is the first."""
         if not self._skip:
-            raise LakemlError(
-                f"{self.path}, line {number}: {reason}: mend it, or pass --skip-malformed"
-            )
+            remedy = "check --format, " * (number <= 2) + "mend it, or pass --skip-malformed"
+            raise LakemlError(f"{self.path}, line {number}: {reason}: {remedy}")
         self.skipped += count
         self.first_skipped = self.first_skipped or f"line {number}: {reason}"
 

@@ -35,7 +35,7 @@ class TraceInfo:
     settings: dict[str, str] = field(default_factory=dict)
     recorded: str | None = None
     source_file: str | None = None
-    format: str | None = None
+    source_format: str | None = None
     skipped_lines: int = 0
     config: dict[str, Any] = field(default_factory=dict)
     # Whatever else a user has put into a frame's attrs.

@@ -56,8 +56,13 @@ class Layout:
         table = Table(text, len(names))
         header = [plain_name(name).replace("_", "") for name in table.header]
         places = list(range(len(names)))
-        if sorted(header) == sorted(names):
+        if all(header.count(name) == 1 for name in names):
             places = [header.index(name) for name in names]
+        elif table.width > len(names):
+            raise LakemlError(
+                f"{text.path}: has {table.width} columns, and this format {len(names)}: "
+                "check --format, or map the columns with --format table"
+            )
         for place, name in enumerate(header):
             if name in names and places[names.index(name)] != place:
                 raise LakemlError(

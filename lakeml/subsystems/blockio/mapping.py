@@ -12,7 +12,7 @@ from lakeml.data.cells import Rows, Table, missing, plain_name
 from lakeml.data.importing import Imported
 from lakeml.data.table import Untyped, every_column, find, read_plain
 from lakeml.data.text import Text
-from lakeml.errors import LakemlError
+from lakeml.errors import LakemlError, suggest
 from lakeml.progress import note
 from lakeml.subsystems.blockio.formats import MS, SECTOR, US, WORDS, Columns, S, one_device
 from lakeml.subsystems.blockio.schema import KIND
@@ -68,6 +68,8 @@ def _parse(table: Table, columns: Sequence[str]) -> tuple[dict[str, _Source], di
         field = _field(key)
         if field in fields or key in kept:
             raise LakemlError(f"--column {flag}: {field or key} is given twice: drop one")
+        if not field and value.rpartition(":")[2].casefold() in _TIMES | _SIZES and ":" in value:
+            raise LakemlError(f"--column {flag}: only a field has a unit: {suggest(key, _UNITS)}")
         if not field:
             kept[key] = find(table, value)
             continue
@@ -143,13 +145,11 @@ def read(
     found = {field: index for field, index in named if field and field not in fields}
     lacking = " and ".join(_lacking([*fields, *found]))
     if lacking and not (fields or reads or writes):
-        note(
-            f"No column is known as {lacking}, so this is a plain table: --column maps a block trace"
-        )
+        note(f"No column is known as {lacking}: this is a plain table, unless --column maps them")
         return Imported("table", read_plain(table, kept or every_column(table)))
     if lacking:
         raise LakemlError(
-            f"{text.path}: a block trace needs {lacking}: say where with --column FIELD=COLUMN[:UNIT]"
+            f"{text.path}: a block trace needs {lacking}: give --column FIELD=COLUMN[:UNIT]"
         )
     for field, index in found.items():
         if sum(field == other for other, _ in named) > 1:

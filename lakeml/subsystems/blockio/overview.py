@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from lakeml.data.kinds import Check, Grid, Kind, flags, is_numeric, negative
+from lakeml.data.kinds import Check, Grid, Kind, absent, flags, is_numeric, negative
 from lakeml.data.trace import batches
 
+_NEEDED = ["device", "is_read", "size_bytes", "submit_ns"]
 _SHOWN = 64
 _MAX_DEVICES = 100_000
 _PERCENTILES = {"p50": 500, "p90": 900, "p99": 990, "p99.9": 999, "max": 1000}
@@ -40,7 +41,7 @@ def _devices(batch: pa.RecordBatch) -> pa.Array:
 def _totals(parquet: pq.ParquetFile) -> pd.DataFrame | None:
     """By device, the busiest first. None if there are too many."""
     totals = None
-    for batch in batches(parquet, ["device", "is_read", "size_bytes", "submit_ns"]):
+    for batch in batches(parquet, _NEEDED):
         amounts = {n: batch[n].cast(pa.float64(), safe=False) for n in ("is_read", "size_bytes")}
         table = pa.table({"device": _devices(batch), "submit_ns": batch["submit_ns"], **amounts})
         wanted = [tuple(name.rsplit("_", 1)) for name in _TOTALS]
@@ -95,14 +96,13 @@ def _latencies(parquet: pq.ParquetFile, devices: list[str]) -> Grid:
 def _overview(parquet: pq.ParquetFile) -> Iterator[Grid]:
     schema = parquet.schema_arrow
     usable = {each.name for each in schema if each.name == "device" or is_numeric(each.type)}
-    if lacking := sorted({"device", "is_read", "size_bytes", "submit_ns"} - usable):
+    if lacking := sorted(set(_NEEDED) - usable):
         yield [[f"There is no summary by device without {', '.join(lacking)}."]]
     elif (totals := _totals(parquet)) is not None:
         yield _traffic(totals[:_SHOWN])
         if "latency_ns" in usable:
-            yield _latencies(parquet, list(totals.device[:_SHOWN]))
-        else:
-            yield [["The trace has no latencies."]]
+            grid = _latencies(parquet, list(totals.device[:_SHOWN]))
+            yield from [grid] if grid[1:] else []
         if len(totals) > _SHOWN:
             yield [[f"These are the busiest {_SHOWN} of {len(totals):,} devices."]]
     elif parquet.metadata.num_rows:
@@ -112,6 +112,7 @@ def _overview(parquet: pq.ParquetFile) -> Iterator[Grid]:
 KIND = Kind(
     [
         *negative("submit_ns", "offset_bytes", "size_bytes", "latency_ns"),
+        *absent("submit_ns", "offset_bytes", "size_bytes", "is_read"),
         *flags("is_read"),
         Check("size_bytes is 0", ["size_bytes"], lambda size: size == 0),
         Check("size_bytes is 4 GiB or more", ["size_bytes"], lambda size: size >= 2**32),
@@ -119,4 +120,8 @@ KIND = Kind(
         Check("latency_ns is over an hour", ["latency_ns"], lambda latency: latency > 3600e9),
     ],
     _overview,
+    _NEEDED,
+    {
+        "latency_ns": "This trace has no latencies: `lakeml run experiment=linnos trace=FILE` takes it"
+    },
 )
