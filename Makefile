@@ -1,8 +1,8 @@
 # Every target installs what it lacks, and says so first.
 PYTHON ?= /usr/bin/python3
 BIN := .venv/bin
-ENGINE := $(wildcard kmod/portable/* kmod/*/portable/* kmod/uapi/* lakeml/engine/_build.py \
-	lakeml/subsystems/*/_build.py lakeml/subsystems/*/native/*)
+ENGINE := $(wildcard kmod/portable/* kmod/*/portable/* kmod/uapi/* lakeml/*/_build.py \
+	lakeml/*/native/* lakeml/subsystems/*/_build.py lakeml/subsystems/*/native/*)
 
 .PHONY: demo test lint setup packages
 

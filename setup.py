@@ -2,5 +2,5 @@ from glob import glob
 
 from setuptools import setup
 
-builders = ["lakeml/engine/_build.py", *sorted(glob("lakeml/subsystems/*/_build.py"))]
+builders = sorted([*glob("lakeml/*/_build.py"), *glob("lakeml/subsystems/*/_build.py")])
 setup(cffi_modules=[f"{path}:builder" for path in builders])

@@ -59,11 +59,20 @@ def made_up(line: str, rows: np.ndarray) -> pa.Buffer:
     sector, sectors = 8 * rng.integers(2**28, size=len(rows)), 8 << rng.integers(6, size=len(rows))
     is_read = rng.integers(2, size=len(rows))
     integers = {
-        **{"row": rows, "ns": ns, "us": ns // 1000, "whole_s": 1_538_323_200 + ns // 10**9},
-        **{"ticks": 128_166_372 * 10**9 + ns // 100, "end_us": (ns + latency) // 1000},
-        **{"latency_us": latency // 1000, "device": rng.integers(8, size=len(rows))},
-        **{"sector": sector, "sectors": sectors, "offset": 512 * sector, "size": 512 * sectors},
-        **{"is_read": is_read, "is_write": 1 - is_read},
+        "row": rows,
+        "ns": ns,
+        "us": ns // 1000,
+        "whole_s": 1_538_323_200 + ns // 10**9,
+        "ticks": 128_166_372 * 10**9 + ns // 100,
+        "end_us": (ns + latency) // 1000,
+        "latency_us": latency // 1000,
+        "device": rng.integers(8, size=len(rows)),
+        "sector": sector,
+        "sectors": sectors,
+        "offset": 512 * sector,
+        "size": 512 * sectors,
+        "is_read": is_read,
+        "is_write": 1 - is_read,
     }
     decimals = {"ms": (ns // 1000, 3), "s": (ns, 9), "end_s": (ns + latency, 9)}
     words = {"letter": ["W", "R"], "word": ["Write", "Read"], "opcode": ["2a", "28"]}

@@ -21,6 +21,10 @@ SHARED = ROOT.parent / "shared/data"
 LAKEML = str(Path(sys.executable).with_name("lakeml"))
 INT64 = np.iinfo(np.int64)
 
+public = pytest.mark.skipif(
+    not SHARED.exists(), reason="the public data is not beside the checkout"
+)
+
 
 def lakeml(*arguments, check=True, **options):
     done = subprocess.run(

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeml.data import numbers
+from lakeml.data._native import ffi, lib
 from lakeml.data.numbers import Ints, Mask, mask
 from lakeml.data.text import Text
 from lakeml.errors import LakemlError
@@ -58,7 +59,7 @@ class Rows:
             self._bad |= bad
 
     def integers(self, column: int, factor: int = 1, rounded: bool = False) -> Ints:
-        values, good = numbers.scaled(self.cells(column), factor, rounded)
+        values, good = numbers.scaled(self._cells[column:], factor, rounded, self._table.width)
         self.reject(column, ~good, lambda cell: numbers.fault(cell, factor, rounded))
         return values
 
@@ -164,8 +165,7 @@ class Table:
             " ",
         )
         rows = splits[self._separator]
-        self._trailing = all(row[-1:] == [""] for row in rows)
-        if self._trailing:
+        if all(row[-1:] == [""] for row in rows):
             rows = [row[:-1] for row in rows]
         usual = Counter(len(row) or 1 for row in rows).most_common(1)[0][0]
         self.width = width or usual
@@ -215,33 +215,25 @@ class Table:
         return itertools.starmap(self._rows, self._blocks)
 
     def _rows(self, first: int, block: bytes) -> Rows:
-        """Arrow splits the ordinary lines all at once, and Python any others one by one."""
-        data = np.frombuffer(block, np.uint8)
-        offsets = np.concatenate([[0], np.flatnonzero(data == 10) + 1]).astype(np.int32)
-        lines = pa.StringArray.from_buffers(len(offsets) - 1, *map(pa.py_buffer, (offsets, block)))
-        if self._separator == " ":
-            split = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines))
-        else:
-            ends = "\n" + self._separator * self._trailing
-            split = pc.split_pattern(pc.ascii_rtrim(lines, ends), self._separator)
-        odd = pc.list_value_length(split).to_numpy() != self.width
-        leading = pc.ascii_trim_whitespace(split.values.take(split.offsets[:-1]))
-        # The header comes again where files were joined.
-        odd |= mask(pc.is_in(leading, pa.array(["", "-", "--", "---", "sep=", *self.header[:1]])))
-        if b"#" in block:
-            odd |= mask(pc.starts_with(leading, "#"))
-        if b'"' in block or not block.isascii():
-            odd |= ~mask(pc.string_is_ascii(lines)) | mask(pc.match_substring(lines, '"'))
-        odd[: max(0, self._first_row - first)] = True
-        cells = (split.filter(~odd) if odd.any() else split).flatten()
-        if self._separator != " " and (b" " in block or b"\t" in block):
-            cells = pc.ascii_trim_whitespace(cells)
+        """C splits the ordinary lines, and Python any others."""
+        data, odd = np.empty(len(block), np.uint8), np.empty(len(block), np.bool_)
+        offsets = np.empty(len(block) + 1, np.int32)
+        heading = "".join(self.header[:1]).encode()  # It comes again where files were joined.
+        count = lib.lakeml_scan_split(
+            *(block, len(block), self._separator.encode(), self.width),
+            *(heading, self._first_row - first, ffi.from_buffer(data)),
+            *(ffi.from_buffer("int32_t[]", offsets), ffi.from_buffer("_Bool[]", odd)),
+        )
+        odd = odd[:count]
         places = np.flatnonzero(~odd)
+        cells = pa.StringArray.from_buffers(
+            len(places) * self.width, pa.py_buffer(offsets), pa.py_buffer(data)
+        )
         if not odd.any():
             return Rows(self, cells, places + first, [])
 
-        others = np.flatnonzero(odd)
-        found, more, faults = self._one_by_one(others + first, lines.take(others).to_pylist())
+        others, lines = np.flatnonzero(odd), block.split(b"\n")
+        found, more, faults = self._one_by_one(others + first, [lines[i].decode() for i in others])
         every = np.concatenate([places + first, np.array(found, np.int64)])
         order = np.argsort(every, kind="stable")
         if found:
@@ -256,7 +248,7 @@ class Table:
         for number, line in zip(line_numbers.tolist(), lines, strict=True):
             if number < self._first_row or _is_blank(line):
                 continue
-            row = _split(line.lstrip("\ufeff").rstrip("\n"), self._separator)
+            row = _split(line.lstrip("\ufeff"), self._separator)
             while len(row) > self.width and not row[-1]:
                 row.pop()
             fits = len(row) == self.width

@@ -1,6 +1,5 @@
 """Columns of text as numbers. Each function also says which cells it could read."""
 
-import math
 import re
 from decimal import Decimal
 from fractions import Fraction
@@ -10,12 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from lakeml.data._native import ffi, lib
+
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
 MAX = 2**63 - 1
-_DIGITS = 19  # As many as always fit 64 bits without a sign.
 
 
 def mask(flags: pa.Array) -> Mask:
@@ -26,15 +26,9 @@ def matches(cells: pa.Array, pattern: str) -> Mask:
     return mask(pc.match_substring_regex(cells, f"^({pattern})$", ignore_case=True))
 
 
-def _plain(digits: pa.Array) -> tuple[NDArray[np.uint64], Mask]:
-    good = mask(pc.ascii_is_decimal(digits)) & (pc.binary_length(digits).to_numpy() <= _DIGITS)
-    usable = digits if good.all() else pc.if_else(good, digits, "0")
-    return usable.cast(pa.uint64()).to_numpy(), good
-
-
 def _one(cell: str, factor: int, rounded: bool) -> int | str:
     """The value, or what is wrong with it."""
-    if re.fullmatch("0[xX][0-9a-fA-F]+", cell):
+    if re.fullmatch("0[xX][0-9a-fA-F]{1,99}", cell):
         value = Fraction(int(cell, 16))
     elif len(cell) < 100 and NUMBER.fullmatch(cell):
         _, digits, exponent = Decimal(cell).as_tuple()
@@ -55,30 +49,22 @@ def fault(cell: str, factor: int, rounded: bool) -> str:
     return str(_one(cell, factor, rounded))
 
 
-def scaled(cells: pa.Array, factor: int = 1, rounded: bool = False) -> tuple[Ints, Mask]:
-    """Each number times ``factor``, in integers all the way, so that no digit is lost."""
-    if pc.all(pc.ascii_is_decimal(cells)).as_py():
-        digits, good = _plain(cells)
-        good &= digits <= MAX // factor
-        values = digits.view(np.int64) * factor
-    else:
-        point, length = pc.find_substring(cells, ".").to_numpy(), pc.binary_length(cells).to_numpy()
-        places = np.where(point < 0, 0, np.minimum(length - point - 1, _DIGITS - 1))
-        negative = mask(pc.starts_with(cells, "-"))
-        bare = pc.replace_substring(cells, ".", "", max_replacements=1)
-        if negative.any():
-            bare = pc.if_else(negative, pc.binary_replace_slice(bare, 0, 1, ""), bare)
-        digits, good = _plain(bare)
-        tens = [10**count for count in range(_DIGITS)]
-        up = np.array([factor // math.gcd(factor, ten) for ten in tens])
-        down = np.array([ten // math.gcd(factor, ten) for ten in tens])[places]
-        good &= (digits <= (MAX // up).astype(np.uint64)[places]) & (length - point <= _DIGITS)
-        values, left = np.divmod(digits.view(np.int64) * up[places], down)
-        good &= rounded | (left == 0)
-        values += 2 * left >= down
-        values[negative] *= -1
+def scaled(
+    cells: pa.Array, factor: int = 1, rounded: bool = False, step: int = 1
+) -> tuple[Ints, Mask]:
+    """Every ``step``-th number times ``factor``, in integers all the way: no digit is lost."""
+    count = -(-len(cells) // step)
+    values, good = np.empty(count, np.int64), np.empty(count, np.bool_)
+    if not count:
+        return values, good
+    offsets = np.frombuffer(cells.buffers()[1], np.int32)[cells.offset :]
+    lib.lakeml_scan_numbers(
+        *(ffi.from_buffer(cells.buffers()[2] or b""), ffi.from_buffer("int32_t[]", offsets)),
+        *(step, count, factor, rounded),
+        *(ffi.from_buffer("int64_t[]", values), ffi.from_buffer("_Bool[]", good)),
+    )
     others = np.flatnonzero(~good)
-    for row, cell in zip(others, cells.take(others).to_pylist(), strict=True):
+    for row, cell in zip(others, cells.take(others * step).to_pylist(), strict=True):
         if isinstance(value := _one(cell, factor, rounded), int):
             values[row], good[row] = value, True
     return values, good

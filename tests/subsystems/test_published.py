@@ -6,11 +6,7 @@ from lakeml import LakemlError
 from lakeml.models.published import convert
 from lakeml.subsystems.blockio import linnos
 from lakeml.subsystems.catalog import WEIGHT_FORMATS
-from support import SHARED, lakeml
-
-public = pytest.mark.skipif(
-    not SHARED.exists(), reason="the public data is not beside the checkout"
-)
+from support import SHARED, lakeml, public
 
 
 def decisions(source, format, rows, folder):

@@ -18,7 +18,7 @@ _CAPACITY = 1 << 20  # Also holds a batch, and the requests of a block of text.
 _BUCKETS = 1 << 16
 # Blank lines, comments, and what blkparse prints around its events.
 _NO_EVENT = re.compile(
-    r"""\s*(\#|$|Input\ file\ |CPU\ ?\d+\ \(|Total\ \(|Throughput\ \(|Events\ \(|Skips:|Trace\ started
+    r"""\s*(\#|$|Input\ file\ |CPU\ ?\d+\ \(|(Total|Throughput|Events)\ \(|Skips:|Trace\ started
     |(PC\ )?(Reads?|Writes?)\ (Queued|Disp|Req|Compl|Merges|depth)|IO\ unplugs:
     |(Allocation|Dispatch|Completion)\ wait:|\S.{0,15}\ \(\d+(,\ \.\.\.)?\)\s*$)""",
     re.IGNORECASE | re.VERBOSE,

@@ -22,8 +22,13 @@ _SPANS = {"ns": 1, "us": US, "μs": US, "ms": MS, "s": S}
 _TIMES = _SPANS | {"iso": _DATE}
 _SIZES = {"bytes": 1, "b": 1, "sectors": SECTOR, "kib": 2**10, "pages": 2**12, "mib": 2**20}
 _UNITS: dict[str, dict[str, int]] = {
-    **{"submit": _TIMES, "complete": _TIMES, "latency": _SPANS},
-    **{"offset": _SIZES, "size": _SIZES, "op": {}, "device": {}},
+    "submit": _TIMES,
+    "complete": _TIMES,
+    "latency": _SPANS,
+    "offset": _SIZES,
+    "size": _SIZES,
+    "op": {},
+    "device": {},
 }
 _NEEDED = ("submit", "size", "op")
 _PAIRS = [("1", "0"), ("true", "false"), ("r", "w"), ("read", "write")]

@@ -121,7 +121,5 @@ KIND = Kind(
     ],
     _overview,
     _NEEDED,
-    {
-        "latency_ns": "This trace has no latencies: `lakeml run experiment=linnos trace=FILE` takes it"
-    },
+    {"latency_ns": "There are no latencies: `lakeml run experiment=linnos trace=FILE` needs none"},
 )
