@@ -232,8 +232,9 @@ class Table:
         if not odd.any():
             return Rows(self, cells, places + first, [])
 
-        others, lines = np.flatnonzero(odd), block.split(b"\n")
-        found, more, faults = self._one_by_one(others + first, [lines[i].decode() for i in others])
+        lines = block.split(b"\n")
+        others = {first + i: lines[i].decode() for i in np.flatnonzero(odd).tolist() if lines[i]}
+        found, more, faults = self._one_by_one(others)
         every = np.concatenate([places + first, np.array(found, np.int64)])
         order = np.argsort(every, kind="stable")
         if found:
@@ -242,10 +243,10 @@ class Table:
         return Rows(self, cells, every[order], faults)
 
     def _one_by_one(
-        self, line_numbers: Ints, lines: list[str]
+        self, lines: Mapping[int, str]
     ) -> tuple[list[int], list[str], list[tuple[int, str]]]:
         found, cells, faults = [], [], []
-        for number, line in zip(line_numbers.tolist(), lines, strict=True):
+        for number, line in lines.items():
             if number < self._first_row or _is_blank(line):
                 continue
             row = _split(line.lstrip("\ufeff"), self._separator)

@@ -107,7 +107,7 @@ def test_c_splits_a_line_as_python_does(tmp_path_factory, separator, lines):
     path = tmp_path_factory.getbasetemp() / "split.csv"
     path.write_text(f"a{separator}b\n" + f"1{separator}2\n" * 100 + "\n".join(lines))
     table, found = cells(path, skip_malformed=True)
-    _, expected, faults = table._one_by_one(pa.array(range(102, 102 + len(lines))), lines)
+    _, expected, faults = table._one_by_one(dict(enumerate(lines, 102)))
     assert [cell or "" for row in zip(*found, strict=True) for cell in row][200:] == expected
     assert table.text.skipped == len(faults)
 

@@ -119,6 +119,13 @@ def test_a_header_with_the_formats_names_places_the_columns(load):
     assert set(load("1.0,R,0,1,1\n1,W,0,1,2\n", "alibaba").device) == {"1"}
 
 
+def test_devices_keep_their_names_across_blocks(load, monkeypatch):
+    monkeypatch.setattr("lakeml.data.text.BLOCK", 100)
+    devices = [str(i * 7 % 23) for i in range(100)]
+    trace = load("".join(f"{name},R,0,512,1\n" for name in devices), "alibaba")
+    assert trace.device.tolist() == devices
+
+
 def events(*lines):
     return "".join(f"  8,0  1 {i} {i}.000000000 77  {line}\n" for i, line in enumerate(lines))
 

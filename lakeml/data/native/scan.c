@@ -14,11 +14,11 @@ static inline bool is_blank(char c)
 
 static bool starts_no_row(const char *cell, int64_t size, const char *heading)
 {
-	int64_t dashes = 0;
+	int64_t marks = 0;
 
-	while (dashes < size && cell[dashes] == '-')
-		dashes++;
-	return dashes == size || *cell == '#' ||
+	while (marks < size && strchr("-;,| \t", cell[marks]))
+		marks++;
+	return marks == size || *cell == '#' ||
 	       (*cell == *heading && strlen(heading) == (size_t)size && !memcmp(heading, cell, size));
 }
 

@@ -4,7 +4,7 @@
  * Splits text, whose every line ends with LF, into trimmed cells, and returns how many lines it has.
  * A line gives width cells, or none and is marked odd: one of another width, one with quotes that
  * are not just around a cell or with a byte outside ASCII, one whose first cell is empty, only
- * dashes, a remark or the heading, and each of the first skip lines. A space stands for any blanks.
+ * marks, a remark or the heading, and each of the first skip lines. A space stands for any blanks.
  * bytes and odd have room for size items, and offsets for one more.
  */
 int64_t lakeml_scan_split(const char *text, int64_t size, char separator, int64_t width,

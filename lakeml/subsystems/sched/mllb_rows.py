@@ -93,7 +93,9 @@ KIND = Kind(
         *flags(*_IDLE, "same_node", "prefer_src", "prefer_dst", "buddy_hot", "migration"),
         *flags("src_non_pref_nr", "delta_hot", "extra_fails"),
         *flags("throttled", "p_running", "test_aggressive"),
-        Check("the CPU is not in exactly one idle state", _IDLE, lambda *s: abs(sum(s) - 1) > 0),
+        Check(
+            "the CPU is not in exactly one idle state", _IDLE, lambda *s: abs(np.sum(s, 0) - 1) > 0
+        ),
         Check("delta_faults is past the task's total", ["delta_faults"], lambda x: abs(x) > 1),
         Check("src_len is below that of an empty queue", ["src_len"], lambda count: count < -2),
         Check(
