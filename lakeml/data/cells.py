@@ -128,12 +128,10 @@ def _split(line: str, separator: str) -> list[str]:
     if '"' not in line:
         return [cell.strip() for cell in line.split(separator)]
     try:
-        reader = csv.reader(
-            [line.strip(" ")], delimiter=separator, skipinitialspace=True, strict=True
-        )
-        return [cell.strip() for cell in next(reader)]
-    except csv.Error:
+        cells = next(csv.reader([line + "\n"], delimiter=separator, skipinitialspace=True))
+    except csv.Error:  # A cell of over 128 KiB.
         return []
+    return [] if cells[-1].endswith("\n") else [cell.strip() for cell in cells]
 
 
 def _is_blank(line: str) -> bool:

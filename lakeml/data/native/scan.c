@@ -31,6 +31,7 @@ static bool split_line(const char *at, const char *end, char separator, int64_t 
 
 	for (; at <= end; at++, count++) {
 		char *cell = bytes + offsets[count < width ? count : width], *out = cell;
+		const char *start = at;
 		int quotes = 0, bits = 0;
 
 		while (is_blank(*at) && (separator == ' ' || *at != separator))
@@ -44,7 +45,7 @@ static bool split_line(const char *at, const char *end, char separator, int64_t 
 		while (out > cell && is_blank(out[-1]))
 			out--;
 		if (quotes) {
-			if (quotes != 2 || *cell != '"' || out[-1] != '"' || is_blank(cell[1]) ||
+			if (quotes != 2 || *start != '"' || at[-1] != '"' || is_blank(cell[1]) ||
 			    is_blank(out[-2]))
 				return false;
 			out -= 2;
