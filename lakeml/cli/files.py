@@ -26,9 +26,15 @@ def import_(
     skip_malformed: Annotated[
         bool, typer.Option("--skip-malformed", help="Count malformed lines, and go on.")
     ] = False,
-    column: Annotated[list[str] | None, typer.Option("--column", "-c", help=_COLUMN)] = None,
-    read: Annotated[list[str] | None, typer.Option(help="table: an op that means read.")] = None,
-    write: Annotated[list[str] | None, typer.Option(help="table: an op that means write.")] = None,
+    column: Annotated[
+        list[str] | None, typer.Option("--column", "-c", metavar="<str>", help=_COLUMN)
+    ] = None,
+    read: Annotated[
+        list[str] | None, typer.Option(metavar="<str>", help="table: an op that means read.")
+    ] = None,
+    write: Annotated[
+        list[str] | None, typer.Option(metavar="<str>", help="table: an op that means write.")
+    ] = None,
     rows: Annotated[
         Path | None, typer.Option(help="Rows to calibrate on, if not those beside the weights.")
     ] = None,

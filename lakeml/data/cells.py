@@ -206,8 +206,8 @@ class Table:
         raise LakemlError(f"{self.text.path}: has no rows")
 
     def label(self, column: int) -> str:
-        name = self.header[column] if self.header else ""
-        return f"column {column + 1}" + (f" ({name[:40]})" if name else "")
+        name = self.header[column][:40] if self.header else ""
+        return f"column {column + 1}" + (f" ({repr(name)[1:-1]})" if name else "")
 
     def __iter__(self) -> Iterator[Rows]:
         return itertools.starmap(self._rows, self._blocks)

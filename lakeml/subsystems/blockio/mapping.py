@@ -73,7 +73,7 @@ def _parse(table: Table, columns: Sequence[str]) -> tuple[dict[str, _Source], di
         field = _field(key)
         if field in fields or key in kept:
             raise LakemlError(f"--column {flag}: {field or key} is given twice: drop one")
-        if not field and value.rpartition(":")[2].casefold() in _TIMES | _SIZES and ":" in value:
+        if not field and value.casefold().endswith(tuple(f":{unit}" for unit in _TIMES | _SIZES)):
             raise LakemlError(f"--column {flag}: only a field has a unit: {suggest(key, _UNITS)}")
         if not field:
             kept[key] = find(table, value)
