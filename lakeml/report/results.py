@@ -19,6 +19,8 @@ def _interval(values: Sequence[float], unit: str) -> tuple[float, float]:
     """Student's 95% interval of the mean."""
     if len(values) < 2:
         return math.nan, math.nan
+    if np.ptp(values) == 0:
+        return values[0], values[0]
     mean, half = np.mean(values), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
     if unit == "fraction":
         return max(mean - half, 0), min(mean + half, 1)
@@ -43,6 +45,12 @@ class Results:
             raise ValueError(f"unknown source {source!r}")
         for metric, value in metrics.items():
             self._values[workload, policy, metric, unit, source].append(value)
+
+    def difference(self, workload: str, metric: str, one: str, other: str) -> tuple[float, float]:
+        """The interval of one policy's figure less another's, paired by seed."""
+        figures = {key[:3]: values for key, values in self._values.items()}
+        gaps = np.subtract(figures[workload, one, metric], figures[workload, other, metric])
+        return _interval(gaps.tolist(), "")
 
     def frame(self) -> pd.DataFrame:
         rows = [
