@@ -67,7 +67,16 @@ def quantize(
     floating, head = _float_model(module, sample.reshape(-1, *shape) if shape[1:] else sample, head)
     job = Job(floating, names, _head(head, floating.outputs), aware_epochs)
     held_out = None if validation is None else columns_of(validation, names)
-    return job.run(columns, precision, held_out, None if labels is None else np.ravel(labels))
+    model = job.run(columns, precision, held_out, None if labels is None else np.ravel(labels))
+    if (
+        job.head == Head.BINARY
+        and len(set(model.predict(as_floats(columns)[:: len(columns[0]) // 5000 + 1]))) == 1
+    ):
+        note(
+            "The model decides every row alike. A binary head tests its score against 0: "
+            'end the network with logits or a sigmoid, or pass head="regression"'
+        )
+    return model
 
 
 @dataclass(frozen=True)
@@ -118,16 +127,7 @@ class Job:
                     "That is under 99.9%. Calibrate on rows that cover the features' ranges, and "
                     "train on the logarithm of any feature that spans many decades"
                 )
-        model = Model(parts)
-        if (
-            self.head == Head.BINARY
-            and len(set(model.predict(as_floats(columns)[:: len(every) // 5000 + 1]))) == 1
-        ):
-            note(
-                "The model decides every row alike. A binary head tests its score against 0: "
-                'end the network with logits or a sigmoid, or pass head="regression"'
-            )
-        return model
+        return Model(parts)
 
     def _build(
         self, columns: Columns, rows: np.ndarray, precision: str, labels: np.ndarray | None

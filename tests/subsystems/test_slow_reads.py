@@ -131,7 +131,7 @@ def test_impossible_requests_are_left_out_and_counted(capsys):
     trace.loc[bad[2:], "latency_ns"] = [None, -5, 2**63 - 1]
     assert set(reads_of(stalling_drive()).index) - set(reads_of(trace).index) == set(bad)
     said = capsys.readouterr().err
-    assert "Leaving out 2 requests" in said and "3 requests have no latency" in said
+    assert "Leaving out 2 requests" in said and "an impossible one: 3." in said
 
 
 @pytest.mark.parametrize(

@@ -68,8 +68,8 @@ def _requests(trace: pd.DataFrame, device: str | None) -> pd.DataFrame:
     timed = _within(trace.latency_ns, 0, _DAY_NS)
     if not timed.all():
         note(
-            f"{np.sum(~timed):,} requests have no latency, or an impossible one: "
-            "they load the drive for a second, and are not scored"
+            f"Requests with no latency, or an impossible one: {np.sum(~timed):,}. "
+            "Each loads the drive for a second, and is not scored"
         )
     return trace.assign(latency_ns=trace.latency_ns.astype(np.float64).where(timed, -1)).astype(
         {"submit_ns": np.int64, "is_read": bool, "latency_ns": np.int64}
