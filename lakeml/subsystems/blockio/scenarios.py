@@ -95,10 +95,10 @@ def _generated(name: str, seconds: float, rerate: float, capacity_bytes: int) ->
         return generate.workload(name, seconds, 2 * seed + part, rerate, capacity_bytes)
 
     rates = ", ".join(
-        f"{stream} at {1e6 * rerate * own / generate.STREAMS[stream].gap_us:,.0f}"
-        for stream, own in generate.WORKLOADS[name]
+        f"{1e6 * rerate * own / generate.STREAMS[stream].gap_us:,.0f} of {stream}"
+        for stream, own in dict.fromkeys(generate.WORKLOADS[name])
     )
-    description = f"{seconds:g} s of generated requests. The drives get {rates} a second."
+    description = f"{seconds:g} s of generated requests. A drive gets each second: {rates}."
     training, scored = partial(requests, 0), partial(requests, 1)
     return Scenario(
         name, description, training, scored, is_generated=True, is_published=rerate == 1
