@@ -12,7 +12,6 @@ seeds: 5
 loop:
   policies: [baseline, random, hedge, least-pending, linnos, linnos+1, linnos+2, lakeml, oracle]
   seconds: null
-  rerate: 1
   rows: 16000
   epochs: 4
   inference_ns: null

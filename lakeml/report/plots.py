@@ -27,7 +27,7 @@ def policy_bars(results: pd.DataFrame, metrics: Sequence[str]) -> Figure:
         spread = [(rows.value - rows.low).clip(lower=0), (rows.high - rows.value).clip(lower=0)]
         colors = [OURS if policy == "lakeml" else OTHERS for policy in rows.policy]
         panel.barh(rows.policy, rows.value, xerr=np.nan_to_num(spread), color=colors)
-        ends = np.fmax(rows.value, rows.high).to_numpy()
+        ends = np.fmax(rows.value.to_numpy(), rows.high.to_numpy())
         for position, (value, end) in enumerate(zip(rows.value, ends, strict=True)):
             panel.annotate(
                 f"{value:.4f}",

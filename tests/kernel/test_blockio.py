@@ -16,7 +16,7 @@ from lakeml.subsystems.blockio.disks import DiskConfig, open_disks
 from lakeml.subsystems.blockio.generate import generate
 from lakeml.subsystems.blockio.mirror import Mirror
 from lakeml.target.connect import connect_kernel
-from support import inside
+from support import inside, lakeml
 
 pytestmark = pytest.mark.kernel
 
@@ -192,3 +192,14 @@ def test_a_mirror_outlasts_its_command_and_takes_its_standins_with_it(kernel):
         kernel.set_mode("sched", Mode.ENFORCE)
     mirrors.down(kernel, "kept")
     assert b"standin" not in kernel.tool("ls", "/sys/block")
+
+
+def test_the_closed_loop_runs_on_the_mirror(guest, tmp_path):
+    options = ["experiment=linnos", "target=guest", "workload=mixed", "seeds=1"]
+    options += ["loop.seconds=0.03", "loop.policies=[linnos,hedge]", f"hydra.run.dir={tmp_path}"]
+    assert "cannot run hedge" in lakeml("run", *options).stderr
+    results = pd.read_csv(tmp_path / "results.csv").query("source != 'published'")
+    value = results.set_index(["policy", "metric"]).value
+    assert set(results.source) <= {"emulated", "virtualized"}
+    assert value["baseline", "rerouted"] == 0 < value["linnos", "rerouted"]
+    assert 20 < value["linnos", "mean_latency"] < value["linnos", "p99_latency"]

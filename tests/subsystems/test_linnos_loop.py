@@ -95,8 +95,10 @@ def test_a_trace_is_cleaned_halved_and_dealt_to_the_drives(tmp_path, trace, caps
     odd = odd.assign(size_bytes=[0, 512, 512], offset_bytes=[0, -1, 0])
     odd.loc[2, "submit_ns"] = pd.NA
     messy = pd.concat([odd, trace.assign(submit_ns=trace.submit_ns + start)[::-1]])
-    settings = config.compose(["experiment=linnos", saved(messy, tmp_path / "t.parquet")])
-    (case,) = scenarios(settings, LoopConfig(rerate=2), Simulator())
+    settings = config.compose(
+        ["experiment=linnos", "disk.rerate=2", saved(messy, tmp_path / "t.parquet")]
+    )
+    (case,) = scenarios(settings, LoopConfig(), Simulator())
     assert "Leaving out 3 requests" in capsys.readouterr().err
     first, second, later = case.training(0), case.scored(0), trace[len(trace) // 2 :]
     assert list(first.home[:8]) == [0, 1, 0, 2, 0, 1, 0, 0] and len(first) == len(trace) // 2
@@ -123,7 +125,7 @@ def test_a_bad_trace_is_named(tmp_path, trace, change, message):
     ("overrides", "message"),
     [
         (["loop.policies=[linos]"], "no 'linos'.*linnos"),
-        (["loop.rerate=0"], "loop.rerate must"),
+        (["disk.rerate=0"], "disk.rerate must"),
         (["loop.seconds=1e6"], "the limit is"),
         (["loop.seconds=0.001"], "no drive has 50 reads"),
         (["workload=hackbench"], "not for three drives"),

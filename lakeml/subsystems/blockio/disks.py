@@ -25,8 +25,8 @@ class DiskConfig:
     def __post_init__(self) -> None:
         if self.slowdown is not None and not 1 <= self.slowdown <= 10_000:
             raise LakemlError("disk.slowdown must be from 1 to 10000")
-        if not 0.001 <= self.rerate <= 1000:
-            raise LakemlError("disk.rerate must be from 0.001 to 1000")
+        if not 0.001 <= self.rerate <= 1e6:
+            raise LakemlError("disk.rerate must be from 0.001 to 1,000,000")
 
 
 @dataclass(frozen=True)

@@ -84,5 +84,5 @@ class LiveRig:
 
     def _trace(self, mirror: Mirror) -> pd.DataFrame:
         parts = [drain_from(self.kernel, slot, "blockio")[SCHEMA.names] for slot in mirror.slots]
-        trace = pd.concat(parts).sort_values("submit_ns", ignore_index=True)
+        trace: pd.DataFrame = pd.concat(parts).sort_values("submit_ns", ignore_index=True)
         return trace.astype({"is_read": bool, "device": str})

@@ -21,8 +21,8 @@ _CAVEATS = {
     "emulated": "The CPU was emulated: the figures show that the path works, not how fast it is.",
 }
 _LIVE = (
-    "The drives are the replicas of a device-mapper mirror, and the models ran in the kernel. Every "
-    "write goes to all three, so a third of the writes was replayed. The lateness is the "
+    "The drives are the replicas of a device-mapper mirror, and the models ran in the kernel. "
+    "Every write goes to all three, so a third of the writes was replayed. The lateness is the "
     "replayer's own, and is part of the latency. All times are divided by disk.slowdown."
 )
 

@@ -71,9 +71,8 @@ def _requests(trace: pd.DataFrame, device: str | None) -> pd.DataFrame:
             f"Requests with no latency, or an impossible one: {np.sum(~timed):,}. "
             "Each loads the drive for a second, and is not scored"
         )
-    return trace.assign(latency_ns=trace.latency_ns.astype(np.float64).where(timed, -1)).astype(
-        {"submit_ns": np.int64, "is_read": bool, "latency_ns": np.int64}
-    )
+    trace = trace.assign(latency_ns=trace.latency_ns.astype(np.float64).where(timed, -1))
+    return trace.astype({"submit_ns": np.int64, "is_read": bool, "latency_ns": np.int64})
 
 
 def labelled(

@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
-from lakeml.config import need
+from lakeml.config import need, section
 from lakeml.data.trace import open_trace
 from lakeml.errors import LakemlError, suggest
 from lakeml.models.arrays import Floats
 from lakeml.progress import note
 from lakeml.schema import Config
 from lakeml.subsystems.blockio import generate
+from lakeml.subsystems.blockio.disks import DiskConfig
 from lakeml.subsystems.blockio.generate import MAX_REQUESTS, PAGE
 from lakeml.subsystems.blockio.rig import CLASSIFIER, POLICIES, REPLICAS, Rig
 from lakeml.subsystems.blockio.schema import SCHEMA
@@ -33,7 +34,6 @@ _COLUMNS = ["submit_ns", "device", "offset_bytes", "size_bytes", "is_read"]
 class LoopConfig:
     policies: list[str] = field(default_factory=lambda: list(POLICIES))
     seconds: float | None = None
-    rerate: float = 1.0
     rows: int = 16_000
     epochs: int = 4
     inference_ns: int | None = None
@@ -44,7 +44,6 @@ class LoopConfig:
             raise LakemlError(f"loop.policies: there is no {name!r}: {suggest(name, known)}")
         rules = {
             "seconds must be above 0": self.seconds is None or self.seconds > 0,
-            "rerate must be from 0.001 to 1,000,000": 1e-3 <= self.rerate <= 1e6,
             f"rows must be at least {2 * MIN_ROWS}": self.rows >= 2 * MIN_ROWS,
             "epochs must be at least 1": self.epochs >= 1,
             "inference_ns must be from 0 to a second": 0 <= (self.inference_ns or 0) <= 10**9,
@@ -85,10 +84,11 @@ def scenarios(config: Config, options: LoopConfig, rig: Rig) -> list[Scenario]:
     seconds = config.workload.seconds if config.workload else None
     seconds = min(seconds or (np.inf if config.trace else SECONDS), rig.longest_seconds)
     seconds = options.seconds or seconds
+    rerate = section(config, "disk", DiskConfig).rerate
     if config.trace:
-        return [_recorded(Path(config.trace), seconds, options.rerate, rig.capacity_bytes)]
+        return [_recorded(Path(config.trace), seconds, rerate, rig.capacity_bytes)]
     names = [config.workload.name] if config.workload else list(generate.WORKLOADS)
-    return [_generated(name, seconds, options.rerate, rig.capacity_bytes) for name in names]
+    return [_generated(name, seconds, rerate, rig.capacity_bytes) for name in names]
 
 
 def _generated(name: str, seconds: float, rerate: float, capacity_bytes: int) -> Scenario:
@@ -188,7 +188,7 @@ def _halves(
     def from_zero(half: pd.DataFrame) -> pd.DataFrame:
         due = (half.submit_ns - half.submit_ns.min()) / rerate
         if not due.between(0, 2**60).all():
-            raise LakemlError(f"{path}: would last for decades: check its times and loop.rerate")
+            raise LakemlError(f"{path}: would last for decades: check its times and disk.rerate")
         half = half.assign(submit_ns=due.astype(np.int64))[due < seconds * 1e9]
         if half.is_read.sum() < MIN_ROWS:
             raise LakemlError(

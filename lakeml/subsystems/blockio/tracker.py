@@ -42,8 +42,8 @@ def features(
         trace[name].to_numpy(np.int64, na_value=-1)
         for name in ("submit_ns", "latency_ns", "offset_bytes", "size_bytes")
     )
-    columns = (submit, latency, offset, size, device, is_read.view(np.uint8))
-    columns += (np.argsort(submit, kind="stable"), place)
+    order = np.argsort(submit, kind="stable")
+    columns = (submit, latency, offset, size, device, is_read.view(np.uint8), order, place)
     # The struct does not keep its arrays alive: this list does.
     pointers = [pointer(np.ascontiguousarray(column)) for column in columns]
     source = ffi.new("struct lakeml_io_trace *", [len(trace), len(devices), *pointers])
