@@ -71,8 +71,9 @@ def _requests(trace: pd.DataFrame, device: str | None) -> pd.DataFrame:
             f"Requests with no latency, or an impossible one: {np.sum(~timed):,}. "
             "Each loads the drive for a second, and is not scored"
         )
-    trace = trace.assign(latency_ns=trace.latency_ns.astype(np.float64).where(timed, -1))
-    return trace.astype({"submit_ns": np.int64, "is_read": bool, "latency_ns": np.int64})
+    latency = trace.latency_ns.astype(np.float64).where(timed, -1).astype(np.int64)
+    usable: pd.DataFrame = trace.astype({"submit_ns": np.int64, "is_read": bool})
+    return usable.assign(latency_ns=latency)
 
 
 def labelled(
