@@ -125,6 +125,7 @@ def test_a_bad_trace_is_named(tmp_path, trace, change, message):
     ("overrides", "message"),
     [
         (["loop.policies=[linos]"], "no 'linos'.*linnos"),
+        (["disk.paths=[a,b,c]"], "add target=local"),
         (["disk.rerate=0"], "disk.rerate must"),
         (["loop.seconds=1e6"], "the limit is"),
         (["loop.seconds=0.001"], "no drive has 50 reads"),

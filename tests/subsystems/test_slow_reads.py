@@ -125,13 +125,28 @@ def test_a_sample_of_the_reads_keeps_their_features():
 
 def test_impossible_requests_are_left_out_and_counted(capsys):
     trace = stalling_drive().astype({"latency_ns": "Int64", "submit_ns": "Int64"})
-    bad = trace.index[trace.is_read][100:105]
+    bad = trace.index[trace.is_read][100:108]
+    trace["failed"] = trace.index == bad[7]
     trace.loc[bad[0], "size_bytes"] = -1
     trace.loc[bad[1], "submit_ns"] = None
-    trace.loc[bad[2:], "latency_ns"] = [None, -5, 2**63 - 1]
+    trace.loc[bad[2:7], "latency_ns"] = [None, -5, 2**63 - 1, 0, 2 * 3600 * 10**9]
     assert set(reads_of(stalling_drive()).index) - set(reads_of(trace).index) == set(bad)
     said = capsys.readouterr().err
-    assert "Leaving out 2 requests" in said and "an impossible one: 3." in said
+    assert "Leaving out 2 requests" in said and "an impossible one: 6." in said
+
+
+@pytest.mark.parametrize("rounded", ["submit", "completion"])
+def test_a_coarse_log_in_order_of_completion_gives_no_latency_away(rounded, capsys):
+    rng = np.random.default_rng(0)
+    submit = np.cumsum(rng.exponential(100_000, 8000)).astype(int)
+    latency = rng.lognormal(12.4, 0.8, 8000).astype(int)
+    order = np.argsort(submit + latency)
+    shift = latency if rounded == "completion" else 0
+    columns = {"submit_ns": (submit + shift) // 10**6 * 10**6 - shift, "latency_ns": latency}
+    trace = pd.DataFrame(columns).iloc[order]
+    rows = reads_of(trace.assign(device="a", offset_bytes=0, size_bytes=4096, is_read=True))
+    assert "ticks every 1,000 µs" in capsys.readouterr().err
+    assert abs(rows.queue_length.corr(rows.latency_ns, method="spearman")) < 0.05
 
 
 @pytest.mark.parametrize(

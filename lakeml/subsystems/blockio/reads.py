@@ -11,16 +11,16 @@ from lakeml.data.datasets import MIN_ROWS
 from lakeml.errors import LakemlError, suggest
 from lakeml.progress import note
 from lakeml.schema import TaskConfig
-from lakeml.subsystems.blockio import tracker
+from lakeml.subsystems.blockio import clock, tracker
 from lakeml.subsystems.blockio.labels import Labelling
 from lakeml.subsystems.blockio.schema import SCHEMA
 
-_DAY_NS = 86_400 * 10**9
+_HOUR_NS = 3600 * 10**9
 # Past these, a value is no measurement, and the tracker's sums might overflow.
 _POSSIBLE = {
     "submit_ns": (-(2**62), 2**62),
     "offset_bytes": (0, 2**62),
-    "size_bytes": (0, 2**32),
+    "size_bytes": (1, 2**32),
     "is_read": (0, 1),
 }
 
@@ -51,6 +51,8 @@ def _within(column: pd.Series, low: int, high: int) -> np.ndarray:
 def _requests(trace: pd.DataFrame, device: str | None) -> pd.DataFrame:
     """The possible requests, indexed by their places in the trace. A latency may be -1: unknown."""
     _check_columns(trace)
+    if "failed" in trace:
+        trace = trace.assign(latency_ns=trace.latency_ns.mask(_within(trace.failed, 1, 1), -1))
     trace = trace[SCHEMA.names].reset_index(drop=True)
     trace.attrs = {}
     if device is not None:
@@ -62,18 +64,19 @@ def _requests(trace: pd.DataFrame, device: str | None) -> pd.DataFrame:
     if not possible.all():
         note(
             f"Leaving out {np.sum(~possible):,} requests with a missing or impossible time, "
-            f"offset, size or direction; the first is row {trace.index[possible.argmin()]}"
+            f"offset, size or direction; the first is row {trace.index[possible.argmin()] + 1:,}"
         )
         trace = trace[possible]
-    timed = _within(trace.latency_ns, 0, _DAY_NS)
+    timed = _within(trace.latency_ns, 1, _HOUR_NS)
     if not timed.all():
         note(
-            f"Requests with no latency, or an impossible one: {np.sum(~timed):,}. "
+            f"Requests that failed, or with no latency or an impossible one: {np.sum(~timed):,}. "
             "Each loads the drive for a second, and is not scored"
         )
     latency = trace.latency_ns.astype(np.float64).where(timed, -1).astype(np.int64)
     usable: pd.DataFrame = trace.astype({"submit_ns": np.int64, "is_read": bool})
-    return usable.assign(latency_ns=latency)
+    submit = clock.spread(usable.submit_ns.to_numpy(), latency.to_numpy())
+    return usable.assign(submit_ns=submit, latency_ns=latency)
 
 
 def labelled(

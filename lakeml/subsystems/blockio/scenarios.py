@@ -16,7 +16,7 @@ from lakeml.errors import LakemlError, suggest
 from lakeml.models.arrays import Floats
 from lakeml.progress import note
 from lakeml.schema import Config
-from lakeml.subsystems.blockio import generate
+from lakeml.subsystems.blockio import clock, generate
 from lakeml.subsystems.blockio.disks import DiskConfig
 from lakeml.subsystems.blockio.generate import MAX_REQUESTS, PAGE
 from lakeml.subsystems.blockio.rig import CLASSIFIER, POLICIES, REPLICAS, Rig
@@ -69,6 +69,8 @@ class Scenario:
 
 def check_workload(config: Config) -> None:
     """What can be refused before any drive is set up."""
+    if section(config, "disk", DiskConfig).paths and config.target.name == "none":
+        raise LakemlError("disk.paths needs a kernel, and the target is none: add target=local")
     name = config.workload.name if config.workload else None
     if name == "replay" or (config.trace and not name):
         with _opened(Path(need(config.trace, "trace"))):
@@ -152,6 +154,7 @@ def _read(path: Path) -> pd.DataFrame:
     trace = trace[possible & trace.submit_ns.between(-(2**62), 2**62 - 1)]
     if len(trace) < len(table):
         note(f"Leaving out {len(table) - len(trace):,} requests that are empty or impossible")
+    trace = trace.assign(submit_ns=clock.spread(trace.submit_ns.to_numpy(np.int64)))
     return trace.sort_values("submit_ns", kind="stable")
 
 
