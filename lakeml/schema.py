@@ -34,8 +34,6 @@ class GuestConfig:
 @dataclass
 class ProbeConfig:
     name: str = REQUIRED
-    # In place of a function and its fields: the dotted name of what makes a recorder.Source.
-    script: str | None = None
     function: str = ""
     fields: dict[str, str] = field(default_factory=dict)
     returned: dict[str, str] = field(default_factory=dict)
@@ -46,6 +44,8 @@ class ProbeConfig:
     settings: dict[str, str] = field(default_factory=dict)
     sample_rate: float = 1.0
     buffer_mib: int = 16
+    # In place of a function and its fields: the dotted name of what makes a recorder.Source.
+    script: str | None = None
 
     def __post_init__(self) -> None:
         _require(

@@ -15,7 +15,7 @@ def _tick(times: Ints) -> int:
 
 
 def spread(submit: Ints, latency: Ints | None = None) -> Ints:
-    """Submit times, each at a random place in its tick if their clock or the completions' is coarse.
+    """Submit times, each at a random place in its tick if submissions or completions are coarse.
 
     Otherwise a tick's requests would arrive as one burst. In a log that was written at completion
     they would also arrive in order of latency, which gives the latency away.
