@@ -6,9 +6,9 @@ from lakeml.collect.recorder import record
 from lakeml.config import need
 from lakeml.data.datasets import dataset
 from lakeml.data.trace import read_trace
-from lakeml.deploy import check_free, run_in_shadow
 from lakeml.experiment import Run, main
 from lakeml.files import bundled_trace
+from lakeml.live.shadow import check_free, run_in_shadow
 from lakeml.models.baselines import classification_metrics, fit_baselines
 from lakeml.models.model import load_model
 from lakeml.models.training import train

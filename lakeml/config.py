@@ -21,7 +21,8 @@ from lakeml.schema import Config
 T = TypeVar("T")
 
 CONF = (PACKAGE / "conf").resolve()
-_PATH_KEYS = ("trace", "init", "out", "hydra.run.dir")
+_PATH_KEYS = ("trace", "test_trace", "init", "out", "ab.model", "hydra.run.dir")
+_GROUPS = ("probe", "workload", "tuning", "task", "model")
 _OWN_KEYS = {each.name for each in fields(Config)} - {"sections"}
 
 # Its root has no type, so that a config file can add a section beside these keys.
@@ -42,12 +43,41 @@ def need(value: T | None, key: str) -> T:
     return value
 
 
+def with_files(overrides: Sequence[str]) -> list[str]:
+    """Let ``group=FILE.yaml`` stand for a config of that group."""
+
+    def stored(group: str, value: str) -> str:
+        if not value.endswith((".yaml", ".yml")) or (CONF / group / value).is_file():
+            return value
+        name = "_" + re.sub(r"\W", "_", value)
+        ConfigStore.instance().store(name, _read(Path(value)), group)
+        return name
+
+    parts = [override.partition("=") for override in overrides]
+    return [
+        f"{key}={','.join(stored(key, each) for each in value.split(','))}"
+        if key in _GROUPS and value
+        else key + equals + value
+        for key, equals, value in parts
+    ]
+
+
+def _read(path: Path) -> DictConfig:
+    with explained(str(path)):
+        loaded = OmegaConf.create(path.read_text("utf-8-sig"))
+    if not isinstance(loaded, DictConfig):
+        raise LakemlError(f"{path}: must hold keys and their values, not a list")
+    return loaded
+
+
 def literal(overrides: Sequence[str], sweeping: bool = False) -> list[str]:
     """Quote paths and shell commands, so that Hydra's grammar leaves them as they were typed."""
     quoted = []
     for override in overrides:
         key, equals, value = override.partition("=")
-        is_text = key == "workload.command" or (key in _PATH_KEYS and "${" not in value)
+        is_text = key in ("workload.command", "workload.job") or (
+            key in _PATH_KEYS and "${" not in value
+        )
         is_hydra = value == "null" or re.fullmatch(r"'[^']*'|\"[^\"]*\"", value)
         if equals and is_text and not is_hydra and not (sweeping and "," in value):
             value = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
@@ -66,7 +96,7 @@ def explained(source: str = "config") -> Iterator[None]:
         raise LakemlError(f"{error.full_key} is not set: add {error.full_key}=VALUE") from error
     except MissingConfigException as error:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
-        hint = suggest(name, [each for each in error.options or choices(group) if each != "_unset"])
+        hint = suggest(name, [each for each in error.options or choices(group) if each[0] != "_"])
         raise LakemlError(f"there is no {group or 'config'} {name!r}: {hint}") from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error
@@ -94,7 +124,7 @@ def section(config: Config, name: str, kind: type[T]) -> T:
 def compose(overrides: Sequence[str], config_dir: Path | None = None) -> Config:
     search = [f"hydra.searchpath=['file://{config_dir.absolute()}']"] if config_dir else []
     with explained(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        return checked(hydra.compose("config", [*literal(overrides), *search]))
+        return checked(hydra.compose("config", [*literal(with_files(overrides)), *search]))
 
 
 def load(group: str, name: PathLike, kind: type[T]) -> T:
@@ -105,8 +135,7 @@ def load(group: str, name: PathLike, kind: type[T]) -> T:
             hint = suggest(str(name), choices(group))
             raise LakemlError(f"there is no {group} {str(name)!r}: {hint}")
         path = CONF / group / f"{name}.yaml"
+    loaded = _read(path)
+    loaded.pop("defaults", None)  # Hydra's: a task may name the model that suits it.
     with explained(str(path)):
-        loaded = OmegaConf.load(path)
-        if isinstance(loaded, DictConfig):
-            loaded.pop("defaults", None)  # Hydra's: a task may name the model that suits it.
         return cast(T, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(kind), loaded)))

@@ -3,15 +3,16 @@
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from lakeml.collect.resolve import resolve_on
+from lakeml.collect.table import FieldTable
 from lakeml.errors import LakemlError, suggest
 from lakeml.files import PathLike
-from lakeml.kernel.abi import Mode
-from lakeml.kernel.status import Counters, SlotStatus
-from lakeml.progress import note, step
-from lakeml.schema import ProbeConfig, TuningConfig, WorkloadConfig
+from lakeml.kernel.abi import Ioctl, Mode
+from lakeml.progress import note
+from lakeml.schema import ProbeConfig
 from lakeml.target.connect import connect, is_throwaway
 from lakeml.target.kernel import Kernel
 from lakeml.target.slots import Slots
@@ -42,10 +43,35 @@ def open_kernel(target: str, subject: str) -> Iterator[Kernel]:
         yield slots
 
 
-def _probe(name: PathLike) -> ProbeConfig:
+def _named_probe(name: str) -> ProbeConfig | None:
     from lakeml import config
 
-    return config.load("probe", name, ProbeConfig)
+    return config.load("probe", name, ProbeConfig) if name in config.choices("probe") else None
+
+
+def own_probe(model: "Model") -> ProbeConfig | None:
+    """The one that recorded the model's trace. A model file is not trusted with kernel settings."""
+    if not (stored := model.provenance.get("probe")):
+        return None
+    try:
+        probe = replace(ProbeConfig(**stored), script=None)
+    except TypeError as error:
+        raise LakemlError(f"model {model.id} has a damaged probe: name one") from error
+    ours = _named_probe(probe.name)
+    if probe.settings and (not ours or ours.settings != probe.settings):
+        raise LakemlError(
+            f"probe {probe.name} changes kernel settings, which are never taken from a model: "
+            "name the probe's file"
+        )
+    return probe
+
+
+def for_model(probe: ProbeConfig, model: "Model") -> ProbeConfig:
+    """With the label that the model learned, and the calls that it is for."""
+    if not probe.function:
+        raise LakemlError(f"probe {probe.name} records events, and cannot feed a hook")
+    hook = model.provenance.get("hook", {})
+    return replace(probe, **{key: hook[key] for key in ("label", "scored") if key in hook})
 
 
 def _hook(slot: str) -> str:
@@ -53,12 +79,50 @@ def _hook(slot: str) -> str:
     return f"hook {slot}"
 
 
-def _push_with_probe(kernel: Kernel, slot: SlotStatus, image: bytes, probe: ProbeConfig) -> int:
-    generation = kernel.push(slot.slot, image, resolve_on(kernel, probe).pack())
-    kernel.declare(_hook(slot.slot), probe.settings)
-    if slot.mode != "off":
-        kernel.apply(_hook(slot.slot), keep=True)
-    return generation
+def _choose_probe(kernel: Kernel, slot: str, model: "Model") -> ProbeConfig | None:
+    """None if the slot's features stay as they are."""
+    status = next((each for each in kernel.status() if each.slot == slot), None)
+    stored = model.provenance.get("probe")
+    key, wanted = ("function", status.function) if status else ("name", slot)
+    if isinstance(stored, dict) and stored.get(key) == wanted:
+        return own_probe(model)
+    if status and status.fields != 0:
+        return None
+    if probe := _named_probe(slot):
+        return probe
+    kernel.slot(slot)
+    raise LakemlError(f"slot {slot} has no fields yet: name the probe that defines them")
+
+
+def install(
+    kernel: Kernel,
+    slot: str,
+    model: "Model",
+    probe: ProbeConfig,
+    keep: bool = True,
+    again: bool = True,
+) -> FieldTable:
+    """Push a model with its fields. If there is no such slot, the probe's function gets a hook.
+
+    Without ``again``, a model that serves already stays, and so does the one to roll back to.
+    """
+    table = resolve_on(kernel, probe)
+    status = next((each for each in kernel.status() if each.slot == slot), None)
+    if status and not again and (status.model, status.fields) == (model.id, len(table.fields)):
+        return table
+    if not status:
+        kernel.ioctl(Ioctl.HOOK, slot, probe.function.encode(), undo=None if keep else 0)
+    try:
+        kernel.push(slot, model._image, table.pack())
+    except LakemlError:
+        if not status and kernel.session.is_usable:
+            kernel.ioctl(Ioctl.HOOK, slot)
+        raise
+    if keep or not (status and status.model):
+        kernel.declare(_hook(slot), probe.settings)
+    if status and status.mode != "off":
+        kernel.apply(_hook(slot), keep=True)
+    return table
 
 
 def push(
@@ -66,19 +130,26 @@ def push(
 ) -> int:
     """Swap ``model`` into ``slot``, or raise and change nothing. Returns its generation.
 
-    ``probe`` is the name or YAML file that defines the features of the slot's hook. By default
-    they stay as they are; a first model gets the probe that is named like the slot.
+    ``probe`` is the name or YAML file that defines the features of the slot's hook. By default it
+    is the one that recorded the model's trace. Failing that they stay as they are, and a first
+    model gets the probe that is named like the slot. A slot that does not exist is made, with a
+    hook on the probe's function.
     """
+    from lakeml import config
     from lakeml.models.model import Model, load_model
 
     name = "the model" if isinstance(model, Model) else str(model)
-    image = (model if isinstance(model, Model) else load_model(model))._image
+    model = model if isinstance(model, Model) else load_model(model)
+    chosen = config.load("probe", probe, ProbeConfig) if probe else None
     with open_slots(target, load=True) as slots:
-        status = slots.slot(slot)
         try:
-            if isinstance(slots, Kernel) and (probe or status.fields == 0):
-                return _push_with_probe(slots, status, image, _probe(probe or slot))
-            return slots.push(slot, image)
+            if isinstance(slots, Kernel) and (
+                chosen := chosen or _choose_probe(slots, slot, model)
+            ):
+                install(slots, slot, model, for_model(chosen, model))
+                return slots.slot(slot).generation or 0
+            slots.slot(slot)
+            return slots.push(slot, model._image)
         except LakemlError as error:
             remedy = {
                 errno.ENODATA: "train on the hook's features, or pass the probe that defines it",
@@ -91,53 +162,26 @@ def push(
             ) from error
 
 
-def set_mode(name: str, slot: str, target: str) -> None:
+def turn(kernel: Kernel, slot: str, mode: Mode) -> None:
     """The settings that the hook's probe needs hold for as long as the hook is on."""
+    kernel.set_mode(slot, mode, keep=True)
+    if mode == Mode.OFF:
+        kernel.restore(_hook(slot))
+    else:
+        kernel.apply(_hook(slot), keep=True)
+
+
+def set_mode(name: str, slot: str, target: str) -> None:
     modes = {mode.name.lower(): mode for mode in Mode}
     if name not in modes:
         raise LakemlError(f"there is no mode {name!r}: {suggest(name, modes)}")
-    with open_kernel(target, "hooks") as slots:
-        slots.slot(slot)
-        slots.set_mode(slot, modes[name], keep=True)
-        if modes[name] == Mode.OFF:
-            slots.restore(_hook(slot))
-        else:
-            slots.apply(_hook(slot), keep=True)
+    with open_kernel(target, "hooks") as kernel:
+        kernel.slot(slot)
+        turn(kernel, slot, modes[name])
 
 
-def check_free(kernel: Kernel, slot: str) -> None:
-    """An experiment must not take over a hook that someone has turned on."""
-    if any(each.slot == slot and each.mode != "off" for each in kernel.status()):
-        raise LakemlError(f"slot {slot} is in use: free it with `lakeml mode off --slot {slot}`")
-
-
-def run_in_shadow(
-    kernel: Kernel,
-    model: "Model",
-    probe: ProbeConfig,
-    workload: WorkloadConfig,
-    tuning: TuningConfig | None,
-) -> Counters:
-    """Run the workload afresh while the model watches, in the slot that is named like the probe."""
-    slot = probe.name
-    kernel.load_modules()
-    check_free(kernel, slot)
-    serving = kernel.slot(slot).model
-    kernel.push(slot, model._image, resolve_on(kernel, probe).pack())
-    if not serving:
-        kernel.declare(_hook(slot), probe.settings)
-    try:
-        with (
-            kernel.settings(probe.settings | kernel.allowed_tuning(tuning)),
-            step(f"Running {workload.name} again, with the model in shadow") as show,
-        ):
-            kernel.set_mode(slot, Mode.SHADOW)
-            kernel.run_workload(workload, lambda event: show(f"{event.values['seconds']:.0f} s"))
-            kernel.set_mode(slot, Mode.OFF)
-        counters = kernel.slot(slot).counters
-    finally:
-        if serving and kernel.session.is_usable:
-            kernel.rollback(slot)
-    if not counters or not counters.scored:
-        raise LakemlError(f"no call of {probe.function} could be scored: use a busier workload")
-    return counters
+def unhook(slot: str, target: str) -> None:
+    with open_kernel(target, "hooks") as kernel:
+        kernel.slot(slot)
+        kernel.ioctl(Ioctl.HOOK, slot)
+        kernel.restore(_hook(slot))

@@ -78,7 +78,7 @@ def launch(arguments: Sequence[str]) -> None:
     # Hydra's parser wants the overrides in one run, with no flag among them.
     overrides = [each for each in arguments if "=" in each and not each.startswith("-")]
     flags = [each for each in arguments if each not in overrides]
-    sys.argv[1:] = [*flags, *config.literal(overrides, sweeping)]
+    sys.argv[1:] = [*flags, *config.literal(config.with_files(overrides), sweeping)]
     # Without it Hydra prints a traceback of its own, and exits.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     with config.explained():

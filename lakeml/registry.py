@@ -78,7 +78,7 @@ def drain_from(kernel: Kernel, name: str, sys: str | None = None) -> pd.DataFram
         size, data = kernel.ioctl(
             abi.Ioctl.TAKE, name, registry.sys.encode(), out_size=min(left, _TAKE_BYTES)
         )
-        parts.append(data[:size])
+        parts.append(data)
         left = left - size if size else 0
     frame = registry.frame(b"".join(parts))
     lost = max(

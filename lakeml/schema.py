@@ -66,6 +66,8 @@ class WorkloadConfig:
     command: str | None = None
     seconds: float | None = None
     root: bool = False
+    # A shell command that does a fixed amount of the same work, to be timed.
+    job: str | None = None
     # The dotted name of a context manager that sets the target up, and yields what to run.
     script: str | None = None
 
@@ -100,8 +102,13 @@ class TaskConfig:
     test_share: float = 0.25
     derive: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
+    percentile: float = 50
+    live_label: str | None = None
+    live_where: str | None = None
+    foresees: bool = False
 
     def __post_init__(self) -> None:
+        _require(0 < self.percentile < 100, "task.percentile must be between 0 and 100")
         shares = (self.validation_share, self.test_share)
         _require(
             min(shares) > 0 and sum(shares) < 1,
@@ -118,6 +125,8 @@ class ModelConfig:
     scaling: str = "standard"
     loss: str = "entropy"
     positive_weight: float = 1.0
+    balanced: bool = False
+    weight_decay: float = 0.0
     learning_rate: float = 1e-3
     batch_size: int = 64
     max_epochs: int = 60
@@ -135,6 +144,7 @@ class ModelConfig:
         )
         _require(self.scaling in ("standard", "range"), "model.scaling must be standard or range")
         _require(self.loss in ("entropy", "hinge"), "model.loss must be entropy or hinge")
+        _require(self.weight_decay >= 0, "model.weight_decay must not be negative")
         for key in ("positive_weight", "learning_rate", "batch_size", "max_epochs", "patience"):
             _require(getattr(self, key) > 0, f"model.{key} must be above 0")
 
@@ -164,6 +174,7 @@ class Config:
     model: ModelConfig = field(default_factory=ModelConfig)
     quantize: QuantizeConfig = field(default_factory=QuantizeConfig)
     trace: str | None = None
+    test_trace: str | None = None
     init: str | None = None
     out: str | None = None
     seed: int = 0

@@ -2,3 +2,4 @@ name: hackbench
 seconds: 30
 loops:
   - [hackbench, --groups=1, --fds=10, --threads, --loops=1000]
+job: hackbench --groups=1 --fds=10 --threads --loops=100

@@ -4,3 +4,6 @@ seconds: 40
 loops:
   - [stress-ng, --cpu=8, --cpu-method=loop, --cpu-load=50, --cpu-load-slice=1, --temp-path=/tmp]
   - [hackbench, --groups=1, --fds=10, --threads]
+job: >-
+  stress-ng --cpu=8 --cpu-method=loop --cpu-load=50 --cpu-load-slice=1 --cpu-ops=2000 --temp-path=/tmp &
+  hackbench --groups=1 --fds=10 --threads && wait $!

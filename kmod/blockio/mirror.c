@@ -76,6 +76,8 @@ static void read_done(struct job *job, u32 index, blk_status_t status, u64 laten
 		queue_work(mirror->retries, &job->retry);
 		return;
 	}
+	atomic64_add(latency, &mirror->replica[job->home].home_ns);
+	atomic64_inc(&mirror->replica[job->home].home_reads);
 	/* Only a read that stayed at home shows whether moving it was called for. */
 	if (job->verdict.binding && index == job->home)
 		lakeml_hook_judge(&mirror->replica[index].hook, &job->verdict,
@@ -163,11 +165,13 @@ static u32 choose_replica(struct job *job)
 	chosen = lakeml_route(readable, job->home, ask, &question);
 	job->verdict.decision = chosen != job->home;
 	enforced = job->verdict.binding && question.mode == LAKEML_MODE_ENFORCE;
-	lakeml_hook_count(hook, enforced && chosen != job->home);
+	lakeml_hook_count(hook);
+	if (job->verdict.binding)
+		lakeml_hook_compare(hook, chosen != job->home, enforced && chosen != job->home);
 	return enforced ? chosen : by_heuristic(mirror, readable, job->home);
 }
 
-int mirror_map(struct dm_target *ti, struct bio *bio)
+int lakeml_mirror_map(struct dm_target *ti, struct bio *bio)
 {
 	struct job *job = dm_per_bio_data(bio, sizeof(*job));
 	struct mirror *mirror = ti->private;

@@ -18,6 +18,7 @@ struct replica {
 	struct lakeml_classifier classifier;
 	struct bio_set copies;
 	atomic64_t reads, errors;
+	atomic64_t home_reads, home_ns;	/* of finished reads whose home it is, wherever they went */
 
 	u32 slowdown;			/* its clock runs this many times slower than the machine's */
 
@@ -72,6 +73,6 @@ void replica_issue(struct replica *replica, struct copy *copy);
 u64 replica_complete(struct replica *replica, struct copy *copy);
 
 /* mirror.c */
-int mirror_map(struct dm_target *ti, struct bio *bio);
+int lakeml_mirror_map(struct dm_target *ti, struct bio *bio);
 
 #endif

@@ -25,6 +25,14 @@ static int score(const struct lakeml_classifier *self, const struct lakeml_regis
 	return 0;
 }
 
+static void read_latency(struct lakeml_hook *hook, struct lakeml_total *total)
+{
+	struct replica *replica = container_of(hook, struct replica, hook);
+
+	total->count += atomic64_xchg(&replica->home_reads, 0);
+	total->sum += atomic64_xchg(&replica->home_ns, 0);
+}
+
 static struct lakeml_registry *create_registry(const char *name, u32 window)
 {
 	struct lakeml_feature *schema = kcalloc(KEYS, sizeof(*schema), GFP_KERNEL);
@@ -53,12 +61,14 @@ int replica_init(struct mirror *mirror, u32 index)
 		return -ENAMETOOLONG;
 	replica->hook = (struct lakeml_hook){
 		.name = replica->name,
-		.function = "mirrored reads",
+		.function = "lakeml_mirror_map",
 		/* A few microseconds on a vector path, which LAKE's largest network just needs. */
 		.max_cost = 1 << 18,
 		.features = lakeml_io_feature_names,
 		.feature_count = LAKEML_IO_FEATURES,
 		.can_enforce = true,
+		.health = "read latency",
+		.measure_health = read_latency,
 	};
 	err = bioset_init(&replica->copies, BIO_POOL_SIZE, offsetof(struct copy, bio),
 			  BIOSET_NEED_RESCUER) ?: lakeml_hook_register(&replica->hook);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Joins a model's named inputs to the fields that a slot can supply. */
 #include <linux/percpu.h>
+#include <linux/sched/clock.h>
 #include <linux/slab.h>
 #include <linux/smp.h>
 
@@ -137,6 +138,8 @@ s64 lakeml_binding_decide(const struct lakeml_binding *binding, const s64 *value
 	s64 *row = binding->workspace +
 		   (get_cpu() * LAKEML_CONTEXTS + lakeml_context()) * binding->workspace_size;
 	s64 *answer = row + net->inputs, decision = LAKEML_MISSING;
+	bool timed = this_cpu_inc_return(binding->counters->decisions) % LAKEML_TIME_EVERY == 0;
+	u64 started = timed ? local_clock() : 0;
 	u32 i;
 
 	for (i = 0; i < net->inputs; i++) {
@@ -151,6 +154,10 @@ s64 lakeml_binding_decide(const struct lakeml_binding *binding, const s64 *value
 	if (lakeml_engine_infer(&binding->model->engine, row, 1, answer, answer + 1 + net->outputs))
 		this_cpu_inc(binding->counters->vectorized);
 	decision = answer[0];
+	if (timed) {
+		this_cpu_add(binding->counters->inference_ns, local_clock() - started);
+		this_cpu_inc(binding->counters->timed_decisions);
+	}
 out:
 	put_cpu();
 	return decision;

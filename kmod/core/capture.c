@@ -11,6 +11,12 @@ int lakeml_capture_start(struct lakeml_slot *slot, struct lakeml_request *req)
 	struct lakeml_capture *capture;
 	size_t width, size;
 
+	if (!req->arg) {
+		capture = rcu_replace_pointer(slot->capture, NULL, lockdep_is_held(&lakeml_lock));
+		synchronize_rcu();
+		kvfree(capture);
+		return 0;
+	}
 	if (!table)
 		return lakeml_fail(req, -ENODATA, "slot '%s' has no field table, or no model", slot->name);
 	if (lakeml_locked(slot->capture))

@@ -57,10 +57,17 @@ struct lakeml_slot {
 	char name[LAKEML_SLOT_LEN];
 	u64 max_cost;
 	struct lakeml_binding __rcu *binding;	/* never NULL */
+	struct lakeml_binding __rcu *trial;	/* scored on the same calls and fields, and never heeded */
 	struct lakeml_capture __rcu *capture;
 	struct lakeml_model *previous;
 	struct lakeml_hook *hook;
 	enum lakeml_mode mode;
+
+	struct lakeml_guard guard;		/* there is none while its window_ms is 0 */
+	struct lakeml_trip trip;		/* and none while its time is 0 */
+	struct lakeml_total health;
+	struct lakeml_total window[LAKEML_FIGURES];	/* the totals when it began */
+	unsigned long window_end;
 };
 
 /* Guards the list of slots and every change to one. Readers use RCU. */
@@ -70,6 +77,8 @@ extern struct list_head lakeml_slots;
 
 /* main.c. Writes the reason for user space, and returns err. */
 __printf(3, 4) int lakeml_fail(struct lakeml_request *req, int err, const char *format, ...);
+/* Add up a struct of u64s over the CPUs. */
+void lakeml_sum_percpu(void *total, const void __percpu *each, size_t size);
 
 /* model.c */
 struct lakeml_model *lakeml_model_create(struct lakeml_request *req, u64 max_cost);
@@ -88,10 +97,24 @@ struct lakeml_slot *lakeml_slot_create(const char *name, u64 max_cost, struct la
 void lakeml_slot_destroy(struct lakeml_slot *slot);
 struct lakeml_slot *lakeml_slot_find(struct lakeml_request *req);
 int lakeml_slot_push(struct lakeml_slot *slot, struct lakeml_request *req);
+int lakeml_slot_trial(struct lakeml_slot *slot, struct lakeml_request *req);
 int lakeml_slot_rollback(struct lakeml_slot *slot, struct lakeml_request *req);
 
 /* hook.c */
 int lakeml_hook_set_mode(struct lakeml_slot *slot, struct lakeml_request *req);
+
+/* guard.c */
+int lakeml_guard_set(struct lakeml_slot *slot, struct lakeml_request *req);
+void lakeml_guard_restart(struct lakeml_slot *slot);
+void lakeml_guard_exit(void);
+
+/* probe.c, function.c, stopwatch.c */
+int lakeml_probe_name(struct lakeml_request *req, char *function);
+int lakeml_function_hook(struct lakeml_request *req);
+void lakeml_function_exit(void);
+int lakeml_stopwatch(struct lakeml_request *req);
+void lakeml_stopwatch_exit(void);
+int lakeml_probe_cost(struct lakeml_request *req);
 
 /* capture.c */
 int lakeml_capture_start(struct lakeml_slot *slot, struct lakeml_request *req);
@@ -108,5 +131,6 @@ int lakeml_device_init(void);
 void lakeml_device_exit(void);
 int lakeml_netlink_init(void);
 void lakeml_netlink_exit(void);
+void lakeml_netlink_event(struct lakeml_slot *slot);
 
 #endif

@@ -39,6 +39,10 @@ static int change(struct lakeml_slot *slot, unsigned int cmd, struct lakeml_requ
 		return lakeml_slot_push(slot, req);
 	case LAKEML_IOC_ROLLBACK:
 		return lakeml_slot_rollback(slot, req);
+	case LAKEML_IOC_TRIAL:
+		return lakeml_slot_trial(slot, req);
+	case LAKEML_IOC_GUARD:
+		return lakeml_guard_set(slot, req);
 	case LAKEML_IOC_MODE:
 		return lakeml_hook_set_mode(slot, req);
 	case LAKEML_IOC_CAPTURE:
@@ -76,6 +80,12 @@ static int dispatch(unsigned int cmd, struct lakeml_request *req)
 		return lakeml_model_time(req);
 	if (cmd == LAKEML_IOC_TAKE)
 		return lakeml_registry_take(req);
+	if (cmd == LAKEML_IOC_HOOK)
+		return lakeml_function_hook(req);
+	if (cmd == LAKEML_IOC_STOPWATCH)
+		return lakeml_stopwatch(req);
+	if (cmd == LAKEML_IOC_PROBE_COST)
+		return lakeml_probe_cost(req);
 
 	if (mutex_lock_killable(&lakeml_lock))
 		return -EINTR;

@@ -3,6 +3,7 @@
 #include <linux/export.h>
 #include <linux/ktime.h>
 #include <linux/percpu.h>
+#include <linux/sched/clock.h>
 #include <linux/uaccess.h>
 
 #include "core.h"
@@ -42,6 +43,8 @@ int lakeml_hook_set_mode(struct lakeml_slot *slot, struct lakeml_request *req)
 	if (hook->detach && slot->mode != LAKEML_MODE_OFF && req->arg == LAKEML_MODE_OFF)
 		hook->detach(hook);
 	WRITE_ONCE(slot->mode, req->arg);
+	slot->trip.time = 0;
+	lakeml_guard_restart(slot);
 	return 0;
 }
 
@@ -67,7 +70,7 @@ static void compare(struct lakeml_counters __percpu *counters, s64 decision, s64
 
 bool lakeml_hook_ask(struct lakeml_hook *hook, const s64 *features, struct lakeml_verdict *verdict)
 {
-	const struct lakeml_binding *binding;
+	const struct lakeml_binding *binding, *trial;
 
 	verdict->decision = LAKEML_MISSING;
 	rcu_read_lock();
@@ -75,22 +78,36 @@ bool lakeml_hook_ask(struct lakeml_hook *hook, const s64 *features, struct lakem
 	if (binding->model)
 		*verdict = (struct lakeml_verdict){ binding->serial, lakeml_binding_decide(binding, features),
 						    binding->model->engine.net.image->head };
+	trial = rcu_dereference(hook->slot->trial);
+	if (trial) {
+		verdict->trial = trial->serial;
+		verdict->trial_decision = lakeml_binding_decide(trial, features);
+	}
 	rcu_read_unlock();
 	return verdict->decision != LAKEML_MISSING;
 }
 EXPORT_SYMBOL_GPL(lakeml_hook_ask);
 
-void lakeml_hook_count(struct lakeml_hook *hook, bool overridden)
+void lakeml_hook_count(struct lakeml_hook *hook)
+{
+	rcu_read_lock();
+	this_cpu_inc(rcu_dereference(hook->slot->binding)->counters->calls);
+	rcu_read_unlock();
+}
+EXPORT_SYMBOL_GPL(lakeml_hook_count);
+
+void lakeml_hook_compare(struct lakeml_hook *hook, bool differs, bool overridden)
 {
 	struct lakeml_counters __percpu *counters;
 
 	rcu_read_lock();
 	counters = rcu_dereference(hook->slot->binding)->counters;
-	this_cpu_inc(counters->calls);
+	this_cpu_inc(counters->asked);
+	this_cpu_add(counters->differed, differs);
 	this_cpu_add(counters->overridden, overridden);
 	rcu_read_unlock();
 }
-EXPORT_SYMBOL_GPL(lakeml_hook_count);
+EXPORT_SYMBOL_GPL(lakeml_hook_compare);
 
 void lakeml_hook_judge(struct lakeml_hook *hook, const struct lakeml_verdict *verdict, s64 label)
 {
@@ -100,6 +117,9 @@ void lakeml_hook_judge(struct lakeml_hook *hook, const struct lakeml_verdict *ve
 	binding = rcu_dereference(hook->slot->binding);
 	if (binding->serial == verdict->binding)
 		compare(binding->counters, verdict->decision, label);
+	binding = rcu_dereference(hook->slot->trial);
+	if (binding && binding->serial == verdict->trial)
+		compare(binding->counters, verdict->trial_decision, label);
 	rcu_read_unlock();
 }
 EXPORT_SYMBOL_GPL(lakeml_hook_judge);
@@ -126,12 +146,15 @@ static void evaluate(const struct lakeml_binding *binding, struct lakeml_call *c
 		     struct pt_regs *regs, u32 from, u32 to)
 {
 	const struct lakeml_node *node = lakeml_table_nodes(binding->table);
+	u64 started = call->timed ? local_clock() : 0;
 	u32 i;
 
 	for (i = from; i < to; i++)
-		if (call->captured || test_bit(i, binding->needed))
+		if (call->whole || test_bit(i, binding->needed))
 			call->values[i] = lakeml_node_value(&node[i], call->values, regs,
 							    read_outside);
+	if (call->timed)
+		call->feature_ns += local_clock() - started;
 }
 
 bool lakeml_call_enter(struct lakeml_hook *hook, struct lakeml_call *call, struct pt_regs *regs)
@@ -141,9 +164,10 @@ bool lakeml_call_enter(struct lakeml_hook *hook, struct lakeml_call *call, struc
 
 	rcu_read_lock();
 	binding = rcu_dereference(hook->slot->binding);
-	this_cpu_inc(binding->counters->calls);
+	call->timed = this_cpu_inc_return(binding->counters->calls) % LAKEML_TIME_EVERY == 0;
+	call->feature_ns = 0;
 	call->binding = binding->serial;
-	call->captured = rcu_access_pointer(hook->slot->capture);
+	call->whole = rcu_access_pointer(hook->slot->capture) || rcu_access_pointer(hook->slot->trial);
 	wanted = binding->table;
 	if (wanted)
 		evaluate(binding, call, regs, 0, binding->table->entry_nodes);
@@ -170,20 +194,30 @@ static s64 score(const struct lakeml_binding *binding, const s64 *values)
 	return decision;
 }
 
-void lakeml_call_return(struct lakeml_hook *hook, struct lakeml_call *call, struct pt_regs *regs)
+s64 lakeml_call_return(struct lakeml_hook *hook, struct lakeml_call *call, struct pt_regs *regs)
 {
-	const struct lakeml_binding *binding;
-	s64 decision;
+	const struct lakeml_binding *binding, *trial;
+	s64 decision = LAKEML_MISSING;
 
 	rcu_read_lock();
 	binding = rcu_dereference(hook->slot->binding);
 	/* After a swap in mid-call, the values are not the ones that the new model needs. */
-	if (binding->serial == call->binding) {
-		evaluate(binding, call, regs, binding->table->entry_nodes, binding->table->nodes);
-		decision = score(binding, call->values);
-		if (call->captured)
-			lakeml_capture_add(hook->slot, binding, call->values, decision);
+	if (binding->serial != call->binding)
+		goto out;
+	evaluate(binding, call, regs, binding->table->entry_nodes, binding->table->nodes);
+	if (call->timed) {
+		this_cpu_add(binding->counters->feature_ns, call->feature_ns);
+		this_cpu_inc(binding->counters->timed_calls);
 	}
+	decision = score(binding, call->values);
+	if (!call->whole)
+		goto out;
+	lakeml_capture_add(hook->slot, binding, call->values, decision);
+	trial = rcu_dereference(hook->slot->trial);
+	if (trial)
+		score(trial, call->values);
+out:
 	rcu_read_unlock();
+	return decision;
 }
 EXPORT_SYMBOL_GPL(lakeml_call_return);

@@ -16,6 +16,16 @@ int lakeml_fail(struct lakeml_request *req, int err, const char *format, ...)
 	return err;
 }
 
+void lakeml_sum_percpu(void *total, const void __percpu *each, size_t size)
+{
+	unsigned int cpu, i;
+
+	memset(total, 0, size);
+	for_each_possible_cpu(cpu)
+		for (i = 0; i < size / sizeof(u64); i++)
+			((u64 *)total)[i] += READ_ONCE(((const u64 *)per_cpu_ptr(each, cpu))[i]);
+}
+
 static int __init lakeml_init(void)
 {
 	int err;
@@ -41,6 +51,9 @@ err_slot:
 static void __exit lakeml_exit(void)
 {
 	lakeml_device_exit();
+	lakeml_stopwatch_exit();
+	lakeml_function_exit();
+	lakeml_guard_exit();
 	lakeml_netlink_exit();
 	lakeml_slot_destroy(scratch_slot);
 }

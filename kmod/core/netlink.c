@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Status over generic netlink. */
+/* Status and events over generic netlink. */
 #include <linux/module.h>
 #include <linux/percpu.h>
 #include <net/genetlink.h>
@@ -23,30 +23,37 @@ static bool put_model(struct sk_buff *skb, const struct lakeml_model *model)
 	       !nla_put_u32(skb, LAKEML_A_OUTPUTS, model->engine.net.outputs);
 }
 
+static bool put_counters(struct sk_buff *skb, int type, const struct lakeml_binding *binding)
+{
+	struct lakeml_counters total;
+
+	lakeml_sum_percpu(&total, binding->counters, sizeof(total));
+	return !nla_put(skb, type, sizeof(total), &total);
+}
+
 static bool put_hook(struct sk_buff *skb, const struct lakeml_slot *slot,
 		     const struct lakeml_binding *binding)
 {
-	u64 total[sizeof(struct lakeml_counters) / sizeof(u64)] = {};
-	unsigned int cpu, i;
+	const struct lakeml_binding *trial = lakeml_locked(slot->trial);
+	const struct lakeml_hook *hook = slot->hook;
 
-	for_each_possible_cpu(cpu) {
-		const u64 *counter = (const u64 *)per_cpu_ptr(binding->counters, cpu);
-
-		for (i = 0; i < ARRAY_SIZE(total); i++)
-			total[i] += READ_ONCE(counter[i]);
-	}
-	return !nla_put_string(skb, LAKEML_A_FUNCTION, slot->hook->function) &&
+	return !nla_put_string(skb, LAKEML_A_FUNCTION, hook->function) &&
 	       !nla_put_u32(skb, LAKEML_A_MODE, slot->mode) &&
+	       !nla_put_u8(skb, LAKEML_A_CAN_ENFORCE, hook->can_enforce) &&
 	       !nla_put_u32(skb, LAKEML_A_FIELDS,
-			    binding->table ? binding->table->fields : slot->hook->feature_count) &&
-	       !nla_put(skb, LAKEML_A_COUNTERS, sizeof(total), total);
+			    binding->table ? binding->table->fields : hook->feature_count) &&
+	       put_counters(skb, LAKEML_A_COUNTERS, binding) &&
+	       (!hook->measure_health || !nla_put_string(skb, LAKEML_A_HEALTH, hook->health)) &&
+	       (!slot->guard.limits.window_ms ||
+		!nla_put(skb, LAKEML_A_GUARD, sizeof(slot->guard), &slot->guard)) &&
+	       (!slot->trip.time || !nla_put(skb, LAKEML_A_TRIP, sizeof(slot->trip), &slot->trip)) &&
+	       (!trial || (!nla_put_string(skb, LAKEML_A_TRIAL, trial->model->engine.net.image->id) &&
+			   put_counters(skb, LAKEML_A_TRIAL_COUNTERS, trial)));
 }
 
-static bool put_slot(struct sk_buff *skb, struct netlink_callback *cb, struct lakeml_slot *slot)
+static bool put_slot(struct sk_buff *skb, void *header, struct lakeml_slot *slot)
 {
 	const struct lakeml_binding *binding = lakeml_locked(slot->binding);
-	void *header = genlmsg_put(skb, NETLINK_CB(cb->skb).portid, cb->nlh->nlmsg_seq, &family,
-				   NLM_F_MULTI, LAKEML_CMD_STATUS);
 
 	if (!header)
 		return false;
@@ -63,6 +70,17 @@ static bool put_slot(struct sk_buff *skb, struct netlink_callback *cb, struct la
 	return true;
 }
 
+/* The slot keeps its trip for a later status, so an event that cannot be sent is no loss. */
+void lakeml_netlink_event(struct lakeml_slot *slot)
+{
+	struct sk_buff *skb = genlmsg_new(NLMSG_DEFAULT_SIZE, GFP_KERNEL);
+
+	if (skb && put_slot(skb, genlmsg_put(skb, 0, 0, &family, 0, LAKEML_CMD_EVENT), slot))
+		genlmsg_multicast(&family, skb, 0, 0, GFP_KERNEL);
+	else
+		nlmsg_free(skb);
+}
+
 /* GENL_ADMIN_PERM would ask for CAP_NET_ADMIN, which is the wrong capability. */
 static int status_start(struct netlink_callback *cb)
 {
@@ -76,7 +94,9 @@ static int status_dump(struct sk_buff *skb, struct netlink_callback *cb)
 
 	mutex_lock(&lakeml_lock);
 	list_for_each_entry(slot, &lakeml_slots, link) {
-		if (index >= cb->args[0] && !put_slot(skb, cb, slot))
+		if (index >= cb->args[0] &&
+		    !put_slot(skb, genlmsg_put(skb, NETLINK_CB(cb->skb).portid, cb->nlh->nlmsg_seq, &family,
+					       NLM_F_MULTI, LAKEML_CMD_STATUS), slot))
 			break;
 		index++;
 	}
@@ -89,6 +109,10 @@ static const struct genl_ops ops[] = {
 	{ .cmd = LAKEML_CMD_STATUS, .start = status_start, .dumpit = status_dump },
 };
 
+static const struct genl_multicast_group groups[] = {
+	{ .name = LAKEML_GENL_EVENTS, .flags = GENL_MCAST_CAP_SYS_ADMIN },
+};
+
 static struct genl_family family __ro_after_init = {
 	.name = LAKEML_GENL_NAME,
 	.version = LAKEML_ABI_VERSION,
@@ -96,6 +120,8 @@ static struct genl_family family __ro_after_init = {
 	.parallel_ops = true,
 	.ops = ops,
 	.n_ops = ARRAY_SIZE(ops),
+	.mcgrps = groups,
+	.n_mcgrps = ARRAY_SIZE(groups),
 };
 
 int lakeml_netlink_init(void)

@@ -60,6 +60,15 @@ struct lakeml_slot *lakeml_slot_create(const char *name, u64 max_cost, struct la
 	return slot;
 }
 
+static void replace_trial(struct lakeml_slot *slot, struct lakeml_binding *trial)
+{
+	trial = rcu_replace_pointer(slot->trial, trial, lockdep_is_held(&lakeml_lock));
+	if (trial) {
+		synchronize_rcu();
+		lakeml_binding_destroy(trial);
+	}
+}
+
 /*
  * The slot leaves the list under the same hold of the lock that detaches its
  * hook, so nothing can attach it again. An inference through the device may
@@ -70,6 +79,7 @@ void lakeml_slot_destroy(struct lakeml_slot *slot)
 	mutex_lock(&lakeml_lock);
 	if (slot->mode != LAKEML_MODE_OFF && slot->hook->detach)
 		slot->hook->detach(slot->hook);
+	replace_trial(slot, NULL);
 	list_del_rcu(&slot->link);
 	synchronize_rcu();
 	lakeml_binding_destroy(lakeml_locked(slot->binding));
@@ -96,8 +106,11 @@ static int slot_bind(struct lakeml_slot *slot, struct lakeml_model *model,
 	new = lakeml_binding_create(slot->hook, model, req);
 	if (IS_ERR(new))
 		return PTR_ERR(new);
+	/* First, because a trial reads the values of the old model's table. */
+	replace_trial(slot, NULL);
 	rcu_assign_pointer(slot->binding, new);
 	synchronize_rcu();
+	lakeml_guard_restart(slot);
 	/* The old binding's destruction drops whichever reference it is left with. */
 	swap(old->model, slot->previous);
 	lakeml_binding_destroy(old);
@@ -151,10 +164,17 @@ static int take_table(struct lakeml_slot *slot, struct lakeml_model *model,
 	return 0;
 }
 
+static struct lakeml_model *model_for(struct lakeml_slot *slot, struct lakeml_request *req)
+{
+	if (slot->hook && slot->hook->without_fpu)
+		req->arg = LAKEML_PATH_SCALAR;
+	return lakeml_model_create(req, slot->max_cost);
+}
+
 int lakeml_slot_push(struct lakeml_slot *slot, struct lakeml_request *req)
 {
 	static u64 generation;
-	struct lakeml_model *model = lakeml_model_create(req, slot->max_cost);
+	struct lakeml_model *model = model_for(slot, req);
 	int err;
 
 	if (IS_ERR(model))
@@ -167,6 +187,30 @@ int lakeml_slot_push(struct lakeml_slot *slot, struct lakeml_request *req)
 		generation++;
 	lakeml_model_put(model);
 	return err;
+}
+
+/* Without an image, the trial ends. */
+int lakeml_slot_trial(struct lakeml_slot *slot, struct lakeml_request *req)
+{
+	struct lakeml_binding *trial = NULL;
+	struct lakeml_model *model;
+	int err;
+
+	if (req->in_size) {
+		if (!slot->hook || !lakeml_locked(slot->binding)->model)
+			return lakeml_fail(req, -ENODATA, "slot '%s' has no hook, or no model to compare with",
+					   slot->name);
+		model = model_for(slot, req);
+		if (IS_ERR(model))
+			return PTR_ERR(model);
+		err = slot->hook->features ? 0 : inherit_table(slot, model, req);
+		trial = err ? ERR_PTR(err) : lakeml_binding_create(slot->hook, model, req);
+		lakeml_model_put(model);
+		if (IS_ERR(trial))
+			return PTR_ERR(trial);
+	}
+	replace_trial(slot, trial);
+	return 0;
 }
 
 /* Swaps the two models, so a second rollback undoes the first. */

@@ -6,6 +6,7 @@
 #include <linux/blk-mq.h>
 #include <linux/hrtimer.h>
 #include <linux/preempt.h>
+#include <net/genetlink.h>
 
 /*
  * 0 in a task, 1 in a softirq, 2 in a hardirq, 3 in an NMI. The kernel's own
@@ -31,6 +32,11 @@ static inline void hrtimer_setup(struct hrtimer *timer, enum hrtimer_restart (*f
 	hrtimer_init(timer, clock, mode);
 	timer->function = function;
 }
+#endif
+
+/* Older kernels can ask no more of a group's listeners than CAP_NET_ADMIN. */
+#ifndef GENL_MCAST_CAP_SYS_ADMIN
+#define GENL_MCAST_CAP_SYS_ADMIN GENL_UNS_ADMIN_PERM
 #endif
 
 /* A disk that does not rotate, and takes requests of up to that many sectors. */

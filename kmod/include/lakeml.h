@@ -3,6 +3,7 @@
 #ifndef LAKEML_H
 #define LAKEML_H
 
+#include <linux/kprobes.h>
 #include <linux/ptrace.h>
 #include <linux/types.h>
 
@@ -10,14 +11,22 @@
 
 struct lakeml_slot;
 
+struct lakeml_total {
+	u64 sum;
+	u64 count;
+};
+
 /**
  * struct lakeml_hook - a place in the kernel where a model is asked
  * @name: the name of the hook and of its slot
- * @function: the kernel function whose arguments the field table reads, or what is decided
+ * @function: the kernel function that decides; a field table reads its arguments
  * @max_cost: the most multiply-adds that one decision may take here
  * @features: the names of a tracker's features; NULL where a field table supplies them
  * @feature_count: how many
  * @can_enforce: whether the module acts on decisions, and is safe whatever they are
+ * @without_fpu: whether models must keep to the scalar path
+ * @health: what the health figure is: a time that a bad model makes longer
+ * @measure_health: if set, add the nanoseconds of new samples to a total; runs every 50 ms under a guard
  * @attach: if set, start to report calls; runs when the mode leaves off, and may sleep
  * @detach: stop, and return only once no call is being reported
  * @slot: private to lakeml.ko
@@ -29,6 +38,9 @@ struct lakeml_hook {
 	const char *const *features;
 	u32 feature_count;
 	bool can_enforce;
+	bool without_fpu;
+	const char *health;
+	void (*measure_health)(struct lakeml_hook *hook, struct lakeml_total *total);
 	int (*attach)(struct lakeml_hook *hook);
 	void (*detach)(struct lakeml_hook *hook);
 	struct lakeml_slot *slot;
@@ -37,30 +49,43 @@ struct lakeml_hook {
 /* One call of the hooked function, from its entry to its return. */
 struct lakeml_call {
 	u64 binding;
-	bool captured;
+	bool whole;		/* every value is worked out, not only those that the model needs */
+	bool timed;
+	u32 feature_ns;
 	s64 values[LAKEML_MAX_NODES];
 };
 
 int lakeml_hook_register(struct lakeml_hook *hook);
 void lakeml_hook_unregister(struct lakeml_hook *hook);
+/* For an attach(). Undo it with unregister_kretprobe(). */
+int lakeml_probe_attach(struct kretprobe *probe, const char *function, kretprobe_handler_t enter,
+			kretprobe_handler_t leave, size_t data_size);
 
 /* All that follows works in any context. */
 enum lakeml_mode lakeml_hook_mode(const struct lakeml_hook *hook);
 
-/* For a hook with a field table. Report the return only if the entry gave true. */
+/*
+ * For a hook with a field table. Report the return only if the entry gave true. That gives the
+ * model's decision, or LAKEML_MISSING if it was not asked.
+ */
 bool lakeml_call_enter(struct lakeml_hook *hook, struct lakeml_call *call, struct pt_regs *regs);
-void lakeml_call_return(struct lakeml_hook *hook, struct lakeml_call *call, struct pt_regs *regs);
+s64 lakeml_call_return(struct lakeml_hook *hook, struct lakeml_call *call, struct pt_regs *regs);
 
 struct lakeml_verdict {
 	u64 binding;		/* never 0; it tells the slot's models apart */
 	s64 decision;
 	enum lakeml_head head;
+	u64 trial;		/* the same for a model on trial; 0 if there is none */
+	s64 trial_decision;
 };
 
 /* For a hook with a tracker: ask the slot's model, if there is one, whatever the mode. */
 bool lakeml_hook_ask(struct lakeml_hook *hook, const s64 *features, struct lakeml_verdict *verdict);
 /* Count a call, and later how its decision compares with what came about. */
-void lakeml_hook_count(struct lakeml_hook *hook, bool overridden);
+void lakeml_hook_count(struct lakeml_hook *hook);
 void lakeml_hook_judge(struct lakeml_hook *hook, const struct lakeml_verdict *verdict, s64 label);
+
+/* For a hook that can enforce, in any mode: whether a decision was not the kernel's, and prevailed. */
+void lakeml_hook_compare(struct lakeml_hook *hook, bool differs, bool overridden);
 
 #endif

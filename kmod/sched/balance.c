@@ -1,34 +1,70 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The load balancer's hook: a return probe on can_migrate_task(). */
-#include <linux/kprobes.h>
 #include <linux/module.h>
+#include <linux/sched/clock.h>
+#include <linux/sched/signal.h>
 
 #include "../include/lakeml.h"
+
+struct balance_call {
+	struct task_struct *task;
+	u64 hot_refusals;
+	struct lakeml_call call;
+};
 
 static struct lakeml_hook balance_hook;
 static struct kretprobe balance_probe;
 
+/*
+ * The function counts a refusal here only at its very end, when the task has passed the tests of
+ * throttling, of per-CPU threads, of affinity and of running. The caller holds the lock of the task's
+ * queue, so nothing else moves the count. Without schedstats it stands still, and no move is allowed.
+ */
+static u64 hot_refusals(const struct task_struct *task)
+{
+#ifdef CONFIG_SCHED_CORE
+	/* A cookie that does not match counts as hot too. */
+	if (task->core_cookie)
+		return U64_MAX;
+#endif
+#ifdef CONFIG_SCHEDSTATS
+	return task->stats.nr_failed_migrations_hot;
+#else
+	return 0;
+#endif
+}
+
 static int balance_enter(struct kretprobe_instance *instance, struct pt_regs *regs)
 {
-	return !lakeml_call_enter(&balance_hook, (struct lakeml_call *)instance->data, regs);
+	struct balance_call *this = (struct balance_call *)instance->data;
+
+	this->task = (struct task_struct *)regs_get_kernel_argument(regs, 0);
+	this->hot_refusals = hot_refusals(this->task);
+	return !lakeml_call_enter(&balance_hook, &this->call, regs);
 }
 
 static int balance_return(struct kretprobe_instance *instance, struct pt_regs *regs)
 {
-	lakeml_call_return(&balance_hook, (struct lakeml_call *)instance->data, regs);
+	struct balance_call *this = (struct balance_call *)instance->data;
+	s64 decision = lakeml_call_return(&balance_hook, &this->call, regs);
+	bool allowed = (int)regs_return_value(regs), differs, overrides;
+
+	if (decision == LAKEML_MISSING)
+		return 0;
+	differs = allowed != (decision > 0);
+	overrides = differs && lakeml_hook_mode(&balance_hook) == LAKEML_MODE_ENFORCE &&
+		    (allowed || (this->hot_refusals != U64_MAX &&
+				 hot_refusals(this->task) == this->hot_refusals + 1));
+	if (overrides)
+		regs_set_return_value(regs, !allowed);
+	lakeml_hook_compare(&balance_hook, differs, overrides);
 	return 0;
 }
 
 static int balance_attach(struct lakeml_hook *hook)
 {
-	/* A probe that was registered before keeps an address and flags that must go. */
-	balance_probe = (struct kretprobe) {
-		.kp.symbol_name = hook->function,
-		.entry_handler = balance_enter,
-		.handler = balance_return,
-		.data_size = sizeof(struct lakeml_call),
-	};
-	return register_kretprobe(&balance_probe);
+	return lakeml_probe_attach(&balance_probe, hook->function, balance_enter, balance_return,
+				   sizeof(struct balance_call));
 }
 
 static void balance_detach(struct lakeml_hook *hook)
@@ -36,17 +72,42 @@ static void balance_detach(struct lakeml_hook *hook)
 	unregister_kretprobe(&balance_probe);
 }
 
+/* How long each task in a run queue has waited so far, which also shows one that starves. */
+static void queue_wait(struct lakeml_hook *hook, struct lakeml_total *total)
+{
+#ifdef CONFIG_SCHED_INFO
+	struct task_struct *process, *task;
+
+	rcu_read_lock();
+	for_each_process_thread(process, task) {
+		u64 queued = READ_ONCE(task->sched_info.last_queued);
+
+		if (!queued || !task_is_running(task))
+			continue;
+		preempt_disable();
+		total->sum += max_t(s64, cpu_clock(task_cpu(task)) - queued, 0);
+		preempt_enable();
+		total->count++;
+	}
+	rcu_read_unlock();
+#endif
+}
+
 static struct lakeml_hook balance_hook = {
 	.name = "sched",
 	.function = "can_migrate_task",
 	/* The call holds a run queue's lock with interrupts off: allow some microseconds. */
 	.max_cost = 32768,
+	.can_enforce = true,
+	.health = "run-queue wait",
+	.measure_health = IS_ENABLED(CONFIG_SCHED_INFO) ? queue_wait : NULL,
 	.attach = balance_attach,
 	.detach = balance_detach,
 };
 
 static int __init balance_init(void)
 {
+	BUILD_BUG_ON(sizeof(struct balance_call) > KRETPROBE_MAX_DATA_SIZE);
 	return lakeml_hook_register(&balance_hook);
 }
 

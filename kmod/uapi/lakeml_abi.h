@@ -238,6 +238,47 @@ enum lakeml_mode {
 	LAKEML_MODE_ENFORCE,
 };
 
+/* The hooks that user space may make, on functions of its choice. */
+#define LAKEML_MAX_HOOKS	32
+
+/* What a guard watches: means over a window. */
+enum lakeml_figure {
+	LAKEML_FIGURE_DISAGREEMENT,	/* millionths of the decisions that are not the kernel's */
+	LAKEML_FIGURE_INFERENCE,	/* ns a decision */
+	LAKEML_FIGURE_HEALTH,		/* the subsystem's own, in ns */
+};
+
+#define LAKEML_FIGURES		3
+#define LAKEML_NO_FIGURE	(~0ULL)	/* no limit, or not measured yet */
+
+struct lakeml_limits {
+	__u32 window_ms;
+	__u32 min_calls;	/* a window with fewer decisions is joined to the next */
+	__u64 limit[LAKEML_FIGURES];
+};
+
+struct lakeml_guard {
+	struct lakeml_limits limits;
+	__u64 figure[LAKEML_FIGURES];	/* of the last window */
+};
+
+/* Why a guard returned a hook to shadow. */
+struct lakeml_trip {
+	__u64 figure;
+	__u64 value;
+	__u64 limit;
+	__u64 time;		/* seconds since 1970 */
+};
+
+/* What a stopwatch saw. Bucket b starts at b ns below 16, and else at (8 + b % 8) << (b / 8 - 1). */
+#define LAKEML_BUCKETS		320
+
+struct lakeml_durations {
+	__u64 total_ns;
+	__u64 skipped;		/* calls that the kernel did not report */
+	__u64 bucket[LAKEML_BUCKETS];
+};
+
 /* A feature registry's limits: keys, a value's bytes, its entries, and a vector's and a ring's bytes. */
 #define LAKEML_MAX_KEYS		1024
 #define LAKEML_MAX_VALUE	256
@@ -298,14 +339,22 @@ struct lakeml_request {
 #define LAKEML_IOC_DRAIN	LAKEML_IOC(6)
 #define LAKEML_IOC_REGISTRIES	LAKEML_IOC(7)
 #define LAKEML_IOC_TAKE		LAKEML_IOC(8)
+#define LAKEML_IOC_GUARD	LAKEML_IOC(9)
+#define LAKEML_IOC_TRIAL	LAKEML_IOC(10)
+#define LAKEML_IOC_HOOK		LAKEML_IOC(11)
+#define LAKEML_IOC_STOPWATCH	LAKEML_IOC(12)
+#define LAKEML_IOC_PROBE_COST	LAKEML_IOC(13)
 
 /* Generic netlink: a dump of LAKEML_CMD_STATUS gives one message per slot. */
 #define LAKEML_GENL_NAME	"lakeml"
+#define LAKEML_GENL_EVENTS	"events"
 #define LAKEML_CLASSES		16
+#define LAKEML_TIME_EVERY	8
 
 enum lakeml_cmd {
 	LAKEML_CMD_UNSPEC,
 	LAKEML_CMD_STATUS,
+	LAKEML_CMD_EVENT,	/* a slot's status, sent to the group when its guard trips */
 };
 
 enum lakeml_attr {
@@ -324,6 +373,12 @@ enum lakeml_attr {
 	LAKEML_A_FIELDS,	/* u32 */
 	LAKEML_A_COUNTERS,	/* struct lakeml_counters */
 	LAKEML_A_PATH,		/* u32 */
+	LAKEML_A_CAN_ENFORCE,	/* u8 */
+	LAKEML_A_HEALTH,	/* string: what the health figure is */
+	LAKEML_A_GUARD,		/* struct lakeml_guard */
+	LAKEML_A_TRIP,		/* struct lakeml_trip, until the mode is set again */
+	LAKEML_A_TRIAL,		/* string: the id of the model on trial */
+	LAKEML_A_TRIAL_COUNTERS, /* struct lakeml_counters */
 };
 
 /* Counted since the slot's model last changed. */
@@ -334,6 +389,14 @@ struct lakeml_counters {
 	__u64 agreed;
 	__u64 vectorized;	/* decisions that were made in an FPU section */
 	__u64 overridden;	/* calls whose outcome the model changed */
+	__u64 asked;		/* decisions that an enforcing hook could have acted on */
+	__u64 differed;		/* those that were not the kernel's */
+	__u64 decisions;
+	/* Each CPU times one in LAKEML_TIME_EVERY of its decisions, and of its calls. */
+	__u64 timed_decisions;
+	__u64 inference_ns;
+	__u64 timed_calls;
+	__u64 feature_ns;
 	/* By class, for the classes below LAKEML_CLASSES. */
 	__u64 labelled[LAKEML_CLASSES];
 	__u64 predicted[LAKEML_CLASSES];

@@ -12,7 +12,7 @@ from lakeml.schema import GuestConfig
 def bench(
     workloads: Annotated[
         list[str] | None,
-        typer.Argument(help="mllb, kml, linnos, linnos+1, linnos+2; all by default."),
+        typer.Argument(help="Such as mllb, kml, linnos+1 or forced_now; all by default."),
     ] = None,
     model: Annotated[Path | None, typer.Option(help="A model file of your own.")] = None,
     rows: Annotated[Path | None, typer.Option(help="Its input rows: a trace or a table.")] = None,

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from lakeml.cli import bench, files, guest, machine, mirror, research, slots
+from lakeml.cli import bench, files, guest, hooks, machine, mirror, research, slots
 from lakeml.errors import reported
 
 _PLAIN = {"add_completion": False, "rich_markup_mode": None, "pretty_exceptions_enable": False}
@@ -37,6 +37,7 @@ app.command(context_settings=_PASS_THROUGH)(research.run)
 for each in (
     *(research.collect, research.train, files.inspect, files.predict),
     *(slots.push, slots.rollback, slots.mode, slots.status, bench.bench),
+    *(hooks.probe, hooks.shadow, hooks.guard, hooks.unhook, hooks.adapt),
     *(slots.registries, slots.drain),
 ):
     app.command()(each)

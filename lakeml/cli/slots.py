@@ -1,11 +1,14 @@
 import json
+from collections.abc import Iterator
 from dataclasses import asdict
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from lakeml.kernel.status import SlotStatus
+from lakeml.progress import note
 from lakeml.report.text import format_table
 
 Slot = Annotated[str, typer.Option(help="The slot; `lakeml status` lists them.")]
@@ -59,21 +62,65 @@ def _row(slot: SlotStatus) -> list[object]:
     return ["-" if cell is None else cell for cell in [*cells, *[None] * (10 - len(cells))]]
 
 
+def _json(slot: SlotStatus) -> dict[str, object]:
+    counters = slot.counters
+    return asdict(slot) | {
+        "agreement": counters and counters.agreement,
+        "balanced_accuracy": counters and counters.balanced_accuracy,
+        "reason": slot.reason,
+    }
+
+
+def _tripped(slot: SlotStatus) -> str:
+    when = datetime.fromtimestamp(slot.trip.time if slot.trip else 0)
+    return f"{slot.slot}: the guard returned it to shadow at {when}: {slot.reason}"
+
+
+def _remarks(slot: SlotStatus) -> Iterator[str]:
+    if slot.trip:
+        yield _tripped(slot)
+    if slot.guard:
+        yield f"{slot.slot}: guarded; in the last window, {', '.join(slot.watched)}"
+    if slot.trial_counters:
+        tried = slot.trial_counters
+        yield f"{slot.slot}: {slot.trial} is on trial: {tried.agreed:,} of {tried.scored:,} agree"
+
+
+def _follow(target: str, as_json: bool) -> None:
+    from lakeml.deploy import open_kernel
+
+    def show(slot: SlotStatus | None) -> None:
+        if slot:
+            print(json.dumps(_json(slot)) if as_json else _tripped(slot), flush=True)
+        else:
+            note("Waiting for a guard to trip; Ctrl-C ends")
+
+    with open_kernel(target, "events") as kernel:
+        kernel.listen(show)
+
+
 def status(
     target: Target = "guest",
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Instead, print each guard that trips.")
+    ] = False,
 ) -> None:
-    """Show each slot's model, mode and counters."""
+    """Show each slot's model, mode, counters and guard."""
     from lakeml.deploy import open_slots
 
+    if follow:
+        _follow(target, as_json)
+        return
     with open_slots(target) as opened:
         slots = opened.status()
     if as_json:
-        rows = [asdict(s) | {"agreement": s.counters and s.counters.agreement} for s in slots]
-        print(json.dumps({"slots": rows}))
+        print(json.dumps({"slots": [_json(slot) for slot in slots]}))
     elif slots:
         header = "slot hook mode model generation calls scored missing overridden agreement"
         print(format_table([header.split(), *map(_row, slots)]))
+        for remark in (remark for slot in slots for remark in _remarks(slot)):
+            print(format_table([[remark]]))
     else:
         print(
             f"There are no slots: {'no kernel' if target == 'none' else 'lakeml.ko is not loaded'}"

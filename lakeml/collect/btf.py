@@ -24,6 +24,7 @@ class Kind(IntEnum):
     CONST = 10
     RESTRICT = 11
     FUNC = 12
+    FUNC_PROTO = 13
     TYPE_TAG = 18
     ENUM64 = 19
 
@@ -82,6 +83,7 @@ class Type:
         if self.kind in (Kind.PTR, Kind.ARRAY):
             return f"{self.target} {'*' if self.kind == Kind.PTR else '[]'}"
         prefix = {Kind.STRUCT: "struct ", Kind.UNION: "union ", Kind.VOID: "void"}
+        prefix |= {Kind.ENUM: "enum ", Kind.FUNC_PROTO: "function"}
         return next((text for kind, text in prefix.items() if kind == self.kind), "") + (
             self._btf.text(self._name)
         )
@@ -155,6 +157,10 @@ class Btf:
             if number > 0:
                 return Type(self, number)
         return None
+
+    def functions(self) -> list[str]:
+        types = (Type(self, number) for number in range(1, _libbpf().btf__type_cnt(self.handle)))
+        return [str(type) for type in types if type.kind == Kind.FUNC]
 
     @cached_property
     def enumerators(self) -> dict[str, int | None]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from lakeml.collect.btf import Btf, Kind, Type
+from lakeml.collect.describe import spelled
 from lakeml.collect.table import Node
 from lakeml.errors import LakemlError, suggest
 from lakeml.kernel.abi import MISSING, Op
@@ -180,7 +181,7 @@ class Compiler:
         place = self._visit(owner)
         if isinstance(place, Value) or place.type.is_scalar:
             place = self._pointed_at(place, ast.unparse(owner))
-        members = place.type.members
+        members = {spelled(key): member for key, member in place.type.members.items()}
         if name not in members:
             hint = suggest(name, members) if members else "it has none"
             raise Unresolved(f"{place.type} has no member {name!r} in this kernel: {hint}")

@@ -47,8 +47,11 @@ int on_entry(struct pt_regs *ctx)
     u64 task = bpf_get_current_task();
     int zero = 0;
 
-    if (bpf_get_prandom_u32() > {threshold}U)
+    if (bpf_get_prandom_u32() > {threshold}U) {{
+        /* If this call is nested in another, its return must not pass for that one's. */
+        calls.delete(&task);
         return 0;
+    }}
     count(ENTERED);
     struct call *call = blank.lookup(&zero);
     if (!call)

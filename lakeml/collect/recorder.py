@@ -1,5 +1,6 @@
 """Records a probe under a workload, straight into a trace file."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, replace
@@ -122,11 +123,14 @@ def record(kernel: Kernel, config: Config, out: Path) -> TraceInfo:
 def _stream(
     kernel: Kernel, source: Source, workload: WorkloadConfig, writer: TraceWriter, info: TraceInfo
 ) -> None:
+    missing: Counter[str] = Counter()
     with step(f"Recording {source.title} under {workload.name}") as show:
 
         def on_event(event: Frame) -> None:
             if event.kind == "records":
-                writer.append(source.decode(event.payload))
+                rows = source.decode(event.payload)
+                writer.append(rows)
+                missing.update({name: rows[name].null_count for name in rows.column_names})
             else:
                 info.seconds, info.lost = event.values["seconds"], event.values["lost"]
                 show(f"{info.seconds:.0f} s, {writer.rows:,} rows, {info.lost:,} lost")
@@ -135,3 +139,5 @@ def _stream(
         kernel.run_workload(
             workload, on_event, {"program": source.program, "points": source.points}
         )
+    if counts := ", ".join(f"{count:,} of {name}" for name, count in missing.items() if count):
+        note(f"Values that could not be read are missing: {counts}")

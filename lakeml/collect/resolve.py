@@ -1,15 +1,20 @@
 """Resolves a probe config against one kernel."""
 
 import ast
+import difflib
+import re
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from lakeml.collect.btf import Btf, Kind, Type
+from lakeml.collect.describe import arguments, spelled
 from lakeml.collect.expression import Compiler, Unresolved, Value, parse
 from lakeml.collect.table import Field, FieldTable
 from lakeml.errors import LakemlError
 from lakeml.kernel import abi
 from lakeml.kernel.abi import Op
+from lakeml.kernel.build import KMOD
 from lakeml.schema import ProbeConfig
 from lakeml.target.kernel import Kernel
 
@@ -35,7 +40,10 @@ def _symbols_used(probe: ProbeConfig) -> list[str]:
     return sorted(names)
 
 
-def _prototype(function: str, btf: Btf, symbols: dict[str, int]) -> Type:
+def prototype_of(function: str, btf: Btf, symbols: dict[str, int]) -> Type:
+    own_calls = re.findall(r'"(\w+)"', (KMOD / "core/own_calls.h").read_text())
+    if function.startswith(tuple(own_calls)):
+        raise LakemlError(f"inference itself calls {function}: probe its caller")
     if function not in symbols:
         clones = [name for name in symbols if name.startswith(f"{function}.")]
         if clones:
@@ -43,9 +51,11 @@ def _prototype(function: str, btf: Btf, symbols: dict[str, int]) -> Type:
                 f"this kernel's compiler renamed {function} to {clones[0]} and may have changed "
                 "its arguments: probe its caller, or use another build of the kernel"
             )
+        near = difflib.get_close_matches(function, btf.functions(), cutoff=0.8)
         raise LakemlError(
             f"this kernel has no function {function}: it was inlined or renamed; "
-            "look in /proc/kallsyms for its caller or its new name, and set probe.function"
+            + (f"did you mean {' or '.join(near)}? Else " if near else "")
+            + "look in /proc/kallsyms for its caller or its new name"
         )
     described = btf.find(function, Kind.FUNC)
     if not described:
@@ -57,7 +67,7 @@ def resolve(
     probe: ProbeConfig, btf: Btf, find_symbols: Callable[[list[str]], dict[str, int]]
 ) -> FieldTable:
     symbols = find_symbols(_symbols_used(probe))
-    prototype = _prototype(probe.function, btf, symbols)
+    prototype = prototype_of(probe.function, btf, symbols)
     if not any(symbols.values()):
         raise LakemlError("the kernel hides its addresses: set kernel.kptr_restrict to 1 or 0")
 
@@ -67,23 +77,40 @@ def resolve(
         return symbols[name]
 
     compiler = Compiler(btf, address_of)
-    for index, (name, type) in enumerate(prototype.parameters[: abi.MAX_ARGS]):
-        if not type.is_scalar:
-            break  # A struct passed by value moves the later arguments to other registers.
-        compiler.names[name] = compiler.typed(compiler.emit(Op.ARG, imm=index), type)
+    for index, (name, type) in enumerate(arguments(prototype)):
+        compiler.names[spelled(name)] = compiler.typed(compiler.emit(Op.ARG, imm=index), type)
 
     fields = _compile_fields(probe, probe.fields, compiler)
-    entry_nodes = len(compiler.nodes)
+    # The clock is read last on the way in and first on the way out, to time the least of our own.
     compiler.forget_reads()
+    entered, entry_nodes = compiler.emit(Op.NOW), len(compiler.nodes)
+    compiler.forget_reads()
+    duration = compiler.emit(Op.SUB, compiler.emit(Op.NOW), entered)
+    compiler.names.setdefault("duration_ns", Value(duration))
     if prototype.target.is_scalar:
         compiler.names["ret"] = compiler.typed(compiler.emit(Op.RET), prototype.target)
     fields += _compile_fields(probe, probe.returned, compiler)
 
     for name in {*probe.decimals, *probe.categories} - {field.name for field in fields}:
         raise LakemlError(f"probe {probe.name}: decimals or categories name {name}, not a field")
-    label = _compile(probe, "label", probe.label, compiler).node
-    scored = _compile(probe, "scored", probe.scored, compiler).node
+    label = _column(probe, "label", probe.label, compiler, fields)
+    scored = _column(probe, "scored", probe.scored, compiler, fields)
     return FieldTable(probe.function, compiler.nodes, entry_nodes, fields, label, scored).pruned()
+
+
+def _column(
+    probe: ProbeConfig, key: str, text: str, compiler: Compiler, fields: list[Field]
+) -> int:
+    """The node of the label or of `scored`, recorded under that name unless it is a field."""
+    value, names = _compile(probe, key, text, compiler), [field.name for field in fields]
+    if text not in (*names, "1"):
+        with _about(probe, key):
+            if value.pointee:
+                raise LakemlError(f"it is an address: compare it, as in `{text} != 0`")
+            if key in names:
+                raise LakemlError("a field has that name, and another value: rename the field")
+        fields.append(Field(key, value.node))
+    return value.node
 
 
 def _compile(probe: ProbeConfig, name: str, text: str, compiler: Compiler) -> Value:
@@ -112,3 +139,11 @@ def _compile_fields(probe: ProbeConfig, texts: dict[str, str], compiler: Compile
 
 def resolve_on(kernel: Kernel, probe: ProbeConfig) -> FieldTable:
     return resolve(probe, Btf(kernel.btf), kernel.symbols)
+
+
+def check_traceable(kernel: Kernel, function: str) -> None:
+    """Ask the module, which knows what the kernel allows and takes that back at once."""
+    kernel.load_modules()
+    name = f"probe-{uuid.uuid4().hex[:8]}"
+    kernel.ioctl(abi.Ioctl.HOOK, name, function.encode(), undo=0)
+    kernel.ioctl(abi.Ioctl.HOOK, name)

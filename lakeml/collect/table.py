@@ -54,6 +54,9 @@ class FieldTable:
             moved[self.scored],
         )
 
+    def name_of(self, node: int) -> str | None:
+        return next((field.name for field in reversed(self.fields) if field.node == node), None)
+
     def pack(self) -> bytes:
         counts = (len(self.nodes), self.entry_nodes, len(self.fields), self.label, self.scored)
         function = abi.encode_name(self.function, abi.NAME_LEN, "function")

@@ -4,14 +4,16 @@ import os
 import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from lakeml import config
+from lakeml.data import probe_task
 from lakeml.data.trace import TraceInfo, read_trace
 from lakeml.errors import LakemlError, suggest
 from lakeml.files import PathLike
@@ -42,6 +44,8 @@ class Dataset:
     validation: Split
     test: Split
     _info: TraceInfo
+    # For a model's provenance: how a hook gets these features, and what it compares answers with.
+    _hooking: dict[str, Any] = field(default_factory=dict)
 
 
 def dataset(trace: pd.DataFrame | PathLike, task: PathLike | TaskConfig) -> Dataset:
@@ -54,6 +58,8 @@ def dataset(trace: pd.DataFrame | PathLike, task: PathLike | TaskConfig) -> Data
         raise LakemlError(f"task.derive: {error}: give a function's dotted path") from error
     frame = trace if isinstance(trace, pd.DataFrame) else read_source(trace)
     with about("the trace" if isinstance(trace, pd.DataFrame) else trace):
+        if not task.label:
+            task, frame = probe_task.completed(task, frame)
         return split_rows(derive(frame, task) if derive else frame, task)
 
 
@@ -78,7 +84,15 @@ def about(name: PathLike) -> Iterator[None]:
 
 
 def split_rows(frame: pd.DataFrame, task: TaskConfig) -> Dataset:
-    return _split(_usable_rows(frame, task), task, TraceInfo.of(frame))
+    data = _split(_usable_rows(frame, task), task, TraceInfo.of(frame))
+    if probe := probe_task.probe_of(frame):
+        hooking = {
+            "probe": probe,
+            "hook": probe_task.hook_of(task, probe),
+            "foresees": task.foresees,
+        }
+        return replace(data, _hooking={key: value for key, value in hooking.items() if value})
+    return data
 
 
 def _usable_rows(frame: pd.DataFrame, task: TaskConfig) -> pd.DataFrame:

@@ -29,6 +29,10 @@ MISSING = -(2**63)
 
 MAX_TRANSFER = 64 << 20
 CLASSES = 16
+MAX_HOOKS = 32
+FIGURES = 3
+NO_FIGURE = 2**64 - 1
+BUCKETS = 320
 
 IMAGE = struct.Struct(f"<IIIHBB{ID_LEN}s")
 INPUT = struct.Struct(f"<{NAME_LEN}sqqIBBBB")
@@ -42,7 +46,11 @@ TABLE = struct.Struct(f"<IHHHHH2x{NAME_LEN}s")
 NODE = struct.Struct("<BBHHHq")
 FIELD = struct.Struct(f"<{NAME_LEN}sHB5x")
 REQUEST = struct.Struct(f"<II{SLOT_LEN}s7Q{ERROR_LEN}s")
-COUNTERS = struct.Struct(f"<{6 + 3 * CLASSES}Q")
+COUNTERS = struct.Struct(f"<{13 + 3 * CLASSES}Q")
+LIMITS = struct.Struct(f"<II{FIGURES}Q")
+GUARD = struct.Struct(f"<II{2 * FIGURES}Q")
+TRIP = struct.Struct("<4Q")
+DURATIONS = struct.Struct(f"<{2 + BUCKETS}Q")
 REGISTRY_INFO = struct.Struct(f"<{SLOT_LEN}s{SLOT_LEN}sII4Q")
 KEY = struct.Struct(f"<{NAME_LEN}sII")
 
@@ -59,6 +67,11 @@ class Ioctl(IntEnum):
     DRAIN = _IOC + 6
     REGISTRIES = _IOC + 7
     TAKE = _IOC + 8
+    GUARD = _IOC + 9
+    TRIAL = _IOC + 10
+    HOOK = _IOC + 11
+    STOPWATCH = _IOC + 12
+    PROBE_COST = _IOC + 13
 
 
 class Head(IntEnum):

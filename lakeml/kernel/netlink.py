@@ -1,17 +1,22 @@
 """The core's generic netlink family."""
 
 import errno
+import select
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from pyroute2.netlink import NLM_F_DUMP, NLM_F_REQUEST, genlmsg
+from pyroute2.netlink import NETLINK_GENERIC, NLM_F_DUMP, NLM_F_REQUEST, genlmsg
 from pyroute2.netlink.exceptions import NetlinkError
 from pyroute2.netlink.generic import GenericNetlinkSocket
 
 from lakeml.errors import LakemlError
 from lakeml.kernel import abi
 from lakeml.kernel.device import NOT_LOADED, NOT_PERMITTED
-from lakeml.kernel.status import Counters, SlotStatus
+from lakeml.kernel.status import NESTED, SlotStatus
 
 _CMD_STATUS = 1
+_SOL_NETLINK, _ADD_MEMBERSHIP = 270, 1
 
 
 class _Message(genlmsg):  # type: ignore[misc]
@@ -32,6 +37,12 @@ class _Message(genlmsg):  # type: ignore[misc]
         ("FIELDS", "uint32"),
         ("COUNTERS", "cdata"),
         ("PATH", "uint32"),
+        ("CAN_ENFORCE", "uint8"),
+        ("HEALTH", "asciiz"),
+        ("GUARD", "cdata"),
+        ("TRIP", "cdata"),
+        ("TRIAL", "asciiz"),
+        ("TRIAL_COUNTERS", "cdata"),
     )
 
 
@@ -41,20 +52,42 @@ def _slot(message: _Message) -> SlotStatus:
         values["path"] = abi.Path(values["path"]).name.lower()
     if "mode" in values:
         values["mode"] = abi.Mode(values["mode"]).name.lower()
-        values["counters"] = Counters.unpack(values["counters"])
-    return SlotStatus(**values)
+        values["can_enforce"] = bool(values["can_enforce"])
+    nested = {key: kind.unpack(values[key]) for key, kind in NESTED.items() if key in values}
+    return SlotStatus(**values | nested)
+
+
+@contextmanager
+def _family() -> Iterator[GenericNetlinkSocket]:
+    try:
+        with GenericNetlinkSocket() as family:
+            family.bind("lakeml", _Message)
+            yield family
+    except NetlinkError as error:
+        known = {errno.ENOENT: NOT_LOADED, errno.EPERM: NOT_PERMITTED}
+        message = known.get(error.code, f"netlink: {error}")
+        raise LakemlError(message, errno=error.code) from error
 
 
 def status() -> list[SlotStatus]:
     request = _Message()
     request["cmd"] = _CMD_STATUS
     request["version"] = abi.ABI_VERSION
-    try:
-        with GenericNetlinkSocket() as socket:
-            socket.bind("lakeml", _Message)
-            replies = socket.nlm_request(request, socket.prid, NLM_F_REQUEST | NLM_F_DUMP)
-            return [_slot(reply) for reply in replies]
-    except NetlinkError as error:
-        known = {errno.ENOENT: NOT_LOADED, errno.EPERM: NOT_PERMITTED}
-        message = known.get(error.code, f"netlink: {error}")
-        raise LakemlError(message, errno=error.code) from error
+    with _family() as family:
+        replies = family.nlm_request(request, family.prid, NLM_F_REQUEST | NLM_F_DUMP)
+        return [_slot(reply) for reply in replies]
+
+
+def events(patience_s: float) -> Iterator[SlotStatus | None]:
+    """Each slot whose guard trips. None comes once it is listening, and after each silence."""
+    with _family() as family:
+        group = family.mcast_groups["events"]
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_GENERIC) as listener:
+        listener.bind((0, 0))
+        listener.setsockopt(_SOL_NETLINK, _ADD_MEMBERSHIP, group)
+        while True:
+            yield None
+            while select.select([listener], [], [], patience_s)[0]:
+                message = _Message(listener.recv(1 << 16))
+                message.decode()
+                yield _slot(message)

@@ -10,13 +10,34 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils.class_weight import compute_sample_weight
 
 from lakeml.data.datasets import Dataset
 
 
-def _best(candidates: Iterable[Any], data: Dataset) -> Any:
+def _best(candidates: Iterable[Any], data: Dataset, balanced: bool = False) -> Any:
     fitted = [candidate.fit(data.train.x, data.train.y) for candidate in candidates]
-    return max(fitted, key=lambda each: each.score(data.validation.x, data.validation.y))
+    x, y = data.validation.x, data.validation.y
+    weights = compute_sample_weight("balanced", y) if balanced else None
+    return max(
+        fitted, key=lambda each: metrics.accuracy_score(y, each.predict(x), sample_weight=weights)
+    )
+
+
+def fit_tree(data: Dataset, seed: int, balanced: bool = False) -> Any:
+    """Of depth 3. ``balanced`` weighs the classes alike, in the fit and in the tuning."""
+    trees = (
+        DecisionTreeClassifier(
+            criterion=rule,
+            max_depth=3,
+            min_samples_leaf=leaf,
+            class_weight="balanced" if balanced else None,
+            random_state=seed,
+        )
+        for rule in ("gini", "entropy")
+        for leaf in (1, 20)
+    )
+    return _best(trees, data, balanced)
 
 
 def fit_baselines(data: Dataset, seed: int) -> dict[str, Any]:
@@ -25,16 +46,9 @@ def fit_baselines(data: Dataset, seed: int) -> dict[str, Any]:
         make_pipeline(StandardScaler(), LogisticRegression(C=strength, max_iter=1000))
         for strength in (1, 0.01, 100)
     )
-    trees = (
-        DecisionTreeClassifier(
-            criterion=rule, max_depth=3, min_samples_leaf=leaf, random_state=seed
-        )
-        for rule in ("gini", "entropy")
-        for leaf in (1, 20)
-    )
     return {
         "logistic": _best(logistic, data),
-        "tree": _best(trees, data),
+        "tree": fit_tree(data, seed),
         "majority": _best([DummyClassifier(strategy="most_frequent")], data),
     }
 

@@ -90,12 +90,13 @@ class Model:
         return reference.decide(self._parts.integer.head, scores)
 
     def _facts(self) -> dict[str, str]:
+        probe = each if isinstance(each := self.provenance.get("probe"), dict) else None
         return {
             "model": repr(self).strip("<>").removeprefix("Model "),
             "cost": f"{self._net.cost:,} multiply-adds; an image of {len(self._image):,} bytes",
             "features": ", ".join(self.features),
             **{key: _flat(value) for key, value in self.provenance.items()},
-        }
+        } | ({"probe": f"{probe.get('name')}, on {probe.get('function')}"} if probe else {})
 
 
 def _flat(value: object) -> str:

@@ -75,14 +75,25 @@ def _device(name: str) -> torch.device:
         raise LakemlError(f"model.device={name} cannot be used here: choose cpu") from error
 
 
-def _loss(scores: torch.Tensor, labels: torch.Tensor, config: ModelConfig) -> torch.Tensor:
+def _class_weights(data: Dataset, config: ModelConfig) -> np.ndarray:
+    counts = np.bincount(data.train.y, minlength=data.classes)
+    weights = np.ones(data.classes, np.float32)
+    if config.balanced:
+        weights[counts > 0] = counts.sum() / np.count_nonzero(counts) / counts[counts > 0]
+    weights[1] *= config.positive_weight
+    return weights
+
+
+def _loss(
+    scores: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor, config: ModelConfig
+) -> torch.Tensor:
     if scores.shape[1] == 1:
         scores = nn.functional.pad(scores, (1, 0))
     if config.loss == "hinge":
         each = nn.functional.multi_margin_loss(scores, labels, reduction="none")
     else:
         each = nn.functional.cross_entropy(scores, labels, reduction="none")
-    return (each * torch.where(labels == 1, config.positive_weight, 1)).mean()
+    return (each * weights[labels]).mean()
 
 
 def _fit(
@@ -102,12 +113,15 @@ def _fit(
         return scaler(x), torch.tensor(split.y, device=device)
 
     (x, y), (held_x, held_y) = tensors(data.train), tensors(data.validation)
-    optimizer = torch.optim.Adam(layers.parameters(), config.learning_rate, fused=True)
+    weights = torch.tensor(_class_weights(data, config), device=device)
+    optimizer = torch.optim.Adam(
+        layers.parameters(), config.learning_rate, weight_decay=config.weight_decay, fused=True
+    )
     shuffler = torch.Generator().manual_seed(seed)
     best = (0, math.inf, module.state_dict())
     for epoch in range(config.max_epochs + 1):
         with torch.no_grad():
-            loss = float(_loss(layers(held_x), held_y, config))
+            loss = float(_loss(layers(held_x), held_y, weights, config))
         show(f"epoch {epoch}, validation loss {loss:.4f}")
         if loss < best[1] - _MIN_GAIN:
             best = (epoch, loss, copy.deepcopy(module.state_dict()))
@@ -115,7 +129,7 @@ def _fit(
             break
         for batch in torch.randperm(len(x), generator=shuffler).split(config.batch_size):
             optimizer.zero_grad()
-            _loss(layers(x[batch]), y[batch], config).backward()
+            _loss(layers(x[batch]), y[batch], weights, config).backward()
             optimizer.step()
     module.load_state_dict(best[2])
     return best[0], best[1]
@@ -142,8 +156,11 @@ def train(
         aware_epochs=quantization.aware_epochs,
         labels=data.train.y,
     )
-    info = data._info
+    info, hits = data._info, model.predict(data.validation.x) == data.validation.y
+    recalls = [hits[data.validation.y == each].mean() for each in np.unique(data.validation.y)]
     model.provenance.update(
+        data._hooking,
+        validation={"agreement": float(hits.mean()), "balanced_accuracy": float(np.mean(recalls))},
         task=data.task,
         trace={
             key: getattr(info, key) for key in ("kind", "kernel", "workload", "source", "recorded")

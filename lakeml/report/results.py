@@ -27,7 +27,7 @@ def _interval(values: Sequence[float], unit: str) -> tuple[float, float]:
     return mean - half, mean + half
 
 
-def _as_text(cell: object) -> object:
+def as_text(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
 
@@ -86,4 +86,4 @@ class Results:
         return table if frame.workload.nunique() > 1 else table.drop(columns="workload")
 
     def save(self, path: Path) -> None:
-        write_text(path, self.frame().map(_as_text).to_csv(index=False))
+        write_text(path, self.frame().map(as_text).to_csv(index=False))

@@ -9,7 +9,7 @@ from lakeml.runner.wire import Frame, Wire
 
 
 class Call:
-    def __init__(self, wire: Wire, payload: bytes, cleanup: ExitStack) -> None:
+    def __init__(self, wire: Wire | None, payload: bytes, cleanup: ExitStack) -> None:
         self.payload = payload
         self.reply = b""
         # Unwound when the client leaves, however it leaves.
@@ -21,4 +21,5 @@ class Call:
     def emit(self, kind: str, payload: bytes = b"", **values: Any) -> None:
         # The server notices a lost client too, and cancels the call.
         with suppress(EOFError):
-            self._wire.send(Frame(kind, values, payload))
+            if self._wire:
+                self._wire.send(Frame(kind, values, payload))

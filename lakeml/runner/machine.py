@@ -1,5 +1,6 @@
 """Facts about the target's kernel, and its modules."""
 
+import errno
 import os
 import re
 from dataclasses import asdict
@@ -9,6 +10,7 @@ from typing import Any
 from lakeml.errors import LakemlError
 from lakeml.files import run_tool
 from lakeml.kernel import device
+from lakeml.kernel.abi import Ioctl
 from lakeml.runner.call import Call
 
 BTF = Path("/sys/kernel/btf/vmlinux")
@@ -83,9 +85,19 @@ def ioctl(
     result, call.reply = device.ioctl(
         command, slot, arg, call.payload, out_size, bytes.fromhex(table)
     )
+    if command in (Ioctl.DRAIN, Ioctl.TAKE):
+        call.reply = call.reply[:result]
     if undo is not None:
-        call.cleanup.callback(lambda: _is_loaded("lakeml") and device.ioctl(command, slot, undo))
+        call.cleanup.callback(_undo, command, slot, undo)
     return result
+
+
+def _undo(command: int, slot: str, arg: int) -> None:
+    try:
+        device.ioctl(command, slot, arg)
+    except LakemlError as error:
+        if error.errno not in (errno.ENODEV, errno.ENOENT):
+            raise
 
 
 def status(call: Call) -> list[dict[str, Any]]:
@@ -95,3 +107,13 @@ def status(call: Call) -> list[dict[str, Any]]:
     from lakeml.kernel import netlink
 
     return [asdict(slot) for slot in netlink.status()]
+
+
+def events(call: Call) -> None:
+    from lakeml.kernel import netlink
+
+    for index, slot in enumerate(netlink.events(0.25)):
+        if slot or not index:
+            call.emit("event", slot=slot and asdict(slot))
+        if call.cancelled.is_set():
+            return

@@ -9,6 +9,8 @@ from lakeml.kernel.headers import check_headers, running_headers
 from lakeml.runner.call import Call
 
 _BATCH_BYTES = 1 << 20
+# Calls that may be under way at once. The default, 10, loses those of a function that sleeps.
+_ACTIVE_CALLS = 512
 # The slots of the program's `counts` array.
 _ENTERED, _RECORDED, _DROPPED = range(3)
 # What bcc calls each kind of point.
@@ -39,8 +41,9 @@ class Probe:
     def __enter__(self) -> "Probe":
         self._bpf["records"].open_ring_buffer(self._take)
         for kind, event, function in self._points:
+            options = {"maxactive": _ACTIVE_CALLS} if kind == "kretprobe" else {}
             try:
-                getattr(self._bpf, f"attach_{_KINDS[kind]}")(event, fn_name=function)
+                getattr(self._bpf, f"attach_{_KINDS[kind]}")(event, fn_name=function, **options)
             except Exception as error:
                 self._bpf.cleanup()
                 remedy = (

@@ -5,6 +5,7 @@ import pwd
 import subprocess
 import threading
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any
 
@@ -14,6 +15,7 @@ from lakeml.runner.call import Call
 from lakeml.runner.probe import Probe
 
 _TICK_S = 0.25
+_background: dict[str, tuple[Call, Future[float | None]]] = {}
 
 
 class _Job:
@@ -28,9 +30,16 @@ class _Job:
             groups = os.getgrouplist(account.pw_name, account.pw_gid)
             user = {"user": uid, "group": account.pw_gid, "extra_groups": groups}
         quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
+        self.seconds: float | None = None
+        self._started = time.monotonic()
         self.child = process.start(argv, env, cwd, stderr=subprocess.PIPE, **quiet, **user)
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
+        threading.Thread(target=self._wait, daemon=True).start()
+
+    def _wait(self) -> None:
+        self.child.wait()
+        self.seconds = time.monotonic() - self._started
 
     def _read(self) -> None:
         assert self.child.stderr
@@ -39,13 +48,13 @@ class _Job:
                 self.tail = (self.tail + data)[-2000:]
 
     def finished(self) -> bool:
-        if self.child.poll():
+        if self.seconds is not None and self.child.returncode:
             self._reader.join(1)
             raise LakemlError(
                 f"the workload `{' '.join(self.argv)}` failed with status {self.child.returncode}",
                 log=self.tail.decode(errors="replace"),
             )
-        return self.child.returncode is not None
+        return self.seconds is not None
 
 
 def run(
@@ -57,8 +66,11 @@ def run(
     cwd: str,
     uid: int,
     probe: dict[str, Any] | None,
-) -> None:
-    """Repeat each of ``loops`` until ``command`` ends, time is up or the call is cancelled."""
+) -> float | None:
+    """Repeat each of ``loops`` until ``command`` ends, time is up or the call is cancelled.
+
+    Returns how long the command took, if it ended.
+    """
     cwd = cwd if os.path.isdir(cwd) else "/tmp"
     for argv in loops:
         process.check_installed(argv[0], env, cwd)
@@ -79,6 +91,7 @@ def run(
                 for index, argv in enumerate(loops):
                     if jobs[index].finished():
                         jobs[index] = _Job(argv, env, cwd, uid)
+            return jobs[-1].seconds if command else None
         finally:
             stack.callback(_stop, jobs)
             elapsed = time.monotonic() - started
@@ -88,3 +101,22 @@ def run(
 def _stop(jobs: list[_Job]) -> None:
     for job in jobs:
         process.stop(job.child)
+
+
+def start(call: Call, owner: str, **workload: Any) -> None:
+    """Run a workload beside the client's next calls, until ``stop``."""
+    own, pool = Call(None, b"", call.cleanup), ThreadPoolExecutor(1)
+    _background[owner] = own, pool.submit(run, own, probe=None, **workload)
+    call.cleanup.callback(_background.pop, owner)
+    call.cleanup.callback(pool.shutdown)
+    call.cleanup.callback(own.cancelled.set)
+
+
+def stop(call: Call, owner: str, only_if_ended: bool) -> bool:
+    """Returns whether it has ended, and raises what made it fail."""
+    own, running = _background[owner]
+    if only_if_ended and not running.done():
+        return False
+    own.cancelled.set()
+    running.result()
+    return True

@@ -1,6 +1,7 @@
 """What the subsystems offer to commands that name none of them."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ from lakeml.data.kinds import Kind
 from lakeml.models.published import Published
 from lakeml.subsystems.blockio import blkparse, formats, linnos, mapping, overview, schema
 from lakeml.subsystems.readahead import kml
-from lakeml.subsystems.sched import mllb, mllb_rows
+from lakeml.subsystems.sched import forced, mllb, mllb_rows
 
 if TYPE_CHECKING:  # It loads torch.
     from lakeml.bench.workloads import Generator
@@ -36,4 +37,5 @@ BENCH_WORKLOADS: dict[str, "Generator"] = {
     "linnos": linnos.synthesize,
     "linnos+1": linnos.synthesize,
     "linnos+2": linnos.synthesize,
+    **{task: partial(forced.sample, task) for task in forced.TASKS},
 }

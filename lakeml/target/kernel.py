@@ -117,6 +117,14 @@ class Kernel(Slots):
     def set_mode(self, slot: str, mode: abi.Mode, keep: bool = False) -> None:
         self.ioctl(abi.Ioctl.MODE, slot, arg=mode, undo=None if keep else abi.Mode.OFF)
 
+    def listen(self, on_event: Callable[[SlotStatus | None], None]) -> None:
+        """Until Ctrl-C, report each slot whose guard trips; and first None, once that works."""
+
+        def heard(event: Frame) -> None:
+            on_event(event.values["slot"] and SlotStatus.from_json(event.values["slot"]))
+
+        self._call("events", on_event=heard)
+
     def declare(self, owner: str, settings: dict[str, str]) -> None:
         """Say what ``apply`` is to set for this owner, now or in a later command."""
         self._call("declare", owner=owner, values=settings)
@@ -163,24 +171,38 @@ class Kernel(Slots):
             if self.session.is_usable:
                 self.tool(*argv)
 
+    def _job(self, workload: WorkloadConfig) -> dict[str, Any]:
+        return {
+            "loops": workload.loops,
+            "command": workload.command,
+            "seconds": workload.seconds,
+            "env": self.environment(),
+            "cwd": os.getcwd(),
+            "uid": 0 if self.is_guest or workload.root else os.getuid(),
+        }
+
     def run_workload(
         self,
         workload: WorkloadConfig,
         on_event: Callable[[Frame], None] | None = None,
         probe: dict[str, Any] | None = None,
-    ) -> None:
-        """Events are `records`, and `progress` with the seconds and lost events so far."""
-        self._call(
-            "workload",
-            on_event=on_event,
-            loops=workload.loops,
-            command=workload.command,
-            seconds=workload.seconds,
-            env=self.environment(),
-            cwd=os.getcwd(),
-            uid=0 if self.is_guest or workload.root else os.getuid(),
-            probe=probe,
+    ) -> float | None:
+        """Returns the seconds that its command took, if that ended.
+
+        Events are `records`, and `progress` with the seconds and lost events so far.
+        """
+        took: float | None = self._call(
+            "workload", on_event=on_event, probe=probe, **self._job(workload)
         )
+        return took
+
+    @contextmanager
+    def in_background(self, workload: WorkloadConfig) -> Iterator[Callable[[], bool]]:
+        """Yields a function that tells whether the workload has ended, and raises if it failed."""
+        owner = uuid.uuid4().hex
+        self._call("start", owner=owner, **self._job(workload))
+        yield lambda: bool(self._call("stop", owner=owner, only_if_ended=True))
+        self._call("stop", owner=owner, only_if_ended=False)
 
     def execute(
         self,

@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - /ab
+
+experiment:
+  name: ab
+  script: lakeml.experiments.ab

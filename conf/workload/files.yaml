@@ -1,0 +1,12 @@
+# Reads of many sizes, from files that it makes, from pipes and from devices.
+name: files
+seconds: 10
+job: |
+  set -e
+  folder=$(mktemp -d); trap 'rm -r "$folder"' EXIT; trap exit TERM
+  for size in 3000 70000 900000; do
+    head -c $size /dev/urandom > "$folder/$size"
+    for block in 2048 16384 262144; do dd if="$folder/$size" bs=$block status=none | cksum; done
+  done
+loops:
+  - [sh, -c, "${...job}"]

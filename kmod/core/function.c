@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Hooks that user space makes, on any function. They never enforce. */
+#include <linux/slab.h>
+
+#include "core.h"
+
+struct function_hook {
+	struct lakeml_hook hook;
+	struct kretprobe probe;
+	char name[LAKEML_SLOT_LEN];
+	char function[LAKEML_NAME_LEN];
+};
+
+static const char *const own_calls[] = {
+#include "own_calls.h"
+};
+
+/* Taken before lakeml_lock. */
+static DEFINE_MUTEX(hooks_lock);
+static struct function_hook *hooks[LAKEML_MAX_HOOKS];
+
+static struct lakeml_hook *hook_of(struct kretprobe_instance *instance)
+{
+	struct kretprobe *probe = get_kretprobe(instance);
+
+	return probe ? &container_of(probe, struct function_hook, probe)->hook : NULL;
+}
+
+static int function_enter(struct kretprobe_instance *instance, struct pt_regs *regs)
+{
+	struct lakeml_hook *hook = hook_of(instance);
+
+	return !hook || !lakeml_call_enter(hook, (struct lakeml_call *)instance->data, regs);
+}
+
+static int function_return(struct kretprobe_instance *instance, struct pt_regs *regs)
+{
+	struct lakeml_hook *hook = hook_of(instance);
+
+	if (hook)
+		lakeml_call_return(hook, (struct lakeml_call *)instance->data, regs);
+	return 0;
+}
+
+static int function_attach(struct lakeml_hook *hook)
+{
+	return lakeml_probe_attach(&container_of(hook, struct function_hook, hook)->probe, hook->function,
+				   function_enter, function_return, sizeof(struct lakeml_call));
+}
+
+static void function_detach(struct lakeml_hook *hook)
+{
+	unregister_kretprobe(&container_of(hook, struct function_hook, hook)->probe);
+}
+
+static int prepare(struct function_hook *made, struct lakeml_request *req)
+{
+	int err = lakeml_probe_name(req, made->function);
+	u32 i;
+
+	if (err)
+		return err;
+	for (i = 0; i < ARRAY_SIZE(own_calls); i++)
+		if (str_has_prefix(made->function, own_calls[i]))
+			return lakeml_fail(req, -EDEADLK, "inference itself calls %s: choose its caller",
+					   made->function);
+	strscpy(made->name, req->slot, sizeof(made->name));
+	made->hook = (struct lakeml_hook){
+		.name = made->name,
+		.function = made->function,
+		.max_cost = 32768,
+		/* The function may be one that is saving or loading a task's registers. */
+		.without_fpu = true,
+		.attach = function_attach,
+		.detach = function_detach,
+	};
+	err = lakeml_hook_register(&made->hook);
+	return err == -EEXIST ? lakeml_fail(req, err, "there is a slot '%s' already", req->slot) : err;
+}
+
+static int create(struct lakeml_request *req)
+{
+	struct function_hook *made;
+	u32 place = 0;
+	int err;
+
+	while (hooks[place])
+		if (++place == LAKEML_MAX_HOOKS)
+			return lakeml_fail(req, -ENOSPC, "there may be %d hooks of this kind: remove one",
+					   LAKEML_MAX_HOOKS);
+	made = kzalloc(sizeof(*made), GFP_KERNEL);
+	err = made ? prepare(made, req) : -ENOMEM;
+	if (err)
+		kfree(made);
+	else
+		hooks[place] = made;
+	return err;
+}
+
+/* The one of that name, or all. */
+static int destroy(const char *name)
+{
+	int err = -ENOENT;
+	u32 i;
+
+	for (i = 0; i < LAKEML_MAX_HOOKS; i++) {
+		if (!hooks[i] || (name && strcmp(hooks[i]->name, name)))
+			continue;
+		lakeml_hook_unregister(&hooks[i]->hook);
+		kfree(hooks[i]);
+		hooks[i] = NULL;
+		err = 0;
+	}
+	return err;
+}
+
+int lakeml_function_hook(struct lakeml_request *req)
+{
+	int err = 0;
+
+	mutex_lock(&hooks_lock);
+	if (req->in_size)
+		err = create(req);
+	else if (destroy(req->slot))
+		err = lakeml_fail(req, -ENOENT, "no hook that a push made has the slot '%s'", req->slot);
+	mutex_unlock(&hooks_lock);
+	return err;
+}
+
+void lakeml_function_exit(void)
+{
+	destroy(NULL);
+}

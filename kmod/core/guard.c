@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The guard. It reads the hooks' counters from a workqueue, so a call pays nothing for it. */
+#include <linux/math64.h>
+#include <linux/uaccess.h>
+#include <linux/workqueue.h>
+
+#include "core.h"
+
+#define TICK_MS 50
+
+static void tick(struct work_struct *work);
+static DECLARE_DELAYED_WORK(ticker, tick);
+
+static bool is_watched(const struct lakeml_slot *slot)
+{
+	return slot->guard.limits.window_ms && slot->mode != LAKEML_MODE_OFF;
+}
+
+/* Running totals: each figure is the growth of one's sum over that of its count. */
+static void read_totals(struct lakeml_slot *slot, struct lakeml_total *now)
+{
+	struct lakeml_counters counters;
+
+	lakeml_sum_percpu(&counters, lakeml_locked(slot->binding)->counters, sizeof(counters));
+	now[LAKEML_FIGURE_DISAGREEMENT] = (struct lakeml_total){ counters.differed * 1000000, counters.asked };
+	now[LAKEML_FIGURE_INFERENCE] = (struct lakeml_total){ counters.inference_ns, counters.timed_decisions };
+	if (slot->hook->measure_health)
+		slot->hook->measure_health(slot->hook, &slot->health);
+	now[LAKEML_FIGURE_HEALTH] = slot->health;
+}
+
+/* After a change of the model, the mode or the limits, only what follows counts. */
+void lakeml_guard_restart(struct lakeml_slot *slot)
+{
+	lockdep_assert_held(&lakeml_lock);
+	memset(slot->guard.figure, 0xff, sizeof(slot->guard.figure));
+	if (!is_watched(slot))
+		return;
+	read_totals(slot, slot->window);
+	slot->window_end = jiffies + msecs_to_jiffies(slot->guard.limits.window_ms);
+	queue_delayed_work(system_highpri_wq, &ticker, msecs_to_jiffies(TICK_MS));
+}
+
+static void trip(struct lakeml_slot *slot, enum lakeml_figure figure)
+{
+	static const char *const names[] = { "disagreement", "inference time", "health" };
+
+	WRITE_ONCE(slot->mode, LAKEML_MODE_SHADOW);
+	slot->trip = (struct lakeml_trip){ figure, slot->guard.figure[figure],
+					   slot->guard.limits.limit[figure], ktime_get_real_seconds() };
+	pr_info("lakeml: the guard on %s put slot '%s' back in shadow\n", names[figure], slot->name);
+	lakeml_netlink_event(slot);
+}
+
+static void watch(struct lakeml_slot *slot)
+{
+	const struct lakeml_limits *limits = &slot->guard.limits;
+	const u64 enough[] = { limits->min_calls, DIV_ROUND_UP(limits->min_calls, LAKEML_TIME_EVERY), 1 };
+	struct lakeml_total now[LAKEML_FIGURES];
+	u32 i;
+
+	read_totals(slot, now);
+	if (time_before(jiffies, slot->window_end))
+		return;
+	slot->window_end = jiffies + msecs_to_jiffies(limits->window_ms);
+	for (i = 0; i < LAKEML_FIGURES; i++) {
+		u64 count = now[i].count - slot->window[i].count;
+
+		/* Too few to judge by: they count towards the next window. */
+		if (count < enough[i])
+			continue;
+		slot->guard.figure[i] = div64_u64(now[i].sum - slot->window[i].sum, count);
+		slot->window[i] = now[i];
+		if (slot->mode == LAKEML_MODE_ENFORCE && slot->guard.figure[i] > limits->limit[i])
+			trip(slot, i);
+	}
+}
+
+static void tick(struct work_struct *work)
+{
+	struct lakeml_slot *slot;
+
+	mutex_lock(&lakeml_lock);
+	list_for_each_entry(slot, &lakeml_slots, link) {
+		if (!is_watched(slot))
+			continue;
+		watch(slot);
+		queue_delayed_work(system_highpri_wq, &ticker, msecs_to_jiffies(TICK_MS));
+	}
+	mutex_unlock(&lakeml_lock);
+}
+
+int lakeml_guard_set(struct lakeml_slot *slot, struct lakeml_request *req)
+{
+	struct lakeml_limits limits = {};
+
+	if (!slot->hook || !slot->hook->can_enforce)
+		return lakeml_fail(req, -EOPNOTSUPP, "slot '%s' cannot enforce, so needs no guard", slot->name);
+	if (req->in_size && req->in_size != sizeof(limits))
+		return lakeml_fail(req, -EINVAL, "the limits must be one struct lakeml_limits");
+	if (copy_from_user(&limits, u64_to_user_ptr(req->in), req->in_size))
+		return -EFAULT;
+	if (req->in_size && (limits.window_ms < TICK_MS || limits.window_ms > 3600000 ||
+			     !limits.min_calls || limits.min_calls > 1000000000))
+		return lakeml_fail(req, -EINVAL, "a window is %d ms to an hour, and 1 to 10^9 calls", TICK_MS);
+	if (req->in_size && limits.limit[LAKEML_FIGURE_HEALTH] != LAKEML_NO_FIGURE &&
+	    !slot->hook->measure_health)
+		return lakeml_fail(req, -EOPNOTSUPP, "slot '%s' has no health figure", slot->name);
+	slot->guard.limits = limits;
+	lakeml_guard_restart(slot);
+	return 0;
+}
+
+void lakeml_guard_exit(void)
+{
+	cancel_delayed_work_sync(&ticker);
+}

@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * How the names begin of the functions that run while a hook reads fields or infers. A hook on
+ * one would ask a model in the middle of that. lakeml's Python reads this file too.
+ */
+"lakeml_",
+/* Memory, and the faults of reading it. */
+"memcpy", "memset", "memmove", "memcmp", "__memcpy", "__memset", "__memmove",
+"copy_from_kernel_nofault", "fixup_exception", "kernelmode_fixup_or_oops", "ex_handler_",
+"search_exception_tables", "search_extable", "search_module_extables", "search_kernel_exception_table",
+/* FPU sections. */
+"kernel_fpu_", "irq_fpu_usable", "save_fpregs_to_fpstate",
+/* Clocks. */
+"ktime_get_mono_fast_ns", "local_clock", "sched_clock", "native_sched_clock", "read_tsc", "read_hpet",
+"acpi_pm_read", "kvm_clock_", "kvm_sched_clock_", "pvclock_",
+/* Read sections and preemption. */
+"__rcu_read_", "rcu_read_unlock_", "preempt_count_", "preempt_schedule",

@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Return probes on a function that is given by name. */
+#include <linux/export.h>
+#include <linux/security.h>
+#include <linux/uaccess.h>
+
+#include "core.h"
+
+int lakeml_probe_attach(struct kretprobe *probe, const char *function, kretprobe_handler_t enter,
+			kretprobe_handler_t leave, size_t data_size)
+{
+	/* A probe that was registered before keeps an address and flags that must go. */
+	*probe = (struct kretprobe) {
+		.kp.symbol_name = function,
+		.entry_handler = enter,
+		.handler = leave,
+		.data_size = data_size,
+		/* Calls that may be under way at once, which takes many if the function sleeps. */
+		.maxactive = max(512U, 2 * num_possible_cpus()),
+	};
+	return register_kretprobe(probe);
+}
+EXPORT_SYMBOL_GPL(lakeml_probe_attach);
+
+/* Take the name of a function from user space, if the kernel deems that function safe to probe. */
+int lakeml_probe_name(struct lakeml_request *req, char *function)
+{
+	struct kprobe trial = { .symbol_name = function, .flags = KPROBE_FLAG_DISABLED };
+	bool traceable;
+	int err;
+
+	if (security_locked_down(LOCKDOWN_KPROBES))
+		return lakeml_fail(req, -EPERM, "kernel lockdown forbids probes");
+	if (req->in_size >= LAKEML_NAME_LEN)
+		return lakeml_fail(req, -EINVAL, "a function's name may be %d bytes long",
+				   LAKEML_NAME_LEN - 1);
+	if (copy_from_user(function, u64_to_user_ptr(req->in), req->in_size))
+		return -EFAULT;
+	function[req->in_size] = 0;
+
+	err = register_kprobe(&trial);
+	if (err == -ENOENT)
+		return lakeml_fail(req, err, "this kernel has no function %s", function);
+	/* The tracers themselves call what is marked notrace, and so may a probe. */
+	traceable = !err && (kprobe_ftrace(&trial) || !IS_ENABLED(CONFIG_KPROBES_ON_FTRACE));
+	if (!err)
+		unregister_kprobe(&trial);
+	if (!traceable)
+		return lakeml_fail(req, -EINVAL, "the kernel forbids probes on %s: choose its caller",
+				   function);
+	return 0;
+}

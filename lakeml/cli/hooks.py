@@ -1,0 +1,133 @@
+import itertools
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lakeml.cli.research import ConfigDir, Overrides
+from lakeml.cli.slots import Slot, Target
+from lakeml.errors import LakemlError
+from lakeml.progress import note
+from lakeml.report.text import format_table
+
+
+def probe(
+    function: str,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="Write the starter config to a new file.")
+    ] = None,
+    depth: Annotated[int, typer.Option(min=0, max=4, help="How many members deep to list.")] = 1,
+    target: Target = "guest",
+    kernel: Annotated[str | None, typer.Option(help="The guest's kernel.")] = None,
+) -> None:
+    """Show a kernel function's arguments, the fields in their reach, and a starter config."""
+    from lakeml.collect import describe
+    from lakeml.collect.btf import Btf
+    from lakeml.collect.resolve import check_traceable, prototype_of
+    from lakeml.files import check_writable, write_text
+    from lakeml.schema import GuestConfig
+    from lakeml.target.connect import connect_kernel
+
+    if out:
+        check_writable(out)
+        if out.exists() or out.suffix not in (".yaml", ".yml"):
+            raise LakemlError(f"{out}: name a new file that ends in .yaml")
+    with connect_kernel(target, GuestConfig(kernel)) as opened:
+        prototype = prototype_of(function, Btf(opened.btf), opened.symbols([function]))
+        check_traceable(opened, function)
+    found = list(itertools.islice(describe.reachable(prototype, depth), describe.MAX_LISTED + 1))
+    if len(found) > describe.MAX_LISTED:
+        raise LakemlError(f"over {describe.MAX_LISTED:,} fields are in reach: lower --depth")
+    print(describe.signature(function, prototype), end="\n\n")
+    print(format_table([("field", "type"), *((each.expression, each.type) for each in found)]))
+    if out:
+        write_text(out, describe.starter(function, prototype))
+        print(f"\nWrote a starter config to {out}")
+    else:
+        print(f"\n{describe.starter(function, prototype)}", end="")
+
+
+def shadow(model: Path, overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
+    """Try a model live, changing nothing: M.safetensors workload=NAME [probe=... target=...]"""
+    from lakeml.collect.recorder import info_of, prepared
+    from lakeml.config import compose, need
+    from lakeml.live.shadow import run_in_shadow, setup_of
+    from lakeml.models.model import load_model
+    from lakeml.target.connect import connect_kernel
+
+    config, loaded = compose(overrides or [], config_dir), load_model(model)
+    need(config.workload, "workload")
+    probe, tuning = setup_of(config, loaded)
+    with (
+        connect_kernel(config.target.name, config.guest) as kernel,
+        prepared(kernel, config, info_of(kernel, probe.name)) as workload,
+    ):
+        counters = run_in_shadow(kernel, loaded, probe, workload, tuning)
+    if loaded.provenance.get("foresees"):
+        note("This model's label lies in the future: these figures compare it with the present")
+    shares = {
+        "agreement": counters.agreement,
+        "balanced_accuracy": counters.balanced_accuracy,
+        "commonest_class": max(counters.labelled) / counters.scored,
+    }
+    counts = {"calls": counters.calls, "scored": counters.scored, "missing": counters.missing}
+    cells = {key: f"{n:,}" for key, n in counts.items()}
+    cells |= {key: f"{share or 0:.4f}" for key, share in shares.items()}
+    print(format_table([list(cells), list(cells.values())]))
+
+
+def guard(
+    slot: Slot,
+    disagreement: Annotated[
+        float | None, typer.Option(help="The share of decisions that may differ from the kernel's.")
+    ] = None,
+    inference_ns: Annotated[
+        int | None, typer.Option(min=0, max=10**15, help="The limit on a decision's mean time.")
+    ] = None,
+    health_ns: Annotated[
+        int | None, typer.Option(min=0, max=10**15, help="The limit on the health figure.")
+    ] = None,
+    window_ms: Annotated[int, typer.Option(min=50, max=3_600_000)] = 1000,
+    min_calls: Annotated[
+        int, typer.Option(min=1, max=10**9, help="The fewest decisions to judge by.")
+    ] = 100,
+    off: Annotated[bool, typer.Option("--off", help="Remove the guard.")] = False,
+    target: Target = "guest",
+) -> None:
+    """Set the limits past which a hook leaves enforce. Without any, the guard only measures."""
+    from lakeml.deploy import open_kernel
+    from lakeml.kernel.abi import Ioctl
+    from lakeml.kernel.status import FIGURES, Guard
+
+    if disagreement is not None and not 0 <= disagreement <= 1:
+        raise LakemlError("--disagreement is a share: give 0 to 1")
+    given = zip(FIGURES, (disagreement, inference_ns, health_ns), strict=True)
+    limits = {name: value for name, value in given if value is not None}
+    if off and limits:
+        raise LakemlError("--off removes every limit: give it alone")
+    with open_kernel(target, "guards") as kernel:
+        kernel.slot(slot)
+        kernel.ioctl(
+            Ioctl.GUARD, slot, b"" if off else Guard(window_ms, min_calls, limits, {}).pack()
+        )
+    named = ", ".join(f"{name} {value:,}" for name, value in limits.items()) or "no limit"
+    print(f"Slot {slot} has no guard" if off else f"Slot {slot} has a guard with {named}")
+
+
+def unhook(slot: Slot, target: Target = "guest") -> None:
+    """Remove a hook that a push made, with its slot and models."""
+    from lakeml import deploy
+
+    deploy.unhook(slot, target)
+    print(f"Slot {slot} is gone")
+
+
+def adapt(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
+    """Retrain a live model when its quality drops: init=M.safetensors out=DIR [adapt.KEY=...]"""
+    from lakeml.config import compose
+
+    config = compose(["+adapt=default", *(overrides or [])], config_dir)
+
+    from lakeml.live.adapt import run
+
+    run(config)

@@ -1,0 +1,28 @@
+"""The calls that a hook sees, as the module reads them: before any model overrides them."""
+
+import pandas as pd
+
+from lakeml.collect.recorder import decode
+from lakeml.collect.table import Field, FieldTable
+from lakeml.kernel.abi import MAX_TRANSFER, Ioctl
+from lakeml.target.kernel import Kernel
+
+
+class Capture:
+    """Its rows have the table's fields, the model's generation and its decision."""
+
+    def __init__(self, kernel: Kernel, slot: str, table: FieldTable) -> None:
+        self._kernel, self._slot, self._size = kernel, slot, 0
+        self._fields = [*table.fields, Field("generation", 0), Field("decision", 0)]
+        # This ends one that a killed command left, and ours when we leave.
+        kernel.ioctl(Ioctl.CAPTURE, slot, undo=0)
+
+    def start(self, calls: int = MAX_TRANSFER) -> None:
+        """Keep the next calls: that many, or as many as fit."""
+        calls = min(calls, MAX_TRANSFER // 2 // (8 * len(self._fields)))
+        self._size = self._kernel.ioctl(Ioctl.CAPTURE, self._slot, arg=calls)[0]
+
+    def drain(self) -> pd.DataFrame:
+        rows = self._kernel.ioctl(Ioctl.DRAIN, self._slot, out_size=self._size)[1]
+        calls: pd.DataFrame = decode(self._fields, rows).to_pandas()
+        return calls

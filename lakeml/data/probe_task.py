@@ -1,0 +1,91 @@
+"""Between a task and the probe that recorded its trace."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lakeml.errors import LakemlError
+from lakeml.kernel.abi import CLASSES
+from lakeml.progress import note
+from lakeml.schema import TaskConfig
+
+_DEFINITION = (
+    "name",
+    "function",
+    "fields",
+    "returned",
+    "decimals",
+    "categories",
+    "label",
+    "scored",
+)
+
+
+def probe_of(trace: pd.DataFrame) -> dict[str, Any]:
+    """What defines the trace's columns; empty unless a probe on a function recorded it."""
+    probe = trace.attrs.get("config", {}).get("probe", {})
+    if not probe.get("function"):
+        return {}
+    return {key: probe[key] for key in (*_DEFINITION, "settings") if key in probe}
+
+
+def _recorded(probe: dict[str, Any]) -> list[str]:
+    return [name for name in probe["fields"] | probe["returned"] if not name.startswith("_")]
+
+
+def _threshold(values: np.ndarray, percentile: float) -> int:
+    """The value that has the nearest to that share of the rows at or below it, and some above."""
+    levels, counts = np.unique(values, return_counts=True)
+    shares = np.cumsum(counts)[: max(len(levels) - 1, 1)] / len(values)
+    return int(levels[np.abs(shares - percentile / 100).argmin()])
+
+
+def completed(task: TaskConfig, trace: pd.DataFrame) -> tuple[TaskConfig, pd.DataFrame]:
+    """A task that names no label learns the probe's, by default from all of its fields."""
+    probe = probe_of(trace)
+    if not probe:
+        raise LakemlError(f"no probe on a function recorded it, so task {task.name} needs a label")
+    label = probe["label"] if probe["label"] in _recorded(probe) else "label"
+    scored = probe["scored"] if probe["scored"] in _recorded(probe) else "scored"
+    rows = trace[(trace[scored] != 0).fillna(False)] if scored in trace else trace
+    values = rows[label]
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        values = values.cat.codes.where(values.notna())
+    values = (values * 10 ** probe["decimals"].get(label, 0)).round()
+
+    live_label = None
+    seen = values.dropna().to_numpy(np.int64)
+    seen = seen[: int(len(seen) * (1 - task.test_share - task.validation_share))]
+    if len(seen) and not 0 <= seen.min() <= seen.max() < CLASSES:
+        limit = _threshold(seen, task.percentile)
+        live_label = f"({probe['label']}) > {limit}"
+        values = (values > limit).astype(float).where(values.notna())
+        note(f"Class 1 is {live_label}: {np.mean(seen > limit):.0%} of the training rows")
+
+    features = task.features
+    if not features:
+        clocks = [name for name, text in probe["fields"].items() if text.strip() == "now()"]
+        known = [n for n in _recorded(probe) if n in probe["fields"] and n not in (*clocks, label)]
+        known = [name for name in known if name not in probe["categories"]]
+        if gaps := [name for name in known if rows[name].isna().mean() > 0.5]:
+            note(f"Leaving out {', '.join(gaps)}: missing in most rows")
+        features = [name for name in known if name not in gaps]
+    if not features:
+        raise LakemlError(f"probe {probe['name']} has no field to learn from: add some")
+    done = replace(task, features=features, label=label, time="_row")
+    done = replace(done, live_where=probe["scored"], live_label=live_label or probe["label"])
+    return done, rows.assign(**{label: values, "_row": np.arange(len(rows))})
+
+
+def hook_of(task: TaskConfig, probe: dict[str, Any]) -> dict[str, str]:
+    """What a hook must compare this task's model with, and where, if not what the probe says."""
+    recorded = _recorded(probe)
+    wanted = {
+        "label": task.live_label or (task.label if task.label in recorded else None),
+        "scored": task.live_where or (task.where if task.where in recorded else None),
+    }
+    if not (task.where or task.live_where):
+        wanted["scored"] = "1"
+    return {key: text for key, text in wanted.items() if text and text != probe[key]}

@@ -1,0 +1,1 @@
+"""Models at work in a kernel: watched, compared and retrained."""

@@ -1,0 +1,174 @@
+"""Interleaved, repeated runs of one job with hooks off, in shadow and enforcing."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from lakeml.errors import LakemlError
+from lakeml.kernel.abi import Mode
+from lakeml.kernel.status import Counters
+from lakeml.live.shadow import check_free, counters_of
+from lakeml.live.stopwatch import Durations, Stopwatch, probe_cost_ns
+from lakeml.progress import step
+from lakeml.report.results import Results
+from lakeml.schema import WorkloadConfig
+from lakeml.target.kernel import Kernel
+
+MODES = ("off", "shadow", "enforce")
+LATENCIES = ("latency_mean", "latency_p50", "latency_p99")
+COSTS = ("cost_probe", "cost_features", "cost_inference", "cost_total")
+_MAX_REPEATS = 10_000
+
+
+@dataclass
+class AbConfig:
+    model: str | None = None
+    slots: list[str] = field(default_factory=list)
+    rounds: int = 6
+    seconds: float = 2.0
+    # By hooked function: metrics, each of which counts the calls of another function.
+    counts: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not 2 <= self.rounds <= 1000:
+            raise LakemlError("ab.rounds must be from 2 to 1000: an interval needs two")
+        if not 0 <= self.seconds <= 3600:
+            raise LakemlError("ab.seconds must be from 0 to 3600")
+
+
+@dataclass
+class Comparison:
+    workload: str
+    function: str
+    source: str
+    modes: Sequence[str]
+    # Those that every mode has, and that are compared with off's.
+    metrics: list[str]
+    repeats: int = 1
+    durations: defaultdict[str, Durations] = field(default_factory=lambda: defaultdict(Durations))
+    trips: list[str] = field(default_factory=list)
+
+
+def timed_job(workload: WorkloadConfig) -> WorkloadConfig:
+    """A fixed amount of work, whose run time means something."""
+    if workload.job:
+        return replace(workload, command=workload.job, loops=[], seconds=None)
+    if not workload.command:
+        raise LakemlError(
+            f"workload {workload.name} runs for a fixed time: to compare run times, "
+            "set workload.job to a command that ends"
+        )
+    return replace(workload, seconds=None)
+
+
+def _repeated(job: WorkloadConfig, times: int) -> WorkloadConfig:
+    return replace(job, command=f"for _ in $(seq {times}); do (\n{job.command}\n) || exit; done")
+
+
+class _Runs:
+    def __init__(self, kernel: Kernel, slots: Sequence[str], counts: dict[str, str]) -> None:
+        self._kernel, self._slots, self._counts = kernel, slots, counts
+
+    def _counters(self) -> list[Counters]:
+        return [counters_of(self._kernel, slot) for slot in self._slots]
+
+    def _turn(self, mode: str) -> None:
+        for slot in self._slots:
+            self._kernel.set_mode(slot, Mode[mode.upper()])
+
+    def once(
+        self, found: Comparison, job: WorkloadConfig, mode: str
+    ) -> dict[str, dict[str, float]]:
+        """The run's figures, by unit."""
+        kernel, before = self._kernel, self._counters()
+        self._turn(mode)
+        watch = Stopwatch(kernel, "ab", found.function)
+        others = {name: Stopwatch(kernel, f"ab.{name}", f) for name, f in self._counts.items()}
+        seconds = kernel.run_workload(job) or math.nan
+        counted = {name: each.stop() for name, each in others.items()}
+        took = watch.stop()
+        found.trips += [s.reason for s in kernel.status() if s.slot in self._slots and s.reason]
+        self._turn("off")
+        if not took.timed:
+            raise LakemlError(f"{found.workload} never called {found.function}: use a busier one")
+        found.durations[mode] += took
+
+        deltas = [now - then for now, then in zip(self._counters(), before, strict=True)]
+        counts = {name: float(each.timed + each.skipped) for name, each in counted.items()}
+        counts["overridden"] = sum(each.overridden for each in deltas)
+        times = (took.mean_ns, took.quantile_ns(0.5), took.quantile_ns(0.99))
+        figures = {"s": {"run_time": seconds}, "count": counts}
+        figures["ns"] = dict(zip(LATENCIES, times, strict=True))
+        if mode == "shadow":
+            figures["ns"] |= _costs(deltas, probe_cost_ns(kernel))
+        return figures
+
+
+def _costs(deltas: Sequence[Counters], probe_ns: int) -> dict[str, float]:
+    """For each call, whether or not the model was asked about it. A tracker's hook has no probe."""
+
+    def total(name: str) -> int:
+        return sum(getattr(each, name) for each in deltas)
+
+    if not total("timed_decisions"):
+        return {}
+    each = total("inference_ns") / total("timed_decisions")
+    costs = {"cost_inference": each * total("decisions") / total("calls")}
+    if total("timed_calls"):
+        costs |= {
+            "cost_probe": probe_ns,
+            "cost_features": total("feature_ns") / total("timed_calls"),
+        }
+        costs["cost_total"] = sum(costs.values())
+    return costs
+
+
+def compare(
+    kernel: Kernel,
+    slots: Sequence[str],
+    workload: WorkloadConfig,
+    options: AbConfig,
+    results: Results,
+    *,
+    enforce: bool = True,
+    source: str | None = None,
+) -> Comparison:
+    """The slots hold their models already. Each mode becomes a policy in ``results``."""
+    statuses = [kernel.slot(slot) for slot in slots]
+    for status in statuses:
+        if not status.function or not status.model:
+            raise LakemlError(f"slot {status.slot} needs a hook, and a model in it: push one")
+        check_free(kernel, status.slot)
+    function, *more = {str(status.function) for status in statuses}
+    if more:
+        raise LakemlError(f"ab.slots hook both {function} and {more[0]}: compare one at a time")
+    modes = MODES if enforce and all(status.can_enforce for status in statuses) else MODES[:2]
+    counts = options.counts.get(function, {})
+    metrics = ["run_time", *counts, *LATENCIES]
+    found = Comparison(workload.name, function, source or kernel.machine.source, modes, metrics)
+
+    runs, job = _Runs(kernel, slots, counts), timed_job(workload)
+    with step(f"Comparing {', '.join(modes)} under {workload.name}") as show:
+        # The first run warms the caches up, and shows how many make a run long enough to time.
+        first = kernel.run_workload(job) or math.inf
+        found.repeats = int(np.clip(math.ceil(options.seconds / first), 1, _MAX_REPEATS))
+        job = _repeated(job, found.repeats)
+        for turn in range(options.rounds):
+            show(f"round {turn + 1} of {options.rounds}")
+            # Every mode has each place in turn, and then again in reverse, so drift favours none.
+            order = np.roll(modes, turn)[:: -1 if turn // len(modes) % 2 else 1].tolist()
+            figures = {mode: runs.once(found, job, mode) for mode in order}
+            for mode in modes:
+                for unit, values in figures[mode].items():
+                    results.add(workload.name, mode, values, unit, found.source)
+                if mode != "off":
+                    slower = (
+                        figures[mode]["ns"]["latency_mean"] / figures["off"]["ns"]["latency_mean"]
+                    )
+                    results.add(
+                        workload.name, mode, {"latency_ratio": slower}, "ratio", found.source
+                    )
+    return found

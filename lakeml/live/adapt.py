@@ -1,0 +1,167 @@
+"""`lakeml adapt`: feeds a learner with what a live hook sees."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from lakeml import config, deploy
+from lakeml.collect.capture import Capture
+from lakeml.collect.recorder import info_of, prepared
+from lakeml.data.datasets import dataset
+from lakeml.errors import LakemlError
+from lakeml.kernel.abi import Ioctl, Mode
+from lakeml.live import adapt_report, versions
+from lakeml.live.learner import AdaptConfig, Learner
+from lakeml.live.shadow import setup_of
+from lakeml.models.model import Model, load_model
+from lakeml.models.training import train
+from lakeml.progress import note, step
+from lakeml.registry import drain_from, listed
+from lakeml.schema import Config, ModelConfig, TaskConfig, WorkloadConfig
+from lakeml.target.connect import connect_kernel
+from lakeml.target.kernel import Kernel
+
+_REPORT_EVERY_S = 60
+
+
+class _LiveSlot:
+    """Makes ``model`` serve, at least in shadow. Rows come from the hook, or from its registry."""
+
+    def __init__(
+        self, kernel: Kernel, settings: Config, options: AdaptConfig, model: Model, stack: ExitStack
+    ) -> None:
+        self._kernel, self._rows, self._capture = kernel, options.rows, None
+        kernel.load_modules(keep=True)
+        if options.slot in [registry.name for registry in listed(kernel)]:
+            self.name, self.task = str(options.slot), config.need(settings.task, "task")
+            if kernel.slot(self.name).model != model.id:
+                self.promote(model)
+        else:
+            probe, tuning = setup_of(settings, model)
+            self.name = options.slot or probe.name
+            table = deploy.install(kernel, self.name, model, probe, again=False)
+            stack.enter_context(kernel.settings(kernel.allowed_tuning(tuning)))
+            self._capture = Capture(kernel, self.name, table)
+            label, scored = (table.name_of(node) for node in (table.label, table.scored))
+            task = model.provenance.get("task", "live")
+            self.task = TaskConfig(
+                task, model.features, label or "label", scored, "_row", 0.2, 0.01
+            )
+        kernel.ioctl(Ioctl.TRIAL, self.name, undo=0)
+        if kernel.slot(self.name).mode == "off":
+            deploy.turn(kernel, self.name, Mode.SHADOW)
+
+    def try_out(self, model: Model | None) -> None:
+        self._kernel.ioctl(Ioctl.TRIAL, self.name, model._image if model else b"")
+
+    def promote(self, model: Model) -> None:
+        self._kernel.push(self.name, model._image)
+
+    def collect(self, seconds: float) -> pd.DataFrame:
+        if self._capture:
+            self._capture.start(self._rows)
+        time.sleep(seconds)
+        if not self._capture:
+            return drain_from(self._kernel, self.name).tail(self._rows)
+        rows = self._capture.drain()
+        named = rows.select_dtypes("category")
+        return rows.assign(**{str(n): c.cat.codes.where(c.notna()) for n, c in named.items()})
+
+
+def _retrain(settings: Config, task: TaskConfig, rows: pd.DataFrame, init: Model) -> Model:
+    """As ``init`` was trained, but for the keys of `model` that the user has changed."""
+    usual = asdict(config.load("model", "mllb", ModelConfig))
+    learned = {k: v for k, v in init.provenance.get("training", {}).items() if k in usual}
+    changed = {key: value for key, value in asdict(settings.model).items() if value != usual[key]}
+    how = replace(ModelConfig(**usual | learned | changed), device=settings.model.device)
+    data = dataset(rows.assign(_row=range(len(rows))), task)
+    hooking = {key: value for key, value in init.provenance.items() if key in ("probe", "hook")}
+    return train(replace(data, _hooking=hooking), how, settings.quantize, settings.seed, init)
+
+
+def _follow(
+    kernel: Kernel,
+    slot: _LiveSlot,
+    learner: Learner,
+    options: AdaptConfig,
+    workload: str,
+    is_over: Callable[[], bool],
+    report: Callable[[], object],
+) -> None:
+    before, parts, reported = None, list[pd.DataFrame](), time.monotonic()
+    with step(f"Watching slot {slot.name}{workload and f' under {workload}'}") as show:
+        while not is_over():
+            if not before:
+                before, parts = kernel.slot(slot.name), []
+            if len(rows := slot.collect(options.window_s)):
+                parts = [*parts[-1000:], rows]
+            now = kernel.slot(slot.name)
+            if now.mode == "off":
+                raise LakemlError(f"slot {slot.name} was turned off, so there is nothing to follow")
+            if now.model != learner.model.id or now.generation != before.generation:
+                learner.follow(now.model)
+                before = None
+                continue
+            assert now.counters and before.counters
+            live = now.counters - before.counters
+            if live.scored < options.min_calls or not parts:
+                continue
+            tried, earlier = now.trial_counters, before.trial_counters
+            trial = tried - earlier if tried and earlier else None
+            rows = pd.concat(parts, ignore_index=True).tail(options.rows)
+            window = learner.observe(time.time(), workload, live, trial, rows)
+            show(f"version {window.version}, {options.metric} {window.quality:.3f}")
+            if window.event or time.monotonic() - reported > _REPORT_EVERY_S:
+                reported, _ = time.monotonic(), report()
+            before = None
+
+
+def _phases(settings: Config, options: AdaptConfig) -> list[WorkloadConfig]:
+    if options.workloads and settings.workload:
+        raise LakemlError("give either workload= or adapt.workloads")
+    named = [config.load("workload", name, WorkloadConfig) for name in options.workloads]
+    phases = named or ([settings.workload] if settings.workload else [])
+    if options.seconds:
+        return [replace(each, seconds=options.seconds / len(phases)) for each in phases]
+    return phases
+
+
+def _first_model(settings: Config, kept: versions.Versions) -> Model:
+    if not settings.init and not kept.serving.exists():
+        raise LakemlError(f"{kept.folder} has no model to go on from: add init=M.safetensors")
+    model = load_model(settings.init or kept.serving)
+    model._network()
+    if model.head == "regression" or model.provenance.get("foresees"):
+        raise LakemlError(
+            f"a hook cannot tell how well model {model.id} does, as its label is no class of the "
+            "call itself: retrain it with `lakeml train init=`"
+        )
+    return model
+
+
+def run(settings: Config) -> None:
+    options = config.section(settings, "adapt", AdaptConfig)
+    phases = _phases(settings, options)
+    with ExitStack() as stack:
+        kept = stack.enter_context(versions.opened(Path(config.need(settings.out, "out"))))
+        model = _first_model(settings, kept)
+        kernel = stack.enter_context(connect_kernel(settings.target.name, settings.guest))
+        slot = _LiveSlot(kernel, settings, options, model, stack)
+        learner = Learner(slot, kept, model, options, partial(_retrain, settings, slot.task))
+        report = partial(adapt_report.save, kept, slot.name, options.metric, kernel.machine.source)
+        stack.callback(lambda: note(f"{learner.model.id} serves; report: {report()}"))
+        follow = partial(_follow, kernel, slot, learner, options, report=report)
+
+        if not phases:
+            end = time.monotonic() + (options.seconds or math.inf)
+            follow("", lambda: time.monotonic() > end)
+        for workload in phases:
+            phase, info = replace(settings, workload=workload), info_of(kernel, slot.name)
+            with prepared(kernel, phase, info) as ready, kernel.in_background(ready) as has_ended:
+                follow(workload.name, has_ended)
