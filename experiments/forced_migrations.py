@@ -50,10 +50,10 @@ def _offline(run: Run, pairs: list[Pair]) -> Model:
                     name, policy, Policy.of(model).on_calls(calls, task), "fraction", source
                 )
 
-        # The thesis's: balance and shuffle one run, and scale its inputs without logarithms.
+        # The thesis's: balance and shuffle one run. That leaves few rows, so batches are small.
         for name, calls in with_all({each.name: each.training for each in pairs}).items():
             if mixed := forced.shuffled(calls, task, seed):
-                plain = replace(config.model, log_features=[], batch_size=32, learning_rate=1e-3)
+                plain = replace(config.model, batch_size=32)
                 fitted = {
                     "lakeml": train(mixed, plain, config.quantize, seed),
                     "tree": fit_tree(mixed, seed),

@@ -81,8 +81,19 @@ def launch(arguments: Sequence[str]) -> None:
     sys.argv[1:] = [*flags, *config.literal(config.with_files(overrides), sweeping)]
     # Without it Hydra prints a traceback of its own, and exits.
     os.environ["HYDRA_FULL_ERROR"] = "1"
+    failures: list[LakemlError | OSError] = []
+
+    def alone(raw: DictConfig) -> None:
+        """Hydra would put a line about which job failed before the error's own."""
+        try:
+            _job(raw)
+        except (LakemlError, OSError) as error:
+            failures.append(error)
+
     with config.explained():
-        hydra.main(str(config.CONF), "config", version_base="1.3")(_job)()
+        hydra.main(str(config.CONF), "config", version_base="1.3")(_job if sweeping else alone)()
+    if failures:
+        raise failures[0]
 
 
 def main(experiment: str) -> None:

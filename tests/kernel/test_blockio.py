@@ -188,8 +188,6 @@ def test_a_mirror_outlasts_its_command_and_takes_its_standins_with_it(kernel):
     assert {"kept.0", "kept.2"} <= {each.slot for each in kernel.status()}
     with pytest.raises(LakemlError, match="in use"):
         mirrors.up(kernel, "second", [], None)
-    with pytest.raises(LakemlError, match="cannot enforce"):
-        kernel.set_mode("sched", Mode.ENFORCE)
     mirrors.down(kernel, "kept")
     assert b"standin" not in kernel.tool("ls", "/sys/block")
 

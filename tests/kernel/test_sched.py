@@ -11,7 +11,8 @@ from lakeml.collect.btf import Btf
 from lakeml.collect.recorder import decode, record
 from lakeml.collect.resolve import resolve, resolve_on
 from lakeml.collect.table import Field
-from lakeml.deploy import run_in_shadow
+from lakeml.live.shadow import run_in_shadow
+from lakeml.collect.capture import Capture
 from lakeml.kernel.abi import Ioctl, Mode
 from lakeml.models import reference
 from lakeml.models.arrays import as_fixed, columns_of
@@ -27,20 +28,14 @@ UNLOCKED = ["dst_rq_load", "dst_rq_load_avg", "dst_rq_util_avg", "dst_rq_nr_runn
 UNLOCKED += ["dst_load", "buddy_hot"]
 
 
-class Capture:
-    """Pushes an image, turns the hook on, and keeps the calls that the module then sees."""
-
-    def __init__(self, kernel, probe, image):
-        table = resolve_on(kernel, probe)
-        kernel.push("sched", image, table.pack())
-        kernel.set_mode("sched", Mode.SHADOW, keep=True)
-        self.kernel = kernel
-        self.fields = [*table.fields, Field("generation", 0), Field("decision", 0)]
-        self.size = kernel.ioctl(Ioctl.CAPTURE, "sched", arg=100_000)[0]
-
-    def drain(self):
-        used, rows = self.kernel.ioctl(Ioctl.DRAIN, "sched", out_size=self.size)
-        return decode(self.fields, rows[:used]).to_pandas()
+def capturing(kernel, probe, image):
+    """Push an image, turn the hook on, and keep the calls that the module then sees."""
+    table = resolve_on(kernel, probe)
+    kernel.push("sched", image, table.pack())
+    kernel.set_mode("sched", Mode.SHADOW, keep=True)
+    capture = Capture(kernel, "sched", table)
+    capture.start()
+    return capture
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +44,7 @@ def recorded(guest, sched, model, tmp_path_factory):
     path = tmp_path_factory.mktemp("trace") / "t.parquet"
     with connect_kernel("guest") as kernel:
         kernel.load_modules(keep=True)
-        capture = Capture(kernel, sched.probe, model._image)
+        capture = capturing(kernel, sched.probe, model._image)
         record(kernel, sched, path)
         captured = capture.drain()
         kernel.unload_modules()
@@ -110,7 +105,7 @@ def test_a_thousand_pushes_under_inference_on_every_cpu(kernel, model, sched, co
     for file, blob in zip(files, blobs, strict=True):
         file.write_bytes(blob)
 
-    capture = Capture(kernel, sched.probe, nets[1].image())
+    capture = capturing(kernel, sched.probe, nets[1].image())
     busy = "stress-ng -q --cpu 3 --cpu-load 50 --cpu-load-slice 1 --temp-path /tmp"
     busy += ' & trap "kill $!; wait" EXIT'
     with kernel.settings(sched.probe.settings | sched.tuning.settings):
@@ -129,7 +124,7 @@ def test_a_thousand_pushes_under_inference_on_every_cpu(kernel, model, sched, co
 
 def test_vector_registers_survive_inference_in_interrupts(kernel, sched, data, compiled):
     net = dataclasses.replace(random_net(0, [15, 128, 64, 2]), features=data.features)
-    capture = Capture(kernel, sched.probe, net.image())
+    capture = capturing(kernel, sched.probe, net.image())
     with kernel.settings(sched.probe.settings | sched.tuning.settings):
         status, output = inside(kernel, compiled("registers"), 3 * kernel.machine.cpus + 1, 6)
     assert status == 0, output
@@ -144,7 +139,7 @@ def test_vector_registers_survive_inference_in_interrupts(kernel, sched, data, c
 
 
 def test_active_balancing_is_kept_apart(kernel, sched, model):
-    capture = Capture(kernel, sched.probe, model._image)
+    capture = capturing(kernel, sched.probe, model._image)
     # A running task that shares a CPU with a pinned one can move only by active balancing.
     script = """taskset -c 0 nice -n 19 sh -c 'while :; do :; done' &
         nice -n -20 sh -c 'while :; do :; done' &
@@ -156,7 +151,7 @@ def test_active_balancing_is_kept_apart(kernel, sched, model):
 
 
 def test_every_call_is_recorded_or_counted_as_lost(kernel, tmp_path):
-    fields = {f"count{index}": "count" for index in range(128)}
+    fields = {f"count{index}": "count" for index in range(127)}
     probe = ProbeConfig("writes", "ksys_write", fields, label="ret", buffer_mib=1)
     workload = WorkloadConfig("dd", command="dd if=/dev/zero of=/dev/null bs=777 count=30000")
     info = record(kernel, Config(probe=probe, workload=workload), tmp_path / "t.parquet")

@@ -1,0 +1,139 @@
+import dataclasses
+import json
+import os
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.tree import DecisionTreeClassifier
+
+import lakeml as api
+from lakeml import LakemlError
+from lakeml.collect.capture import Capture
+from lakeml.collect.resolve import resolve_on
+from lakeml.kernel.abi import Ioctl, Mode
+from lakeml.kernel.status import Guard
+from lakeml.schema import WorkloadConfig
+from support import inside, lakeml, start_until
+
+pytestmark = pytest.mark.kernel
+
+SECONDS = float(os.environ.get("LAKEML_TEST_ENFORCE_SECONDS", 4))
+ANSWERS = {"yes": "1", "no": "0", "random": "now() * 2654435761 >> 24 & 1"}
+# Tasks that never sleep move only by the balancer. They start on CPU 0, and may then go anywhere.
+SPINNERS = """for i in 1 2 3 4 5 6; do taskset 1 sh -c 'while :; do :; done' & all="$all $!"; done
+    sleep 0.5; for pid in $all; do taskset -p f $pid > /dev/null; done
+    sleep 1.5; for pid in $all; do cut -d' ' -f39 /proc/$pid/stat; done; kill $all"""
+
+
+@pytest.fixture
+def answering(kernel, sched):
+    """Pushes a model that is asked about every call, and says what an expression gives."""
+    x = pd.DataFrame({"coin": [0, 1] * 10})
+    image = api.quantize(DecisionTreeClassifier().fit(x, x.coin), x)._image
+
+    def push(answer):
+        kept = ("active_balance", "smt_domain", "_hot_before", "_forced_before")
+        fields = {name: sched.probe.fields[name] for name in kept} | {"coin": ANSWERS[answer]}
+        probe = dataclasses.replace(sched.probe, fields=fields, decimals={}, scored="1")
+        table = resolve_on(kernel, probe)
+        kernel.push("sched", image, table.pack())
+        return table
+
+    with kernel.settings(sched.probe.settings | sched.tuning.settings):
+        yield push
+
+
+def guard(kernel, **limits):
+    kernel.ioctl(Ioctl.GUARD, "sched", Guard(200, 20, limits, {}).pack())
+
+
+@pytest.fixture
+def throttled(kernel):
+    """A cgroup with a quota. It is set while the guest is idle, as that patches the kernel's code."""
+    script = """cd /sys/fs/cgroup; mountpoint -q . || mount -t cgroup2 none .; cd "$PWD"
+        echo +cpu > cgroup.subtree_control; mkdir -p slow; echo 5000 20000 > slow/cpu.max"""
+    kernel.tool("sh", "-ec", script)
+    return "/sys/fs/cgroup/slow"
+
+
+def test_any_model_is_safe_among_pinned_tasks_throttling_and_hotplug(
+    kernel, answering, throttled, compiled
+):
+    def throttlings():
+        words = kernel.tool("cat", f"{throttled}/cpu.stat").split()
+        return int(words[words.index(b"nr_throttled") + 1])
+
+    online = "/sys/devices/system/cpu/cpu3/online"
+    hogs = "stress-ng -q --cpu 4 --cpu-method loop --cpu-load 60 --cpu-load-slice 1 --temp-path /tmp"
+    loops = [
+        [str(compiled("pinned"))],
+        ["sh", "-c", f"echo $$ > {throttled}/cgroup.procs; exec {hogs}"],
+        ["sh", "-c", f"exec {hogs}"],
+        ["sh", "-c", f"sleep 1; echo 0 > {online}; sleep 0.3; echo 1 > {online}"],
+    ]
+    for answer in ANSWERS:
+        capture, before = Capture(kernel, "sched", answering(answer)), throttlings()
+        guard(kernel, disagreement=1, inference_ns=10**9, health_ns=100 * 10**9)
+        capture.start()
+        kernel.set_mode("sched", Mode.ENFORCE)
+        with kernel.finally_running("sh", "-c", f"echo 1 > {online}"):
+            kernel.run_workload(WorkloadConfig("mix", loops, seconds=SECONDS))
+        assert kernel.slot("sched").mode == "enforce" and throttlings() > before
+        kernel.set_mode("sched", Mode.OFF)
+
+        calls, counters = capture.drain(), kernel.slot("sched").counters
+        allowed = (calls.decision == 1) & (calls.outcome == "refused_hot")
+        refused = (calls.decision == 0) & (calls.migration == 1)
+        assert len(calls) == counters.asked and (calls.outcome == "refused_hard").sum() > 50
+        assert counters.overridden == allowed.sum() + refused.sum()
+        assert (allowed.any(), refused.any()) == (answer != "no", answer != "yes")
+        print(answer, len(calls), "calls,", allowed.sum(), "allowed,", refused.sum(), "refused")
+
+
+def test_refusals_take_effect_in_enforce_alone_and_each_limit_trips(kernel, answering):
+    def cpus_used(mode):
+        kernel.set_mode("sched", mode)
+        return len(set(inside(kernel, "sh", "-c", SPINNERS)[1].split()))
+
+    answering("no")
+    assert cpus_used(Mode.ENFORCE) == 1
+    guard(kernel, disagreement=0)
+    assert cpus_used(Mode.SHADOW) > 1 and not kernel.slot("sched").trip
+
+    follower = start_until("Waiting", "status", "--follow", "--json")
+    for figure, limit in (("disagreement", 0.01), ("inference_ns", 1), ("health_ns", 10**6)):
+        guard(kernel, **{figure: limit})
+        assert cpus_used(Mode.ENFORCE) > 1
+        slot, event = kernel.slot("sched"), json.loads(follower.stdout.readline())
+        assert slot.mode == event["mode"] == "shadow" and slot.reason == event["reason"]
+        assert (slot.trip.figure, slot.trip.limit) == (figure, limit) and slot.trip.value > limit
+    follower.send_signal(signal.SIGINT)
+    follower.communicate()
+
+    assert "run-queue wait was" in lakeml("status").stdout
+    lakeml("guard", "--slot=sched", "--disagreement=0.25")
+    assert kernel.slot("sched").guard.limits == {"disagreement": 0.25}
+    kernel.set_mode("sched", Mode.OFF)
+    assert not kernel.slot("sched").trip
+    with pytest.raises(LakemlError, match="needs no guard"):
+        kernel.ioctl(Ioctl.GUARD, "scratch")
+
+
+def test_early_migration_is_learned_then_enforced_and_compared(guest, tmp_path):
+    options = ["experiment=forced_migrations", "task=forced_later", "workload=spin-sleep", "seeds=1"]
+    options += [f"trace={api.bundled_trace('sched-6.12')}", "model.max_epochs=2", "forced.seconds=4"]
+    options += ["ab.rounds=2", "ab.seconds=0", "workload.job=hackbench -g 1 -f 10 -T -l 20"]
+    lakeml("run", *options, f"hydra.run.dir={tmp_path}")
+    results = pd.read_csv(tmp_path / "results.csv").query("source != 'published'")
+    value = results.set_index(["policy", "metric"]).value
+    assert 0.5 < value["lakeml", "live_balanced_accuracy"] <= 1
+    assert value["off", "overridden"] == value["shadow", "overridden"] == 0
+    for metric in ("run_time", "migrations", "latency_p50", "latency_p99"):
+        assert (value[:, metric][["off", "shadow", "enforce"]] > 0).all()
+    parts = [value["shadow", f"cost_{part}"] for part in ("probe", "features", "inference")]
+    assert min(parts) > 0 and np.isclose(sum(parts), value["shadow", "cost_total"])
+    assert api.load_model(tmp_path / "model.safetensors").provenance["hook"] == {
+        "scored": "outcome == 1"
+    }
