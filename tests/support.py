@@ -181,7 +181,7 @@ def cases(draw):
     """A net, rows for it, and the reference's answers."""
     seed, kind = (
         draw(st.integers(0, 2**32)),
-        draw(st.sampled_from(["dense"] * 3 + ["lstm", "forest"])),
+        draw(st.sampled_from(["dense"] * 3 + ["shallow", "lstm", "forest"])),
     )
     width = st.integers(1, 8) | st.integers(1, 70) | st.sampled_from([128, 257, 600])
     widths = draw(st.lists(st.integers(1, 40) if kind == "lstm" else width, min_size=2, max_size=5))
@@ -190,7 +190,9 @@ def cases(draw):
     else:
         dtype, extreme = draw(st.sampled_from([np.int8, np.int16])), draw(st.booleans())
         steps = draw(st.integers(1, 5)) if kind == "lstm" else 0
-        net = random_net(seed, widths, dtype, extreme, curves=True, steps=steps)
+        if kind == "shallow":
+            widths = [draw(st.integers(1, 16)), widths[0], 1]
+        net = random_net(seed, widths, dtype, extreme, curves=kind != "shallow", steps=steps)
     rows = random_rows(net, seed, draw(st.integers(1, 70)))
     return net, rows, reference.evaluate(net, rows)
 

@@ -30,8 +30,19 @@ struct lakeml_plan {
 	struct lakeml_packed packed[LAKEML_MAX_LAYERS];
 };
 
+/* Both layers of a small network at once, for the scalar path. */
+struct lakeml_shallow {
+	u64 *words;		/* NULL if the network has another shape */
+	u64 *end;
+	u64 high;		/* in each lane, the bits of a level that may be above the top */
+	u32 top;
+	u32 inputs;
+	u32 lanes;
+};
+
 struct lakeml_engine {
 	struct lakeml_net net;
+	struct lakeml_shallow shallow;
 	struct lakeml_plan scalar;
 	struct lakeml_plan vector;	/* its path is scalar if there is none */
 	size_t vector_rows;		/* the fewest rows that repay an FPU section */

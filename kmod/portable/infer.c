@@ -57,7 +57,7 @@ static __always_inline void put_level(u8 *levels, u32 bytes, size_t index, u32 l
 }
 
 /* In 2^-16ths. A quartic through the mantissa is good to 2^-12. */
-static s64 log2_fixed(u64 x)
+static __always_inline s64 log2_fixed(u64 x)
 {
 	u32 zeros = __builtin_clzll(x);
 	s64 m = (x << zeros >> 47) & 0xffff;
@@ -66,21 +66,26 @@ static s64 log2_fixed(u64 x)
 	return ((s64)(63 - zeros) << 16) + m + ((m * (65536 - m) >> 16) * bend >> 16);
 }
 
+static __always_inline s64 with_log(const struct lakeml_input *in, s64 x)
+{
+	u64 one = 1, size = x < 0 ? -(u64)x : (u64)x;
+	s64 log;
+	u32 d;
+
+	if (!in->log)
+		return x;
+	for (d = 0; d < in->decimals; d++)
+		one *= 10;
+	log = log2_fixed(one + size) - (one > 1 ? log2_fixed(one) : 0);
+	return x < 0 ? -log : log;
+}
+
 static void take_logs(const struct lakeml_net *net, const s64 *row, s64 *out)
 {
-	u32 i, d;
+	u32 i;
 
-	for (i = 0; i < net->inputs; i++) {
-		u64 one = 1, size = row[i] < 0 ? -(u64)row[i] : (u64)row[i];
-
-		out[i] = row[i];
-		if (!net->input[i].log)
-			continue;
-		for (d = 0; d < net->input[i].decimals; d++)
-			one *= 10;
-		out[i] = log2_fixed(one + size) - (one > 1 ? log2_fixed(one) : 0);
-		out[i] = row[i] < 0 ? -out[i] : out[i];
-	}
+	for (i = 0; i < net->inputs; i++)
+		out[i] = with_log(&net->input[i], row[i]);
 }
 
 static __always_inline void levels_of(struct run *run, bool vector, const s64 *rows,
@@ -272,6 +277,19 @@ static noinline void one_row(const struct lakeml_engine *engine, const s64 *row,
 	network(engine, false, row, 1, answer, scratch);
 }
 
+static noinline void shallow_row(const struct lakeml_engine *engine, const s64 *row, s64 *answer)
+{
+	const struct lakeml_net *net = &engine->net;
+	const struct lakeml_dense *last = &net->stage[1].dense;
+	u16 levels[LAKEML_SHALLOW_INPUTS];
+	u32 i;
+
+	for (i = 0; i < net->inputs; i++)
+		levels[i] = lakeml_input_level(&net->input[i], with_log(&net->input[i], row[i]));
+	answer[1] = ((s64)lakeml_shallow_sum(&engine->shallow, levels) + last->bias[0]) * last->scale[0];
+	answer[0] = lakeml_decide(net->image->head, answer + 1, 1);
+}
+
 static noinline void vector_rows(const struct lakeml_engine *engine, const s64 *rows, size_t count,
 				 s64 *answers, void *scratch)
 {
@@ -293,7 +311,9 @@ bool lakeml_engine_infer(const struct lakeml_engine *engine, const s64 *rows, si
 		return true;
 	}
 	for (; count; count--, rows += net->inputs, answers += 1 + net->outputs) {
-		if (net->trees.forest) {
+		if (engine->shallow.words) {
+			shallow_row(engine, rows, answers);
+		} else if (net->trees.forest) {
 			lakeml_forest_scores(net, rows, answers + 1);
 			answers[0] = lakeml_decide(net->image->head, answers + 1, net->outputs);
 		} else {

@@ -168,7 +168,8 @@ int lakeml_engine_init(struct lakeml_engine *engine, const void *image, size_t s
 		return 0;
 
 	*why = "there is not enough memory for the model";
-	if (!plan_init(engine, &engine->scalar, LAKEML_PATH_SCALAR))
+	if (!plan_init(engine, &engine->scalar, LAKEML_PATH_SCALAR) ||
+	    !lakeml_shallow_pack(&engine->shallow, &engine->net))
 		return -ENOMEM;
 	err = path == LAKEML_PATH_BEST ? use_best_path(engine) : use_path(engine, path, &time);
 	if (err || time)
@@ -179,6 +180,8 @@ int lakeml_engine_init(struct lakeml_engine *engine, const void *image, size_t s
 
 void lakeml_engine_destroy(struct lakeml_engine *engine)
 {
+	lakeml_free(engine->shallow.words);
+	engine->shallow.words = NULL;
 	plan_destroy(&engine->scalar);
 	plan_destroy(&engine->vector);
 }

@@ -27,6 +27,11 @@ bool lakeml_packed_alloc(struct lakeml_packed *packed, size_t weight_bytes);
 bool lakeml_scalar_pack(struct lakeml_packed *packed);
 void lakeml_scalar_dense(const struct lakeml_packed *packed, const u8 *in, void *list, u8 *out);
 
+/* shallow.c. Packing fails only for want of memory. The sum lacks the last layer's bias. */
+#define LAKEML_SHALLOW_INPUTS	16
+bool lakeml_shallow_pack(struct lakeml_shallow *shallow, const struct lakeml_net *net);
+s32 lakeml_shallow_sum(const struct lakeml_shallow *shallow, const u16 *levels);
+
 /* How a vector path sums a layer. */
 enum lakeml_method {
 	LAKEML_BYTES,		/* four 8-bit products a lane */

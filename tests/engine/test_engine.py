@@ -11,7 +11,7 @@ from lakeml.engine.net import Net, paths
 from lakeml.kernel import abi
 from lakeml.models import reference
 from lakeml.models.integer import Dense, Inputs, IntegerNet
-from support import ROOT, cases, random_forest, random_net
+from support import ROOT, cases, random_forest, random_net, random_rows
 
 
 @settings(max_examples=300)
@@ -22,6 +22,16 @@ def test_engine_equals_the_reference(case):
         loaded = Net(net.image(), path)
         assert np.array_equal(loaded.infer(rows), expected), path
         assert np.array_equal(loaded.infer(rows[:1]), expected[:1]), path
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int16])
+@pytest.mark.parametrize("inputs", range(1, 18))
+def test_one_hidden_layer_and_one_score_equal_the_reference(inputs, dtype):
+    for seed in range(40):
+        net = random_net(seed, [inputs, 1 + seed * 7 % 130, 1], dtype, extreme=seed % 3 == 0)
+        rows = random_rows(net, seed, 50)
+        found = Net(net.image(), abi.Path.SCALAR).infer(rows)
+        assert np.array_equal(found, reference.evaluate(net, rows)), seed
 
 
 def test_both_give_a_result_worked_out_by_hand():

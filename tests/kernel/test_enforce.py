@@ -66,7 +66,9 @@ def test_any_model_is_safe_among_pinned_tasks_throttling_and_hotplug(
         return int(words[words.index(b"nr_throttled") + 1])
 
     online = "/sys/devices/system/cpu/cpu3/online"
-    hogs = "stress-ng -q --cpu 4 --cpu-method loop --cpu-load 60 --cpu-load-slice 1 --temp-path /tmp"
+    hogs = (
+        "stress-ng -q --cpu 4 --cpu-method loop --cpu-load 60 --cpu-load-slice 1 --temp-path /tmp"
+    )
     loops = [
         [str(compiled("pinned"))],
         ["sh", "-c", f"echo $$ > {throttled}/cgroup.procs; exec {hogs}"],
@@ -122,8 +124,17 @@ def test_refusals_take_effect_in_enforce_alone_and_each_limit_trips(kernel, answ
 
 
 def test_early_migration_is_learned_then_enforced_and_compared(guest, tmp_path):
-    options = ["experiment=forced_migrations", "task=forced_later", "workload=spin-sleep", "seeds=1"]
-    options += [f"trace={api.bundled_trace('sched-6.12')}", "model.max_epochs=2", "forced.seconds=4"]
+    options = [
+        "experiment=forced_migrations",
+        "task=forced_later",
+        "workload=spin-sleep",
+        "seeds=1",
+    ]
+    options += [
+        f"trace={api.bundled_trace('sched-6.12')}",
+        "model.max_epochs=2",
+        "forced.seconds=4",
+    ]
     options += ["ab.rounds=2", "ab.seconds=0", "workload.job=hackbench -g 1 -f 10 -T -l 20"]
     lakeml("run", *options, f"hydra.run.dir={tmp_path}")
     results = pd.read_csv(tmp_path / "results.csv").query("source != 'published'")

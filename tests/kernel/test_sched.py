@@ -8,12 +8,11 @@ import pytest
 import lakeml as api
 from lakeml import LakemlError
 from lakeml.collect.btf import Btf
-from lakeml.collect.recorder import decode, record
-from lakeml.collect.resolve import resolve, resolve_on
-from lakeml.collect.table import Field
-from lakeml.live.shadow import run_in_shadow
 from lakeml.collect.capture import Capture
-from lakeml.kernel.abi import Ioctl, Mode
+from lakeml.collect.recorder import record
+from lakeml.collect.resolve import resolve, resolve_on
+from lakeml.kernel.abi import Mode
+from lakeml.live.shadow import run_in_shadow
 from lakeml.models import reference
 from lakeml.models.arrays import as_fixed, columns_of
 from lakeml.models.training import train
