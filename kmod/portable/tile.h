@@ -9,9 +9,12 @@
  *   vec_narrow(sum, a, w)	 as vec_bytes, but in pairs into 16-bit lanes
  *   vec_part(v, i)		 its i-th 256 bits
  *   vec_pin(v)			 keeps v in a register, unknown to the compiler
+ *   vec_store_bytes(...)	 optional: the ReLU of four vectors, at their full width
  */
 #define LANES	(sizeof(vec) / 4)
 #define PARTS	(sizeof(vec) / 32)
+/* The wide paths have registers for two rows of sums, and one load of weights then serves both. */
+#define TILE_ROWS PARTS
 /* Layers with more groups than this skip those whose levels are all zero. */
 #define SKIP_FROM 16
 
@@ -50,6 +53,14 @@ static TARGET __always_inline void finish(const struct lakeml_packed *packed, u3
 	__m256i v[LAKEML_TILE * PARTS];
 	u32 count = vectors * PARTS, i;
 
+#ifdef vec_store_bytes
+	if (method != LAKEML_NARROW && activation == LAKEML_ACT_RELU && vectors >= 4 && packed->out_bytes == 1) {
+		LAKEML_UNROLL
+		for (i = 0; i < vectors; i += 4)
+			vec_store_bytes(out + first + i * LANES, sum + i, scale + i * LANES, packed->top);
+		return;
+	}
+#endif
 	_Pragma("GCC unroll 16")
 	for (i = 0; i < count; i++) {
 		v[i] = vec_part(sum[i / PARTS], i % PARTS);
@@ -65,19 +76,37 @@ static TARGET __always_inline void finish(const struct lakeml_packed *packed, u3
 		store_levels(v, count, packed->out_bytes, packed->top, out + first * packed->out_bytes);
 }
 
-static TARGET __always_inline void add_group(vec *sum, u32 vectors, u32 method, const u8 *levels,
+/* The levels of some rows, and their sums for a tile of outputs. */
+struct rows {
+	const u8 *in;
+	size_t stride;
+	vec sum[TILE_ROWS][LAKEML_TILE];
+};
+
+static TARGET __always_inline void add_group(struct rows *rows, u32 count, u32 vectors, u32 method,
 					     const u8 *weights, size_t group)
 {
-	vec a = vec_splat(((const s32 *)levels)[group]);
-	u32 v;
+	vec a[TILE_ROWS];
+	u32 r, v;
 
+	LAKEML_UNROLL
+	for (r = 0; r < count; r++)
+		a[r] = vec_splat(((const s32 *)(rows->in + r * rows->stride))[group]);
 	weights += group * vectors * sizeof(vec);
 	LAKEML_UNROLL
 	for (v = 0; v < vectors; v++) {
 		vec w = vec_load(weights + v * sizeof(vec));
 
-		sum[v] = method == LAKEML_BYTES ? vec_bytes(sum[v], a, w) :
-			 method == LAKEML_WORDS ? vec_words(sum[v], a, w) : vec_narrow(sum[v], a, w);
+		if (count > 1)
+			vec_pin(w);	/* or it is loaded again for each row */
+		LAKEML_UNROLL
+		for (r = 0; r < count; r++) {
+			vec sum = rows->sum[r][v];
+
+			rows->sum[r][v] = method == LAKEML_BYTES ? vec_bytes(sum, a[r], w) :
+					  method == LAKEML_WORDS ? vec_words(sum, a[r], w) :
+								   vec_narrow(sum, a[r], w);
+		}
 	}
 }
 
@@ -96,34 +125,47 @@ static TARGET __always_inline u64 active_groups(const u8 *levels, u32 groups)
 	return ~idle & (~0ULL >> (64 - groups));
 }
 
-static TARGET __always_inline void tile(const struct lakeml_packed *packed, u32 vectors, u32 method,
-					u32 activation, size_t first, const u8 *in, u8 *out)
+static TARGET __always_inline void tile(const struct lakeml_packed *packed, u32 count, u32 vectors,
+					u32 method, u32 activation, size_t first, const u8 *in, u8 *out,
+					size_t stride)
 {
 	size_t groups = packed->groups, g;
 	const u8 *weights = (const u8 *)packed->weights + first * groups * 4;
-	vec sum[LAKEML_TILE];
-	u32 v;
+	struct rows rows;
+	u32 r, v;
 
+	rows.in = in;
+	rows.stride = stride;
 	LAKEML_UNROLL
-	for (v = 0; v < vectors; v++)
-		sum[v] = method == LAKEML_NARROW ? vec_splat(0) : vec_load(packed->bias + first + v * LANES);
+	for (r = 0; r < count; r++) {
+		LAKEML_UNROLL
+		for (v = 0; v < vectors; v++)
+			rows.sum[r][v] = method == LAKEML_NARROW ? vec_splat(0) :
+					 vec_load(packed->bias + first + v * LANES);
+	}
 	if (vectors < 4 || method == LAKEML_NARROW || groups <= SKIP_FROM) {
 		g = 0;
 		if (groups % 2)
-			add_group(sum, vectors, method, in, weights, g++);
+			add_group(&rows, count, vectors, method, weights, g++);
 		for (; g < groups; g += 2) {
-			add_group(sum, vectors, method, in, weights, g);
-			add_group(sum, vectors, method, in, weights, g + 1);
+			add_group(&rows, count, vectors, method, weights, g);
+			add_group(&rows, count, vectors, method, weights, g + 1);
 		}
 	} else {
-		for (g = 0; g < groups; g += 64, in += 4 * 64, weights += 64 * vectors * sizeof(vec)) {
-			u64 active = groups - g >= 64 ? active_groups(in, 64) : active_groups(in, groups - g);
+		for (g = 0; g < groups; g += 64, rows.in += 4 * 64, weights += 64 * vectors * sizeof(vec)) {
+			u64 active = 0;
 
+			LAKEML_UNROLL
+			for (r = 0; r < count; r++)
+				active |= groups - g >= 64 ? active_groups(rows.in + r * stride, 64) :
+							     active_groups(rows.in + r * stride, groups - g);
 			for (; active; active &= active - 1)
-				add_group(sum, vectors, method, in, weights, _tzcnt_u64(active));
+				add_group(&rows, count, vectors, method, weights, _tzcnt_u64(active));
 		}
 	}
-	finish(packed, method, activation, sum, vectors, first, out);
+	LAKEML_UNROLL
+	for (r = 0; r < count; r++)
+		finish(packed, method, activation, rows.sum[r], vectors, first, out + r * stride);
 }
 
 /* Every row goes through a tile before the next tile, so its weights come from the cache. */
@@ -136,18 +178,22 @@ static TARGET __always_inline void tiles(const struct lakeml_packed *packed, u32
 	u8 *out = pass->out;
 	size_t at;
 
-	for (; first + LAKEML_TILE * LANES <= end; first += LAKEML_TILE * LANES)
-		for (at = 0; at < size; at += stride)
-			tile(packed, LAKEML_TILE, method, activation, first, in + at, out + at);
+#define TILE(count, vectors) tile(packed, count, vectors, method, activation, first, in + at, out + at, stride)
+	for (; first + LAKEML_TILE * LANES <= end; first += LAKEML_TILE * LANES) {
+		for (at = 0; TILE_ROWS > 1 && at + TILE_ROWS * stride <= size; at += TILE_ROWS * stride)
+			TILE(TILE_ROWS, LAKEML_TILE);
+		for (; at < size; at += stride)
+			TILE(1, LAKEML_TILE);
+	}
 	if (end - first == 4 * LANES)
 		for (at = 0; at < size; at += stride)
-			tile(packed, 4, method, activation, first, in + at, out + at);
+			TILE(1, 4);
 	else if (end - first == 2 * LANES)
 		for (at = 0; at < size; at += stride)
-			tile(packed, 2, method, activation, first, in + at, out + at);
+			TILE(1, 2);
 	else if (end - first == LANES)
 		for (at = 0; at < size; at += stride)
-			tile(packed, 1, method, activation, first, in + at, out + at);
+			TILE(1, 1);
 }
 
 /* A function for each kind of layer: in one, they would fight over the registers. */

@@ -37,6 +37,8 @@ class Outcome:
     # What each policy ran as at batch 1 and at batch 1024.
     ran_as: dict[str, str] = field(default_factory=dict)
     peak: float | None = None
+    # The multiply-adds that lakeml carries out for a row of a batch.
+    executed: float = 0
 
 
 def _engine(slots: Slots, workload: Workload, model: Model, path: Path) -> Portable:
@@ -116,6 +118,8 @@ def contest(
             peaks.append(bare(slots, Subject.PEAK, path).time(Plan(one, calls=32, samples=3)) / 32)
 
     outcome = Outcome(peak=abi.PEAK_COST / _figure("peak", peaks) if peaks else None)
+    if peaks:
+        outcome.executed = workload.model._net.cost * workload.executed_share(path)
     head = workload.model._parts.integer.head
     wanted = reference.decide(head, workload.model._parts.floating.scores(workload.rows))
     for policy in dict.fromkeys(policy for policy, _ in entries):

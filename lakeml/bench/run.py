@@ -35,8 +35,7 @@ def _record(results: Results, workload: Workload, outcome: Outcome, source: str)
     if (zeros := workload.zero_share()) is not None:
         results.add(workload.name, "lakeml", {"zero_activations": zeros}, "fraction", source)
     if outcome.peak:
-        executed = workload.model._net.cost * workload.executed_share()
-        rate = executed / outcome.nanoseconds["lakeml"]["ns_batch1024"]
+        rate = outcome.executed / outcome.nanoseconds["lakeml"]["ns_batch1024"]
         results.add(workload.name, "lakeml", {"peak_macs": outcome.peak}, "1/ns", source)
         results.add(workload.name, "lakeml", {"peak_share": rate / outcome.peak}, "ratio", source)
 

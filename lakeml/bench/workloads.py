@@ -9,6 +9,7 @@ import pandas as pd
 
 from lakeml import config
 from lakeml.data.datasets import dataset
+from lakeml.kernel import abi
 from lakeml.kernel.abi import Head
 from lakeml.models import reference
 from lakeml.models.arrays import Columns, Floats, as_floats, columns_of
@@ -28,6 +29,8 @@ _ROWS = 32768
 _EPOCHS = 5
 # The vector paths skip zeros only in layers with more inputs than this.
 _SKIP_FROM = 64
+# The wide paths take this many outputs two rows at a time, and skip only what is zero in both.
+_WIDE_TILE = 128
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,8 @@ class Workload:
     def rows(self) -> Floats:
         return as_floats(self.columns)
 
-    def executed_share(self) -> float:
-        """Of the int8 model's multiply-adds, at least those that a vector path does not skip."""
+    def executed_share(self, path: abi.Path) -> float:
+        """Of the int8 model's multiply-adds, at least those that a batch does not skip."""
         net = self.model._parts.integer
         levels = reference.input_levels(net.inputs, self.model._fixed(self.rows[:4096]))
         skipped = 0.0
@@ -64,6 +67,8 @@ class Workload:
                 return 1.0
             if levels.shape[1] > _SKIP_FROM and len(layer.bias) > 4:
                 groups = np.add.reduceat(levels, np.arange(0, levels.shape[1], 4), axis=1)
+                if path != abi.Path.AVX2 and len(layer.bias) % _WIDE_TILE == 0:
+                    groups = groups[:-1:2] + groups[1::2]
                 skipped += float(np.mean(groups == 0)) * layer.weights.size
             levels = reference.dense(layer, levels)
         return 1 - skipped / self.model._net.cost

@@ -17,6 +17,10 @@ HALVES(add16, _mm256_add_epi16)
 HALVES(add32, _mm256_add_epi32)
 HALVES(madd, _mm256_madd_epi16)
 HALVES(maddubs, _mm256_maddubs_epi16)
+HALVES(srav32, _mm256_srav_epi32)
+HALVES(packs32, _mm256_packs_epi32)
+HALVES(packus16, _mm256_packus_epi16)
+HALVES(min8, _mm256_min_epu8)
 
 static AVX2 inline halves both(__m256i x)
 {
@@ -35,13 +39,34 @@ static inline halves dpbusd(halves sum, halves a, halves w)
 	return sum;
 }
 
+static inline halves permute32(halves index, halves x)
+{
+	halves result;
+
+	for (int i = 0; i < 16; i++)
+		((s32 *)&result)[i] = ((s32 *)&x)[((s32 *)&index)[i] & 15];
+	return result;
+}
+
+static inline void store(void *to, halves x)
+{
+	memcpy(to, &x, sizeof(x));
+}
+
 #undef _mm512_extracti64x4_epi64
 #define __m512i				halves
 #define _mm512_add_epi16		add16
 #define _mm512_add_epi32		add32
 #define _mm512_madd_epi16		madd
 #define _mm512_maddubs_epi16		maddubs
+#define _mm512_srav_epi32		srav32
+#define _mm512_packs_epi32		packs32
+#define _mm512_packus_epi16		packus16
+#define _mm512_min_epu8			min8
+#define _mm512_permutexvar_epi32	permute32
 #define _mm512_loadu_si512		load
+#define _mm512_storeu_si512		store
+#define _mm512_set1_epi8(x)		both(_mm256_set1_epi8(x))
 #define _mm512_dpbusd_epi32		dpbusd
 #define _mm512_dpwssd_epi32(sum, a, w)	add32(sum, madd(a, w))
 #define _mm512_set1_epi16(x)		both(_mm256_set1_epi16(x))

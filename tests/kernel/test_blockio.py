@@ -118,6 +118,7 @@ def test_a_failing_replica_gives_a_retry_or_an_error_and_never_stale_data(kernel
         dm = "dmsetup --noudevrules"
         script = f"{dm} reload leg{index} --table '{table}' && {dm} resume leg{index}"
         script = f"udevadm settle; {dm} create leg{index} --table '{table}' || ({script})"
+        script += f"; dmsetup mknodes leg{index}"
         kernel.tool("sh", "-c", script)
 
     def write(byte):

@@ -51,7 +51,7 @@ def guard(kernel, **limits):
 
 @pytest.fixture
 def throttled(kernel):
-    """A cgroup with a quota. It is set while the guest is idle, as that patches the kernel's code."""
+    """A cgroup with a quota, set while the guest is idle, as that patches the kernel's code."""
     script = """cd /sys/fs/cgroup; mountpoint -q . || mount -t cgroup2 none .; cd "$PWD"
         echo +cpu > cgroup.subtree_control; mkdir -p slow; echo 5000 20000 > slow/cpu.max"""
     kernel.tool("sh", "-ec", script)
