@@ -22,18 +22,19 @@ typedef __m256i vec;
 #include "tile.h"
 
 /* An exact input has a level for each value, and needs no shifts. */
-static AVX2 __always_inline __m256i quad_levels(const struct lakeml_quad *quad, bool exact, __m256i x)
+static AVX2 __always_inline __m256i quad_levels(const struct lakeml_octet *octet, size_t lane, bool exact,
+						__m256i x)
 {
-	__m256i low = load256(quad->low), high = load256(quad->high);
+	__m256i low = load256(octet->low + lane), high = load256(octet->high + lane);
 	__m256i below = _mm256_cmpgt_epi64(low, x);
 
 	/* Not the intrinsic, which GCC 12 drops under the kernel's -funsigned-char. */
 	__asm__("vpblendvb %3, %2, %1, %0" : "=x"(x) : "x"(x), "x"(high), "x"(_mm256_cmpgt_epi64(x, high)));
 	x = _mm256_andnot_si256(below, _mm256_sub_epi64(x, low));
 	if (exact)
-		return _mm256_mul_epu32(x, load256(quad->multiplier));
-	x = _mm256_mul_epu32(_mm256_srlv_epi64(x, load256(quad->drop)), load256(quad->multiplier));
-	return _mm256_srlv_epi64(_mm256_add_epi64(x, load256(quad->half)), load256(quad->shift));
+		return _mm256_mul_epu32(x, load256(octet->multiplier + lane));
+	x = _mm256_mul_epu32(_mm256_srlv_epi64(x, load256(octet->drop + lane)), load256(octet->multiplier + lane));
+	return _mm256_srlv_epi64(_mm256_add_epi64(x, load256(octet->half + lane)), load256(octet->shift + lane));
 }
 
 static AVX2 __always_inline void store_eight(__m256i first, __m256i second, u32 bytes, u8 *out)
@@ -50,7 +51,7 @@ static AVX2 __always_inline void store_eight(__m256i first, __m256i second, u32 
 }
 
 /* There are four inputs or more, so the last few come from a load that ends with the row. */
-static AVX2 __always_inline void input_rows(const struct lakeml_quad *quads, size_t inputs, u32 bytes,
+static AVX2 __always_inline void input_rows(const struct lakeml_octet *octets, size_t inputs, u32 bytes,
 					    bool exact, const s64 *row, const struct lakeml_pass *pass)
 {
 	__m256i down = _mm256_add_epi32(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7),
@@ -59,32 +60,32 @@ static AVX2 __always_inline void input_rows(const struct lakeml_quad *quads, siz
 	u8 *out = pass->out;
 
 	for (; rows; rows--, row += inputs, out += stride) {
-		const struct lakeml_quad *quad = quads;
+		const struct lakeml_octet *octet = octets;
 		__m256i tail;
 		size_t i;
 
-		for (i = 0; i + 8 < inputs; i += 8, quad += 2)
-			store_eight(quad_levels(quad, exact, load256(row + i)),
-				    quad_levels(quad + 1, exact, load256(row + i + 4)), bytes,
+		for (i = 0; i + 8 < inputs; i += 8, octet++)
+			store_eight(quad_levels(octet, 0, exact, load256(row + i)),
+				    quad_levels(octet, 4, exact, load256(row + i + 4)), bytes,
 				    out + i * bytes);
 		tail = _mm256_permutevar8x32_epi32(load256(row + inputs - 4), down);
-		store_eight(quad_levels(quad, exact, i + 4 < inputs ? load256(row + i) : tail),
-			    quad_levels(quad + 1, exact, tail), bytes, out + i * bytes);
+		store_eight(quad_levels(octet, 0, exact, i + 4 < inputs ? load256(row + i) : tail),
+			    quad_levels(octet, 4, exact, tail), bytes, out + i * bytes);
 	}
 }
 
 AVX2 void lakeml_avx2_inputs(const struct lakeml_engine *engine, const s64 *rows,
 			     const struct lakeml_pass *pass)
 {
-	const void *quads = PTR_ALIGN((u8 *)engine->vector.inputs, LAKEML_ALIGNMENT);
+	const void *octets = PTR_ALIGN((u8 *)engine->vector.inputs, LAKEML_ALIGNMENT);
 	size_t inputs = engine->net.inputs;
 
 	if (engine->vector.packed[0].in_bytes == 1)
-		engine->net.exact ? input_rows(quads, inputs, 1, true, rows, pass) :
-				    input_rows(quads, inputs, 1, false, rows, pass);
+		engine->net.exact ? input_rows(octets, inputs, 1, true, rows, pass) :
+				    input_rows(octets, inputs, 1, false, rows, pass);
 	else
-		engine->net.exact ? input_rows(quads, inputs, 2, true, rows, pass) :
-				    input_rows(quads, inputs, 2, false, rows, pass);
+		engine->net.exact ? input_rows(octets, inputs, 2, true, rows, pass) :
+				    input_rows(octets, inputs, 2, false, rows, pass);
 }
 
 static AVX2 __always_inline void dot_rows(const struct lakeml_packed *packed, u32 outputs, u32 bytes,

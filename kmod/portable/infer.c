@@ -97,6 +97,11 @@ static __always_inline void levels_of(struct run *run, bool vector, const s64 *r
 	size_t r;
 
 #ifdef __x86_64__
+	/* The wide way does less work, but takes longer over a single row. */
+	if (vector && pass->rows > 1 && run->plan->path != LAKEML_PATH_AVX2) {
+		lakeml_avx512_inputs(run->engine, rows, pass);
+		return;
+	}
 	if (vector && inputs >= 4) {
 		lakeml_avx2_inputs(run->engine, rows, pass);
 		return;

@@ -44,16 +44,18 @@ enum lakeml_method {
 #define LAKEML_TILE		8
 #define LAKEML_DOT_OUTPUTS	4
 
-/* The scaling of four inputs, a lane each. */
-struct lakeml_quad {
-	s64 low[4], high[4], drop[4], multiplier[4], half[4], shift[4];
+/* The scaling of eight inputs, a lane each. */
+struct lakeml_octet {
+	s64 low[8], high[8], drop[8], multiplier[8], half[8], shift[8];
 };
 
 /* vector_pack.c */
 bool lakeml_vector_pack(struct lakeml_packed *packed, enum lakeml_path path);
 void *lakeml_vector_pack_inputs(const struct lakeml_net *net);
 
-/* Call these only in an FPU section. The first three serve every vector path. */
+/* Call these only in an FPU section. dot() and curve() serve every vector path. */
+void lakeml_avx512_inputs(const struct lakeml_engine *engine, const s64 *rows,
+			  const struct lakeml_pass *pass);
 void lakeml_avx2_inputs(const struct lakeml_engine *engine, const s64 *rows,
 			const struct lakeml_pass *pass);
 void lakeml_avx2_dot(const struct lakeml_packed *packed, const struct lakeml_pass *pass);

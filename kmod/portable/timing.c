@@ -6,6 +6,7 @@
 #define MAX_SAMPLE_COST	(1ULL << 30)
 /* After other work, a core can take a millisecond or two to reach its speed. */
 #define WARM_NS		3000000
+#define WARM_ROWS	32
 #define MAX_SAMPLE_ROWS	65536
 #define MAX_EVICT_KIB	(512 << 10)
 
@@ -108,14 +109,15 @@ static int prepare(struct subject *s, const void *model, size_t size, const char
 	return s->answers && s->scratch && s->evict ? 0 : -ENOMEM;
 }
 
-/* The caches are warmed on one row alone, so that no branch predictor has met the others. */
+/* The warm-up takes the path of the samples, on few rows, so that no branch predictor meets the rest. */
 static int measure(struct subject *s, s64 *times, s64 *decisions)
 {
 	u64 warm = lakeml_clock_ns() + WARM_NS;
 	size_t first, count, next = 0, i;
 
 	while (s->job.samples && lakeml_clock_ns() < warm) {
-		call(s, s->job.rows - 1, 1);
+		count = lakeml_min(s->job.batch, WARM_ROWS);
+		call(s, s->job.rows - count, count);
 		lakeml_relax();
 	}
 	for (i = 0; i < s->job.samples; i++) {

@@ -78,23 +78,23 @@ bool lakeml_vector_pack(struct lakeml_packed *packed, enum lakeml_path path)
 	return true;
 }
 
-/* Whole pairs of quads, from an aligned address. A lane past the inputs gives level zero. */
+/* From an aligned address. A lane past the inputs gives level zero. */
 void *lakeml_vector_pack_inputs(const struct lakeml_net *net)
 {
-	size_t quads = ALIGN(net->inputs, 8) / 4;
-	u8 *memory = lakeml_alloc(LAKEML_ALIGNMENT + quads * sizeof(struct lakeml_quad));
+	size_t octets = DIV_ROUND_UP(net->inputs, 8);
+	u8 *memory = lakeml_alloc(LAKEML_ALIGNMENT + octets * sizeof(struct lakeml_octet));
 	u32 i;
 
 	for (i = 0; memory && i < net->inputs; i++) {
-		struct lakeml_quad *quad = (struct lakeml_quad *)PTR_ALIGN(memory, LAKEML_ALIGNMENT) + i / 4;
+		struct lakeml_octet *octet = (struct lakeml_octet *)PTR_ALIGN(memory, LAKEML_ALIGNMENT) + i / 8;
 		const struct lakeml_input *in = &net->input[i];
 
-		quad->low[i % 4] = in->low;
-		quad->high[i % 4] = in->high;
-		quad->drop[i % 4] = in->drop;
-		quad->multiplier[i % 4] = in->multiplier;
-		quad->half[i % 4] = 1ULL << in->shift >> 1;
-		quad->shift[i % 4] = in->shift;
+		octet->low[i % 8] = in->low;
+		octet->high[i % 8] = in->high;
+		octet->drop[i % 8] = in->drop;
+		octet->multiplier[i % 8] = in->multiplier;
+		octet->half[i % 8] = 1ULL << in->shift >> 1;
+		octet->shift[i % 8] = in->shift;
 	}
 	return memory;
 }

@@ -48,6 +48,42 @@ static inline halves permute32(halves index, halves x)
 	return result;
 }
 
+#define LANES64(name, type, expression)					\
+	static inline halves name(halves a, halves b)			\
+	{								\
+		for (int i = 0; i < 8; i++) {				\
+			type x = ((type *)&a)[i], y = ((type *)&b)[i];	\
+									\
+			((type *)&a)[i] = expression;			\
+		}							\
+		return a;						\
+	}
+
+LANES64(add64, u64, x + y)
+LANES64(sub64, u64, x - y)
+LANES64(min64, s64, x < y ? x : y)
+LANES64(max64, s64, x > y ? x : y)
+LANES64(srlv64, u64, y > 63 ? 0 : x >> y)
+LANES64(mul32, u64, (x & U32_MAX) * (y & U32_MAX))
+
+static inline halves load_some(int mask, const s64 *from)
+{
+	halves result;
+
+	for (int i = 0; i < 8; i++)
+		((s64 *)&result)[i] = mask >> i & 1 ? from[i] : 0;
+	return result;
+}
+
+static inline __m128i truncated(halves x, int bytes)
+{
+	__m128i result = {};
+
+	for (int i = 0; i < 8; i++)
+		memcpy((char *)&result + i * bytes, (s64 *)&x + i, bytes);
+	return result;
+}
+
 static inline void store(void *to, halves x)
 {
 	memcpy(to, &x, sizeof(x));
@@ -65,6 +101,15 @@ static inline void store(void *to, halves x)
 #define _mm512_min_epu8			min8
 #define _mm512_permutexvar_epi32	permute32
 #define _mm512_loadu_si512		load
+#define _mm512_add_epi64		add64
+#define _mm512_sub_epi64		sub64
+#define _mm512_min_epi64		min64
+#define _mm512_max_epi64		max64
+#define _mm512_srlv_epi64		srlv64
+#define _mm512_mul_epu32		mul32
+#define _mm512_maskz_loadu_epi64	load_some
+#define _mm512_cvtepi64_epi8(x)		truncated(x, 1)
+#define _mm512_cvtepi64_epi16(x)	truncated(x, 2)
 #define _mm512_storeu_si512		store
 #define _mm512_set1_epi8(x)		both(_mm256_set1_epi8(x))
 #define _mm512_dpbusd_epi32		dpbusd
