@@ -11,7 +11,7 @@ demo: setup
 
 test: setup
 	@scripts/install-packages clang libclang-rt-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
-	LAKEML_TEST_SKIPS=fail $(BIN)/pytest $(ARGS)
+	LAKEML_TEST_SKIPS=fail $(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

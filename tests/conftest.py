@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 import lakeml
 from lakeml.schema import ModelConfig, QuantizeConfig
+from lakeml.target.kernels import DEFAULT_KERNEL
 
 settings.register_profile(
     "lakeml", deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -13,6 +14,20 @@ settings.load_profile("lakeml")
 
 # Tests never see, or end, a guest that the user keeps.
 os.environ["LAKEML_GUEST"] = f"test-{os.getpid()}"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    items[:] = [
+        item
+        for item in items
+        if not item.get_closest_marker("one_kernel")
+        or item.callspec.params["guest"] == DEFAULT_KERNEL
+    ]
+    # One worker runs the guests, one at a time, while the other runs the rest.
+    for item in items:
+        if item.get_closest_marker("kernel"):
+            item.add_marker(pytest.mark.xdist_group("guest"))
 
 
 @pytest.fixture(scope="session")

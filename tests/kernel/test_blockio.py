@@ -8,7 +8,8 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 import lakeml as api
 from lakeml import LakemlError, config
 from lakeml.collect.recorder import record
-from lakeml.kernel.abi import Mode
+from lakeml.kernel.abi import Ioctl, Mode
+from lakeml.kernel.status import Guard
 from lakeml.registry import drain_from
 from lakeml.subsystems.blockio import mirror as mirrors
 from lakeml.subsystems.blockio import replayer, tracker
@@ -114,12 +115,9 @@ def test_a_failing_replica_gives_a_retry_or_an_error_and_never_stale_data(kernel
     def leg(index, works):
         target = f"linear {disks.paths[index]} 0" if works else "error"
         table = f"0 {disks.capacity // 512} {target}"
-        # If udev read a failing device, the kernel would log that.
-        dm = "dmsetup --noudevrules"
+        dm = "dmsetup --noudevsync"
         script = f"{dm} reload leg{index} --table '{table}' && {dm} resume leg{index}"
-        script = f"udevadm settle; {dm} create leg{index} --table '{table}' || ({script})"
-        script += f"; dmsetup mknodes leg{index}"
-        kernel.tool("sh", "-c", script)
+        kernel.tool("sh", "-c", f"{dm} create leg{index} --table '{table}' || ({script})")
 
     def write(byte):
         script = f"head -c 4096 /dev/zero | tr '\\0' {byte} | dd of=/dev/mapper/m bs=4096"
@@ -130,9 +128,13 @@ def test_a_failing_replica_gives_a_retry_or_an_error_and_never_stale_data(kernel
 
     leg(0, True)
     leg(1, True)
+    kernel.tool("udevadm", "settle")
     mirror = Mirror("m", ["/dev/mapper/leg0", "/dev/mapper/leg1"], disks.capacity)
-    removal = kernel.finally_running("dmsetup", "remove", "--noudevrules", "leg0", "leg1")
-    with removal, mirror.created(kernel):
+    removal = kernel.finally_running("dmsetup", "remove", "--retry", "leg0", "leg1")
+    resuming = kernel.finally_running("udevadm", "control", "--start-exec-queue")
+    with removal, mirror.created(kernel), resuming:
+        # If udev read a failing device, the kernel would log that.
+        kernel.tool("sh", "-c", "udevadm settle; udevadm control --stop-exec-queue")
         write("a")
         leg(0, False)
         assert read() == set(b"a") and replicas(kernel)[0][2] > 0
@@ -144,8 +146,10 @@ def test_a_failing_replica_gives_a_retry_or_an_error_and_never_stale_data(kernel
         leg(1, False)
         with pytest.raises(LakemlError, match="Input/output error"):
             read()
+        leg(1, True)
 
 
+@pytest.mark.one_kernel
 def test_the_replayer_writes_only_when_told_and_never_to_a_disk_in_use(kernel, disks, tmp_path):
     requests = generate("azure", 0.001, 0, capacity_bytes=disks.capacity)
     with (
@@ -183,6 +187,7 @@ def test_the_probe_records_each_request_that_the_replayer_made(kernel, tmp_path)
     assert info.config["replayer_us"]["mean_lateness"] > 0
 
 
+@pytest.mark.one_kernel
 def test_a_mirror_outlasts_its_command_and_takes_its_standins_with_it(kernel):
     with connect_kernel("guest") as first:
         mirrors.up(first, "kept", [], None)
@@ -193,6 +198,21 @@ def test_a_mirror_outlasts_its_command_and_takes_its_standins_with_it(kernel):
     assert b"standin" not in kernel.tool("ls", "/sys/block")
 
 
+@pytest.mark.one_kernel
+def test_a_mirror_is_guarded_and_compared(kernel, mirror, tmp_path):
+    for slot in mirror.slots:
+        kernel.push(slot, rule("size_bytes", 0))
+    kernel.ioctl(Ioctl.GUARD, "m.0", Guard(50, 5, {"health_ns": 1}, {}).pack())
+    job = f"dd if={mirror.path} of=/dev/null iflag=direct bs=4k count=700"
+    options = ["experiment=ab", "ab.slots=[m.0,m.1,m.2]", "ab.rounds=2", "ab.seconds=0"]
+    options += ["workload=command", f"workload.command={job}", f"hydra.run.dir={tmp_path}"]
+    assert "A guard tripped 2 times" in lakeml("run", *options).stdout
+    value = pd.read_csv(tmp_path / "results.csv").set_index(["policy", "metric"]).value
+    assert value["shadow", "overridden"] == 0 and value["enforce", "overridden"] > 300
+    assert value["off", "latency_p50"] > 0 and value["shadow", "cost_inference"] > 0
+
+
+@pytest.mark.one_kernel
 def test_the_closed_loop_runs_on_the_mirror(guest, tmp_path):
     options = ["experiment=linnos", "target=guest", "workload=mixed", "seeds=1"]
     options += ["loop.seconds=0.03", "loop.policies=[linnos,hedge]", f"hydra.run.dir={tmp_path}"]

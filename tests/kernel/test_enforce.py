@@ -123,6 +123,7 @@ def test_refusals_take_effect_in_enforce_alone_and_each_limit_trips(kernel, answ
         kernel.ioctl(Ioctl.GUARD, "scratch")
 
 
+@pytest.mark.one_kernel
 def test_early_migration_is_learned_then_enforced_and_compared(guest, tmp_path):
     options = [
         "experiment=forced_migrations",

@@ -149,6 +149,7 @@ def test_active_balancing_is_kept_apart(kernel, sched, model):
     assert len(active) and not active.judged.any() and active.decision.isna().all()
 
 
+@pytest.mark.one_kernel
 def test_every_call_is_recorded_or_counted_as_lost(kernel, tmp_path):
     fields = {f"count{index}": "count" for index in range(127)}
     probe = ProbeConfig("writes", "ksys_write", fields, label="ret", buffer_mib=1)
@@ -159,6 +160,7 @@ def test_every_call_is_recorded_or_counted_as_lost(kernel, tmp_path):
     assert info.lost > 0 and 30_000 <= seen + info.lost < 30_300
 
 
+@pytest.mark.one_kernel
 def test_ctrl_c_keeps_the_sampled_rows_and_undoes_the_rest(kernel, recorded, tmp_path):
     def state():
         script = "cd /sys/kernel/debug; cat kprobes/list sched/verbose sched/migration_cost_ns"
@@ -196,6 +198,7 @@ def test_what_this_kernel_lacks_is_explained(kernel, sched):
         resolve(dataclasses.replace(sched.probe, fields={"x": "p.se.vruntme"}), btf, kernel.symbols)
 
 
+@pytest.mark.one_kernel
 def test_leaving_a_session_unloads_what_it_loaded(kernel):
     kernel.unload_modules()
     with connect_kernel("guest") as other:

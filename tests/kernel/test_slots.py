@@ -48,6 +48,7 @@ def test_the_module_equals_the_reference_on_any_net(kernel):
     check()
 
 
+@pytest.mark.one_kernel
 def test_bench_times_inside_the_module(guest, model_path, trace_path, tmp_path):
     lakeml(
         "bench", "--model", model_path, "--rows", trace_path, "--target", "guest", "--out", tmp_path
@@ -101,6 +102,7 @@ def test_a_refused_push_leaves_the_old_model_serving(kernel, model, sched):
     assert kernel.infer("sched", rows.tobytes()) == Net(good).infer(rows).tobytes()
 
 
+@pytest.mark.one_kernel
 def test_a_model_and_its_fields_come_and_go_together(kernel, model, tmp_path):
     probe = tmp_path / "own.yaml"
     probe.write_text("{name: own, function: can_migrate_task, label: ret, fields: {x0: p.prio}}")
@@ -112,6 +114,7 @@ def test_a_model_and_its_fields_come_and_go_together(kernel, model, tmp_path):
     assert (kernel.slot("sched").model, kernel.slot("sched").fields) == (model.id, fields)
 
 
+@pytest.mark.one_kernel
 def test_a_setting_goes_back_when_its_last_owner_is_done(kernel):
     path = HARMLESS
     kernel.declare("other", {path: "1"})
@@ -133,6 +136,7 @@ def test_a_wrong_abi_and_a_caller_without_cap_sys_admin_are_refused(kernel):
     assert all(a.startswith(f"{errno.EPERM} ") and "CAP_SYS_ADMIN" in a for a in answers.values())
 
 
+@pytest.mark.one_kernel
 def test_the_commands_push_shadow_and_roll_back(kernel, model, model_path, tmp_path):
     def sched_status():
         slots = json.loads(lakeml("status", "--json").stdout)["slots"]
@@ -166,6 +170,7 @@ def test_the_commands_push_shadow_and_roll_back(kernel, model, model_path, tmp_p
     assert setting() == "0\n"
 
 
+@pytest.mark.one_kernel
 def test_the_local_target_loads_the_modules_itself(kernel, model, model_path):
     kernel.unload_modules()
     status, output = inside(
@@ -175,6 +180,7 @@ def test_the_local_target_loads_the_modules_itself(kernel, model, model_path):
     assert kernel.slot("sched").model == model.id
 
 
+@pytest.mark.one_kernel
 def test_a_command_feels_local(kernel):
     script = "cat; pwd; uname -r >&2; test -c /dev/lakeml && exit 3"
     done = lakeml("guest", "run", "--", "sh", "-c", script, input="hi\n", check=False, cwd=ROOT)

@@ -1,0 +1,143 @@
+"""Hooks on functions that no module of lakeml knows, and adapting a model in one."""
+
+import json
+import re
+import shlex
+import time
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.tree import DecisionTreeClassifier
+
+import lakeml as api
+from lakeml import LakemlError, config, deploy
+from lakeml.collect.capture import Capture
+from lakeml.kernel.abi import Ioctl, Mode
+from lakeml.live.shadow import run_in_shadow
+from lakeml.models.training import train
+from lakeml.schema import ModelConfig, ProbeConfig, QuantizeConfig, TaskConfig, WorkloadConfig
+from support import ROOT, lakeml, refusal, start_until
+
+pytestmark = pytest.mark.kernel
+
+# Reads of 700 or 7,000 bytes. Is the data from /dev/zero, whose minor number is 5?
+SOURCES = ProbeConfig(
+    "sources",
+    "vfs_read",
+    {"size": "count"},
+    label="(file.f_inode.i_rdev & 255) == 5",
+    scored="size == 700 or size == 7000",
+)
+
+
+def reading(zero, full, times=200):
+    dd = f"dd of=/dev/null status=none count={times}"
+    return f"{dd} if=/dev/zero bs={zero}; {dd} if=/dev/full bs={full}"
+
+
+def above(feature, limit):
+    x = pd.DataFrame({feature: range(limit - 20, limit + 21)})
+    return api.quantize(DecisionTreeClassifier().fit(x, x[feature] > limit), x)
+
+
+@pytest.mark.one_kernel
+def test_the_tutorial(kernel, tmp_path):
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
+    first, *others = ([shlex.split(line)[1:] for line in each.splitlines()] for each in blocks)
+    shown = [lakeml(*command, cwd=tmp_path).stdout for command in first]
+    assert len(first) == 5 and "file.f_inode" in shown[1]
+    live = dict(zip(*map(str.split, shown[-1].splitlines()), strict=True))
+    assert int(live["scored"].replace(",", "")) > 100 and float(live["balanced_accuracy"]) > 0.5
+
+    for command in (each for block in others for each in block if each != ["guest", "down"]):
+        lakeml(*command, cwd=tmp_path)
+        if command == ["status"]:
+            assert kernel.slot("vfs_read").counters.scored > 100
+    assert "vfs_read" not in {each.slot for each in kernel.status()}
+
+
+def test_the_examples_score_calls(kernel):
+    job = WorkloadConfig("files", command=config.load("workload", "files", WorkloadConfig).job)
+    for name, model in (("short_read", above("past_end", 0)), ("slow_fault", above("page", 30))):
+        counters = run_in_shadow(kernel, model, config.load("probe", name, ProbeConfig), job, None)
+        assert counters.scored > 200 and not counters.missing
+        if name == "short_read":
+            assert min(counters.labelled[:2]) > 20 and counters.balanced_accuracy > 0.6
+        kernel.ioctl(Ioctl.HOOK, name)
+
+
+def test_a_null_pointer_is_counted_and_a_trial_is_scored_on_the_same_calls(kernel):
+    def counted():
+        kernel.set_mode("sources", Mode.SHADOW, keep=True)
+        kernel.run_workload(WorkloadConfig("dd", command=reading(7000, 700)))
+        kernel.set_mode("sources", Mode.OFF, keep=True)
+        return kernel.slot("sources")
+
+    nowhere = replace(SOURCES, fields=SOURCES.fields | {"waiter": "file.f_ep.first.next != 0"})
+    capture = Capture(
+        kernel, "sources", deploy.install(kernel, "sources", above("waiter", 0), nowhere)
+    )
+    capture.start()
+    counters = counted().counters
+    assert (counters.missing, counters.scored) == (400, 0)
+    assert capture.drain().query("size == 700").waiter.isna().sum() == 200
+
+    kernel.push("sources", above("size", 1000)._image)
+    kernel.ioctl(Ioctl.TRIAL, "sources", above("size", 100)._image)
+    slot = counted()
+    assert slot.counters.agreed == slot.counters.scored == slot.trial_counters.scored == 400
+    assert slot.trial_counters.agreed == 200
+    with pytest.raises(LakemlError, match="cannot enforce"):
+        kernel.set_mode("sources", Mode.ENFORCE)
+
+
+def test_functions_that_are_unsafe_to_hook_are_refused(kernel):
+    for function, reason in [
+        ("copy_from_kernel_nofault", "inference itself calls"),
+        ("lakeml_hook_ask", "inference itself calls"),
+        ("do_int3", "forbids probes"),
+        ("vfs_raed", "has no function"),
+    ]:
+        with pytest.raises(LakemlError, match=reason):
+            kernel.ioctl(Ioctl.HOOK, "unsafe", function.encode())
+    assert "unsafe" not in {each.slot for each in kernel.status()}
+    assert "did you mean vfs_read" in refusal("probe", "vfs_raed")
+    assert "inference itself calls" in refusal("probe", "ktime_get_mono_fast_ns")
+    assert "no hook that a push made" in refusal("unhook", "--slot=sched")
+
+
+@pytest.mark.one_kernel
+def test_adapt_follows_a_change_of_workload_and_survives_a_kill(kernel, tmp_path):
+    size = np.tile([700, 7000], 500)
+    rows = pd.DataFrame({"size": size, "label": size > 1000, "ts_ns": range(1000)})
+    data = api.dataset(rows, TaskConfig("sources", ["size"], "label"))
+    first = train(data, ModelConfig([4], learning_rate=0.05, max_epochs=15), QuantizeConfig(), 0)
+    first.save(tmp_path / "first.safetensors")
+    (tmp_path / "sources.yaml").write_text(json.dumps(vars(SOURCES)))
+
+    def history(condition, job):
+        """Run a job until adapt's history meets a condition."""
+        path = tmp_path / "out/history.csv"
+        with kernel.in_background(WorkloadConfig("w", [["sh", "-c", job]], seconds=240)) as ended:
+            while not (path.exists() and condition(seen := pd.read_csv(path))):
+                assert child.poll() is None and not ended(), child.communicate()[0]
+                time.sleep(0.3)
+        return seen
+
+    options = ["init=first.safetensors", "probe=sources.yaml", "out=out", "adapt.window_s=0.5"]
+    child = start_until("Watching", "adapt", *options, "adapt.patience=2", cwd=tmp_path)
+    try:
+        history(lambda seen: len(seen) >= 2, reading(7000, 700))
+        seen = history(lambda seen: (seen.version > 1).any(), reading(700, 7000))
+    finally:
+        child.kill()
+        child.communicate()
+    assert seen.quality.iloc[0] == seen.quality.iloc[-1] == 1 and seen.quality.min() == 0
+
+    slot, promoted = kernel.slot("sources"), api.load_model(tmp_path / "out/serving.safetensors")
+    assert (slot.mode, slot.model, slot.previous) == ("shadow", promoted.id, first.id)
+    assert promoted.provenance["training"]["init"] == first.id
+    kernel.rollback("sources")
+    assert kernel.slot("sources").model == api.load_model(tmp_path / "out/v0001.safetensors").id
