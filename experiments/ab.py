@@ -4,10 +4,11 @@ from contextlib import ExitStack
 
 from lakeml.collect.recorder import info_of, prepared
 from lakeml.config import need, section
+from lakeml.deploy import hook_settings
 from lakeml.errors import LakemlError
 from lakeml.experiment import Run, main
 from lakeml.live import ab, ab_report
-from lakeml.live.shadow import serving, setup_of
+from lakeml.live.shadow import check_free, serving, setup_of
 from lakeml.models.model import load_model
 from lakeml.report.page import Page
 
@@ -29,8 +30,10 @@ def run(run: Run) -> None:
             stack.enter_context(serving(kernel, model, probe, tuning))
             slots = [probe.name]
         else:
-            needed = config.probe.settings if config.probe else {}
-            stack.enter_context(kernel.settings(needed | kernel.allowed_tuning(config.tuning)))
+            for slot in slots:
+                check_free(kernel, slot)
+            stack.enter_context(hook_settings(kernel, slots))
+            stack.enter_context(kernel.settings(kernel.allowed_tuning(config.tuning)))
         workload = stack.enter_context(prepared(kernel, config, info))
         found = ab.compare(kernel, slots, workload, options, run.results, source=info.source)
 

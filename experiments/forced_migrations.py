@@ -3,6 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
+
 from lakeml.config import need, section
 from lakeml.deploy import for_model
 from lakeml.errors import LakemlError
@@ -15,7 +17,7 @@ from lakeml.models.model import Model, load_model
 from lakeml.models.training import train
 from lakeml.subsystems.sched import forced, forced_report, forced_runs, forced_scores
 from lakeml.subsystems.sched.forced_runs import ForcedConfig, Pair
-from lakeml.subsystems.sched.forced_scores import Policy, with_all
+from lakeml.subsystems.sched.forced_scores import ALL, Policy, with_all
 
 
 def _given(run: Run) -> list[Pair]:
@@ -51,16 +53,18 @@ def _offline(run: Run, pairs: list[Pair]) -> Model:
                 )
 
         # The thesis's: balance and shuffle one run. That leaves few rows, so batches are small.
-        for name, calls in with_all({each.name: each.training for each in pairs}).items():
-            if mixed := forced.shuffled(calls, task, seed):
-                plain = replace(config.model, batch_size=32)
-                fitted = {
-                    "lakeml": train(mixed, plain, config.quantize, seed),
-                    "tree": fit_tree(mixed, seed),
-                }
-                for policy, model in fitted.items():
-                    scores = Policy.of(model).scores(mixed.test.x, mixed.test.y)
-                    run.results.add(name, f"{policy}-shuffled", scores, "fraction", source)
+        shuffled: dict[str, list[dict[str, float]]] = {"lakeml-shuffled": [], "tree-shuffled": []}
+        for pair in pairs:
+            if not (mixed := forced.shuffled(pair.training, task, seed)):
+                continue
+            network = train(mixed, replace(config.model, batch_size=32), config.quantize, seed)
+            for policy, model in zip(shuffled, (network, fit_tree(mixed, seed)), strict=True):
+                scores = Policy.of(model).scores(mixed.test.x, mixed.test.y)
+                run.results.add(pair.name, policy, scores, "fraction", source)
+                shuffled[policy].append(scores)
+        for policy, each in shuffled.items() if len(pairs) > 1 else ():
+            means = {str(metric): mean for metric, mean in pd.DataFrame(each).mean().items()}
+            run.results.add(ALL, policy, means, "fraction", source)
     return min(models, key=lambda each: each.provenance["training"]["validation_loss"])
 
 

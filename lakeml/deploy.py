@@ -1,7 +1,7 @@
 """Puts a model into a slot, and sets what the slot's hook does with it."""
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -71,7 +71,9 @@ def for_model(probe: ProbeConfig, model: "Model") -> ProbeConfig:
     if not probe.function:
         raise LakemlError(f"probe {probe.name} records events, and cannot feed a hook")
     hook = model.provenance.get("hook", {})
-    return replace(probe, **{key: hook[key] for key in ("label", "scored") if key in hook})
+    label, scored = hook.get("label", probe.label), hook.get("scored", probe.scored)
+    watch_only = probe.watch_only or label != probe.label
+    return replace(probe, label=label, scored=scored, watch_only=watch_only)
 
 
 def _hook(slot: str) -> str:
@@ -169,6 +171,18 @@ def turn(kernel: Kernel, slot: str, mode: Mode) -> None:
         kernel.restore(_hook(slot))
     else:
         kernel.apply(_hook(slot), keep=True)
+
+
+@contextmanager
+def hook_settings(kernel: Kernel, slots: Sequence[str]) -> Iterator[None]:
+    """Hold what these slots' hooks need when they are on, whatever their modes."""
+    for slot in slots:
+        kernel.apply(_hook(slot), keep=True)
+    try:
+        yield
+    finally:
+        for slot in slots if kernel.session.is_usable else ():
+            kernel.restore(_hook(slot))
 
 
 def set_mode(name: str, slot: str, target: str) -> None:

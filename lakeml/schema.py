@@ -46,6 +46,8 @@ class ProbeConfig:
     buffer_mib: int = 16
     # In place of a function and its fields: the dotted name of what makes a recorder.Source.
     script: str | None = None
+    # The label is not the decision that the hook can override, so the hook must not enforce.
+    watch_only: bool = False
 
     def __post_init__(self) -> None:
         _require(

@@ -65,6 +65,11 @@ static void retry_read(struct work_struct *work)
 	}
 }
 
+static u64 slow_ns(const struct mirror *mirror)
+{
+	return (u64)READ_ONCE(mirror->slow_us) * NSEC_PER_USEC;
+}
+
 static void read_done(struct job *job, u32 index, blk_status_t status, u64 latency)
 {
 	struct mirror *mirror = job->mirror;
@@ -80,8 +85,7 @@ static void read_done(struct job *job, u32 index, blk_status_t status, u64 laten
 	atomic64_inc(&mirror->replica[job->home].home_reads);
 	/* Only a read that stayed at home shows whether moving it was called for. */
 	if (job->verdict.binding && index == job->home)
-		lakeml_hook_judge(&mirror->replica[index].hook, &job->verdict,
-				  latency > (u64)READ_ONCE(mirror->slow_us) * NSEC_PER_USEC);
+		lakeml_hook_judge(&mirror->replica[index].hook, &job->verdict, latency > slow_ns(mirror));
 	bio_endio(job->bio);
 }
 
@@ -91,7 +95,7 @@ static void copy_done(struct bio *bio)
 	struct job *job = copy->job;
 	u32 index = copy->replica;
 	struct replica *replica = &job->mirror->replica[index];
-	u64 latency = copy->request.size ? replica_complete(replica, copy) : 0;
+	u64 latency = copy->request.size ? replica_complete(replica, copy, slow_ns(job->mirror)) : 0;
 	blk_status_t status = bio->bi_status;
 
 	bio_put(bio);

@@ -70,7 +70,7 @@ int replica_init(struct mirror *mirror, u32 index);
 void replica_exit(struct replica *replica);
 bool replica_preview(struct replica *replica, const struct lakeml_request_state *request, s64 *features);
 void replica_issue(struct replica *replica, struct copy *copy);
-u64 replica_complete(struct replica *replica, struct copy *copy);
+u64 replica_complete(struct replica *replica, struct copy *copy, u64 slow_ns);
 
 /* mirror.c */
 int lakeml_mirror_map(struct dm_target *ti, struct bio *bio);

@@ -7,8 +7,10 @@
 #include "mirror.h"
 
 /* A vector is a finished request: the features that it met, and then these. */
-enum { SUBMIT = LAKEML_IO_FEATURES, LATENCY, OFFSET, FAILED, DEVICE, KEYS };
-static const char *const outcome_names[] = { "submit_ns", "latency_ns", "offset_bytes", "failed", "device" };
+enum { SUBMIT = LAKEML_IO_FEATURES, LATENCY, OFFSET, FAILED, DEVICE, LABEL, SCORED, KEYS };
+static const char *const outcome_names[] = {
+	"submit_ns", "latency_ns", "offset_bytes", "failed", "device", "label", "scored"
+};
 
 static int score(const struct lakeml_classifier *self, const struct lakeml_registry *registry,
 		 const void *batch, u32 count, s64 *scores)
@@ -129,7 +131,7 @@ static void capture(struct replica *replica, u32 index, s64 value)
 }
 
 /* Returns the latency. */
-u64 replica_complete(struct replica *replica, struct copy *copy)
+u64 replica_complete(struct replica *replica, struct copy *copy, u64 slow_ns)
 {
 	u64 issued = copy->request.issued, now;
 	unsigned long flags;
@@ -146,6 +148,8 @@ u64 replica_complete(struct replica *replica, struct copy *copy)
 	capture(replica, OFFSET, copy->request.offset);
 	capture(replica, DEVICE, copy->replica);
 	capture(replica, FAILED, copy->bio.bi_status != BLK_STS_OK);
+	capture(replica, LABEL, now - issued > slow_ns);
+	capture(replica, SCORED, bio_op(&copy->bio) == REQ_OP_READ && copy->bio.bi_status == BLK_STS_OK);
 	lakeml_commit_fv_capture(replica->registry, now);
 	spin_unlock_irqrestore(&replica->lock, flags);
 	return now - issued;

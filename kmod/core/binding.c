@@ -35,6 +35,17 @@ static void close_needed(struct lakeml_binding *binding)
 	}
 }
 
+static void list_needed(struct lakeml_binding *binding)
+{
+	u32 count = 0, i;
+
+	for_each_set_bit(i, binding->needed, LAKEML_MAX_NODES) {
+		binding->first_returned += i < binding->table->entry_nodes;
+		binding->order[count++] = i;
+	}
+	binding->order[count] = LAKEML_MAX_NODES;
+}
+
 static int no_such_feature(struct lakeml_request *req, const char *name, const char *why)
 {
 	return lakeml_fail(req, -ENODATA, "slot '%s' cannot supply the feature '%s'%s", req->slot, name, why);
@@ -60,6 +71,7 @@ static int bind_fields(struct lakeml_binding *binding, struct lakeml_request *re
 	__set_bit(table->label, binding->needed);
 	__set_bit(table->scored, binding->needed);
 	close_needed(binding);
+	list_needed(binding);
 	return 0;
 }
 

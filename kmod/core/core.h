@@ -39,6 +39,8 @@ struct lakeml_binding {
 	const struct lakeml_table *table;	/* the model's */
 	struct lakeml_counters __percpu *counters;
 	DECLARE_BITMAP(needed, LAKEML_MAX_NODES);
+	u16 order[LAKEML_MAX_NODES + 1];	/* the needed nodes, and then LAKEML_MAX_NODES */
+	u16 first_returned;			/* where in that the return's begin */
 	void *workspace;			/* one for each CPU and context */
 	size_t workspace_size;
 	struct lakeml_source source[];		/* one for each input */
@@ -74,6 +76,11 @@ struct lakeml_slot {
 extern struct mutex lakeml_lock;
 extern struct list_head lakeml_slots;
 #define lakeml_locked(pointer) rcu_dereference_protected(pointer, lockdep_is_held(&lakeml_lock))
+
+static inline bool lakeml_only_watches(const struct lakeml_model *model)
+{
+	return model && model->table && model->table->watch_only;
+}
 
 /* main.c. Writes the reason for user space, and returns err. */
 __printf(3, 4) int lakeml_fail(struct lakeml_request *req, int err, const char *format, ...);

@@ -33,6 +33,10 @@ int lakeml_hook_set_mode(struct lakeml_slot *slot, struct lakeml_request *req)
 	if (req->arg == LAKEML_MODE_ENFORCE && !hook->can_enforce)
 		return lakeml_fail(req, -EOPNOTSUPP, "the hook of slot '%s' cannot enforce: use shadow",
 				   slot->name);
+	if (req->arg == LAKEML_MODE_ENFORCE && lakeml_only_watches(lakeml_locked(slot->binding)->model))
+		return lakeml_fail(req, -EOPNOTSUPP,
+				   "the model in slot '%s' predicts something other than the decision: use shadow",
+				   slot->name);
 
 	if (hook->attach && slot->mode == LAKEML_MODE_OFF && req->arg != LAKEML_MODE_OFF) {
 		err = hook->attach(hook);
@@ -147,12 +151,11 @@ static void evaluate(const struct lakeml_binding *binding, struct lakeml_call *c
 {
 	const struct lakeml_node *node = lakeml_table_nodes(binding->table);
 	u64 started = call->timed ? local_clock() : 0;
+	const u16 *next = binding->order + (from ? binding->first_returned : 0);
 	u32 i;
 
-	for (i = from; i < to; i++)
-		if (call->whole || test_bit(i, binding->needed))
-			call->values[i] = lakeml_node_value(&node[i], call->values, regs,
-							    read_outside);
+	for (i = call->whole ? from : *next; i < to; i = call->whole ? i + 1 : *++next)
+		call->values[i] = lakeml_node_value(&node[i], call->values, regs, read_outside);
 	if (call->timed)
 		call->feature_ns += local_clock() - started;
 }

@@ -39,7 +39,7 @@ static bool put_hook(struct sk_buff *skb, const struct lakeml_slot *slot,
 
 	return !nla_put_string(skb, LAKEML_A_FUNCTION, hook->function) &&
 	       !nla_put_u32(skb, LAKEML_A_MODE, slot->mode) &&
-	       !nla_put_u8(skb, LAKEML_A_CAN_ENFORCE, hook->can_enforce) &&
+	       !nla_put_u8(skb, LAKEML_A_CAN_ENFORCE, hook->can_enforce && !lakeml_only_watches(binding->model)) &&
 	       !nla_put_u32(skb, LAKEML_A_FIELDS,
 			    binding->table ? binding->table->fields : hook->feature_count) &&
 	       put_counters(skb, LAKEML_A_COUNTERS, binding) &&

@@ -103,6 +103,10 @@ static int slot_bind(struct lakeml_slot *slot, struct lakeml_model *model,
 	if (lakeml_locked(slot->capture) && !same_table(old->model, model))
 		return lakeml_fail(req, -EBUSY, "slot '%s' is capturing calls with other fields",
 				   slot->name);
+	if (slot->mode == LAKEML_MODE_ENFORCE && lakeml_only_watches(model))
+		return lakeml_fail(req, -EOPNOTSUPP,
+				   "slot '%s' enforces, and this model predicts something other than the decision",
+				   slot->name);
 	new = lakeml_binding_create(slot->hook, model, req);
 	if (IS_ERR(new))
 		return PTR_ERR(new);

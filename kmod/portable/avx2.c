@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* The AVX2 path, and the steps that the wider paths leave at 256 bits. */
+/* The AVX2 path, and the steps that the wider paths may leave at 256 bits. */
 #ifdef __x86_64__
 #include "simd.h"
 

@@ -47,4 +47,54 @@ TARGET void lakeml_avx512_inputs(const struct lakeml_engine *engine, const s64 *
 	else
 		input_rows(octets, engine->net.inputs, 2, rows, pass);
 }
+
+static TARGET __always_inline vec saturate(vec x)
+{
+	return _mm512_min_epi32(_mm512_max_epi32(x, vec_splat(S16_MIN)), vec_splat(S16_MAX));
+}
+
+static TARGET __always_inline vec by_bit(vec index, u32 bit, vec clear, vec set)
+{
+	return _mm512_mask_blend_epi16(_mm512_test_epi16_mask(index, _mm512_set1_epi16(bit)), clear, set);
+}
+
+/* The knots fit in registers, so looking 32 of them up takes four permutes and no load. */
+TARGET void lakeml_avx512_curve(const struct lakeml_packed *packed, const struct lakeml_pass *pass)
+{
+	size_t outputs = packed->dense->layer->outputs, bytes = packed->out_bytes, j;
+	size_t stride = pass->stride, size = pass->rows * stride, at;
+	vec knots[8], last = _mm512_set1_epi16(packed->dense->knots[LAKEML_KNOTS - 1]);
+	u8 *out = pass->out;
+	u32 i;
+
+	LAKEML_UNROLL
+	for (i = 0; i < 8; i++)
+		knots[i] = vec_load(packed->dense->knots + 32 * i);
+	for (j = 0; j < outputs; j += LANES) {
+		vec scale = vec_load(packed->scale + j), shift = _mm512_srli_epi32(scale, 16);
+
+		scale = _mm512_and_si512(scale, vec_splat(0xffff));
+		for (at = 0; at < size; at += stride) {
+			vec z = saturate(_mm512_srav_epi32(vec_load(out + at + 4 * j), shift)), index, x[4];
+
+			z = saturate(_mm512_srai_epi32(_mm512_madd_epi16(z, scale), 4));
+			z = _mm512_add_epi32(z, vec_splat(-S16_MIN));
+			/* Each lane's halves: the knots on both sides, and then their shares. */
+			index = _mm512_srli_epi32(z, 8);
+			index = _mm512_add_epi32(_mm512_add_epi32(index, vec_splat(1 << 16)),
+						 _mm512_slli_epi32(index, 16));
+			z = _mm512_and_si512(z, vec_splat(255));
+			z = _mm512_add_epi32(_mm512_sub_epi32(vec_splat(256), z), _mm512_slli_epi32(z, 16));
+			LAKEML_UNROLL
+			for (i = 0; i < 4; i++)
+				x[i] = _mm512_permutex2var_epi16(knots[2 * i], index, knots[2 * i + 1]);
+			x[0] = by_bit(index, 128, by_bit(index, 64, x[0], x[1]), by_bit(index, 64, x[2], x[3]));
+			z = _mm512_srli_epi32(vec_words(vec_splat(128), by_bit(index, 256, x[0], last), z), 8);
+			if (bytes == 1)
+				_mm_storeu_si128((void *)(out + at + j), _mm512_cvtepi32_epi8(z));
+			else
+				_mm256_storeu_si256((void *)(out + at + 2 * j), _mm512_cvtepi32_epi16(z));
+		}
+	}
+}
 #endif

@@ -155,7 +155,10 @@ static __always_inline void dense(struct run *run, bool vector, const struct lak
 		}
 		if (packed->activation == LAKEML_ACT_CURVE) {
 			charge(run, pass->rows * packed->outputs * CURVE_COST);
-			lakeml_avx2_curve(packed, pass);
+			if (run->plan->path == LAKEML_PATH_AVX2)
+				lakeml_avx2_curve(packed, pass);
+			else
+				lakeml_avx512_curve(packed, pass);
 		}
 		return;
 	}

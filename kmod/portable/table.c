@@ -37,7 +37,7 @@ const char *lakeml_table_check(const struct lakeml_table *table, size_t size)
 {
 	u32 i;
 
-	if (size < sizeof(*table) || table->magic != LAKEML_TABLE_MAGIC || table->reserved ||
+	if (size < sizeof(*table) || table->magic != LAKEML_TABLE_MAGIC || table->watch_only > 1 ||
 	    !lakeml_is_name(table->function, sizeof(table->function)))
 		return "this is not a field table";
 	if (table->nodes > LAKEML_MAX_NODES || table->fields > LAKEML_MAX_FIELDS)

@@ -214,7 +214,7 @@ struct lakeml_table {
 	__u16 fields;
 	__u16 label;		/* the node that a decision is compared with */
 	__u16 scored;		/* the node that is non-zero for calls to score */
-	__u16 reserved;
+	__u16 watch_only;	/* 1 if the label is not the decision that the hook can override */
 	char function[LAKEML_NAME_LEN];
 };
 

@@ -31,6 +31,7 @@ class FieldTable:
     fields: list[Field]
     label: int
     scored: int
+    watch_only: bool = False
 
     def pruned(self) -> "FieldTable":
         """Without the nodes that nothing uses. Fails if the rest is too much for the kernel."""
@@ -52,6 +53,7 @@ class FieldTable:
             [replace(field, node=moved[field.node]) for field in self.fields],
             moved[self.label],
             moved[self.scored],
+            self.watch_only,
         )
 
     def name_of(self, node: int) -> str | None:
@@ -60,7 +62,7 @@ class FieldTable:
     def pack(self) -> bytes:
         counts = (len(self.nodes), self.entry_nodes, len(self.fields), self.label, self.scored)
         function = abi.encode_name(self.function, abi.NAME_LEN, "function")
-        parts = [abi.TABLE.pack(abi.TABLE_MAGIC, *counts, function)]
+        parts = [abi.TABLE.pack(abi.TABLE_MAGIC, *counts, self.watch_only, function)]
         for node in self.nodes:
             parts.append(
                 abi.NODE.pack(node.op, node.size, *(*node.operands, 0, 0, 0)[:3], node.imm)

@@ -20,6 +20,7 @@ _DEFINITION = (
     "categories",
     "label",
     "scored",
+    "watch_only",
 )
 
 
@@ -56,9 +57,9 @@ def completed(task: TaskConfig, trace: pd.DataFrame) -> tuple[TaskConfig, pd.Dat
     values = (values * 10 ** probe["decimals"].get(label, 0)).round()
 
     live_label = None
-    seen = values.dropna().to_numpy(np.int64)
-    seen = seen[: int(len(seen) * (1 - task.test_share - task.validation_share))]
-    if len(seen) and not 0 <= seen.min() <= seen.max() < CLASSES:
+    every = values.dropna().to_numpy(np.int64)
+    seen = every[: int(len(every) * (1 - task.test_share - task.validation_share))]
+    if len(seen) and not 0 <= every.min() <= every.max() < CLASSES:
         limit = _threshold(seen, task.percentile)
         live_label = f"({probe['label']}) > {limit}"
         values = (values > limit).astype(float).where(values.notna())

@@ -10,7 +10,7 @@ import numpy as np
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Mode
 from lakeml.kernel.status import Counters
-from lakeml.live.shadow import check_free, counters_of
+from lakeml.live.shadow import counters_of
 from lakeml.live.stopwatch import Durations, Stopwatch, probe_cost_ns
 from lakeml.progress import step
 from lakeml.report.results import Results
@@ -48,6 +48,7 @@ class Comparison:
     # Those that every mode has, and that are compared with off's.
     metrics: list[str]
     repeats: int = 1
+    decisions: int = 0
     durations: defaultdict[str, Durations] = field(default_factory=lambda: defaultdict(Durations))
     trips: list[str] = field(default_factory=list)
 
@@ -97,6 +98,7 @@ class _Runs:
         found.durations[mode] += took
 
         deltas = [now - then for now, then in zip(self._counters(), before, strict=True)]
+        found.decisions += sum(each.decisions for each in deltas)
         counts = {name: float(each.timed + each.skipped) for name, each in counted.items()}
         counts["overridden"] = sum(each.overridden for each in deltas)
         times = (took.mean_ns, took.quantile_ns(0.5), took.quantile_ns(0.99))
@@ -136,12 +138,11 @@ def compare(
     enforce: bool = True,
     source: str | None = None,
 ) -> Comparison:
-    """The slots hold their models already. Each mode becomes a policy in ``results``."""
+    """The slots hold their models, with hooks off. Each mode becomes a policy in ``results``."""
     statuses = [kernel.slot(slot) for slot in slots]
     for status in statuses:
         if not status.function or not status.model:
             raise LakemlError(f"slot {status.slot} needs a hook, and a model in it: push one")
-        check_free(kernel, status.slot)
     function, *more = {str(status.function) for status in statuses}
     if more:
         raise LakemlError(f"ab.slots hook both {function} and {more[0]}: compare one at a time")

@@ -36,6 +36,8 @@ def verdict(results: Results, found: Comparison) -> list[str]:
         f"{'; '.join(finding(results, found, mode, metric) for metric in shown)}."
         for mode in found.modes[1:]
     ]
+    if not found.decisions:
+        text.append("The model was never asked: no call was one that it scores.")
     if found.trips:
         text.append(
             f"A guard tripped {len(found.trips)} times, so enforce was partly shadow: "

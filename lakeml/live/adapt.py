@@ -16,6 +16,7 @@ from lakeml.collect.recorder import info_of, prepared
 from lakeml.data.datasets import dataset
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Ioctl, Mode
+from lakeml.kernel.status import SlotStatus
 from lakeml.live import adapt_report, versions
 from lakeml.live.learner import AdaptConfig, Learner
 from lakeml.live.shadow import setup_of
@@ -38,24 +39,35 @@ class _LiveSlot:
     ) -> None:
         self._kernel, self._rows, self._capture = kernel, options.rows, None
         kernel.load_modules(keep=True)
+        label: str | None = "label"
+        scored: str | None = "scored"
         if options.slot in [registry.name for registry in listed(kernel)]:
-            self.name, self.task = str(options.slot), config.need(settings.task, "task")
-            if kernel.slot(self.name).model != model.id:
+            self.name = str(options.slot)
+            if self.status().model != model.id:
                 self.promote(model)
         else:
             probe, tuning = setup_of(settings, model)
             self.name = options.slot or probe.name
+            if self.name != probe.name:
+                kernel.slot(self.name)
             table = deploy.install(kernel, self.name, model, probe, again=False)
             stack.enter_context(kernel.settings(kernel.allowed_tuning(tuning)))
             self._capture = Capture(kernel, self.name, table)
             label, scored = (table.name_of(node) for node in (table.label, table.scored))
-            task = model.provenance.get("task", "live")
-            self.task = TaskConfig(
-                task, model.features, label or "label", scored, "_row", 0.2, 0.01
-            )
+        task = model.provenance.get("task", "live")
+        self.task = TaskConfig(task, model.features, label or "label", scored, "_row", 0.2, 0.01)
         kernel.ioctl(Ioctl.TRIAL, self.name, undo=0)
         if kernel.slot(self.name).mode == "off":
             deploy.turn(kernel, self.name, Mode.SHADOW)
+
+    def status(self) -> SlotStatus:
+        status = self._kernel.slot(self.name)
+        if status.mode == "enforce" and not self._capture:
+            raise LakemlError(
+                f"while slot {self.name} enforces, it sees no outcome of what its model changes, "
+                "and so cannot judge a model: put it in shadow"
+            )
+        return status
 
     def try_out(self, model: Model | None) -> None:
         self._kernel.ioctl(Ioctl.TRIAL, self.name, model._image if model else b"")
@@ -67,9 +79,9 @@ class _LiveSlot:
         if self._capture:
             self._capture.start(self._rows)
         time.sleep(seconds)
-        if not self._capture:
-            return drain_from(self._kernel, self.name).tail(self._rows)
-        rows = self._capture.drain()
+        rows = self._capture.drain() if self._capture else drain_from(self._kernel, self.name)
+        if self.task.where:
+            rows = rows[(rows[self.task.where] != 0).fillna(False)]
         named = rows.select_dtypes("category")
         return rows.assign(**{str(n): c.cat.codes.where(c.notna()) for n, c in named.items()})
 
@@ -86,7 +98,6 @@ def _retrain(settings: Config, task: TaskConfig, rows: pd.DataFrame, init: Model
 
 
 def _follow(
-    kernel: Kernel,
     slot: _LiveSlot,
     learner: Learner,
     options: AdaptConfig,
@@ -98,10 +109,10 @@ def _follow(
     with step(f"Watching slot {slot.name}{workload and f' under {workload}'}") as show:
         while not is_over():
             if not before:
-                before, parts = kernel.slot(slot.name), []
+                before, parts = slot.status(), []
             if len(rows := slot.collect(options.window_s)):
-                parts = [*parts[-1000:], rows]
-            now = kernel.slot(slot.name)
+                parts = [pd.concat([*parts, rows], ignore_index=True).tail(options.rows)]
+            now = slot.status()
             if now.mode == "off":
                 raise LakemlError(f"slot {slot.name} was turned off, so there is nothing to follow")
             if now.model != learner.model.id or now.generation != before.generation:
@@ -111,11 +122,11 @@ def _follow(
             assert now.counters and before.counters
             live = now.counters - before.counters
             if live.scored < options.min_calls or not parts:
+                show(f"{live.scored:,} of {live.calls:,} calls scored, {live.missing:,} missing")
                 continue
             tried, earlier = now.trial_counters, before.trial_counters
             trial = tried - earlier if tried and earlier else None
-            rows = pd.concat(parts, ignore_index=True).tail(options.rows)
-            window = learner.observe(time.time(), workload, live, trial, rows)
+            window = learner.observe(time.time(), workload, live, trial, parts[0])
             show(f"version {window.version}, {options.metric} {window.quality:.3f}")
             if window.event or time.monotonic() - reported > _REPORT_EVERY_S:
                 reported, _ = time.monotonic(), report()
@@ -156,7 +167,7 @@ def run(settings: Config) -> None:
         learner = Learner(slot, kept, model, options, partial(_retrain, settings, slot.task))
         report = partial(adapt_report.save, kept, slot.name, options.metric, kernel.machine.source)
         stack.callback(lambda: note(f"{learner.model.id} serves; report: {report()}"))
-        follow = partial(_follow, kernel, slot, learner, options, report=report)
+        follow = partial(_follow, slot, learner, options, report=report)
 
         if not phases:
             end = time.monotonic() + (options.seconds or math.inf)

@@ -1,7 +1,9 @@
-"""Lends a slot to a model for one run, and leaves the slot as it was."""
+"""Lends a slot to a model for one run, after which the slot's own model serves again."""
 
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from lakeml import config
 from lakeml.collect.table import FieldTable
@@ -44,6 +46,7 @@ def serving(
             yield table
     finally:
         if was_taken and kernel.session.is_usable:
+            kernel.set_mode(probe.name, Mode.OFF, keep=True)
             kernel.rollback(probe.name)
 
 
@@ -71,6 +74,11 @@ def run_in_shadow(
     workload: WorkloadConfig,
     tuning: TuningConfig | None,
 ) -> Counters:
+    """A slot that holds someone's model is left alone: the run gets a hook of its own."""
+    kernel.load_modules()
+    check_free(kernel, probe.name)
+    if any(each.slot == probe.name and each.model for each in kernel.status()):
+        probe = replace(probe, name=f"shadow-{uuid.uuid4().hex[:8]}")
     with serving(kernel, model, for_model(probe, model), tuning):
         counters = watch(kernel, probe.name, workload)
     if not counters.scored:

@@ -24,7 +24,7 @@ def _interval(values: Sequence[float], unit: str) -> tuple[float, float]:
     mean, half = np.mean(values), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
     if unit == "fraction":
         return max(mean - half, 0), min(mean + half, 1)
-    return mean - half, mean + half
+    return max(mean - half, 0) if unit and min(values) >= 0 else mean - half, mean + half
 
 
 def as_text(cell: object) -> object:

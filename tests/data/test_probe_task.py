@@ -32,6 +32,10 @@ def test_classes_are_learned_as_they_are():
     assert data.classes == 3 and "hook" not in data._hooking
 
 
+def test_a_late_value_that_is_no_class_makes_the_label_a_number():
+    assert api.dataset(recorded("ret", label=[0, 1] * 499 + [4000, -11]), "probe").classes == 2
+
+
 def test_a_trace_that_no_probe_recorded_is_explained():
     with pytest.raises(LakemlError, match="no probe on a function recorded it"):
         api.dataset(pd.DataFrame({"x": range(200)}), "probe")

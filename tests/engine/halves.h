@@ -18,6 +18,12 @@ HALVES(add32, _mm256_add_epi32)
 HALVES(madd, _mm256_madd_epi16)
 HALVES(maddubs, _mm256_maddubs_epi16)
 HALVES(srav32, _mm256_srav_epi32)
+HALVES(srlv32, _mm256_srlv_epi32)
+HALVES(sllv32, _mm256_sllv_epi32)
+HALVES(sub32, _mm256_sub_epi32)
+HALVES(min32, _mm256_min_epi32)
+HALVES(max32, _mm256_max_epi32)
+HALVES(and512, _mm256_and_si256)
 HALVES(packs32, _mm256_packs_epi32)
 HALVES(packus16, _mm256_packus_epi16)
 HALVES(min8, _mm256_min_epu8)
@@ -75,13 +81,37 @@ static inline halves load_some(int mask, const s64 *from)
 	return result;
 }
 
-static inline __m128i truncated(halves x, int bytes)
+static AVX2 inline __m256i truncated(halves x, int from, int to)
 {
-	__m128i result = {};
+	__m256i result = {};
 
-	for (int i = 0; i < 8; i++)
-		memcpy((char *)&result + i * bytes, (s64 *)&x + i, bytes);
+	for (int i = 0; i < 64 / from; i++)
+		memcpy((char *)&result + i * to, (char *)&x + i * from, to);
 	return result;
+}
+
+static inline halves permute16(halves a, halves index, halves b)
+{
+	for (u16 *i = (u16 *)&index; i < (u16 *)(&index + 1); i++)
+		*i = ((u16 *)(*i & 32 ? &b : &a))[*i & 31];
+	return index;
+}
+
+static inline u32 test16(halves a, halves b)
+{
+	u32 mask = 0;
+
+	for (int i = 0; i < 32; i++)
+		mask |= (u32)!!(((u16 *)&a)[i] & ((u16 *)&b)[i]) << i;
+	return mask;
+}
+
+static inline halves blend16(u32 mask, halves a, halves b)
+{
+	for (int i = 0; i < 32; i++)
+		if (mask >> i & 1)
+			((u16 *)&a)[i] = ((u16 *)&b)[i];
+	return a;
 }
 
 static inline void store(void *to, halves x)
@@ -90,6 +120,7 @@ static inline void store(void *to, halves x)
 }
 
 #undef _mm512_extracti64x4_epi64
+#undef _mm512_test_epi16_mask
 #define __m512i				halves
 #define _mm512_add_epi16		add16
 #define _mm512_add_epi32		add32
@@ -108,8 +139,20 @@ static inline void store(void *to, halves x)
 #define _mm512_srlv_epi64		srlv64
 #define _mm512_mul_epu32		mul32
 #define _mm512_maskz_loadu_epi64	load_some
-#define _mm512_cvtepi64_epi8(x)		truncated(x, 1)
-#define _mm512_cvtepi64_epi16(x)	truncated(x, 2)
+#define _mm512_cvtepi64_epi8(x)		_mm256_castsi256_si128(truncated(x, 8, 1))
+#define _mm512_cvtepi64_epi16(x)	_mm256_castsi256_si128(truncated(x, 8, 2))
+#define _mm512_cvtepi32_epi8(x)		_mm256_castsi256_si128(truncated(x, 4, 1))
+#define _mm512_cvtepi32_epi16(x)	truncated(x, 4, 2)
+#define _mm512_permutex2var_epi16	permute16
+#define _mm512_test_epi16_mask		test16
+#define _mm512_mask_blend_epi16		blend16
+#define _mm512_sub_epi32		sub32
+#define _mm512_min_epi32		min32
+#define _mm512_max_epi32		max32
+#define _mm512_and_si512		and512
+#define _mm512_srai_epi32(x, n)		srav32(x, _mm512_set1_epi32(n))
+#define _mm512_srli_epi32(x, n)		srlv32(x, _mm512_set1_epi32(n))
+#define _mm512_slli_epi32(x, n)		sllv32(x, _mm512_set1_epi32(n))
 #define _mm512_storeu_si512		store
 #define _mm512_set1_epi8(x)		both(_mm256_set1_epi8(x))
 #define _mm512_dpbusd_epi32		dpbusd

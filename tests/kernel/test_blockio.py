@@ -106,6 +106,8 @@ def test_the_modules_tracker_equals_pythons_and_shadow_moves_nothing(kernel, mir
         pd.testing.assert_frame_equal(replayed, live.loc[replayed.index, tracker.FEATURES])
         reads = live[live.is_read == 1]
         assert (reads.offset_bytes // MIB % 3 == index).all()
+        assert (live.scored == live.is_read).all()
+        assert (live.label == (live.latency_ns > 1000 * mirror.slow_us)).all()
         assert (live.is_read == 0).sum() == (~requests.is_read).sum()
         counters = kernel.slot(slot).counters
         assert counters.overridden == 0 < counters.predicted[1] < counters.scored

@@ -12,9 +12,12 @@ import lakeml as api
 from lakeml import LakemlError
 from lakeml.collect.capture import Capture
 from lakeml.collect.resolve import resolve_on
+from lakeml.deploy import own_probe
 from lakeml.kernel.abi import Ioctl, Mode
 from lakeml.kernel.status import Guard
-from lakeml.schema import WorkloadConfig
+from lakeml.live.shadow import run_in_shadow
+from lakeml.models.training import train
+from lakeml.schema import ModelConfig, QuantizeConfig, WorkloadConfig
 from support import inside, lakeml, start_until
 
 pytestmark = pytest.mark.kernel
@@ -121,6 +124,25 @@ def test_refusals_take_effect_in_enforce_alone_and_each_limit_trips(kernel, answ
     assert not kernel.slot("sched").trip
     with pytest.raises(LakemlError, match="needs no guard"):
         kernel.ioctl(Ioctl.GUARD, "scratch")
+
+
+@pytest.mark.one_kernel
+def test_a_model_of_another_question_never_decides(kernel, model, trace_path):
+    data = api.dataset(trace_path, "forced_now")
+    watcher = train(data, ModelConfig([2], max_epochs=1), QuantizeConfig(), 0)
+    api.push(watcher, "sched")
+    assert not kernel.slot("sched").can_enforce
+    with pytest.raises(LakemlError, match="something other than the decision"):
+        kernel.set_mode("sched", Mode.ENFORCE)
+    api.push(model, "sched")
+    kernel.set_mode("sched", Mode.ENFORCE, keep=True)
+    with pytest.raises(LakemlError, match="something other than the decision"):
+        kernel.rollback("sched")
+    kernel.set_mode("sched", Mode.OFF, keep=True)
+
+    job = WorkloadConfig("busy", command="hackbench -g 1 -f 10 -T -l 50")
+    assert run_in_shadow(kernel, watcher, own_probe(watcher), job, None).scored
+    assert (kernel.slot("sched").model, kernel.slot("sched").previous) == (model.id, watcher.id)
 
 
 @pytest.mark.one_kernel

@@ -14,7 +14,9 @@ def test_a_difference_is_claimed_only_where_its_paired_interval_leaves_out_zero(
     for drift, noise in zip([10, 14, 18, 22], [0.3, -0.2, 0.1, -0.3], strict=True):
         for mode, extra in (("off", 0), ("shadow", noise), ("enforce", 1 + noise)):
             results.add("w", mode, {"run_time": drift + extra}, "s", "emulated")
-    found = ab.Comparison("w", "f", "emulated", ab.MODES, ["run_time"], trips=["too slow"])
+    found = ab.Comparison(
+        "w", "f", "emulated", ab.MODES, ["run_time"], decisions=9, trips=["too slow"]
+    )
     shadow, enforce, tripped = ab_report.verdict(results, found)
     assert "(emulated), shadow against off: no difference was found in run_time" in shadow
     assert "run_time was higher (+3.4% to +8.8%)" in enforce

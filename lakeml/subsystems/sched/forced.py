@@ -39,6 +39,8 @@ def labelled(trace: pd.DataFrame) -> pd.DataFrame:
 def derive(trace: pd.DataFrame, task: TaskConfig) -> pd.DataFrame:
     if task.label == "forced_later" and trace.attrs.get("sample_rate", 1) < 1:
         raise LakemlError("is a sample, and forced_later needs every call: use probe.sample_rate=1")
+    if task.label == "forced_later" and trace.attrs.get("lost", 0) > len(trace) / 100:
+        raise LakemlError("lost over 1% of its calls, and forced_later needs every call")
     return labelled(trace)
 
 

@@ -59,6 +59,8 @@ def _protocols(results: Results, task: TaskConfig, pairs: list[Pair], name: str)
         f"class, a random split, and its inputs: {thesis}. A pr_auc is to be read against its "
         f"positive_share, which is what guessing gives. Rows with under {MIN_CLASS} calls of a "
         "class are left out. Figures are means over the seeds, with 95% intervals.",
+        f"The rows `{ALL}` pool the calls of every workload, bar those of the -shuffled policies, "
+        "which like the thesis's are means over the workloads.",
     ]
     table = results.table([*HEADLINE, "precision", "positive_share"])
     rows = results.frame().query("workload == @name and metric in @HEADLINE[:2]")

@@ -13,6 +13,7 @@ from lakeml.deploy import for_model
 from lakeml.kernel.status import Counters
 from lakeml.live.shadow import serving, watch
 from lakeml.models.model import Model
+from lakeml.progress import note
 from lakeml.report.results import Results
 from lakeml.schema import ProbeConfig, TaskConfig, TuningConfig, WorkloadConfig
 from lakeml.subsystems.sched import forced
@@ -102,8 +103,10 @@ def run_live(
             # The module cannot know this label yet, so its decisions are kept and judged after.
             capture = Capture(kernel, probe.name, table)
             capture.start()
-            watch(kernel, probe.name, workload)
-            calls = forced.labelled(capture.drain()).dropna(subset="decision")
+            seen, kept = watch(kernel, probe.name, workload).calls, capture.drain()
+            if len(kept) < 0.99 * seen:
+                note(f"The live figure is of the first {len(kept):,} of {seen:,} calls")
+            calls = forced.labelled(kept).dropna(subset="decision")
             hits = (calls.decision == calls[task.label]).groupby(calls[task.label])
             found[workload.name] = (
                 hits.agg(["sum", "size"]).reindex([0, 1], fill_value=0).to_numpy().T
