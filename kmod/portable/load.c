@@ -9,8 +9,8 @@
 #define BLOCK_BYTES (12 << 10)
 #define TRIAL_ROWS 8
 #define TRIALS 5
-/* A cheaper model runs several times in a trial, or the clock would be most of it. */
-#define TRIAL_COST 16384
+/* A faster model runs several times in a trial, or the clock would be most of it. */
+#define TRIAL_NS 2000
 
 bool lakeml_packed_alloc(struct lakeml_packed *packed, size_t weight_bytes)
 {
@@ -84,8 +84,7 @@ static int try_vector(struct lakeml_engine *engine, u64 *best)
 	size_t cells = TRIAL_ROWS * net->inputs, answers = TRIAL_ROWS * (1 + net->outputs), i;
 	s64 *rows = lakeml_alloc((cells + 2 * answers) * sizeof(s64) +
 				 lakeml_engine_scratch(engine, TRIAL_ROWS));
-	u32 repeats = lakeml_clamp(TRIAL_COST / net->cost, 1, 32), r;
-	u64 random = 1, start;
+	u64 random = 1, repeats = 1, start, r;
 	s64 *expected, *found;
 
 	if (!rows)
@@ -109,7 +108,8 @@ static int try_vector(struct lakeml_engine *engine, u64 *best)
 		start = lakeml_clock_ns();
 		for (r = 0; r < repeats; r++)
 			lakeml_engine_infer(engine, rows, TRIAL_ROWS, found, found + answers);
-		*best = lakeml_min(*best, lakeml_clock_ns() - start + 1);
+		*best = lakeml_min(*best, (lakeml_clock_ns() - start) / repeats + 1);
+		repeats = lakeml_clamp(TRIAL_NS / *best, 1, 32);
 	}
 	if (memcmp(expected, found, answers * sizeof(s64)))
 		*best = 0;
