@@ -12,6 +12,9 @@ settings.register_profile(
 )
 settings.load_profile("lakeml")
 
+# Beside a guest, threads that spin while they wait for each other make training crawl.
+os.environ["OMP_NUM_THREADS"] = "1"
+
 # Tests never see, or end, a guest that the user keeps.
 os.environ["LAKEML_GUEST"] = f"test-{os.getpid()}"
 

@@ -115,7 +115,8 @@ def record(kernel: Kernel, config: Config, out: Path) -> TraceInfo:
             note(f"Wrote {writer.rows:,} rows to {destination}; {info.lost:,} events were lost")
         else:
             writer.discard()
-    if info.lost:
+    # A call that is under way when the probe comes or goes is lost too, and nothing helps that.
+    if info.lost > writer.rows / 100:
         note("To lose none, lower probe.sample_rate or raise probe.buffer_mib")
     return info
 

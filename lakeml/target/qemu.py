@@ -54,6 +54,8 @@ def _devices(folder: Path) -> list[str]:
         options += ["-chardev", f"socket,id=port{port},path={path},server=on,wait=off"]
         device = f"virtserialport,bus=lakeml.0,chardev=port{port},name={PORT_PREFIX}{port}"
         options += ["-device", device]
+    options += ["-fsdev", "local,id=cached,path=/,security_model=none,readonly=on,multidevs=remap"]
+    options += ["-device", "virtio-9p-pci,fsdev=cached,mount_tag=lakeml.cached"]
     share = Path.cwd()
     # Mounting one of these would hide the guest's own.
     if share != Path("/") and share.parts[1] not in ("dev", "proc", "sys"):
@@ -65,15 +67,30 @@ def _devices(folder: Path) -> list[str]:
     return options
 
 
+def _start_script(series: str, keep: bool) -> str:
+    """The guest caches /usr and its kernel's files, which makes programs start far sooner."""
+    kernel = shlex.quote(str(guest_kernel(series).image.parent.parent.resolve()))
+    layers = "lowerdir=/run/host/usr,upperdir=/run/usr/upper,workdir=/run/usr/work"
+    return f"""set -e
+        mkdir -p /run/host /run/usr/upper/lib/modules /run/usr/work /run/usr/both
+        mount -t 9p -o ro,trans=virtio,access=any,msize=512000,cache=loose lakeml.cached /run/host
+        mount -t overlay -o {layers} usr /run/usr/both
+        mount --bind /lib/modules /run/usr/both/lib/modules
+        mount --rbind /run/usr/both /usr
+        mount --bind /run/host{kernel} {kernel}
+        {shlex.join(["cp", str(runner_bundle()), str(GUEST_COPY)])}
+        exec {shlex.join(runner_command(GUEST_COPY, "kept-guest" if keep else "guest"))}
+    """
+
+
 def _command(config: GuestConfig, series: str, folder: Path, keep: bool) -> list[str]:
-    copy = shlex.join(["cp", str(runner_bundle()), str(GUEST_COPY)])
-    runner = shlex.join(runner_command(GUEST_COPY, "kept-guest" if keep else "guest"))
+    (folder / "start").write_text(_start_script(series, keep))
     command = [sys.executable, "-m", "virtme.commands.run", "--mods=auto", "--force-9p"]
     command += [f"--kimg={guest_kernel(series).image}", "--name=lakeml", "--show-boot-console"]
     command += [f"--cpus={config.cpus}", f"--memory={config.memory_mib}M"]
     command += [f"--overlay-rwdir={path}" for path in ("/etc", "/usr", "/tmp")]
     command += [f"--kopt={option}" for option in ("loglevel=5", "oops=panic")]
-    command += [f"--script-sh=exec >/dev/ttyS1 2>&1; {copy} && exec {runner}"]
+    command += [f"--script-sh=exec >/dev/ttyS1 2>&1; exec sh {folder}/start"]
     command += [f"--kopt=modprobe.blacklist={_UNUSED_DRIVERS}"]
     if not (config.kvm and kvm_works()):
         # An emulated CPU can keep running a breakpoint that the kernel has already patched

@@ -12,7 +12,7 @@ from lakeml.target.kernels import KERNELS
 from support import ROOT, need_guest
 
 
-@pytest.fixture(scope="package", params=KERNELS)
+@pytest.fixture(scope="session", params=KERNELS)
 def guest(request):
     need_guest(request.param)
     try:
@@ -32,7 +32,7 @@ def kernel(guest):
 
 @pytest.fixture(scope="session")
 def sched():
-    return config.compose(["probe=sched", "workload=spin-sleep"])
+    return config.compose(["probe=sched", "workload=spin-sleep", "workload.seconds=28"])
 
 
 @pytest.fixture(scope="session")

@@ -24,10 +24,6 @@ pytestmark = pytest.mark.kernel
 
 SECONDS = float(os.environ.get("LAKEML_TEST_ENFORCE_SECONDS", 4))
 ANSWERS = {"yes": "1", "no": "0", "random": "now() * 2654435761 >> 24 & 1"}
-# Tasks that never sleep move only by the balancer. They start on CPU 0, and may then go anywhere.
-SPINNERS = """for i in 1 2 3 4 5 6; do taskset 1 sh -c 'while :; do :; done' & all="$all $!"; done
-    sleep 0.5; for pid in $all; do taskset -p f $pid > /dev/null; done
-    sleep 1.5; for pid in $all; do cut -d' ' -f39 /proc/$pid/stat; done; kill $all"""
 
 
 @pytest.fixture
@@ -97,10 +93,10 @@ def test_any_model_is_safe_among_pinned_tasks_throttling_and_hotplug(
         print(answer, len(calls), "calls,", allowed.sum(), "allowed,", refused.sum(), "refused")
 
 
-def test_refusals_take_effect_in_enforce_alone_and_each_limit_trips(kernel, answering):
+def test_refusals_take_effect_in_enforce_alone_and_each_limit_trips(kernel, answering, compiled):
     def cpus_used(mode):
         kernel.set_mode("sched", mode)
-        return len(set(inside(kernel, "sh", "-c", SPINNERS)[1].split()))
+        return int(inside(kernel, compiled("crowd"))[1])
 
     answering("no")
     assert cpus_used(Mode.ENFORCE) == 1

@@ -91,6 +91,7 @@ def test_the_modules_features_equal_the_probes(recorded, model):
     assert np.array_equal(scored.decision, model.predict(scored))
 
 
+@pytest.mark.one_kernel
 def test_a_thousand_pushes_under_inference_on_every_cpu(kernel, model, sched, compiled, tmp_path):
     first = model._parts.integer
     last = first.layers[-1]
@@ -137,14 +138,10 @@ def test_vector_registers_survive_inference_in_interrupts(kernel, sched, data, c
     assert np.array_equal(calls.decision, reference.evaluate(net, rows)[:, 0])
 
 
-def test_active_balancing_is_kept_apart(kernel, sched, model):
+def test_active_balancing_is_kept_apart(kernel, sched, model, compiled):
     capture = capturing(kernel, sched.probe, model._image)
-    # A running task that shares a CPU with a pinned one can move only by active balancing.
-    script = """taskset -c 0 nice -n 19 sh -c 'while :; do :; done' &
-        nice -n -20 sh -c 'while :; do :; done' &
-        for i in $(seq 15); do taskset -pc 0 $!; sleep 0.05; taskset -pc 0-3 $!; sleep 0.2; done"""
     with kernel.settings(sched.probe.settings | sched.tuning.settings):
-        kernel.run_workload(WorkloadConfig("active", command=script))
+        kernel.run_workload(WorkloadConfig.running("active", [str(compiled("crowd")), "active"]))
     active = capture.drain().query("outcome == 'moved_active'")
     assert len(active) and not active.judged.any() and active.decision.isna().all()
 

@@ -5,9 +5,15 @@ import time
 
 import pytest
 
+from lakeml.target import guest
 from support import guest_processes, lakeml, need_guest, start_until
 
 pytestmark = pytest.mark.kernel
+
+
+@pytest.fixture(autouse=True)
+def without_the_suites_guest():
+    guest.down()
 
 
 def test_a_crash_fails_the_run_and_shows_the_log(tmp_path):
