@@ -37,6 +37,7 @@ static void *spin(void *argument)
 	self->id = gettid();
 	for (;;)
 		self->cpu = sched_getcpu();
+	return NULL;
 }
 
 static void start(struct spinner *spinner, int nice)
