@@ -112,7 +112,7 @@ def record(kernel: Kernel, config: Config, out: Path) -> TraceInfo:
     finally:
         if info.complete or writer.rows:
             writer.commit(info, destination)
-            note(f"Wrote {writer.rows:,} rows to {destination}; {info.lost:,} events were lost")
+            note(f"Wrote {writer.rows:,} rows to {destination}; {info.lost:,} lost")
         else:
             writer.discard()
     # A call that is under way when the probe comes or goes is lost too, and nothing helps that.

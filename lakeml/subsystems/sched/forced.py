@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from sklearn.feature_selection import f_classif
 
 from lakeml import config
 from lakeml.data.datasets import MIN_ROWS, Dataset, split_rows
@@ -60,6 +59,9 @@ def shuffled(calls: pd.DataFrame, task: TaskConfig, seed: int) -> Dataset | None
 
 def ranking(runs: dict[str, pd.DataFrame], label: str) -> pd.DataFrame:
     """Each attribute's ANOVA F score against the label, by workload. Best mean rank first."""
+    # Not above, because every import of a trace loads this file through the catalog.
+    from sklearn.feature_selection import f_classif
+
     scores = {}
     for name, calls in runs.items():
         x = calls[ATTRIBUTES].dropna().astype(float)
