@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.ensemble import RandomForestClassifier
 from torch import nn
 
@@ -36,6 +37,7 @@ def test_generated_rows_are_seeded_and_have_several_classes(name):
     assert first.equals(second) and first.label.value_counts(normalize=True).max() < 0.95
 
 
+torch.manual_seed(0)
 ROWS = np.random.default_rng(0).normal(size=(400, 4))
 TANH = nn.Sequential(api.LogInput(), nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 3))
 
@@ -54,7 +56,10 @@ def test_a_users_model_meets_the_peers_that_can_run_it(own, head, policies, tmp_
     workload = from_files(tmp_path / "own.safetensors", tmp_path / "rows.txt")
     outcome = contest(NoKernel(), workload, 1, True, print)
     assert set(outcome.nanoseconds) == policies
-    assert all(share > 0.9 for name, share in outcome.agreement.items() if name != "onnxruntime")
+    # Seven-bit inputs often move a regression by more than its tolerance.
+    least = 0.75 if head else 0.9
+    assert all(share > least for name, share in outcome.agreement.items() if name != "onnxruntime")
+    assert outcome.agreement.get("lakeml-int16", 1) > 0.97
     assert outcome.agreement.get("dense-int64", 1) > 0.99
 
 

@@ -63,6 +63,8 @@ def test_from_a_git_url_without_a_kernel(tmp_path):
 @pytest.mark.kernel
 def test_from_a_wheel_in_a_guest(tmp_path):
     need_guest()
-    found = results(install("wheel", tmp_path), tmp_path, "workload.seconds=6")
+    # The kernel suite records; here that would take a minute more.
+    trace = f"trace={ROOT}/traces/sched-6.12.parquet"
+    found = results(install("wheel", tmp_path), tmp_path, trace, "workload.seconds=6")
     assert found.accuracy >= 0.99 and found.live_agreement >= 0.98
     assert not guest_processes()
