@@ -6,9 +6,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import strategies as st
+from sklearn.tree import DecisionTreeClassifier
 
+from lakeml import quantize
 from lakeml.kernel import abi
 from lakeml.kernel.abi import Activation
 from lakeml.models import reference
@@ -65,6 +68,13 @@ def guest_processes():
         except OSError:
             continue
     return found
+
+
+def above(feature, limit, kind=DecisionTreeClassifier):
+    """A tree that says whether ``feature`` is above a limit, or as a regression gives its value."""
+    x = pd.DataFrame({feature: np.arange(limit - 20, limit + 21)})
+    y = x[feature] > limit if kind is DecisionTreeClassifier else x[feature]
+    return quantize(kind().fit(x, y), x)
 
 
 def random_inputs(rng, count, top):

@@ -19,27 +19,27 @@ static const struct lakeml_field *find_field(const struct lakeml_table *table, c
 }
 
 /* Add the operands of every needed node. They always come earlier, so one pass does. */
-static void close_needed(struct lakeml_binding *binding)
+static void close_needed(const struct lakeml_table *table, unsigned long *needed)
 {
 	int i;
 
-	for (i = binding->table->nodes - 1; i >= 0; i--) {
-		const struct lakeml_node *node = &lakeml_table_nodes(binding->table)[i];
+	for (i = table->nodes - 1; i >= 0; i--) {
+		const struct lakeml_node *node = &lakeml_table_nodes(table)[i];
 		const u16 operand[] = { node->a, node->b, node->c };
 		u32 j;
 
-		if (!test_bit(i, binding->needed))
+		if (!test_bit(i, needed))
 			continue;
 		for (j = 0; j < lakeml_node_operands(node); j++)
-			__set_bit(operand[j], binding->needed);
+			__set_bit(operand[j], needed);
 	}
 }
 
-static void list_needed(struct lakeml_binding *binding)
+static void list_needed(struct lakeml_binding *binding, const unsigned long *needed)
 {
 	u32 count = 0, i;
 
-	for_each_set_bit(i, binding->needed, LAKEML_MAX_NODES) {
+	for_each_set_bit(i, needed, LAKEML_MAX_NODES) {
 		binding->first_returned += i < binding->table->entry_nodes;
 		binding->order[count++] = i;
 	}
@@ -55,6 +55,7 @@ static int bind_fields(struct lakeml_binding *binding, struct lakeml_request *re
 {
 	const struct lakeml_net *net = &binding->model->engine.net;
 	const struct lakeml_table *table = binding->table;
+	DECLARE_BITMAP(needed, LAKEML_MAX_NODES) = {};
 	u32 i;
 
 	for (i = 0; i < net->inputs; i++) {
@@ -66,12 +67,12 @@ static int bind_fields(struct lakeml_binding *binding, struct lakeml_request *re
 		if (field->node >= table->entry_nodes)
 			return no_such_feature(req, name, ": it is known only after the decision");
 		binding->source[i] = (struct lakeml_source){ field->node, field->decimals };
-		__set_bit(field->node, binding->needed);
+		__set_bit(field->node, needed);
 	}
-	__set_bit(table->label, binding->needed);
-	__set_bit(table->scored, binding->needed);
-	close_needed(binding);
-	list_needed(binding);
+	__set_bit(table->label, needed);
+	__set_bit(table->scored, needed);
+	close_needed(table, needed);
+	list_needed(binding, needed);
 	return 0;
 }
 

@@ -38,7 +38,6 @@ struct lakeml_binding {
 	struct lakeml_model *model;
 	const struct lakeml_table *table;	/* the model's */
 	struct lakeml_counters __percpu *counters;
-	DECLARE_BITMAP(needed, LAKEML_MAX_NODES);
 	u16 order[LAKEML_MAX_NODES + 1];	/* the needed nodes, and then LAKEML_MAX_NODES */
 	u16 first_returned;			/* where in that the return's begin */
 	void *workspace;			/* one for each CPU and context */

@@ -53,7 +53,7 @@ struct lakeml_octet {
 bool lakeml_vector_pack(struct lakeml_packed *packed, enum lakeml_path path);
 void *lakeml_vector_pack_inputs(const struct lakeml_net *net);
 
-/* Call these only in an FPU section. The AVX2 ones serve every vector path. */
+/* Call these only in an FPU section. The AVX2 inputs() and dot() serve every vector path. */
 void lakeml_avx512_curve(const struct lakeml_packed *packed, const struct lakeml_pass *pass);
 void lakeml_avx512_inputs(const struct lakeml_engine *engine, const s64 *rows,
 			  const struct lakeml_pass *pass);

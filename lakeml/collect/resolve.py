@@ -95,8 +95,9 @@ def resolve(
         raise LakemlError(f"probe {probe.name}: decimals or categories name {name}, not a field")
     label = _column(probe, "label", probe.label, compiler, fields)
     scored = _column(probe, "scored", probe.scored, compiler, fields)
-    parts = (compiler.nodes, entry_nodes, fields, label, scored, probe.watch_only)
-    return FieldTable(probe.function, *parts).pruned()
+    return FieldTable(
+        probe.function, compiler.nodes, entry_nodes, fields, label, scored, probe.watch_only
+    ).pruned()
 
 
 def _column(

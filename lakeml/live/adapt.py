@@ -105,13 +105,14 @@ def _follow(
     is_over: Callable[[], bool],
     report: Callable[[], object],
 ) -> None:
-    before, parts, reported = None, list[pd.DataFrame](), time.monotonic()
+    before, reported = None, time.monotonic()
+    rows: pd.DataFrame | None = None
     with step(f"Watching slot {slot.name}{workload and f' under {workload}'}") as show:
         while not is_over():
             if not before:
-                before, parts = slot.status(), []
-            if len(rows := slot.collect(options.window_s)):
-                parts = [pd.concat([*parts, rows], ignore_index=True).tail(options.rows)]
+                before, rows = slot.status(), None
+            if len(new := slot.collect(options.window_s)):
+                rows = pd.concat([rows, new], ignore_index=True).tail(options.rows)
             now = slot.status()
             if now.mode == "off":
                 raise LakemlError(f"slot {slot.name} was turned off, so there is nothing to follow")
@@ -121,12 +122,12 @@ def _follow(
                 continue
             assert now.counters and before.counters
             live = now.counters - before.counters
-            if live.scored < options.min_calls or not parts:
+            if live.scored < options.min_calls or rows is None:
                 show(f"{live.scored:,} of {live.calls:,} calls scored, {live.missing:,} missing")
                 continue
             tried, earlier = now.trial_counters, before.trial_counters
             trial = tried - earlier if tried and earlier else None
-            window = learner.observe(time.time(), workload, live, trial, parts[0])
+            window = learner.observe(time.time(), workload, live, trial, rows)
             show(f"version {window.version}, {options.metric} {window.quality:.3f}")
             if window.event or time.monotonic() - reported > _REPORT_EVERY_S:
                 reported, _ = time.monotonic(), report()

@@ -32,6 +32,10 @@ def check_free(kernel: Kernel, slot: str) -> None:
         raise LakemlError(f"slot {slot} is in use: free it with `lakeml mode off --slot {slot}`")
 
 
+def _holds_model(kernel: Kernel, slot: str) -> bool:
+    return any(each.slot == slot and each.model for each in kernel.status())
+
+
 @contextmanager
 def serving(
     kernel: Kernel, model: Model, probe: ProbeConfig, tuning: TuningConfig | None
@@ -39,7 +43,7 @@ def serving(
     """In the slot that is named like the probe, whose hook is off."""
     kernel.load_modules()
     check_free(kernel, probe.name)
-    was_taken = any(each.slot == probe.name and each.model for each in kernel.status())
+    was_taken = _holds_model(kernel, probe.name)
     table = install(kernel, probe.name, model, probe, keep=False)
     try:
         with kernel.settings(probe.settings | kernel.allowed_tuning(tuning)):
@@ -77,7 +81,7 @@ def run_in_shadow(
     """A slot that holds someone's model is left alone: the run gets a hook of its own."""
     kernel.load_modules()
     check_free(kernel, probe.name)
-    if any(each.slot == probe.name and each.model for each in kernel.status()):
+    if _holds_model(kernel, probe.name):
         probe = replace(probe, name=f"shadow-{uuid.uuid4().hex[:8]}")
     with serving(kernel, model, for_model(probe, model), tuning):
         counters = watch(kernel, probe.name, workload)

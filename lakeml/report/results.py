@@ -15,16 +15,24 @@ COLUMNS = ["experiment", "workload", "policy", "metric", "value", "unit", "sourc
 SOURCES = ("measured", "virtualized", "emulated", "simulated", "published")
 
 
-def _interval(values: Sequence[float], unit: str) -> tuple[float, float]:
+def _interval(values: Sequence[float]) -> tuple[float, float]:
     """Student's 95% interval of the mean."""
     if len(values) < 2:
         return math.nan, math.nan
     if np.ptp(values) == 0:
         return values[0], values[0]
     mean, half = np.mean(values), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+    return mean - half, mean + half
+
+
+def _bounded_interval(values: Sequence[float], unit: str) -> tuple[float, float]:
+    """Without what such a figure cannot be."""
+    low, high = _interval(values)
+    if not low < high:
+        return low, high
     if unit == "fraction":
-        return max(mean - half, 0), min(mean + half, 1)
-    return max(mean - half, 0) if unit and min(values) >= 0 else mean - half, mean + half
+        return max(low, 0), min(high, 1)
+    return max(low, 0) if min(values) >= 0 else low, high
 
 
 def as_text(cell: object) -> object:
@@ -50,7 +58,7 @@ class Results:
         """The interval of one policy's figure less another's, paired by seed."""
         figures = {key[:3]: values for key, values in self._values.items()}
         gaps = np.subtract(figures[workload, one, metric], figures[workload, other, metric])
-        return _interval(gaps.tolist(), "")
+        return _interval(gaps.tolist())
 
     def frame(self) -> pd.DataFrame:
         rows = [
@@ -59,7 +67,7 @@ class Results:
                 *key[:3],
                 np.mean(values),
                 *key[3:],
-                *_interval(values, key[3]),
+                *_bounded_interval(values, key[3]),
                 len(values),
             )
             for key, values in self._values.items()

@@ -69,7 +69,7 @@ def _devices(folder: Path) -> list[str]:
 
 def _start_script(series: str, keep: bool) -> str:
     """The guest caches /usr and its kernel's files, which makes programs start far sooner."""
-    kernel = shlex.quote(str(guest_kernel(series).image.parent.parent.resolve()))
+    kernel = shlex.quote(str(guest_kernel(series).root.resolve()))
     layers = "lowerdir=/run/host/usr,upperdir=/run/usr/upper,workdir=/run/usr/work"
     return f"""set -e
         mkdir -p /run/host /run/usr/upper/lib/modules /run/usr/work /run/usr/both

@@ -1,6 +1,5 @@
 import threading
 
-import numpy as np
 import pandas as pd
 import pytest
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -17,18 +16,16 @@ from lakeml.subsystems.blockio.disks import DiskConfig, open_disks
 from lakeml.subsystems.blockio.generate import generate
 from lakeml.subsystems.blockio.mirror import Mirror
 from lakeml.target.connect import connect_kernel
-from support import inside, lakeml
+from support import above, inside, lakeml
 
 pytestmark = pytest.mark.kernel
 
 MIB = 1 << 20
 
 
-def rule(feature, above, kind=DecisionTreeClassifier):
+def rule(feature, limit, kind=DecisionTreeClassifier):
     """The image of a model that calls a read slow where ``feature`` is above a value."""
-    x = pd.DataFrame({feature: np.arange(above - 20, above + 21)})
-    y = x[feature] > above if kind is DecisionTreeClassifier else x[feature]
-    return api.quantize(kind().fit(x, y), x)._image
+    return above(feature, limit, kind)._image
 
 
 @pytest.fixture

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.tree import DecisionTreeClassifier
 
 import lakeml as api
 from lakeml import LakemlError, config, deploy
@@ -18,7 +17,7 @@ from lakeml.kernel.abi import Ioctl, Mode
 from lakeml.live.shadow import run_in_shadow
 from lakeml.models.training import train
 from lakeml.schema import ModelConfig, ProbeConfig, QuantizeConfig, TaskConfig, WorkloadConfig
-from support import ROOT, lakeml, refusal, start_until
+from support import ROOT, above, lakeml, refusal, start_until
 
 pytestmark = pytest.mark.kernel
 
@@ -35,11 +34,6 @@ SOURCES = ProbeConfig(
 def reading(zero, full, times=200):
     dd = f"dd of=/dev/null status=none count={times}"
     return f"{dd} if=/dev/zero bs={zero}; {dd} if=/dev/full bs={full}"
-
-
-def above(feature, limit):
-    x = pd.DataFrame({feature: range(limit - 20, limit + 21)})
-    return api.quantize(DecisionTreeClassifier().fit(x, x[feature] > limit), x)
 
 
 @pytest.mark.one_kernel

@@ -1,7 +1,6 @@
 import dataclasses
 import errno
 import json
-import sys
 
 import numpy as np
 import pandas as pd
@@ -172,12 +171,13 @@ def test_the_commands_push_shadow_and_roll_back(kernel, model, model_path, tmp_p
 
 
 @pytest.mark.one_kernel
-def test_the_local_target_loads_the_modules_itself(kernel):
+def test_the_local_target_loads_the_modules_itself(kernel, model, model_path):
     kernel.unload_modules()
-    script = "from lakeml.deploy import open_slots\nwith open_slots('local', load=True): pass"
-    status, output = inside(kernel, sys.executable, "-c", script)
+    status, output = inside(
+        kernel, "lakeml", "push", model_path, "--slot", "sched", "--target", "local"
+    )
     assert status == 0, output
-    assert kernel.slot("sched").mode == "off"
+    assert kernel.slot("sched").model == model.id
 
 
 @pytest.mark.one_kernel
