@@ -53,6 +53,7 @@ def throttled(kernel):
     """A cgroup with a quota, set while the guest is idle, as that patches the kernel's code."""
     script = """cd /sys/fs/cgroup; mountpoint -q . || mount -t cgroup2 none .; cd "$PWD"
         echo +cpu > cgroup.subtree_control; mkdir -p slow; echo 5000 20000 > slow/cpu.max"""
+    kernel.tool("udevadm", "settle")
     kernel.tool("sh", "-ec", script)
     return "/sys/fs/cgroup/slow"
 
