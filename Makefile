@@ -2,7 +2,7 @@
 PYTHON ?= /usr/bin/python3
 BIN := .venv/bin
 ENGINE := $(wildcard kmod/portable/* kmod/*/portable/* kmod/uapi/* lakeml/*/_build.py \
-	lakeml/*/native/* lakeml/subsystems/*/_build.py lakeml/subsystems/*/native/*)
+	lakeml/*/native/* lakeml/subsystems/_builders.py lakeml/subsystems/*/native/*)
 
 .PHONY: demo test lint setup packages
 
@@ -10,7 +10,7 @@ demo: setup
 	$(BIN)/lakeml run experiment=mllb
 
 test: setup
-	@scripts/install-packages clang libclang-rt-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+	@scripts/install-packages clang libclang-rt-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user xfsprogs
 	LAKEML_TEST_SKIPS=fail $(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
 lint: .venv/installed

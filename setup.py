@@ -1,6 +1,10 @@
-from glob import glob
+from pathlib import Path
 
 from setuptools import setup
 
-builders = sorted([*glob("lakeml/*/_build.py"), *glob("lakeml/subsystems/*/_build.py")])
-setup(cffi_modules=[f"{path}:builder" for path in builders])
+framework = [f"{path}:builder" for path in Path("lakeml").glob("*/_build.py")]
+subsystems = [
+    f"lakeml/subsystems/_builders.py:{native.parent.name}"
+    for native in Path("lakeml/subsystems").glob("*/native")
+]
+setup(cffi_modules=sorted(framework + subsystems))

@@ -49,13 +49,13 @@ class Run:
             self.versions["kernel"] = kernel.machine.release
             yield kernel
 
-    def finish(self, page: Page, headline: Sequence[str]) -> None:
-        """Write the results and the report, and print the ``headline`` metrics."""
+    def finish(self, page: Page, headline: Sequence[str], policies: Sequence[str] = ()) -> None:
+        """Write the results and the report, and print the ``headline`` metrics of ``policies``."""
         record = {"format": RUN_FORMAT, "seeds": list(self.seeds), "versions": self.versions}
         write_text(self.folder / "run.json", json.dumps(record, indent=2))
         self.results.save(self.folder / "results.csv")
         report = page.save(self.folder)
-        print(f"\n{format_frame(self.results.table(headline))}\n")
+        print(f"\n{format_frame(self.results.table(headline, policies))}\n")
         print(f"Report: {report}")
 
 

@@ -27,16 +27,21 @@ class Registry:
     lost: int
     # Each key's size and entries.
     keys: dict[str, tuple[int, int]]
+    decimals: dict[str, int]
 
     def frame(self, vectors: bytes) -> pd.DataFrame:
         raw = np.frombuffer(vectors, np.uint8).reshape(-1, self.vector_size)
         columns: list[tuple[str, Any]] = []
         at = 0
-        for key, (size, entries) in [*((name, (8, 1)) for name in _HEADER), *self.keys.items()]:
+        layout = [(name, 8, 1, 0) for name in _HEADER]
+        layout += [(key, *shape, self.decimals[key]) for key, shape in self.keys.items()]
+        for key, size, entries, decimals in layout:
             for entry in range(entries):
                 cells = np.ascontiguousarray(raw[:, at : at + size])
                 is_integer = size in (1, 2, 4, 8)
                 values = cells.view(f"<i{size}")[:, 0] if is_integer else list(map(bytes, cells))
+                if is_integer and decimals:
+                    values = np.divide(values, 10**decimals)
                 columns.append((f"{key}[{entry}]" if entries > 1 else key, values))
                 at += -(-size // 8) * 8
         # By position, because a key may be named like a column of the header.
@@ -57,8 +62,10 @@ def listed(kernel: Kernel) -> list[Registry]:
         name, sys, features, *counts = abi.REGISTRY_INFO.unpack_from(data, at)
         start = at + abi.REGISTRY_INFO.size
         at = start + features * abi.KEY.size
-        keys = {_text(key): (n, entries) for key, n, entries in abi.KEY.iter_unpack(data[start:at])}
-        found.append(Registry(_text(name), _text(sys), *counts, keys=keys))  # type: ignore[misc]
+        schema = [(_text(key), *rest) for key, *rest in abi.KEY.iter_unpack(data[start:at])]
+        keys = {key: (width, entries) for key, width, _, entries in schema}
+        decimals = {key: places for key, _, places, _ in schema}
+        found.append(Registry(_text(name), _text(sys), *counts, keys, decimals))  # type: ignore[call-arg]
     return found
 
 

@@ -87,7 +87,7 @@ static int bind_tracker(struct lakeml_binding *binding, const struct lakeml_hook
 
 		if (index < 0)
 			return no_such_feature(req, net->input[i].name, "");
-		binding->source[i].value = index;
+		binding->source[i] = (struct lakeml_source){ index, hook->decimals ? hook->decimals[index] : 0 };
 	}
 	return 0;
 }

@@ -107,6 +107,7 @@ int lakeml_slot_trial(struct lakeml_slot *slot, struct lakeml_request *req);
 int lakeml_slot_rollback(struct lakeml_slot *slot, struct lakeml_request *req);
 
 /* hook.c */
+void lakeml_hook_stand_down(struct lakeml_slot *slot);
 int lakeml_hook_set_mode(struct lakeml_slot *slot, struct lakeml_request *req);
 
 /* guard.c */

@@ -45,7 +45,7 @@ static void trip(struct lakeml_slot *slot, enum lakeml_figure figure)
 {
 	static const char *const names[] = { "disagreement", "inference time", "health" };
 
-	WRITE_ONCE(slot->mode, LAKEML_MODE_SHADOW);
+	lakeml_hook_stand_down(slot);
 	slot->trip = (struct lakeml_trip){ figure, slot->guard.figure[figure],
 					   slot->guard.limits.limit[figure], ktime_get_real_seconds() };
 	pr_info("lakeml: the guard on %s put slot '%s' back in shadow\n", names[figure], slot->name);

@@ -20,6 +20,19 @@ void lakeml_hook_unregister(struct lakeml_hook *hook)
 }
 EXPORT_SYMBOL_GPL(lakeml_hook_unregister);
 
+/* The one way out of enforce. */
+void lakeml_hook_stand_down(struct lakeml_slot *slot)
+{
+	lockdep_assert_held(&lakeml_lock);
+	if (slot->mode != LAKEML_MODE_ENFORCE)
+		return;
+	WRITE_ONCE(slot->mode, LAKEML_MODE_SHADOW);
+	if (slot->hook->stand_down) {
+		synchronize_rcu();
+		slot->hook->stand_down(slot->hook);
+	}
+}
+
 int lakeml_hook_set_mode(struct lakeml_slot *slot, struct lakeml_request *req)
 {
 	struct lakeml_hook *hook = slot->hook;
@@ -44,6 +57,8 @@ int lakeml_hook_set_mode(struct lakeml_slot *slot, struct lakeml_request *req)
 			return lakeml_fail(req, err, "cannot attach to %s (error %d)",
 					   hook->function, err);
 	}
+	if (req->arg != LAKEML_MODE_ENFORCE)
+		lakeml_hook_stand_down(slot);
 	if (hook->detach && slot->mode != LAKEML_MODE_OFF && req->arg == LAKEML_MODE_OFF)
 		hook->detach(hook);
 	WRITE_ONCE(slot->mode, req->arg);

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Return probes on a function that is given by name. */
+/* Probes on a function or a tracepoint that is given by name. */
 #include <linux/export.h>
 #include <linux/security.h>
+#include <linux/tracepoint.h>
 #include <linux/uaccess.h>
 
 #include "core.h"
@@ -21,6 +22,28 @@ int lakeml_probe_attach(struct kretprobe *probe, const char *function, kretprobe
 	return register_kretprobe(probe);
 }
 EXPORT_SYMBOL_GPL(lakeml_probe_attach);
+
+static void match_tracepoint(struct tracepoint *each, void *data)
+{
+	struct lakeml_tracepoint *point = data;
+
+	if (!strcmp(each->name, point->name))
+		point->found = each;
+}
+
+int lakeml_tracepoint_attach(struct lakeml_tracepoint *point)
+{
+	for_each_kernel_tracepoint(match_tracepoint, point);
+	return point->found ? tracepoint_probe_register(point->found, point->handler, NULL) : -ENOENT;
+}
+EXPORT_SYMBOL_GPL(lakeml_tracepoint_attach);
+
+void lakeml_tracepoint_detach(struct lakeml_tracepoint *point)
+{
+	tracepoint_probe_unregister(point->found, point->handler, NULL);
+	tracepoint_synchronize_unregister();
+}
+EXPORT_SYMBOL_GPL(lakeml_tracepoint_detach);
 
 /* Take the name of a function from user space, if the kernel deems that function safe to probe. */
 int lakeml_probe_name(struct lakeml_request *req, char *function)

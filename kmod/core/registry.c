@@ -74,10 +74,10 @@ static int lay_out(struct lakeml_registry *registry, const struct lakeml_feature
 	for (i = 0; i < features; i++) {
 		struct lakeml_key *key = &registry->key[i];
 
-		key->size = schema[i].size;
-		key->entries = schema[i].entries;
+		*key = (struct lakeml_key){ .size = schema[i].size, .decimals = schema[i].decimals,
+					    .entries = schema[i].entries };
 		if (!key->size || key->size > LAKEML_MAX_VALUE || !key->entries ||
-		    key->entries > LAKEML_MAX_ENTRIES ||
+		    key->entries > LAKEML_MAX_ENTRIES || key->decimals > LAKEML_MAX_DECIMALS ||
 		    strscpy(key->name, schema[i].key, sizeof(key->name)) <= 0 ||
 		    lakeml_feature_index(registry, key->name) >= 0)
 			return -EINVAL;

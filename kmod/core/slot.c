@@ -77,6 +77,7 @@ static void replace_trial(struct lakeml_slot *slot, struct lakeml_binding *trial
 void lakeml_slot_destroy(struct lakeml_slot *slot)
 {
 	mutex_lock(&lakeml_lock);
+	lakeml_hook_stand_down(slot);
 	if (slot->mode != LAKEML_MODE_OFF && slot->hook->detach)
 		slot->hook->detach(slot->hook);
 	replace_trial(slot, NULL);

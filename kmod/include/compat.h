@@ -39,6 +39,13 @@ static inline void hrtimer_setup(struct hrtimer *timer, enum hrtimer_restart (*f
 #define GENL_MCAST_CAP_SYS_ADMIN GENL_UNS_ADMIN_PERM
 #endif
 
+/* Whether splice() has a way into the page cache that is not filemap_read(). */
+#ifdef LAKEML_HAS_FILEMAP_SPLICE
+#define LAKEML_SPLICES_APART 1
+#else
+#define LAKEML_SPLICES_APART 0
+#endif
+
 /* A disk that does not rotate, and takes requests of up to that many sectors. */
 static inline struct gendisk *lakeml_alloc_disk(struct blk_mq_tag_set *tags, void *data, u32 sectors)
 {

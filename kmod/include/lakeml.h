@@ -10,6 +10,7 @@
 #include "../uapi/lakeml_abi.h"
 
 struct lakeml_slot;
+struct tracepoint;
 
 struct lakeml_total {
 	u64 sum;
@@ -22,6 +23,7 @@ struct lakeml_total {
  * @function: the kernel function that decides; a field table reads its arguments
  * @max_cost: the most multiply-adds that one decision may take here
  * @features: the names of a tracker's features; NULL where a field table supplies them
+ * @decimals: if set, each feature counts units of 10^-decimals, and not of 1
  * @feature_count: how many
  * @can_enforce: whether the module acts on decisions, and is safe whatever they are
  * @without_fpu: whether models must keep to the scalar path
@@ -29,6 +31,7 @@ struct lakeml_total {
  * @measure_health: if set, add the nanoseconds of new samples to a total; runs every 50 ms under a guard
  * @attach: if set, start to report calls; runs when the mode leaves off, and may sleep
  * @detach: stop, and return only once no call is being reported
+ * @stand_down: if set, undo what was enforced; runs once no RCU reader still sees enforce, and may sleep
  * @slot: private to lakeml.ko
  */
 struct lakeml_hook {
@@ -36,6 +39,7 @@ struct lakeml_hook {
 	const char *function;
 	u64 max_cost;
 	const char *const *features;
+	const u8 *decimals;
 	u32 feature_count;
 	bool can_enforce;
 	bool without_fpu;
@@ -43,6 +47,7 @@ struct lakeml_hook {
 	void (*measure_health)(struct lakeml_hook *hook, struct lakeml_total *total);
 	int (*attach)(struct lakeml_hook *hook);
 	void (*detach)(struct lakeml_hook *hook);
+	void (*stand_down)(struct lakeml_hook *hook);
 	struct lakeml_slot *slot;
 };
 
@@ -60,6 +65,16 @@ void lakeml_hook_unregister(struct lakeml_hook *hook);
 /* For an attach(). Undo it with unregister_kretprobe(). */
 int lakeml_probe_attach(struct kretprobe *probe, const char *function, kretprobe_handler_t enter,
 			kretprobe_handler_t leave, size_t data_size);
+
+struct lakeml_tracepoint {
+	const char *name;
+	void *handler;		/* takes a void pointer, and then the tracepoint's arguments */
+	struct tracepoint *found;
+};
+
+/* For a tracepoint that the kernel does not export. Detaching waits for the handler to return. */
+int lakeml_tracepoint_attach(struct lakeml_tracepoint *point);
+void lakeml_tracepoint_detach(struct lakeml_tracepoint *point);
 
 /* All that follows works in any context. */
 enum lakeml_mode lakeml_hook_mode(const struct lakeml_hook *hook);

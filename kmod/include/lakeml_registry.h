@@ -14,11 +14,13 @@ struct lakeml_registry;
  * @key: its name
  * @size: the bytes of one value; 1, 2, 4 and 8 are signed integers
  * @entries: 1, or more to see what it was in that many vectors, the latest first
+ * @decimals: an integer counts units of 10^-decimals, and user space shows it so
  */
 struct lakeml_feature {
 	const char *key;
 	u16 size;
 	u16 entries;
+	u8 decimals;
 };
 
 /* These four may sleep. A registry keeps the latest @window vectors. */

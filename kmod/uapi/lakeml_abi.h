@@ -300,7 +300,9 @@ struct lakeml_registry_info {
 
 struct lakeml_key {
 	char name[LAKEML_NAME_LEN];
-	__u32 size;
+	__u16 size;
+	__u8 decimals;
+	__u8 reserved;
 	__u32 entries;
 };
 

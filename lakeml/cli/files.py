@@ -1,27 +1,36 @@
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from lakeml.errors import LakemlError
 from lakeml.files import check_writable
 from lakeml.progress import note
 from lakeml.report.text import format_facts, format_table
 
-_FORMATS = (
-    "Traces: lake, heimdall, lake-replay, flashnet, msr, alibaba, tencent, disksim, cloudphysics, "
-    "blkparse, mllb, or table for your own. Weights: linnos-weights, kml-weights, mllb-weights."
-)
 _COLUMN = (
     "table: FIELD=COLUMN[:UNIT], by name or position, such as submit=Time:ms. The fields are "
     "submit, size, op, offset, device, and latency or complete; any other keeps a column."
 )
 
 
+class ListingFormats(TyperCommand):
+    """The catalog loads pandas, so only a request for help may pay for the list."""
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        from lakeml.subsystems.catalog import TRACE_FORMATS, WEIGHT_FORMATS
+
+        self.epilog = (
+            f"Traces: {', '.join(TRACE_FORMATS)}.\n\nWeights: {', '.join(WEIGHT_FORMATS)}."
+        )
+        super().format_epilog(ctx, formatter)
+
+
 def import_(
     path: Path,
-    format: Annotated[str, typer.Option(help=_FORMATS)],
+    format: Annotated[str, typer.Option(help="One of those below; table is for your own.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The file to write.")],
     skip_malformed: Annotated[
         bool, typer.Option("--skip-malformed", help="Count malformed lines, and go on.")

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from lakeml.cli.research import ConfigDir, Overrides
-from lakeml.cli.slots import Slot, Target
 from lakeml.errors import LakemlError
+from lakeml.options import Slot, Target
 from lakeml.progress import note
 from lakeml.report.text import format_table
 

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from lakeml.cli import bench, files, guest, hooks, machine, mirror, research, slots
+from lakeml import subsystems
+from lakeml.cli import bench, files, guest, hooks, machine, research, slots
 from lakeml.errors import reported
 
 _PLAIN = {"add_completion": False, "rich_markup_mode": None, "pretty_exceptions_enable": False}
@@ -41,9 +42,10 @@ for each in (
     *(slots.registries, slots.drain),
 ):
     app.command()(each)
-app.command("import")(files.import_)
+app.command("import", cls=files.ListingFormats)(files.import_)
 app.add_typer(guest.app, name="guest")
-app.add_typer(mirror.app, name="mirror")
+for commands in subsystems.parts("commands"):
+    app.add_typer(commands.app)
 
 
 def main() -> None:

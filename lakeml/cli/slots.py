@@ -8,11 +8,9 @@ from typing import Annotated
 import typer
 
 from lakeml.kernel.status import SlotStatus
+from lakeml.options import Slot, Target
 from lakeml.progress import note
 from lakeml.report.text import format_table
-
-Slot = Annotated[str, typer.Option(help="The slot; `lakeml status` lists them.")]
-Target = Annotated[str, typer.Option(help="guest, local or none.")]
 
 
 def push(

@@ -4,7 +4,7 @@ import ctypes
 import struct
 import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cache, cached_property
 
@@ -157,6 +157,18 @@ class Btf:
             if number > 0:
                 return Type(self, number)
         return None
+
+    def member(self, path: str) -> Member:
+        """Such as ``"file.f_ra.ra_pages"``, with its offset from the start of the first struct."""
+        outermost, *names = path.split(".")
+        struct = self.find(outermost, Kind.STRUCT)
+        found = struct and Member(struct, 0, 0)
+        for name in names:
+            if not found or not (inner := found.type.members.get(name)):
+                raise LakemlError(f"this kernel has no {path}, which the probe needs: use another")
+            found = replace(inner, bit_offset=found.bit_offset + inner.bit_offset)
+        assert found
+        return found
 
     def functions(self) -> list[str]:
         types = (Type(self, number) for number in range(1, _libbpf().btf__type_cnt(self.handle)))

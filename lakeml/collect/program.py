@@ -3,6 +3,7 @@
 import os
 import re
 
+from lakeml.collect.btf import Btf
 from lakeml.collect.table import FieldTable, Node
 from lakeml.kernel.abi import Op
 from lakeml.kernel.build import KMOD
@@ -118,6 +119,16 @@ def prelude(buffer_mib: int) -> str:
         headers=re.sub(r"/\*.*?\*/", "", headers, flags=re.DOTALL),
         pages=(buffer_mib << 20) // os.sysconf("SC_PAGE_SIZE"),
     )
+
+
+def readers(btf: Btf, *paths: str) -> str:
+    """For ``"file.f_ra.ra_pages"``, file_f_ra_ra_pages(address) reads it. AT_ gives its offset."""
+    lines = []
+    for path in paths:
+        name, member = path.replace(".", "_"), btf.member(path)
+        lines.append(f"#define AT_{name} {member.bit_offset // 8}\n")
+        lines.append(f"#define {name}(base) load(base, AT_{name}, {min(member.type.size, 8)})\n")
+    return "".join(lines)
 
 
 def sample_threshold(sample_rate: float) -> int:

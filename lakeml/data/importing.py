@@ -1,4 +1,4 @@
-"""Turns a text file into a trace, in bounded memory. The subsystems supply the formats."""
+"""Turns a text file, or a folder of them, into a trace, in bounded memory."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ Importer = Callable[[Text], Imported]
 def import_trace(
     text: Text, format: str, importer: Importer, out: Path, kinds: Mapping[str, Kind]
 ) -> Audit:
-    check_writable(out, inputs=[text.path])
+    check_writable(out, inputs=[text.path, *text.path.glob("*.csv")])
     writer = None
     try:
         with step(f"Importing {text.path}") as show:

@@ -25,9 +25,9 @@ _OPENERS: dict[str, Callable[[Path], Any]] = {
 
 
 class Text:
-    """A file, and the count of its malformed lines."""
+    """A file, and the count of its malformed lines. With None, none could be skipped."""
 
-    def __init__(self, path: Path, skip_malformed: bool = False) -> None:
+    def __init__(self, path: Path, skip_malformed: bool | None = False) -> None:
         self.path = path
         self.skipped = 0
         self.first_skipped = ""
@@ -36,7 +36,8 @@ class Text:
     def malformed(self, number: int, reason: str, count: int = 1) -> None:
         """Stop at line ``number``, or skip ``count`` lines of which that is the first."""
         if not self._skip:
-            remedy = "check --format, " * (number <= 2) + "mend it, or pass --skip-malformed"
+            remedy = "check --format, " * (number <= 2) + "mend it"
+            remedy += ", or pass --skip-malformed" * (self._skip is not None)
             raise LakemlError(f"{self.path}, line {number}: {reason}: {remedy}")
         self.skipped += count
         self.first_skipped = self.first_skipped or f"line {number}: {reason}"

@@ -52,7 +52,7 @@ GUARD = struct.Struct(f"<II{2 * FIGURES}Q")
 TRIP = struct.Struct("<4Q")
 DURATIONS = struct.Struct(f"<{2 + BUCKETS}Q")
 REGISTRY_INFO = struct.Struct(f"<{SLOT_LEN}s{SLOT_LEN}sII4Q")
-KEY = struct.Struct(f"<{NAME_LEN}sII")
+KEY = struct.Struct(f"<{NAME_LEN}sHBxI")
 
 _IOC = 3 << 30 | REQUEST.size << 16 | 0xB9 << 8 | 0x40
 

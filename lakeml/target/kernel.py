@@ -201,8 +201,11 @@ class Kernel(Slots):
         """Yields a function that tells whether the workload has ended, and raises if it failed."""
         owner = uuid.uuid4().hex
         self._call("start", owner=owner, **self._job(workload))
-        yield lambda: bool(self._call("stop", owner=owner, only_if_ended=True))
-        self._call("stop", owner=owner, only_if_ended=False)
+        try:
+            yield lambda: bool(self._call("stop", owner=owner, only_if_ended=True))
+        finally:
+            if self.session.is_usable:
+                self._call("stop", owner=owner, only_if_ended=False)
 
     def execute(
         self,

@@ -5,10 +5,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeml import config
-from lakeml.collect.btf import Btf, Kind, Member
-from lakeml.collect.program import prelude, sample_threshold
+from lakeml.collect.btf import Btf
+from lakeml.collect.program import prelude, readers, sample_threshold
 from lakeml.collect.recorder import Source
-from lakeml.errors import LakemlError
 from lakeml.schema import Config
 from lakeml.subsystems.blockio.disks import DiskConfig
 from lakeml.subsystems.blockio.schema import SCHEMA
@@ -17,7 +16,9 @@ from lakeml.target.kernel import Kernel
 _NUMBERS = ("submit_ns", "latency_ns", "offset_bytes", "size_bytes", "is_read", "failed")
 _RECORD = np.dtype([*((name, np.int64) for name in _NUMBERS), ("device", "S32")])
 
-# Each {name} reads a member of the struct request at rq.
+_MEMBERS = [f"request.{name}" for name in ("cmd_flags", "__data_len", "__sector", "q")]
+_MEMBERS += ["request_queue.disk", "gendisk.disk_name"]
+
 _PROGRAM = """
 struct record {{ s64 submit, latency, offset, size, is_read, failed; char device[32]; }};
 BPF_HASH(flying, u64, struct record, 65536);
@@ -25,18 +26,18 @@ BPF_HASH(flying, u64, struct record, 65536);
 int on_issue(struct bpf_raw_tracepoint_args *ctx)
 {{
     u64 rq = ctx->args[0];
-    s64 op = {cmd_flags} & 0xff;    /* REQ_OP_MASK is a macro, so not in BTF */
+    s64 op = request_cmd_flags(rq) & 0xff;    /* REQ_OP_MASK is a macro, so not in BTF */
     struct record record = {{}};
 
-    record.size = {__data_len};
+    record.size = request___data_len(rq);
     if ((op != {REQ_OP_READ} && op != {REQ_OP_WRITE}) || !record.size ||
         bpf_get_prandom_u32() > {threshold}U)
         return 0;
     count(ENTERED);
-    record.offset = {__sector} << 9;
+    record.offset = request___sector(rq) << 9;
     record.is_read = op == {REQ_OP_READ};
     bpf_probe_read_kernel_str(record.device, sizeof(record.device),
-                              (void *)(load({q}, {disk}, 8) + {disk_name}));
+                              (void *)(request_queue_disk(request_q(rq)) + AT_gendisk_disk_name));
     record.submit = bpf_ktime_get_ns();
     flying.update(&rq, &record);
     return 0;
@@ -60,7 +61,7 @@ int on_complete(struct bpf_raw_tracepoint_args *ctx)
     if (!record)
         return 0;
     record->failed |= (u8)ctx->args[1] != 0;
-    if ((u32)ctx->args[2] < {__data_len})    /* only a part of it */
+    if ((u32)ctx->args[2] < request___data_len(rq))    /* only a part of it */
         return 0;
     record->latency = bpf_ktime_get_ns() - record->submit;
     if (records.ringbuf_output(record, sizeof(*record), BPF_RB_NO_WAKEUP))
@@ -71,24 +72,6 @@ int on_complete(struct bpf_raw_tracepoint_args *ctx)
     return 0;
 }}
 """
-
-
-def _member(btf: Btf, struct: str, name: str) -> Member:
-    found = btf.find(struct, Kind.STRUCT)
-    if not found or name not in found.members:
-        raise LakemlError(f"this kernel's struct {struct} has no {name}: probe=blockio needs 5.15+")
-    return found.members[name]
-
-
-def _values(btf: Btf) -> dict[str, object]:
-    values: dict[str, object] = {
-        name: _member(btf, struct, name).bit_offset // 8
-        for struct, name in (("request_queue", "disk"), ("gendisk", "disk_name"))
-    }
-    for name in ("cmd_flags", "__data_len", "__sector", "q"):
-        member = _member(btf, "request", name)
-        values[name] = f"load(rq, {member.bit_offset // 8}, {member.type.size})"
-    return values | {name: btf.enumerators[name] for name in ("REQ_OP_READ", "REQ_OP_WRITE")}
 
 
 def source(kernel: Kernel, settings: Config) -> Source:
@@ -104,8 +87,10 @@ def source(kernel: Kernel, settings: Config) -> Source:
         table = table.select(schema.names).cast(schema)
         return table.filter(pc.is_in(devices, pa.array(only))) if only else table
 
-    body = _PROGRAM.format(
-        **_values(Btf(kernel.btf)), threshold=sample_threshold(probe.sample_rate)
+    btf = Btf(kernel.btf)
+    body = readers(btf, *_MEMBERS) + _PROGRAM.format(
+        **{name: btf.enumerators[name] for name in ("REQ_OP_READ", "REQ_OP_WRITE")},
+        threshold=sample_threshold(probe.sample_rate),
     )
     points = [("tracepoint", f"block_rq_{e}", f"on_{e}") for e in ("complete", "requeue", "issue")]
     return Source("block requests", prelude(probe.buffer_mib) + body, points, decode)

@@ -1,10 +1,14 @@
+"""`lakeml mirror`."""
+
 from typing import Annotated
 
 import typer
 
-from lakeml.cli.slots import Target
+from lakeml.options import Target
 
-app = typer.Typer(rich_markup_mode=None, help="Mirror disks, and let models move their reads.")
+app = typer.Typer(
+    name="mirror", rich_markup_mode=None, help="Mirror disks, and let models move their reads."
+)
 
 
 @app.command()

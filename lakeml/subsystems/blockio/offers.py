@@ -1,0 +1,11 @@
+"""This subsystem's part of the catalog."""
+
+from lakeml.subsystems.blockio import blkparse, formats, linnos, mapping, overview, schema
+
+TRACE_FORMATS = {name: layout.read for name, layout in formats.LAYOUTS.items()} | {
+    "blkparse": blkparse.read,
+    "table": mapping.read,
+}
+TRACE_KINDS = {schema.KIND: overview.KIND}
+WEIGHT_FORMATS = {"linnos-weights": linnos.read_weights}
+BENCH_WORKLOADS = dict.fromkeys(("linnos", "linnos+1", "linnos+2"), linnos.synthesize)

@@ -1,0 +1,13 @@
+"""This subsystem's part of the catalog."""
+
+from functools import partial
+
+from lakeml.subsystems.sched import forced, mllb, mllb_rows
+
+TRACE_FORMATS = {"mllb": mllb_rows.read}
+TRACE_KINDS = {mllb_rows.NAME: mllb_rows.KIND}
+WEIGHT_FORMATS = {"mllb-weights": mllb.read_weights}
+BENCH_WORKLOADS = {
+    "mllb": mllb.synthesize,
+    **{task: partial(forced.sample, task) for task in forced.TASKS},
+}
