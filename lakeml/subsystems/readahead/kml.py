@@ -1,16 +1,69 @@
-"""KML's readahead network (Akgun et al., 2021): its inputs, published weights, and made-up rows."""
+"""KML's readahead network (Akgun et al., 2021): its published files, and made-up rows."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from lakeml.data.cells import Table, plain_name
+from lakeml.data.importing import Imported
+from lakeml.data.kinds import Check, Kind, absent, negative
+from lakeml.data.text import Text
 from lakeml.errors import LakemlError
 from lakeml.models.floating import FloatDense, FloatNet
 from lakeml.models.published import Published, read_dense, read_vector
+from lakeml.subsystems.readahead.options import CLASSES
 
+NAME = "kml"
 FEATURES = ["events", "index_variance", "index_sample_variance", "mean_step", "readahead"]
+
+
+def _columns(path: Path, names: list[str]) -> Iterator[pa.Table]:
+    table = Table(Text(path, skip_malformed=None), len(names))
+    header = [plain_name(name) for name in table.header]
+    places = [header.index(name) for name in names] if {*names} <= {*header} else range(len(names))
+    for rows in table:
+        columns = {}
+        for name, place in zip(names, places, strict=True):
+            values = columns[name] = rows.floats(place).to_numpy(zero_copy_only=False)
+            rows.reject(place, ~np.isfinite(values), "is not a number")
+            if name == "label":
+                rows.reject(place, ~np.isin(values, range(len(CLASSES))), "is not a class, 0 to 3")
+        yield rows.keep(columns)
+
+
+def _windows(folder: Path) -> Iterator[pa.Table]:
+    """Only their order ties the two files' lines together, so no line can be skipped."""
+    paths = folder / "input.csv", folder / "output.csv"
+    labels = pa.concat_tables(_columns(paths[1], ["label"]))["label"].cast(pa.int64())
+    count = 0
+    for table in _columns(paths[0], FEATURES):
+        if (count := count + len(table)) <= len(labels):
+            yield table.append_column("label", labels[count - len(table) : count])
+    if count != len(labels):
+        raise LakemlError(
+            f"{paths[0]}: has {count:,} windows, and {paths[1].name} has {len(labels):,} classes: "
+            "give one class for each window"
+        )
+
+
+def read_windows(text: Text) -> Imported:
+    """input.csv and output.csv, in one folder."""
+    if text.path.is_file() and text.path.name not in ("input.csv", "output.csv"):
+        raise LakemlError(f"{text.path}: give the folder that holds input.csv and output.csv")
+    return Imported(NAME, _windows(text.path.parent if text.path.is_file() else text.path))
+
+
+KIND = Kind(
+    [
+        *absent(*FEATURES, "label"),
+        *negative(*FEATURES),
+        Check("the sample variance is below the variance", FEATURES[1:3], np.greater),
+    ]
+)
 
 
 def read_weights(path: Path) -> Published:

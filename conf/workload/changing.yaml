@@ -1,0 +1,2 @@
+name: changing
+script: lakeml.subsystems.readahead.workloads.collected

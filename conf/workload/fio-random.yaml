@@ -1,0 +1,2 @@
+name: fio-random
+script: lakeml.subsystems.readahead.workloads.collected

@@ -1,0 +1,2 @@
+name: fio-sequential
+script: lakeml.subsystems.readahead.workloads.collected

@@ -1,0 +1,2 @@
+name: fio-strided
+script: lakeml.subsystems.readahead.workloads.collected

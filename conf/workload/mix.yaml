@@ -1,0 +1,2 @@
+name: mix
+script: lakeml.subsystems.readahead.workloads.collected

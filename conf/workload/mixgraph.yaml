@@ -1,0 +1,2 @@
+name: mixgraph
+script: lakeml.subsystems.readahead.workloads.collected

@@ -1,0 +1,2 @@
+name: readrandom
+script: lakeml.subsystems.readahead.workloads.collected

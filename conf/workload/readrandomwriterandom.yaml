@@ -1,0 +1,2 @@
+name: readrandomwriterandom
+script: lakeml.subsystems.readahead.workloads.collected

@@ -1,0 +1,2 @@
+name: readreverse
+script: lakeml.subsystems.readahead.workloads.collected

@@ -1,0 +1,2 @@
+name: readseq
+script: lakeml.subsystems.readahead.workloads.collected

@@ -1,0 +1,2 @@
+name: updaterandom
+script: lakeml.subsystems.readahead.workloads.collected

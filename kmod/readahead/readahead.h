@@ -1,0 +1,78 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef LAKEML_READAHEAD_H
+#define LAKEML_READAHEAD_H
+
+#include <linux/fs.h>
+#include <linux/spinlock.h>
+
+#include "../include/lakeml.h"
+#include "../include/lakeml_registry.h"
+#include "portable/window.h"
+
+/* The tables never grow: an entry's hash picks a row, and a full row takes no more. */
+#define WAYS		8
+#define DEVICE_BITS	5
+#define FILE_BITS	9
+#define OPEN_BITS	10
+
+/* What tells a file apart without a pointer to it. For a whole device, the rest is 0. */
+struct place {
+	dev_t device;		/* 0 in a free entry */
+	u32 generation;
+	u64 inode;
+};
+
+/* The events of one device or one file. Only the end of a window frees one. */
+struct stream {
+	struct place place;
+	struct lakeml_window window;
+	u32 idle;
+	u32 chosen;		/* pages; 0 leaves the readahead alone */
+	u32 usual;		/* the device's own setting */
+};
+
+struct stream_row {
+	raw_spinlock_t lock;
+	struct stream way[WAYS];
+};
+
+/* One of the two hooks: by device, or by file. */
+struct scope {
+	struct lakeml_hook hook;
+	struct lakeml_registry *registry;
+	struct stream_row *rows;
+	u32 bits;
+	bool on;		/* while it is false, the hook's slot may be gone */
+	atomic_t held;
+};
+
+extern struct scope by_device, by_file;
+
+/* settings.c */
+extern unsigned int window_ms;
+extern dev_t only_device;
+/* The events and the overrides that found their row full. */
+extern atomic64_t crowded_out;
+u32 pages_of_class(s64 class);
+
+/* streams.c */
+void streams_reset(struct scope *scope);
+/* Gives the readahead that the scope enforces there, or 0. @file is NULL unless this is an ask. */
+u32 streams_add(struct scope *scope, struct inode *inode, struct file *file, enum lakeml_page_event event,
+		u64 index, u64 pages);
+void streams_close(struct scope *scope, u64 begin, u64 end);
+struct lakeml_registry *streams_registry(const char *name);
+
+/* opens.c */
+extern atomic_t opens_held;
+void opens_init(void);
+/* 0 pages gives the file its own readahead back. */
+void opens_set(struct file *file, u32 pages);
+/* Gives it back to each file that has not been set since this many sweeps before. */
+void opens_sweep(u32 sweeps);
+
+/* events.c */
+int events_start(void);
+void events_stop(void);
+
+#endif

@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The window of each device and file, and the model's choice when it ends. */
+#include <linux/backing-dev.h>
+#include <linux/hash.h>
+#include <linux/slab.h>
+
+#include "readahead.h"
+
+/* Past the features, a vector says whose window it was, and what came of it. */
+enum { DEVICE = LAKEML_WINDOW_FEATURES, INODE, DECISION, CHOSEN, KEYS };
+static const char *const outcome_names[] = { "device", "inode", "decision", "chosen_kib" };
+
+#define VECTORS 16384
+
+struct lakeml_registry *streams_registry(const char *name)
+{
+	struct lakeml_feature schema[KEYS];
+	u32 i;
+
+	for (i = 0; i < KEYS; i++)
+		schema[i] = (struct lakeml_feature){
+			i < DEVICE ? lakeml_window_names[i] : outcome_names[i - DEVICE], sizeof(s64), 1,
+			i < DEVICE ? lakeml_window_decimals[i] : 0
+		};
+	return lakeml_create_registry(name, "readahead", schema, KEYS, VECTORS);
+}
+
+/* Only while no event can come. */
+void streams_reset(struct scope *scope)
+{
+	u32 i;
+
+	memset(scope->rows, 0, sizeof(*scope->rows) << scope->bits);
+	for (i = 0; i < 1 << scope->bits; i++)
+		raw_spin_lock_init(&scope->rows[i].lock);
+	atomic_set(&scope->held, 0);
+}
+
+static struct stream_row *row_of(const struct scope *scope, const struct place *place)
+{
+	return &scope->rows[hash_64(place->inode + ((u64)(place->device ^ place->generation) << 32), scope->bits)];
+}
+
+static struct stream *find(struct stream_row *row, const struct place *place)
+{
+	struct stream *stream;
+
+	for (stream = row->way; stream < row->way + WAYS; stream++)
+		if (stream->place.inode == place->inode && stream->place.device == place->device &&
+		    stream->place.generation == place->generation)
+			return stream;
+	return NULL;
+}
+
+static bool enforces(const struct scope *scope)
+{
+	return READ_ONCE(scope->on) && lakeml_hook_mode(&scope->hook) == LAKEML_MODE_ENFORCE;
+}
+
+u32 streams_add(struct scope *scope, struct inode *inode, struct file *file, enum lakeml_page_event event,
+		u64 index, u64 pages)
+{
+	const struct place nowhere = {};
+	struct place place = { inode->i_sb->s_dev };
+	struct stream_row *row;
+	struct stream *stream;
+	unsigned long flags;
+	u32 chosen = 0;
+
+	if (scope == &by_file) {
+		place.generation = inode->i_generation;
+		place.inode = inode->i_ino;
+	}
+	row = row_of(scope, &place);
+	raw_spin_lock_irqsave(&row->lock, flags);
+	stream = find(row, &place) ?: find(row, &nowhere);
+	if (stream) {
+		if (!stream->place.device)
+			atomic_inc(&scope->held);
+		stream->place = place;
+		if (file)
+			stream->usual = inode_to_bdi(inode)->ra_pages;
+		lakeml_window_add(&stream->window, event, index, pages,
+				  file ? READ_ONCE(file->f_ra.ra_pages) : 0);
+		chosen = stream->chosen;
+	} else {
+		atomic64_inc(&crowded_out);
+	}
+	raw_spin_unlock_irqrestore(&row->lock, flags);
+	return enforces(scope) ? chosen : 0;
+}
+
+static u32 device_writing(dev_t device)
+{
+	const struct place place = { device };
+	struct stream_row *row = row_of(&by_device, &place);
+	const struct stream *stream;
+	u32 writing;
+
+	raw_spin_lock_irq(&row->lock);
+	stream = find(row, &place);
+	writing = stream ? stream->window.writing : 0;
+	raw_spin_unlock_irq(&row->lock);
+	return writing;
+}
+
+/* @ended is a copy of the stream from when its window ended. Gives the new choice. */
+static u32 decide(struct scope *scope, const struct stream *ended, u64 begin, u64 end)
+{
+	struct lakeml_verdict verdict;
+	u32 chosen = ended->chosen, i;
+	s64 values[KEYS];
+
+	lakeml_window_features(&ended->window, values);
+	if (scope == &by_file)
+		values[LAKEML_W_DEVICE_WRITING] = device_writing(ended->place.device);
+	values[DECISION] = -1;
+	lakeml_hook_count(&scope->hook);
+	if (ended->window.asks >= LAKEML_MIN_ASKS && lakeml_hook_ask(&scope->hook, values, &verdict)) {
+		bool differs;
+
+		values[DECISION] = verdict.decision;
+		chosen = verdict.head == LAKEML_HEAD_REGRESSION ? 0 : pages_of_class(verdict.decision);
+		differs = chosen && chosen != ended->usual;
+		lakeml_hook_compare(&scope->hook, differs, differs && enforces(scope));
+	}
+	values[DEVICE] = new_encode_dev(ended->place.device);
+	values[INODE] = ended->place.inode;
+	values[CHOSEN] = chosen << (PAGE_SHIFT - 10);
+
+	lakeml_begin_fv_capture(scope->registry, begin);
+	for (i = 0; i < KEYS; i++)
+		lakeml_capture_feature(scope->registry, i, &values[i], sizeof(*values));
+	lakeml_commit_fv_capture(scope->registry, end);
+	return chosen;
+}
+
+static void close_stream(struct scope *scope, struct stream_row *row, struct stream *stream, u64 begin,
+			 u64 end)
+{
+	struct stream ended;
+
+	raw_spin_lock_irq(&row->lock);
+	ended = *stream;
+	lakeml_window_next(&stream->window);
+	stream->idle = ended.window.events ? 0 : ended.idle + 1;
+	if (stream->idle == LAKEML_IDLE_WINDOWS) {
+		*stream = (struct stream){};
+		atomic_dec(&scope->held);
+	}
+	raw_spin_unlock_irq(&row->lock);
+
+	if (!scope->on)
+		WRITE_ONCE(stream->chosen, 0);
+	else if (ended.window.events)
+		WRITE_ONCE(stream->chosen, decide(scope, &ended, begin, end));
+}
+
+void streams_close(struct scope *scope, u64 begin, u64 end)
+{
+	struct stream_row *row;
+	struct stream *stream;
+
+	for (row = scope->rows; row < scope->rows + (1 << scope->bits); row++) {
+		for (stream = row->way; stream < row->way + WAYS; stream++)
+			if (READ_ONCE(stream->place.device))
+				close_stream(scope, row, stream, begin, end);
+		cond_resched();
+	}
+}

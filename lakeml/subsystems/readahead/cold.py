@@ -1,0 +1,88 @@
+"""Runs a command from a cold and bounded page cache, and prints what its device read, as JSON.
+
+This is a script for the target's own Python, as root: the standard library alone.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_TICK_S = 0.05
+
+
+def _fresh(data: Path, work: Path) -> None:
+    """Links are as good as copies, since no workload changes a file that it finds."""
+    work.mkdir(exist_ok=True)
+    for file in work.iterdir():
+        file.unlink()
+    for file in data.iterdir():
+        os.link(file, work / file.name)
+        with file.open("rb") as opened:
+            os.fsync(opened.fileno())
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _reads(folder: Path) -> tuple[int, int]:
+    device = folder.stat().st_dev
+    counts = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat").read_text().split()
+    return int(counts[0]), int(counts[2]) * 512
+
+
+def _bound(group: Path, cache_bytes: int, done: threading.Event) -> None:
+    """The limit covers all of a program's memory, so it follows whatever is not page cache."""
+    while not done.wait(_TICK_S):
+        used = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+        other = sum(int(used[kind]) for kind in ("anon", "shmem", "kernel"))
+        (group / "memory.high").write_text(str(other + cache_bytes))
+
+
+def _run(group: Path, cache_bytes: int, work: Path, argv: list[str]) -> list[tuple[int, str]]:
+    """The lines that it prints, each with its time."""
+    done = threading.Event()
+    bounding = threading.Thread(target=_bound, args=(group, cache_bytes, done))
+    with subprocess.Popen(
+        argv,
+        cwd=work,
+        stdout=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: (group / "cgroup.procs").write_text("0"),
+    ) as child:
+        assert child.stdout
+        bounding.start()
+        try:
+            lines = [(time.monotonic_ns(), line) for line in child.stdout]
+            if child.wait():
+                sys.exit(f"{argv[0]} failed with status {child.returncode}")
+            return lines
+        finally:
+            child.kill()
+            done.set()
+            bounding.join()
+
+
+def main(data: str, cache_bytes: str, out: str, *argv: str) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    work, group = Path(data).with_name("work"), _CGROUPS / f"lakeml-{os.getpid()}"
+    if "memory" not in (_CGROUPS / "cgroup.subtree_control").read_text().split():
+        (_CGROUPS / "cgroup.subtree_control").write_text("+memory")
+    _fresh(Path(data), work)
+    group.mkdir()
+    try:
+        if (swap := group / "memory.swap.max").exists():
+            swap.write_text("0")
+        before = _reads(work)
+        lines = _run(group, int(cache_bytes), work, list(argv))
+        requests, size = (after - start for after, start in zip(_reads(work), before, strict=True))
+    finally:
+        group.rmdir()
+    Path(out).write_text(json.dumps({"requests": requests, "bytes": size, "lines": lines}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

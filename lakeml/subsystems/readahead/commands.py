@@ -1,0 +1,36 @@
+"""`lakeml readahead`."""
+
+from typing import Annotated
+
+import typer
+
+from lakeml.options import Target
+from lakeml.report.text import format_facts
+
+app = typer.Typer(rich_markup_mode=None)
+
+
+@app.command()
+def readahead(
+    kib: Annotated[
+        list[int] | None, typer.Argument(metavar="[KIB]...", help="The readahead of each class.")
+    ] = None,
+    window_ms: Annotated[int | None, typer.Option(min=10, max=60_000)] = None,
+    device: Annotated[
+        str | None, typer.Option(help="A block device, a path on one, MAJOR:MINOR, or all.")
+    ] = None,
+    target: Target = "guest",
+) -> None:
+    """Set the readahead hooks up, and show what they hold."""
+    from lakeml.deploy import open_kernel
+    from lakeml.subsystems.readahead import control, options, probe
+
+    if kib:
+        options.check_sizes("readahead", kib)
+    with open_kernel(target, "readahead's settings") as kernel:
+        control.facts(kernel)
+        if device not in (None, "all"):
+            device = probe.device_of(kernel, str(device))
+        for path, value in control.settings(window_ms, kib or (), device).items():
+            kernel.tool("sh", "-c", 'echo "$1" > "$0"', path, value)
+        print(format_facts(control.facts(kernel)))

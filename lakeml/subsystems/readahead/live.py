@@ -1,0 +1,57 @@
+"""The experiment's page cache on a kernel: real programs, steered by lakeml_readahead.ko."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from lakeml.errors import LakemlError
+from lakeml.kernel.abi import Mode
+from lakeml.registry import drain_from
+from lakeml.subsystems.readahead import control
+from lakeml.subsystems.readahead.options import KmlConfig, PagecacheConfig
+from lakeml.subsystems.readahead.rig import SLOTS, Outcome, Policy
+from lakeml.subsystems.readahead.workloads import Files, open_files
+from lakeml.target.kernel import Kernel
+
+
+@dataclass
+class LiveRig:
+    files: Files
+    source: str
+    window_ms: int
+    default_kib: int
+
+    def run(self, workload: str, policy: Policy, seed: int, training: bool = False) -> Outcome:
+        """Both hooks watch every run, so that each policy pays for the probes."""
+        kernel = self.files.kernel
+        job = self.files.job(workload, 2 * seed + (not training), policy.hinted)
+        if policy.model:
+            kernel.push(SLOTS[policy.scope], policy.model._image)
+        settings = control.settings(self.window_ms, policy.class_kib, self.files.device)
+        fixed = self.default_kib if policy.fixed_kib is None else policy.fixed_kib
+        with kernel.settings(settings | self.files.readahead(fixed)):
+            for scope, slot in SLOTS.items():
+                enforces = policy.model and scope == policy.scope
+                kernel.set_mode(slot, Mode.ENFORCE if enforces else Mode.SHADOW)
+                drain_from(kernel, slot, "readahead")
+            kernel.run_workload(job)
+            for slot in SLOTS.values():
+                kernel.set_mode(slot, Mode.OFF)
+        windows = {scope: drain_from(kernel, slot, "readahead") for scope, slot in SLOTS.items()}
+        return replace(self.files.outcome(workload), windows=windows)
+
+
+@contextmanager
+def open_rig(
+    kernel: Kernel, options: PagecacheConfig, kml: KmlConfig, seed: int
+) -> Iterator[LiveRig]:
+    kernel.load_modules()
+    for slot in (each for each in kernel.status() if each.slot in SLOTS.values()):
+        if slot.mode != "off":
+            raise LakemlError(
+                f"slot {slot.slot} is in use: run `lakeml mode off --slot {slot.slot}`"
+            )
+    with open_files(kernel, options, seed) as files:
+        own = int(kernel.tool("cat", files.setting))
+        default = own if options.readahead_kib is None else options.readahead_kib
+        yield LiveRig(files, files.source, kml.window_on(files.source), default)

@@ -1,0 +1,284 @@
+/* The rules are those of Linux 6.12 for a file system without large folios. */
+#include <stdint.h>
+#include <stdlib.h>
+
+#include "window.h"
+#include "cache.h"
+#include "tracking.h"
+
+#define FAULT_AROUND	16
+#define REQUEST_PAGES	256
+/* Once misses lead hits by this many, a fault reads one page. The count stops at ten times that. */
+#define MANY_MISSES	100
+
+enum { CACHED = 1, MAPPED = 2, USED = 4, MARKED = 8 };
+
+struct file {
+	u8 *page;
+	s64 size, most;
+	/* The last readahead. The first of its last `lead` pages is marked, and sets off the next. */
+	s64 start, length, lead;
+	s64 last_read, misses;
+	struct lakeml_window *windows[2];
+};
+
+struct lakeml_cache_state {
+	struct file *files;
+	struct lakeml_window *windows;
+	u8 *pages, **ring;
+	size_t hand;
+};
+
+int lakeml_cache_init(struct lakeml_cache *cache)
+{
+	struct lakeml_cache_state *state = cache->state = calloc(1, sizeof(*state));
+	size_t total = 0;
+
+	if (!state)
+		return -1;
+	for (size_t i = 0; i < cache->files; i++)
+		total += cache->size[i];
+	cache->capacity = lakeml_min(cache->capacity, total + 1);
+	state->files = calloc(cache->files, sizeof(*state->files));
+	state->windows = calloc(cache->files + cache->devices, sizeof(*state->windows));
+	state->pages = calloc(total + 1, 1);
+	state->ring = calloc(cache->capacity, sizeof(*state->ring));
+	if (!state->files || !state->windows || !state->pages || !state->ring)
+		return -1;
+	total = 0;
+	for (size_t i = 0; i < cache->files; total += cache->size[i++])
+		state->files[i] = (struct file){
+			.page = state->pages + total, .size = cache->size[i], .last_read = -1,
+			.windows = { &state->windows[i], &state->windows[cache->files + cache->device[i]] },
+		};
+	return 0;
+}
+
+void lakeml_cache_free(struct lakeml_cache *cache)
+{
+	if (cache->state) {
+		free(cache->state->files);
+		free(cache->state->windows);
+		free(cache->state->pages);
+		free(cache->state->ring);
+	}
+	free(cache->state);
+}
+
+static void track(struct file *file, enum lakeml_page_event event, s64 index, s64 pages)
+{
+	lakeml_window_add(file->windows[0], event, index, pages, file->most);
+	lakeml_window_add(file->windows[1], event, index, pages, file->most);
+}
+
+/* The oldest page makes room, but one that has been used since its last turn gets another. */
+static void insert(struct lakeml_cache *cache, struct file *file, s64 index, u8 flags)
+{
+	struct lakeml_cache_state *state = cache->state;
+	u8 **place;
+
+	for (;;) {
+		place = &state->ring[state->hand];
+		state->hand = (state->hand + 1) % cache->capacity;
+		if (!*place || !(**place & USED))
+			break;
+		**place &= ~USED;
+	}
+	if (*place)
+		**place = 0;
+	*place = &file->page[index];
+	**place = CACHED | flags;
+	track(file, LAKEML_PAGE_ADD, index, 1);
+}
+
+/* Each run of missing pages is a request. */
+static void fetch(struct lakeml_cache *cache, struct file *file, s64 start, s64 length, s64 lead)
+{
+	s64 run = 0;
+
+	for (s64 index = start; index < start + length && index < file->size; index++) {
+		if (file->page[index]) {
+			run = 0;
+			continue;
+		}
+		if (run++ % REQUEST_PAGES == 0) {
+			cache->requests++;
+			cache->now_ns += cache->request_ns;
+		}
+		cache->pages_read++;
+		cache->now_ns += cache->page_ns;
+		insert(cache, file, index, index == start + length - lead ? MARKED : 0);
+	}
+}
+
+static void read_ahead(struct lakeml_cache *cache, struct file *file, s64 start, s64 length, s64 lead)
+{
+	file->start = start;
+	file->length = length;
+	file->lead = lead;
+	fetch(cache, file, start, length, lead);
+}
+
+/* A large read may go past the file's readahead, up to what the device takes at once. */
+static s64 limit_for(const struct file *file, s64 wanted)
+{
+	return lakeml_max(file->most, lakeml_min(wanted, REQUEST_PAGES));
+}
+
+static s64 first_length(s64 wanted, s64 limit)
+{
+	s64 length = 1;
+
+	while (length < wanted)
+		length *= 2;
+	return length <= limit / 32 ? 4 * length : length <= limit / 4 ? 2 * length : limit;
+}
+
+static s64 next_length(s64 length, s64 limit)
+{
+	return length < limit / 16 ? 4 * length : length <= limit / 2 ? 2 * length : limit;
+}
+
+/* How many pages in a row are cached, from one on. */
+static s64 cached_run(const struct file *file, s64 index, int step, s64 limit)
+{
+	s64 count = 0;
+
+	for (; count < limit && index >= 0 && index < file->size && file->page[index]; index += step)
+		count++;
+	return count;
+}
+
+static void meet_mark(struct lakeml_cache *cache, struct file *file, s64 index, s64 wanted)
+{
+	s64 limit = limit_for(file, wanted), start = file->start + file->length, length;
+
+	if (!file->most || !(file->page[index] & MARKED))
+		return;
+	file->page[index] &= ~MARKED;
+	if (index == start - file->lead) {
+		length = lakeml_max(file->length, next_length(file->length, limit));
+	} else {
+		start = index + 1 + cached_run(file, index + 1, 1, limit);
+		if (start - index > limit)
+			return;
+		length = next_length(start - index + wanted, limit);
+	}
+	read_ahead(cache, file, start, length, length);
+}
+
+static void miss_read(struct lakeml_cache *cache, struct file *file, s64 index, s64 wanted)
+{
+	s64 limit = limit_for(file, wanted), behind = cached_run(file, index - 1, -1, limit), length;
+
+	if (!file->most) {
+		fetch(cache, file, index, 1, 0);
+	} else if (!index || wanted > limit || index == file->last_read || index == file->last_read + 1) {
+		length = first_length(wanted, limit);
+		read_ahead(cache, file, index, length, length > wanted ? length - wanted : length / 2);
+	} else if (behind > wanted) {
+		length = lakeml_min((behind == index ? 2 * behind : behind) + wanted, limit);
+		read_ahead(cache, file, index, length, 1);
+	} else {
+		fetch(cache, file, index, wanted, 0);
+	}
+}
+
+/* A readahead that is larger than the cache may have pushed the page out again. */
+static void use(struct lakeml_cache *cache, struct file *file, s64 index, u8 flags)
+{
+	fetch(cache, file, index, 1, 0);
+	file->page[index] |= flags;
+}
+
+static void replay_read(struct lakeml_cache *cache, struct file *file, s64 first, s64 end)
+{
+	track(file, LAKEML_PAGE_READ, first, end - first);
+	for (s64 index = first; index < end; index++) {
+		if (!file->page[index])
+			miss_read(cache, file, index, end - index);
+		meet_mark(cache, file, index, end - index);
+		use(cache, file, index, USED);
+	}
+	/* The kernel keeps the byte after the read, which is on the next page if whole pages were read. */
+	file->last_read = end;
+}
+
+static void map_around(struct file *file, s64 index)
+{
+	s64 first = index - index % FAULT_AROUND;
+
+	for (index = first; index < first + FAULT_AROUND && index < file->size; index++) {
+		if (!file->page[index] || file->page[index] & MARKED)
+			continue;
+		file->misses -= file->misses > 0;
+		file->page[index] |= file->page[index] & MAPPED ? 0 : MAPPED | USED;
+	}
+}
+
+/* A touch of mapped memory. The kernel hears of it only if the page is not mapped yet. */
+static void replay_touch(struct lakeml_cache *cache, struct file *file, s64 index)
+{
+	if (!(file->page[index] & MAPPED)) {
+		track(file, LAKEML_PAGE_FAULT, index, 1);
+		map_around(file, index);
+	}
+	if (!(file->page[index] & MAPPED)) {
+		if (file->page[index]) {
+			meet_mark(cache, file, index, file->most);
+		} else if (file->most) {
+			file->misses += file->misses < 10 * MANY_MISSES;
+			if (file->misses <= MANY_MISSES)
+				read_ahead(cache, file, lakeml_clamp(index - file->most / 2, 0, index),
+					   file->most, file->most / 4);
+		}
+		use(cache, file, index, 0);
+		map_around(file, index);
+	}
+	file->page[index] |= MAPPED | USED;
+}
+
+static void replay_dirty(struct lakeml_cache *cache, struct file *file, s64 first, s64 end)
+{
+	for (s64 index = first; index < end; index++)
+		if (!file->page[index])
+			insert(cache, file, index, 0);
+	track(file, LAKEML_PAGE_DIRTY, first, end - first);
+}
+
+size_t lakeml_cache_run(struct lakeml_cache *cache, const struct lakeml_page_trace *trace,
+			const int64_t *files, size_t row, double until_ns, int64_t *began_ns)
+{
+	for (; row < trace->count && cache->now_ns < until_ns; row++) {
+		struct file *file = &cache->state->files[files[row]];
+		s64 first = trace->index[row], end = first + trace->pages[row];
+
+		file->most = cache->readahead[files[row]];
+		began_ns[row] = cache->now_ns;
+		cache->now_ns += cache->access_ns;
+		if (trace->event[row] == LAKEML_PAGE_READ)
+			replay_read(cache, file, first, end);
+		else if (trace->event[row] == LAKEML_PAGE_DIRTY)
+			replay_dirty(cache, file, first, end);
+		else
+			while (first < end)
+				replay_touch(cache, file, first++);
+	}
+	return row;
+}
+
+void lakeml_cache_close(struct lakeml_cache *cache, int64_t *features)
+{
+	struct lakeml_window *windows = cache->state->windows;
+	size_t count = cache->files + cache->devices;
+
+	memset(features, 0, count * LAKEML_WINDOW_FEATURES * sizeof(*features));
+	for (size_t i = 0; i < count; i++, features += LAKEML_WINDOW_FEATURES) {
+		if (!windows[i].events)
+			continue;
+		lakeml_window_features(&windows[i], (s64 *)features);
+		if (i < cache->files)
+			features[LAKEML_W_DEVICE_WRITING] = cache->state->files[i].windows[1]->writing;
+		lakeml_window_next(&windows[i]);
+	}
+}

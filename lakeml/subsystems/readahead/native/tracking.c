@@ -1,0 +1,31 @@
+#include <stdint.h>
+
+#include "window.h"
+#include "tracking.h"
+
+const int lakeml_min_asks = LAKEML_MIN_ASKS, lakeml_idle_windows = LAKEML_IDLE_WINDOWS;
+
+const char *lakeml_window_name(size_t index)
+{
+	return index < LAKEML_WINDOW_FEATURES ? lakeml_window_names[index] : NULL;
+}
+
+int lakeml_window_places(size_t index)
+{
+	return lakeml_window_decimals[index];
+}
+
+void lakeml_windows_replay(const struct lakeml_page_trace *trace, const int64_t *ends,
+			   const int64_t *goes_on, size_t windows, int64_t *features)
+{
+	struct lakeml_window window = {};
+
+	for (size_t i = 0, row = 0; i < windows; i++, features += LAKEML_WINDOW_FEATURES) {
+		lakeml_window_next(&window);
+		window.writing *= goes_on[i];
+		for (; row < (size_t)ends[i]; row++)
+			lakeml_window_add(&window, trace->event[row], trace->index[row], trace->pages[row],
+					  lakeml_min(trace->readahead[row], U32_MAX));
+		lakeml_window_features(&window, (s64 *)features);
+	}
+}

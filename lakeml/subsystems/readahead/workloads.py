@@ -1,0 +1,121 @@
+"""The file system that the workloads read from, and `lakeml collect`'s way to run them there."""
+
+import json
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from lakeml import config
+from lakeml.data.trace import TraceInfo
+from lakeml.errors import LakemlError
+from lakeml.progress import step
+from lakeml.schema import Config, WorkloadConfig
+from lakeml.subsystems.blockio.disks import DiskConfig, open_disks
+from lakeml.subsystems.readahead import programs
+from lakeml.subsystems.readahead.options import FIO, WORKLOADS, PagecacheConfig, check_names
+from lakeml.subsystems.readahead.probe import device_of
+from lakeml.subsystems.readahead.rig import Outcome
+from lakeml.target import packages
+from lakeml.target.kernel import Kernel
+
+_COLD = ("/usr/bin/python3", "-IS", str(Path(__file__).with_name("cold.py")))
+# Nothing may be left for the kernel to write in the middle of a run.
+_MKFS = {"ext4": ["-E", "lazy_itable_init=0,lazy_journal_init=0,nodiscard"], "xfs": ["-K"]}
+# Beside the data: a journal, and what RocksDB sets aside for its log. XFS wants 300 in all.
+_SPARE_MIB = 300
+
+
+@dataclass
+class Files:
+    kernel: Kernel
+    options: PagecacheConfig
+    folder: str
+    source: str
+    device: str
+    # The file that holds the device's readahead.
+    setting: str
+    _made: set[str] = field(default_factory=set)
+
+    def _data(self, name: str) -> str:
+        """The workload's, made when first needed."""
+        folder = f"{self.folder}/{'fio' if name in FIO else 'rocksdb'}"
+        if folder not in self._made:
+            packages.require("fio" if name in FIO else "rocksdb-tools")
+            size = f"bs=1M count={self.options.data_mib}"
+            zeros = [f"dd if=/dev/zero of={file} {size}" for file in programs.FIO_FILES]
+            # What first loads a program is charged for its pages, and that must not be a run.
+            fill = [shlex.join(programs.fill(self.options, "."))]
+            steps = [*zeros, "fio --version"] if name in FIO else fill
+            with step(f"Writing the data of {name}"):
+                script = " && ".join(['mkdir "$0"', 'cd "$0"', *steps])
+                self.kernel.run_workload(WorkloadConfig.running(name, ["sh", "-c", script, folder]))
+            self._made.add(folder)
+        return folder
+
+    def job(self, name: str, seed: int, hinted: bool = False) -> WorkloadConfig:
+        cold = [*_COLD, self._data(name), str(self.options.cache_mib << 20), f"{self.folder}/out"]
+        return WorkloadConfig.running(
+            name, [*cold, *programs.command(name, self.options, seed, hinted)]
+        )
+
+    def outcome(self, name: str) -> Outcome:
+        """Of the last job, without its windows."""
+        told = json.loads(self.kernel.tool("cat", f"{self.folder}/out"))
+        return Outcome(told["requests"], told["bytes"], programs.phases(name, told["lines"]), {})
+
+    def readahead(self, kib: int | None) -> dict[str, str]:
+        return {} if kib is None else {self.setting: str(kib)}
+
+
+def _readahead_setting(kernel: Kernel, device: str, folder: str) -> str:
+    """A partition has none of its own."""
+    if device.startswith("0:"):
+        raise LakemlError(
+            f"{folder}: its file system has no single block device whose reads could be counted: "
+            "give pagecache.folder on ext4 or XFS"
+        )
+    script = "cd -P $0; test -d bdi || cd ..; cd -P bdi; pwd"
+    found = kernel.tool("sh", "-ec", script, f"/sys/dev/block/{device}")
+    return f"{found.decode().strip()}/read_ahead_kb"
+
+
+@contextmanager
+def open_files(kernel: Kernel, options: PagecacheConfig, seed: int) -> Iterator[Files]:
+    """A new folder inside the user's, or else a new file system on a stand-in disk."""
+    parent = os.path.abspath(options.folder or "/run")
+    made = kernel.tool("mktemp", "-d", f"--tmpdir={parent}", "lakeml-XXXXXXXX")
+    folder, source = os.fsdecode(made).removesuffix("\n"), kernel.machine.source
+    with ExitStack() as stack:
+        stack.enter_context(kernel.finally_running("rm", "-rf", "--one-file-system", folder))
+        if not options.folder:
+            mib = 3 * options.data_mib + _SPARE_MIB
+            disks = stack.enter_context(open_disks(kernel, DiskConfig(slowdown=1), 1, seed, mib))
+            source, kind = disks.source, options.filesystem
+            kernel.tool(f"mkfs.{kind}", "-q", *_MKFS[kind], *disks.paths)
+            kernel.tool("mount", "-t", kind, "-o", "noatime", *disks.paths, folder)
+            stack.enter_context(kernel.finally_running("umount", folder))
+        device = device_of(kernel, folder)
+        setting = _readahead_setting(kernel, device, parent)
+        yield Files(kernel, options, folder, source, device, setting)
+
+
+@contextmanager
+def collected(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
+    """The trace also keeps the run's phases, and what its device read."""
+    workload = config.need(settings.workload, "workload")
+    check_names("workload.name", [workload.name], WORKLOADS)
+    if workload.seconds:
+        raise LakemlError(f"{workload.name} does a fixed amount of work: set pagecache.operations")
+    options = config.section(settings, "pagecache", PagecacheConfig)
+    with open_files(kernel, options, settings.seed) as files:
+        info.source = files.source
+        info.config |= {"pagecache": asdict(options), "seed": settings.seed}
+        job = files.job(workload.name, settings.seed)
+        with kernel.settings(files.readahead(options.readahead_kib)):
+            yield job
+        outcome = files.outcome(workload.name)
+        info.config["phases"] = [asdict(phase) for phase in outcome.phases]
+        info.config["device_read"] = {"requests": outcome.requests, "bytes": outcome.size_bytes}

@@ -1,0 +1,212 @@
+import time
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.tree import DecisionTreeClassifier
+
+import lakeml as api
+from lakeml import config
+from lakeml.collect.recorder import record
+from lakeml.kernel.abi import Mode
+from lakeml.registry import drain_from
+from lakeml.schema import WorkloadConfig
+from lakeml.subsystems.readahead import control
+from lakeml.subsystems.readahead.live import open_rig
+from lakeml.subsystems.readahead.options import KmlConfig, PagecacheConfig
+from lakeml.subsystems.readahead.rig import SLOTS, Policy
+from lakeml.subsystems.readahead.simulator import Simulator
+from lakeml.subsystems.readahead.windows import FEATURES, features
+from lakeml.subsystems.readahead.workloads import open_files
+from support import inside, lakeml, refusal
+
+pytestmark = pytest.mark.kernel
+
+LARGE, SMALL, OWN = 512, 32, 64
+SMALL_FILES = PagecacheConfig(data_mib=2, cache_mib=1)
+
+
+@pytest.fixture(scope="module")
+def jumping():
+    """Class 1 if most asks jump. The feature has decimals."""
+    x = pd.DataFrame({"jumps": np.linspace(0, 1, 101)})
+    return api.quantize(DecisionTreeClassifier().fit(x, x.jumps > 0.4), x)
+
+
+@contextmanager
+def two_files(kernel, filesystem="ext4"):
+    with open_files(kernel, replace(SMALL_FILES, filesystem=filesystem), 0) as files:
+        fill = "dd if=/dev/zero of=$name bs=1M count=32"
+        kernel.tool(
+            "sh", "-ec", f"cd $0; mkfifo in out; for name in a b; do {fill}; done", files.folder
+        )
+        yield files
+
+
+@contextmanager
+def reader(files, program):
+    """Yields a function that gives pages.c a command, and returns its time and its answer."""
+
+    def tell(command):
+        script = 'cd $0; echo "$1" > in; read -r answer < out; echo $answer'
+        return [*map(int, files.kernel.tool("sh", "-c", script, files.folder, command).split())]
+
+    with files.kernel.in_background(WorkloadConfig.running("pages", [str(program), files.folder])):
+        yield tell
+
+
+def until(look, wanted):
+    for _ in range(60):
+        if (seen := look()) == wanted:
+            return
+        time.sleep(0.25)
+    pytest.fail(f"it stays {seen}, and should become {wanted}")
+
+
+def held(kernel):
+    return [int(count) for count in list(control.facts(kernel).values())[3:]]
+
+
+def test_readahead_follows_the_model_and_is_given_back(kernel, compiled, jumping):
+    for slot in SLOTS.values():
+        kernel.push(slot, jumping._image)
+    with two_files(kernel) as files:
+        for path, value in (control.settings(250, [LARGE, SMALL]) | files.readahead(OWN)).items():
+            kernel.tool("sh", "-c", f"echo {value} > {path}")
+        with reader(files, compiled("pages")) as tell:
+
+            def both():
+                return [tell("fault a")[1], tell("fault b")[1]]
+
+            # The files were open before the hook was on. In shadow, nothing changes.
+            tell("random")
+            kernel.set_mode("readahead", Mode.SHADOW, keep=True)
+            until(lambda: kernel.slot("readahead").counters.differed > 0, True)
+            assert both() == [OWN, OWN]
+
+            kernel.set_mode("readahead", Mode.ENFORCE, keep=True)
+            assert both() == [SMALL, SMALL]
+            changed, _ = tell("scan")
+            time.sleep(1.5)
+            assert both() == [LARGE, LARGE] and tell("reads b")[1] == LARGE
+            windows = drain_from(kernel, "readahead")
+            asked = windows[windows.decision >= 0]
+            assert (jumping.predict(asked) == asked.decision).all()
+            assert windows.chosen_kib[windows.ts_end < changed].iloc[-1] == SMALL
+            assert windows.chosen_kib[windows.ts_end > changed].iloc[1] == LARGE
+
+            # A file's choice goes before its device's.
+            tell("mix")
+            kernel.set_mode("readahead.file", Mode.ENFORCE, keep=True)
+            until(both, [LARGE, SMALL])
+            kernel.set_mode("readahead", Mode.OFF, keep=True)
+            until(both, [LARGE, SMALL])
+
+            # What the program itself has asked for meanwhile is what comes back.
+            tell("advise")
+            until(both, [LARGE, SMALL])
+            kernel.set_mode("readahead.file", Mode.SHADOW, keep=True)
+            assert held(kernel)[2] == 0 and both() == [2 * OWN, OWN]
+
+            kernel.set_mode("readahead.file", Mode.ENFORCE, keep=True)
+            until(both, [LARGE, SMALL])
+            kernel.tool("rmmod", "lakeml_readahead")
+            assert both() == [2 * OWN, OWN]
+            assert int(kernel.tool("cat", files.setting)) == OWN
+
+
+@pytest.mark.one_kernel
+def test_state_is_bounded_and_goes_with_its_files(kernel, compiled, jumping):
+    kernel.push("readahead.file", jumping._image)
+    with two_files(kernel) as files:
+        shown = lakeml(
+            "readahead", LARGE, SMALL, "--window-ms=100", "--device", files.folder
+        ).stdout
+        assert f"{LARGE},{SMALL}" in shown and files.device in shown
+        assert "multiples of 4" in refusal("readahead", 6)
+        path = next(iter(control.settings(class_kib=[1])))
+        assert inside(kernel, "sh", "-c", f"echo 8,x > {path}")[0]
+        assert control.facts(kernel)["class_kib"] == f"{LARGE},{SMALL}"
+
+        kernel.set_mode("readahead.file", Mode.ENFORCE, keep=True)
+        with reader(files, compiled("pages")) as tell:
+            tell("mix")
+            until(lambda: held(kernel), [1, 2, 2, 0])
+            lakeml("guard", "--slot=readahead.file", "--disagreement=0.1", "--min-calls=1")
+            until(lambda: kernel.slot("readahead.file").mode, "shadow")
+            assert held(kernel)[2] == 0 and tell("fault b")[1] == 128
+            lakeml("guard", "--slot=readahead.file", "--off")
+
+            kernel.set_mode("readahead.file", Mode.ENFORCE, keep=True)
+            with kernel.settings(control.settings(60_000)):
+                time.sleep(0.3)
+                tell("rest")
+                tell("crowd")
+                _, tracked, _, crowded_out = held(kernel)
+                assert 3000 < tracked <= 4096 and crowded_out > 400
+                kernel.set_mode("readahead.file", Mode.OFF, keep=True)
+
+            kernel.set_mode("readahead.file", Mode.ENFORCE, keep=True)
+            tell("mix")
+            until(lambda: held(kernel)[:3], [1, 2, 2])
+            kernel.tool("rm", f"{files.folder}/a")
+    # The hook is still on, and has kept neither the mount nor the disk.
+    until(lambda: held(kernel)[:3], [0, 0, 0])
+
+
+def cut_like(windows, rows):
+    """The features of these events, cut into windows of as many pages as the module's had."""
+    window = np.searchsorted(windows.events.cumsum(), rows.pages.cumsum())
+    return features(rows.assign(ts_ns=1000 * window), window_ms=0.001)
+
+
+def test_the_probe_sees_what_the_module_sees(kernel, compiled, tmp_path):
+    with two_files(kernel, "xfs") as files, kernel.settings(control.settings(100)):
+        for slot in SLOTS.values():
+            kernel.set_mode(slot, Mode.SHADOW)
+        command = f"{compiled('pages')} {files.folder} tour; sleep 1; cat {files.folder}/log"
+        chosen = ["probe=pagecache", "workload=command", f"workload.command={command}"]
+        chosen += ["pagecache.processes=[pages]", f"pagecache.devices=[{files.folder}]"]
+        info = record(kernel, config.compose(chosen), tmp_path / "t.parquet")
+        names = [f"{files.folder}/{name}" for name in ("a", "b", "log")]
+        a, b, log = map(int, kernel.tool("stat", "-c%i", *names).split())
+    trace = api.read_trace(tmp_path / "t.parquet")
+    assert info.lost == 0 and set(trace.device) == {files.device} and trace.pid.nunique() == 1
+
+    pages = trace.groupby(["inode", "event"], observed=True).pages.sum()
+    assert pages[b, "read"] == pages[b, "add"] + pages[b, "readahead"] == 8192
+    assert trace.pages[trace.event == "readahead"].max() > 1, "XFS has large folios"
+    assert pages[log].to_dict() == {"dirty": 128, "add": 128}
+    rows = trace[trace.inode == a]
+    first = rows.iloc[: np.flatnonzero(rows.event == "read")[0] + 1]
+    assert first[first.event != "readahead"][["event", "page_index", "pages"]].values.tolist() == [
+        ["fault", 1000, 1],
+        ["add", 1000, 1],
+        ["read", 7, 3],
+    ]
+    assert first.pages[first.event == "readahead"].sum() == first.readahead_pages.iloc[0] - 1 == 31
+
+    devices, by_file = (drain_from(kernel, slot) for slot in SLOTS.values())
+    cases = [(devices, trace, FEATURES)]
+    cases += [
+        (by_file.query(f"inode == {n}"), trace[trace.inode == n], FEATURES[:-1]) for n in (a, b)
+    ]
+    for windows, events, columns in cases:
+        ours = cut_like(windows, events)
+        assert len(ours) > 3
+        assert ours[columns].values.tolist() == windows[columns].values[: len(ours)].tolist()
+
+
+@pytest.mark.one_kernel
+def test_rocksdb_reads_what_the_simulator_says_and_less_with_a_model(kernel, jumping):
+    simulator = Simulator(PagecacheConfig(), KmlConfig())
+    with open_rig(kernel, PagecacheConfig(), KmlConfig(), 0) as rig:
+        default = rig.run("readrandom", Policy(), 0)
+        steered = rig.run("readrandom", Policy(None, jumping, "file", (LARGE, SMALL)), 0)
+    expected = simulator.run("readrandom", Policy(), 0)
+    assert default.phases[0].operations == 2000
+    assert expected.requests == pytest.approx(default.requests, rel=0.2)
+    assert expected.size_bytes == pytest.approx(default.size_bytes, rel=0.2)
+    assert steered.size_bytes < default.size_bytes / 2

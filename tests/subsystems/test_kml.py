@@ -1,0 +1,120 @@
+from contextlib import contextmanager
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import lakeml as api
+from lakeml import config
+from lakeml.data.text import Text
+from lakeml.errors import LakemlError
+from lakeml.experiment import Run
+from lakeml.experiments import kml as experiment
+from lakeml.subsystems.readahead import kml, published
+from lakeml.subsystems.readahead.options import POLICIES, WORKLOADS
+from lakeml.subsystems.readahead.simulator import Simulator
+from support import SHARED, lakeml, public, refusal
+
+WINDOWS = "00054246.000000 00000520.860107 00000520.869751 00000002.815617 00000000.007812\n" * 2
+CLASSES = "00000000.000000\n00000003.000000\n"
+
+
+def imported(folder, windows, classes):
+    (folder / "input.csv").write_text(windows)
+    (folder / "output.csv").write_text(classes)
+    return pd.concat(table.to_pandas() for table in kml.read_windows(Text(folder)).tables)
+
+
+def test_windows_are_read_as_saved_or_with_a_header_in_any_order(tmp_path):
+    plain = imported(tmp_path, WINDOWS, CLASSES)
+    assert plain.values.tolist()[1] == [54246, 520.860107, 520.869751, 2.815617, 0.007812, 3]
+    saved = plain[kml.FEATURES[::-1]].to_csv(index=False, sep=";", lineterminator="\r\n")
+    assert imported(tmp_path, saved, "Class\n0\n\n3").equals(plain)
+
+
+@pytest.mark.parametrize(
+    ("windows", "classes", "message"),
+    [
+        (WINDOWS, "0\n", "has 2 windows, and output.csv has 1 classes"),
+        (WINDOWS, "0\n4\n", r"output.csv, line 2: '4' in column 1 is not a class.*mend it$"),
+        (WINDOWS + "1 2 3 nan 5\n", "0\n1\n2\n", "input.csv, line 3: 'nan' in column 4"),
+        (WINDOWS + "1 2 3\n", "0\n1\n2\n", "input.csv, line 3"),
+    ],
+)
+def test_windows_that_do_not_fit_their_classes_are_refused(tmp_path, windows, classes, message):
+    with pytest.raises(LakemlError, match=message):
+        imported(tmp_path, windows, classes)
+
+
+def test_an_import_does_not_replace_a_file_of_its_folder(tmp_path):
+    imported(tmp_path, WINDOWS, CLASSES)
+    out = tmp_path / "output.csv"
+    assert "would replace an input" in refusal("import", tmp_path, "--format=kml", "-o", out)
+    assert "kml-weights" in lakeml("import", "--help").stdout
+
+
+def test_folds_are_contiguous_within_each_class():
+    rows = pd.DataFrame({"label": np.tile(np.repeat(range(4), 3), 10)})
+    folds = list(published.folds_of(rows, "", 5, 0))
+    assert [list(scored.index) for _, scored in folds] == np.arange(120).reshape(5, 24).tolist()
+    assert all(
+        len({*known.index, *scored.index}) == len(known) + 24 == 120 for known, scored in folds
+    )
+
+
+def run(folder, *overrides):
+    settings = config.compose(["experiment=kml", "seeds=1", *overrides])
+    experiment.run(Run(settings, folder))
+    results = pd.read_csv(folder / "results.csv")
+    return results.set_index(["source", "workload", "metric", "policy"]).value.sort_index()
+
+
+@public
+def test_the_published_windows_are_cross_validated(tmp_path):
+    trace = tmp_path / "kml.parquet"
+    assert "1,442 rows" in lakeml("import", SHARED / "kml", "--format", "kml", "-o", trace).stdout
+    assert api.dataset(trace, "kml").classes == 4
+    results = run(tmp_path, f"trace={trace}", "kml.policies=[kml-tree,threshold]")
+    right = results["measured", "kml", "right"]
+    assert right["kml-tree-seen"] > right["kml-tree"] > 1150 > right["threshold"]
+    assert results["measured", "kml", "pattern_accuracy", "threshold"] > 0.97
+    assert results["published", "kml", "right", "kml-shipped"] == 1347
+
+
+def test_the_experiment_replays_the_bundled_recordings(tmp_path):
+    results = run(tmp_path, "model.max_epochs=60")["simulated"]
+    requests, size = (results.xs(f"device_{n}", level="metric") for n in ("requests", "bytes"))
+    assert {(w, p) for w in WORKLOADS[:-1] for p in POLICIES} <= set(requests.index)
+    assert results["unseen runs", "accuracy", "lakeml"] >= 0.95
+    assert results["changing", "lag", "lakeml"] <= 2
+    assert size["readrandom", "lakeml"] <= size["readrandom", "default"] / 2
+    assert requests["readseq", "lakeml"] <= requests["readseq", "default"]
+    mix = results["mix", "device_cost"]
+    assert mix["oracle"] < mix["lakeml"] < min(mix[name] for name in POLICIES[:5])
+    assert len(list(tmp_path.glob("figures/*.png"))) == 3
+    assert api.load_model(tmp_path / "models/kml.safetensors").features == kml.FEATURES
+
+
+def test_a_kernels_counts_are_held_against_the_simulators(tmp_path, monkeypatch):
+    @contextmanager
+    def with_more_cache(run, simulator):
+        files = type(simulator.files)(cache_mib=32)
+        yield Simulator(files, simulator.options, "virtualized")
+
+    monkeypatch.setattr(experiment, "_rig", with_more_cache)
+    results = run(tmp_path, "workload=readrandom", "kml.policies=[oracle]")
+    real, simulated = (
+        results[s, "readrandom", "device_bytes"] for s in ("virtualized", "simulated")
+    )
+    error = simulated["fixed-128kib"] / real["fixed-128kib"] - 1
+    assert error > 0.2 and f"{error:+.0%}" in (tmp_path / "report.html").read_text()
+
+
+def test_a_trace_of_ones_own_is_replayed(tmp_path):
+    trace = api.bundled_trace("pagecache-6.12")
+    results = run(tmp_path, f"trace={trace}", "kml.policies=[threshold,oracle]")["simulated"]
+    assert set(results.index.get_level_values(0)) == {"pagecache-6.12", "unseen runs"}
+    with pytest.raises(LakemlError, match=r"sched-6\.1\.parquet: has no column event"):
+        run(tmp_path, f"trace={api.bundled_trace('sched-6.1')}")
+    with pytest.raises(LakemlError, match="add target=guest"):
+        run(tmp_path, "pagecache.operations=5")
