@@ -89,7 +89,7 @@ class _Steering:
         if self._policy.model and asked.any():
             decision[asked] = self._policy.model.predict(_framed(raw[asked]))
             self._chosen[asked] = np.take(self._policy.class_kib, decision[asked])
-        return np.c_[raw[busy], np.flatnonzero(busy), decision[busy], self._chosen[busy]]
+        return np.column_stack([raw[busy], np.flatnonzero(busy), decision[busy], self._chosen[busy]])
 
     def frames(self, closed: list[np.ndarray], bounds: list[float]) -> dict[str, pd.DataFrame]:
         rows = np.concatenate(closed)
