@@ -103,7 +103,7 @@ def run(run: Run) -> None:
     if config.target.name == "none" and not is_recorded(simulator.files):
         raise LakemlError(
             "the bundled recordings fix pagecache.data_mib, .operations and .engine: "
-            "add target=guest, or replay a recording of your own with trace=FILE"
+            "leave those alone, or add target=guest"
         )
 
     with _rig(run, simulator) as rig:

@@ -112,7 +112,9 @@ def test_a_kernels_counts_are_held_against_the_simulators(tmp_path, monkeypatch)
 
 def test_a_trace_of_ones_own_is_replayed(tmp_path):
     trace = api.bundled_trace("pagecache-6.12")
-    results = run(tmp_path, f"trace={trace}", "kml.policies=[threshold,oracle]")["simulated"]
+    results = run(
+        tmp_path, f"trace={trace}", "kml.policies=[threshold,oracle]", "pagecache.cache_mib=256"
+    )["simulated"]
     assert set(results.index.get_level_values(0)) == {"pagecache-6.12", "unseen runs"}
     with pytest.raises(LakemlError, match=r"sched-6\.1\.parquet: has no column event"):
         run(tmp_path, f"trace={api.bundled_trace('sched-6.1')}")

@@ -91,7 +91,8 @@ def test_our_features_count_the_directions_of_each_files_asks():
     [
         (trace_of("read", [1]).drop(columns="inode"), "no column inode"),
         (trace_of(["read", "seek"], [1, 2]), "event in row 2 is not one of"),
-        (trace_of("read", [1, -2]), "page_index in row 2 is negative"),
+        (trace_of("read", [1, -2]), "page_index in row 2 is not from 0"),
+        (trace_of("read", np.uint64([2**64 - 1])), "page_index in row 1 is not from 0"),
         (trace_of("read", [1, None]), "whole number"),
         (trace_of("add", [1]), "has no reads"),
         (trace_of("read", [2**62], pages=2**62), "the simulator takes"),
@@ -142,7 +143,7 @@ def test_a_choice_holds_from_the_next_window_and_for_its_own_file():
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("pagecache.cache_mib=64", "choose 1 to 63"),
+        ("pagecache.cache_mib=0", "choose 1 to"),
         ("pagecache.events=[reed]", "read"),
         ("kml.sizes_kib=[6]", "multiples of 4"),
         ("kml.policies=[]", "is empty"),

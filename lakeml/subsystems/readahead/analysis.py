@@ -1,10 +1,12 @@
 """The public functions for page-access traces."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import pandas as pd
 
-from lakeml.subsystems.readahead.options import MAX_KIB, KmlConfig, check_range
+from lakeml.errors import LakemlError
+from lakeml.subsystems.readahead.events import PAGE_KIB
+from lakeml.subsystems.readahead.options import MAX_KIB, KmlConfig
 from lakeml.subsystems.readahead.rig import Policy
 from lakeml.subsystems.readahead.simulator import Accesses, simulate
 from lakeml.subsystems.readahead.windows import features
@@ -12,13 +14,15 @@ from lakeml.subsystems.readahead.windows import features
 __all__ = ["features", "replay"]
 
 
-def replay(trace: pd.DataFrame, sizes_kib: Sequence[int], cache_mib: int) -> pd.DataFrame:
+def replay(trace: pd.DataFrame, sizes_kib: Iterable[int], cache_mib: int) -> pd.DataFrame:
     """What the device would read for the trace's accesses, with each size of readahead."""
-    check_range("cache_mib", cache_mib, 1, 1 << 20)
-    accesses, counts = Accesses(trace), []
-    for kib in sizes_kib:
-        check_range("a size", kib, 0, MAX_KIB)
-        outcome = simulate(accesses, Policy(kib), cache_mib, KmlConfig(window_ms=60_000))
+    if cache_mib not in range(1, 1 << 20):
+        raise LakemlError(f"cache_mib is {cache_mib}: give a whole number from 1 to {2**20 - 1:,}")
+    accesses, sizes, counts = Accesses(trace), list(sizes_kib), []
+    for kib in sizes:
+        if kib not in range(0, MAX_KIB + 1, PAGE_KIB):
+            raise LakemlError(f"a size is {kib}: give multiples of {PAGE_KIB} up to {MAX_KIB}")
+        outcome = simulate(accesses, Policy(int(kib)), int(cache_mib), KmlConfig(window_ms=60_000))
         counts.append((outcome.requests, outcome.size_bytes))
-    index = pd.Index(list(sizes_kib), name="readahead_kib")
+    index = pd.Index(sizes, name="readahead_kib")
     return pd.DataFrame(counts, index, ["device_requests", "device_bytes"])

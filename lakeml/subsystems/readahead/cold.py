@@ -80,6 +80,10 @@ def main(data: str, cache_bytes: str, out: str, *argv: str) -> None:
         lines = _run(group, int(cache_bytes), work, list(argv))
         requests, size = (after - start for after, start in zip(_reads(work), before, strict=True))
     finally:
+        # fio's jobs have sessions of their own, and outlive it if it is killed.
+        (group / "cgroup.kill").write_text("1")
+        while "populated 1" in (group / "cgroup.events").read_text():
+            time.sleep(_TICK_S)
         group.rmdir()
     Path(out).write_text(json.dumps({"requests": requests, "bytes": size, "lines": lines}))
 

@@ -35,13 +35,12 @@ def checked(trace: pd.DataFrame) -> pd.DataFrame:
     rows.attrs = {}
     for name in (*NUMBERS, "event"):
         if not pd.api.types.is_integer_dtype(rows[name]) or rows[name].isna().any():
-            raise LakemlError(
-                f"{name} must be a whole number in every row: mend or drop the others"
-            )
-        if name != "inode" and (bad := rows[name].to_numpy() < 0).any():
-            what = f"is not one of {', '.join(EVENTS)}" if name == "event" else "is negative"
-            raise LakemlError(f"{name} in row {bad.argmax() + 1:,} {what}: mend or drop it")
-    rows = rows.astype(dict.fromkeys(NUMBERS, np.int64) | {"device": str})
+            raise LakemlError(f"{name} must be a whole number in every row: mend or drop the rest")
+        values = rows[name] = rows[name].to_numpy().astype(np.int64)
+        if name != "inode" and (bad := values < 0).any():
+            what = f"one of {', '.join(EVENTS)}" if name == "event" else "from 0 to 2^63 - 1"
+            raise LakemlError(f"{name} in row {bad.argmax() + 1:,} is not {what}: mend or drop it")
+    rows = rows.astype({"device": str})
     rows = rows.sort_values("ts_ns", kind="stable", ignore_index=True)
     return rows.assign(file=rows.groupby(["device", "inode"], dropna=False).ngroup())
 

@@ -50,7 +50,7 @@ class PagecacheConfig:
         check_names("pagecache.engine", [self.engine], ("psync", "mmap"))
         check_names("pagecache.events", self.events, EVENTS)
         check_range("pagecache.data_mib", self.data_mib, 2, 1 << 20)
-        check_range("pagecache.cache_mib", self.cache_mib, 1, self.data_mib - 1)
+        check_range("pagecache.cache_mib", self.cache_mib, 1, 1 << 20)
         check_range("pagecache.operations", self.operations, 1, 10**9)
         check_range("pagecache.readahead_kib", self.readahead_kib, 0, MAX_KIB)
         if max(len(self.devices), len(self.processes)) > 64:
@@ -74,6 +74,8 @@ class KmlConfig:
         check_range("kml.window_ms", self.window_ms, 10, 60_000)
         check_range("kml.request_us", self.request_us, 0, 100_000)
         check_range("kml.byte_ns", self.byte_ns, 0, 1000)
+        if not self.request_us and not self.byte_ns:
+            raise LakemlError("kml.request_us and kml.byte_ns are both 0: give the device a cost")
         check_range("kml.folds", self.folds, 2, 20)
 
     def cost_seconds(self, requests: int, size_bytes: int) -> float:

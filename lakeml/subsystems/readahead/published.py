@@ -78,9 +78,9 @@ def page(results: Results, rows: pd.DataFrame, folds: int) -> Page:
         )
     method = (
         f"Each class is cut into {folds} blocks in the file's order, and each block is scored by a "
-        "quantized model of the others. KML recorded its runs in order of readahead, so a block "
-        "holds whole runs at sizes that the model has not met. In -shuffled, a window's neighbours "
-        "from the same run are among the training rows. In -seen, the window itself is."
+        "quantized model of the others. KML recorded its runs in order of readahead, so most of "
+        "a block is at sizes that the model has not met; a run at its edge is cut in two. In "
+        "-shuffled every run has windows among the training rows, and in -seen every window is."
     )
     pairs = (
         "pattern_accuracy counts readrandom and readrandomwriterandom as one class, and readseq "

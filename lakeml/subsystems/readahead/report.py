@@ -35,7 +35,8 @@ def _verdict(study: Study, figures: pd.DataFrame, costs: pd.DataFrame) -> Iterat
     if study.confusion:
         scores = figures.xs(UNSEEN).accuracy
         listed = ", ".join(f"{name} {scores[name]:.3f}" for name in study.confusion)
-        yield f"Accuracy on unseen runs: {listed}."
+        but = " (the scans are those trained on)" * (study.rig.source == "simulated")
+        yield f"Accuracy on unseen runs{but}: {listed}."
     if "lakeml" in costs:
         pairs = (("readrandom", "default"), ("readseq", "default"), ("mix", "kml"))
         sentences = [each for pair in pairs for each in _against(figures, *pair)]
@@ -60,16 +61,21 @@ def _sweep(study: Study) -> Section:
     drawing = plots.sweep({name: study.costs(name) for name in CLASSES}, study.rig.source)
     return Section(
         "Each class's readahead",
-        [f"{cost} These runs choose the sizes and train the models, and are not scored."],
+        [f"{cost} These runs choose the sizes, and train the models."],
         facts={name: f"{kib} KiB" for name, kib in sizes.items()},
         figures={"sweep": drawing},
     )
 
 
 def _accuracy(study: Study) -> Iterator[Section]:
+    scans = (
+        "Each scan has one recording, which the models were trained on too, cut at other times."
+        if study.rig.source == "simulated"
+        else "A scan reads the same pages in every run; only its timing differs."
+    )
     text = (
         f"Windows of {study.rig.window_ms} ms, from other runs of the four training workloads at "
-        "every size. A scan reads the same pages in every run; only its timing differs. "
+        f"every size. {scans} "
         "readahead_accuracy counts a wrong class with the right size as right. threshold knows "
         "two classes. lakeml has features that KML lacks: the asks' direction, and the writes."
     )

@@ -89,7 +89,9 @@ class _Steering:
         if self._policy.model and asked.any():
             decision[asked] = self._policy.model.predict(_framed(raw[asked]))
             self._chosen[asked] = np.take(self._policy.class_kib, decision[asked])
-        return np.column_stack([raw[busy], np.flatnonzero(busy), decision[busy], self._chosen[busy]])
+        return np.column_stack(
+            [raw[busy], np.flatnonzero(busy), decision[busy], self._chosen[busy]]
+        )
 
     def frames(self, closed: list[np.ndarray], bounds: list[float]) -> dict[str, pd.DataFrame]:
         rows = np.concatenate(closed)
@@ -170,8 +172,11 @@ class Simulator:
         self.default_kib = DEFAULT_KIB if own is None else own
 
     def run(self, workload: str, policy: Policy, seed: int, training: bool = False) -> Outcome:
+        """Beside a trace of the user's, the cache's size is that trace's alone."""
         name = f"{workload}-train" if training and workload not in _SCANS else workload
-        accesses = self.own.get(name) or _bundled(name)
+        accesses = self.own.get(workload) or _bundled(name)
+        is_sized = workload in self.own or not self.own
+        cache_mib = self.files.cache_mib if is_sized else PagecacheConfig.cache_mib
         if policy.fixed_kib is None:
             policy = replace(policy, fixed_kib=self.default_kib)
-        return simulate(accesses, policy, self.files.cache_mib, self.options, 2 * seed + training)
+        return simulate(accesses, policy, cache_mib, self.options, 2 * seed + training)

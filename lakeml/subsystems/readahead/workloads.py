@@ -15,7 +15,13 @@ from lakeml.progress import step
 from lakeml.schema import Config, WorkloadConfig
 from lakeml.subsystems.blockio.disks import DiskConfig, open_disks
 from lakeml.subsystems.readahead import programs
-from lakeml.subsystems.readahead.options import FIO, WORKLOADS, PagecacheConfig, check_names
+from lakeml.subsystems.readahead.options import (
+    FIO,
+    WORKLOADS,
+    PagecacheConfig,
+    check_names,
+    check_range,
+)
 from lakeml.subsystems.readahead.probe import device_of
 from lakeml.subsystems.readahead.rig import Outcome
 from lakeml.target import packages
@@ -85,6 +91,7 @@ def _readahead_setting(kernel: Kernel, device: str, folder: str) -> str:
 @contextmanager
 def open_files(kernel: Kernel, options: PagecacheConfig, seed: int) -> Iterator[Files]:
     """A new folder inside the user's, or else a new file system on a stand-in disk."""
+    check_range("pagecache.cache_mib", options.cache_mib, 1, options.data_mib - 1)
     parent = os.path.abspath(options.folder or "/run")
     made = kernel.tool("mktemp", "-d", f"--tmpdir={parent}", "lakeml-XXXXXXXX")
     folder, source = os.fsdecode(made).removesuffix("\n"), kernel.machine.source
