@@ -12,6 +12,7 @@ from lakeml.data.datasets import about, read_source
 from lakeml.errors import LakemlError
 from lakeml.experiment import Run, main
 from lakeml.models.quantizer import check_precision
+from lakeml.schema import check_names
 from lakeml.subsystems.readahead import kml, learning, published, report
 from lakeml.subsystems.readahead.live import open_rig
 from lakeml.subsystems.readahead.options import (
@@ -21,7 +22,6 @@ from lakeml.subsystems.readahead.options import (
     WORKLOADS,
     KmlConfig,
     PagecacheConfig,
-    check_names,
 )
 from lakeml.subsystems.readahead.rig import Policy, Rig
 from lakeml.subsystems.readahead.simulator import Accesses, Simulator, is_recorded

@@ -81,6 +81,13 @@ def _hook(slot: str) -> str:
     return f"hook {slot}"
 
 
+def hold_while_on(kernel: Kernel, slot: str, settings: dict[str, str]) -> None:
+    """For a slot that has no probe to say what its hook needs."""
+    kernel.declare(_hook(slot), settings)
+    if kernel.slot(slot).mode != "off":
+        kernel.apply(_hook(slot), keep=True)
+
+
 def _choose_probe(kernel: Kernel, slot: str, model: "Model") -> ProbeConfig | None:
     """None if the slot's features stay as they are."""
     status = next((each for each in kernel.status() if each.slot == slot), None)

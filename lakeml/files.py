@@ -118,3 +118,13 @@ def cached(name: str, build: Callable[[Path], None]) -> Path:
                 build(draft)
                 draft.rename(folder)
     return folder
+
+
+def compiled(source: Path) -> Path:
+    """A program of one C file, built in the cache, which a guest can see."""
+
+    def build(folder: Path) -> None:
+        command = ("gcc", "-O2", "-pthread", source, "-o", folder / source.stem)
+        run_tool(*command, failure=f"{source.name} does not build")
+
+    return cached(f"{source.stem}/{digest([source])}", build) / source.stem

@@ -1,10 +1,11 @@
 """The types of the Hydra configs. docs/configuration.md says what each key means."""
 
 import shlex
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from lakeml.errors import LakemlError
+from lakeml.errors import LakemlError, suggest
 
 REQUIRED = "???"
 
@@ -12,6 +13,18 @@ REQUIRED = "???"
 def _require(holds: bool, message: str) -> None:
     if not holds:
         raise LakemlError(message)
+
+
+def check_names(key: str, names: Sequence[str], known: Collection[str]) -> None:
+    if not names:
+        raise LakemlError(f"{key} is empty: choose from {', '.join(known)}")
+    for name in (name for name in names if name not in known):
+        raise LakemlError(f"{key}: there is no {name!r}: {suggest(name, known)}")
+
+
+def check_range(key: str, value: float | None, low: float, high: float) -> None:
+    if value is not None and not low <= value <= high:
+        raise LakemlError(f"{key} is {value}: choose {low:,} to {high:,}")
 
 
 @dataclass
@@ -25,10 +38,15 @@ class GuestConfig:
     cpus: int = 4
     memory_mib: int = 2048
     kvm: bool = True
+    # A second NUMA node, without CPUs.
+    slow_mib: int = 0
 
     def __post_init__(self) -> None:
         _require(1 <= self.cpus <= 255, f"guest.cpus is {self.cpus}: choose 1 to 255")
         _require(self.memory_mib >= 512, "guest.memory_mib must be at least 512")
+        _require(
+            self.slow_mib == 0 or self.slow_mib >= 128, "guest.slow_mib must be 0, or 128 or more"
+        )
 
 
 @dataclass

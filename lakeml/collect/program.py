@@ -2,9 +2,12 @@
 
 import os
 import re
+import struct
+from collections.abc import Sequence
 
 from lakeml.collect.btf import Btf
 from lakeml.collect.table import FieldTable, Node
+from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Op
 from lakeml.kernel.build import KMOD
 
@@ -89,6 +92,16 @@ int on_return(struct pt_regs *ctx)
 }}
 """
 
+_FILTER = """
+static __always_inline int process_wanted(void)
+{{
+    u64 leader = task_struct_group_leader(bpf_get_current_task()), name[2] = {{}};
+
+    bpf_probe_read_kernel_str(name, sizeof(name), (void *)(leader + AT_task_struct_comm));
+    return {};
+}}
+"""
+
 
 def _expression(node: Node) -> str:
     operands = ", ".join(f"v[{index}]" for index in node.operands)
@@ -129,6 +142,21 @@ def readers(btf: Btf, *paths: str) -> str:
         lines.append(f"#define AT_{name} {member.bit_offset // 8}\n")
         lines.append(f"#define {name}(base) load(base, AT_{name}, {min(member.type.size, 8)})\n")
     return "".join(lines)
+
+
+def _is_process(name: str) -> str:
+    if re.fullmatch(r"\d{1,9}", name, re.ASCII):
+        return f"bpf_get_current_pid_tgid() >> 32 == {int(name)}"
+    if not name:
+        raise LakemlError("a process has an empty name: give a name or an id")
+    low, high = struct.unpack("QQ", os.fsencode(name)[:15].ljust(16, b"\0"))
+    return f"(name[0] == {low}ULL && name[1] == {high}ULL)"
+
+
+def process_filter(btf: Btf, processes: Sequence[str]) -> str:
+    """process_wanted() tells whether the current one has such a name or id, if any are given."""
+    wanted = " || ".join(map(_is_process, processes)) or "1"
+    return readers(btf, "task_struct.group_leader", "task_struct.comm") + _FILTER.format(wanted)
 
 
 def sample_threshold(sample_rate: float) -> int:

@@ -1,7 +1,7 @@
 """Records a probe under a workload, straight into a trace file."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
@@ -50,6 +50,11 @@ class Source:
     # Each is a kind, an event and the program's function; the one that starts a record is last.
     points: Sequence[tuple[str, str, str]]
     decode: Callable[[bytes], pa.Table]
+    # How it samples, for the trace's `config`; and programs that it needs beside the workload.
+    sampling: Mapping[str, object] | None = None
+    loops: Sequence[list[str]] = ()
+    # In place of a program: what runs the workload, and sends `records` and `progress`.
+    sampler: Callable[[WorkloadConfig, Callable[[Frame], None]], None] | None = None
 
 
 def _source(kernel: Kernel, config: Config) -> Source:
@@ -100,6 +105,8 @@ def record(kernel: Kernel, config: Config, out: Path) -> TraceInfo:
         config={"probe": asdict(probe), "workload": asdict(workload)},
         complete=False,
     )
+    if source.sampling:
+        info.config["sampling"] = dict(source.sampling)
     writer = TraceWriter(out, source.decode(b"").schema)
     destination = out
     try:
@@ -136,7 +143,11 @@ def _stream(
                 info.seconds, info.lost = event.values["seconds"], event.values["lost"]
                 show(f"{info.seconds:.0f} s, {writer.rows:,} rows, {info.lost:,} lost")
 
+        if source.sampler:
+            source.sampler(workload, on_event)
+            return
         show("compiling the probe")
+        workload = replace(workload, loops=[*source.loops, *workload.loops])
         kernel.run_workload(
             workload, on_event, {"program": source.program, "points": source.points}
         )

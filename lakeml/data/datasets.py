@@ -63,14 +63,18 @@ def dataset(trace: pd.DataFrame | PathLike, task: PathLike | TaskConfig) -> Data
         return split_rows(derive(frame, task) if derive else frame, task)
 
 
-def read_source(path: PathLike) -> pd.DataFrame:
-    """The trace that a user has named to learn from."""
+def check_parquet(path: PathLike) -> None:
     with Path(path).open("rb") as file:
         if file.read(4) not in (b"PAR1", b""):
             raise LakemlError(
                 f"{path}: is not a Parquet trace: convert it with "
                 "`lakeml import FILE --format NAME -o T.parquet`"
             )
+
+
+def read_source(path: PathLike) -> pd.DataFrame:
+    """The trace that a user has named to learn from."""
+    check_parquet(path)
     return read_trace(path)
 
 

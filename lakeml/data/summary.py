@@ -29,6 +29,7 @@ def facts(info: TraceInfo) -> dict[str, str]:
         "skipped lines": info.skipped_lines and f"{info.skipped_lines:,} malformed",
         "lost events": not info.source_format and f"{info.lost:,}",
         "sample rate": not info.source_format and f"{info.sample_rate:g}",
+        "sampling": "\n".join(f"{k}: {v}" for k, v in info.config.get("sampling", {}).items()),
         "kernel settings": "\n".join(f"{path} = {value}" for path, value in info.settings.items()),
     }
     return {label: str(value) for label, value in known.items() if value}

@@ -16,6 +16,7 @@ from lakeml.files import PathLike, commit, temporary_beside
 
 FORMAT = 1
 _KEY = b"lakeml"
+_STEPPING = ("_ns", "offset_bytes", "address")
 _GROUP_BYTES = 16 << 20
 
 
@@ -65,8 +66,8 @@ class TraceWriter:
         self._pending_bytes = 0
         self._temporary = temporary_beside(path)
         # Times and offsets seldom repeat: looking them up is slow, and their steps are small.
-        steps = [each.name for each in schema if each.name.endswith(("_ns", "offset_bytes"))]
-        steps = [name for name in steps if schema.field(name).type == pa.int64()]
+        steps = [each.name for each in schema if each.name.endswith(_STEPPING)]
+        steps = [name for name in steps if schema.field(name).type in (pa.int64(), pa.uint64())]
         self._writer = pq.ParquetWriter(
             self._temporary,
             schema,

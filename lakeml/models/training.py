@@ -68,7 +68,7 @@ def _resumed(data: Dataset, init: Model) -> FloatNet:
     return init._network()
 
 
-def _device(name: str) -> torch.device:
+def torch_device(name: str) -> torch.device:
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError) as error:
@@ -104,7 +104,7 @@ def _fit(
     show: Callable[[str], None],
 ) -> tuple[int, float]:
     """Leave ``module`` at its best epoch, and return that epoch and its validation loss."""
-    device = _device(config.device)
+    device = torch_device(config.device)
     module.to(device)
     scaler, layers = module[0], module[1:]
 

@@ -1,5 +1,6 @@
 """Facts about the target's kernel, and its modules."""
 
+import ctypes
 import errno
 import os
 import re
@@ -54,9 +55,17 @@ def _is_loaded(module: str) -> bool:
     return Path("/sys/module", module.replace("-", "_")).exists()
 
 
+def _module_call(name: str, *arguments: object, failure: str, remedy: str) -> None:
+    """insmod and rmmod would do, but under emulation each takes longer to start than to work."""
+    if getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments):
+        raise LakemlError(f"{failure} ({os.strerror(ctypes.get_errno())}): {remedy}")
+
+
 def _unload(module: str) -> None:
     if _is_loaded(module):
-        run_tool("rmmod", module, failure=f"cannot unload {module}: something still uses it")
+        arguments = (module.replace("-", "_").encode(), os.O_NONBLOCK)
+        failure = f"cannot unload {module}"
+        _module_call("delete_module", *arguments, failure=failure, remedy="something still uses it")
 
 
 def load(call: Call, files: list[str], keep: bool) -> None:
@@ -64,11 +73,15 @@ def load(call: Call, files: list[str], keep: bool) -> None:
         module = Path(file).stem
         if _is_loaded(module):
             continue
-        remedy = "see `dmesg`; under Secure Boot a module must be signed"
-        needed = run_tool("modinfo", "-Fdepends", file, failure=f"{file}: is not a module")
-        for other in (name for name in needed.strip().split(",") if name and not _is_loaded(name)):
+        image = Path(file).read_bytes()
+        needed = b"".join(re.findall(rb"\0depends=([\w,-]*)\0", image)).decode()
+        for other in (name for name in needed.split(",") if name and not _is_loaded(name)):
             run_tool("modprobe", other, failure=f"{module} needs the kernel's module {other}")
-        run_tool("insmod", file, failure=f"the kernel refused to load {file}: {remedy}")
+        _module_call(
+            *("init_module", image, ctypes.c_ulong(len(image)), b""),
+            failure=f"the kernel refused to load {file}",
+            remedy="see `dmesg`; under Secure Boot a module must be signed",
+        )
         if not keep:
             call.cleanup.callback(_unload, module)
 

@@ -7,6 +7,7 @@ known of them is in one file, under a lock.
 import glob
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
@@ -64,7 +65,9 @@ def _hold(state: _State, owner: str, path: str, value: str) -> None:
         Path(path).write_text(value)
     except OSError as error:
         raise LakemlError(f"{path}: cannot set it to {value}: {error.strerror}") from error
-    state.original.setdefault(path, before)
+    # A file of choices shows them all, with its own in brackets.
+    chosen = re.search(r"\[(\S+)\]", before)
+    state.original.setdefault(path, chosen[1] if chosen else before)
     state.held.setdefault(path, {})[owner] = value
 
 

@@ -143,6 +143,11 @@ class Kernel(Slots):
         yield
         self.restore(owner)
 
+    def write(self, settings: dict[str, str]) -> None:
+        """Set them for good."""
+        for path, value in settings.items():
+            self.tool("sh", "-c", 'printf "%s\\n" "$1" > "$0"', path, value)
+
     def allowed_tuning(self, tuning: TuningConfig | None) -> dict[str, str]:
         """Tuning changes the kernel's behaviour, so a real machine gets it only on request."""
         return tuning.settings if tuning and (self.is_guest or tuning.real_machine) else {}

@@ -16,7 +16,7 @@ from support import ROOT, need_guest
 def guest(request):
     need_guest(request.param)
     try:
-        yield guests.up(GuestConfig(request.param))
+        yield guests.up(GuestConfig(request.param, slow_mib=256))
     finally:
         guests.down()
 

@@ -73,8 +73,7 @@ def test_readahead_follows_the_model_and_is_given_back(kernel, compiled, jumping
     for slot in SLOTS.values():
         kernel.push(slot, jumping._image)
     with two_files(kernel) as files:
-        for path, value in (control.settings(250, [LARGE, SMALL]) | files.readahead(OWN)).items():
-            kernel.tool("sh", "-c", f"echo {value} > {path}")
+        kernel.write(control.settings(250, [LARGE, SMALL]) | files.readahead(OWN))
         with reader(files, compiled("pages")) as tell:
 
             def both():

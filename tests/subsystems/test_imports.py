@@ -296,7 +296,9 @@ def test_the_command_reads_a_pipe_and_its_help_lists_every_format(tmp_path):
     done = lakeml("import", "/dev/stdin", *flags, "--read", "get", "--write", "put", input=OWN)
     assert done.stdout == f"Wrote 2 rows to {out}\n" and "Leaving out column 6" in done.stderr
     assert "lakeml import FILE" in refusal("inspect", __file__)
-    assert {*TRACE_FORMATS, *WEIGHT_FORMATS} <= set(re.findall(r"[\w-]+", files._FORMATS))
+    assert {*TRACE_FORMATS, *WEIGHT_FORMATS} <= set(
+        re.findall(r"[\w-]+", lakeml("import", "--help").stdout)
+    )
 
 
 @pytest.mark.parametrize(

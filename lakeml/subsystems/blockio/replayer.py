@@ -11,22 +11,17 @@ import numpy as np
 import pandas as pd
 
 from lakeml.errors import LakemlError
-from lakeml.files import cached, digest, run_tool
+from lakeml.files import compiled
 from lakeml.schema import WorkloadConfig
 from lakeml.target.kernel import Kernel
 
 BLOCK = 4096
 # Their results must fit one reply of the runner.
 MAX_REQUESTS = 8_000_000
-_SOURCE = Path(__file__).with_suffix(".c")
 
 
 def program() -> Path:
-    def build(folder: Path) -> None:
-        command = ("gcc", "-O2", "-pthread", _SOURCE, "-o", folder / "replayer")
-        run_tool(*command, failure="the replayer does not build")
-
-    return cached(f"replayer/{digest([_SOURCE])}", build) / "replayer"
+    return compiled(Path(__file__).with_suffix(".c"))
 
 
 def _command(path: str, write: bool) -> list[str]:

@@ -31,6 +31,5 @@ def readahead(
         control.facts(kernel)
         if device not in (None, "all"):
             device = probe.device_of(kernel, str(device))
-        for path, value in control.settings(window_ms, kib or (), device).items():
-            kernel.tool("sh", "-c", 'echo "$1" > "$0"', path, value)
+        kernel.write(control.settings(window_ms, kib or (), device))
         print(format_facts(control.facts(kernel)))

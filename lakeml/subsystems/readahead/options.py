@@ -1,9 +1,10 @@
 """The keys `pagecache.*` and `kml.*`. docs/readahead.md and docs/kml.md say what each means."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from lakeml.errors import LakemlError, suggest
+from lakeml.errors import LakemlError
+from lakeml.schema import check_names, check_range
 from lakeml.subsystems.readahead.events import EVENTS, PAGE_KIB
 
 CLASSES = ("readrandom", "readrandomwriterandom", "readseq", "readreverse")
@@ -13,18 +14,6 @@ WORKLOADS = (*CLASSES, "updaterandom", "mixgraph", *FIO, CHANGING)
 MODELS = ("threshold", "kml", "kml-tree", "lakeml")
 POLICIES = ("default", "best-fixed", *MODELS, "oracle")
 MAX_KIB = 16384
-
-
-def check_names(key: str, names: Sequence[str], known: Collection[str]) -> None:
-    if not names:
-        raise LakemlError(f"{key} is empty: choose from {', '.join(known)}")
-    for name in (name for name in names if name not in known):
-        raise LakemlError(f"{key}: there is no {name!r}: {suggest(name, known)}")
-
-
-def check_range(key: str, value: float | None, low: float, high: float) -> None:
-    if value is not None and not low <= value <= high:
-        raise LakemlError(f"{key} is {value}: choose {low:,} to {high:,}")
 
 
 def check_sizes(key: str, sizes: Sequence[int]) -> None:

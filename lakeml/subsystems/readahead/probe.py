@@ -8,9 +8,8 @@ import pyarrow as pa
 
 from lakeml import config
 from lakeml.collect.btf import Btf, Kind
-from lakeml.collect.program import prelude, readers, sample_threshold
+from lakeml.collect.program import prelude, process_filter, readers, sample_threshold
 from lakeml.collect.recorder import Source
-from lakeml.errors import LakemlError
 from lakeml.schema import Config
 from lakeml.subsystems.readahead.events import EVENTS, SCHEMA
 from lakeml.subsystems.readahead.options import PagecacheConfig
@@ -21,7 +20,7 @@ _MEMBERS = """
     address_space.host inode.i_sb inode.i_ino inode.i_mode inode.i_size super_block.s_dev
     file.f_mapping file.f_ra.ra_pages kiocb.ki_filp kiocb.ki_pos iov_iter.count
     vm_area_struct.vm_file vm_area_struct.vm_start vm_area_struct.vm_pgoff
-    folio.flags folio.mapping folio.index task_struct.group_leader task_struct.comm
+    folio.flags folio.mapping folio.index
 """.split()  # noqa: SIM905
 _READS_AHEAD = ("page_cache_ra_unbounded", "page_cache_ra_order")
 
@@ -36,17 +35,14 @@ BPF_TABLE("lru_hash", u64, struct ask, asks, 16384);
 static __always_inline int describe(struct record *record, u64 mapping)
 {
     s64 inode = address_space_host(mapping), device = super_block_s_dev(inode_i_sb(inode));
-    u64 pid = bpf_get_current_pid_tgid() >> 32, name[2] = {};
-    u64 leader = task_struct_group_leader(bpf_get_current_task());
 
     if ((inode_i_mode(inode) & 0170000) != 0100000 || !(DEVICE_WANTED))
         return 0;
-    bpf_probe_read_kernel_str(name, sizeof(name), (void *)(leader + AT_task_struct_comm));
     record->device = device;
     record->inode = inode_i_ino(inode);
     record->file_pages = ((u64)inode_i_size(inode) + PAGE_BYTES - 1) / PAGE_BYTES;
-    record->pid = pid;
-    return PROCESS_WANTED;
+    record->pid = bpf_get_current_pid_tgid() >> 32;
+    return process_wanted();
 }
 
 static __always_inline void submit(struct record *record, u64 event, u64 first, u64 end)
@@ -184,15 +180,6 @@ def _is_device(kernel: Kernel, name: str) -> str:
     return f"device == {major << _MINOR_BITS | minor}"
 
 
-def _is_process(name: str) -> str:
-    if re.fullmatch(r"\d{1,9}", name, re.ASCII):
-        return f"pid == {int(name)}"
-    if not name:
-        raise LakemlError("pagecache.processes holds an empty name: give a name or an id")
-    low, high = np.frombuffer(os.fsencode(name)[:15].ljust(16, b"\0"), np.uint64)
-    return f"(name[0] == {low}ULL && name[1] == {high}ULL)"
-
-
 def _decode(records: bytes) -> pa.Table:
     raw = np.frombuffer(records, np.int64).reshape(-1, len(SCHEMA))
     columns = dict(zip(SCHEMA.names, raw.T, strict=True))
@@ -220,9 +207,9 @@ def source(kernel: Kernel, settings: Config) -> Source:
         "THRESHOLD": f"{sample_threshold(probe.sample_rate)}U",
         "EVENTS_WANTED": sum(1 << EVENTS.index(name) for name in set(options.events)),
         "DEVICE_WANTED": devices or f"device >> {_MINOR_BITS}",
-        "PROCESS_WANTED": " || ".join(map(_is_process, options.processes)) or 1,
     }
     program = prelude(probe.buffer_mib) + readers(btf, *_MEMBERS, f"folio.{size}")
+    program += process_filter(btf, options.processes)
     program += "".join(f"#define {name} {value}\n" for name, value in macros.items())
     points = [
         *(("kretprobe", name, "on_readahead_done") for name in _READS_AHEAD),

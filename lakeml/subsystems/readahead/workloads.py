@@ -12,15 +12,13 @@ from lakeml import config
 from lakeml.data.trace import TraceInfo
 from lakeml.errors import LakemlError
 from lakeml.progress import step
-from lakeml.schema import Config, WorkloadConfig
+from lakeml.schema import Config, WorkloadConfig, check_names, check_range
 from lakeml.subsystems.blockio.disks import DiskConfig, open_disks
 from lakeml.subsystems.readahead import programs
 from lakeml.subsystems.readahead.options import (
     FIO,
     WORKLOADS,
     PagecacheConfig,
-    check_names,
-    check_range,
 )
 from lakeml.subsystems.readahead.probe import device_of
 from lakeml.subsystems.readahead.rig import Outcome

@@ -11,7 +11,7 @@
 /* Once misses lead hits by this many, a fault reads one page. The count stops at ten times that. */
 #define MANY_MISSES	100
 
-enum { CACHED = 1, MAPPED = 2, USED = 4, MARKED = 8 };
+enum { CACHED = 1, MAPPED = 2, USED = 4, MARKED = 8, READ = 16 };
 
 struct file {
 	u8 *page;
@@ -198,7 +198,8 @@ static void replay_read(struct lakeml_cache *cache, struct file *file, s64 first
 		if (!file->page[index])
 			miss_read(cache, file, index, end - index);
 		meet_mark(cache, file, index, end - index);
-		use(cache, file, index, USED);
+		/* A page that is not mapped earns another turn only by a second read. */
+		use(cache, file, index, file->page[index] & READ ? USED : READ);
 	}
 	/* The kernel keeps the byte after the read, which is on the next page if whole pages were read. */
 	file->last_read = end;

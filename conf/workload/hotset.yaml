@@ -1,0 +1,14 @@
+# @package _global_
+workload:
+  name: hotset
+  seconds: 48
+  script: lakeml.subsystems.tiering.live.collected
+
+pages:
+  process: hotset
+
+hotset:
+  pages: 4096
+  fast_node: 0
+  slow_node: 1
+  unruly: false # huge pages, forks and unmapping

@@ -1,0 +1,266 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The tiering hook: follows one process, and scans it on a clock. */
+#include <linux/module.h>
+#include <linux/sched/mm.h>
+#include <linux/sched/signal.h>
+#include <linux/slab.h>
+#include <linux/workqueue.h>
+
+#include "../include/lakeml_registry.h"
+#include "tiering.h"
+
+/* Guarded by the module's parameter lock. An id is looked up as it is written, in the writer's namespace. */
+static char process[TASK_COMM_LEN];
+static struct pid *followed;
+static unsigned int scan_ms = 100, scans = 4, fast_node, slow_node = 1;
+static unsigned int fast_pages = MAX_PAGES, pages_per_second = 25600;
+
+/* The work's own. */
+static struct space space, spare;
+static struct pid *scanned;
+static u32 scans_done;
+static u64 credit;		/* thousandths of a move */
+static unsigned long last_scan;
+static struct lakeml_registry *registry;
+struct totals totals;
+
+static struct lakeml_hook hook;
+static void tick(struct work_struct *work);
+static DECLARE_DELAYED_WORK(ticker, tick);
+
+static struct mm_struct *mm_of(struct pid *pid)
+{
+	struct task_struct *task = get_pid_task(pid, PIDTYPE_PID);
+	struct mm_struct *mm = task ? get_task_mm(task) : NULL;
+
+	if (task)
+		put_task_struct(task);
+	return mm;
+}
+
+/* By name it is the oldest such process, until that one ends. */
+static struct mm_struct *follow(void)
+{
+	struct mm_struct *mm = mm_of(followed);
+	struct task_struct *task;
+
+	if (mm || !process[0])
+		return mm;
+	rcu_read_lock();
+	for_each_process(task) {
+		if (READ_ONCE(task->mm) && !strncmp(task->comm, process, TASK_COMM_LEN)) {
+			put_pid(followed);
+			followed = get_pid(task_pid(task));
+			break;
+		}
+	}
+	rcu_read_unlock();
+	return mm_of(followed);
+}
+
+static void forget(void)
+{
+	kvfree(space.pages);
+	kvfree(spare.pages);
+	space = spare = (struct space){};
+	put_pid(scanned);
+	scanned = NULL;
+	scans_done = credit = 0;
+}
+
+/* The process may grow during the scan. What then finds no room waits for the next. */
+static bool make_room(struct mm_struct *mm)
+{
+	unsigned long pages = get_mm_counter(mm, MM_ANONPAGES);
+
+	if (spare.room >= min_t(unsigned long, pages + 4096, MAX_PAGES))
+		return true;
+	kvfree(spare.pages);
+	spare.room = min_t(unsigned long, pages + pages / 4 + 8192, MAX_PAGES);
+	spare.pages = kvmalloc_array(spare.room, sizeof(*spare.pages), GFP_KERNEL | __GFP_NOWARN | __GFP_NORETRY);
+	spare.room = spare.pages ? spare.room : 0;
+	return spare.pages;
+}
+
+/* A vector is 64 pages, of which at least one was accessed. */
+static const struct lakeml_feature schema[] = {
+	{ "scan", 8, 1 }, { "pid", 8, 1 }, { "first_page", 8, 1 }, { "accessed", 8, 1 },
+};
+
+static void publish(void)
+{
+	const struct lakeml_page *page = space.pages, *end = page + space.count;
+	u64 now = ktime_get_ns();
+	u32 i;
+
+	while (page < end) {
+		u64 values[] = { totals.scans, pid_nr(scanned), round_down(page->number, 64), 0 };
+
+		for (; page < end && page->number < values[2] + 64; page++) {
+			if (!(page->flags & IS_SEEN))
+				continue;
+			values[3] |= 1ULL << page->number % 64;
+			totals.seen++;
+			totals.seen_fast += page->flags & IS_FAST;
+		}
+		if (!values[3])
+			continue;
+		lakeml_begin_fv_capture(registry, now);
+		for (i = 0; i < ARRAY_SIZE(values); i++)
+			lakeml_capture_feature(registry, i, &values[i], sizeof(*values));
+		lakeml_commit_fv_capture(registry, now);
+	}
+	totals.scans++;
+}
+
+static void tick(struct work_struct *work)
+{
+	unsigned long began = jiffies, period;
+	struct mm_struct *mm;
+	struct tiers tiers;
+
+	kernel_param_lock(THIS_MODULE);
+	mm = follow();
+	if (!mm || scanned != followed) {
+		forget();
+		scanned = mm ? get_pid(followed) : NULL;
+	}
+	tiers = (struct tiers){ fast_node, slow_node, fast_pages };
+	period = msecs_to_jiffies(scan_ms);
+	kernel_param_unlock(THIS_MODULE);
+
+	if (mm && make_room(mm)) {
+		/* A late scan earns no more than a punctual one, so no burst follows a stall. */
+		credit += (u64)READ_ONCE(pages_per_second) * jiffies_to_msecs(min(began - last_scan, period));
+		scan_space(mm, &space, &spare, tiers.fast_node);
+		swap(space, spare);
+		publish();
+		if (++scans_done >= READ_ONCE(scans)) {
+			tiers.moves = min_t(u64, credit / 1000, U32_MAX);
+			credit %= 1000;
+			scans_done = 0;
+			end_epoch(&hook, mm, &space, &tiers);
+		}
+	}
+	last_scan = began;
+	if (mm)
+		mmput(mm);
+	queue_delayed_work(system_unbound_wq, &ticker, max_t(long, began + period - jiffies, 1));
+}
+
+static int attach(struct lakeml_hook *unused)
+{
+	/* It outlasts the hook's being on, so that its last vectors can be drained. */
+	if (IS_ERR_OR_NULL(registry))
+		registry = lakeml_create_registry(hook.name, "tiering", schema, ARRAY_SIZE(schema), 1 << 17);
+	if (IS_ERR(registry))
+		return PTR_ERR(registry);
+	totals = (struct totals){};
+	last_scan = jiffies;
+	queue_delayed_work(system_unbound_wq, &ticker, 0);
+	return 0;
+}
+
+static void detach(struct lakeml_hook *unused)
+{
+	cancel_delayed_work_sync(&ticker);
+	forget();
+}
+
+/* Pages stay where they are, but none is still on its way. */
+static void stand_down(struct lakeml_hook *unused)
+{
+	flush_work(&ticker.work);
+}
+
+static struct lakeml_hook hook = {
+	.name = "tiering",
+	.function = "migrate_vma_pages",
+	/* Every page is scored in every epoch. */
+	.max_cost = 1 << 14,
+	.features = lakeml_page_names,
+	.feature_count = LAKEML_PAGE_FEATURES,
+	.can_enforce = IS_ENABLED(CONFIG_DEVICE_MIGRATION),
+	.attach = attach,
+	.detach = detach,
+	.stand_down = stand_down,
+};
+
+static int set_process(const char *text, const struct kernel_param *param)
+{
+	size_t length = min_t(size_t, strcspn(text, "\n"), sizeof(process) - 1);
+	int number = 0;
+
+	put_pid(followed);
+	followed = kstrtoint(text, 10, &number) ? NULL : find_get_pid(number);
+	strscpy(process, text, number ? 1 : length + 1);
+	return 0;
+}
+
+static int get_process(char *text, const struct kernel_param *param)
+{
+	return followed && !process[0] ? sysfs_emit(text, "%d\n", pid_vnr(followed)) :
+					 sysfs_emit(text, "%s\n", process);
+}
+
+static int set_scan_ms(const char *text, const struct kernel_param *param)
+{
+	return param_set_uint_minmax(text, param, 10, 60000);
+}
+
+static int set_scans(const char *text, const struct kernel_param *param)
+{
+	return param_set_uint_minmax(text, param, 1, 1000);
+}
+
+static int get_state(char *text, const struct kernel_param *param)
+{
+	return sysfs_emit(text, "%d %u %u %llu %llu %llu %llu %llu %llu\n",
+			  READ_ONCE(scanned) ? pid_vnr(followed) : 0, space.count, space.fast, totals.scans,
+			  totals.seen, totals.seen_fast, totals.promoted, totals.demoted, totals.failed);
+}
+
+static int refuse(const char *text, const struct kernel_param *param)
+{
+	return -EPERM;
+}
+
+static const struct kernel_param_ops process_ops = { .set = set_process, .get = get_process };
+static const struct kernel_param_ops scan_ms_ops = { .set = set_scan_ms, .get = param_get_uint };
+static const struct kernel_param_ops scans_ops = { .set = set_scans, .get = param_get_uint };
+static const struct kernel_param_ops state_ops = { .set = refuse, .get = get_state };
+
+module_param_cb(process, &process_ops, NULL, 0644);
+MODULE_PARM_DESC(process, "The id or the name of the process to follow");
+module_param_cb(scan_ms, &scan_ms_ops, &scan_ms, 0644);
+module_param_cb(scans, &scans_ops, &scans, 0644);
+MODULE_PARM_DESC(scans, "How many make an epoch");
+module_param(fast_node, uint, 0644);
+module_param(slow_node, uint, 0644);
+module_param(fast_pages, uint, 0644);
+MODULE_PARM_DESC(fast_pages, "The process's budget on the fast node");
+module_param(pages_per_second, uint, 0644);
+MODULE_PARM_DESC(pages_per_second, "The most moves, in both directions together");
+module_param_cb(state, &state_ops, NULL, 0400);
+MODULE_PARM_DESC(state, "pid, pages, fast pages, scans, accesses seen, fast ones, promoted, demoted, failed");
+
+static int __init tiering_init(void)
+{
+	return lakeml_hook_register(&hook);
+}
+
+static void __exit tiering_exit(void)
+{
+	lakeml_hook_unregister(&hook);
+	if (!IS_ERR_OR_NULL(registry))
+		lakeml_destroy_registry(registry);
+	kernel_param_lock(THIS_MODULE);
+	put_pid(followed);
+	followed = NULL;
+	kernel_param_unlock(THIS_MODULE);
+}
+
+module_init(tiering_init);
+module_exit(tiering_exit);
+MODULE_DESCRIPTION("lakeml's hook on the placement of pages in tiered memory");
+MODULE_LICENSE("GPL");

@@ -1,0 +1,1 @@
+"""Tiered memory: which pages belong in the fast tier."""

@@ -1,0 +1,59 @@
+"""`lakeml tier`."""
+
+from typing import Annotated
+
+import typer
+
+from lakeml.options import Target
+from lakeml.report.text import format_facts
+
+app = typer.Typer(rich_markup_mode=None)
+
+_Node = Annotated[int | None, typer.Option(min=0, max=1023)]
+
+
+@app.command()
+def tier(
+    process: Annotated[str | None, typer.Argument(help="The id or name of one to follow.")] = None,
+    fast_mib: Annotated[
+        float | None, typer.Option(min=0, max=65536, help="Its budget on the fast node.")
+    ] = None,
+    pages_per_second: Annotated[int | None, typer.Option(min=0, max=2**31)] = None,
+    fast_node: _Node = None,
+    slow_node: _Node = None,
+    scan_ms: Annotated[int | None, typer.Option(min=10, max=60_000)] = None,
+    scans: Annotated[int | None, typer.Option(min=1, max=1000, help="In an epoch.")] = None,
+    target: Target = "guest",
+) -> None:
+    """Set the tiering hook up, and show what it has done."""
+    from lakeml.deploy import hold_while_on, open_kernel
+    from lakeml.errors import LakemlError
+    from lakeml.subsystems.tiering import control
+
+    with open_kernel(target, "tiering's settings") as kernel:
+        now = control.facts(kernel)
+        wanted = control.settings(
+            fast_node=fast_node,
+            slow_node=slow_node,
+            fast_pages=None if fast_mib is None else int(fast_mib * 256),
+            pages_per_second=pages_per_second,
+            scan_ms=scan_ms,
+            scans=scans,
+            process=process,
+        )
+        if wanted:
+            given = {"fast_node": fast_node, "slow_node": slow_node}
+            control.check_nodes(
+                kernel, *(int(now[k]) if v is None else v for k, v in given.items())
+            )
+            if (
+                process
+                and process.isdigit()
+                and not kernel.tool("find", "/proc", "-maxdepth", "1", "-name", process)
+            ):
+                raise LakemlError(
+                    f"there is no process {process} on this target: give its id there"
+                )
+            hold_while_on(kernel, control.SLOT, control.NO_BALANCING)
+            kernel.write(wanted)
+        print(format_facts(control.facts(kernel)))

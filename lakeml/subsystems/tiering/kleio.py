@@ -1,0 +1,85 @@
+"""Kleio (Doudali et al., HPDC 2019): an LSTM for each page that history serves worst."""
+
+import copy
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+
+from lakeml.subsystems.tiering import lstms
+from lakeml.subsystems.tiering.accesses import Accesses, Epoch, padded
+from lakeml.subsystems.tiering.rules import Oracle
+from lakeml.subsystems.tiering.simulator import Policy, Tier
+
+_VALIDATION_SHARE = 0.2
+
+
+def ranked_pages(epochs: Iterable[Epoch], capacity: int) -> np.ndarray:
+    """By accesses times misplacements: epochs in which the oracle has it fast, and history slow."""
+    history, oracle = Tier(capacity), Tier(capacity)
+    accesses, misplaced = np.zeros((2, 0), np.int64)
+    for epoch in epochs:
+        count = len(epoch.pages)
+        oracle.place(epoch.counts, epoch.last)
+        wrong = oracle.fast & ~padded(history.fast, count) & (epoch.counts > 0)
+        accesses = padded(accesses, count) + epoch.counts
+        misplaced = padded(misplaced, count) + wrong
+        history.place(epoch.counts, epoch.last)
+    benefit = accesses * misplaced
+    return np.argsort(-benefit, kind="stable")[: np.count_nonzero(benefit)]
+
+
+def _counts_of(epoch: Epoch, ids: np.ndarray) -> np.ndarray:
+    return np.asarray(epoch.counts.take(ids, mode="clip") * (ids < len(epoch.counts)))
+
+
+class Kleio(Policy):
+    """The other pages stay on history. The original keeps no epochs back to validate on."""
+
+    def __init__(
+        self, capacity: int, pages: int, width: int, device: torch.device, validates: bool = True
+    ) -> None:
+        self._capacity, self._pages, self._width = capacity, pages, width
+        self._device, self._validates = device, validates
+
+    def fit(self, epochs: Iterable[Epoch], seed: int) -> None:
+        self.chosen = ranked_pages(epochs, self._capacity)[: self._pages]
+        series = np.column_stack([_counts_of(epoch, self.chosen) for epoch in epochs])
+        self._scale = series.max(axis=1, initial=1)
+        scaled = torch.tensor(
+            series / self._scale[:, None], dtype=torch.float32, device=self._device
+        )
+        held = round(series.shape[1] * _VALIDATION_SHARE) * self._validates
+        self._weights = lstms.train(scaled, self._width, held, seed)
+        self._recent = np.zeros((len(self.chosen), lstms.STEPS), np.float32)
+
+    def first(self, pages: int) -> "Kleio":
+        """Ready for a run of its own, with the models of only so many pages."""
+        fewer = copy.copy(self)
+        fewer.chosen, fewer._scale = self.chosen[:pages], self._scale[:pages]
+        fewer._weights = [each[:pages] for each in self._weights]
+        fewer._recent = np.zeros_like(self._recent[:pages])
+        return fewer
+
+    def predict(self, epoch: Epoch) -> np.ndarray:
+        self._recent = np.roll(self._recent, -1, axis=1)
+        self._recent[:, -1] = _counts_of(epoch, self.chosen) / self._scale
+        inputs = torch.tensor(self._recent[:, None], device=self._device)
+        counts = lstms.forward(self._weights, inputs)[:, 0].cpu().numpy() * self._scale
+        scores, known = epoch.counts.astype(float), self.chosen < len(epoch.pages)
+        scores[self.chosen[known]] = counts[known].round().clip(0)
+        return scores
+
+
+class Coeus(Oracle):
+    """The public simulator's Kleio: the chosen pages are told their next counts."""
+
+    def __init__(self, accesses: Accesses, chosen: np.ndarray) -> None:
+        super().__init__(accesses)
+        self._chosen = chosen
+
+    def predict(self, epoch: Epoch) -> np.ndarray:
+        future = super().predict(epoch)
+        scores = padded(epoch.counts, len(future)).copy()
+        scores[self._chosen] = future[self._chosen]
+        return scores

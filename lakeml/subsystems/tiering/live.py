@@ -1,0 +1,83 @@
+"""The hotset workload, and its runs under the module."""
+
+import json
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from lakeml import config
+from lakeml.data.trace import TraceInfo
+from lakeml.errors import LakemlError
+from lakeml.files import compiled
+from lakeml.kernel.abi import Mode
+from lakeml.models.model import Model
+from lakeml.schema import Config, WorkloadConfig
+from lakeml.subsystems.tiering import control
+from lakeml.subsystems.tiering.options import HotsetConfig
+from lakeml.target.kernel import Kernel
+
+NAME = "hotset"
+
+
+def job(hotset: HotsetConfig, out: str, seconds: float, seed: int) -> WorkloadConfig:
+    program = compiled(Path(__file__).with_name("hotset.c"))
+    numbers = [hotset.pages, hotset.fast_pages, hotset.fast_node, hotset.slow_node, seconds, seed]
+    return WorkloadConfig.running(NAME, [*map(str, (program, out, *numbers, int(hotset.unruly)))])
+
+
+@contextmanager
+def collected(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
+    """Where its pages lie makes no difference to a recording, so one node will do."""
+    hotset = config.section(settings, NAME, HotsetConfig)
+    seconds = config.need(config.need(settings.workload, "workload").seconds, "workload.seconds")
+    info.config[NAME] = asdict(hotset)
+    yield job(replace(hotset, slow_node=hotset.fast_node), "/dev/null", seconds, settings.seed)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    # The share of each tick's writes that the kernel said were on the fast node.
+    fast_shares: list[float]
+    ticks_a_second: int
+    # Of the workload's own, at its end.
+    fast_pages: int
+    migrations: int
+
+    @property
+    def hit_rate(self) -> float:
+        return float(np.mean(self.fast_shares))
+
+
+@dataclass(frozen=True)
+class LiveRig:
+    kernel: Kernel
+    hotset: HotsetConfig
+    scan_ms: int
+    scans: int
+    pages_per_second: int
+
+    def run(self, model: Model | None, seconds: float, seed: int) -> Outcome:
+        """Every run starts as first-touch does. Without a model, it stays so."""
+        kernel, hotset, out = self.kernel, self.hotset, f"/run/lakeml-{uuid.uuid4().hex}"
+        if model:
+            kernel.push(control.SLOT, model._image)
+        settings = control.settings(
+            **{key: getattr(hotset, key) for key in ("fast_node", "slow_node", "fast_pages")},
+            **{key: getattr(self, key) for key in ("scan_ms", "scans", "pages_per_second")},
+            process=NAME,
+        )
+        with (
+            kernel.settings(control.NO_BALANCING | settings),
+            kernel.finally_running("rm", "-f", out),
+        ):
+            kernel.set_mode(control.SLOT, Mode.ENFORCE if model else Mode.SHADOW)
+            kernel.run_workload(job(hotset, out, seconds, seed))
+            kernel.set_mode(control.SLOT, Mode.OFF)
+            told, facts = json.loads(kernel.tool("cat", out)), control.facts(kernel)
+        if not told.pop("intact"):
+            raise LakemlError("the workload's data was damaged: do not enforce on this kernel")
+        return Outcome(**told, migrations=int(facts["promoted"]) + int(facts["demoted"]))

@@ -1,0 +1,65 @@
+"""Many small two-layer LSTMs, one for each page, that are trained and run as one batch."""
+
+import torch
+from torch import nn
+
+STEPS = 6
+_PASSES = 80
+_RATE = 0.02
+_CHECK_EVERY = 5
+# Pages are trained in groups whose activations take about this many floats.
+_FLOATS = 1 << 23
+
+
+def windows(series: torch.Tensor) -> torch.Tensor:
+    """For each page and epoch, the counts of the six before it."""
+    return nn.functional.pad(series, (STEPS, -1)).unfold(1, STEPS, 1)
+
+
+def forward(weights: list[torch.Tensor], inputs: torch.Tensor) -> torch.Tensor:
+    """Pages by windows by steps in; each window's next count out."""
+    # With the windows last, each gate is one stretch of memory.
+    steps = list(inputs.transpose(1, 2).contiguous().split(1, 1))
+    for matrix, bias in (weights[0:2], weights[2:4]):
+        hidden = cell = inputs.new_zeros(len(inputs), bias.shape[1] // 4, inputs.shape[1])
+        for index, step in enumerate(steps):
+            gates = torch.baddbmm(bias, matrix, torch.cat([step, hidden], 1))
+            # tanh(x) is 2 sigmoid(2x) - 1, and the weights can learn the inner 2.
+            enter, forget, fresh, leave = gates.sigmoid().chunk(4, 1)
+            cell = torch.addcmul(forget * cell, enter, 2 * fresh - 1)
+            steps[index] = hidden = leave * (2 * (2 * cell).sigmoid() - 1)
+    return torch.baddbmm(weights[5], weights[4], hidden)[:, 0]
+
+
+def _trained(series: torch.Tensor, width: int, held: int, seed: int) -> list[torch.Tensor]:
+    shapes = [(4 * width, 1 + width), (4 * width, 1), (4 * width, 2 * width), (4 * width, 1)]
+    generator, bound = torch.Generator().manual_seed(seed), width**-0.5
+    best = [
+        torch.empty(len(series), *shape)
+        .uniform_(-bound, bound, generator=generator)
+        .to(series.device)
+        for shape in (*shapes, (1, width), (1, 1))
+    ]
+    weights = [each.clone().requires_grad_() for each in best]
+    # Adam treats each weight apart, so the sum of the pages' losses trains each as if alone.
+    optimizer = torch.optim.Adam(weights, _RATE * min(1, 16 / width) ** 0.5, fused=True)
+    inputs, cut = windows(series), series.shape[1] - held
+    least = torch.full((len(series),), torch.inf, device=series.device)
+    for done in range(1, _PASSES + 1):
+        optimizer.zero_grad()
+        (forward(weights, inputs[:, :cut]) - series[:, :cut]).square().mean(1).sum().backward()
+        optimizer.step()
+        if held and done % _CHECK_EVERY == 0:
+            with torch.no_grad():
+                loss = (forward(weights, inputs[:, cut:]) - series[:, cut:]).square().mean(1)
+                for kept, now in zip(best, weights, strict=True):
+                    kept[loss < least] = now[loss < least]
+                least = least.minimum(loss)
+    return best if held else [each.detach() for each in weights]
+
+
+def train(series: torch.Tensor, width: int, held: int, seed: int) -> list[torch.Tensor]:
+    """Each page keeps the weights that did best on its last ``held`` epochs, if there are any."""
+    group = max(1, _FLOATS // (width * (series.shape[1] * STEPS * 30 + 60 * width)))
+    parts = [_trained(part, width, held, seed) for part in series.split(group)]
+    return [torch.cat(each) for each in zip(*parts, strict=True)]

@@ -1,0 +1,153 @@
+"""`probe=pages`: the pages that one process touches, by its accessed bits or by its faults."""
+
+import os
+import re
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import PurePath
+
+import numpy as np
+import pyarrow as pa
+
+from lakeml import config
+from lakeml.collect.btf import Btf
+from lakeml.collect.program import prelude, process_filter, sample_threshold
+from lakeml.collect.recorder import Source
+from lakeml.errors import LakemlError
+from lakeml.kernel.abi import Mode
+from lakeml.registry import drain_from
+from lakeml.runner.wire import Frame
+from lakeml.schema import Config, WorkloadConfig
+from lakeml.subsystems.tiering import control
+from lakeml.subsystems.tiering.accesses import PAGE_SHIFT
+from lakeml.subsystems.tiering.options import PagesConfig
+from lakeml.target.kernel import Kernel
+
+_DRAIN_S = 0.5
+_WRAPPERS = ("bash", "env", "nice", "nohup", "numactl", "sh", "sudo", "taskset", "time", "timeout")
+_PROGRAM = """
+struct record { s64 ts, pid, address, is_read; };
+/* The first process that matches. */
+BPF_ARRAY(followed, u64, 1);
+
+int on_fault(struct pt_regs *ctx)
+{
+    struct record record = { 0, bpf_get_current_pid_tgid() >> 32, PT_REGS_PARM2(ctx) };
+    u64 flags = PT_REGS_PARM3(ctx);
+    int zero = 0;
+    u64 *pid = followed.lookup(&zero);
+
+    if (!pid || flags & NOT_ITS_OWN)
+        return 0;
+    if (!*pid && process_wanted())
+        *pid = record.pid;
+    if (*pid != record.pid || bpf_get_prandom_u32() > THRESHOLD)
+        return 0;
+    count(ENTERED);
+    record.ts = bpf_ktime_get_ns();
+    record.is_read = !(flags & IS_WRITE);
+    count(records.ringbuf_output(&record, sizeof(record), BPF_RB_NO_WAKEUP) ? DROPPED : RECORDED);
+    return 0;
+}
+"""
+# Clearing the soft-dirty bits write-protects every page. $0 is the process, and $1 the seconds.
+_REARM = """
+exec 3<> <(:)
+while read -rt "$1" -u 3 || :; do
+    [[ $0 =~ ^[0-9]+$ ]] && pid=$0
+    [[ $pid && -e /proc/$pid ]] || for each in /proc/[0-9]*; do
+        read -r name < $each/comm && [[ $name = "${0:0:15}" ]] && pid=${each#/proc/} && break
+    done
+    [[ $pid ]] && echo 4 > /proc/$pid/clear_refs
+done 2>/dev/null
+"""
+
+
+def _process(kernel: Kernel, options: PagesConfig, workload: WorkloadConfig) -> str:
+    """By default the program of a command that is a single one, if no other has its name."""
+    if options.process:
+        return options.process
+    command = workload.command or ""
+    words = [] if set(command) & set("|;&\n$`(") else command.split()
+    name = PurePath(next((word for word in words if "=" not in word and word != "exec"), "")).name
+    if not re.fullmatch(r"[\w.+-]+", name) or name in _WRAPPERS:
+        raise LakemlError("say which process to record: add pages.process=NAME, or its id")
+    if os.fsencode(name)[:15] in kernel.tool("sh", "-c", "cat /proc/[0-9]*/comm; :").splitlines():
+        raise LakemlError(
+            f"a process named {name} runs already, and would be the one recorded: "
+            "run the program through a link with another name"
+        )
+    return name
+
+
+def _faults(records: bytes) -> pa.Table:
+    ts, pid, address, is_read = np.frombuffer(records, np.int64).reshape(-1, 4).T
+    columns = {"ts_ns": ts, "pid": pid, "address": address.astype(np.uint64)}
+    return pa.table(columns | {"is_read": is_read > 0})
+
+
+def _bits(records: bytes) -> pa.Table:
+    """Each record stands for 64 pages."""
+    raw = np.frombuffer(records, np.int64).reshape(-1, 5)
+    masks = np.ascontiguousarray(raw[:, 4:]).view(np.uint8)
+    row, page = np.nonzero(np.unpackbits(masks, axis=1, bitorder="little"))
+    ts, scan, pid, first, _ = raw[row].T
+    address = (first + page).astype(np.uint64) << np.uint64(PAGE_SHIFT)
+    return pa.table({"ts_ns": ts, "pid": pid, "address": address, "scan": scan})
+
+
+def _sample(
+    kernel: Kernel,
+    process: str,
+    scan_ms: int,
+    workload: WorkloadConfig,
+    emit: Callable[[Frame], None],
+) -> None:
+    control.check_free(kernel)
+    with kernel.settings(control.settings(process=process, scan_ms=scan_ms)):
+        kernel.set_mode(control.SLOT, Mode.SHADOW)
+        kernel.set_mode(control.SLOT, Mode.OFF)
+        lost, started = drain_from(kernel, control.SLOT).attrs["lost"], time.monotonic()
+
+        def drain() -> None:
+            vectors = drain_from(kernel, control.SLOT)
+            columns = ["ts_end", "scan", "pid", "first_page", "accessed"]
+            emit(Frame("records", {}, vectors[columns].to_numpy(np.int64).tobytes()))
+            so_far = {"seconds": time.monotonic() - started, "lost": vectors.attrs["lost"] - lost}
+            emit(Frame("progress", so_far))
+
+        kernel.set_mode(control.SLOT, Mode.SHADOW)
+        with kernel.in_background(workload) as has_ended:
+            while not has_ended():
+                time.sleep(_DRAIN_S)
+                drain()
+        kernel.set_mode(control.SLOT, Mode.OFF)
+        drain()
+        if not int(control.facts(kernel)["scans_done"]):
+            raise LakemlError(f"no process {process!r} lived for a scan: check pages.process")
+
+
+def source(kernel: Kernel, settings: Config) -> Source:
+    probe, options = (
+        config.need(settings.probe, "probe"),
+        config.section(settings, "pages", PagesConfig),
+    )
+    process = _process(kernel, options, config.need(settings.workload, "workload"))
+    facts = {"method": options.method, "process": process, "scan_ms": options.scan_ms}
+    if options.method == "bits":
+        if probe.sample_rate < 1:
+            raise LakemlError("accessed bits have no probe.sample_rate: raise pages.scan_ms")
+        facts["sees"] = "each anonymous page that was used since the last scan, once"
+        sampler = partial(_sample, kernel, process, options.scan_ms)
+        return Source("accessed bits", "", (), _bits, sampling=facts, sampler=sampler)
+    btf = Btf(kernel.btf)
+    flags = {name: btf.enumerators[f"FAULT_FLAG_{name}"] for name in ("TRIED", "REMOTE", "WRITE")}
+    program = prelude(probe.buffer_mib) + process_filter(btf, [process])
+    program += f"#define NOT_ITS_OWN ({flags['TRIED']} | {flags['REMOTE']})\n"
+    program += f"#define IS_WRITE {flags['WRITE']}\n"
+    program += f"#define THRESHOLD {sample_threshold(probe.sample_rate)}U\n"
+    facts["sees"] = "each page's first touch, and its first write after each scan"
+    rearm = ["bash", "-c", _REARM, process, str(options.scan_ms / 1000)]
+    points = [("kprobe", "handle_mm_fault", "on_fault")]
+    return Source("page faults", program + _PROGRAM, points, _faults, sampling=facts, loops=[rearm])

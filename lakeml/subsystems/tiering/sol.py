@@ -1,0 +1,63 @@
+"""SOL (Wang et al., ASPLOS 2022), with the batches and the five scan rates that Wave gives it."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from lakeml.subsystems.tiering.accesses import Epoch, padded
+from lakeml.subsystems.tiering.simulator import Policy
+
+BATCH_PAGES = 64
+# In 64ths of an epoch, as 0.6 to 9.6 s are of 38.4.
+PERIODS = np.array([1, 2, 4, 8, 16])
+# The share of the used pages' bits that a scan finds set. Below, it is wasted; above, blind.
+_WELL_SAMPLED = (0.3, 0.8)
+# What is left of a batch's evidence after each epoch, so that it can change its mind.
+_MEMORY = 0.9
+_FIRST_SLOTS = np.array([sum(1 << i for i in range(0, 64, p)) for p in PERIODS.tolist()], np.uint64)
+
+
+def bits_seen(slots: np.ndarray, arms: np.ndarray) -> np.ndarray:
+    """How many of the epoch's scans find each page's accessed bit set."""
+    for arm, period in enumerate(PERIODS[:-1].tolist()):
+        slots = np.where(arms > arm, slots | slots >> np.uint64(period), slots)
+    return np.asarray(np.bitwise_count(slots & _FIRST_SLOTS[arms]), np.int64)
+
+
+class Sol(Policy):
+    """It sees only what its scans find. A batch's pages are as hot as its bits are, on average."""
+
+    def __init__(self) -> None:
+        self.scans: list[int] = []
+        self._batch = np.empty(0, np.int64)
+        self._numbers = pd.Index(np.empty(0, np.uint64))
+        # For each batch and period, how often it sampled well, and how often not.
+        self._evidence = np.empty((0, len(PERIODS), 2))
+
+    def fit(self, epochs: Iterable[Epoch], seed: int) -> None:
+        self._rng = np.random.default_rng(seed)
+
+    def _add_pages(self, pages: np.ndarray) -> None:
+        numbers = pd.Index(pages[len(self._batch) :] // BATCH_PAGES)
+        if len(numbers):
+            self._numbers = self._numbers.append(numbers).unique()
+            self._batch = np.append(self._batch, self._numbers.get_indexer(numbers))
+            self._evidence = padded(self._evidence, len(self._numbers))
+
+    def predict(self, epoch: Epoch) -> np.ndarray:
+        self._add_pages(epoch.pages)
+        count, exists = len(self._numbers), epoch.last >= 0
+        arms = self._rng.beta(1 + self._evidence[..., 0], 1 + self._evidence[..., 1]).argmax(axis=1)
+        used = np.flatnonzero(epoch.counts)
+        batch = self._batch[used]
+        bits = np.bincount(batch, bits_seen(epoch.slots[used], arms[batch]), count)
+        scans, sizes = 64 // PERIODS[arms], np.bincount(self._batch, exists, count)
+        self.scans.append(int(scans @ (sizes > 0)))
+
+        share = bits / (scans * np.maximum(np.bincount(batch, minlength=count), 1))
+        too_often = (share < _WELL_SAMPLED[0]) & (arms < len(PERIODS) - 1)
+        too_seldom = (share > _WELL_SAMPLED[1]) & (arms > 0)
+        self._evidence *= _MEMORY
+        self._evidence[np.arange(count), arms, (too_often | too_seldom).astype(int)] += 1
+        return np.asarray((bits / np.maximum(sizes, 1))[self._batch] * exists)

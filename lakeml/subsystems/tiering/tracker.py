@@ -1,0 +1,36 @@
+"""The module's tracker, replayed over epochs."""
+
+import itertools
+
+import numpy as np
+
+from lakeml.subsystems.tiering._native import ffi, lib
+from lakeml.subsystems.tiering.accesses import Epoch
+from lakeml.subsystems.tiering.formats import pointer
+
+_NAMES = itertools.takewhile(bool, map(lib.lakeml_page_name, itertools.count()))
+FEATURES: list[str] = [ffi.string(name).decode() for name in _NAMES]
+
+
+class Tracker:
+    def __init__(self) -> None:
+        self._records = np.empty((0, lib.lakeml_page_size // 8), np.uint64)
+        self._ids = np.empty(0, np.int64)
+
+    def features(self, epoch: Epoch) -> np.ndarray:
+        """A row for each known page. Give it every epoch, in turn."""
+        if len(added := epoch.pages[len(self._ids) :]):
+            records = np.empty((len(added), self._records.shape[1]), np.uint64)
+            lib.lakeml_pages_init(ffi.from_buffer(records), pointer(added), len(added))
+            records = np.concatenate([self._records, records])
+            order = np.argsort(records[:, 0], kind="stable")
+            self._records = records[order]
+            self._ids = np.append(self._ids, np.arange(len(self._ids), len(order)))[order]
+        if len(epoch.counts) != len(self._ids):
+            raise ValueError("a tracker takes each epoch once, in turn")
+        rows = np.empty((len(self._ids), len(FEATURES)), np.int64)
+        lib.lakeml_pages_track(
+            *(ffi.from_buffer(self._records), pointer(self._ids), len(rows)),
+            *(pointer(epoch.counts), pointer(rows)),
+        )
+        return rows

@@ -1,0 +1,97 @@
+import json
+import re
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import lakeml as api
+from lakeml import config
+from lakeml.collect.recorder import record
+from lakeml.kernel.abi import Mode
+from lakeml.subsystems.tiering import control, live, shared
+from lakeml.subsystems.tiering.options import HotsetConfig
+from support import lakeml, refusal
+
+pytestmark = pytest.mark.kernel
+
+HOTSET = HotsetConfig(pages=2048)
+
+
+@pytest.fixture(scope="module")
+def history():
+    return shared.rule_model("history")
+
+
+def test_a_moving_hot_set_is_kept_on_the_fast_node(kernel, history):
+    rig = live.LiveRig(kernel, HOTSET, scan_ms=50, scans=4, pages_per_second=8192)
+    untouched, steered = (rig.run(model, 6, seed=1) for model in (None, history))
+    assert (untouched.fast_pages, untouched.migrations) == (HOTSET.fast_pages, 0)
+    assert steered.hit_rate > untouched.hit_rate + 0.25
+    assert steered.fast_pages <= HOTSET.fast_pages
+    assert control.facts(kernel)["pages"] == "0"
+
+    # run() has raised if a word of the data is wrong, in the process or in a child.
+    unruly = replace(rig, hotset=replace(HOTSET, unruly=True), pages_per_second=300)
+    started = time.monotonic()
+    assert 200 < unruly.run(history, 3, seed=1).migrations < 300 * (time.monotonic() - started)
+
+
+@pytest.mark.one_kernel
+def test_the_commands_tier_a_running_process(kernel, history):
+    def on_fast_node():
+        text = kernel.tool("cat", f"/proc/{control.facts(kernel)['pid']}/numa_maps").decode()
+        lines = [line for line in text.splitlines() if "file=" not in line]
+        return sum(int(count) for line in lines for count in re.findall(r"N0=(\d+)", line))
+
+    def until(holds):
+        assert any(time.sleep(0.2) or holds() for _ in range(100)), control.facts(kernel)
+
+    assert "those with memory are 0-1" in refusal("tier", "--slow-node=2")
+    assert "no process 999999" in refusal("tier", 999999)
+    kernel.push(control.SLOT, history._image)
+    lakeml("tier", "hotset", "--fast-mib=1", "--scan-ms=30", "--fast-node=1", "--slow-node=0")
+    kernel.write(control.settings(fast_node=0, slow_node=1))
+    with kernel.in_background(live.job(replace(HOTSET, fast_share=1), "/run/hotset", 100, 0)):
+        kernel.set_mode(control.SLOT, Mode.SHADOW)
+        until(lambda: kernel.slot(control.SLOT).counters.scored)
+        assert on_fast_node() > HOTSET.pages and kernel.slot(control.SLOT).counters.differed
+        kernel.set_mode(control.SLOT, Mode.ENFORCE)
+        until(lambda: 0 < on_fast_node() <= 256)
+    until(lambda: control.facts(kernel)["pages"] == "0")
+
+    # Node 1 is now the fast one, with a budget that it has no room for.
+    filler = replace(HOTSET, pages=300 << 8, fast_share=1, fast_node=1, slow_node=0)
+    kernel.tool("cp", live.job(HOTSET, "", 1, 0).command.split()[1], "/run/filler")
+    fill = live.job(filler, "/run/filled", 100, 0)
+    fill.command = re.sub(r"exec \S+", "exec /run/filler", fill.command)
+    with kernel.in_background(fill):
+        until(
+            lambda: (
+                int(
+                    kernel.tool(
+                        "sh", "-c", "pgrep -x filler | xargs -r ps -o rss= -p; echo 0"
+                    ).split()[0]
+                )
+                > 300 << 10
+            )
+        )
+        kernel.write(control.settings(fast_node=1, slow_node=0, fast_pages=4096))
+        kernel.run_workload(live.job(replace(HOTSET, slow_node=0), "/run/hotset", 2, 0))
+    assert int(control.facts(kernel)["failed"]) > 100
+    assert json.loads(kernel.tool("cat", "/run/hotset"))["intact"]
+
+
+@pytest.mark.one_kernel
+@pytest.mark.parametrize("method", ["bits", "faults"])
+def test_a_recording_finds_the_hot_pages(kernel, method, tmp_path):
+    chosen = ["probe=pages", "workload=hotset", "workload.seconds=1.9", "hotset.pages=1000"]
+    record(kernel, config.compose([*chosen, f"pages.method={method}"]), tmp_path / "t.parquet")
+    trace = api.read_trace(tmp_path / "t.parquet")
+    assert trace.attrs["config"]["sampling"]["method"] == method and not trace.attrs["lost"]
+    assert trace.pid.nunique() == 1 and ("scan" in trace) == (method == "bits")
+    counts = (trace.address // 4096).value_counts()
+    hot = np.sort(counts.index[:100])
+    assert len(counts) > 1000 and np.ptp(hot[10:-10]) < 100
+    assert kernel.tool("cat", "/sys/kernel/mm/transparent_hugepage/enabled").startswith(b"[always]")
