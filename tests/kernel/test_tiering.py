@@ -86,7 +86,6 @@ def test_the_commands_tier_a_running_process(kernel, history):
     assert json.loads(kernel.tool("cat", "/run/hotset"))["intact"]
 
 
-@pytest.mark.one_kernel
 @pytest.mark.parametrize("method", ["bits", "faults"])
 def test_a_recording_finds_the_hot_pages(kernel, method, tmp_path):
     chosen = ["probe=pages", "workload=hotset", "workload.seconds=1.9", "hotset.pages=1000"]

@@ -25,7 +25,7 @@ _MEMBERS = """
 _READS_AHEAD = ("page_cache_ra_unbounded", "page_cache_ra_order")
 
 _PROGRAM = """
-enum { READ, FAULT, DIRTY, ADD, AHEAD };
+enum { WAS_READ, FAULT, DIRTY, ADD, AHEAD };
 struct record { s64 ts, event, device, inode, index, pages, file_pages, readahead, pid; };
 /* A task's last ask, and whether it is in the kernel's readahead now. */
 struct ask { u64 mapping, first, end, reading_ahead; };
@@ -78,7 +78,7 @@ static __always_inline int read_bytes(u64 file, u64 start, u64 length)
     if (!length || start >= size)
         return 0;
     length = length < size - start ? length : size - start;
-    return asked(file, READ, start / PAGE_BYTES, (start + length - 1) / PAGE_BYTES + 1);
+    return asked(file, WAS_READ, start / PAGE_BYTES, (start + length - 1) / PAGE_BYTES + 1);
 }
 
 int on_read(struct pt_regs *ctx)
