@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Mode
+from lakeml.live.shadow import check_free
 from lakeml.registry import drain_from
 from lakeml.subsystems.readahead import control
 from lakeml.subsystems.readahead.options import KmlConfig, PagecacheConfig
@@ -46,11 +46,8 @@ def open_rig(
     kernel: Kernel, options: PagecacheConfig, kml: KmlConfig, seed: int
 ) -> Iterator[LiveRig]:
     kernel.load_modules()
-    for slot in (each for each in kernel.status() if each.slot in SLOTS.values()):
-        if slot.mode != "off":
-            raise LakemlError(
-                f"slot {slot.slot} is in use: run `lakeml mode off --slot {slot.slot}`"
-            )
+    for slot in SLOTS.values():
+        check_free(kernel, slot)
     with open_files(kernel, options, seed) as files:
         own = int(kernel.tool("cat", files.setting))
         default = own if options.readahead_kib is None else options.readahead_kib

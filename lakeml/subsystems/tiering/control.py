@@ -48,9 +48,3 @@ def check_nodes(kernel: Kernel, fast: int, slow: int) -> None:
             f"the fast and slow nodes are {fast} and {slow}, and those with memory are {listed}: "
             f"{remedy}"
         )
-
-
-def check_free(kernel: Kernel) -> None:
-    kernel.load_modules()
-    if kernel.slot(SLOT).mode != "off":
-        raise LakemlError(f"slot {SLOT} is in use: run `lakeml mode off --slot {SLOT}`")

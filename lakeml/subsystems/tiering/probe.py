@@ -16,6 +16,7 @@ from lakeml.collect.program import prelude, process_filter, sample_threshold
 from lakeml.collect.recorder import Source
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Mode
+from lakeml.live.shadow import check_free
 from lakeml.registry import drain_from
 from lakeml.runner.wire import Frame
 from lakeml.schema import Config, WorkloadConfig
@@ -104,7 +105,8 @@ def _sample(
     workload: WorkloadConfig,
     emit: Callable[[Frame], None],
 ) -> None:
-    control.check_free(kernel)
+    kernel.load_modules()
+    check_free(kernel, control.SLOT)
     with kernel.settings(control.settings(process=process, scan_ms=scan_ms)):
         kernel.set_mode(control.SLOT, Mode.SHADOW)
         kernel.set_mode(control.SLOT, Mode.OFF)

@@ -65,7 +65,6 @@ class Study:
     device: str = "cpu"
     # By seed.
     models: dict[int, Model] = field(default_factory=dict)
-    _ends: dict[tuple[str, float], dict[str, float]] = field(default_factory=dict)
 
     def capacity(self, share: float | None = None) -> int:
         return max(1, int(self.accesses.touched * (share or self.options.fast_share)))
@@ -115,9 +114,11 @@ class Study:
         time_ns += figures.get("scans", 0) * options.scan_ns
         return figures | {"run_time": (time_ns + len(tier.hits[first:]) * options.epoch_ns) / 1e6}
 
-    def _gaps(self, figures: dict[str, float], share: float) -> Iterator[tuple[str, float]]:
+    @staticmethod
+    def _gaps(
+        figures: dict[str, float], start: dict[str, float], end: dict[str, float]
+    ) -> Iterator[tuple[str, float]]:
         """Its migrations can make the oracle slower than history, and then there is no gap."""
-        start, end = (self._ends[name, share] for name in ("history", "oracle"))
         for gap, metric, sign in (
             ("gap_closed", "hit_rate", 1),
             ("time_gap_closed", "run_time", -1),
@@ -144,9 +145,12 @@ class Study:
                         tiers = simulate(self.accesses, policy, [*map(self.capacity, shares)])
                         for share, tier in zip(shares, tiers, strict=True):
                             found.append((variant, share, self.figures(tier, policy)))
-        self._ends = {(name, share): figures for name, share, figures in found}
+        by_run = {(name, share): figures for name, share, figures in found}
         for name, share, figures in found:
-            for metric, value in (*figures.items(), *self._gaps(figures, share)):
+            for metric, value in (
+                *figures.items(),
+                *self._gaps(figures, by_run["history", share], by_run["oracle", share]),
+            ):
                 policy_name, unit = name + suffixes[share], units.get(metric, "share")
                 self.results.add(self.name, policy_name, {metric: value}, unit, "simulated")
 
