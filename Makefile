@@ -10,7 +10,7 @@ demo: setup
 	$(BIN)/lakeml run experiment=mllb
 
 test: setup
-	@scripts/install-packages clang libclang-rt-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user xfsprogs
+	@scripts/install-packages libclang-rt-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user xfsprogs
 	LAKEML_TEST_SKIPS=fail $(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
 lint: .venv/installed

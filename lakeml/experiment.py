@@ -49,13 +49,19 @@ class Run:
             self.versions["kernel"] = kernel.machine.release
             yield kernel
 
-    def finish(self, page: Page, headline: Sequence[str], policies: Sequence[str] = ()) -> None:
-        """Write the results and the report, and print the ``headline`` metrics of ``policies``."""
+    def finish(
+        self,
+        page: Page,
+        headline: Sequence[str],
+        policies: Sequence[str] = (),
+        workloads: Sequence[str] = (),
+    ) -> None:
+        """Write the results and the report, and print ``headline`` metrics: of all, or these."""
         record = {"format": RUN_FORMAT, "seeds": list(self.seeds), "versions": self.versions}
         write_text(self.folder / "run.json", json.dumps(record, indent=2))
         self.results.save(self.folder / "results.csv")
         report = page.save(self.folder)
-        print(f"\n{format_frame(self.results.table(headline, policies))}\n")
+        print(f"\n{format_frame(self.results.table(headline, policies, workloads))}\n")
         print(f"Report: {report}")
 
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Disks in memory that take as long as the simulator's drive would, stalls and all. */
 #include <linux/highmem.h>
+#include <linux/ioprio.h>
 #include <linux/module.h>
 #include <linux/slab.h>
 #include <linux/vmalloc.h>
@@ -16,13 +17,15 @@ struct standin {
 	struct gendisk *disk;
 	u8 *data;
 	u32 slowdown;
+	u32 media_mbps, link_mbps;
+	u64 busy_until;
 	spinlock_t lock;
 	u64 born;
 	struct lakeml_ssd ssd;
 };
 
-/* Guarded by the module's parameter lock. The first four describe the next disks that are made. */
-static unsigned int mib = 64, slowdown = 1, seed, disks;
+/* Guarded by the module's parameter lock. All but disks and leaving describe the next disks that are made. */
+static unsigned int mib = 64, slowdown = 1, seed, media_mbps, link_mbps, disks;
 static bool stores = true, leaving;
 static struct standin *standins[MAX_DISKS];
 
@@ -49,19 +52,33 @@ static void transfer(struct standin *standin, struct request *rq)
 	}
 }
 
+/* One transfer at a time. Requests of the idle class stand for the drive's own, and cross no link. */
+static u64 submit_steadily(struct standin *standin, u64 now, struct request *rq)
+{
+	u64 work = 1000ULL * blk_rq_bytes(rq), takes = div_u64(work, standin->media_mbps);
+
+	if (IOPRIO_PRIO_CLASS(req_get_ioprio(rq)) != IOPRIO_CLASS_IDLE)
+		takes += div_u64(work, standin->link_mbps);
+	return standin->busy_until = max(standin->busy_until, now) + takes;
+}
+
 static blk_status_t queue_rq(struct blk_mq_hw_ctx *hctx, const struct blk_mq_queue_data *queued)
 {
 	struct standin *standin = hctx->queue->queuedata;
 	struct request *rq = queued->rq;
 	unsigned long flags;
-	u64 done;
+	u64 now, done;
 
 	if (req_op(rq) != REQ_OP_READ && req_op(rq) != REQ_OP_WRITE)
 		return BLK_STS_NOTSUPP;
 	blk_mq_start_request(rq);
 	spin_lock_irqsave(&standin->lock, flags);
-	done = lakeml_ssd_submit(&standin->ssd, div_u64(ktime_get_ns() - standin->born, standin->slowdown),
-				 blk_rq_pos(rq) << SECTOR_SHIFT, blk_rq_bytes(rq), req_op(rq) == REQ_OP_READ);
+	now = div_u64(ktime_get_ns() - standin->born, standin->slowdown);
+	if (standin->media_mbps && standin->link_mbps)
+		done = submit_steadily(standin, now, rq);
+	else
+		done = lakeml_ssd_submit(&standin->ssd, now, blk_rq_pos(rq) << SECTOR_SHIFT, blk_rq_bytes(rq),
+					 req_op(rq) == REQ_OP_READ);
 	spin_unlock_irqrestore(&standin->lock, flags);
 	transfer(standin, rq);
 	hrtimer_start(blk_mq_rq_to_pdu(rq), standin->born + done * standin->slowdown, HRTIMER_MODE_ABS);
@@ -102,6 +119,8 @@ static int add_standin(unsigned int index)
 		goto err_memory;
 	spin_lock_init(&standin->lock);
 	standin->slowdown = slowdown;
+	standin->media_mbps = media_mbps;
+	standin->link_mbps = link_mbps;
 	standin->born = ktime_get_ns();
 	lakeml_ssd_init(&standin->ssd, (u64)seed * MAX_DISKS + index);
 
@@ -173,6 +192,9 @@ MODULE_PARM_DESC(stores, "Keep what is written; otherwise reads give zeros, and 
 module_param(slowdown, uint, 0644);
 MODULE_PARM_DESC(slowdown, "How many times slower than the simulated drive");
 module_param(seed, uint, 0644);
+module_param(media_mbps, uint, 0644);
+module_param(link_mbps, uint, 0644);
+MODULE_PARM_DESC(link_mbps, "With media_mbps: never stall, and move that many megabytes a second");
 module_param_cb(disks, &disks_ops, &disks, 0644);
 MODULE_PARM_DESC(disks, "How many there are, from /dev/standin0 on; set it last");
 

@@ -39,6 +39,12 @@ static inline void hrtimer_setup(struct hrtimer *timer, enum hrtimer_restart (*f
 #define GENL_MCAST_CAP_SYS_ADMIN GENL_UNS_ADMIN_PERM
 #endif
 
+#ifdef LAKEML_HAS_FILE_KATTR
+typedef struct file_kattr lakeml_fileattr;
+#else
+typedef struct fileattr lakeml_fileattr;
+#endif
+
 /* Whether splice() has a way into the page cache that is not filemap_read(). */
 #ifdef LAKEML_HAS_FILEMAP_SPLICE
 #define LAKEML_SPLICES_APART 1

@@ -4,3 +4,4 @@ lakeml-has = $(shell grep -qs '$(3)' $(srctree)/include/linux/$(2) && echo -DLAK
 ccflags-y += $(call lakeml-has,HRTIMER_SETUP,hrtimer.h,void hrtimer_setup[^_])
 ccflags-y += $(call lakeml-has,FILEMAP_SPLICE,fs.h,filemap_splice_read)
 ccflags-y += $(call lakeml-has,DISK_LIMITS,blk-mq.h,define blk_mq_alloc_disk.set. lim)
+ccflags-y += $(call lakeml-has,FILE_KATTR,fileattr.h,struct file_kattr)

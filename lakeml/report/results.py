@@ -74,10 +74,13 @@ class Results:
         ]
         return pd.DataFrame(rows, columns=[*COLUMNS, "low", "high", "n"])
 
-    def table(self, metrics: Sequence[str], policies: Sequence[str] = ()) -> pd.DataFrame:
+    def table(
+        self, metrics: Sequence[str], policies: Sequence[str] = (), workloads: Sequence[str] = ()
+    ) -> pd.DataFrame:
         """For reading: a row for each policy, and a column for each metric that has figures."""
         frame = self.frame()
         frame = frame[frame.metric.isin(metrics) & frame.policy.isin(policies or frame.policy)]
+        frame = frame[frame.workload.isin(workloads or frame.workload)]
         cells: defaultdict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
         for row in frame.to_dict("records"):
             style = ".4f" if row["unit"] == "fraction" else ",.0f" if row["value"] >= 100 else ".3g"

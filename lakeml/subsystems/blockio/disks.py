@@ -44,11 +44,20 @@ def slowdown_on(kernel: Kernel, config: DiskConfig) -> int:
     return config.slowdown or (_EMULATED_SLOWDOWN if emulated else 1)
 
 
-def standin_settings(count: int, slowdown: int, seed: int, mib: int | None) -> dict[str, str]:
-    """With ``mib``, the disks are that large and keep their data."""
+def standin_settings(
+    count: int, slowdown: int, seed: int, mib: int | None, steady_mbps: tuple[int, int] = (0, 0)
+) -> dict[str, str]:
+    """With ``mib``, the disks are that large and keep their data. With the bandwidths of their
+    media and their link, they never stall.
+    """
     values = {"mib": mib or _STANDIN_MIB, "stores": int(bool(mib)), "slowdown": slowdown}
+    values |= dict(zip(("media_mbps", "link_mbps"), steady_mbps, strict=True))
     values |= {"seed": seed % 2**32, "disks": count}
     return {f"{_PARAMETERS}/{name}": str(value) for name, value in values.items()}
+
+
+def standin_source(kernel: Kernel) -> str:
+    return "emulated" if kernel.machine.source == "emulated" else "virtualized"
 
 
 def standin_paths(kernel: Kernel, count: int) -> list[str]:
@@ -71,6 +80,5 @@ def open_disks(
         yield Disks(config.paths, capacity, config.write, slowdown, kernel.machine.source)
         return
     paths = standin_paths(kernel, count)
-    source = "emulated" if kernel.machine.source == "emulated" else "virtualized"
     with kernel.settings(standin_settings(count, slowdown, seed, mib)):
-        yield Disks(paths, (mib or _STANDIN_MIB) << 20, True, slowdown, source)
+        yield Disks(paths, (mib or _STANDIN_MIB) << 20, True, slowdown, standin_source(kernel))

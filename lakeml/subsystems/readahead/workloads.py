@@ -4,7 +4,7 @@ import json
 import os
 import shlex
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from lakeml.data.trace import TraceInfo
 from lakeml.errors import LakemlError
 from lakeml.progress import step
 from lakeml.schema import Config, WorkloadConfig, check_names, check_range
-from lakeml.subsystems.blockio.disks import DiskConfig, open_disks
+from lakeml.subsystems.blockio.folders import Standin, open_folder
 from lakeml.subsystems.readahead import programs
 from lakeml.subsystems.readahead.options import (
     FIO,
@@ -26,8 +26,6 @@ from lakeml.target import packages
 from lakeml.target.kernel import Kernel
 
 _COLD = ("/usr/bin/python3", "-IS", str(Path(__file__).with_name("cold.py")))
-# Nothing may be left for the kernel to write in the middle of a run.
-_MKFS = {"ext4": ["-E", "lazy_itable_init=0,lazy_journal_init=0,nodiscard"], "xfs": ["-K"]}
 # Beside the data: a journal, and what RocksDB sets aside for its log. XFS wants 300 in all.
 _SPARE_MIB = 300
 
@@ -90,20 +88,10 @@ def _readahead_setting(kernel: Kernel, device: str, folder: str) -> str:
 def open_files(kernel: Kernel, options: PagecacheConfig, seed: int) -> Iterator[Files]:
     """A new folder inside the user's, or else a new file system on a stand-in disk."""
     check_range("pagecache.cache_mib", options.cache_mib, 1, options.data_mib - 1)
-    parent = os.path.abspath(options.folder or "/run")
-    made = kernel.tool("mktemp", "-d", f"--tmpdir={parent}", "lakeml-XXXXXXXX")
-    folder, source = os.fsdecode(made).removesuffix("\n"), kernel.machine.source
-    with ExitStack() as stack:
-        stack.enter_context(kernel.finally_running("rm", "-rf", "--one-file-system", folder))
-        if not options.folder:
-            mib = 3 * options.data_mib + _SPARE_MIB
-            disks = stack.enter_context(open_disks(kernel, DiskConfig(slowdown=1), 1, seed, mib))
-            source, kind = disks.source, options.filesystem
-            kernel.tool(f"mkfs.{kind}", "-q", *_MKFS[kind], *disks.paths)
-            kernel.tool("mount", "-t", kind, "-o", "noatime", *disks.paths, folder)
-            stack.enter_context(kernel.finally_running("umount", folder))
+    disk = Standin(3 * options.data_mib + _SPARE_MIB, seed)
+    with open_folder(kernel, options.folder, disk, options.filesystem) as (folder, source):
         device = device_of(kernel, folder)
-        setting = _readahead_setting(kernel, device, parent)
+        setting = _readahead_setting(kernel, device, os.path.dirname(folder))
         yield Files(kernel, options, folder, source, device, setting)
 
 

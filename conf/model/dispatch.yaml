@@ -1,0 +1,6 @@
+hidden: [32]
+log_features: [load]
+learning_rate: 1e-2
+batch_size: 128
+max_epochs: 100
+patience: 15

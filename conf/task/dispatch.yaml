@@ -1,0 +1,8 @@
+# Whether a λ request should go to the device. experiment=sbpf writes such a trace.
+defaults:
+  - override /model@_global_.model: dispatch
+
+name: dispatch
+features: [host_io, host_compute, device_io, device_compute, margin, cached, is_write, load]
+label: device_wins
+time: scenario

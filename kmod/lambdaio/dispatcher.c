@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Sends each call to one side: as the caller says, or the cost model, or the slot's model. */
+#include <linux/pagemap.h>
+#include <linux/pagevec.h>
+#include <linux/slab.h>
+
+#include "../include/lakeml.h"
+#include "lambda.h"
+
+#define MAX_PROFILES	256	/* files for one program; the least recent is forgotten */
+
+struct file_profile {
+	struct list_head link;
+	dev_t disk;
+	u64 inode;
+	u32 generation;
+	bool write;
+	struct lambda_profile profile;
+};
+
+static const char *const features[LAMBDA_FEATURES] = {
+	"host_io", "host_compute", "device_io", "device_compute", "margin", "cached", "is_write", "load",
+};
+
+/* Both sides give the same answer, so any decision is safe. */
+static struct lakeml_hook hook = {
+	.name = "lambdaio",
+	.function = "lambda_dispatch",
+	.max_cost = 1 << 16,
+	.features = features,
+	.feature_count = LAMBDA_FEATURES,
+	.can_enforce = true,
+};
+
+static atomic_t in_flight;
+
+/* Hold the program's lock. NULL without memory. */
+static struct lambda_profile *find_profile(struct lambda_call *call)
+{
+	struct lambda_program *program = call->program;
+	struct inode *inode = file_inode(call->file);
+	struct file_profile *each;
+
+	list_for_each_entry(each, &program->profiles, link) {
+		if (each->disk == inode->i_sb->s_dev && each->inode == inode->i_ino &&
+		    each->generation == inode->i_generation && each->write == call->write) {
+			list_move(&each->link, &program->profiles);
+			return &each->profile;
+		}
+	}
+	if (program->profile_count == MAX_PROFILES) {
+		each = list_last_entry(&program->profiles, struct file_profile, link);
+		list_del(&each->link);
+	} else if ((each = kmalloc(sizeof(*each), GFP_KERNEL))) {
+		program->profile_count++;
+	} else {
+		return NULL;
+	}
+	*each = (struct file_profile){
+		.disk = inode->i_sb->s_dev, .inode = inode->i_ino, .generation = inode->i_generation,
+		.write = call->write, .profile = { .period = program->period, .length = program->length },
+	};
+	list_add(&each->link, &program->profiles);
+	return &each->profile;
+}
+
+void lambda_forget_profiles(struct lambda_program *program)
+{
+	struct file_profile *each, *next;
+
+	list_for_each_entry_safe(each, next, &program->profiles, link)
+		kfree(each);
+}
+
+static u64 count_uncached(struct address_space *mapping, u64 offset, u64 size)
+{
+	pgoff_t next = offset >> PAGE_SHIFT;
+	struct folio_batch batch;
+	u64 cached = 0;
+	u32 i;
+
+	folio_batch_init(&batch);
+	while (filemap_get_folios(mapping, &next, (offset + size - 1) >> PAGE_SHIFT, &batch)) {
+		for (i = 0; i < folio_batch_count(&batch); i++) {
+			struct folio *folio = batch.folios[i];
+			u64 start = folio_pos(folio);
+
+			if (folio_test_uptodate(folio))
+				cached += min(start + folio_size(folio), offset + size) - max(start, offset);
+		}
+		folio_batch_release(&batch);
+	}
+	return size - min(cached, size);
+}
+
+static void ask_model(struct lambda_choice *choice)
+{
+	enum lakeml_mode mode = lakeml_hook_mode(&hook);
+	bool device = choice->side == LAKEML_LAMBDA_ON_DEVICE, differs;
+	struct lakeml_verdict verdict;
+
+	if (mode == LAKEML_MODE_OFF)
+		return;
+	lakeml_hook_count(&hook);
+	if (choice->profiled || !lakeml_hook_ask(&hook, choice->features, &verdict))
+		return;
+	differs = (verdict.decision > 0) != device;
+	lakeml_hook_judge(&hook, &verdict, device);
+	lakeml_hook_compare(&hook, differs, differs && mode == LAKEML_MODE_ENFORCE);
+	if (differs && mode == LAKEML_MODE_ENFORCE)
+		choice->side = device ? LAKEML_LAMBDA_KERNEL : LAKEML_LAMBDA_ON_DEVICE;
+}
+
+static int on_host(struct lambda_call *call)
+{
+	call->req->side = LAKEML_LAMBDA_KERNEL;
+	return call->write ? lambda_host_write(call) : lambda_host_read(call);
+}
+
+static int on_device(struct lambda_call *call)
+{
+	int err;
+
+	call->req->side = LAKEML_LAMBDA_ON_DEVICE;
+	err = call->write ? lambda_device_write(call) : lambda_device_read(call);
+	return err == -EOPNOTSUPP || err == -ENODEV ? on_host(call) : err;
+}
+
+/* If the device hands a call back, all that it took counts against the device. */
+static int on_best_side(struct lambda_call *call, u64 bytes, u32 load)
+{
+	struct lakeml_lambda_request *req = call->req;
+	u64 uncached = call->write ? bytes : count_uncached(call->file->f_mapping, req->offset, bytes), took;
+	struct lambda_choice choice = { LAKEML_LAMBDA_KERNEL };
+	struct lambda_profile *profile;
+	int err;
+
+	mutex_lock(&call->program->lock);
+	profile = find_profile(call);
+	if (profile) {
+		lambda_choose(profile, bytes, uncached, call->write, load, &choice);
+		ask_model(&choice);
+	}
+	mutex_unlock(&call->program->lock);
+
+	call->profiled = choice.profiled;
+	took = ktime_get_ns();
+	err = choice.side == LAKEML_LAMBDA_KERNEL ? on_host(call) : on_device(call);
+	took = ktime_get_ns() - took - call->queued_ns;
+	if (err || !choice.profiled)
+		return err;
+	mutex_lock(&call->program->lock);
+	profile = find_profile(call);
+	if (profile)
+		lambda_learn(profile, choice.side, bytes, uncached, took - min(took, req->compute_ns), req->compute_ns);
+	mutex_unlock(&call->program->lock);
+	return 0;
+}
+
+int lambda_dispatch(struct lambda_call *call)
+{
+	struct lakeml_lambda_request *req = call->req;
+	u64 size = i_size_read(file_inode(call->file));
+	u64 bytes = call->write ? req->in_size : min(req->in_size, size - min(size, req->offset));
+	u32 cores = req->side == LAKEML_LAMBDA_KERNEL ? 0 : lambda_cores(file_inode(call->file)->i_sb->s_dev), load;
+	int err;
+
+	if (!cores && req->side == LAKEML_LAMBDA_ON_DEVICE)
+		return lambda_fail(req, -ENODEV, "no device serves this file's disk: start `lakeml sbpf device DISK`");
+	load = 16 * atomic_inc_return(&in_flight);
+	if (!cores || !bytes || !lambda_lies_plainly(call->file))
+		err = on_host(call);
+	else if (req->side == LAKEML_LAMBDA_ON_DEVICE)
+		err = on_device(call);
+	else
+		err = on_best_side(call, bytes, load / cores);
+	atomic_dec(&in_flight);
+	return err;
+}
+
+int lambda_dispatcher_init(void)
+{
+	return lakeml_hook_register(&hook);
+}
+
+void lambda_dispatcher_exit(void)
+{
+	lakeml_hook_unregister(&hook);
+}

@@ -1,0 +1,39 @@
+"""A folder for a workload's files, which is gone afterwards."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from lakeml.subsystems.blockio.disks import standin_paths, standin_settings, standin_source
+from lakeml.target.kernel import Kernel
+
+# Nothing may be left for the kernel to write in the middle of a run.
+_MKFS = {"ext4": ["-E", "lazy_itable_init=0,lazy_journal_init=0,nodiscard"], "xfs": ["-K"]}
+
+
+@dataclass(frozen=True)
+class Standin:
+    mib: int
+    seed: int = 0
+    slowdown: int = 1
+    steady_mbps: tuple[int, int] = (0, 0)
+
+
+@contextmanager
+def open_folder(
+    kernel: Kernel, parent: str | None, disk: Standin, filesystem: str
+) -> Iterator[tuple[str, str]]:
+    """A new folder inside ``parent``, or else a new file system on a stand-in; and its source."""
+    inside = f"--tmpdir={os.path.abspath(parent or '/run')}"
+    folder = os.fsdecode(kernel.tool("mktemp", "-d", inside, "lakeml-XXXXXXXX")).removesuffix("\n")
+    with ExitStack() as stack:
+        stack.enter_context(kernel.finally_running("rm", "-rf", "--one-file-system", folder))
+        if not parent:
+            (path,) = standin_paths(kernel, 1)
+            settings = standin_settings(1, disk.slowdown, disk.seed, disk.mib, disk.steady_mbps)
+            stack.enter_context(kernel.settings(settings))
+            kernel.tool(f"mkfs.{filesystem}", "-q", *_MKFS[filesystem], path)
+            kernel.tool("mount", "-t", filesystem, "-o", "noatime", path, folder)
+            stack.enter_context(kernel.finally_running("umount", folder))
+        yield folder, kernel.machine.source if parent else standin_source(kernel)

@@ -1,0 +1,3 @@
+#define VALUE int32_t
+#define SUM uint32_t
+#include "stats.h"

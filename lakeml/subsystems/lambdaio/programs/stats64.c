@@ -1,0 +1,3 @@
+#define VALUE int64_t
+#define SUM uint64_t
+#include "stats.h"
