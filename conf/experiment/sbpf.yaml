@@ -26,3 +26,4 @@ sbpf:
   sample_mib: 64
   scenarios: 2000
   folder: null
+  slowdown: null # of the bandwidths, with a kernel: 100 under emulation, and else 1

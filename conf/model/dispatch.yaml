@@ -1,5 +1,5 @@
 hidden: [32]
-log_features: [load]
+log_features: [in_flight, cores]
 learning_rate: 1e-2
 batch_size: 128
 max_epochs: 100

@@ -19,7 +19,8 @@ struct file_profile {
 };
 
 static const char *const features[LAMBDA_FEATURES] = {
-	"host_io", "host_compute", "device_io", "device_compute", "margin", "cached", "is_write", "load",
+	"host_io", "host_compute", "device_io", "device_compute", "margin", "cached", "is_write",
+	"in_flight", "cores",
 };
 
 /* Both sides give the same answer, so any decision is safe. */
@@ -126,19 +127,18 @@ static int on_device(struct lambda_call *call)
 	return err == -EOPNOTSUPP || err == -ENODEV ? on_host(call) : err;
 }
 
-/* If the device hands a call back, all that it took counts against the device. */
-static int on_best_side(struct lambda_call *call, u64 bytes, u32 load)
+static int on_best_side(struct lambda_call *call, struct lambda_ask *ask)
 {
-	struct lakeml_lambda_request *req = call->req;
-	u64 uncached = call->write ? bytes : count_uncached(call->file->f_mapping, req->offset, bytes), took;
 	struct lambda_choice choice = { LAKEML_LAMBDA_KERNEL };
 	struct lambda_profile *profile;
+	u64 took;
 	int err;
 
+	ask->uncached = call->write ? ask->bytes : count_uncached(call->file->f_mapping, call->req->offset, ask->bytes);
 	mutex_lock(&call->program->lock);
 	profile = find_profile(call);
 	if (profile) {
-		lambda_choose(profile, bytes, uncached, call->write, load, &choice);
+		lambda_choose(profile, ask, &choice);
 		ask_model(&choice);
 	}
 	mutex_unlock(&call->program->lock);
@@ -149,10 +149,12 @@ static int on_best_side(struct lambda_call *call, u64 bytes, u32 load)
 	took = ktime_get_ns() - took - call->queued_ns;
 	if (err || !choice.profiled)
 		return err;
+	call->times.compute_ns = min(took, call->req->compute_ns);
+	call->times.io_ns = took - call->times.compute_ns;
 	mutex_lock(&call->program->lock);
 	profile = find_profile(call);
 	if (profile)
-		lambda_learn(profile, choice.side, bytes, uncached, took - min(took, req->compute_ns), req->compute_ns);
+		lambda_learn(profile, ask, choice.side, &call->times);
 	mutex_unlock(&call->program->lock);
 	return 0;
 }
@@ -161,19 +163,20 @@ int lambda_dispatch(struct lambda_call *call)
 {
 	struct lakeml_lambda_request *req = call->req;
 	u64 size = i_size_read(file_inode(call->file));
-	u64 bytes = call->write ? req->in_size : min(req->in_size, size - min(size, req->offset));
-	u32 cores = req->side == LAKEML_LAMBDA_KERNEL ? 0 : lambda_cores(file_inode(call->file)->i_sb->s_dev), load;
+	struct lambda_ask ask = {
+		.bytes = call->write ? req->in_size : min(req->in_size, size - min(size, req->offset)),
+		.write = call->write,
+		.cores = req->side == LAKEML_LAMBDA_KERNEL ? 0 : lambda_cores(file_inode(call->file)->i_sb->s_dev),
+	};
 	int err;
 
-	if (!cores && req->side == LAKEML_LAMBDA_ON_DEVICE)
+	if (!ask.cores && req->side == LAKEML_LAMBDA_ON_DEVICE)
 		return lambda_fail(req, -ENODEV, "no device serves this file's disk: start `lakeml sbpf device DISK`");
-	load = 16 * atomic_inc_return(&in_flight);
-	if (!cores || !bytes || !lambda_lies_plainly(call->file))
+	ask.in_flight = atomic_inc_return(&in_flight);
+	if (!ask.cores || !ask.bytes || !lambda_lies_plainly(call->file))
 		err = on_host(call);
-	else if (req->side == LAKEML_LAMBDA_ON_DEVICE)
-		err = on_device(call);
 	else
-		err = on_best_side(call, bytes, load / cores);
+		err = req->side == LAKEML_LAMBDA_ON_DEVICE ? on_device(call) : on_best_side(call, &ask);
 	atomic_dec(&in_flight);
 	return err;
 }

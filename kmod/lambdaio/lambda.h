@@ -32,6 +32,7 @@ struct lambda_call {
 	bool profiled;
 	void *input;			/* of a write */
 	u64 queued_ns;			/* spent waiting for a core of the device */
+	struct lambda_times times;
 };
 
 #define lambda_fail(req, err, ...) (scnprintf((req)->error, sizeof((req)->error), __VA_ARGS__), (err))
@@ -56,7 +57,7 @@ int lambda_host_write(struct lambda_call *call);
 int lambda_device_read(struct lambda_call *call);
 int lambda_device_write(struct lambda_call *call);
 
-/* extents.c. Hold the inode's lock, and flush the range first. Returns their count. */
+/* extents.c. Flush the range first, and do not hold the inode's lock. Returns their count. */
 bool lambda_lies_plainly(struct file *file);
 int lambda_map_extents(struct inode *inode, u64 offset, u64 size, bool write, struct lambda_extent **extents);
 

@@ -2,8 +2,11 @@
 /* The device's side. The inode's lock keeps a file's blocks in place while the device has them. */
 #include <linux/pagemap.h>
 #include <linux/sched/signal.h>
+#include <linux/workqueue.h>
 
 #include "lambda.h"
+
+#define PIN_JIFFIES	HZ
 
 static struct lambda_channel *take_core(struct lambda_call *call)
 {
@@ -14,50 +17,97 @@ static struct lambda_channel *take_core(struct lambda_call *call)
 	return channel;
 }
 
-static int flush_and_map(struct lambda_call *call, u64 size, struct lambda_extent **extents)
+static void account(struct lambda_call *call, const struct lambda_reply *reply)
 {
-	u64 offset = call->req->offset;
-
-	inode_dio_wait(file_inode(call->file));
-	return filemap_write_and_wait_range(call->file->f_mapping, offset, offset + size - 1) ?:
-	       lambda_map_extents(file_inode(call->file), offset, size, call->write, extents);
+	call->times.device_busy_ns = reply->busy_ns;
+	call->times.host_busy_ns = reply->plain_ns;
 }
 
-static struct lambda_reply *read_locked(struct lambda_call *call, struct lambda_channel *channel)
-{
-	struct lakeml_lambda_request *req = call->req;
-	struct lambda_command command = { .op = LAMBDA_READ, .out_size = req->out_size };
-	u64 file_size = i_size_read(file_inode(call->file));
-	struct lambda_extent *extents = NULL;
-	struct lambda_reply *reply;
-	int count;
+/* A count of direct I/O, which whatever frees or moves a file's blocks waits for. It expires. */
+struct pin {
+	struct delayed_work expiry;
+	struct inode *inode;
+};
 
-	command.in_size = req->in_size = min(req->in_size, file_size - min(file_size, req->offset));
-	if (!req->in_size)
-		return NULL;
-	command.extents = count = flush_and_map(call, req->in_size, &extents);
-	reply = count < 0 ? ERR_PTR(count) : lambda_channel_ask(channel, call->program, &command, extents, NULL);
+static void expire(struct work_struct *work)
+{
+	inode_dio_end(container_of(work, struct pin, expiry.work)->inode);
+}
+
+/*
+ * Flush the range, and return with the inode locked and the count of its extents, unless it fails.
+ * A read's size is cut to the file's.
+ *
+ * Some file systems take that lock to report extents, so a pin stands in for it meanwhile. A truncation
+ * would wait for the pin with the lock held: hence the expiry, after which the call is the host's.
+ */
+static int lock_and_map(struct lambda_call *call, u64 *size, struct lambda_extent **extents)
+{
+	struct inode *inode = file_inode(call->file);
+	struct pin pin = { .inode = inode };
+	u64 offset = call->req->offset, end;
+	int count, err;
+
+	if (down_read_killable(&inode->i_rwsem))
+		return -EINTR;
+	end = i_size_read(inode);
+	if (!call->write)
+		*size = min(*size, end - min(end, offset));
+	err = !*size || offset + *size > end ? -EOPNOTSUPP :
+	      filemap_write_and_wait_range(inode->i_mapping, offset, offset + *size - 1);
+	if (!err)
+		inode_dio_begin(inode);
+	inode_unlock_shared(inode);
+	if (err)
+		return err;
+
+	INIT_DELAYED_WORK_ONSTACK(&pin.expiry, expire);
+	schedule_delayed_work(&pin.expiry, PIN_JIFFIES);
+	count = lambda_map_extents(inode, offset, *size, call->write, extents);
+	if (count >= 0 && (call->write ? down_write_killable(&inode->i_rwsem) : down_read_killable(&inode->i_rwsem)))
+		count = -EINTR;
+	if (cancel_delayed_work_sync(&pin.expiry)) {
+		inode_dio_end(inode);
+	} else if (count >= 0) {
+		call->write ? inode_unlock(inode) : inode_unlock_shared(inode);
+		count = -EOPNOTSUPP;
+	}
+	destroy_delayed_work_on_stack(&pin.expiry);
+	return count;
+}
+
+static struct lambda_reply *read_extents(struct lambda_call *call, struct lambda_channel *channel)
+{
+	struct lambda_command command = { .op = LAMBDA_READ, .out_size = call->req->out_size };
+	struct lambda_extent *extents = NULL;
+	u64 size = call->req->in_size;
+	int count = lock_and_map(call, &size, &extents);
+	struct lambda_reply *reply = ERR_PTR(count);
+
+	if (count >= 0) {
+		command.extents = count;
+		command.in_size = call->req->in_size = size;
+		reply = lambda_channel_ask(channel, call->program, &command, extents, NULL);
+		inode_unlock_shared(file_inode(call->file));
+	}
 	kvfree(extents);
 	return reply;
 }
 
 int lambda_device_read(struct lambda_call *call)
 {
-	struct inode *inode = file_inode(call->file);
 	struct lambda_channel *channel = take_core(call);
-	struct lambda_reply *reply = ERR_PTR(-EINTR);
+	struct lambda_reply *reply;
 	int err;
 
 	if (IS_ERR(channel))
 		return PTR_ERR(channel);
-	if (!down_read_killable(&inode->i_rwsem)) {
-		reply = read_locked(call, channel);
-		inode_unlock_shared(inode);
-	}
+	reply = read_extents(call, channel);
 	lambda_channel_give_back(channel);
-	if (IS_ERR_OR_NULL(reply))
-		return PTR_ERR_OR_ZERO(reply);
+	if (IS_ERR(reply))
+		return PTR_ERR(reply);
 	file_accessed(call->file);
+	account(call, reply);
 	err = lambda_report(call->req, reply, true);
 	if (!err && reply->size != reply->r0)
 		err = -EIO;
@@ -86,6 +136,8 @@ static int commit(struct lambda_call *call, struct lambda_channel *channel, stru
 		err = PTR_ERR_OR_ZERO(reply);
 		if (!err) {
 			err = reply->error == -EROFS ? -EOPNOTSUPP : reply->error ? -EIO : 0;
+			if (!err)
+				account(call, reply);
 			kvfree(reply);
 		}
 		invalidate_inode_pages2_range(mapping, first >> PAGE_SHIFT, last >> PAGE_SHIFT);
@@ -99,20 +151,19 @@ static int overwrite(struct lambda_call *call, struct lambda_channel *channel)
 {
 	struct inode *inode = file_inode(call->file);
 	struct lambda_extent *extents = NULL;
-	loff_t offset = call->req->offset, end = offset + call->req->result;
-	int err = rw_verify_area(WRITE, call->file, &offset, call->req->result), count;
+	u64 size = call->req->result;
+	loff_t offset = call->req->offset, end = offset + size;
+	int err = rw_verify_area(WRITE, call->file, &offset, size), count;
 
 	if (err)
 		return err;
 	file_start_write(call->file);
-	err = down_write_killable(&inode->i_rwsem);
-	if (!err) {
-		if (end > i_size_read(inode) || end > rlimit(RLIMIT_FSIZE) || IS_IMMUTABLE(inode) ||
-		    IS_APPEND(inode) || IS_SWAPFILE(inode))
-			count = -EOPNOTSUPP;
+	err = count = lock_and_map(call, &size, &extents);
+	if (count >= 0) {
+		if (end > rlimit(RLIMIT_FSIZE) || IS_IMMUTABLE(inode) || IS_APPEND(inode) || IS_SWAPFILE(inode))
+			err = -EOPNOTSUPP;
 		else
-			count = flush_and_map(call, end - offset, &extents);
-		err = count < 0 ? count : file_modified(call->file) ?: commit(call, channel, extents, count);
+			err = file_modified(call->file) ?: commit(call, channel, extents, count);
 		inode_unlock(inode);
 	}
 	file_end_write(call->file);

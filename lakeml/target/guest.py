@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from lakeml.errors import LakemlError
+from lakeml.errors import KernelFailure, LakemlError
 from lakeml.files import cache_dir, locked, write_text
 from lakeml.kernel.build import build_modules
 from lakeml.progress import note, step
@@ -15,6 +15,8 @@ from lakeml.schema import GuestConfig
 from lakeml.target.kernel import Kernel
 from lakeml.target.kernels import DEFAULT_KERNEL, guest_kernel
 from lakeml.target.qemu import Guest
+
+_BOOTS = 3
 
 
 def _record() -> Path:
@@ -34,19 +36,34 @@ def _attach(stack: ExitStack, guest: Guest) -> Kernel:
     return stack.enter_context(Kernel(session, headers, is_guest=True))
 
 
-def _boot(stack: ExitStack, config: GuestConfig, keep: bool) -> tuple[Guest, Kernel]:
-    """Leaving ``stack`` ends the guest, unless it is to be kept and all went well."""
-    kernel = guest_kernel(config.kernel or DEFAULT_KERNEL)
-    build_modules(kernel.release, kernel.headers)
-    with step(f"Booting a guest with Linux {kernel.release}"):
+def _try_boot(stack: ExitStack, config: GuestConfig, keep: bool) -> tuple[Guest, Kernel]:
+    with ExitStack() as attempt:
         guest = Guest.start(config, keep)
 
         def end(failure: object, *_: object) -> None:
             if failure or not keep:
                 guest.stop()
 
-        stack.push(end)
-        return guest, _attach(stack, guest)
+        attempt.push(end)
+        kernel = _attach(attempt, guest)
+        stack.enter_context(attempt.pop_all())
+        return guest, kernel
+
+
+def _boot(stack: ExitStack, config: GuestConfig, keep: bool) -> tuple[Guest, Kernel]:
+    """Leaving ``stack`` ends the guest, unless it is to be kept and all went well."""
+    kernel = guest_kernel(config.kernel or DEFAULT_KERNEL)
+    build_modules(kernel.release, kernel.headers)
+    with step(f"Booting a guest with Linux {kernel.release}"):
+        for _ in range(_BOOTS - 1):
+            try:
+                return _try_boot(stack, config, keep)
+            except KernelFailure as failure:
+                # QEMU's fault: see docs/targets.md.
+                if "int3: 0000" not in failure.log:
+                    raise
+                note("The emulator crashed the guest as it booted: booting again")
+        return _try_boot(stack, config, keep)
 
 
 def _check_usable(guest: Guest, config: GuestConfig) -> None:

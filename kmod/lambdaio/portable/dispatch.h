@@ -7,13 +7,13 @@
 #include "../../uapi/lakeml_lambda.h"
 
 /*
- * Times for a byte of input. In the paper's terms, for a read: 1/Bs + 1/Bd, for a byte that is not
- * cached; 1/Bh; 1/Bs + alpha/Bd; and 1/(beta Bh).
+ * Times for a byte of input. The first four are as a request meets them, among others. The last two
+ * are the drive's own account of how long it is busy: for a read, 1/Bs + 1/Bd and 1/Bs + alpha/Bd.
  */
-enum lambda_rate { HOST_IO, HOST_COMPUTE, DEVICE_IO, DEVICE_COMPUTE, LAMBDA_RATES };
+enum lambda_rate { HOST_IO, HOST_COMPUTE, DEVICE_IO, DEVICE_COMPUTE, HOST_BUSY, DEVICE_BUSY, LAMBDA_RATES };
 
-/* The first four are the rates' shares of the request's time on both sides, in 1024ths. */
-enum { LAMBDA_MARGIN = LAMBDA_RATES, LAMBDA_CACHED, LAMBDA_WRITE, LAMBDA_LOAD, LAMBDA_FEATURES };
+/* The first four are the parts of a lone request's time on both sides, in 1024ths of their sum. */
+enum { LAMBDA_MARGIN = HOST_BUSY, LAMBDA_CACHED, LAMBDA_WRITE, LAMBDA_IN_FLIGHT, LAMBDA_CORES, LAMBDA_FEATURES };
 
 struct lambda_profile {
 	u64 requests;
@@ -33,10 +33,23 @@ struct lambda_choice {
 	s64 features[LAMBDA_FEATURES];
 };
 
-/* load is the requests in flight, this one among them, for each core of the device, in 16ths. */
-void lambda_choose(struct lambda_profile *profile, u64 bytes, u64 uncached, bool write, u32 load,
-		   struct lambda_choice *choice);
-void lambda_learn(struct lambda_profile *profile, enum lakeml_lambda_side side, u64 bytes, u64 uncached,
-		  u64 io_ns, u64 compute_ns);
+struct lambda_ask {
+	u64 bytes;
+	u64 uncached;		/* for a write, all */
+	bool write;
+	u32 in_flight;		/* requests of any file, this one among them */
+	u32 cores;		/* of the device */
+};
+
+struct lambda_times {
+	u64 io_ns;		/* without the wait for a core of the device */
+	u64 compute_ns;
+	u64 host_busy_ns;	/* these two come from the device */
+	u64 device_busy_ns;
+};
+
+void lambda_choose(struct lambda_profile *profile, const struct lambda_ask *ask, struct lambda_choice *choice);
+void lambda_learn(struct lambda_profile *profile, const struct lambda_ask *ask, enum lakeml_lambda_side side,
+		  const struct lambda_times *times);
 
 #endif

@@ -37,6 +37,8 @@ struct lambda_reply {
 	u64 r0;
 	u64 spent;
 	u64 compute_ns;
+	u64 busy_ns;		/* of the media and the link, for the whole call so far */
+	u64 plain_ns;		/* what that would be if the host did the computing */
 	u64 size;		/* of the output that follows */
 };
 

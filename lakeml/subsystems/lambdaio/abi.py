@@ -19,7 +19,7 @@ IMAGE = struct.Struct("<4I2Q")
 REQUEST = struct.Struct("<IIiI5QII3QI132s")
 COMMAND = struct.Struct("<II4Q")
 EXTENT = struct.Struct("<3Q")
-REPLY = struct.Struct("<q5Q")
+REPLY = struct.Struct("<q7Q")
 
 _IOC = 3 << 30 | REQUEST.size << 16 | 0xB9 << 8 | 0x80
 

@@ -11,13 +11,13 @@ import stat
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 
 from lakeml.subsystems.lambdaio import abi, drive
 from lakeml.subsystems.lambdaio._native import ffi, lib
 from lakeml.subsystems.lambdaio.abi import Op, Side
-from lakeml.subsystems.lambdaio.dispatcher import Profile
+from lakeml.subsystems.lambdaio.dispatcher import Profile, Request
 from lakeml.subsystems.lambdaio.machine import (
     Machine,
     Outcome,
@@ -46,7 +46,7 @@ class _Device:
         self.profile, self._image = profile, image
         pairs = [socket.socketpair() for _ in range(settings.cores)]
         self._process = drive.start(settings, fd, [theirs.fileno() for _, theirs in pairs])
-        self._cores = [ours for ours, _ in pairs]
+        self.cores = [ours for ours, _ in pairs]
         self._free: queue.SimpleQueue[socket.socket] = queue.SimpleQueue()
         self._loaded: set[socket.socket] = set()
         for ours, theirs in pairs:
@@ -79,18 +79,18 @@ class _Device:
         with core.makefile("rb") as stream:
             if len(reply := stream.read(abi.REPLY.size)) < abi.REPLY.size:
                 raise failure(errno.ENODEV, "the device has stopped: load the program again")
-            error, pc, r0, spent, ns, size = abi.REPLY.unpack(reply)
+            error, pc, r0, spent, ns, busy_ns, plain_ns, size = abi.REPLY.unpack(reply)
             output = stream.read(size)
         if error in (-errno.EIO, -errno.EROFS) or len(output) < size:
             raise failure(errno.EIO, "the device failed to read or write its disk")
         if error:
             raise run_failure(error, pc)
         check_size(r0, sizes[1])
-        return Outcome(r0, spent, ns, Side.DEVICE), output
+        return Outcome(r0, spent, ns, Side.DEVICE, (plain_ns, busy_ns)), output
 
     def close(self) -> None:
         self._process.communicate()
-        for core in self._cores:
+        for core in self.cores:
             core.close()
 
 
@@ -115,7 +115,7 @@ class InProcess:
         self._image, self._machine = image, Machine(image)
         self._profiling, self._settings = (period, length), settings
         self._devices: dict[tuple[int, ...], _Device] = {}
-        self._lock = threading.Lock()
+        self._lock, self._in_flight = threading.Lock(), 0
 
     def _device(self, fd: int, flags: int, write: bool, side: Side) -> _Device | None:
         if side == Side.DEVICE and not self._settings:
@@ -134,28 +134,31 @@ class InProcess:
         self,
         device: _Device | None,
         side: Side,
-        request: tuple[int, int, bool],
+        sizes: tuple[int, int, bool],
         on_host: Callable[[bool], Outcome],
         on_device: Callable[[_Device, socket.socket], Outcome | None],
     ) -> Outcome:
-        """``request`` is its bytes, those not cached, and whether it writes."""
-        if not device or not request[0]:
+        """``sizes`` are the call's bytes, those not cached, and whether it writes."""
+        if not device or not sizes[0]:
             return on_host(False)
         profiled, outcome = False, None
-        if side == Side.AUTO:
-            with self._lock:
-                side, profiled = device.profile.choose(*request, load=1)
-        started = time.monotonic_ns()
-        if side == Side.DEVICE:
-            with device.core() as core:
+        with self._lock:
+            self._in_flight += 1
+            request = Request(*sizes, self._in_flight, len(device.cores))
+            if side == Side.AUTO:
+                side, profiled = device.profile.choose(request)
+        try:
+            with device.core() if side == Side.DEVICE else nullcontext() as core:
                 started = time.monotonic_ns()
-                outcome = on_device(device, core)
-        outcome = outcome or on_host(profiled)
-        if profiled:
-            io_ns = time.monotonic_ns() - started - outcome.compute_ns
+                outcome = on_device(device, core) if core else None
+            outcome = outcome or on_host(profiled)
+            return outcome
+        finally:
             with self._lock:
-                device.profile.learn(side, *request[:2], io_ns, outcome.compute_ns)
-        return outcome
+                self._in_flight -= 1
+                if profiled and outcome:
+                    took = time.monotonic_ns() - started
+                    device.profile.learn(request, side, took, outcome.compute_ns, outcome.busy_ns)
 
     def _compute(self, output: bytearray, input: memoryview) -> Outcome:
         outcome = interruptibly(self._machine, output, input)
@@ -206,8 +209,7 @@ class InProcess:
             whole = [(0, offset, outcome.r0)]
             if _extents(fd, offset, outcome.r0) != whole:
                 return None
-            device.ask(core, Op.COMMIT, (0, 0), whole)
-            return outcome
+            return replace(outcome, busy_ns=device.ask(core, Op.COMMIT, (0, 0), whole)[0].busy_ns)
 
         request = (len(input), len(input), True)
         return self._dispatch(

@@ -16,6 +16,8 @@ class Outcome:
     spent: int = 0
     compute_ns: int = 0
     side: abi.Side = abi.Side.KERNEL
+    # From a device in user space, for the dispatcher.
+    busy_ns: tuple[int, int] = (0, 0)
 
 
 def failure(code: int, reason: str, instruction: int = abi.NO_INSTRUCTION) -> LakemlError:

@@ -58,6 +58,7 @@ class SbpfConfig:
     sample_mib: int = 64
     scenarios: int = 2000
     folder: str | None = None
+    slowdown: int | None = None
 
     def __post_init__(self) -> None:
         check_names("sbpf.applications", self.applications, APPLICATIONS)
@@ -74,6 +75,7 @@ class SbpfConfig:
         check_range("sbpf.host_cores", self.host_cores, 1, 1024)
         check_range("sbpf.cache_share", self.cache_share, 0, 1000)
         check_range("sbpf.sample_mib", self.sample_mib, 2, 1024)
+        check_range("sbpf.slowdown", self.slowdown, 1, 1000)
         check_range("sbpf.scenarios", self.scenarios, 40, 100_000)
 
     def sizes(self, live: bool) -> tuple[int, int]:

@@ -149,7 +149,7 @@ class Live(Rig):
         check_free(kernel, abi.SLOT)
         kernel.push(abi.SLOT, model._image)
         kernel.set_mode(abi.SLOT, Mode.OFF)
-        slowdown = 1 if options.folder else slowdown_on(kernel, DiskConfig())
+        slowdown = options.slowdown or (1 if options.folder else slowdown_on(kernel, DiskConfig()))
         rates = {"media_gbps": drive.media_gbps / slowdown, "link_gbps": drive.link_gbps / slowdown}
         steady = (round(1000 * drive.media_gbps), round(1000 * drive.link_gbps))
         mib = int(1.1 * len(self.apps) * self._size / 2**20) + _SPARE_MIB

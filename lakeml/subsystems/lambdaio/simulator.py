@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lakeml.subsystems.lambdaio.abi import Side
-from lakeml.subsystems.lambdaio.dispatcher import Profile
+from lakeml.subsystems.lambdaio.dispatcher import Profile, Request
 from lakeml.subsystems.lambdaio.drive import Drive
 from lakeml.subsystems.lambdaio.options import Finished, Stream
 
@@ -111,27 +111,30 @@ class Simulation:
         else:
             self._free_cores += 1
 
-    def _choose(self, file: _File, size: int, uncached: int) -> tuple[Side, bool]:
+    def _choose(self, file: _File, request: Request) -> tuple[Side, bool]:
         policy = file.stream.policy
         if policy not in ("dispatched", "lakeml"):
             return Side.DEVICE if policy == "device" else Side.KERNEL, False
-        load = self._in_flight / self._drive.cores
-        side, profiled = file.profile.choose(size, uncached, file.cost.writes, load)
+        side, profiled = file.profile.choose(request)
         if self._decide and policy == "lakeml" and not profiled:
             side = self._decide(file.profile.features, side)
         return side, profiled
 
     def _thread(self, file: _File, start: float) -> _Thread:
-        stream, cost = file.stream, file.cost
+        stream, cost, drive = file.stream, file.cost, self._drive
         mode = stream.policy if stream.policy in cost.host else "kernel"
         # The dispatcher counts bytes of input, which for a write are not the file's.
         size = max(int(stream.buffer * cost.moved), 1) if cost.writes else stream.buffer
+        busy = [
+            stream.buffer * (1 / drive.media_gbps + it / drive.link_gbps) for it in (1, cost.moved)
+        ]
         yield self._delay, start
         while (index := next(file.requests)) < file.count:
             cached = self._cache.get((stream.application, index), 0)
             missing = 1 if cost.writes or mode == "direct" else 1 - cached
             self._in_flight += 1
-            side, profiled = self._choose(file, size, int(missing * size))
+            request = Request(size, int(missing * size), cost.writes, self._in_flight, drive.cores)
+            side, profiled = self._choose(file, request)
             if side == Side.DEVICE:
                 yield None
             started = self._now
@@ -141,8 +144,8 @@ class Simulation:
                 yield from self._on_host(file, index, missing * stream.buffer, mode)
             self._in_flight -= 1
             if profiled:
-                times = (self._now - started - self._computed, self._computed)
-                file.profile.learn(side, size, int(missing * size), *(int(1e9 * t) for t in times))
+                took = 1e9 * (self._now - started)
+                file.profile.learn(request, side, took, 1e9 * self._computed, busy)
             if cost.after:
                 yield self._host, stream.buffer * cost.after
         file.end = max(file.end, self._now)

@@ -21,6 +21,7 @@ struct core {
 	struct buffer images[LAMBDA_KEPT], extents, input, reply, sectors;
 	struct lakeml_machine *machines[LAMBDA_KEPT];
 	u64 kept;		/* bytes of output that a commit may write */
+	u64 over_media, over_link;	/* bytes, in this call */
 	u8 stack[SBPF_STACK];
 };
 
@@ -43,10 +44,12 @@ static void wait_until(u64 ns)
 }
 
 /* Media and link share the drive's time. The link goes first. Returns when the transfer is over. */
-static u64 book(struct lakeml_drive *drive, bool link, u64 bytes)
+static u64 book(struct core *core, bool link, u64 bytes)
 {
+	struct lakeml_drive *drive = core->drive;
 	u64 now = now_ns(), takes = 1e9 * bytes / (link ? drive->link : drive->media), done;
 
+	*(link ? &core->over_link : &core->over_media) = bytes;
 	pthread_mutex_lock(&clocks);
 	done = drive->media_free = lakeml_max(drive->media_free, now) + takes;
 	if (link)
@@ -129,7 +132,7 @@ static int move_extents(struct core *core, u8 *data, u64 size, bool writing)
 	}
 	if (!writing)
 		memset(data + end, 0, size - end);
-	done = book(core->drive, false, bytes);
+	done = book(core, false, bytes);
 	for (i = 0; i < core->command.extents; i++) {
 		errno = 0;
 		if (!move_extent(core, data + extents[i].at, &extents[i], writing))
@@ -196,13 +199,15 @@ static bool serve_one(struct core *core)
 	} else if (command->op == LAMBDA_COMPUTE) {
 		if (!receive(core, &core->input, command->in_size))
 			return false;
-		wait_until(book(core->drive, true, command->in_size));
+		wait_until(book(core, true, command->in_size));
 		compute(core, &reply, output);
 	} else if (!(reply.error = move_extents(core, core->input.bytes, command->in_size, false))) {
 		compute(core, &reply, output);
 		reply.size = core->kept;
-		wait_until(book(core->drive, true, reply.size));
+		wait_until(book(core, true, reply.size));
 	}
+	reply.busy_ns = 1e9 * (core->over_media / core->drive->media + core->over_link / core->drive->link);
+	reply.plain_ns = 1e9 * (core->over_media / core->drive->media + core->over_media / core->drive->link);
 	memcpy(output - sizeof(reply), &reply, sizeof(reply));
 	return exchange(core->channel, output - sizeof(reply), sizeof(reply) + reply.size, true);
 }

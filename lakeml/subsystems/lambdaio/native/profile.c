@@ -18,18 +18,17 @@ void lakeml_profile_free(struct lambda_profile *profile)
 	free(profile);
 }
 
-int lakeml_profile_choose(struct lambda_profile *profile, size_t bytes, size_t uncached, bool write,
-			  unsigned int load, long long *features)
+int lakeml_profile_choose(struct lambda_profile *profile, const size_t *ask, long long *features)
 {
 	struct lambda_choice choice;
 
-	lambda_choose(profile, bytes, uncached, write, load, &choice);
+	lambda_choose(profile, &(struct lambda_ask){ ask[0], ask[1], ask[2], ask[3], ask[4] }, &choice);
 	memcpy(features, choice.features, sizeof(choice.features));
 	return choice.profiled ? -choice.side : choice.side;
 }
 
-void lakeml_profile_learn(struct lambda_profile *profile, int side, size_t bytes, size_t uncached,
-			  unsigned long long io_ns, unsigned long long compute_ns)
+void lakeml_profile_learn(struct lambda_profile *profile, const size_t *ask, int side, const size_t *times)
 {
-	lambda_learn(profile, side, bytes, uncached, io_ns, compute_ns);
+	lambda_learn(profile, &(struct lambda_ask){ ask[0], ask[1] }, side,
+		     &(struct lambda_times){ times[0], times[1], times[2], times[3] });
 }

@@ -1,0 +1,185 @@
+"""The λ calls with the target none, the dispatcher, and experiment=sbpf."""
+
+import errno
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import lakeml as api
+import lambda_checks
+from lakeml.errors import LakemlError
+from lakeml.subsystems.lambdaio import applications, calls, compiler, tpch
+from lakeml.subsystems.lambdaio.abi import Side
+from lakeml.subsystems.lambdaio.dispatcher import FEATURES, Profile, Request
+from lakeml.subsystems.lambdaio.drive import Drive
+from lakeml.subsystems.lambdaio.options import APPLICATIONS, MODES, Stream
+from lakeml.subsystems.lambdaio.simulator import Cost, Simulation
+from support import lakeml, refusal
+
+MIB = 1 << 20
+
+
+@pytest.fixture
+def flip(tmp_path):
+    (tmp_path / "flip").write_text(lambda_checks.FLIP)
+    with calls.load(tmp_path / "flip", target="none", budget=3_000_000, drive=Drive()) as loaded:
+        yield loaded
+
+
+@pytest.mark.parametrize("check", lambda_checks.ON_ANY_TARGET)
+def test_both_sides_see_the_same_file(check, flip, tmp_path):
+    check(flip, tmp_path)
+
+
+def test_arrays_in_and_out_and_clear_errors(flip, tmp_path):
+    with open(tmp_path / "file", "w+b") as file:
+        values = np.arange(12, dtype=np.int16).reshape(3, 4)
+        assert flip.pwrite(file, values.T) == 24
+        file.seek(24)
+        file.write(b"\xff\xff")
+        assert flip.pread(file, 99, dtype=np.int16).tolist() == [*values.T.ravel(), 0]
+        for call, words in [
+            (lambda: flip.pread(file, 3, dtype=np.int16), "no whole number"),
+            (lambda: flip.pread(file, -1), "length is -1"),
+            (lambda: flip.pread(file, 1 << 40), "choose 0 to"),
+            (lambda: flip.pread(file, 1.5), "whole number"),
+            (lambda: flip.pread("file", 1), "descriptor"),
+            (lambda: flip.pread(file, 1, side="host"), "kernel"),
+            (lambda: flip.pwrite(file, "text"), "bytes or a NumPy array"),
+            (lambda: flip.pwrite(file, np.array([None])), "objects"),
+        ]:
+            with pytest.raises(LakemlError, match=words):
+                call()
+        with calls.load(tmp_path / "flip", target="none") as alone:
+            assert alone.pread(file.fileno(), 1) == b"\0"
+            with lambda_checks.failing(errno.ENODEV):
+                alone.pread(file, 1, side="device")
+        with pytest.raises(LakemlError, match="unloaded"):
+            alone.pread(file, 1)
+
+
+@pytest.mark.parametrize("pattern", [b"x", b"ab", b"abcabcabd", b"\xe9" * 256])
+def test_grep_finds_a_pattern_at_every_place_and_not_across_rows(pattern, tmp_path):
+    places = [*range(20), *range(4096 - len(pattern) - 20, 4096 - len(pattern) + 2)]
+    rows = [(b"abc" * 1400)[:at].replace(pattern, b"." * len(pattern)) + pattern for at in places]
+    rows = [row.ljust(4096, b".")[:4096] for row in rows]
+    (tmp_path / "rows").write_bytes(b"".join(rows))
+    grep = calls.load(compiler.bundled("grep")[0], {"pattern": pattern}, target="none")
+    with open(tmp_path / "rows", "rb") as file:
+        assert grep.pread(file, MIB, dtype=np.int64).tolist() == [r.find(pattern) for r in rows]
+
+
+def test_the_data_is_varied():
+    made = {name: applications.make(name, 2 * MIB, 0) for name in (*APPLICATIONS, tpch.NAME)}
+    answers = {name: app.answer(app.data) for name, app in made.items()}
+    assert np.mean(np.frombuffer(made["stats32"].data, np.int32) == 0) < 0.001
+    offsets = np.frombuffer(answers["grep"], np.int64)
+    assert 0.2 < np.mean(offsets >= 0) < 0.5 and 1500 < np.median(offsets[offsets >= 0]) < 2600
+    assert len(answers["bitmap"]) == 2 * MIB > 20 * len(made["bitmap"].data)
+    # One year of nearly seven, three discounts of eleven, and 23 quantities of 50.
+    assert len(answers["q6"]) / 16 / (2 * MIB / 128) == pytest.approx(0.019, abs=0.004)
+    assert tpch.revenue(np.array([(10_000, 5), (333, 7)], tpch.PASSED).tobytes()) == 5.2331
+
+
+def profiled(host, device, request=None, **profiling):
+    """Each side's nanoseconds a byte on the drive and in computing, with no other request."""
+    profile, request = Profile(**profiling), request or Request(MIB, MIB, False, 1, 4)
+    for _ in range(10):
+        side, learning = profile.choose(request)
+        io, compute = host if side == Side.KERNEL else device
+        assert learning
+        profile.learn(
+            request, side, MIB * (io + compute), MIB * compute, (MIB * host[0], MIB * device[0])
+        )
+    return profile
+
+
+def test_one_request_is_dispatched_by_the_papers_equations():
+    profile = profiled(host=(0.6, 0.1), device=(0.3, 0.25))
+    # The host takes 0.6 (1 - c) + 0.1, and the device 0.55.
+    for cached, side in [
+        (0, Side.DEVICE),
+        (0.24, Side.DEVICE),
+        (0.26, Side.KERNEL),
+        (1, Side.KERNEL),
+    ]:
+        assert profile.choose(Request(MIB, int(MIB * (1 - cached)), False, 1, 4)) == (side, False)
+        features = dict(zip(FEATURES, profile.features, strict=True))
+        assert features["cached"] == pytest.approx(1024 * cached, abs=2)
+
+
+def test_profiling_comes_round_again_and_drops_its_outliers():
+    profile, request = profiled((0.6, 0.1), (0.3, 0.25), period=30), Request(MIB, MIB, False, 1, 4)
+    choices = [profile.choose(request) for _ in range(30)]
+    assert choices == [(Side.DEVICE, False)] * 20 + [(Side.DEVICE, True), (Side.KERNEL, True)] * 5
+    for computing, side in [((0.25, 90, 0.25, 0.25, 0), Side.DEVICE), ((0.5,) * 5, Side.KERNEL)]:
+        for each in computing:
+            profile.learn(
+                request, Side.DEVICE, MIB * (0.3 + each), MIB * each, (0.6 * MIB, 0.3 * MIB)
+            )
+        assert profile.choose(request) == (side, False)
+
+
+def simulated(policy, ns, cache="cold", threads=8, cache_mib=0):
+    # Requests that all took the same time would fall into step.
+    rates = (ns * 1e-9 * np.random.default_rng(0).permutation(np.linspace(0.8, 1.2, 25))).tolist()
+    cost = Cost({"kernel": rates, "direct": rates}, rates, 0.01, False)
+    stream = Stream("a", policy, cache, 1000 * MIB, MIB, threads, 200, 5)
+    return Simulation(Drive(), 8).run([stream], {"a": cost}, cache_mib * MIB, 0)[0]
+
+
+def test_the_simulator_gives_what_arithmetic_does():
+    media, link, scale = 1 / 3.52, 1 / 3.22, 1000 * MIB * 1e-9
+    for options, ns in [
+        ({"policy": "kernel", "threads": 1}, media + link + 0.2),
+        ({"policy": "device", "threads": 1}, media + link / 100 + 0.2 / 0.34),
+        ({"policy": "kernel"}, media + link),
+        ({"policy": "kernel", "cache": "half", "threads": 1}, (media + link) / 2 + 0.2),
+        ({"policy": "kernel", "cache": "warm", "cache_mib": 1000, "threads": 16}, 0.2 / 8),
+        # A scan pushes out the end of the file before it gets there.
+        ({"policy": "kernel", "cache": "warm", "cache_mib": 900}, media + link),
+        ({"policy": "direct", "cache": "warm", "cache_mib": 1000}, media + link),
+    ]:
+        assert simulated(ns=0.2, **options).seconds == pytest.approx(
+            ns * scale, rel=0.12 if options.get("threads") == 16 else 0.01
+        )
+    assert simulated("device", 10).seconds == pytest.approx(10 / 0.34 / 4 * scale, rel=0.02)
+
+
+@pytest.mark.parametrize("threads", [1, 4, 8, 16])
+def test_the_cost_model_stays_near_the_better_side_whatever_a_program_costs(threads):
+    for ns in (0.05, 0.2, 0.4, 0.55, 0.7, 1, 2):
+        kernel, device, ours = (simulated(p, ns, threads=threads) for p in MODES[3:])
+        assert ours.seconds < 1.05 * min(kernel.seconds, device.seconds), ns
+
+
+def test_the_experiment_without_a_kernel(tmp_path):
+    small = ["sbpf.data_mib=1600", "sbpf.sample_mib=2", "sbpf.scenarios=300", "seeds=1"]
+    lakeml("run", "experiment=sbpf", *small, f"hydra.run.dir={tmp_path}")
+    results = pd.read_csv(tmp_path / "results.csv")
+    of = {
+        metric: rows.pivot(index="workload", columns="policy", values="value")
+        for metric, rows in results.groupby("metric")
+    }
+    assert of["identical_output"].shape == (6, 6) and of["identical_output"].all(axis=None)
+    assert (
+        of["check_overhead"].loc[list(APPLICATIONS), ["lakeml", "helpers"]].notna().all(axis=None)
+    )
+    assert of["speedup"].paper["grep-warm"] == 5.12 and of["accuracy"].lakeml["scenarios"] > 0.75
+    assert len(of["seconds"]) == 6 * 3 + 20 * 2 and of["seconds"].pandas["q6"] > 0
+    swept = {"lakeml-threads1", "dispatched-period20", "mmap-buffer2048", "device-size3200"}
+    assert swept < set(of["seconds"])
+    assert set(results.source[results.metric == "seconds"]) == {"simulated"}
+    assert "stand-in" in (tmp_path / "report.html").read_text()
+
+    out = tmp_path / "again.safetensors"
+    lakeml("train", "task=dispatch", f"trace={tmp_path}/scenarios.parquet", f"out={out}")
+    assert api.load_model(out).features == FEATURES
+
+
+def test_a_setting_that_cannot_work_is_refused():
+    assert "did you mean grep" in refusal("run", "experiment=sbpf", "sbpf.applications=[gerp]")
+    with pytest.raises(LakemlError, match="speed"):
+        replace(Drive(), speed=0)
