@@ -235,6 +235,19 @@ def killing(flip, folder):
         assert flip.pread(file, 1, 1, side="device") == b"\xfe"
 
 
+def signals_and_holes_in_memory(flip, folder):
+    with open(os.memfd_create("sparse"), "r+b", 0) as file:
+        os.pwrite(file.fileno(), b"\1" * 5000, 300_000)
+        expected = flipped(whole(file))
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        signal.setitimer(signal.ITIMER_REAL, 0.003, 0.003)
+        try:
+            for offset in range(1, 20_000, 1500):
+                assert flip.pread(file, 1 << 20, offset) == expected[offset:]
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+
 def only_for_root(flip, folder):
     with new_file(folder, b"\1") as file:
         os.seteuid(1000)
@@ -273,6 +286,7 @@ def on_files(folder):
     folder = Path(folder)
     (folder / "flip.data").write_text(FLIP)
     with calls.load(folder / "flip.data", budget=3_000_000) as flip:
+        signals_and_holes_in_memory(flip, folder)
         with device(folder):
             for check in [*ON_ANY_TARGET, full_disk, killing, only_for_root]:
                 check(flip, folder)

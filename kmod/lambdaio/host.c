@@ -2,7 +2,6 @@
 /* The kernel's side: a read runs on the page cache's own pages, and a write goes through the VFS. */
 #include <linux/backing-dev.h>
 #include <linux/fadvise.h>
-#include <linux/falloc.h>
 #include <linux/pagemap.h>
 #include <linux/pipe_fs_i.h>
 #include <linux/sched/signal.h>
@@ -14,7 +13,6 @@
 struct gathered {
 	struct page **pages;
 	u32 count;
-	u32 skipped;	/* of the first page */
 	u64 size;
 	int err;
 };
@@ -25,10 +23,8 @@ static int keep_pages(struct pipe_inode_info *pipe, struct pipe_buffer *buffer, 
 	unsigned long pfn = page_to_pfn(buffer->page) + (buffer->offset >> PAGE_SHIFT);
 	u32 start = offset_in_page(buffer->offset), count = PFN_UP(start + desc->len), i;
 
-	if (!all->size)
-		all->skipped = start;
 	/* The pieces must join up as pages. One may go on where the last one ended. */
-	if (start != offset_in_page(all->skipped + all->size) ||
+	if (start != offset_in_page(all->size) ||
 	    (start && all->count && all->pages[all->count - 1] != pfn_to_page(pfn)))
 		return all->err = -EAGAIN;
 	for (i = start && all->count; i < count; i++)
@@ -81,7 +77,8 @@ static int run_on_pages(struct lambda_call *call, const struct gathered *all)
 	struct lakeml_lambda_request *req = call->req;
 	void *output = kvzalloc(req->out_size, GFP_KERNEL);
 	u8 *mapped = vm_map_ram(all->pages, all->count, NUMA_NO_NODE);
-	int err = output && mapped ? lambda_program_run(call->program, req, output, mapped + all->skipped) : -ENOMEM;
+	u8 *input = mapped + offset_in_page(req->offset);
+	int err = output && mapped ? lambda_program_run(call->program, req, output, input) : -ENOMEM;
 
 	if (mapped)
 		vm_unmap_ram(mapped, all->count);
@@ -96,18 +93,19 @@ int lambda_host_read(struct lambda_call *call)
 	struct lakeml_lambda_request *req = call->req;
 	struct gathered all = { kvmalloc_array(PFN_UP(req->in_size) + 1, sizeof(*all.pages), GFP_KERNEL) };
 	struct inode *inode = file_inode(call->file);
-	u64 before = i_size_read(inode);
+	u64 before = i_size_read(inode), skipped = offset_in_page(req->offset);
 	int err;
 
 	if (!all.pages)
 		return -ENOMEM;
 	start_reading(call->file, req->offset, req->in_size);
-	err = gather(call->file, req->offset, req->in_size, &all);
-	req->in_size = all.size;
-	if (!err && all.size)
+	/* From a page's start, since a file system that cannot lend a page copies to the start of a new one. */
+	err = req->in_size ? gather(call->file, req->offset - skipped, skipped + req->in_size, &all) : 0;
+	req->in_size = all.size - min(all.size, skipped);
+	if (!err && req->in_size)
 		err = run_on_pages(call, &all);
 	/* The pages were safe, but the cut has zeroed part of one. */
-	if (err == -EAGAIN || (!err && all.size && i_size_read(inode) < min(before, req->offset + all.size)))
+	if (err == -EAGAIN || (!err && req->in_size && i_size_read(inode) < min(before, req->offset + req->in_size)))
 		err = lambda_fail(req, -EAGAIN, "the file was cut short or replaced during the call");
 	while (all.count)
 		put_page(all.pages[--all.count]);
@@ -125,7 +123,7 @@ static int write_whole(struct lambda_call *call, const void *output, u64 size)
 
 	if (start + size > rlimit(RLIMIT_FSIZE))
 		return -EFBIG;
-	err = vfs_fallocate(file, FALLOC_FL_KEEP_SIZE, start, size);
+	err = lambda_set_aside(file, start, size);
 	if (err && err != -EOPNOTSUPP)
 		return err;
 	written = kernel_write(file, output, size, &at);

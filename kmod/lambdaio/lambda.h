@@ -56,6 +56,9 @@ int lambda_host_read(struct lambda_call *call);
 int lambda_host_write(struct lambda_call *call);
 int lambda_device_read(struct lambda_call *call);
 int lambda_device_write(struct lambda_call *call);
+/* vfs_fallocate(), at a moment when it need not wait for a pin of offload.c's to expire. */
+int lambda_set_aside(struct file *file, loff_t start, u64 size);
+void lambda_offload_init(void);
 
 /* extents.c. Flush the range first, and do not hold the inode's lock. Returns their count. */
 bool lambda_lies_plainly(struct file *file);

@@ -151,6 +151,9 @@ static long device_ioctl(struct file *file, unsigned int cmd, unsigned long arg)
 	req.instruction = U32_MAX;
 	memset(req.error, 0, sizeof(req.error));
 	err = serve(file->private_data, cmd, &req);
+	/* The call may start again, from the request as it was. */
+	if (err == -ERESTARTSYS)
+		return err;
 	return copy_to_user(user, &req, sizeof(req)) ? -EFAULT : err;
 }
 
@@ -235,6 +238,7 @@ static int __init lambda_init(void)
 {
 	int err = lambda_dispatcher_init();
 
+	lambda_offload_init();
 	if (!err && (err = misc_register(&device)))
 		lambda_dispatcher_exit();
 	return err;

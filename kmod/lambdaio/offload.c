@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The device's side. The inode's lock keeps a file's blocks in place while the device has them. */
+#include <linux/falloc.h>
+#include <linux/fsnotify.h>
+#include <linux/hash.h>
 #include <linux/pagemap.h>
 #include <linux/sched/signal.h>
 #include <linux/workqueue.h>
@@ -7,6 +10,34 @@
 #include "lambda.h"
 
 #define PIN_JIFFIES	HZ
+#define GATE_BITS	6
+
+/* Shared while an inode is pinned, and taken before any lock of its file system. */
+static struct rw_semaphore gates[1 << GATE_BITS];
+
+static struct rw_semaphore *gate_of(struct file *file)
+{
+	return &gates[hash_ptr(file_inode(file), GATE_BITS)];
+}
+
+void lambda_offload_init(void)
+{
+	u32 i;
+
+	for (i = 0; i < ARRAY_SIZE(gates); i++)
+		init_rwsem(&gates[i]);
+}
+
+int lambda_set_aside(struct file *file, loff_t start, u64 size)
+{
+	int err;
+
+	if (down_write_killable(gate_of(file)))
+		return -EINTR;
+	err = vfs_fallocate(file, FALLOC_FL_KEEP_SIZE, start, size);
+	up_write(gate_of(file));
+	return err;
+}
 
 static struct lambda_channel *take_core(struct lambda_call *call)
 {
@@ -81,9 +112,14 @@ static struct lambda_reply *read_extents(struct lambda_call *call, struct lambda
 	struct lambda_command command = { .op = LAMBDA_READ, .out_size = call->req->out_size };
 	struct lambda_extent *extents = NULL;
 	u64 size = call->req->in_size;
-	int count = lock_and_map(call, &size, &extents);
-	struct lambda_reply *reply = ERR_PTR(count);
+	struct lambda_reply *reply;
+	int count;
 
+	if (down_read_killable(gate_of(call->file)))
+		return ERR_PTR(-EINTR);
+	count = lock_and_map(call, &size, &extents);
+	up_read(gate_of(call->file));
+	reply = ERR_PTR(count);
 	if (count >= 0) {
 		command.extents = count;
 		command.in_size = call->req->in_size = size;
@@ -155,10 +191,11 @@ static int overwrite(struct lambda_call *call, struct lambda_channel *channel)
 	loff_t offset = call->req->offset, end = offset + size;
 	int err = rw_verify_area(WRITE, call->file, &offset, size), count;
 
-	if (err)
+	if (err || (err = down_read_killable(gate_of(call->file))))
 		return err;
 	file_start_write(call->file);
 	err = count = lock_and_map(call, &size, &extents);
+	up_read(gate_of(call->file));
 	if (count >= 0) {
 		if (end > rlimit(RLIMIT_FSIZE) || IS_IMMUTABLE(inode) || IS_APPEND(inode) || IS_SWAPFILE(inode))
 			err = -EOPNOTSUPP;
@@ -168,6 +205,8 @@ static int overwrite(struct lambda_call *call, struct lambda_channel *channel)
 	}
 	file_end_write(call->file);
 	kvfree(extents);
+	if (!err)
+		fsnotify_modify(call->file);
 	if (!err && (call->file->f_flags & O_DSYNC || IS_SYNC(inode)))
 		err = vfs_fsync_range(call->file, offset, end - 1, 0);
 	return err;

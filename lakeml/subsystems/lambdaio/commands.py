@@ -1,5 +1,6 @@
 """`lakeml sbpf`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -128,7 +129,8 @@ def device(
     settings = drive.Drive(media_gbps, link_gbps, speed, cores)
     with drive.attached(settings, disk, write) as (descriptor, channels):
         note(f"Serving {disk} with {cores} cores")
-        drive.serve(settings, descriptor, channels)
+        # These copies last as long as the process: a core may be writing when Ctrl-C comes.
+        drive.serve(settings, os.dup(descriptor), [os.dup(each) for each in channels])
 
 
 @sbpf.command()

@@ -53,11 +53,13 @@ def ioctl(
     """
     buffers = (*_buffer(input), *_buffer(output))
     fields = (abi.ABI, program, fd, side, offset, *buffers, *profiling, 0, 0, 0, 0, b"")
-    request = ctypes.create_string_buffer(abi.REQUEST.pack(*fields), abi.REQUEST.size)
-    failed = _libc.ioctl(device.fileno(), ctypes.c_ulong(command), request)
+    while True:
+        request = ctypes.create_string_buffer(abi.REQUEST.pack(*fields), abi.REQUEST.size)
+        failed = _libc.ioctl(device.fileno(), ctypes.c_ulong(command), request)
+        if (code := ctypes.get_errno()) != errno.EINTR or not failed:
+            break
     _, program, _, ran, *_, r0, spent, ns, instruction, reason = abi.REQUEST.unpack(request.raw)
     if failed:
-        code = ctypes.get_errno()
         raise failure(code, reason.rstrip(b"\0").decode() or os.strerror(code), instruction)
     return program, Outcome(r0, spent, ns, Side(ran))
 
