@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The device's side. The inode's lock keeps a file's blocks in place while the device has them. */
+#include <linux/types.h>	/* falloc.h needs it first */
 #include <linux/falloc.h>
 #include <linux/fsnotify.h>
 #include <linux/hash.h>

@@ -152,7 +152,8 @@ def test_the_simulator_gives_what_arithmetic_does():
 def test_the_cost_model_stays_near_the_better_side_whatever_a_program_costs(threads):
     for ns in (0.05, 0.2, 0.4, 0.55, 0.7, 1, 2):
         kernel, device, ours = (simulated(p, ns, threads=threads) for p in MODES[3:])
-        assert ours.seconds < 1.05 * min(kernel.seconds, device.seconds), ns
+        # Profiling sends one request in 40 to the other side, which may take thrice as long.
+        assert ours.seconds < 1.06 * min(kernel.seconds, device.seconds), ns
 
 
 def test_the_experiment_without_a_kernel(tmp_path):

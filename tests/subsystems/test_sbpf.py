@@ -259,6 +259,17 @@ def test_c_with_calls_read_only_data_and_constants(built, tmp_path):
             read_program(built).image(constants)
 
 
+def test_c_may_copy_fill_and_compare(tmp_path):
+    (tmp_path / "p.c").write_text("""#include <string.h>
+        ssize_t compute(char *out, char *in, size_t n) {
+            memset(memcpy(out, in, n), '.', n / 2);
+            return n - (memcmp(out, in, n) < 0);
+        }""")
+    out = bytearray(4)
+    image = read_program(calls.build(tmp_path / "p.c", tmp_path / "p.o")).image()
+    assert (Machine(image).run(out, b"abcd").r0, out) == (3, b"..cd")
+
+
 @pytest.mark.parametrize(
     "source, words",
     [

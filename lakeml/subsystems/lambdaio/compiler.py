@@ -16,6 +16,8 @@ _COMMON = ("-O2", "-include", str(PROGRAMS / "prelude.h"))
 # The C library's headers are good for their types, once they think that they are at home.
 _HEADERS = ("-idirafter", f"/usr/include/{sysconfig.get_config_var('MULTIARCH')}")
 _BPF = ("-target", "bpfel", "-mcpu=v3", "-ffreestanding", f"-D__{platform.machine()}__", *_HEADERS)
+# Before version 18, clang crashes on a signed division.
+_HINT = "see its output above; BPF has no floats, and an old clang no signed division"
 
 
 def build(source: PathLike, out: PathLike | None = None, flags: Sequence[str] = ()) -> Path:
@@ -28,8 +30,8 @@ def build(source: PathLike, out: PathLike | None = None, flags: Sequence[str] = 
     with replacing(out) as temporary:
         run_tool(
             *("clang", *_BPF, *_COMMON, *flags),
-            *("-xc", "-c", source.absolute(), "-o", temporary),
-            failure=f"{source}: clang does not compile it: see its output above",
+            *("-fno-crash-diagnostics", "-xc", "-c", source.absolute(), "-o", temporary),
+            failure=f"{source}: clang does not compile it: {_HINT}",
         )
         try:
             Machine(link(temporary.read_bytes()).image())
