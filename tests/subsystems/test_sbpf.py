@@ -259,6 +259,11 @@ def test_c_with_calls_read_only_data_and_constants(built, tmp_path):
             read_program(built).image(constants)
 
 
+@pytest.mark.parametrize("checks", ENGINES)
+def test_without_memory_r1_is_zero(checks):
+    assert Machine(image("mov r0, r1\nexit"), checks).run(bytearray()).r0 == 0
+
+
 def test_c_may_copy_fill_and_compare(tmp_path):
     (tmp_path / "p.c").write_text("""#include <string.h>
         ssize_t compute(char *out, char *in, size_t n) {

@@ -93,6 +93,9 @@ void lakeml_machine_run(const struct lakeml_machine *machine, void *stack, void 
 	sbpf_prepare(&run, &machine->program, stack, output, out_size, input, in_size);
 	if (in_place)
 		run.args[1] = out_size;
+	/* As in the conformance suite's engines. No access to an empty output can pass anyway. */
+	if (in_place && !out_size)
+		run.args[0] = 0;
 	run.relax = watched < 0 ? NULL : is_wanted;
 	run.context = &watch;
 	if (machine->function)
