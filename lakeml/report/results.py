@@ -52,7 +52,7 @@ class Results:
         if source not in SOURCES:
             raise ValueError(f"unknown source {source!r}")
         for metric, value in metrics.items():
-            self._values[workload, policy, metric, unit, source].append(value)
+            self._values[workload, policy, metric, unit, source].append(float(value))
 
     def difference(self, workload: str, metric: str, one: str, other: str) -> tuple[float, float]:
         """The interval of one policy's figure less another's, paired by seed."""
