@@ -1,5 +1,6 @@
 """Kleio (Doudali et al., HPDC 2019) and SOL: what does learning earn in placing pages in tiers?"""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from lakeml.config import need, section
 from lakeml.errors import LakemlError
 from lakeml.experiment import Run, main
 from lakeml.files import bundled_trace
+from lakeml.offload.caller import started
+from lakeml.offload.options import WorkerConfig
 from lakeml.progress import note, step
 from lakeml.subsystems.tiering import control, live, report, shared
 from lakeml.subsystems.tiering.accesses import load
@@ -46,6 +49,7 @@ def run(run: Run) -> None:
     config, options = run.config, section(run.config, "tiers", TiersConfig)
     hotset = replace(section(config, live.NAME, HotsetConfig), fast_share=options.fast_share)
     workload = need(config.workload, "workload").name
+    worker = section(config, "worker", WorkerConfig)
     if config.init:
         raise LakemlError("this experiment trains from scratch: leave init= out")
     if config.trace and config.target.name != "none":
@@ -71,7 +75,14 @@ def run(run: Run) -> None:
         with step(f"Reading {path}"):
             accesses = load(path, options.epochs)
         study = Study(path.stem, accesses, options, run.results, config.model.device)
-        study.run(run.seeds)
+        with ExitStack() as stack:
+            if options.lstm_on == "worker":
+                caller = stack.enter_context(started(kernel, worker))
+                study.worker, run.versions["worker"] = (
+                    (caller, run.folder / "models"),
+                    caller.device,
+                )
+            study.run(run.seeds)
         for seed, model in study.models.items():
             model.save(run.folder / "models" / f"seed{seed}.safetensors")
             if seed == config.seed:

@@ -1,12 +1,15 @@
 """LinnOS in a closed loop, as in LAKE: does moving the reads predicted slow cut their latency?"""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 from lakeml.config import section
 from lakeml.errors import LakemlError
 from lakeml.experiment import Run, main
 from lakeml.models.quantizer import check_precision
+from lakeml.offload.caller import started
+from lakeml.offload.options import Settings, WorkerConfig
 from lakeml.progress import note, step
 from lakeml.subsystems.blockio import loop_report as report
 from lakeml.subsystems.blockio.live import LiveRig
@@ -20,8 +23,19 @@ from lakeml.subsystems.blockio.simulator import Simulator
 @contextmanager
 def _rig(run: Run, options: LoopConfig) -> Iterator[Rig]:
     """The target picks the drives here. Nothing else knows which they are."""
-    with run.kernel() as kernel:
-        yield LiveRig.on(kernel, run.config) if kernel else Simulator(options.inference_ns)
+    offload = section(run.config, "offload", Settings)
+    worker = section(run.config, "worker", WorkerConfig)
+    with run.kernel() as kernel, ExitStack() as stack:
+        if not kernel:
+            if offload.policy != "engine" or offload.window:
+                raise LakemlError("offload.* sets a real mirror's policy: add target=guest")
+            yield Simulator(options.inference_ns)
+            return
+        rig = replace(LiveRig.on(kernel, run.config), offload=offload)
+        if offload.policy in ("worker", "auto"):
+            rig.worker = stack.enter_context(started(kernel, worker))
+            run.versions["worker"] = rig.worker.device
+        yield rig
 
 
 def run(run: Run) -> None:

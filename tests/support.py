@@ -238,3 +238,11 @@ def start_until(marker, *arguments, **options):
             return child
         seen.append(line)
     raise AssertionError("".join(seen))
+
+
+def fake_cuda(folder):
+    """For LD_LIBRARY_PATH."""
+    source, driver = ROOT / "tests/offload/fake_cuda.c", folder / "libcuda.so.1"
+    subprocess.run(["gcc", "-shared", "-fPIC", source, "-o", driver], check=True)
+    (folder / "libnvidia-ml.so.1").write_bytes(driver.read_bytes())
+    return str(folder)

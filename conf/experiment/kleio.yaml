@@ -1,5 +1,6 @@
 # @package _global_
 defaults:
+  - /worker
   - override /target: none
   - override /probe: pages
   - override /workload: hotset
@@ -25,6 +26,7 @@ tiers:
   learned_pages: 100
   learned_sweep: [10, 30, 200]
   lstm_width: 16
+  lstm_on: here # or worker
   paper_protocol: true
   min_count: 0.1
   fast_ns: 50

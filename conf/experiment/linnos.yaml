@@ -1,6 +1,7 @@
 # @package _global_
 defaults:
   - /disk
+  - /worker
   - override /target: none
 
 experiment:
@@ -15,3 +16,14 @@ loop:
   rows: 16000
   epochs: 4
   inference_ns: null
+
+# On a kernel, the settings of each replica's service. Times are the drives'.
+offload:
+  policy: engine # or worker, auto, none
+  threshold: 0
+  busy_percent: 25
+  batch: 32
+  wait_us: 100
+  deadline_us: 100000
+  window: 0
+  period: 16

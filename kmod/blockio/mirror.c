@@ -83,6 +83,8 @@ static void read_done(struct job *job, u32 index, blk_status_t status, u64 laten
 	}
 	atomic64_add(latency, &mirror->replica[job->home].home_ns);
 	atomic64_inc(&mirror->replica[job->home].home_reads);
+	if (job->mode == LAKEML_MODE_ENFORCE)
+		lakeml_service_outcome(mirror->replica[job->home].service, job->uses_model, ktime_get_ns() - job->started);
 	/* Only a read that stayed at home shows whether moving it was called for. */
 	if (job->verdict.binding && index == job->home)
 		lakeml_hook_judge(&mirror->replica[index].hook, &job->verdict, latency > slow_ns(mirror));
@@ -107,30 +109,34 @@ static void copy_done(struct bio *bio)
 		write_done(job, index, status);
 }
 
-struct question {
-	struct job *job;
-	enum lakeml_mode mode;	/* home's; a slot that is trusted less has no say */
-};
+bool mirror_question(struct job *job, u32 judge, u32 index, s64 *features)
+{
+	struct lakeml_request_state request = request_of(job);
+
+	return lakeml_hook_mode(&job->mirror->replica[judge].hook) >= job->mode &&
+	       replica_preview(&job->mirror->replica[index], &request, features);
+}
+
+struct lakeml_opinion mirror_opinion(struct job *job, u32 index, const struct lakeml_verdict *verdict)
+{
+	if (index == job->home)
+		job->verdict = *verdict;
+	return (struct lakeml_opinion){
+		verdict->head == LAKEML_HEAD_REGRESSION ? LAKEML_HOW_SLOW : LAKEML_IS_SLOW, verdict->decision
+	};
+}
 
 /* Not inlined, so that the features are off the stack before the bio goes down. */
 static noinline struct lakeml_opinion ask(void *context, u32 judge, u32 index)
 {
-	struct question *question = context;
-	struct job *job = question->job;
-	struct lakeml_hook *hook = &job->mirror->replica[judge].hook;
-	struct lakeml_request_state request = request_of(job);
+	struct job *job = context;
 	s64 features[LAKEML_IO_FEATURES];
 	struct lakeml_verdict verdict;
 
-	if (lakeml_hook_mode(hook) < question->mode ||
-	    !replica_preview(&job->mirror->replica[index], &request, features) ||
-	    !lakeml_hook_ask(hook, features, &verdict))
+	if (!mirror_question(job, judge, index, features) ||
+	    !lakeml_hook_ask(&job->mirror->replica[judge].hook, features, &verdict))
 		return (struct lakeml_opinion){ LAKEML_NO_OPINION };
-	if (index == job->home)
-		job->verdict = verdict;
-	return (struct lakeml_opinion){
-		verdict.head == LAKEML_HEAD_REGRESSION ? LAKEML_HOW_SLOW : LAKEML_IS_SLOW, verdict.decision
-	};
+	return mirror_opinion(job, index, &verdict);
 }
 
 static u32 by_heuristic(struct mirror *mirror, u32 readable, u32 home)
@@ -150,29 +156,44 @@ static u32 by_heuristic(struct mirror *mirror, u32 readable, u32 home)
 	return best;
 }
 
-static u32 choose_replica(struct job *job)
+void mirror_read(struct job *job, u32 chosen)
 {
 	struct mirror *mirror = job->mirror;
-	u32 readable = atomic_read(&mirror->readable), chosen;
-	struct question question = { job };
-	struct lakeml_hook *hook;
-	bool enforced;
+	struct lakeml_hook *hook = &mirror->replica[job->home].hook;
+	bool enforced = job->verdict.binding && job->mode == LAKEML_MODE_ENFORCE;
 
-	div_u64_rem(div64_u64(job->sector, mirror->chunk_sectors), mirror->count, &job->home);
-	if (!(readable & BIT(job->home)))
-		job->home = lakeml_next_replica(readable, job->home);
-	hook = &mirror->replica[job->home].hook;
-	question.mode = lakeml_hook_mode(hook);
-	if (question.mode == LAKEML_MODE_OFF)
-		return by_heuristic(mirror, readable, job->home);
-
-	chosen = lakeml_route(readable, job->home, ask, &question);
 	job->verdict.decision = chosen != job->home;
-	enforced = job->verdict.binding && question.mode == LAKEML_MODE_ENFORCE;
-	lakeml_hook_count(hook);
+	if (job->mode != LAKEML_MODE_OFF)
+		lakeml_hook_count(hook);
 	if (job->verdict.binding)
 		lakeml_hook_compare(hook, chosen != job->home, enforced && chosen != job->home);
-	return enforced ? chosen : by_heuristic(mirror, readable, job->home);
+	if (!enforced)
+		chosen = by_heuristic(mirror, job->readable, job->home);
+	if (chosen != job->home)
+		atomic64_inc(&mirror->moved);
+	send(job, chosen);
+}
+
+static void route_read(struct job *job)
+{
+	struct mirror *mirror = job->mirror;
+	struct replica *home;
+
+	job->readable = atomic_read(&mirror->readable);
+	div_u64_rem(div64_u64(job->sector, mirror->chunk_sectors), mirror->count, &job->home);
+	if (!(job->readable & BIT(job->home)))
+		job->home = lakeml_next_replica(job->readable, job->home);
+	home = &mirror->replica[job->home];
+	job->mode = lakeml_hook_mode(&home->hook);
+	job->uses_model = job->mode != LAKEML_MODE_OFF && lakeml_service_uses_model(home->service);
+	if (job->mode == LAKEML_MODE_ENFORCE)
+		job->started = ktime_get_ns();
+	if (!job->uses_model)
+		mirror_read(job, job->home);
+	else if (lakeml_service_batches(home->service))
+		batch_add(home, job);
+	else
+		mirror_read(job, lakeml_route(job->readable, job->home, ask, job));
 }
 
 int lakeml_mirror_map(struct dm_target *ti, struct bio *bio)
@@ -188,10 +209,7 @@ int lakeml_mirror_map(struct dm_target *ti, struct bio *bio)
 		ATOMIC_INIT(count)
 	};
 	if (bio_op(bio) == REQ_OP_READ) {
-		i = choose_replica(job);
-		if (i != job->home)
-			atomic64_inc(&mirror->moved);
-		send(job, i);
+		route_read(job);
 	} else {
 		for (i = 0; i < count; i++)
 			send(job, i);

@@ -7,6 +7,7 @@
 
 #include "../include/lakeml.h"
 #include "../include/lakeml_registry.h"
+#include "../include/lakeml_service.h"
 #include "portable/route.h"
 #include "portable/tracker.h"
 
@@ -22,7 +23,11 @@ struct replica {
 
 	u32 slowdown;			/* its clock runs this many times slower than the machine's */
 
-	spinlock_t lock;		/* guards these two, and the registry's open vector */
+	struct lakeml_service *service;
+	struct batch *batch;
+
+	spinlock_t lock;		/* guards these three, and the registry's open vector */
+	struct list_head waiting;	/* reads of this home, for a batch */
 	u64 clock;
 	struct lakeml_tracker tracker;
 };
@@ -54,6 +59,15 @@ struct job {
 	u32 home;
 	struct lakeml_verdict verdict;	/* whether to move the read; no binding if none was asked */
 	struct work_struct retry;
+
+	/* A read's routing. The mode is home's, and a slot that is trusted less has no say. */
+	enum lakeml_mode mode;
+	u32 readable;
+	bool uses_model;
+	u64 started;
+	struct list_head link;
+	u32 heard;			/* the replicas that a batch has an opinion of */
+	struct lakeml_opinion opinions[LAKEML_MAX_REPLICAS];
 };
 
 /* A bio on its way to one replica. */
@@ -72,7 +86,16 @@ bool replica_preview(struct replica *replica, const struct lakeml_request_state 
 void replica_issue(struct replica *replica, struct copy *copy);
 u64 replica_complete(struct replica *replica, struct copy *copy, u64 slow_ns);
 
-/* mirror.c */
+/* batch.c */
+int batch_init(struct replica *replica);
+void batch_exit(struct replica *replica);
+void batch_add(struct replica *home, struct job *job);
+
+/* mirror.c. The first gives the features to put to a judge, if it is to be asked. */
+bool mirror_question(struct job *job, u32 judge, u32 index, s64 *features);
+struct lakeml_opinion mirror_opinion(struct job *job, u32 index, const struct lakeml_verdict *verdict);
+/* Sends a read, given the models' choice. */
+void mirror_read(struct job *job, u32 chosen);
 int lakeml_mirror_map(struct dm_target *ti, struct bio *bio);
 
 #endif

@@ -73,7 +73,7 @@ int replica_init(struct mirror *mirror, u32 index)
 		.measure_health = read_latency,
 	};
 	err = bioset_init(&replica->copies, BIO_POOL_SIZE, offsetof(struct copy, bio),
-			  BIOSET_NEED_RESCUER) ?: lakeml_hook_register(&replica->hook);
+			  BIOSET_NEED_RESCUER) ?: lakeml_hook_register(&replica->hook) ?: batch_init(replica);
 	if (err)
 		return err;
 	replica->registry = create_registry(replica->name, mirror->window);
@@ -85,6 +85,7 @@ int replica_init(struct mirror *mirror, u32 index)
 
 void replica_exit(struct replica *replica)
 {
+	batch_exit(replica);
 	if (!IS_ERR_OR_NULL(replica->registry))
 		lakeml_destroy_registry(replica->registry);
 	if (replica->hook.slot)

@@ -90,7 +90,6 @@ void lakeml_sum_percpu(void *total, const void __percpu *each, size_t size);
 struct lakeml_model *lakeml_model_create(struct lakeml_request *req, u64 max_cost);
 void lakeml_model_put(struct lakeml_model *model);
 int lakeml_model_infer(const struct lakeml_model *model, struct lakeml_request *req);
-int lakeml_model_time(struct lakeml_request *req);
 
 /* binding.c */
 struct lakeml_binding *lakeml_binding_create(const struct lakeml_hook *hook, struct lakeml_model *model,
@@ -139,5 +138,12 @@ void lakeml_device_exit(void);
 int lakeml_netlink_init(void);
 void lakeml_netlink_exit(void);
 void lakeml_netlink_event(struct lakeml_slot *slot);
+extern struct genl_family lakeml_family;
+
+/* ../remote */
+int lakeml_link_init(void);
+void lakeml_link_exit(void);
+int lakeml_netlink_reply(struct sk_buff *skb, struct genl_info *info);
+int lakeml_services_ioctl(unsigned int cmd, struct lakeml_request *req);
 
 #endif

@@ -6,6 +6,8 @@
 #include <linux/module.h>
 #include <linux/uaccess.h>
 
+#include "../portable/timing.h"
+#include "../remote/portable/remote.h"
 #include "core.h"
 
 /* Runs without the lock, so that it neither waits for a push nor delays one. */
@@ -30,6 +32,34 @@ static int infer(struct lakeml_request *req)
 	err = lakeml_model_infer(model, req);
 	lakeml_model_put(model);
 	return err;
+}
+
+/* For an ioctl that portable code serves, from one buffer into another, and that touches no slot. */
+static int run_job(struct lakeml_request *req, int (*run)(const void *, size_t, void *, size_t, const char **))
+{
+	void *job = vmemdup_user(u64_to_user_ptr(req->in), req->in_size);
+	const char *why = "there is not enough memory for the answer";
+	void *out;
+	int result;
+
+	if (IS_ERR(job))
+		return PTR_ERR(job);
+	out = lakeml_alloc(req->out_size);
+	result = out ? run(job, req->in_size, out, req->out_size, &why) : -ENOMEM;
+	if (result < 0) {
+		lakeml_fail(req, result, "%s", why);
+	} else {
+		req->result = result;
+		result = copy_to_user(u64_to_user_ptr(req->out), out, req->out_size) ? -EFAULT : 0;
+	}
+	lakeml_free(out);
+	kvfree(job);
+	return result;
+}
+
+static int time_model(const void *in, size_t in_size, void *out, size_t out_size, const char **why)
+{
+	return lakeml_time(in, in_size, out, out_size, why);
 }
 
 static int change(struct lakeml_slot *slot, unsigned int cmd, struct lakeml_request *req)
@@ -77,7 +107,13 @@ static int dispatch(unsigned int cmd, struct lakeml_request *req)
 	if (cmd == LAKEML_IOC_INFER)
 		return infer(req);
 	if (cmd == LAKEML_IOC_TIME)
-		return lakeml_model_time(req);
+		return run_job(req, time_model);
+	if (cmd == LAKEML_IOC_RELAY)
+		return run_job(req, lakeml_relay);
+	if (cmd == LAKEML_IOC_CONTEST)
+		return run_job(req, lakeml_contest);
+	if (cmd == LAKEML_IOC_SERVICES || cmd == LAKEML_IOC_SERVICE || cmd == LAKEML_IOC_PROGRAM)
+		return lakeml_services_ioctl(cmd, req);
 	if (cmd == LAKEML_IOC_TAKE)
 		return lakeml_registry_take(req);
 	if (cmd == LAKEML_IOC_HOOK)

@@ -36,11 +36,16 @@ static int __init lakeml_init(void)
 	err = lakeml_netlink_init();
 	if (err)
 		goto err_slot;
-	err = lakeml_device_init();
+	err = lakeml_link_init();
 	if (err)
 		goto err_netlink;
+	err = lakeml_device_init();
+	if (err)
+		goto err_link;
 	return 0;
 
+err_link:
+	lakeml_link_exit();
 err_netlink:
 	lakeml_netlink_exit();
 err_slot:
@@ -54,11 +59,12 @@ static void __exit lakeml_exit(void)
 	lakeml_stopwatch_exit();
 	lakeml_function_exit();
 	lakeml_guard_exit();
+	lakeml_link_exit();
 	lakeml_netlink_exit();
 	lakeml_slot_destroy(scratch_slot);
 }
 
 module_init(lakeml_init);
 module_exit(lakeml_exit);
-MODULE_DESCRIPTION("Model slots, hooks and integer inference");
+MODULE_DESCRIPTION("Model slots, hooks, integer inference and calls to a worker");
 MODULE_LICENSE("GPL");

@@ -3,7 +3,6 @@
 #include <linux/slab.h>
 #include <linux/uaccess.h>
 
-#include "../portable/timing.h"
 #include "core.h"
 
 /* The most rows between two chances to reschedule. */
@@ -93,27 +92,4 @@ int lakeml_model_infer(const struct lakeml_model *model, struct lakeml_request *
 	kvfree(rows);
 	req->result = model->generation;
 	return err;
-}
-
-/* Times a model that comes with the request, and touches no slot. */
-int lakeml_model_time(struct lakeml_request *req)
-{
-	void *job = vmemdup_user(u64_to_user_ptr(req->in), req->in_size);
-	const char *why = "there is not enough memory to time the model";
-	void *out;
-	int result;
-
-	if (IS_ERR(job))
-		return PTR_ERR(job);
-	out = lakeml_alloc(req->out_size);
-	result = out ? lakeml_time(job, req->in_size, out, req->out_size, &why) : -ENOMEM;
-	if (result < 0) {
-		lakeml_fail(req, result, "%s", why);
-	} else {
-		req->result = result;
-		result = copy_to_user(u64_to_user_ptr(req->out), out, req->out_size) ? -EFAULT : 0;
-	}
-	lakeml_free(out);
-	kvfree(job);
-	return result;
 }

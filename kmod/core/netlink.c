@@ -4,9 +4,8 @@
 #include <linux/percpu.h>
 #include <net/genetlink.h>
 
+#include "../uapi/lakeml_worker.h"
 #include "core.h"
-
-static struct genl_family family;
 
 static int put_u64(struct sk_buff *skb, int type, u64 value)
 {
@@ -75,8 +74,8 @@ void lakeml_netlink_event(struct lakeml_slot *slot)
 {
 	struct sk_buff *skb = genlmsg_new(NLMSG_DEFAULT_SIZE, GFP_KERNEL);
 
-	if (skb && put_slot(skb, genlmsg_put(skb, 0, 0, &family, 0, LAKEML_CMD_EVENT), slot))
-		genlmsg_multicast(&family, skb, 0, 0, GFP_KERNEL);
+	if (skb && put_slot(skb, genlmsg_put(skb, 0, 0, &lakeml_family, 0, LAKEML_CMD_EVENT), slot))
+		genlmsg_multicast(&lakeml_family, skb, 0, 0, GFP_KERNEL);
 	else
 		nlmsg_free(skb);
 }
@@ -95,7 +94,7 @@ static int status_dump(struct sk_buff *skb, struct netlink_callback *cb)
 	mutex_lock(&lakeml_lock);
 	list_for_each_entry(slot, &lakeml_slots, link) {
 		if (index >= cb->args[0] &&
-		    !put_slot(skb, genlmsg_put(skb, NETLINK_CB(cb->skb).portid, cb->nlh->nlmsg_seq, &family,
+		    !put_slot(skb, genlmsg_put(skb, NETLINK_CB(cb->skb).portid, cb->nlh->nlmsg_seq, &lakeml_family,
 					       NLM_F_MULTI, LAKEML_CMD_STATUS), slot))
 			break;
 		index++;
@@ -105,15 +104,20 @@ static int status_dump(struct sk_buff *skb, struct netlink_callback *cb)
 	return skb->len;
 }
 
+static const struct nla_policy reply_policy[] = {
+	[LAKEML_A_MESSAGE] = NLA_POLICY_MIN_LEN(sizeof(struct lakeml_message)),
+};
+
 static const struct genl_ops ops[] = {
 	{ .cmd = LAKEML_CMD_STATUS, .start = status_start, .dumpit = status_dump },
+	{ .cmd = LAKEML_CMD_CALL, .doit = lakeml_netlink_reply, .policy = reply_policy, .maxattr = LAKEML_A_MESSAGE },
 };
 
 static const struct genl_multicast_group groups[] = {
 	{ .name = LAKEML_GENL_EVENTS, .flags = GENL_MCAST_CAP_SYS_ADMIN },
 };
 
-static struct genl_family family __ro_after_init = {
+struct genl_family lakeml_family __ro_after_init = {
 	.name = LAKEML_GENL_NAME,
 	.version = LAKEML_ABI_VERSION,
 	.module = THIS_MODULE,
@@ -126,10 +130,10 @@ static struct genl_family family __ro_after_init = {
 
 int lakeml_netlink_init(void)
 {
-	return genl_register_family(&family);
+	return genl_register_family(&lakeml_family);
 }
 
 void lakeml_netlink_exit(void)
 {
-	genl_unregister_family(&family);
+	genl_unregister_family(&lakeml_family);
 }

@@ -130,6 +130,7 @@ void lakeml_destroy_registry(struct lakeml_registry *registry)
 {
 	u32 arch;
 
+	lakeml_batch_features(registry, NULL, NULL);
 	mutex_lock(&registries_lock);
 	list_del(&registry->link);
 	mutex_unlock(&registries_lock);

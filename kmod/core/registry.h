@@ -27,6 +27,8 @@ struct lakeml_registry {
 	atomic64_t lost;
 	const struct lakeml_classifier __rcu *classifier[LAKEML_ARCHS];
 	const struct lakeml_policy __rcu *policy;
+	struct lakeml_batching *batching;
+	struct lakeml_service __rcu *service;	/* the batching's, for a commit to tell */
 };
 
 /* vectors.c */

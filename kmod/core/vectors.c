@@ -7,6 +7,7 @@
 #include <linux/export.h>
 #include <linux/math64.h>
 
+#include "../include/lakeml_service.h"
 #include "registry.h"
 
 struct cell {
@@ -89,6 +90,7 @@ static struct cell *claim(struct lakeml_registry *registry, u64 *sequence)
 
 int lakeml_commit_fv_capture(struct lakeml_registry *registry, u64 ts)
 {
+	struct lakeml_service *service;
 	struct cell *cell;
 	u64 sequence;
 	u32 i;
@@ -101,6 +103,9 @@ int lakeml_commit_fv_capture(struct lakeml_registry *registry, u64 ts)
 		for (i = 0; i < registry->words; i++)
 			WRITE_ONCE(cell->words[i], atomic64_read(&registry->open[i]));
 		atomic64_set_release(&cell->state, written(sequence));
+		service = rcu_dereference_sched(registry->service);
+		if (service)
+			lakeml_service_queue(service);
 	} else {
 		atomic64_inc(&registry->lost);
 	}

@@ -6,6 +6,7 @@
 #include <linux/types.h>
 
 #include "../uapi/lakeml_abi.h"
+#include "../uapi/lakeml_policy.h"
 
 struct lakeml_registry;
 
@@ -90,5 +91,16 @@ void lakeml_register_policy(struct lakeml_registry *registry, const struct lakem
  */
 int lakeml_score_features(struct lakeml_registry *registry, const void *batch, u32 count,
 			  s64 *scores);
+
+/* May sleep. With LAKEML_SIDE_NONE, the scores mean nothing. */
+typedef void lakeml_scored_fn(void *context, const void *batch, u32 count, const s64 *scores,
+			      enum lakeml_side side);
+
+/*
+ * From now on take the committed vectors out in batches, and score them by a service of the
+ * registry's name: as above, or by the worker's model of that name. NULL stops. For the registry's
+ * maker; it may sleep.
+ */
+int lakeml_batch_features(struct lakeml_registry *registry, lakeml_scored_fn *scored, void *context);
 
 #endif

@@ -346,6 +346,11 @@ struct lakeml_request {
 #define LAKEML_IOC_HOOK		LAKEML_IOC(11)
 #define LAKEML_IOC_STOPWATCH	LAKEML_IOC(12)
 #define LAKEML_IOC_PROBE_COST	LAKEML_IOC(13)
+#define LAKEML_IOC_SERVICES	LAKEML_IOC(14)
+#define LAKEML_IOC_SERVICE	LAKEML_IOC(15)
+#define LAKEML_IOC_PROGRAM	LAKEML_IOC(16)
+#define LAKEML_IOC_RELAY	LAKEML_IOC(17)
+#define LAKEML_IOC_CONTEST	LAKEML_IOC(18)
 
 /* Generic netlink: a dump of LAKEML_CMD_STATUS gives one message per slot. */
 #define LAKEML_GENL_NAME	"lakeml"
@@ -357,6 +362,7 @@ enum lakeml_cmd {
 	LAKEML_CMD_UNSPEC,
 	LAKEML_CMD_STATUS,
 	LAKEML_CMD_EVENT,	/* a slot's status, sent to the group when its guard trips */
+	LAKEML_CMD_CALL,	/* a command to the worker, or its reply */
 };
 
 enum lakeml_attr {
@@ -381,6 +387,7 @@ enum lakeml_attr {
 	LAKEML_A_TRIP,		/* struct lakeml_trip, until the mode is set again */
 	LAKEML_A_TRIAL,		/* string: the id of the model on trial */
 	LAKEML_A_TRIAL_COUNTERS, /* struct lakeml_counters */
+	LAKEML_A_MESSAGE,	/* struct lakeml_message */
 };
 
 /* Counted since the slot's model last changed. */

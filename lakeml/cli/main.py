@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from lakeml import subsystems
-from lakeml.cli import bench, files, guest, hooks, machine, research, slots
+from lakeml.cli import bench, files, guest, hooks, machine, offload, research, slots
 from lakeml.errors import reported
 
 _PLAIN = {"add_completion": False, "rich_markup_mode": None, "pretty_exceptions_enable": False}
@@ -39,11 +39,12 @@ for each in (
     *(research.collect, research.train, files.inspect, files.predict),
     *(slots.push, slots.rollback, slots.mode, slots.status, bench.bench),
     *(hooks.probe, hooks.shadow, hooks.guard, hooks.unhook, hooks.adapt),
-    *(slots.registries, slots.drain),
+    *(slots.registries, slots.drain, offload.worker),
 ):
     app.command()(each)
 app.command("import", cls=files.ListingFormats)(files.import_)
 app.add_typer(guest.app, name="guest")
+app.add_typer(offload.app, name="offload")
 for commands in subsystems.parts("commands"):
     app.add_typer(commands.app)
 

@@ -55,6 +55,8 @@ class Source:
     loops: Sequence[list[str]] = ()
     # In place of a program: what runs the workload, and sends `records` and `progress`.
     sampler: Callable[[WorkloadConfig, Callable[[Frame], None]], None] | None = None
+    # For each perf array of the program, the type and the config of its event.
+    counters: Mapping[str, tuple[int, int]] | None = None
 
 
 def _source(kernel: Kernel, config: Config) -> Source:
@@ -148,8 +150,7 @@ def _stream(
             return
         show("compiling the probe")
         workload = replace(workload, loops=[*source.loops, *workload.loops])
-        kernel.run_workload(
-            workload, on_event, {"program": source.program, "points": source.points}
-        )
+        probe = {"program": source.program, "points": source.points}
+        kernel.run_workload(workload, on_event, probe | {"counters": source.counters or {}})
     if counts := ", ".join(f"{count:,} of {name}" for name, count in missing.items() if count):
         note(f"Values that could not be read are missing: {counts}")

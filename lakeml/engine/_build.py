@@ -5,7 +5,8 @@ from pathlib import Path
 
 from cffi import FFI
 
-PORTABLE = "lakeml/kmod/portable"
+PORTABLE, REMOTE = "lakeml/kmod/portable", "lakeml/kmod/remote/portable"
+NATIVE = "lakeml/engine/native"
 # The kernel's flags that decide what code comes out, so that speed here is speed there.
 KERNEL_FLAGS = ["-O2", "-std=gnu11", "-fno-strict-aliasing", "-fno-strict-overflow"]
 KERNEL_FLAGS += ["-fno-delete-null-pointer-checks", "-funsigned-char", "-mgeneral-regs-only"]
@@ -33,12 +34,23 @@ builder.cdef("""
     _Bool lakeml_engine_infer(const struct lakeml_engine *, const long long *, size_t,
                               long long *, void *);
     int lakeml_time(const void *, size_t, long long *, size_t, const char **);
+
+    struct lakeml_message { unsigned long long id, word[...]; uint32_t call; int result; ...; };
+    struct lakeml_worker_info { ...; };
+    extern struct lakeml_worker_info lakeml_link;
+    extern unsigned long long lakeml_link_epoch;
+    void lakeml_link_look(void);
+    int lakeml_relay(const void *, size_t, void *, size_t, const char **);
+    int lakeml_contest(const void *, size_t, void *, size_t, const char **);
+    extern "Python+C" int lakeml_link_gcm(void *, size_t);
 """)
+END = Path(NATIVE, "end.h").read_text()
+builder.cdef(END)
 builder.set_source(
     "lakeml.engine._native",
-    '#include "engine.h"\n#include "timing.h"',
-    sources=sorted(map(str, Path(PORTABLE).glob("*.c"))),
-    depends=sorted(map(str, Path(PORTABLE).parent.glob("*/*.h"))),
-    include_dirs=[PORTABLE],
+    f'#include "engine.h"\n#include "timing.h"\n#include "remote.h"\n{END}',
+    sources=sorted(str(c) for each in (PORTABLE, REMOTE, NATIVE) for c in Path(each).glob("*.c")),
+    depends=sorted(map(str, [*Path("lakeml/kmod").rglob("*.h"), Path(NATIVE, "end.h")])),
+    include_dirs=[PORTABLE, REMOTE],
     extra_compile_args=[*KERNEL_FLAGS, "-fvisibility=hidden"],
 )

@@ -72,6 +72,11 @@ class Ioctl(IntEnum):
     HOOK = _IOC + 11
     STOPWATCH = _IOC + 12
     PROBE_COST = _IOC + 13
+    SERVICES = _IOC + 14
+    SERVICE = _IOC + 15
+    PROGRAM = _IOC + 16
+    RELAY = _IOC + 17
+    CONTEST = _IOC + 18
 
 
 class Head(IntEnum):

@@ -92,9 +92,18 @@ def unload(call: Call, modules: list[str]) -> None:
 
 
 def ioctl(
-    call: Call, command: int, slot: str, arg: int, out_size: int, table: str, undo: int | None
+    call: Call,
+    command: int,
+    slot: str,
+    arg: int,
+    out_size: int,
+    table: str,
+    undo: int | None,
+    cpu: int | None,
 ) -> int:
     """``undo`` is an argument to repeat the call with when the client leaves."""
+    if cpu is not None:
+        os.sched_setaffinity(0, {cpu})  # Of this call's own thread.
     result, call.reply = device.ioctl(
         command, slot, arg, call.payload, out_size, bytes.fromhex(table)
     )

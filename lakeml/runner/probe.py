@@ -3,6 +3,7 @@
 import ctypes
 import os
 import time
+from contextlib import suppress
 
 from lakeml.errors import LakemlError
 from lakeml.kernel.headers import check_headers, running_headers
@@ -18,7 +19,11 @@ _KINDS = {"kprobe": "kprobe", "kretprobe": "kretprobe", "tracepoint": "raw_trace
 
 
 class Probe:
-    def __init__(self, call: Call, program: str, points: list[list[str]]) -> None:
+    def __init__(
+        self, call: Call, program: str, points: list[list[str]], counters: dict[str, list[int]]
+    ) -> None:
+        """``counters`` has the type and the config of the event for each of its perf arrays."""
+        self._counters = counters
         self._call = call
         self._points = points
         self._batch = bytearray()
@@ -40,6 +45,9 @@ class Probe:
 
     def __enter__(self) -> "Probe":
         self._bpf["records"].open_ring_buffer(self._take)
+        for name, event_of in self._counters.items():
+            with suppress(Exception):  # The program sees that this machine has no such counter.
+                self._bpf[name].open_perf_event(*event_of)
         for kind, event, function in self._points:
             options = {"maxactive": _ACTIVE_CALLS} if kind == "kretprobe" else {}
             try:

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from lakeml.errors import LakemlError, describe
-from lakeml.runner import execute, machine, settings, workload
+from lakeml.runner import execute, machine, policy, settings, workload
 from lakeml.runner.call import Call
 from lakeml.runner.klog import KernelLog
 from lakeml.runner.wire import Frame, Wire
@@ -23,6 +23,7 @@ _CALLS: dict[str, Callable[..., Any]] = {
     "load": machine.load,
     "unload": machine.unload,
     "ioctl": machine.ioctl,
+    "policy": policy.install,
     "status": machine.status,
     "events": machine.events,
     "declare": settings.declare,

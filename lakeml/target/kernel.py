@@ -76,6 +76,7 @@ class Kernel(Slots):
         out_size: int = 0,
         table: bytes = b"",
         undo: int | None = None,
+        cpu: int | None = None,
     ) -> tuple[int, bytes]:
         return self.session.call(
             "ioctl",
@@ -86,6 +87,7 @@ class Kernel(Slots):
             out_size=out_size,
             table=table.hex(),
             undo=undo,
+            cpu=cpu,
         )
 
     def status(self) -> list[SlotStatus]:

@@ -11,6 +11,7 @@ from lakeml.engine.net import Net, paths
 from lakeml.kernel import abi
 from lakeml.models import reference
 from lakeml.models.integer import Dense, Inputs, IntegerNet
+from lakeml.offload import abi as worker_abi
 from support import ROOT, cases, random_forest, random_net, random_rows
 
 
@@ -123,7 +124,8 @@ def test_the_integer_logarithm_is_close_to_the_real_one():
     assert np.abs(found - np.sign(rows) * np.log2(1 + np.abs(rows / 1000))).max() < 5e-4
 
 
-def test_python_mirrors_the_abi_header():
+@pytest.mark.parametrize(("abi", "header"), [(abi, "abi"), (worker_abi, "worker")])
+def test_python_mirrors_the_abi_header(abi, header):
     expected = {
         f"LAKEML_{name}": value
         for name, value in vars(abi).items()
@@ -136,11 +138,11 @@ def test_python_mirrors_the_abi_header():
         elif isinstance(value, type) and issubclass(value, int):
             prefix = prefixes.get(name, name.upper())
             expected |= {f"LAKEML_{prefix}_{each.name}": int(each) for each in value}
-    source = '#include "lakeml_abi.h"\n' + "".join(
+    source = f'#include "lakeml_{header}.h"\n' + "".join(
         f'_Static_assert((__u64)({name}) == {value % 2**64}ULL, "{name}");\n'
         for name, value in expected.items()
     )
     command = ["gcc", "-fsyntax-only", "-xc", f"-I{ROOT}/kmod/uapi", "-"]
     done = subprocess.run(command, input=source, text=True, capture_output=True)
-    assert len(expected) > 50
+    assert len(expected) > 30
     assert done.returncode == 0, done.stderr

@@ -1,5 +1,7 @@
 """The closed loop's drives on a kernel: a mirror over three disks, fed by the replayer."""
 
+import tempfile
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -8,7 +10,12 @@ import pandas as pd
 
 from lakeml import config
 from lakeml.errors import LakemlError
+from lakeml.files import cache_dir
 from lakeml.kernel.abi import Mode
+from lakeml.models.model import Model
+from lakeml.offload import services
+from lakeml.offload.caller import Caller
+from lakeml.offload.options import MAX_DEADLINE_US, MAX_WAIT_US, Settings
 from lakeml.registry import drain_from
 from lakeml.schema import Config
 from lakeml.subsystems.blockio import replayer
@@ -35,6 +42,9 @@ class LiveRig:
     capacity_bytes: int
     longest_seconds: float
     policies: Collection[str] = ("baseline", *_HEURISTICS, *MODELS, CLASSIFIER)
+    # What the replicas' services are set to, and the worker if they may use one.
+    offload: Settings | None = None
+    worker: Caller | None = None
 
     @classmethod
     def on(cls, kernel: Kernel, settings: Config) -> "LiveRig":
@@ -67,11 +77,11 @@ class LiveRig:
                 self._install(mirror, policy)
                 self.kernel.run_workload(replay.workload)
                 results, moved = replay.results() // disks.slowdown, mirror.moved(self.kernel)
-                trace = self._trace(mirror)
+                trace, there = self._trace(mirror), self._worker_share(mirror)
         # A write that was left out has no latency.
         latency = np.full(len(requests), -1)
         latency[kept] = results.latency_ns
-        return Replay(latency, trace, moved, lateness_us=replayer.lateness(results))
+        return Replay(latency, trace, moved, None, replayer.lateness(results), there)
 
     def _install(self, mirror: Mirror, policy: Policy) -> None:
         if policy.name in _HEURISTICS:
@@ -79,8 +89,27 @@ class LiveRig:
         for slot, model in zip(mirror.slots, policy.models, strict=False):
             if model:
                 self.kernel.push(slot, model._image)
+                self._offload(slot, model, mirror.slowdown)
                 # The slot goes with the mirror, so there is nothing to undo.
                 self.kernel.set_mode(slot, Mode.ENFORCE, keep=True)
+
+    def _offload(self, slot: str, model: Model, slowdown: int) -> None:
+        if self.worker:
+            # A new name each time: a guest may keep what it has read of a file.
+            with tempfile.TemporaryDirectory(dir=cache_dir()) as folder:
+                model.save(path := f"{folder}/model.safetensors")
+                self.worker.register(slot, path)
+        if settings := self.offload:
+            wait_us = min(settings.wait_us * slowdown, MAX_WAIT_US)
+            deadline_us = min(settings.deadline_us * slowdown, MAX_DEADLINE_US)
+            services.configure(
+                self.kernel, slot, replace(settings, wait_us=wait_us, deadline_us=deadline_us)
+            )
+
+    def _worker_share(self, mirror: Mirror) -> float | None:
+        found = services.status(self.kernel)[1]
+        rows = sum((Counter(found[slot].rows) for slot in mirror.slots), Counter[str]())
+        return rows["worker"] / rows.total() if rows else None
 
     def _trace(self, mirror: Mirror) -> pd.DataFrame:
         parts = [drain_from(self.kernel, slot, "blockio")[SCHEMA.names] for slot in mirror.slots]

@@ -38,6 +38,8 @@ class Replay:
     inference_ns: float | None = None
     # How late requests were submitted, where a real clock ran.
     lateness_us: Mapping[str, float] = field(default_factory=dict)
+    # The share of the questions that the worker answered, where there was one.
+    worker_share: float | None = None
 
 
 class Rig(Protocol):

@@ -43,6 +43,8 @@ class Scores:
         micros = {metric: float(ns) / 1000 for metric, ns in times.items()}
         self.results.add(workload, policy, {**micros, **replay.lateness_us}, "us", self.source)
         moved = {"rerouted": replay.rerouted / len(reads)}
+        if replay.worker_share is not None:
+            moved["worker_share"] = replay.worker_share
         self.results.add(workload, policy, moved, "fraction", self.source)
         self.quantiles[workload, policy].append(quantiles_us(reads))
 

@@ -2,16 +2,19 @@
 
 import copy
 from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
 import torch
 
+from lakeml.offload.caller import Caller
 from lakeml.subsystems.tiering import lstms
 from lakeml.subsystems.tiering.accesses import Accesses, Epoch, padded
 from lakeml.subsystems.tiering.rules import Oracle
 from lakeml.subsystems.tiering.simulator import Policy, Tier
 
 _VALIDATION_SHARE = 0.2
+_MODEL = "kleio"
 
 
 def ranked_pages(epochs: Iterable[Epoch], capacity: int) -> np.ndarray:
@@ -41,6 +44,7 @@ class Kleio(Policy):
     ) -> None:
         self._capacity, self._pages, self._width = capacity, pages, width
         self._device, self._validates = device, validates
+        self._worker: Caller | None = None
 
     def fit(self, epochs: Iterable[Epoch], seed: int) -> None:
         self.chosen = ranked_pages(epochs, self._capacity)[: self._pages]
@@ -61,11 +65,22 @@ class Kleio(Policy):
         fewer._recent = np.zeros_like(self._recent[:pages])
         return fewer
 
+    def move_to(self, worker: Caller, path: Path) -> None:
+        """Its weights are saved there, and take the place of any others at the worker."""
+        if len(self.chosen):
+            worker.register(_MODEL, lstms.saved(self._weights, path))
+            self._worker = worker
+
+    def _next_counts(self) -> np.ndarray:
+        if self._worker:
+            return self._worker.predict(_MODEL, self._recent, outputs=1)
+        inputs = torch.tensor(self._recent[:, None], device=self._device)
+        return lstms.forward(self._weights, inputs).cpu().numpy()
+
     def predict(self, epoch: Epoch) -> np.ndarray:
         self._recent = np.roll(self._recent, -1, axis=1)
         self._recent[:, -1] = _counts_of(epoch, self.chosen) / self._scale
-        inputs = torch.tensor(self._recent[:, None], device=self._device)
-        counts = lstms.forward(self._weights, inputs)[:, 0].cpu().numpy() * self._scale
+        counts = self._next_counts()[:, 0] * self._scale
         scores, known = epoch.counts.astype(float), self.chosen < len(epoch.pages)
         scores[self.chosen[known]] = counts[known].round().clip(0)
         return scores

@@ -1,5 +1,9 @@
 """Many small two-layer LSTMs, one for each page, that are trained and run as one batch."""
 
+import json
+from pathlib import Path
+
+import safetensors.torch
 import torch
 from torch import nn
 
@@ -31,14 +35,38 @@ def forward(weights: list[torch.Tensor], inputs: torch.Tensor) -> torch.Tensor:
     return torch.baddbmm(weights[5], weights[4], hidden)[:, 0]
 
 
+def _shapes(width: int) -> list[tuple[int, int]]:
+    layers = [(4 * width, 1 + width), (4 * width, 1), (4 * width, 2 * width), (4 * width, 1)]
+    return [*layers, (1, width), (1, 1)]
+
+
+class Pages(nn.Module):
+    """For the worker. Each row is the last counts of one page, in the order of the weights."""
+
+    def __init__(self, pages: int, width: int) -> None:
+        super().__init__()
+        self.weights = nn.ParameterList(torch.empty(pages, *shape) for shape in _shapes(width))
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        return forward(list(self.weights), rows[:, None])
+
+
+def saved(weights: list[torch.Tensor], path: Path) -> str:
+    """Returns the source by which the worker loads them."""
+    sizes = {"pages": len(weights[0]), "width": weights[4].shape[2]}
+    tensors = {f"weights.{index}": each.contiguous() for index, each in enumerate(weights)}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    safetensors.torch.save_file(tensors, path, {"arguments": json.dumps(sizes)})
+    return f"{__name__}:{Pages.__name__}@{path}"
+
+
 def _trained(series: torch.Tensor, width: int, held: int, seed: int) -> list[torch.Tensor]:
-    shapes = [(4 * width, 1 + width), (4 * width, 1), (4 * width, 2 * width), (4 * width, 1)]
     generator, bound = torch.Generator().manual_seed(seed), width**-0.5
     best = [
         torch.empty(len(series), *shape)
         .uniform_(-bound, bound, generator=generator)
         .to(series.device)
-        for shape in (*shapes, (1, width), (1, 1))
+        for shape in _shapes(width)
     ]
     weights = [each.clone().requires_grad_() for each in best]
     # Adam treats each weight apart, so the sum of the pages' losses trains each as if alone.

@@ -50,6 +50,7 @@ class TiersConfig:
     learned_pages: int = 100
     learned_sweep: list[int] = field(default_factory=lambda: [10, 30, 200])
     lstm_width: int = 16
+    lstm_on: str = "here"
     paper_protocol: bool = True
     min_count: float = 0.1
     fast_ns: float = 50
@@ -71,6 +72,7 @@ class TiersConfig:
         for name in (name for name in self.custom if name.startswith(POLICIES)):
             raise LakemlError(f"tiers.custom: {name!r} is named like a policy of ours: rename it")
         check_range("tiers.lstm_width", self.lstm_width, 1, 1024)
+        check_names("tiers.lstm_on", [self.lstm_on], ("here", "worker"))
         check_range("tiers.min_count", self.min_count, 1e-6, 1e6)
         for key in ("fast_ns", "slow_ns", "migration_ns", "epoch_ns", "scan_ns"):
             check_range(f"tiers.{key}", getattr(self, key), 0, 1e9)

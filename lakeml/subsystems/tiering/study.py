@@ -5,6 +5,7 @@ import runpy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from lakeml.errors import LakemlError
 from lakeml.models.model import Model
 from lakeml.models.training import torch_device
+from lakeml.offload.caller import Caller
 from lakeml.progress import step
 from lakeml.report.results import Results
 from lakeml.subsystems.tiering import rules, shared
@@ -65,6 +67,8 @@ class Study:
     device: str = "cpu"
     # By seed.
     models: dict[int, Model] = field(default_factory=dict)
+    # Where Kleio's LSTMs run if not here, and the folder for their weights.
+    worker: tuple[Caller, Path] | None = None
 
     def capacity(self, share: float | None = None) -> int:
         return max(1, int(self.accesses.touched * (share or self.options.fast_share)))
@@ -91,7 +95,11 @@ class Study:
         if name == "oracle":
             yield name, rules.Oracle(self.accesses)
         elif name == "kleio":
-            yield from self._kleio(seed)
+            for variant, each in self._kleio(seed):
+                if self.worker and isinstance(each, Kleio):
+                    caller, folder = self.worker
+                    each.move_to(caller, folder / f"{variant}-seed{seed}.safetensors")
+                yield variant, each
         elif name == "lakeml":
             model = shared.train(training, self.capacity(), self.options.min_count, seed)
             self.models[seed] = model

@@ -1,0 +1,17 @@
+# @package _global_
+defaults:
+  - /worker
+  - override /target: none
+
+experiment:
+  name: contention
+  script: lakeml.experiments.contention
+
+contention:
+  application: knn # or any other of experiment=crossover
+  batch: 16
+  references: 4096
+  threshold: 0 # measured
+  busy_percent: 25
+  phase_seconds: 2
+  cycles: 2

@@ -1,0 +1,8 @@
+# @package _global_
+probe:
+  name: syscalls
+  script: lakeml.subsystems.lake.probe.source
+
+syscalls:
+  window: 256 # calls to a row
+  prefixes: [] # of the names of the processes to record; all if empty

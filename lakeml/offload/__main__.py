@@ -1,0 +1,27 @@
+"""The worker's process: a WorkerConfig as JSON, and without a kernel the channels to serve."""
+
+import json
+import sys
+
+from lakeml.errors import reported
+from lakeml.offload import ends
+from lakeml.offload.options import SERVING, WorkerConfig
+from lakeml.offload.worker import Worker
+
+
+def main() -> None:
+    options = WorkerConfig(**json.loads(sys.argv[1]))
+    worker = Worker(options)
+    if not sys.argv[2:]:
+        end = ends.attached(options, worker.title)
+        print(SERVING + worker.title, flush=True)
+        worker.serve(end)
+    for options.channel, options.poll_us, memory, wait, wake in map(json.loads, sys.argv[2:]):
+        end = ends.make_end(options, memory, wait, wake, is_worker=True)
+        print(SERVING + worker.title, flush=True)
+        worker.serve(end)
+
+
+if __name__ == "__main__":
+    with reported(debug=False):
+        main()

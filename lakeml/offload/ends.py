@@ -1,0 +1,88 @@
+"""The ends of a channel: a worker's to the kernel, or both between two processes."""
+
+import errno
+import fcntl
+import mmap
+import os
+import signal
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lakeml.engine._native import ffi
+from lakeml.errors import LakemlError
+from lakeml.kernel import device
+from lakeml.kernel.abi import ABI_VERSION, NAME_LEN
+from lakeml.offload import abi
+from lakeml.offload.options import WorkerConfig
+
+DEVICE = "/dev/lakeml-worker"
+_NETLINK_GENERIC, _SO_RCVBUFFORCE = 16, 33
+# Room for every call in flight, were each a ping with all its padding.
+_SOCKET_BYTES = abi.MAX_CALLS * 2 * abi.MAX_PADDING
+_REFUSALS = {
+    errno.ENOENT: "lakeml.ko is not loaded on this kernel: `lakeml worker` loads it",
+    errno.EACCES: device.NOT_PERMITTED,
+    errno.EPERM: device.NOT_PERMITTED,
+    errno.EBUSY: "this kernel has a worker already: `lakeml offload status` shows it",
+}
+
+
+@dataclass(frozen=True)
+class End:
+    c: Any
+    region: memoryview
+
+
+def make_end(options: WorkerConfig, memory: int, wait: int, wake: int, is_worker: bool) -> End:
+    """``memory`` is the region's descriptor."""
+    mapped = mmap.mmap(memory, options.region_mib << 20)
+    # A child that kept it would keep the kernel from seeing that the worker has gone.
+    mapped.madvise(mmap.MADV_DONTFORK)
+    end = ffi.new("struct lakeml_end *", {"wait": wait, "wake": wake, "poll_us": options.poll_us})
+    if options.channel != "netlink":
+        commands = ffi.cast("char *", ffi.from_buffer(mapped))
+        rings = [commands, commands + abi.RING.size]
+        end.inbox, end.outbox = rings if is_worker else reversed(rings)
+        os.set_blocking(wait, False)
+    if options.channel == "signal" and is_worker:
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGIO})
+        fcntl.fcntl(wait, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(wait, fcntl.F_SETFL, os.O_NONBLOCK | os.O_ASYNC)
+        end.by_signal = True
+    return End(end, memoryview(mapped))
+
+
+def attached(options: WorkerConfig, title: str) -> End:
+    """It lasts as long as the process."""
+    port, channel = 0, abi.Channel.RING
+    try:
+        carrier = descriptor = os.open(DEVICE, os.O_RDWR)
+        if options.channel == "netlink":
+            netlink = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_GENERIC)
+            netlink.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, _SOCKET_BYTES)
+            netlink.bind((0, 0))
+            port, channel, carrier = netlink.getsockname()[0], abi.Channel.NETLINK, netlink.detach()
+        wish = (ABI_VERSION, channel, port, 0, options.region_mib << 20, options.poll_us)
+        packed = abi.ATTACH.pack(*wish, title.encode()[: NAME_LEN - 1])
+        _, _, _, family, size, *_ = abi.ATTACH.unpack(
+            fcntl.ioctl(descriptor, abi.IOC_ATTACH, packed)
+        )
+    except OSError as error:
+        raise LakemlError(_REFUSALS.get(error.errno or 0, f"{DEVICE}: {error.strerror}")) from error
+    options.region_mib = size >> 20
+    end = make_end(options, descriptor, carrier, carrier, is_worker=True)
+    end.c.family = family
+    return end
+
+
+def descriptors(options: WorkerConfig) -> tuple[Sequence[int], Sequence[int]]:
+    """For a caller and for a worker: the region, what to wait on, and what to wake the other by."""
+    memory = os.memfd_create("lakeml-region")
+    os.ftruncate(memory, options.region_mib << 20)
+    if options.channel == "netlink":
+        ours, theirs = (each.detach() for each in socket.socketpair(type=socket.SOCK_SEQPACKET))
+        return (memory, ours, os.dup(ours)), (os.dup(memory), theirs, os.dup(theirs))
+    commands, replies = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC), os.pipe()
+    return (memory, replies[0], commands[1]), (os.dup(memory), commands[0], replies[1])

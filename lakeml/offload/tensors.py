@@ -1,0 +1,185 @@
+"""The high level: the calls that PyTorch serves. A method named like a call is its handler."""
+
+import errno
+import os
+from functools import lru_cache
+
+import torch
+
+from lakeml.errors import LakemlError, describe, suggest
+from lakeml.kernel.abi import SLOT_LEN, Head, encode_name
+from lakeml.offload import gcm, served, tensor_gcm
+from lakeml.offload.abi import Format
+from lakeml.offload.served import Served
+
+_DTYPES = {Format.S64: torch.int64, Format.MILLIONTHS: torch.int64, Format.FLOAT: torch.float32}
+_LARGEST = 2.0**63 - 1024
+# The distances that a search holds at once.
+_DISTANCES = {"cpu": 1 << 20, "cuda": 1 << 27}
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        torch.zeros(1, device=(device := torch.device(name)))
+    except (AssertionError, RuntimeError) as error:
+        raise LakemlError(f"PyTorch has no device {name!r} here: use cpu or auto") from error
+    return device
+
+
+def _view(data: memoryview, dtype: torch.dtype) -> torch.Tensor:
+    """Of the region itself."""
+    count = len(data) // dtype.itemsize
+    return (
+        torch.frombuffer(data, dtype=dtype, count=count) if count else torch.zeros(0, dtype=dtype)
+    )
+
+
+def _rows(values: torch.Tensor, count: int, width: int) -> torch.Tensor:
+    if not count or not width or count * width != len(values):
+        raise LakemlError(f"{len(values)} values are not {count} rows of {width}")
+    return values.view(count, width)
+
+
+def _whole(values: torch.Tensor) -> torch.Tensor:
+    return values.double().round().nan_to_num().clamp(-_LARGEST, _LARGEST)
+
+
+def _write(values: torch.Tensor, data: memoryview, dtype: torch.dtype) -> int:
+    if (size := values.numel() * dtype.itemsize) > len(data):
+        raise LakemlError(f"the answer needs {size} bytes, and has {len(data)}", errno=errno.ENOSPC)
+    _view(data[:size], dtype).copy_(values.reshape(-1))
+    return size
+
+
+class Staged:
+    """Bytes on the device, and what a search has worked out from them."""
+
+    def __init__(self, data: torch.Tensor) -> None:
+        self.data = data
+        self.references: tuple[torch.Tensor, torch.Tensor] | None = None
+
+
+class Tensors:
+    def __init__(self, device: str) -> None:
+        torch.set_grad_enabled(False)
+        torch.set_num_threads(len(os.sched_getaffinity(0)))
+        self.device = _device(device)
+        self._models: dict[bytes, Served] = {}
+        self._layout = lru_cache(1024)(self._lay_out)
+
+    def gpu(self) -> tuple[str, str]:
+        """Its name, and its UUID as NVML writes it."""
+        torch.zeros(1, device=self.device)
+        card = torch.cuda.get_device_properties(self.device)
+        return card.name, f"GPU-{card.uuid}"
+
+    def register(self, name: str, source: str) -> None:
+        self._models[encode_name(name, SLOT_LEN, "model")] = served.load(source, self.device)
+        self._layout.cache_clear()
+
+    def _model(self, name: bytes) -> Served:
+        if name not in self._models:
+            text = name.decode(errors="replace")
+            raise LakemlError(f"no model {text!r} is registered", errno=errno.ENOENT)
+        return self._models[name]
+
+    def _lay_out(
+        self, name: bytes, columns: bytes
+    ) -> tuple[int, torch.Tensor | None, torch.Tensor | None]:
+        """A row's width, the model's columns if it takes only some, and their units if not 1."""
+        lines = [line.split(" ", 1) for line in columns.decode().splitlines()]
+        names, wanted = [name for _, name in lines], self._model(name).features
+        for missing in (each for each in wanted or () if each not in names):
+            hint = suggest(missing, names)
+            raise LakemlError(f"the caller has no feature {missing!r}: {hint}", errno=errno.ENODATA)
+        order = [names.index(each) for each in wanted] if wanted else list(range(len(names)))
+        scales = [10.0 ** int(lines[index][0]) for index in order]
+        return (
+            len(names),
+            None if order == list(range(len(names))) else torch.tensor(order, device=self.device),
+            None
+            if set(scales) == {1}
+            else torch.tensor(scales, dtype=torch.float64).to(self.device),
+        )
+
+    def load_model(self, name: bytes, source: bytes, reason: memoryview) -> int:
+        """A model that does not load leaves the old one, and a reason."""
+        try:
+            self.register(name.decode(), os.fsdecode(source))
+        except (LakemlError, OSError) as error:
+            text = describe(error).encode(errors="replace")[: len(reason)]
+            reason[: len(text)] = text
+            return len(text)
+        return 0
+
+    def stage(self, data: memoryview) -> Staged:
+        return Staged(_view(data, torch.uint8).to(self.device, copy=True))
+
+    def unstage(self, staged: Staged) -> None:
+        """Its handle was the last reference."""
+
+    def predict(
+        self, name: bytes, rows: memoryview, count: int, given: int, scores: memoryview, wanted: int
+    ) -> int:
+        if given not in _DTYPES or wanted not in _DTYPES:
+            raise LakemlError("there is no such format")
+        model, values = self._model(name), _view(rows, _DTYPES[Format(given)])
+        x = _rows(values, count, len(values) // max(count, 1)).to(self.device)
+        y = model.forward((x.double() / 1e6 if given == Format.MILLIONTHS else x).to(model.dtype))
+        if wanted == Format.MILLIONTHS or (wanted == Format.S64 and y.is_floating_point()):
+            y = _whole(y.double() * (1e6 if wanted == Format.MILLIONTHS else 1))
+        return _write(y, scores, _DTYPES[Format(wanted)])
+
+    def classify(
+        self, name: bytes, columns: bytes, rows: memoryview, staged: Staged, decisions: memoryview
+    ) -> Head:
+        model, (width, order, scales) = self._model(name), self._layout(name, columns)
+        values = staged.data.view(torch.int64) if staged else _view(rows, torch.int64)
+        x = _rows(values, len(decisions) // 8, width).to(self.device)
+        x = x if order is None else x.index_select(1, order)
+        y = model.forward((x if scales is None else x / scales).to(model.dtype)).reshape(len(x), -1)
+        head = model.head
+        if head is None:
+            head = Head.MULTICLASS if y.shape[1] > 1 else Head.BINARY
+        if head == Head.MULTICLASS:
+            y = y.argmax(1)
+        else:
+            y = y[:, 0] > 0 if head == Head.BINARY else _whole(y[:, 0].double() / model.unit)
+        _write(y, decisions, torch.int64)
+        return head
+
+    def knn(
+        self,
+        references: memoryview,
+        staged: Staged,
+        queries: memoryview,
+        width: int,
+        k: int,
+        nearest: memoryview,
+    ) -> None:
+        """In doubles every sum is exact, and an index in the low bits settles ties as in C."""
+
+        def rows(values: torch.Tensor) -> torch.Tensor:
+            return _rows(values, len(values) // max(width, 1), width).to(self.device).double()
+
+        held = staged or Staged(_view(references, torch.uint8))
+        if not held.references or held.references[0].shape[1] != width:
+            points = rows(held.data.view(torch.int16))
+            held.references = points, torch.einsum("ij,ij->i", points, points)
+        points, norms = held.references
+        if not 0 < k <= len(points) <= 1 << 18 or width > 4096:
+            raise LakemlError("k, the width or the number of references is out of range")
+        index, found = torch.arange(len(points), device=self.device), []
+        step = max(_DISTANCES.get(self.device.type, 0) // len(points), 1)
+        for part in rows(_view(queries, torch.int16)).split(step):
+            far = torch.addmm(norms, part, points.T, alpha=-2).long()
+            found.append(torch.add(index, far, alpha=1 << 18, out=far).topk(k, largest=False)[1])
+        _write(torch.cat(found), nearest, torch.int32)
+
+    def aes_gcm(self, records: memoryview) -> None:
+        if self.device.type == "cpu":
+            gcm.serve(records)
+        else:
+            tensor_gcm.serve(records, self.device)

@@ -1,0 +1,128 @@
+"""Takes commands, hands each to its handler as its declaration says, and replies."""
+
+import ctypes
+import errno
+import gc
+import itertools
+import os
+import random
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from lakeml.engine._native import ffi, lib
+from lakeml.errors import LakemlError, describe
+from lakeml.offload import cuda, gcm, usage
+from lakeml.offload.calls import BUFFERS, CALLS, OUTPUTS, Declared
+from lakeml.offload.ends import End
+from lakeml.offload.options import WorkerConfig
+from lakeml.progress import note
+
+_MAX_HANDLES = 1 << 16
+_MAX_COMPLAINTS = 100
+
+
+class _UnknownHandle(LakemlError):
+    def __init__(self) -> None:
+        super().__init__("this worker made no such handle", errno=errno.ESTALE)
+
+
+def _pin(cpus: list[int]) -> None:
+    allowed = os.sched_getaffinity(0)
+    try:
+        os.sched_setaffinity(0, cpus)
+    except OSError:
+        raise LakemlError(f"the worker may not run on CPUs {cpus}: it has {allowed}") from None
+
+
+class Worker:
+    """Making one is slow, and touches no channel."""
+
+    def __init__(self, options: WorkerConfig) -> None:
+        self.handlers: dict[str, Callable[..., Any]] = {}
+        self.handlers["aes_gcm"] = gcm.serve
+        on_gpu = options.device.startswith("cuda") or (options.device == "auto" and cuda.exists())
+        if options.cpus or not on_gpu:
+            # On one CPU, what others use of the worker's device has a meaning.
+            _pin(options.cpus or [max(os.sched_getaffinity(0))])
+        self.title = f"CPU {','.join(map(str, sorted(os.sched_getaffinity(0))))}"
+        self.handlers["utilization"] = usage.Processors()
+        if options.torch:
+            from lakeml.offload.tensors import Tensors
+
+            tensors = Tensors(options.device)
+            for name, source in options.models.items():
+                tensors.register(name, source)
+            self.handlers.update((it, getattr(tensors, it)) for it in dir(tensors) if it in CALLS)
+            if tensors.device.type == "cuda":
+                self.title, uuid = tensors.gpu()
+                self.handlers["utilization"] = usage.Gpu(uuid)
+        elif options.models or options.device not in ("auto", "cpu"):
+            raise LakemlError("models and a GPU need PyTorch: leave --no-torch out")
+        self.handlers.update((it, partial(cuda.call, it)) for it in CALLS if CALLS[it].needs_gpu)
+        self._by_number = {call.number: call for call in CALLS.values()}
+        self._handles: dict[int, object] = {}
+        self._complaints: set[str] = set()
+
+    def serve(self, end: End) -> None:
+        """Until the other end goes."""
+        # No handle of an earlier worker is to be one of this one's.
+        self._tokens = itertools.count(random.SystemRandom().getrandbits(62) + 1)
+        message = ffi.new("struct lakeml_message *")
+        gc.freeze()
+        while (failure := lib.lakeml_end_next(end.c, message)) in (0, -errno.EINTR):
+            if not failure:
+                message.result = self._answer(end.region, message)
+                lib.lakeml_end_send(end.c, message)
+
+    def _answer(self, region: memoryview, message: Any) -> int:
+        call = self._by_number.get(message.call)
+        if not call or call.name not in self.handlers:
+            return -errno.ENOSYS
+        if call.needs_gpu and not cuda.exists():
+            return cuda.NO_DEVICE
+        try:
+            kept: list[object] = []
+            answer = self.handlers[call.name](*self._inputs(call, region, message.word, kept))
+            self._outputs(call, message.word, answer)
+            return 0
+        except cuda.Failure as failure:
+            return failure.code
+        except Exception as error:  # A user's model may raise anything.
+            if call.needs_gpu and isinstance(error, _UnknownHandle):
+                return cuda.INVALID_HANDLE
+            text = f"lakeml: {call.name}: {describe(error)}"
+            if text not in self._complaints and len(self._complaints) < _MAX_COMPLAINTS:
+                self._complaints.add(text)
+                note(text)
+            return -(error.errno or errno.EINVAL) if isinstance(error, LakemlError) else -errno.EIO
+
+    def _inputs(self, call: Declared, region: memoryview, words: Any, kept: list[object]) -> Any:
+        sizes = {}
+        for (kind, name), word in zip(call.arguments, words, strict=False):
+            if kind in BUFFERS:
+                sizes[name] = size = word & 0xFFFFFFFF
+                view = region[word >> 32 : (word >> 32) + size]
+                if kind == "PARAMS":
+                    start = int(ffi.cast("uintptr_t", ffi.from_buffer(view)))
+                    kept.append(each := (ctypes.c_void_p * 512)(*range(start, start + size, 8)))
+                    yield from (ctypes.addressof(each), 0)
+                else:
+                    yield view.tobytes() if kind == "TEXT" else view
+            elif kind in ("HANDLE", "ENDS") and word:
+                if word not in self._handles:
+                    raise _UnknownHandle
+                yield self._handles.pop(word) if kind == "ENDS" else self._handles[word]
+            elif kind not in OUTPUTS:
+                yield sizes[name] if kind == "SIZE" else word
+
+    def _outputs(self, call: Declared, words: Any, answer: Any) -> None:
+        values = iter(answer if isinstance(answer, tuple) else [answer])
+        for index, (kind, _) in enumerate(call.arguments):
+            if kind == "NEW":
+                if len(self._handles) >= _MAX_HANDLES:
+                    raise LakemlError(f"{_MAX_HANDLES:,} handles are in use", errno=errno.EMFILE)
+                words[index] = token = next(self._tokens)
+                self._handles[token] = next(values)
+            elif kind in OUTPUTS:
+                words[index] = int(next(values))

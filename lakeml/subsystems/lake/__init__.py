@@ -1,0 +1,1 @@
+"""LAKE: what the worker is timed on, and its two applications that are not models."""

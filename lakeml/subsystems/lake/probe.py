@@ -1,0 +1,147 @@
+"""`probe=syscalls`: each thread's system calls in windows, with its performance counters."""
+
+from dataclasses import asdict
+
+import numpy as np
+import pyarrow as pa
+
+from lakeml import config
+from lakeml.collect.program import prelude, sample_threshold
+from lakeml.collect.recorder import Source
+from lakeml.schema import Config
+from lakeml.subsystems.lake.options import SyscallsConfig
+from lakeml.target.kernel import Kernel
+
+# Higher numbers count as the last.
+NUMBERS = 512
+CALLS = [f"sys_{number}" for number in range(NUMBERS)]
+# The type and the config of each, as in <linux/perf_event.h>.
+COUNTERS = {
+    "page_faults": (1, 2),
+    "instructions": (0, 1),
+    "cache_misses": (0, 3),
+    "branch_misses": (0, 5),
+}
+_RECORD = np.dtype(
+    [(name, np.int64) for name in ("ts_ns", "pid", "calls", *COUNTERS)]
+    + [("comm", "S16"), ("counts", np.uint16, NUMBERS)]
+)
+_PROGRAM = """
+struct record { s64 ts, pid, calls, counted[COUNTERS]; char comm[16]; u16 each[NUMBERS]; };
+struct readings { u64 last[COUNTERS]; };
+
+BPF_HASH(windows, u32, struct record, 4096);
+BPF_ARRAY(blank, struct record, 1);
+BPF_PERCPU_ARRAY(readings, struct readings, 1);
+
+/* What a CPU has counted since it was last read belongs to the thread that runs on it. */
+static __always_inline void settle(struct record *window, struct readings *cpu, int which, s64 now)
+{
+    if (window)
+        window->counted[which] = now < 0 ? -1 : window->counted[which] + now - cpu->last[which];
+    cpu->last[which] = now;
+}
+
+static __always_inline void settle_all(struct record *window)
+{
+    int zero = 0;
+    struct readings *cpu = readings.lookup(&zero);
+
+    if (cpu) {
+        SETTLE_EACH
+    }
+}
+
+static __always_inline void send(struct record *window)
+{
+    settle_all(window);
+    if (bpf_get_prandom_u32() > THRESHOLD)
+        return;
+    count(ENTERED);
+    window->ts = bpf_ktime_get_ns();
+    window->pid = bpf_get_current_pid_tgid() >> 32;
+    bpf_get_current_comm(window->comm, sizeof(window->comm));
+    count(records.ringbuf_output(window, sizeof(*window), BPF_RB_NO_WAKEUP) ? DROPPED : RECORDED);
+}
+
+int on_switch(void *ctx)
+{
+    u32 thread = bpf_get_current_pid_tgid();
+
+    settle_all(windows.lookup(&thread));
+    return 0;
+}
+
+/* A thread's last window counts if it is an eighth full. */
+int on_exit(void *ctx)
+{
+    u32 thread = bpf_get_current_pid_tgid();
+    struct record *window = windows.lookup(&thread);
+
+    if (window && window->calls >= WINDOW / 8)
+        send(window);
+    windows.delete(&thread);
+    return 0;
+}
+
+int on_call(struct bpf_raw_tracepoint_args *ctx)
+{
+    u32 thread = bpf_get_current_pid_tgid();
+    u64 number = ctx->args[1];
+    struct record *window = windows.lookup(&thread);
+    unsigned char comm[16];
+    int zero = 0;
+
+    if (!window) {
+        bpf_get_current_comm(comm, sizeof(comm));
+        if (!(WANTED) || !(window = blank.lookup(&zero)))
+            return 0;
+        windows.update(&thread, window);
+        if (!(window = windows.lookup(&thread))) {
+            count(ENTERED);
+            count(DROPPED);
+            return 0;
+        }
+        settle_all(0);
+    }
+    window->each[(number < NUMBERS ? number : NUMBERS - 1) & (NUMBERS - 1)]++;
+    if (++window->calls == WINDOW) {
+        send(window);
+        windows.delete(&thread);
+    }
+    return 0;
+}
+"""
+
+
+def _decode(data: bytes) -> pa.Table:
+    rows = np.frombuffer(data, _RECORD)
+    names = [name.decode(errors="replace") for name in rows["comm"]]
+    columns = {"ts_ns": rows["ts_ns"], "pid": rows["pid"], "comm": pa.array(names, pa.string())}
+    columns["calls"] = rows["calls"]
+    columns |= {name: pa.array(rows[name], mask=rows[name] < 0) for name in COUNTERS}
+    return pa.table(columns | dict(zip(CALLS, rows["counts"].T, strict=True)))
+
+
+def source(kernel: Kernel, settings: Config) -> Source:
+    probe = config.need(settings.probe, "probe")
+    options = config.section(settings, "syscalls", SyscallsConfig)
+    tests = [
+        " && ".join(f"comm[{at}] == {byte}" for at, byte in enumerate(prefix.encode()))
+        for prefix in options.prefixes
+    ]
+    values = {"COUNTERS": len(COUNTERS), "NUMBERS": NUMBERS, "WINDOW": options.window}
+    program = (
+        prelude(probe.buffer_mib) + f"#define THRESHOLD {sample_threshold(probe.sample_rate)}U\n"
+    )
+    program += "".join(f"#define {name} {value}\n" for name, value in values.items())
+    program += "".join(f"BPF_PERF_ARRAY({name}, {kernel.machine.cpus});\n" for name in COUNTERS)
+    # bcc rewrites a map's calls only outside macros.
+    each = "".join(
+        f"settle(window, cpu, {index}, {name}.perf_read(CUR_CPU_IDENTIFIER));\n"
+        for index, name in enumerate(COUNTERS)
+    )
+    program += _PROGRAM.replace("SETTLE_EACH", each).replace("WANTED", " || ".join(tests) or "1")
+    events = {"sched_switch": "on_switch", "sched_process_exit": "on_exit", "sys_enter": "on_call"}
+    points = [("tracepoint", event, function) for event, function in events.items()]
+    return Source("system calls", program, points, _decode, asdict(options), counters=COUNTERS)

@@ -1,0 +1,70 @@
+"""`workload=programs`: ordinary programs and harmless odd ones, under names that say which."""
+
+import random
+import shlex
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lakeml.config import section
+from lakeml.data.trace import TraceInfo
+from lakeml.files import cache_dir, compiled, search_path
+from lakeml.schema import Config, WorkloadConfig
+from lakeml.subsystems.lake.options import ProgramsConfig
+from lakeml.target import packages
+from lakeml.target.kernel import Kernel
+
+ORDINARY, ODD = "ok-", "odd-"
+# Each works in a scratch folder, where `tree` is a copy of some of the C library's headers.
+_ORDINARY = {
+    "cp": "-r tree copy",
+    "tar": "cf tree.tar tree",
+    "gzip": "-r copy",
+    "xz": "-0 -kf tree/*.h",
+    "find": "tree copy -newer tree -size +1",
+    "grep": "-r define tree",
+    "sha256sum": "tree/*.h",
+    "sort": "tree/*.h",
+    "sed": "-i s/int/long/ tree/*.h",
+    "ls": "-lR tree copy",
+    "du": "-a tree copy",
+    "wc": "tree/*.h",
+    "sqlite3": "db 'create table t(x)' $(seq -f 'insert/**/into/**/t(x)values(%g)' 20)",
+    "rm": "-r copy",
+}
+_ODD = ("rewrite", "forks", "snoop", "beacon", "unpack", "timing", "faults")
+
+
+def _script(folder: str, rounds: int, seed: int) -> Iterator[str]:
+    rng, odd = random.Random(seed), compiled(Path(__file__).with_name("odd.c"))
+    headers = sorted(map(str, Path("/usr/include/linux").glob("*.h")))
+    yield f"set -e; mkdir {folder}; cd {folder}"
+    for name in _ORDINARY:
+        yield shlex.join(
+            ["ln", "-s", shutil.which(name, path=search_path()) or name, ORDINARY + name]
+        )
+    yield from (shlex.join(["ln", "-s", str(odd), ODD + name]) for name in _ODD)
+    for _ in range(rounds):
+        yield "rm -rf tree db; mkdir tree"
+        yield shlex.join(["cp", *rng.sample(headers, rng.randint(40, 160)), "tree"])
+        lines = [f"./{ORDINARY}{name} {arguments}" for name, arguments in _ORDINARY.items()]
+        for name in _ODD:
+            lines.insert(rng.randint(0, len(lines)), f"./{ODD}{name} {name} {rng.getrandbits(30)}")
+        yield from lines
+
+
+@contextmanager
+def prepared(kernel: Kernel, config: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
+    packages.require("sqlite3", "xz-utils", "libc6-dev")
+    rounds = section(config, "programs", ProgramsConfig).rounds
+    info.config["programs"] = {"rounds": rounds, "seed": config.seed}
+    folder = f"/dev/shm/lakeml-{uuid.uuid4().hex}"
+    with (
+        tempfile.NamedTemporaryFile("w", dir=cache_dir()) as script,
+        kernel.finally_running("rm", "-rf", folder),
+    ):
+        print(*_script(folder, rounds, config.seed), sep="\n", file=script, flush=True)
+        yield WorkloadConfig.running("programs", ["sh", script.name])

@@ -1,0 +1,48 @@
+"""A real encrypted volume: dm-crypt with AES-GCM, and its tags on dm-integrity."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lakeml.subsystems.blockio import disks
+from lakeml.target import packages
+from lakeml.target.kernel import Kernel
+
+CIPHER = "lakeml_gcm(aes)"
+SERVICE = "aes-gcm"
+KERNEL_PERCENT = "/sys/module/lakeml_cipher/parameters/kernel_percent"
+# Each sector's: 12 bytes of IV, and 16 of tag.
+_TAG_BYTES = 28
+# So fast that the cipher is what is timed.
+_MBPS = (50_000, 50_000)
+
+
+@contextmanager
+def _mapped(kernel: Kernel, name: str, mib: int, target: str) -> Iterator[str]:
+    # Without udev, which would read sectors that have no tag yet.
+    quiet = ("dmsetup", "--noudevrules", "--noudevsync")
+    kernel.tool(*quiet, "create", name, "--table", f"0 {mib << 11} {target}")
+    with kernel.finally_running(*quiet, "remove", "--retry", name):
+        yield f"/dev/mapper/{name}"
+
+
+@contextmanager
+def tagged_disk(kernel: Kernel, mib: int) -> Iterator[str]:
+    """In memory."""
+    packages.require("dmsetup")
+    (disk,) = disks.standin_paths(kernel, 1)
+    with (
+        kernel.settings(disks.standin_settings(1, 1, 0, mib + mib // 8 + 32, _MBPS)),
+        _mapped(
+            kernel, "lakeml-tags", mib, f"integrity {disk} 0 {_TAG_BYTES} D 1 block_size:4096"
+        ) as path,
+    ):
+        yield path
+
+
+@contextmanager
+def opened(kernel: Kernel, disk: str, mib: int, cipher: str, key: bytes) -> Iterator[str]:
+    """The key is on a command line, so it must be one to throw away."""
+    options = f"2 integrity:{_TAG_BYTES}:aead sector_size:4096"
+    target = f"crypt capi:{cipher}-random {key.hex()} 0 {disk} 0 {options}"
+    with _mapped(kernel, "lakeml-crypt", mib, target) as path:
+        yield path
