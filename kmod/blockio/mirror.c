@@ -178,6 +178,7 @@ static void route_read(struct job *job)
 {
 	struct mirror *mirror = job->mirror;
 	struct replica *home;
+	bool helps;
 
 	job->readable = atomic_read(&mirror->readable);
 	div_u64_rem(div64_u64(job->sector, mirror->chunk_sectors), mirror->count, &job->home);
@@ -185,12 +186,13 @@ static void route_read(struct job *job)
 		job->home = lakeml_next_replica(job->readable, job->home);
 	home = &mirror->replica[job->home];
 	job->mode = lakeml_hook_mode(&home->hook);
-	job->uses_model = job->mode != LAKEML_MODE_OFF && lakeml_service_uses_model(home->service);
+	helps = lakeml_service_uses_model(home->service);
+	job->uses_model = job->mode == LAKEML_MODE_SHADOW || (job->mode == LAKEML_MODE_ENFORCE && helps);
 	if (job->mode == LAKEML_MODE_ENFORCE)
 		job->started = ktime_get_ns();
 	if (!job->uses_model)
 		mirror_read(job, job->home);
-	else if (lakeml_service_batches(home->service))
+	else if (helps && lakeml_service_batches(home->service))
 		batch_add(home, job);
 	else
 		mirror_read(job, lakeml_route(job->readable, job->home, ask, job));

@@ -52,7 +52,7 @@ int lakeml_batcher_init(struct lakeml_service *service)
 	hrtimer_setup(&service->timer, time_is_up, CLOCK_MONOTONIC, HRTIMER_MODE_REL);
 	INIT_WORK(&service->work, flush);
 	/* One for each, because a service's I/O may wait for another's. */
-	service->queue = alloc_ordered_workqueue("lakeml-%s", WQ_MEM_RECLAIM | WQ_HIGHPRI, service->chooser.info.name);
+	service->queue = alloc_ordered_workqueue("lakeml-%.16s", WQ_MEM_RECLAIM | WQ_HIGHPRI, service->chooser.info.name);
 	return service->queue ? 0 : -ENOMEM;
 }
 

@@ -16,6 +16,7 @@ struct lakeml_service {
 	struct bpf_prog __rcu *program;
 	struct lakeml_hook *hook;
 	char *columns;			/* the hook's */
+	u64 binding;			/* its slot's, when the user last set it; or 0 */
 	u32 streak;			/* batches since the worker last had one */
 	unsigned long rests_until;
 
@@ -27,6 +28,9 @@ struct lakeml_service {
 	struct work_struct work;
 	struct workqueue_struct *queue;
 };
+
+/* service.c */
+void lakeml_service_follow_slot(struct lakeml_service *service);
 
 /* batcher.c */
 int lakeml_batcher_init(struct lakeml_service *service);

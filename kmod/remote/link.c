@@ -9,9 +9,11 @@
 #include <linux/miscdevice.h>
 #include <linux/mm.h>
 #include <linux/module.h>
+#include <linux/nsproxy.h>
 #include <linux/poll.h>
 #include <linux/uaccess.h>
 #include <linux/vmalloc.h>
+#include <net/net_namespace.h>
 
 #include "../portable/ring.h"
 #include "host.h"
@@ -156,6 +158,8 @@ static int attach(struct file *file, struct lakeml_attach *wish)
 	    wish->poll_us > MAX_POLL_US || wish->region < SZ_1M || wish->region > LAKEML_MAX_REGION ||
 	    !PAGE_ALIGNED(wish->region) || !lakeml_is_name(wish->device, sizeof(wish->device)))
 		return -EINVAL;
+	if (wish->port && !net_eq(current->nsproxy->net_ns, &init_net))
+		return -EXDEV;
 	if (worker)
 		return -EBUSY;
 	if (!rings) {

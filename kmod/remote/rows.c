@@ -84,6 +84,10 @@ enum lakeml_side lakeml_service_ask(struct lakeml_service *service, const s64 *r
 	struct question question = { { count, .worker = ask_there }, service, rows, verdicts };
 	const struct lakeml_binding *binding;
 
+	lakeml_service_follow_slot(service);
+	/* A model on trial is compared with the slot's own. */
+	if (rcu_access_pointer(service->hook->slot->trial))
+		return ask_here(&question.work) ? LAKEML_SIDE_NONE : LAKEML_SIDE_ENGINE;
 	rcu_read_lock();
 	binding = rcu_dereference(service->hook->slot->binding);
 	question.work.model = binding->serial;
@@ -159,7 +163,7 @@ static void flush(void *context, u32 wanted)
 		b->scored(b->context, b->vectors, count, b->scores, lakeml_service_run(b->service, &b->work));
 		wanted -= min(wanted, count);
 		lakeml_vectors_count(registry, &info);
-		if ((!wanted && info.held < most) || !rcu_access_pointer(registry->service))
+		if ((!wanted && info.held <= atomic_read(&b->service->waiting)) || !rcu_access_pointer(registry->service))
 			break;
 		cond_resched();
 	}

@@ -169,6 +169,27 @@ void lakeml_service_outcome(struct lakeml_service *service, bool used_model, u64
 }
 EXPORT_SYMBOL_GPL(lakeml_service_outcome);
 
+static u64 binding_of(const struct lakeml_service *service)
+{
+	u64 serial;
+
+	rcu_read_lock();
+	serial = service->hook && service->hook->slot ? rcu_dereference(service->hook->slot->binding)->serial : 0;
+	rcu_read_unlock();
+	return serial;
+}
+
+/* A push or a rollback does not reach the worker, whose model must then stop deciding. */
+void lakeml_service_follow_slot(struct lakeml_service *service)
+{
+	unsigned long flags = lock(&service->chooser);
+	u32 *rule = &service->chooser.info.settings.rule;
+
+	if (service->binding && service->binding != binding_of(service) && *rule != LAKEML_RULE_NONE)
+		WRITE_ONCE(*rule, LAKEML_RULE_ENGINE);
+	unlock(&service->chooser, flags);
+}
+
 static int append(struct lakeml_request *req, const void *record, size_t size)
 {
 	req->result += size;
@@ -189,6 +210,7 @@ static int list_services(struct lakeml_request *req)
 	lakeml_link_unlock(flags);
 	err = append(req, &worker, sizeof(worker));
 	list_for_each_entry(service, &services, link) {
+		lakeml_service_follow_slot(service);
 		flags = lock(&service->chooser);
 		info = service->chooser.info;
 		unlock(&service->chooser, flags);
@@ -206,6 +228,7 @@ static int configure(struct lakeml_service *service, struct lakeml_request *req)
 		return lakeml_fail(req, -EINVAL, "the settings have the wrong size");
 	if (copy_from_user(&settings, u64_to_user_ptr(req->in), sizeof(settings)))
 		return -EFAULT;
+	WRITE_ONCE(service->binding, binding_of(service));
 	why = lakeml_chooser_set(&service->chooser, &settings);
 	WRITE_ONCE(service->rests_until, jiffies);
 	return why ? lakeml_fail(req, -EINVAL, "%s", why) : 0;

@@ -1,9 +1,10 @@
 """The worker's process: a WorkerConfig as JSON, and without a kernel the channels to serve."""
 
 import json
+import os
 import sys
 
-from lakeml.errors import reported
+from lakeml.errors import LakemlError, reported
 from lakeml.offload import ends
 from lakeml.offload.options import SERVING, WorkerConfig
 from lakeml.offload.worker import Worker
@@ -15,7 +16,7 @@ def main() -> None:
     if not sys.argv[2:]:
         end = ends.attached(options, worker.title)
         print(SERVING + worker.title, flush=True)
-        worker.serve(end)
+        raise LakemlError(f"the channel to the kernel failed: {os.strerror(worker.serve(end))}")
     for options.channel, options.poll_us, memory, wait, wake in map(json.loads, sys.argv[2:]):
         end = ends.make_end(options, memory, wait, wake, is_worker=True)
         print(SERVING + worker.title, flush=True)

@@ -6,6 +6,8 @@ import mmap
 import os
 import signal
 import socket
+import struct
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,15 +18,18 @@ from lakeml.kernel import device
 from lakeml.kernel.abi import ABI_VERSION, NAME_LEN
 from lakeml.offload import abi
 from lakeml.offload.options import WorkerConfig
+from lakeml.progress import note
 
 DEVICE = "/dev/lakeml-worker"
 _NETLINK_GENERIC, _SO_RCVBUFFORCE = 16, 33
+_F_SETOWN_EX, _F_OWNER_TID = 15, 0
 # Room for every call in flight, were each a ping with all its padding.
 _SOCKET_BYTES = abi.MAX_CALLS * 2 * abi.MAX_PADDING
 _REFUSALS = {
     errno.ENOENT: "lakeml.ko is not loaded on this kernel: `lakeml worker` loads it",
     errno.EACCES: device.NOT_PERMITTED,
     errno.EPERM: device.NOT_PERMITTED,
+    errno.EXDEV: "netlink needs the first network namespace: use --channel ring",
     errno.EBUSY: "this kernel has a worker already: `lakeml offload status` shows it",
 }
 
@@ -48,10 +53,18 @@ def make_end(options: WorkerConfig, memory: int, wait: int, wake: int, is_worker
         os.set_blocking(wait, False)
     if options.channel == "signal" and is_worker:
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGIO})
-        fcntl.fcntl(wait, fcntl.F_SETOWN, os.getpid())
+        # To this thread: the others do not block it, and would die of it.
+        fcntl.fcntl(wait, _F_SETOWN_EX, struct.pack("ii", _F_OWNER_TID, threading.get_native_id()))
         fcntl.fcntl(wait, fcntl.F_SETFL, os.O_NONBLOCK | os.O_ASYNC)
         end.by_signal = True
     return End(end, memoryview(mapped))
+
+
+def _let_go() -> None:
+    """Of the device, in a child that a model has forked. `mmap` keeps a descriptor of its own."""
+    for number in os.listdir("/proc/self/fd"):
+        if os.path.realpath(f"/proc/self/fd/{number}") == DEVICE:
+            os.close(int(number))
 
 
 def attached(options: WorkerConfig, title: str) -> End:
@@ -71,7 +84,10 @@ def attached(options: WorkerConfig, title: str) -> End:
         )
     except OSError as error:
         raise LakemlError(_REFUSALS.get(error.errno or 0, f"{DEVICE}: {error.strerror}")) from error
+    if size >> 20 != options.region_mib:
+        note(f"The region keeps its {size >> 20} MiB until lakeml.ko is unloaded")
     options.region_mib = size >> 20
+    os.register_at_fork(after_in_child=_let_go)
     end = make_end(options, descriptor, carrier, carrier, is_worker=True)
     end.c.family = family
     return end

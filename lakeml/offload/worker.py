@@ -3,9 +3,7 @@
 import ctypes
 import errno
 import gc
-import itertools
 import os
-import random
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,16 +13,11 @@ from lakeml.errors import LakemlError, describe
 from lakeml.offload import cuda, gcm, usage
 from lakeml.offload.calls import BUFFERS, CALLS, OUTPUTS, Declared
 from lakeml.offload.ends import End
+from lakeml.offload.handles import Handles, UnknownHandle
 from lakeml.offload.options import WorkerConfig
 from lakeml.progress import note
 
-_MAX_HANDLES = 1 << 16
 _MAX_COMPLAINTS = 100
-
-
-class _UnknownHandle(LakemlError):
-    def __init__(self) -> None:
-        super().__init__("this worker made no such handle", errno=errno.ESTALE)
 
 
 def _pin(cpus: list[int]) -> None:
@@ -61,19 +54,19 @@ class Worker:
             raise LakemlError("models and a GPU need PyTorch: leave --no-torch out")
         self.handlers.update((it, partial(cuda.call, it)) for it in CALLS if CALLS[it].needs_gpu)
         self._by_number = {call.number: call for call in CALLS.values()}
-        self._handles: dict[int, object] = {}
         self._complaints: set[str] = set()
 
-    def serve(self, end: End) -> None:
-        """Until the other end goes."""
-        # No handle of an earlier worker is to be one of this one's.
-        self._tokens = itertools.count(random.SystemRandom().getrandbits(62) + 1)
+    def serve(self, end: End) -> int:
+        """Until the channel fails, or the other end goes. Gives the errno."""
+        self._handles = Handles()
         message = ffi.new("struct lakeml_message *")
         gc.freeze()
         while (failure := lib.lakeml_end_next(end.c, message)) in (0, -errno.EINTR):
             if not failure:
                 message.result = self._answer(end.region, message)
-                lib.lakeml_end_send(end.c, message)
+                if failure := lib.lakeml_end_send(end.c, message):
+                    break
+        return int(-failure)
 
     def _answer(self, region: memoryview, message: Any) -> int:
         call = self._by_number.get(message.call)
@@ -89,7 +82,7 @@ class Worker:
         except cuda.Failure as failure:
             return failure.code
         except Exception as error:  # A user's model may raise anything.
-            if call.needs_gpu and isinstance(error, _UnknownHandle):
+            if call.needs_gpu and isinstance(error, UnknownHandle):
                 return cuda.INVALID_HANDLE
             text = f"lakeml: {call.name}: {describe(error)}"
             if text not in self._complaints and len(self._complaints) < _MAX_COMPLAINTS:
@@ -110,9 +103,7 @@ class Worker:
                 else:
                     yield view.tobytes() if kind == "TEXT" else view
             elif kind in ("HANDLE", "ENDS") and word:
-                if word not in self._handles:
-                    raise _UnknownHandle
-                yield self._handles.pop(word) if kind == "ENDS" else self._handles[word]
+                yield self._handles.end(word) if kind == "ENDS" else self._handles.get(word)
             elif kind not in OUTPUTS:
                 yield sizes[name] if kind == "SIZE" else word
 
@@ -120,9 +111,9 @@ class Worker:
         values = iter(answer if isinstance(answer, tuple) else [answer])
         for index, (kind, _) in enumerate(call.arguments):
             if kind == "NEW":
-                if len(self._handles) >= _MAX_HANDLES:
-                    raise LakemlError(f"{_MAX_HANDLES:,} handles are in use", errno=errno.EMFILE)
-                words[index] = token = next(self._tokens)
-                self._handles[token] = next(values)
+                thing = next(values)
+                given = (words[at] for at, it in enumerate(call.arguments) if it[0] == "HANDLE")
+                identity = (call.name, int(thing) if call.needs_gpu else id(thing))
+                words[index] = self._handles.add(thing, identity, next(given, 0))
             elif kind in OUTPUTS:
                 words[index] = int(next(values))

@@ -58,10 +58,13 @@ def _mount_share() -> None:
         )
 
 
-def _serve_guest(keep: bool) -> None:
+def _serve_guest(keep: bool, cached: list[str]) -> None:
     """Unless the guest is kept, it lasts as long as the client on the first port."""
     run_tool("modprobe", "qemu_fw_cfg", failure="the guest kernel's modules are missing")
     _mount_share()
+    # After the share, which may hold them.
+    for folder in cached:
+        run_tool("mount", "--bind", f"/run/host{folder}", folder, failure=f"cannot cache {folder}")
     log = KernelLog(strict=True)
     names = {
         file.read_text().strip(): file for file in Path("/sys/class/virtio-ports").glob("*/name")
@@ -84,4 +87,4 @@ def main() -> None:
         if sys.argv[1] == "stdio":
             _serve_stdio()
         else:
-            _serve_guest(keep=sys.argv[1] == "kept-guest")
+            _serve_guest(keep=sys.argv[1] == "kept-guest", cached=sys.argv[2:])

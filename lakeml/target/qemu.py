@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from collections.abc import Iterator
@@ -68,7 +69,11 @@ def _devices(folder: Path) -> list[str]:
 
 
 def _start_script(series: str, keep: bool) -> str:
-    """The guest caches /usr and its kernel's files, which makes programs start far sooner."""
+    """The guest caches /usr, its kernel's files and Python's packages, so programs start soon."""
+    runner = runner_command(GUEST_COPY, "kept-guest" if keep else "guest")
+    installed = Path(sysconfig.get_path("platlib")).resolve()
+    if not (installed.is_relative_to("/usr") or Path.cwd().is_relative_to(installed)):
+        runner.append(str(installed))
     kernel = shlex.quote(str(guest_kernel(series).root.resolve()))
     layers = "lowerdir=/run/host/usr,upperdir=/run/usr/upper,workdir=/run/usr/work"
     return f"""set -e
@@ -79,7 +84,7 @@ def _start_script(series: str, keep: bool) -> str:
         mount --rbind /run/usr/both /usr
         mount --bind /run/host{kernel} {kernel}
         {shlex.join(["cp", str(runner_bundle()), str(GUEST_COPY)])}
-        exec {shlex.join(runner_command(GUEST_COPY, "kept-guest" if keep else "guest"))}
+        exec {shlex.join(runner)}
     """
 
 

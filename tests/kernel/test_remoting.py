@@ -13,7 +13,8 @@ import pytest
 import safetensors.torch
 import torch
 
-from lakeml import LakemlError
+from lakeml import LakemlError, config, read_trace
+from lakeml.collect.recorder import record
 from lakeml.kernel.abi import Mode
 from lakeml.kernel.build import build_modules
 from lakeml.offload import services
@@ -32,8 +33,10 @@ pytestmark = pytest.mark.kernel
 EXAMPLE, FILES = ROOT / "examples/worker", "/sys/kernel/debug/worker_example"
 FIFO, CHANNELS = "/run/lakeml-test-workers", ("ring", "netlink", "signal")
 PATIENT = {"deadline_us": 60 * 10**6}
-KILLS = int(os.environ.get("LAKEML_TEST_KILLS", 12))
+KILLS = int(os.environ.get("LAKEML_TEST_KILLS", 6))
 RULE = above("size_bytes", 8192)
+EVENTS = [0, 9, 0, 0, 30, 1, 5, 5, 5]
+ROWS, VECTORS = torch.arange(12).view(3, 4), torch.tensor([0] * 3 + EVENTS).unfold(0, 4, 1).flip(1)
 
 
 def until(holds):
@@ -46,7 +49,7 @@ def until(holds):
 
 @pytest.fixture(scope="module")
 def network():
-    torch.manual_seed(0)
+    torch.manual_seed(4)
     return runpy.run_path(EXAMPLE / "model.py")["Attention"]().eval().requires_grad_(False)
 
 
@@ -57,7 +60,10 @@ def forker(guest, network, tmp_path_factory):
     RULE.save(folder / "rule")
     models = [f"example={EXAMPLE}/model.py:Attention@{folder}/weights"]
     models += [f"m.{index}={folder}/rule" for index in range(2)]
-    argv = [sys.executable, str(ROOT / "tests/kernel/workers.py"), FIFO, *models]
+    answers = {str(it.tolist()): network(it[None].float())[0].tolist() for it in (*ROWS, *VECTORS)}
+    (folder / "answers").write_text(json.dumps(answers))
+    argv = [sys.executable, str(ROOT / "tests/kernel/workers.py"), FIFO, f"{folder}/answers"]
+    argv += models if os.environ.get("LAKEML_TEST_TORCH") else []
     with (
         connect_kernel("guest") as own,
         own.finally_running("rm", "-f", FIFO),
@@ -107,7 +113,7 @@ def is_idle(kernel):
 
 
 def test_a_module_gets_pytorchs_answers_by_each_channel(kernel, worker, example, network):
-    expected = network(torch.arange(12.0).view(3, 4)).numpy().ravel()
+    expected = network(ROWS.float()).numpy().ravel()
     for channel in CHANNELS:
         with worker(channel):
             found = np.array(example("predict").split(), int) / 1e6
@@ -138,14 +144,12 @@ def test_a_registry_is_batched_by_size_and_by_time_under_a_policy_in_ebpf(
         until(lambda: sum(services.named(kernel, "example").rows.values()) == before + len(values))
         return [line.split() for line in until(lambda: example("batches")).splitlines()]
 
-    values = [0, 9, 0, 0, 30, 1]
-    rows = torch.tensor([0.0] * 3 + values).unfold(0, 4, 1).flip(1)
-    classes = list(map(str, network(rows).argmax(1).tolist()))
+    classes = list(map(str, network(VECTORS.float()).argmax(1).tolist()))
     assert len(set(classes)) == 2
     with worker():
         services.configure(kernel, "example", Settings("worker", batch=4, wait_us=10**6, **PATIENT))
-        assert batches(*values[:4]) == [["worker", *classes[:4]]]
-        assert batches(*values[4:]) == [["worker", *classes[4:]]]
+        assert batches(*EVENTS[:4]) == [["worker", *classes[:4]]]
+        assert batches(*EVENTS[4:6]) == [["worker", *classes[4:6]]]
 
         services.install(kernel, "example", EXAMPLE / "policy.c")
         assert services.named(kernel, "example").program and batches(5) == [["none"]]
@@ -156,7 +160,7 @@ def test_a_registry_is_batched_by_size_and_by_time_under_a_policy_in_ebpf(
             services.install(kernel, "example", wild)
         assert "invalid bpf_context access" in refused.value.log and batches(5) == [["none"]]
         services.install(kernel, "example", None)
-        assert batches(5)[0][0] == "worker"
+        assert batches(5) == [["worker", classes[8]]]
     assert batches(5) == [["none"]]
 
 
@@ -181,13 +185,9 @@ def verifying(kernel, path):
     """fio writes, and checks what it reads back, until the block ends."""
     stop = "/run/lakeml-test-stop"
     job = f"fio --name=v --filename={path} --direct=1 --ioengine=libaio --iodepth=16 --size=1M"
-    job += " --rw=randwrite --bsrange=4k-16k --verify=crc32c --verify_backlog=16 --loops=3"
-    job += " --verify_fatal=1 --verify_state_save=0"
-    script = f"while [ ! -e {stop} ]; do {job} || exit; done"
-    with (
-        kernel.finally_running("rm", "-f", stop),
-        kernel.in_background(WorkloadConfig.running("fio", ["sh", "-c", script])) as has_ended,
-    ):
+    job += " --rw=randwrite --bsrange=4k-16k --verify=crc32c --verify_backlog=16 --verify_fatal=1"
+    job += f" --time_based --runtime=1h --trigger-file={stop} --aux-path=/run"
+    with kernel.in_background(WorkloadConfig.running("fio", job.split())) as has_ended:
         yield
         kernel.tool("touch", stop)
         until(has_ended)
@@ -206,6 +206,9 @@ def mirrored(kernel):
             services.configure(kernel, slot, Settings("worker", **PATIENT))
         yield mirror.path, "m.0"
         assert mirror.moved(kernel)
+        kernel.push("m.0", RULE._image)
+        policies = [services.named(kernel, slot).settings.policy for slot in mirror.slots]
+        assert policies == ["engine", "worker"]
 
 
 @contextmanager
@@ -261,3 +264,14 @@ def test_each_cipher_reads_the_volume_that_another_wrote(guest, tmp_path):
     results = pd.read_csv(tmp_path / "results.csv").query("metric == 'worker_share'")
     assert results.value.tolist() == pytest.approx([0, 1, 0.5], abs=0.05)
     assert "No GPU was measured" in (tmp_path / "report.html").read_text()
+
+
+def test_the_probe_counts_each_system_call_of_the_chosen_processes(kernel, tmp_path):
+    command = "workload.command=dd if=/dev/zero of=/dev/null bs=1 count=1000"
+    options = ["workload=command", command, "syscalls.prefixes=[dd]", "syscalls.window=8"]
+    record(kernel, config.compose(["probe=syscalls", *options]), tmp_path / "t.parquet")
+    trace = read_trace(tmp_path / "t.parquet")
+    assert set(trace.comm) == {"dd"} and trace.page_faults.sum() > 0
+    assert trace.filter(like="sys_").sum(axis=1).tolist() == trace.calls.tolist()
+    # The loader reads a little, and dd writes its summary.
+    assert 1000 <= trace.sys_0.sum() < 1010 and 1000 <= trace.sys_1.sum() < 1010

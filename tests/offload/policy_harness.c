@@ -3,7 +3,7 @@
 
 struct lakeml_worker_info lakeml_link;
 u64 lakeml_link_epoch = 1;
-u32 usage;
+u32 usage, lakeml_link_overdue;
 static u64 now;
 static struct lakeml_chooser chooser;
 
@@ -14,6 +14,7 @@ struct timed {
 };
 
 u64 lakeml_clock_ns(void) { return now; }
+void lakeml_link_look(void) {}
 u32 lakeml_usage(void) { return usage; }
 void lakeml_usage_set(u32 millionths) { usage = millionths; }
 

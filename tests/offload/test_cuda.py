@@ -53,6 +53,7 @@ def test_a_kernel_is_launched_through_nvidias_bindings(driver, tmp_path, monkeyp
         assert call("cuMemcpyDtoHAsync", bytes(4), at, stream) == [b"abcd"]
         assert all(0 <= rate <= 100 for rate in call("nvmlDeviceGetUtilizationRates", 0))
 
+        assert call("cuDeviceGet", 0) == [device]
         assert code_of(caller, "cuModuleGetFunction", module, b"cube") == 500
         assert code_of(caller, "nvmlDeviceGetUtilizationRates", 99) == cuda.INVALID_DEVICE
         for name, *arguments in [("cuCtxSynchronize",), ("cuMemFree", at)]:
@@ -60,6 +61,8 @@ def test_a_kernel_is_launched_through_nvidias_bindings(driver, tmp_path, monkeyp
         for name, handle in {"cuStreamDestroy": stream, "cuModuleUnload": module}.items():
             call(name, handle)
             assert code_of(caller, name, handle) == cuda.INVALID_HANDLE
+        launch = ("cuLaunchKernel", square, 1, 1, 1, 0, 1, 1, 0, 0, bytes(8))
+        assert code_of(caller, *launch) == cuda.INVALID_HANDLE
         call("cuDevicePrimaryCtxRelease", device)
 
 

@@ -27,7 +27,8 @@ def sides(policy, count, calls=30, each=1000, fixed=20_000, model=0):
 
 
 def test_the_threshold_is_measured_on_the_work_itself_and_again_for_a_new_model(policy):
-    for count in (1, 2, 4, 8, 16, 32, 64, 128):
+    assert set(sides(policy, 1) + sides(policy, 4)) == {ENGINE}
+    for count in (8, 16, 32, 64, 128):
         found = sides(policy, count)
         assert found[:14] == [ENGINE] * 7 + [WORKER] * 7
         assert set(found[14:]) == {WORKER if count * 900 > 20_000 else ENGINE}
@@ -52,6 +53,15 @@ def test_a_busy_or_absent_worker_leaves_the_work_to_the_engine(policy):
     ]:
         assert sides(policy, 7, 2) + sides(policy, 8, 2) == [ENGINE] * 2 + [expected] * 2
     assert policy.run(8, 1, -errno.ETIMEDOUT, 0) == ENGINE and usage.value == 10**6
+
+
+def test_a_stall_or_a_full_region_is_waited_out_and_not_held_against_the_worker(policy):
+    overdue = ctypes.c_uint.in_dll(policy, "lakeml_link_overdue")
+    assert {policy.run(64, 64_000, -errno.ENOMEM, 0) for _ in range(30)} == {ENGINE}
+    overdue.value = 1
+    assert set(sides(policy, 64)) == {ENGINE}
+    overdue.value = 0
+    assert set(sides(policy, 64)) == {WORKER}
 
 
 def test_what_the_engine_cannot_do_falls_back_to_no_model(policy):

@@ -235,6 +235,14 @@ def test_the_experiment_scores_every_policy_and_a_users_own(tmp_path):
     assert api.load_model(tmp_path / "model.safetensors").features == FEATURES
 
 
+def test_the_worker_runs_the_lstms_to_the_same_figures(tmp_path):
+    small = ["tiers.policies=[kleio]", "tiers.learned_sweep=[]", "tiers.paper_protocol=false"]
+    small += ["tiers.learned_pages=20", "tiers.fast_share=0.25", "tiers.fast_sweep=[]"]
+    here, there = (run(tmp_path, *small, f"tiers.lstm_on={it}") for it in ("here", "worker"))
+    assert there.equals(here) and here.hit_rate["kleio"] > here.hit_rate["history"]
+    assert (tmp_path / "models/kleio-seed0.safetensors").exists()
+
+
 @pytest.mark.parametrize(
     ("override", "message"),
     [

@@ -12,6 +12,7 @@ struct pending {
 	u64 id;				/* 0 if the place is free */
 	u64 deadline;
 	u32 call;
+	bool overdue;
 	struct lakeml_remote *how;	/* NULL once the caller has its answer */
 	struct lakeml_argument argument[LAKEML_WORDS];
 };
@@ -27,6 +28,7 @@ struct ending {
 
 struct lakeml_worker_info lakeml_link;
 u64 lakeml_link_epoch;
+u32 lakeml_link_overdue;
 static struct pending pending[LAKEML_MAX_CALLS];
 static u64 serial;
 
@@ -57,6 +59,8 @@ static void release(struct pending *call, struct ending *ending)
 	for (i = 0; i < LAKEML_WORDS; i++)
 		if (is_buffer(&call->argument[i]))
 			ending->buffer[ending->held++] = (void *)call->argument[i].pointer;
+	LAKEML_POKE(lakeml_link_overdue, lakeml_link_overdue - call->overdue);
+	call->overdue = false;
 	call->id = 0;
 	lakeml_link.in_flight--;
 }
@@ -198,6 +202,8 @@ u64 lakeml_calls_expire(u64 now)
 			continue;
 		}
 		lakeml_link.timeouts++;
+		call->overdue = true;
+		LAKEML_POKE(lakeml_link_overdue, lakeml_link_overdue + 1);
 		answer(call, -ETIMEDOUT, &ending);
 		end(&ending, flags);
 		flags = lakeml_link_lock();

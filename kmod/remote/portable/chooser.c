@@ -10,6 +10,8 @@
 #define LONG_NS		(100 * LAKEML_MILLION)
 /* Sides within this factor of each other go on being timed. */
 #define CLOSE		4
+/* No handler in the worker answers sooner, so shorter work is never tried there. */
+#define SHORT_NS	5000
 #define FAILED_NS	(1ULL << 44)
 /* A model helps if it saves one part in so many. */
 #define MARGIN		50
@@ -140,7 +142,8 @@ static bool consider(struct lakeml_chooser *chooser, const struct lakeml_work *w
 	choice->in_flight = LAKEML_PEEK(lakeml_link.in_flight);
 	choice->engine_ns = trials[ENGINE].ns;
 	choice->worker_ns = trials[WORKER].ns;
-	measures = epoch && work->engine && !settings->threshold && !(choice->engine_ns && choice->worker_ns);
+	measures = epoch && work->engine && !settings->threshold &&
+		   (!choice->engine_ns || (!choice->worker_ns && choice->engine_ns >= SHORT_NS));
 	if (!chooser->info.uses_model)
 		choice->side = LAKEML_SIDE_NONE;
 	else if (settings->rule != LAKEML_RULE_AUTO)
@@ -155,6 +158,14 @@ static bool consider(struct lakeml_chooser *chooser, const struct lakeml_work *w
 	if (!timed && choice->side == LAKEML_SIDE_ENGINE && work->engine && choice->threshold >= 2ULL << octave)
 		LAKEML_POKE(chooser->settled, chooser->settled | 1U << octave);
 	return timed;
+}
+
+/* So that a worker which hangs costs one deadline, and not one for each batch. */
+static bool is_stalled(void)
+{
+	if (LAKEML_PEEK(lakeml_link_overdue))
+		lakeml_link_look();
+	return LAKEML_PEEK(lakeml_link_overdue);
 }
 
 static noinline enum lakeml_side choose_and_run(struct lakeml_chooser *chooser, struct lakeml_work *work)
@@ -177,7 +188,7 @@ static noinline enum lakeml_side choose_and_run(struct lakeml_chooser *chooser, 
 	if (timed)
 		took = lakeml_clock_ns();
 	if (side == LAKEML_SIDE_WORKER)
-		err = work->worker(work, settings.deadline_us);
+		err = is_stalled() ? -EBUSY : work->worker(work, settings.deadline_us);
 	if (err == -ETIMEDOUT)
 		lakeml_usage_set(LAKEML_MILLION);
 	if (err || side == LAKEML_SIDE_ENGINE)
@@ -186,7 +197,8 @@ static noinline enum lakeml_side choose_and_run(struct lakeml_chooser *chooser, 
 		took = lakeml_clock_ns() - took;
 
 	flags = lock(chooser);
-	if (timed && chosen != LAKEML_SIDE_NONE)
+	/* A lack of room passes, and says nothing of the worker's speed. */
+	if (timed && chosen != LAKEML_SIDE_NONE && err != -EBUSY && err != -ENOMEM)
 		record(chooser, work->count, chosen == LAKEML_SIDE_WORKER, took, side != chosen);
 	count(chooser, side, work);
 	chooser->info.fallbacks += err ? work->count : 0;

@@ -54,6 +54,8 @@ u64 lakeml_buffer_hold(struct lakeml_buffer *buffer);	/* under the lock; gives i
 extern struct lakeml_worker_info lakeml_link;
 /* 0 while there is no worker. It changes with the worker, and with its models. */
 extern u64 lakeml_link_epoch;
+/* Calls past their deadlines that the worker has yet to answer. */
+extern u32 lakeml_link_overdue;
 int lakeml_call(struct lakeml_remote *how, u32 call, const struct lakeml_argument *arguments);
 void lakeml_calls_reply(const struct lakeml_message *reply);
 /* Returns the next deadline, or 0. */

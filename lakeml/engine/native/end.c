@@ -96,6 +96,13 @@ int lakeml_end_receive(struct lakeml_end *end, struct lakeml_message *message, u
 	return err;
 }
 
+/* These are worth doing however late. */
+static bool frees(u32 call)
+{
+	return call == LAKEML_CALL_unstage || call == LAKEML_CALL_cuMemFree || call == LAKEML_CALL_cuModuleUnload ||
+	       call == LAKEML_CALL_cuStreamDestroy || call == LAKEML_CALL_cuDevicePrimaryCtxRelease;
+}
+
 int lakeml_end_next(struct lakeml_end *end, struct lakeml_message *message)
 {
 	int err;
@@ -103,7 +110,7 @@ int lakeml_end_next(struct lakeml_end *end, struct lakeml_message *message)
 	while (!(err = lakeml_end_receive(end, message, 0))) {
 		u64 now = lakeml_clock_ns();
 
-		if (now >= message->deadline_ns)
+		if (now >= message->deadline_ns && !frees(message->call))
 			message->result = -ETIMEDOUT;
 		else if (message->call == LAKEML_CALL_ping)
 			message->word[1] = now;

@@ -14,15 +14,19 @@ KERNEL_PERCENT = "/sys/module/lakeml_cipher/parameters/kernel_percent"
 _TAG_BYTES = 28
 # So fast that the cipher is what is timed.
 _MBPS = (50_000, 50_000)
+# Else udev would read sectors that have no tag yet, which the kernel logs as forged.
+_RULES = "/run/udev/rules.d/56-lakeml.rules"
+_RULE = 'ENV{DM_NAME}=="lakeml-*", ENV{DM_UDEV_DISABLE_DISK_RULES_FLAG}="1"'
+_ADD_RULE = 'mkdir -p "${1%/*}" && echo "$2" > "$1" && { udevadm control --reload || true; }'
 
 
 @contextmanager
 def _mapped(kernel: Kernel, name: str, mib: int, target: str) -> Iterator[str]:
-    # Without udev, which would read sectors that have no tag yet.
-    quiet = ("dmsetup", "--noudevrules", "--noudevsync")
+    quiet = ("dmsetup", "--noudevsync")
     kernel.tool(*quiet, "create", name, "--table", f"0 {mib << 11} {target}")
     with kernel.finally_running(*quiet, "remove", "--retry", name):
-        yield f"/dev/mapper/{name}"
+        node = kernel.tool("dmsetup", "info", "-c", "--noheadings", "-o", "blkdevname", name)
+        yield f"/dev/{node.decode().strip()}"
 
 
 @contextmanager
@@ -30,7 +34,9 @@ def tagged_disk(kernel: Kernel, mib: int) -> Iterator[str]:
     """In memory."""
     packages.require("dmsetup")
     (disk,) = disks.standin_paths(kernel, 1)
+    kernel.tool("sh", "-c", _ADD_RULE, "sh", _RULES, _RULE)
     with (
+        kernel.finally_running("rm", "-f", _RULES),
         kernel.settings(disks.standin_settings(1, 1, 0, mib + mib // 8 + 32, _MBPS)),
         _mapped(
             kernel, "lakeml-tags", mib, f"integrity {disk} 0 {_TAG_BYTES} D 1 block_size:4096"
