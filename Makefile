@@ -10,7 +10,8 @@ demo: setup
 	$(BIN)/lakeml run experiment=mllb
 
 test: setup
-	@scripts/install-packages libclang-rt-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user xfsprogs
+	@scripts/install-packages libclang-rt-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user xfsprogs \
+		openssh-client libwrap0 systemd dkms
 	LAKEML_TEST_SKIPS=fail $(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
 lint: .venv/installed

@@ -79,7 +79,7 @@ def run(run: Run) -> None:
     with run.kernel() as kernel:
         if kernel:
             check_free(kernel, probe.name)
-            pairs = pairs or forced_runs.record_pairs(kernel, config, workloads, run.folder)
+            pairs = pairs or forced_runs.record_pairs(kernel, run, workloads)
         best = _offline(run, pairs)
         best.save(run.folder / "model.safetensors")
         if kernel:

@@ -4,7 +4,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from lakeml.collect.recorder import record
 from lakeml.config import need, section
 from lakeml.errors import LakemlError
 from lakeml.experiment import Run, main
@@ -67,7 +66,7 @@ def run(run: Run) -> None:
             if is_live:
                 control.check_nodes(kernel, hotset.fast_node, hotset.slow_node)
             path = run.folder / f"{workload}.parquet"
-            record(kernel, config, path)
+            run.record(kernel, path)
         else:
             path = Path(config.trace or bundled_trace(need(run.experiment.bundled_trace, "trace")))
 

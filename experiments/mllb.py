@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from lakeml.collect.recorder import record
 from lakeml.config import need
 from lakeml.data.datasets import dataset
 from lakeml.data.trace import read_trace
@@ -34,7 +33,7 @@ def run(run: Run) -> None:
             path = Path(config.trace)
         elif kernel:
             path = run.folder / "trace.parquet"
-            record(kernel, config, path)
+            run.record(kernel, path)
         else:
             path = bundled_trace(need(run.experiment.bundled_trace, "trace"))
         trace, data = read_trace(path), dataset(path, task)

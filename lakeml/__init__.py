@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from lakeml.models.networks import LogInput
     from lakeml.models.quantizer import quantize
     from lakeml.registry import drain, registries
+    from lakeml.report.runs import read_results
+    from lakeml.workbench.inspection import inspect
 
 __all__ = [
     "Dataset",
@@ -23,9 +25,11 @@ __all__ = [
     "bundled_trace",
     "dataset",
     "drain",
+    "inspect",
     "load_model",
     "push",
     "quantize",
+    "read_results",
     "read_trace",
     "registries",
     "write_trace",
@@ -41,9 +45,11 @@ _HOMES = {
     "bundled_trace": "files",
     "dataset": "data.datasets",
     "drain": "registry",
+    "inspect": "workbench.inspection",
     "load_model": "models.model",
     "push": "deploy",
     "quantize": "models.quantizer",
+    "read_results": "report.runs",
     "read_trace": "data.trace",
     "registries": "registry",
     "write_trace": "data.trace",

@@ -9,11 +9,20 @@ from typing import Any, TypeVar, cast
 
 import hydra
 import yaml
+from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.config_store import ConfigStore
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException
+from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from omegaconf.errors import (
+    ConfigAttributeError,
+    ConfigKeyError,
+    MissingMandatoryValue,
+    OmegaConfBaseException,
+)
 
+from lakeml import projects
 from lakeml.errors import LakemlError, suggest
 from lakeml.files import PACKAGE, PathLike
 from lakeml.schema import Config
@@ -21,7 +30,18 @@ from lakeml.schema import Config
 T = TypeVar("T")
 
 CONF = (PACKAGE / "conf").resolve()
-_PATH_KEYS = ("trace", "test_trace", "init", "out", "ab.model", "hydra.run.dir")
+_PATH_KEYS = (
+    "trace",
+    "test_trace",
+    "init",
+    "out",
+    "ab.model",
+    "hydra.run.dir",
+    "guest.kernel",
+    "target.host",
+    "model.tensorboard",
+)
+_FIRST_COMMENT = re.compile(r"(?:# *@package.*\n)?# *(?!@| )(.*)")
 _GROUPS = ("probe", "workload", "tuning", "task", "model")
 _OWN_KEYS = {each.name for each in fields(Config)} - {"sections"}
 
@@ -31,7 +51,33 @@ ConfigStore.instance().store(name="schema", node=OmegaConf.masked_copy(_SCHEMA, 
 
 
 def choices(group: str) -> list[str]:
-    return sorted(path.stem for path in (CONF / group).glob("[!_]*.yaml"))
+    return list(files(group))
+
+
+class _Projects(SearchPathPlugin):
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        for folder in projects.installed():
+            search_path.append("lakeml", f"file://{folder}")
+
+
+Plugins.instance().register(_Projects)
+
+
+def files(group: str, config_dir: Path | None = None) -> dict[str, Path]:
+    """By name. As in Hydra, a config of lakeml's own goes before a user's."""
+    paths = (
+        it
+        for at in filter(None, (config_dir, *projects.installed(), CONF))
+        for it in (at / group).glob("[!_]*.yaml")
+    )
+    return dict(sorted({path.stem: path for path in paths}.items()))
+
+
+def descriptions(group: str, config_dir: Path | None = None) -> dict[str, str]:
+    """Each config's first comment."""
+    texts = {name: path.read_text("utf-8-sig") for name, path in files(group, config_dir).items()}
+    firsts = {name: _FIRST_COMMENT.match(text) for name, text in texts.items()}
+    return {name: first[1] if first else "" for name, first in firsts.items()}
 
 
 def need(value: T | None, key: str) -> T:
@@ -87,6 +133,11 @@ def literal(overrides: Sequence[str], sweeping: bool = False) -> list[str]:
     return quoted
 
 
+def _near_keys(error: OmegaConfBaseException) -> str | None:
+    known = list(map(str, error.parent_node)) if isinstance(error.parent_node, DictConfig) else []
+    return suggest(str(error.key), known) if known and str(error.key) not in known else None
+
+
 @contextmanager
 def explained(source: str = "config") -> Iterator[None]:
     """Turn Hydra's and OmegaConf's errors into one line."""
@@ -100,6 +151,8 @@ def explained(source: str = "config") -> Iterator[None]:
         raise LakemlError(f"there is no {group or 'config'} {name!r}: {hint}") from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error
+        if isinstance(cause, ConfigAttributeError | ConfigKeyError) and (near := _near_keys(cause)):
+            raise LakemlError(f"{source}: there is no key {cause.full_key}: {near}") from error
         lines = [line.strip() for line in str(cause).splitlines()]
         lines = [line for line in lines if not re.match(r"(reference|object)_type=|See ", line)]
         raise LakemlError(f"{source}: {'; '.join(filter(None, lines))}") from error
@@ -122,6 +175,8 @@ def section(config: Config, name: str, kind: type[T]) -> T:
 
 
 def compose(overrides: Sequence[str], config_dir: Path | None = None) -> Config:
+    if config_dir:
+        projects.make_importable(config_dir)
     search = [f"hydra.searchpath=['file://{config_dir.absolute()}']"] if config_dir else []
     with explained(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
         return checked(hydra.compose("config", [*literal(with_files(overrides)), *search]))
@@ -134,7 +189,7 @@ def load(group: str, name: PathLike, kind: type[T]) -> T:
         if str(name) not in choices(group):
             hint = suggest(str(name), choices(group))
             raise LakemlError(f"there is no {group} {str(name)!r}: {hint}")
-        path = CONF / group / f"{name}.yaml"
+        path = files(group)[str(name)]
     loaded = _read(path)
     loaded.pop("defaults", None)  # Hydra's: a task may name the model that suits it.
     with explained(str(path)):

@@ -12,6 +12,7 @@ from lakeml.errors import LakemlError, suggest
 from lakeml.files import PathLike
 from lakeml.kernel.abi import Ioctl, Mode
 from lakeml.progress import note
+from lakeml.runner.settings import hook_owner
 from lakeml.schema import ProbeConfig
 from lakeml.target.connect import connect, is_throwaway
 from lakeml.target.kernel import Kernel
@@ -38,7 +39,7 @@ def open_kernel(target: str, subject: str) -> Iterator[Kernel]:
     with open_slots(target) as slots:
         if not isinstance(slots, Kernel):
             raise LakemlError(
-                f"{subject} need a kernel, and the target is none: use guest or local"
+                f"{subject} need a kernel, and the target is none: use guest, local or ssh"
             )
         yield slots
 
@@ -76,16 +77,12 @@ def for_model(probe: ProbeConfig, model: "Model") -> ProbeConfig:
     return replace(probe, label=label, scored=scored, watch_only=watch_only)
 
 
-def _hook(slot: str) -> str:
-    """The owner of the kernel settings that a slot's hook needs while it is on."""
-    return f"hook {slot}"
-
-
 def hold_while_on(kernel: Kernel, slot: str, settings: dict[str, str]) -> None:
     """For a slot that has no probe to say what its hook needs."""
-    kernel.declare(_hook(slot), settings)
+    kernel.declare(hook_owner(slot), settings)
     if kernel.slot(slot).mode != "off":
-        kernel.apply(_hook(slot), keep=True)
+        kernel.apply(hook_owner(slot), keep=True)
+    kernel.save(slot)
 
 
 def _choose_probe(kernel: Kernel, slot: str, model: "Model") -> ProbeConfig | None:
@@ -128,9 +125,11 @@ def install(
             kernel.ioctl(Ioctl.HOOK, slot)
         raise
     if keep or not (status and status.model):
-        kernel.declare(_hook(slot), probe.settings)
+        kernel.declare(hook_owner(slot), probe.settings)
     if status and status.mode != "off":
-        kernel.apply(_hook(slot), keep=True)
+        kernel.apply(hook_owner(slot), keep=True)
+    if keep:
+        kernel.save(slot, model, probe)
     return table
 
 
@@ -158,7 +157,10 @@ def push(
                 install(slots, slot, model, for_model(chosen, model))
                 return slots.slot(slot).generation or 0
             slots.slot(slot)
-            return slots.push(slot, model._image)
+            generation = slots.push(slot, model._image)
+            if isinstance(slots, Kernel):
+                slots.save(slot, model)
+            return generation
         except LakemlError as error:
             remedy = {
                 errno.ENODATA: "train on the hook's features, or pass the probe that defines it",
@@ -175,21 +177,22 @@ def turn(kernel: Kernel, slot: str, mode: Mode) -> None:
     """The settings that the hook's probe needs hold for as long as the hook is on."""
     kernel.set_mode(slot, mode, keep=True)
     if mode == Mode.OFF:
-        kernel.restore(_hook(slot))
+        kernel.restore(hook_owner(slot))
     else:
-        kernel.apply(_hook(slot), keep=True)
+        kernel.apply(hook_owner(slot), keep=True)
+    kernel.save(slot)
 
 
 @contextmanager
 def hook_settings(kernel: Kernel, slots: Sequence[str]) -> Iterator[None]:
     """Hold what these slots' hooks need when they are on, whatever their modes."""
     for slot in slots:
-        kernel.apply(_hook(slot), keep=True)
+        kernel.apply(hook_owner(slot), keep=True)
     try:
         yield
     finally:
         for slot in slots if kernel.session.is_usable else ():
-            kernel.restore(_hook(slot))
+            kernel.restore(hook_owner(slot))
 
 
 def set_mode(name: str, slot: str, target: str) -> None:
@@ -205,4 +208,14 @@ def unhook(slot: str, target: str) -> None:
     with open_kernel(target, "hooks") as kernel:
         kernel.slot(slot)
         kernel.ioctl(Ioctl.HOOK, slot)
-        kernel.restore(_hook(slot))
+        kernel.restore(hook_owner(slot))
+        kernel.save(slot)
+
+
+def rollback(slot: str, target: str) -> int:
+    with open_slots(target) as slots:
+        slots.slot(slot)
+        generation = slots.rollback(slot)
+        if isinstance(slots, Kernel):
+            slots.save(slot)
+        return generation

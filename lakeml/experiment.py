@@ -1,9 +1,9 @@
 """Runs an experiment script under Hydra, and writes its run folder."""
 
-import json
 import os
 import platform
 import sys
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module, metadata
@@ -11,26 +11,29 @@ from pathlib import Path
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from lakeml import config
+from lakeml import config, projects
+from lakeml.collect.recorder import record
+from lakeml.collect.shared import record_once
 from lakeml.errors import LakemlError, reported
 from lakeml.files import write_text
 from lakeml.report.page import Page
 from lakeml.report.results import Results
-from lakeml.report.text import format_frame
+from lakeml.report.runs import finish
 from lakeml.schema import Config
 from lakeml.target.connect import connect_kernel
 from lakeml.target.kernel import Kernel
 
-RUN_FORMAT = 1
 _PACKAGES = ("lakeml-linux", "torch", "numpy", "pandas", "pyarrow", "scikit-learn", "hydra-core")
 
 
 class Run:
     """What an experiment script's ``run`` function is given."""
 
-    def __init__(self, settings: Config, folder: Path) -> None:
+    def __init__(self, settings: Config, folder: Path, sweep: Path | None = None) -> None:
+        self._sweep = sweep
         self.config = settings
         self.folder = folder
         self.experiment = config.need(settings.experiment, "experiment")
@@ -45,9 +48,18 @@ class Run:
         if self.config.target.name == "none":
             yield None
             return
-        with connect_kernel(self.config.target.name, self.config.guest) as kernel:
+        with connect_kernel(self.config.target.address, self.config.guest) as kernel:
             self.versions["kernel"] = kernel.machine.release
             yield kernel
+
+    def record(self, kernel: Kernel, path: Path, settings: Config | None = None) -> None:
+        """Record a trace into this run's folder. The jobs of a sweep share one where they can."""
+        settings = settings or self.config
+        if self._sweep:
+            name = str(path.relative_to(self.folder))
+            record_once(kernel, settings, path, self._sweep / "traces", name)
+        else:
+            record(kernel, settings, path)
 
     def finish(
         self,
@@ -57,16 +69,23 @@ class Run:
         workloads: Sequence[str] = (),
     ) -> None:
         """Write the results and the report, and print ``headline`` metrics: of all, or these."""
-        record = {"format": RUN_FORMAT, "seeds": list(self.seeds), "versions": self.versions}
-        write_text(self.folder / "run.json", json.dumps(record, indent=2))
-        self.results.save(self.folder / "results.csv")
-        report = page.save(self.folder)
-        print(f"\n{format_frame(self.results.table(headline, policies, workloads))}\n")
-        print(f"Report: {report}")
+        shown = (headline, policies, workloads)
+        finish(self.folder, self.results, page, *shown, seeds=[*self.seeds], versions=self.versions)
 
 
 def _job(raw: DictConfig) -> None:
-    run = Run(config.checked(raw), Path(HydraConfig.get().runtime.output_dir))
+    job, sweep = HydraConfig.get(), None
+    if job.mode == RunMode.MULTIRUN:
+        sweep = Path(job.runtime.cwd, job.sweep.dir)
+        if job.runtime.choices["hydra/launcher"] != "basic":
+            # Jobs that run side by side cannot share the guest that is kept.
+            os.environ["LAKEML_GUEST"] = f"job-{uuid.uuid4().hex}"
+            # A cluster's process may have started elsewhere.
+            os.chdir(job.runtime.cwd)
+    for source in job.runtime.config_sources:
+        if source.provider == "command-line":
+            projects.make_importable(Path(source.path))
+    run = Run(config.checked(raw), Path(job.runtime.output_dir), sweep)
     # In a folder that is used again, a run that fails must not pass for the one before it.
     for name in ("results.csv", "report.html"):
         if (old := run.folder / name).exists():

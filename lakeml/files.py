@@ -17,6 +17,8 @@ PathLike = str | os.PathLike[str]
 PACKAGE = Path(__file__).parent
 # The only Python that sees the distribution's bcc.
 SYSTEM_PYTHON = "/usr/bin/python3"
+# What a machine that is reached by ssh keeps of ours.
+FAR_CACHE = Path("/var/cache/lakeml")
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 

@@ -5,4 +5,4 @@ from typing import Annotated
 import typer
 
 Slot = Annotated[str, typer.Option(help="The slot; `lakeml status` lists them.")]
-Target = Annotated[str, typer.Option(help="guest, local or none.")]
+Target = Annotated[str, typer.Option(help="guest, local, ssh://[USER@]HOST[:PORT] or none.")]

@@ -1,5 +1,6 @@
 """The types of the Hydra configs. docs/configuration.md says what each key means."""
 
+import os
 import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -30,6 +31,16 @@ def check_range(key: str, value: float | None, low: float, high: float) -> None:
 @dataclass
 class TargetConfig:
     name: str = "guest"
+    host: str | None = None
+
+    def __post_init__(self) -> None:
+        _require(self.name != "ssh" or bool(self.host), "target=ssh needs target.host=[USER@]HOST")
+        _require(self.name == "ssh" or not self.host, "target.host is for ssh: add target=ssh")
+
+    @property
+    def address(self) -> str:
+        """As --target takes it."""
+        return f"ssh://{self.host}" if self.host else self.name
 
 
 @dataclass
@@ -42,6 +53,9 @@ class GuestConfig:
     slow_mib: int = 0
 
     def __post_init__(self) -> None:
+        # A kept guest is used from other folders too.
+        if self.kernel and self.kernel.strip("0123456789.") and os.path.isdir(self.kernel):
+            self.kernel = os.path.abspath(self.kernel)
         _require(1 <= self.cpus <= 255, f"guest.cpus is {self.cpus}: choose 1 to 255")
         _require(self.memory_mib >= 512, "guest.memory_mib must be at least 512")
         _require(
@@ -152,6 +166,7 @@ class ModelConfig:
     max_epochs: int = 60
     patience: int = 5
     device: str = "cpu"
+    tensorboard: str | None = None
 
     def __post_init__(self) -> None:
         _require(

@@ -1,6 +1,8 @@
 """What several test files share."""
 
 import os
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -47,6 +49,13 @@ def refusal(*arguments, **options):
     assert done.returncode != 0, done.stdout
     assert "Traceback" not in done.stderr, done.stderr
     return done.stderr.splitlines()[-1]
+
+
+def commands_in(page):
+    """For each shell block of a page of the manual, the arguments of its lakeml commands."""
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text().replace("\\\n", ""), re.S)
+    lines = ([shlex.split(line, comments=True) for line in each.splitlines()] for each in blocks)
+    return [[words[1:] for words in block if words[:1] == ["lakeml"]] for block in lines]
 
 
 def need(condition, reason):

@@ -1,4 +1,5 @@
 # @package _global_
+# Does a hook change how a job runs? With it off, in shadow and enforcing.
 defaults:
   - /ab
 

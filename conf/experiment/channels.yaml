@@ -1,4 +1,5 @@
 # @package _global_
+# LAKE: what does it cost to reach the worker?
 defaults:
   - /worker
 

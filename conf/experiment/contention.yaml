@@ -1,4 +1,5 @@
 # @package _global_
+# LAKE: does the policy leave the worker's device to a program that needs it?
 defaults:
   - /worker
   - override /target: none

@@ -1,4 +1,5 @@
 # @package _global_
+# LAKE: from which model size and batch does the worker pay?
 defaults:
   - /worker
   - override /target: none

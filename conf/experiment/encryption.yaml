@@ -1,4 +1,5 @@
 # @package _global_
+# LAKE: an encrypted volume whose cipher the worker serves.
 defaults:
   - /worker
 

@@ -1,4 +1,5 @@
 # @package _global_
+# Can a small network tell when the balancer will move a hot task?
 defaults:
   - /ab
   - override /probe: sched

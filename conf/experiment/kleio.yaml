@@ -1,4 +1,5 @@
 # @package _global_
+# Kleio and SOL: what does learning earn in placing pages in tiers?
 defaults:
   - /worker
   - override /target: none

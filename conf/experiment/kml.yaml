@@ -1,4 +1,5 @@
 # @package _global_
+# KML: does a model that picks the readahead save the device any work?
 defaults:
   - /pagecache
   - override /target: none

@@ -1,4 +1,5 @@
 # @package _global_
+# LinnOS: does moving the reads predicted slow cut their latency?
 defaults:
   - /disk
   - /worker

@@ -1,4 +1,5 @@
 # @package _global_
+# LinnOS: when a read arrives, can a model tell that it will be slow?
 defaults:
   - override /model: linnos
 

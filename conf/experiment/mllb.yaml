@@ -1,4 +1,5 @@
 # @package _global_
+# MLLB: can a small network imitate can_migrate_task?
 defaults:
   - override /probe: sched
   - override /workload: spin-sleep

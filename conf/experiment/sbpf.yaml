@@ -1,4 +1,5 @@
 # @package _global_
+# λ-IO: when does it pay to compute where a file's data is?
 defaults:
   - override /target: none
   - override /task: dispatch

@@ -1,3 +1,4 @@
+# A small network that picks the side of a λ request.
 hidden: [32]
 log_features: [in_flight, cores]
 learning_rate: 1e-2

@@ -1,4 +1,5 @@
 # @package _global_
+# Each read and write that a block driver completes.
 defaults:
   - /disk
 

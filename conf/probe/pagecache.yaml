@@ -1,4 +1,5 @@
 # @package _global_
+# The page cache's adds, reads, faults and dirtyings.
 defaults:
   - /pagecache
 

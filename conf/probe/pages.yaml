@@ -1,4 +1,5 @@
 # @package _global_
+# A process's page accesses, by accessed bits or by faults.
 probe:
   name: pages
   script: lakeml.subsystems.tiering.probe.source

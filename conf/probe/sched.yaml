@@ -1,3 +1,4 @@
+# The load balancer's calls of can_migrate_task.
 name: sched
 function: can_migrate_task
 label: migration

@@ -1,4 +1,5 @@
 # @package _global_
+# Each thread's system calls, counted in windows.
 probe:
   name: syscalls
   script: lakeml.subsystems.lake.probe.source

@@ -1,4 +1,5 @@
 # @package _global_
+# Block requests from one fio job, or from a job file.
 workload:
   name: fio
   seconds: 10

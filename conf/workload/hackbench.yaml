@@ -1,3 +1,4 @@
+# One group of hackbench's threads, over and over.
 name: hackbench
 seconds: 30
 loops:

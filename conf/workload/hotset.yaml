@@ -1,4 +1,5 @@
 # @package _global_
+# A program whose set of hot pages moves.
 workload:
   name: hotset
   seconds: 48

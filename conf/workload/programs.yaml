@@ -1,4 +1,5 @@
 # @package _global_
+# Ordinary programs and harmless odd ones, named ok-* and odd-*.
 workload:
   name: programs
   script: lakeml.subsystems.lake.programs.prepared

@@ -1,2 +1,3 @@
+# RocksDB's db_bench: readreverse, with mmap reads.
 name: readreverse
 script: lakeml.subsystems.readahead.workloads.collected

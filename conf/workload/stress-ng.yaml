@@ -1,3 +1,4 @@
+# CPU hogs and context switchers.
 name: stress-ng
 seconds: 30
 loops:

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from onnx import TensorProto
 
 from lakeml.bench.stopwatch import Plan
+from lakeml.models import to_onnx
 from lakeml.models.arrays import Floats, Ints
-from lakeml.models.floating import FloatDense, FloatNet
+from lakeml.models.floating import FloatNet
 from lakeml.models.networks import to_torch
 from lakeml.models.reference import decide
 
@@ -59,26 +61,11 @@ def torch_peer(net: FloatNet, rows: Floats, head: int) -> Peer:
 
 
 def _graph(net: FloatNet) -> Any:
-    from onnx import TensorProto, helper, numpy_helper
-
-    nodes, tensors, value = [], [], "x"
-    for index, layer in enumerate(net.layers):
-        assert isinstance(layer, FloatDense)
-        for name, array in ((f"w{index}", layer.weights.T), (f"b{index}", layer.bias)):
-            tensors.append(numpy_helper.from_array(array.astype(np.float32), name))
-        nodes.append(
-            helper.make_node("Gemm", [value, f"w{index}", f"b{index}"], [value := f"s{index}"])
-        )
-        if layer.activation != "none":
-            nodes.append(
-                helper.make_node(layer.activation.title(), [value], [value := f"a{index}"])
-            )
-    ends = [
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, width])]
-        for name, width in (("x", len(net.offset)), (value, net.outputs))
-    ]
-    graph = helper.make_graph(nodes, "net", ends[0], ends[1], tensors)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+    graph, kind = to_onnx.Graph(), TensorProto.FLOAT
+    scores = to_onnx.layers(graph, "x", net)
+    return graph.model(
+        [("x", kind, [None, len(net.offset)])], [(scores, kind, [None, net.outputs])]
+    )
 
 
 def _variants(net: FloatNet, inputs: Floats, folder: Path) -> Iterator[tuple[str, Path]]:

@@ -8,7 +8,6 @@ from typer.core import TyperCommand
 from lakeml.errors import LakemlError
 from lakeml.files import check_writable
 from lakeml.progress import note
-from lakeml.report.text import format_facts, format_table
 
 _COLUMN = (
     "table: FIELD=COLUMN[:UNIT], by name or position, such as submit=Time:ms. The fields are "
@@ -100,37 +99,20 @@ def _import_weights(path: Path, format: str, out: Path, rows: Path | None, quant
 
 def inspect(file: Path) -> None:
     """Summarise a trace or a model."""
-    from lakeml.data.rows import is_parquet
+    from lakeml.workbench.inspection import inspect
+
+    print(inspect(file))
+
+
+def export(
+    model: Path, out: Annotated[Path, typer.Option("--out", "-o", help="NAME.onnx or NAME.h.")]
+) -> None:
+    """Write a model as ONNX, in floats, or as a C header that decides as the kernel does."""
     from lakeml.models.model import load_model
 
-    if is_parquet(file) or file.suffix == ".parquet":
-        _inspect_trace(file)
-        return
-    with file.open("rb") as start:  # In safetensors, JSON follows its length.
-        if file.suffix != ".safetensors" and start.read(9)[8:] != b"{":
-            raise LakemlError(
-                f"{file}: is neither a trace file nor a model: convert it with "
-                "`lakeml import FILE --format NAME -o T.parquet`"
-            )
-    print(format_facts(load_model(file)._facts()))
-
-
-def _inspect_trace(file: Path) -> None:
-    from lakeml.data import summary
-    from lakeml.data.kinds import Audit, kind_of
-    from lakeml.data.trace import TraceInfo, open_trace
-    from lakeml.subsystems.catalog import TRACE_KINDS
-
-    with open_trace(file) as (parquet, attrs):
-        info = TraceInfo.from_attrs(attrs)
-        kind = kind_of(info.kind, parquet.schema_arrow.names, TRACE_KINDS)
-        audit = Audit(kind)
-        grids = [summary.columns(parquet, audit), *kind.overview(parquet)]
-    parts = [format_facts({"rows": f"{audit.rows:,}"} | summary.facts(info))]
-    parts += map(format_table, grids)
-    if kind.checks:
-        parts.append(format_facts({"impossible": "\n".join(audit.findings()) or "nothing found"}))
-    print("\n\n".join([*parts, *audit.advice()]))
+    check_writable(out, inputs=[model])
+    load_model(model).export(out)
+    print(f"Wrote {out}")
 
 
 def predict(model: Path, rows: Path) -> None:

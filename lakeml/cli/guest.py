@@ -11,7 +11,9 @@ app = typer.Typer(rich_markup_mode=None)
 @app.callback()
 def _options(
     context: typer.Context,
-    kernel: Annotated[str | None, typer.Option(help="6.12 (the default) or 6.1.")] = None,
+    kernel: Annotated[
+        str | None, typer.Option(help="6.12 (the default), 6.1, or the folder of a build.")
+    ] = None,
     cpus: int = GuestConfig.cpus,
     memory_mib: int = GuestConfig.memory_mib,
     kvm: Annotated[bool, typer.Option(help="Use KVM where it works.")] = True,

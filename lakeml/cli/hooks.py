@@ -59,7 +59,7 @@ def shadow(model: Path, overrides: Overrides = None, config_dir: ConfigDir = Non
     need(config.workload, "workload")
     probe, tuning = setup_of(config, loaded)
     with (
-        connect_kernel(config.target.name, config.guest) as kernel,
+        connect_kernel(config.target.address, config.guest) as kernel,
         prepared(kernel, config, info_of(kernel, probe.name)) as workload,
     ):
         counters = run_in_shadow(kernel, loaded, probe, workload, tuning)
@@ -110,6 +110,7 @@ def guard(
         kernel.ioctl(
             Ioctl.GUARD, slot, b"" if off else Guard(window_ms, min_calls, limits, {}).pack()
         )
+        kernel.save(slot)
     named = ", ".join(f"{name} {value:,}" for name, value in limits.items()) or "no limit"
     print(f"Slot {slot} has no guard" if off else f"Slot {slot} has a guard with {named}")
 

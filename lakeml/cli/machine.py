@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from lakeml.errors import LakemlError
+from lakeml.options import Target
 
 
 def doctor() -> None:
@@ -15,6 +16,26 @@ def doctor() -> None:
         print(f"{state:8}{each.subject}{'' if each.present else f': {each.remedy}'}")
     if missing := sum(each.needed and not each.present for each in findings):
         raise LakemlError(f"{missing} needed things are missing: run the commands beside them")
+
+
+def install(target: Target = "local") -> None:
+    """Set the modules up through DKMS, with a unit that restores slots and modes at boot."""
+    from lakeml.target.bundle import runner_bundle
+    from lakeml.target.connect import connect_kernel
+
+    with connect_kernel(target) as kernel:
+        kernel.session.call("install", runner_bundle().read_bytes(), source=kernel.module_sources())
+        kernel.load_modules(keep=True)
+    print(f"The modules are installed for Linux {kernel.machine.release}, and slots outlast a boot")
+
+
+def uninstall(target: Target = "local") -> None:
+    """Unload the modules, and remove them, the unit and the slots that it would restore."""
+    from lakeml.target.connect import connect_kernel
+
+    with connect_kernel(target) as kernel:
+        found = kernel.session.call("uninstall")[0]
+    print("lakeml is uninstalled" if found else "lakeml was not installed; no module is loaded now")
 
 
 def setup(

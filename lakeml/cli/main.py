@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from lakeml import subsystems
-from lakeml.cli import bench, files, guest, hooks, machine, offload, research, slots
+from lakeml.cli import bench, files, guest, hooks, machine, offload, research, slots, top, workbench
 from lakeml.errors import reported
 
-_PLAIN = {"add_completion": False, "rich_markup_mode": None, "pretty_exceptions_enable": False}
+_PLAIN = {"rich_markup_mode": None, "pretty_exceptions_enable": False}
 _PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 app = typer.Typer(**_PLAIN)  # type: ignore[arg-type]
@@ -32,17 +32,20 @@ def _options(
         print(context.get_help())
 
 
-for command in (machine.doctor, machine.setup):
+for command in (machine.doctor, machine.setup, machine.install, machine.uninstall):
     app.command()(command)
 app.command(context_settings=_PASS_THROUGH)(research.run)
 for each in (
-    *(research.collect, research.train, files.inspect, files.predict),
-    *(slots.push, slots.rollback, slots.mode, slots.status, bench.bench),
+    workbench.reproduce,
+    *(research.collect, research.train, workbench.tune, workbench.evaluate, workbench.compare),
+    *(files.inspect, files.predict, files.export, workbench.notebooks, workbench.new),
+    *(slots.push, slots.rollback, slots.mode, slots.status, top.top, bench.bench),
     *(hooks.probe, hooks.shadow, hooks.guard, hooks.unhook, hooks.adapt),
     *(slots.registries, slots.drain, offload.worker),
 ):
     app.command()(each)
 app.command("import", cls=files.ListingFormats)(files.import_)
+app.command("list")(workbench.list_)
 app.add_typer(guest.app, name="guest")
 app.add_typer(offload.app, name="offload")
 for commands in subsystems.parts("commands"):
@@ -50,6 +53,8 @@ for commands in subsystems.parts("commands"):
 
 
 def main() -> None:
+    if "_LAKEML_COMPLETE" in os.environ:
+        app(prog_name="lakeml")
     arguments = sys.argv[1:]
     # --debug may stand anywhere among lakeml's own arguments.
     own = arguments.index("--") if "--" in arguments else len(arguments)

@@ -28,7 +28,7 @@ def collect(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
     need(config.workload, "workload")
     out = Path(need(config.out, "out"))
     check_writable(out, inputs=[config.trace] if config.trace else [])
-    with connect_kernel(config.target.name, config.guest) as kernel:
+    with connect_kernel(config.target.address, config.guest) as kernel:
         record(kernel, config, out)
 
 

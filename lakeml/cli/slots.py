@@ -1,7 +1,6 @@
 import json
 from collections.abc import Iterator
 from dataclasses import asdict
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -33,11 +32,9 @@ def push(
 
 def rollback(slot: Slot, target: Target = "guest") -> None:
     """Bring back a slot's previous model. A second rollback undoes the first."""
-    from lakeml.deploy import open_slots
+    from lakeml import deploy
 
-    with open_slots(target) as slots:
-        slots.slot(slot)
-        print(f"Slot {slot} serves generation {slots.rollback(slot)} again")
+    print(f"Slot {slot} serves generation {deploy.rollback(slot, target)} again")
 
 
 def mode(
@@ -69,14 +66,9 @@ def _json(slot: SlotStatus) -> dict[str, object]:
     }
 
 
-def _tripped(slot: SlotStatus) -> str:
-    when = datetime.fromtimestamp(slot.trip.time if slot.trip else 0)
-    return f"{slot.slot}: the guard returned it to shadow at {when}: {slot.reason}"
-
-
 def _remarks(slot: SlotStatus) -> Iterator[str]:
-    if slot.trip:
-        yield _tripped(slot)
+    if slot.event:
+        yield slot.event
     if slot.guard:
         yield f"{slot.slot}: guarded; in the last window, {', '.join(slot.watched)}"
     if slot.trial_counters:
@@ -89,7 +81,7 @@ def _follow(target: str, as_json: bool) -> None:
 
     def show(slot: SlotStatus | None) -> None:
         if slot:
-            print(json.dumps(_json(slot)) if as_json else _tripped(slot), flush=True)
+            print(json.dumps(_json(slot)) if as_json else slot.event, flush=True)
         else:
             note("Waiting for a guard to trip; Ctrl-C ends")
 

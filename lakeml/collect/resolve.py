@@ -6,6 +6,7 @@ import re
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import resources
 
 from lakeml.collect.btf import Btf, Kind, Type
 from lakeml.collect.describe import arguments, spelled
@@ -14,7 +15,6 @@ from lakeml.collect.table import Field, FieldTable
 from lakeml.errors import LakemlError
 from lakeml.kernel import abi
 from lakeml.kernel.abi import Op
-from lakeml.kernel.build import KMOD
 from lakeml.schema import ProbeConfig
 from lakeml.target.kernel import Kernel
 
@@ -41,7 +41,8 @@ def _symbols_used(probe: ProbeConfig) -> list[str]:
 
 
 def prototype_of(function: str, btf: Btf, symbols: dict[str, int]) -> Type:
-    own_calls = re.findall(r'"(\w+)"', (KMOD / "core/own_calls.h").read_text())
+    listed = resources.files("lakeml").joinpath("kmod/core/own_calls.h").read_text()
+    own_calls = re.findall(r'"(\w+)"', listed)
     if function.startswith(tuple(own_calls)):
         raise LakemlError(f"inference itself calls {function}: probe its caller")
     if function not in symbols:

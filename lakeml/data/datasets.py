@@ -4,7 +4,7 @@ import os
 import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from lakeml import config
 from lakeml.data import probe_task
 from lakeml.data.trace import TraceInfo, read_trace
+from lakeml.display import as_html
 from lakeml.errors import LakemlError, suggest
 from lakeml.files import PathLike
 from lakeml.progress import note
@@ -46,6 +47,18 @@ class Dataset:
     _info: TraceInfo
     # For a model's provenance: how a hook gets these features, and what it compares answers with.
     _hooking: dict[str, Any] = field(default_factory=dict)
+    # The task's keys, so that other traces can be labelled and split in the same way.
+    _task: dict[str, Any] = field(default_factory=dict)
+
+    def _repr_html_(self) -> str:
+        splits = {"train": self.train, "validation": self.validation, "test": self.test}
+        shown = range(min(self.classes, 16))
+        rows = [
+            [name, f"{len(it):,}", *(f"{np.mean(it.y == each):.1%}" for each in shown)]
+            for name, it in splits.items()
+        ]
+        facts = {"task": self.task, "features": ", ".join(self.features)}
+        return as_html([facts, [["split", "rows", *(f"class {each}" for each in shown)], *rows]])
 
 
 def dataset(trace: pd.DataFrame | PathLike, task: PathLike | TaskConfig) -> Dataset:
@@ -58,9 +71,10 @@ def dataset(trace: pd.DataFrame | PathLike, task: PathLike | TaskConfig) -> Data
         raise LakemlError(f"task.derive: {error}: give a function's dotted path") from error
     frame = trace if isinstance(trace, pd.DataFrame) else read_source(trace)
     with about("the trace" if isinstance(trace, pd.DataFrame) else trace):
+        given = asdict(task)
         if not task.label:
             task, frame = probe_task.completed(task, frame)
-        return split_rows(derive(frame, task) if derive else frame, task)
+        return replace(split_rows(derive(frame, task) if derive else frame, task), _task=given)
 
 
 def check_parquet(path: PathLike) -> None:

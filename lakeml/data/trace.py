@@ -1,23 +1,31 @@
 """The trace file: Parquet, with what is known of the recording in its metadata."""
 
 import json
-from collections.abc import Iterator
+import math
+import operator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from lakeml.errors import LakemlError
+from lakeml.errors import LakemlError, suggest
 from lakeml.files import PathLike, commit, temporary_beside
+from lakeml.schema import check_range
 
 FORMAT = 1
 _KEY = b"lakeml"
 _STEPPING = ("_ns", "offset_bytes", "address")
 _GROUP_BYTES = 16 << 20
+_TIMES = ("ts_ns", "submit_ns", "ts_end")
+
+Bound = float | None
 
 
 @dataclass
@@ -142,16 +150,119 @@ def batches(parquet: pq.ParquetFile, columns: list[str] | None = None) -> Iterat
         yield from parquet.iter_batches(size, [group], columns, use_threads=False)
 
 
-def read_trace(path: PathLike) -> pd.DataFrame:
-    """A trace's rows. What is known of the recording is in the frame's ``attrs``."""
-    with open_trace(path) as (parquet, attrs):
-        table = parquet.read()
+def _frame(table: pa.Table, attrs: dict[str, Any]) -> pd.DataFrame:
     frame: pd.DataFrame = table.to_pandas()
     for name, column in zip(table.column_names, table.columns, strict=True):
         # Floats, which pandas would use for these, cannot hold a count of nanoseconds.
         if column.null_count and column.type == pa.int64():
             frame[name] = column.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get).array
     frame.attrs.update(attrs)
+    return frame
+
+
+def _check_columns(path: PathLike, names: Sequence[str], schema: pa.Schema) -> None:
+    for name in (name for name in names if name not in schema.names):
+        raise LakemlError(f"{path}: has no column {name!r}: {suggest(name, schema.names)}")
+
+
+def _between(
+    path: PathLike, parquet: pq.ParquetFile, time: str | None, start: Bound, end: Bound
+) -> tuple[pc.Expression | None, list[str]]:
+    """The condition on a row, and the column that it reads."""
+    if start is None and end is None:
+        return None, []
+    schema = parquet.schema_arrow
+    time = time or next((name for name in _TIMES if name in schema.names), None)
+    if not time:
+        raise LakemlError(f"{path}: has none of {', '.join(_TIMES)}: name its column with time=")
+    _check_columns(path, [time], schema)
+    condition = pc.field(time).is_valid()
+    kind = schema.field(time).type
+    for bound, compare in ((start, operator.ge), (end, operator.lt)):
+        if bound is None:
+            continue
+        if pa.types.is_integer(kind):
+            # As a float, a count of nanoseconds would lose its last digits.
+            bound, limits = np.asarray(bound).item(), np.iinfo(kind.to_pandas_dtype())
+            if not limits.min <= bound <= limits.max:
+                condition &= pc.scalar(compare(0, bound))
+                continue
+            bound = pa.scalar(math.ceil(bound), kind)
+        condition &= compare(pc.field(time), bound)
+    return condition, [time]
+
+
+def _frames(
+    path: PathLike,
+    columns: Sequence[str] | None,
+    span: tuple[str | None, Bound, Bound],
+    rows: int | None,
+) -> Iterator[pd.DataFrame]:
+    """First an empty frame, so that a caller can have the arguments checked at once."""
+    with open_trace(path) as (parquet, attrs):
+        names = list(dict.fromkeys(parquet.schema_arrow.names if columns is None else columns))
+        _check_columns(path, names, parquet.schema_arrow)
+        condition, more = _between(path, parquet, *span)
+        pending = parquet.schema_arrow.empty_table().select(names)
+        yield _frame(pending, attrs)
+        for batch in batches(parquet, list(dict.fromkeys([*names, *more]))):
+            table = pa.table(batch) if condition is None else pa.table(batch).filter(condition)
+            pending = pa.concat_tables([pending, table.select(names)])
+            while rows and len(pending) >= rows:
+                yield _frame(pending[:rows], attrs)
+                pending = pending[rows:]
+        if len(pending) or not rows:
+            yield _frame(pending, attrs)
+
+
+@overload
+def read_trace(
+    path: PathLike,
+    columns: Sequence[str] | None = None,
+    *,
+    start: Bound = None,
+    end: Bound = None,
+    time: str | None = None,
+    batch_rows: None = None,
+) -> pd.DataFrame: ...
+
+
+@overload
+def read_trace(
+    path: PathLike,
+    columns: Sequence[str] | None = None,
+    *,
+    start: Bound = None,
+    end: Bound = None,
+    time: str | None = None,
+    batch_rows: int,
+) -> Iterator[pd.DataFrame]: ...
+
+
+def read_trace(
+    path: PathLike,
+    columns: Sequence[str] | None = None,
+    *,
+    start: Bound = None,
+    end: Bound = None,
+    time: str | None = None,
+    batch_rows: int | None = None,
+) -> pd.DataFrame | Iterator[pd.DataFrame]:
+    """A trace's rows. What is known of the recording is in the frame's ``attrs``.
+
+    ``start`` and ``end`` keep the rows with start <= time < end, in the units of the column
+    ``time``, which is by default the trace's own. With ``batch_rows`` it yields frames so long.
+    """
+    if columns is None and start is None and end is None and batch_rows is None:
+        with open_trace(path) as (parquet, attrs):
+            return _frame(parquet.read(), attrs)
+    check_range("batch_rows", batch_rows, 1, 2**62)
+    names = [columns] if isinstance(columns, str) else columns
+    frames = _frames(path, names, (time, start, end), batch_rows and int(batch_rows))
+    next(frames)
+    if batch_rows:
+        return frames
+    (frame,) = frames
     return frame
 
 

@@ -7,32 +7,46 @@ from pathlib import Path
 
 from lakeml.errors import LakemlError
 from lakeml.files import PACKAGE, cached, digest, run_tool
-from lakeml.kernel.headers import check_headers
+from lakeml.kernel.headers import check_headers, fingerprint
 from lakeml.progress import step
 
 KMOD = PACKAGE / "kmod"
+# Nothing reads the modules' own BTF, and making it would need pahole.
+NO_BTF = "CONFIG_DEBUG_INFO_BTF_MODULES="
 
 
-def build_modules(release: str, headers: Path) -> list[Path]:
-    """The modules' files, in the order in which they load."""
+def sources(folder: Path) -> list[Path]:
+    return [folder / "Kbuild", *folder.rglob("*.[ch]"), *folder.glob("*/*.mk")]
 
+
+def _built(name: str, source: Path, release: str, headers: Path, *variables: str) -> list[Path]:
     def build(folder: Path) -> None:
-        check_headers(release, headers)
         if re.search(r"[\s:#$%]", str(folder)):
             raise LakemlError(
                 f"{folder}: the kernel's build cannot work in a path with a space or one of "
                 "':#$%': set LAKEML_CACHE to another folder"
             )
-        shutil.copytree(KMOD, folder, dirs_exist_ok=True)
+        shutil.copytree(source, folder, dirs_exist_ok=True)
         with step(f"Building the modules for {release}"):
             run_tool(
                 *("make", "-s", f"-j{os.cpu_count()}", "-C", headers, f"M={folder}", "modules"),
-                # Nothing reads the modules' own BTF, and making it would need pahole.
-                "CONFIG_DEBUG_INFO_BTF_MODULES=",
+                *(NO_BTF, *variables),
                 failure=f"the modules do not build for {release}: see the compiler's output above",
             )
 
-    sources = [KMOD / "Kbuild", *KMOD.rglob("*.[ch]"), *KMOD.glob("*/*.mk")]
-    folder = cached(f"modules/{release}-{digest(sources)}", build)
+    check_headers(release, headers)
+    key = digest(sources(source), fingerprint(headers), *variables)
+    folder = cached(f"{name}/{release}-{key}", build)
     order = (folder / "modules.order").read_text().splitlines()
     return [folder / f"{Path(line).stem}.ko" for line in order]
+
+
+def build_modules(release: str, headers: Path, source: Path = KMOD) -> list[Path]:
+    """The modules' files, in the order in which they load."""
+    return _built("modules", source, release, headers)
+
+
+def build_users_modules(source: Path, release: str, headers: Path, ours: Path = KMOD) -> list[Path]:
+    """Its Kbuild finds lakeml's headers and symbols in $(LAKEML)."""
+    built = build_modules(release, headers, ours)[0].parent
+    return _built("users-modules", source, release, headers, f"LAKEML={built}")

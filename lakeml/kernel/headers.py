@@ -4,10 +4,17 @@ import os
 from pathlib import Path
 
 from lakeml.errors import LakemlError
+from lakeml.files import digest
 
 
 def running_headers() -> Path:
     return Path("/lib/modules", os.uname().release, "build")
+
+
+def fingerprint(headers: Path) -> str:
+    """It tells two builds of one release apart."""
+    names = (".config", "Module.symvers", "include/generated/utsversion.h")
+    return digest(headers / name for name in names if (headers / name).exists())
 
 
 def check_headers(release: str, headers: Path) -> None:

@@ -2,6 +2,7 @@
 
 import operator
 from dataclasses import astuple, dataclass
+from datetime import datetime
 from typing import Any
 
 from lakeml.kernel import abi
@@ -151,6 +152,13 @@ class SlotStatus:
         name = self.trip.figure
         value, limit = _shown(name, self.trip.value), _shown(name, self.trip.limit)
         return f"{self._named(name)} was {value}, over its limit of {limit}"
+
+    @property
+    def event(self) -> str | None:
+        if not self.trip:
+            return None
+        when = datetime.fromtimestamp(self.trip.time)
+        return f"{self.slot}: the guard returned it to shadow at {when}: {self.reason}"
 
     @property
     def watched(self) -> list[str]:

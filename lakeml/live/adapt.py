@@ -74,6 +74,7 @@ class _LiveSlot:
 
     def promote(self, model: Model) -> None:
         self._kernel.push(self.name, model._image)
+        self._kernel.save(self.name, model)
 
     def collect(self, seconds: float) -> pd.DataFrame:
         if self._capture:
@@ -163,7 +164,7 @@ def run(settings: Config) -> None:
     with ExitStack() as stack:
         kept = stack.enter_context(versions.opened(Path(config.need(settings.out, "out"))))
         model = _first_model(settings, kept)
-        kernel = stack.enter_context(connect_kernel(settings.target.name, settings.guest))
+        kernel = stack.enter_context(connect_kernel(settings.target.address, settings.guest))
         slot = _LiveSlot(kernel, settings, options, model, stack)
         learner = Learner(slot, kept, model, options, partial(_retrain, settings, slot.task))
         report = partial(adapt_report.save, kept, slot.name, options.metric, kernel.machine.source)

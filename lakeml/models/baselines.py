@@ -53,6 +53,11 @@ def fit_baselines(data: Dataset, seed: int) -> dict[str, Any]:
     }
 
 
+def balanced_accuracy(labels: np.ndarray, decisions: np.ndarray) -> float:
+    """The mean recall of the classes that are among the labels."""
+    return float(np.mean([np.mean(decisions[labels == it] == it) for it in np.unique(labels)]))
+
+
 def classification_metrics(labels: np.ndarray, decisions: np.ndarray) -> dict[str, float]:
     """Precision and recall are of class 1, or the mean over classes if there are more than two."""
     average = "binary" if max(labels.max(), decisions.max()) < 2 else "macro"

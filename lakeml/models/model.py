@@ -1,13 +1,15 @@
 """A quantized model, together with the float network that it came from."""
 
 import struct
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lakeml.display import as_html
 from lakeml.engine.net import Net
 from lakeml.errors import LakemlError
-from lakeml.files import PathLike
+from lakeml.files import PathLike, replacing
 from lakeml.kernel.abi import Head
 from lakeml.models import reference, store
 from lakeml.models.arrays import Floats, Ints, Rows, as_fixed, as_floats, columns_of
@@ -31,6 +33,9 @@ class Model:
     def __repr__(self) -> str:
         layers = "-".join(layer.describe() for layer in self._parts.integer.layers)
         return f"<Model {self.id}: {self._net.inputs}-{layers}, {self.precision}, {self.head}>"
+
+    def _repr_html_(self) -> str:
+        return as_html([self._facts()])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self._parts,)
@@ -68,6 +73,22 @@ class Model:
     def save(self, path: PathLike) -> None:
         store.write(self._parts, path)
 
+    def export(self, path: PathLike) -> None:
+        """By the suffix: the float model as ``.onnx``, or the integer one as a C header, ``.h``."""
+        path = Path(path)
+        if path.suffix.lower() == ".onnx":
+            from lakeml.models.to_onnx import to_onnx
+
+            data = to_onnx(self._parts)
+        elif path.suffix.lower() == ".h":
+            from lakeml.models.to_c import to_c
+
+            data = to_c(self._parts.integer, self._parts.score_unit, self.id, path.stem).encode()
+        else:
+            raise LakemlError(f"{path}: the suffix says the format: choose .onnx or .h")
+        with replacing(path) as temporary:
+            temporary.write_bytes(data)
+
     def to_torch(self) -> "nn.Module":
         """The float network, input scaling included: raw features in, scores out."""
         from lakeml.models.networks import to_torch
@@ -95,7 +116,7 @@ class Model:
             "model": repr(self).strip("<>").removeprefix("Model "),
             "cost": f"{self._net.cost:,} multiply-adds; an image of {len(self._image):,} bytes",
             "features": ", ".join(self.features),
-            **{key: _flat(value) for key, value in self.provenance.items()},
+            **{key: _flat(value) for key, value in self.provenance.items() if key != "task_keys"},
         } | ({"probe": f"{probe.get('name')}, on {probe.get('function')}"} if probe else {})
 
 

@@ -13,6 +13,8 @@ from torch import nn
 
 from lakeml.data.datasets import Dataset, Split
 from lakeml.errors import LakemlError, suggest
+from lakeml.models.baselines import balanced_accuracy
+from lakeml.models.curves import curves
 from lakeml.models.floating import FloatDense, FloatNet, signed_log
 from lakeml.models.model import Model
 from lakeml.models.networks import to_torch
@@ -102,6 +104,7 @@ def _fit(
     config: ModelConfig,
     seed: int,
     show: Callable[[str], None],
+    draw: Callable[[str, float, int], object],
 ) -> tuple[int, float]:
     """Leave ``module`` at its best epoch, and return that epoch and its validation loss."""
     device = torch_device(config.device)
@@ -123,14 +126,18 @@ def _fit(
         with torch.no_grad():
             loss = float(_loss(layers(held_x), held_y, weights, config))
         show(f"epoch {epoch}, validation loss {loss:.4f}")
+        draw("loss/validation", loss, epoch)
         if loss < best[1] - _MIN_GAIN:
             best = (epoch, loss, copy.deepcopy(module.state_dict()))
         if epoch == config.max_epochs or epoch - best[0] >= config.patience:
             break
+        total = torch.zeros((), device=device)
         for batch in torch.randperm(len(x), generator=shuffler).split(config.batch_size):
             optimizer.zero_grad()
-            _loss(layers(x[batch]), y[batch], weights, config).backward()
+            (own := _loss(layers(x[batch]), y[batch], weights, config)).backward()
             optimizer.step()
+            total += own.detach() * len(batch)
+        draw("loss/training", float(total) / len(x), epoch + 1)
     module.load_state_dict(best[2])
     return best[0], best[1]
 
@@ -146,8 +153,11 @@ def train(
     check_precision(quantization.precision)
     start = _resumed(data, init) if init else _fresh(data, config, seed)
     module = to_torch(start)
-    with step(f"Training on {len(data.train):,} rows, seed {seed}") as show:
-        epoch, loss = _fit(module, data, config, seed, show)
+    with (
+        step(f"Training on {len(data.train):,} rows, seed {seed}") as show,
+        curves(config.tensorboard, f"{data.task}-seed{seed}") as draw,
+    ):
+        epoch, loss = _fit(module, data, config, seed, show, draw)
     model = quantize(
         module,
         data.train.x,
@@ -156,18 +166,28 @@ def train(
         aware_epochs=quantization.aware_epochs,
         labels=data.train.y,
     )
-    info, hits = data._info, model.predict(data.validation.x) == data.validation.y
-    recalls = [hits[data.validation.y == each].mean() for each in np.unique(data.validation.y)]
+    describe(model, data)
+    model.provenance["training"] = (
+        {key: value for key, value in asdict(config).items() if key != "tensorboard"}
+        | {"hidden": [len(layer.bias) for layer in start.layers[:-1]], "rows": len(data.train)}
+        | {"seed": seed, "epochs": epoch, "validation_loss": loss, "init": init and init.id}
+    )
+    return model
+
+
+def describe(model: Model, data: Dataset) -> None:
+    """Record in a model what it has learned from, and how a hook is to feed it."""
+    info, y, said = data._info, data.validation.y, model.predict(data.validation.x)
+    scores = {
+        "agreement": float(np.mean(said == y)),
+        "balanced_accuracy": balanced_accuracy(y, said),
+    }
     model.provenance.update(
-        data._hooking,
-        validation={"agreement": float(hits.mean()), "balanced_accuracy": float(np.mean(recalls))},
+        data._hooking | ({"task_keys": data._task} if data._task else {}),
+        validation=scores,
         task=data.task,
         trace={
             key: getattr(info, key) for key in ("kind", "kernel", "workload", "source", "recorded")
         },
-        training=asdict(config)
-        | {"hidden": [len(layer.bias) for layer in start.layers[:-1]], "rows": len(data.train)}
-        | {"seed": seed, "epochs": epoch, "validation_loss": loss, "init": init and init.id},
         versions={name: metadata.version(name) for name in ("lakeml-linux", "torch")},
     )
-    return model

@@ -135,6 +135,7 @@ def command(options: WorkerConfig) -> list[str]:
 
 @contextmanager
 def _on_kernel(kernel: Kernel, options: WorkerConfig) -> Iterator[Caller]:
+    kernel.check_has_lakeml("the worker")
     kernel.load_modules()
     if services.status(kernel)[0].device:
         raise LakemlError("this kernel has a worker already: end it first")

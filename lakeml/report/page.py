@@ -19,6 +19,8 @@ class Section:
     facts: dict[str, str] = field(default_factory=dict)
     # By the stem of each one's file.
     figures: dict[str, Figure] = field(default_factory=dict)
+    # Pages beside this one: their relative paths, by their labels.
+    links: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass

@@ -40,6 +40,31 @@ def as_text(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
 
 
+def from_text(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and as_text(cell[1:]) == cell else cell
+
+
+def save_frame(frame: pd.DataFrame, path: Path) -> None:
+    write_text(path, frame.map(as_text).to_csv(index=False))
+
+
+def wide_table(frame: pd.DataFrame, metrics: Sequence[str], keys: Sequence[str]) -> pd.DataFrame:
+    """For reading: a row for each value of ``keys``, and a column for each metric with figures."""
+    cells: defaultdict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    for row in frame.to_dict("records"):
+        style = ".4f" if row["unit"] == "fraction" else ",.0f" if row["value"] >= 100 else ".3g"
+        text = f"{row['value']:{style}}"
+        if row["high"] > row["low"]:
+            text += f" ({row['low']:{style}} to {row['high']:{style}})"
+        cells[tuple(row[key] for key in (*keys, "source"))][row["metric"]] = text
+    shown = [metric for metric in metrics if metric in set(frame.metric)]
+    rows = [
+        [*key, *(texts.get(metric, "") for metric in shown), source]
+        for (*key, source), texts in cells.items()
+    ]
+    return pd.DataFrame(rows, columns=[*keys, *shown, "source"])
+
+
 class Results:
     def __init__(self, experiment: str) -> None:
         self._experiment = experiment
@@ -81,20 +106,8 @@ class Results:
         frame = self.frame()
         frame = frame[frame.metric.isin(metrics) & frame.policy.isin(policies or frame.policy)]
         frame = frame[frame.workload.isin(workloads or frame.workload)]
-        cells: defaultdict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
-        for row in frame.to_dict("records"):
-            style = ".4f" if row["unit"] == "fraction" else ",.0f" if row["value"] >= 100 else ".3g"
-            text = f"{row['value']:{style}}"
-            if row["high"] > row["low"]:
-                text += f" ({row['low']:{style}} to {row['high']:{style}})"
-            cells[row["workload"], row["policy"], row["source"]][row["metric"]] = text
-        shown = [metric for metric in metrics if metric in set(frame.metric)]
-        rows = [
-            [workload, policy, *(texts.get(metric, "") for metric in shown), source]
-            for (workload, policy, source), texts in cells.items()
-        ]
-        table = pd.DataFrame(rows, columns=["workload", "policy", *shown, "source"])
-        return table if frame.workload.nunique() > 1 else table.drop(columns="workload")
+        keys = ["workload", "policy"] if frame.workload.nunique() > 1 else ["policy"]
+        return wide_table(frame, metrics, keys)
 
     def save(self, path: Path) -> None:
-        write_text(path, self.frame().map(as_text).to_csv(index=False))
+        save_frame(self.frame(), path)

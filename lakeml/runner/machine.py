@@ -3,15 +3,17 @@
 import ctypes
 import errno
 import os
+import pwd
 import re
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from lakeml.errors import LakemlError
-from lakeml.files import run_tool
+from lakeml.files import SYSTEM_PATH, run_tool
 from lakeml.kernel import device
 from lakeml.kernel.abi import Ioctl
+from lakeml.kernel.headers import fingerprint, running_headers
 from lakeml.runner.call import Call
 
 BTF = Path("/sys/kernel/btf/vmlinux")
@@ -30,6 +32,14 @@ def processor() -> tuple[str, str]:
 def info(call: Call) -> dict[str, Any]:
     cpu, source = processor()
     return {"release": os.uname().release, "cpu": cpu, "cpus": os.cpu_count(), "source": source}
+
+
+def login(call: Call) -> dict[str, Any]:
+    """What a client on another machine cannot take from its own."""
+    user = pwd.getpwuid(int(os.environ.get("SUDO_UID", 0)))
+    env = {"PATH": SYSTEM_PATH, "HOME": user.pw_dir, "USER": user.pw_name, "LANG": "C.UTF-8"}
+    headers = fingerprint(running_headers())
+    return {"env": env, "home": user.pw_dir, "uid": user.pw_uid, "headers": headers}
 
 
 def btf(call: Call) -> None:
@@ -51,7 +61,7 @@ def symbols(call: Call, names: list[str]) -> dict[str, int]:
     }
 
 
-def _is_loaded(module: str) -> bool:
+def is_loaded(module: str) -> bool:
     return Path("/sys/module", module.replace("-", "_")).exists()
 
 
@@ -62,7 +72,7 @@ def _module_call(name: str, *arguments: object, failure: str, remedy: str) -> No
 
 
 def _unload(module: str) -> None:
-    if _is_loaded(module):
+    if is_loaded(module):
         arguments = (module.replace("-", "_").encode(), os.O_NONBLOCK)
         failure = f"cannot unload {module}"
         _module_call("delete_module", *arguments, failure=failure, remedy="something still uses it")
@@ -71,11 +81,11 @@ def _unload(module: str) -> None:
 def load(call: Call, files: list[str], keep: bool) -> None:
     for file in files:
         module = Path(file).stem
-        if _is_loaded(module):
+        if is_loaded(module):
             continue
         image = Path(file).read_bytes()
         needed = b"".join(re.findall(rb"\0depends=([\w,-]*)\0", image)).decode()
-        for other in (name for name in needed.split(",") if name and not _is_loaded(name)):
+        for other in (name for name in needed.split(",") if name and not is_loaded(name)):
             run_tool("modprobe", other, failure=f"{module} needs the kernel's module {other}")
         _module_call(
             *("init_module", image, ctypes.c_ulong(len(image)), b""),
@@ -123,7 +133,7 @@ def _undo(command: int, slot: str, arg: int) -> None:
 
 
 def status(call: Call) -> list[dict[str, Any]]:
-    if not _is_loaded("lakeml"):
+    if not is_loaded("lakeml"):
         return []
     # pyroute2 takes seconds to import under emulation, and most calls do without it.
     from lakeml.kernel import netlink

@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 
 from lakeml.errors import reported
-from lakeml.files import run_tool
+from lakeml.files import FAR_CACHE, run_tool
 from lakeml.runner.klog import KernelLog
 from lakeml.runner.server import Server
 from lakeml.runner.wire import Wire
@@ -18,8 +18,8 @@ SHARE_TAG = "lakeml.share"
 SHARE_FILE = "opt/lakeml/share"
 
 
-def _serve_stdio() -> None:
-    wire = Wire(os.dup(0), os.dup(1))
+def _serve_stdio(patience: int | None = None) -> None:
+    wire = Wire(os.dup(0), os.dup(1), patience)
     # bcc prints from C, and must not print into the stream.
     os.dup2(2, 1)
     # A terminal's signals reach the client too, which decides how things end.
@@ -86,5 +86,8 @@ def main() -> None:
     with reported(debug=False):
         if sys.argv[1] == "stdio":
             _serve_stdio()
+        elif sys.argv[1] == "far":
+            os.environ["LAKEML_CACHE"] = str(FAR_CACHE)
+            _serve_stdio(patience=int(sys.argv[2]))
         else:
             _serve_guest(keep=sys.argv[1] == "kept-guest", cached=sys.argv[2:])

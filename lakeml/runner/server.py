@@ -3,13 +3,23 @@
 import select
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
 from lakeml.errors import LakemlError, describe
-from lakeml.runner import execute, machine, policy, settings, workload
+from lakeml.runner import (
+    execute,
+    installation,
+    machine,
+    policy,
+    saved,
+    settings,
+    shipping,
+    workload,
+)
 from lakeml.runner.call import Call
 from lakeml.runner.klog import KernelLog
 from lakeml.runner.wire import Frame, Wire
@@ -18,6 +28,7 @@ _HEARTBEAT_S = 2
 
 _CALLS: dict[str, Callable[..., Any]] = {
     "info": machine.info,
+    "login": machine.login,
     "btf": machine.btf,
     "symbols": machine.symbols,
     "load": machine.load,
@@ -34,6 +45,15 @@ _CALLS: dict[str, Callable[..., Any]] = {
     "stop": workload.stop,
     "execute": execute.execute,
     "tool": execute.tool,
+    "folder": shipping.folder,
+    "append": shipping.append,
+    "program": shipping.program,
+    "modules": shipping.modules,
+    "save_slot": saved.slot,
+    "save_parameters": saved.parameters,
+    "install": installation.install,
+    "load_installed": installation.load,
+    "uninstall": installation.uninstall,
     "goodbye": lambda call: call.cleanup.close(),
 }
 
@@ -47,13 +67,20 @@ class Server:
         self._running: tuple[Call, threading.Thread] | None = None
 
     def serve(self) -> None:
+        silent_s, beat = 0, time.monotonic() + _HEARTBEAT_S
         try:
-            while True:
+            while not self._wire.patience or silent_s < self._wire.patience:
                 while frame := self._wire.take():
                     self._handle(frame)
                 if select.select([self._wire.reader], [], [], _HEARTBEAT_S)[0]:
                     self._wire.fill()
-                elif self._running and self._running[1].is_alive():
+                    silent_s = 0
+                else:
+                    silent_s += _HEARTBEAT_S
+                if time.monotonic() < beat:
+                    continue
+                beat = time.monotonic() + _HEARTBEAT_S
+                if self._running and self._running[1].is_alive():
                     self._wire.send(Frame("heartbeat", {}))
         except EOFError:
             pass

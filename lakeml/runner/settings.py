@@ -40,6 +40,16 @@ def _state() -> Iterator[_State]:
             write_text(_FILE, json.dumps(asdict(state)))
 
 
+def hook_owner(slot: str) -> str:
+    """The owner of the settings that a slot's hook needs while it is on."""
+    return f"hook {slot}"
+
+
+def declared(owner: str) -> dict[str, str]:
+    with _state() as state:
+        return state.declared.get(owner, {})
+
+
 def declare(call: Call, owner: str, values: dict[str, str]) -> None:
     with _state() as state:
         state.declared[owner] = values

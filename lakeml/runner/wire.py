@@ -33,9 +33,13 @@ class Frame:
 
 
 class Wire:
-    """Raises EOFError once the other side is gone."""
+    """Raises EOFError once the other side is gone, or takes nothing for ``patience`` seconds."""
 
-    def __init__(self, reader: int, writer: int) -> None:
+    def __init__(self, reader: int, writer: int, patience: int | None = None) -> None:
+        self.patience = patience
+        self._is_stuck = False
+        if patience:
+            os.set_blocking(writer, False)
         self.reader = reader
         self._writer = writer
         self._buffer = bytearray()
@@ -46,9 +50,13 @@ class Wire:
         # A virtio port blocks a write, where a pipe would fail it, once the host has left.
         poller = select.poll()
         poller.register(self._writer, select.POLLOUT)
+        wait_ms = self.patience and 1000 * self.patience
         with self._sending:
             while data:
-                if poller.poll()[0][1] != select.POLLOUT:
+                if self._is_stuck or not (ready := poller.poll(wait_ms)):
+                    self._is_stuck = True
+                    raise EOFError(f"it has taken nothing for {self.patience} s")
+                if ready[0][1] != select.POLLOUT:
                     raise EOFError
                 try:
                     data = data[os.write(self._writer, data[: 1 << 16]) :]

@@ -11,7 +11,19 @@ from pathlib import Path
 
 from lakeml.files import PACKAGE, SYSTEM_PYTHON, cached, digest, run_tool
 
-_SOURCES = ("__init__.py", "errors.py", "files.py", "runner/*.py", "kernel/*.py")
+_RUNNER = ("__init__.py", "errors.py", "files.py", "progress.py", "runner/*.py", "kernel/*.py")
+# What boot.py needs besides.
+_BOOT = (
+    *("boot.py", "schema.py", "kmod/core/own_calls.h"),
+    *(
+        f"collect/{it}.py"
+        for it in ("__init__", "btf", "describe", "expression", "resolve", "table")
+    ),
+    *(
+        f"target/{it}.py"
+        for it in ("__init__", "bundle", "kernel", "local", "packages", "session", "slots")
+    ),
+)
 # A guest copies the file here, into memory: each import opens it anew, which is slow over 9p.
 GUEST_COPY = Path("/run/lakeml-runner.zip")
 
@@ -21,7 +33,7 @@ def runner_command(bundle: Path, mode: str) -> list[str]:
 
 
 def runner_bundle() -> Path:
-    sources = [path for pattern in _SOURCES for path in PACKAGE.glob(pattern)]
+    sources = [path for pattern in (*_RUNNER, *_BOOT) for path in PACKAGE.glob(pattern)]
 
     def build(folder: Path) -> None:
         tree = folder / "tree"

@@ -2,19 +2,21 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from lakeml.errors import LakemlError, suggest
 from lakeml.schema import GuestConfig
-from lakeml.target import guest, local
+from lakeml.target import guest, local, ssh
 from lakeml.target.kernel import IN_GUEST, Kernel
 from lakeml.target.slots import Slots
 
-TARGETS = ("guest", "local", "none")
+TARGETS = ("guest", "local", "none", f"{ssh.SCHEME}HOST")
 
 
 def check_target(name: str) -> None:
-    if name not in TARGETS:
+    if name == "ssh" or name.startswith(ssh.SCHEME):
+        ssh.destination(name[len(ssh.SCHEME) :])
+    elif name not in TARGETS:
         raise LakemlError(f"there is no target {name!r}: {suggest(name, TARGETS)}")
 
 
@@ -28,10 +30,13 @@ def is_throwaway(name: str) -> bool:
 def connect_kernel(name: str, config: GuestConfig | None = None) -> Iterator[Kernel]:
     check_target(name)
     if name == "none":
-        raise LakemlError("this needs a kernel, and the target is none: use guest or local")
+        raise LakemlError("this needs a kernel, and the target is none: use guest, local or ssh")
     # To a command inside a guest, "the guest" is the kernel that it runs on.
     in_guest = IN_GUEST in os.environ
-    if name == "local" or in_guest:
+    opened: AbstractContextManager[Kernel]
+    if name.startswith(ssh.SCHEME):
+        opened = ssh.connect(name.removeprefix(ssh.SCHEME))
+    elif name == "local" or in_guest:
         opened = local.connect(in_guest)
     else:
         opened = guest.connect(config or GuestConfig())

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,40 @@ class Finding:
     present: bool
     remedy: str
     needed: bool = True
+
+
+def restrictions(root: Path = Path("/")) -> Iterator[Finding]:
+    """What would keep this machine's own kernel from loading or running the modules."""
+
+    def read(pattern: str) -> bytes:
+        with suppress(OSError, StopIteration):
+            return next(root.glob(pattern)).read_bytes()
+        return b""
+
+    # An EFI variable's value follows four bytes of attributes.
+    secure = read("sys/firmware/efi/efivars/SecureBoot-*")[4:] == b"\1"
+    lockdown = read("sys/kernel/security/lockdown")
+    locked = bool(lockdown) and b"[none]" not in lockdown
+    enforced = read("sys/module/module/parameters/sig_enforce").strip() == b"Y"
+    cause = "Secure Boot" if secure else "lockdown" if locked else "module.sig_enforce"
+    undo = f"boot without {cause}="
+    if secure:
+        undo = (
+            "`lakeml install` has DKMS sign them, and `sudo mokutil --import "
+            "/var/lib/dkms/mok.pub` enrols its key at the next boot; or turn Secure Boot off"
+        )
+    yield Finding(
+        "a kernel that loads unsigned modules, for target=local",
+        not (locked or enforced),
+        f"under {cause} it takes only signed ones: {undo}",
+        needed=False,
+    )
+    yield Finding(
+        "a kernel that allows probes, for target=local",
+        b"[confidentiality]" not in lockdown,
+        "lockdown=confidentiality forbids probes and reading kernel memory: boot without it",
+        needed=False,
+    )
 
 
 def examine() -> Iterator[Finding]:
@@ -52,3 +87,4 @@ def examine() -> Iterator[Finding]:
         "boot a kernel built with CONFIG_DEBUG_INFO_BTF=y",
         needed=False,
     )
+    yield from restrictions()

@@ -3,22 +3,26 @@
 import os
 import sys
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lakeml.errors import LakemlError
-from lakeml.files import cache_dir, search_path
+from lakeml.files import cache_dir, compiled, digest, search_path
 from lakeml.kernel import abi
-from lakeml.kernel.build import build_modules
+from lakeml.kernel.build import KMOD, build_modules, build_users_modules, sources
 from lakeml.kernel.status import SlotStatus
 from lakeml.runner.wire import Frame
-from lakeml.schema import TuningConfig, WorkloadConfig
+from lakeml.schema import ProbeConfig, TuningConfig, WorkloadConfig
+from lakeml.target import packages
 from lakeml.target.session import Session
 from lakeml.target.slots import Slots
+
+if TYPE_CHECKING:
+    from lakeml.models.model import Model
 
 IN_GUEST = "LAKEML_IN_GUEST"
 
@@ -49,7 +53,7 @@ class Kernel(Slots):
         if self.session.is_usable:
             self._call("goodbye")
 
-    def _call(self, name: str, **values: Any) -> Any:
+    def _call(self, name: str, /, **values: Any) -> Any:
         return self.session.call(name, **values)[0]
 
     @cached_property
@@ -59,13 +63,47 @@ class Kernel(Slots):
     def symbols(self, names: list[str]) -> dict[str, int]:
         return dict(self._call("symbols", names=names))
 
+    def module_sources(self, folder: Path = KMOD) -> str:
+        """Where the target finds them."""
+        return str(folder)
+
+    def _modules(self, users: Path | None = None) -> list[str]:
+        built = self.machine.release, self._headers
+        return [*map(str, build_users_modules(users, *built) if users else build_modules(*built))]
+
     def load_modules(self, keep: bool = False) -> None:
-        files = build_modules(self.machine.release, self._headers)
-        self._call("load", files=[str(file) for file in files], keep=keep)
+        """Those that `lakeml install` has left serve, if they are from the same sources."""
+        if not self._call("load_installed", version=digest(sources(KMOD)), keep=keep):
+            self._call("load", files=self._modules(), keep=keep)
+
+    def load_users_modules(self, source: Path) -> None:
+        self.load_modules()
+        self._call("load", files=self._modules(source), keep=False)
 
     def unload_modules(self) -> None:
-        files = build_modules(self.machine.release, self._headers)
-        self._call("unload", modules=[file.stem for file in files])
+        self._call("unload", modules=[Path(file).stem for file in self._modules()])
+
+    def carry(self, path: Path | str) -> str:
+        """Where the target can read a file of ours, for as long as it is open."""
+        return str(path)
+
+    def compiled(self, source: Path) -> str:
+        """Where the target finds the program of one C file."""
+        return str(compiled(source))
+
+    def require(self, *names: str) -> None:
+        """System packages, on the target."""
+        packages.require(*names)
+
+    def check_has_lakeml(self, subject: str) -> None:
+        """For what starts this Python on the target."""
+
+    def save(
+        self, slot: str, pushed: "Model | None" = None, probe: ProbeConfig | None = None
+    ) -> None:
+        """After a change that is to last, so that an installation restores it at boot."""
+        values = {"pushed": pushed and pushed.id, "probe": probe and asdict(probe)}
+        self._call("save_slot", payload=pushed._image if pushed else b"", slot=slot, **values)
 
     def ioctl(
         self,
@@ -145,10 +183,11 @@ class Kernel(Slots):
         yield
         self.restore(owner)
 
-    def write(self, settings: dict[str, str]) -> None:
-        """Set them for good."""
+    def write(self, settings: dict[str, str], until_reboot: Collection[str] = ()) -> None:
+        """Set the modules' parameters for good."""
         for path, value in settings.items():
             self.tool("sh", "-c", 'printf "%s\\n" "$1" > "$0"', path, value)
+            self._call("save_parameters", values={path: None if path in until_reboot else value})
 
     def allowed_tuning(self, tuning: TuningConfig | None) -> dict[str, str]:
         """Tuning changes the kernel's behaviour, so a real machine gets it only on request."""
@@ -163,9 +202,13 @@ class Kernel(Slots):
             env |= {IN_GUEST: "1", "LAKEML_CACHE": str(cache_dir()), "TMPDIR": "/tmp"}
         return env
 
+    def _place(self) -> tuple[str, int]:
+        """The folder that programs start in, and the user of a workload."""
+        return os.getcwd(), os.getuid()
+
     def tool(self, *argv: str, on_leaving: bool = False) -> bytes:
         """Run a short program as root, and return its output."""
-        values: dict[str, Any] = {"argv": argv, "env": self.environment(), "cwd": os.getcwd()}
+        values: dict[str, Any] = {"argv": argv, "env": self.environment(), "cwd": self._place()[0]}
         return self.session.call("tool", on_leaving=on_leaving, **values)[1]
 
     @contextmanager
@@ -184,8 +227,8 @@ class Kernel(Slots):
             "command": workload.command,
             "seconds": workload.seconds,
             "env": self.environment(),
-            "cwd": os.getcwd(),
-            "uid": 0 if self.is_guest or workload.root else os.getuid(),
+            "cwd": self._place()[0],
+            "uid": 0 if self.is_guest or workload.root else self._place()[1],
         }
 
     def run_workload(
@@ -222,5 +265,10 @@ class Kernel(Slots):
         terminal: tuple[int, int] | None = None,
     ) -> int:
         """Run a command as root, and return its status."""
-        values = {"argv": argv, "env": self.environment(), "cwd": os.getcwd(), "terminal": terminal}
+        values = {
+            "argv": argv,
+            "env": self.environment(),
+            "cwd": self._place()[0],
+            "terminal": terminal,
+        }
         return int(self._call("execute", on_event=on_output, stdin=stdin, **values))

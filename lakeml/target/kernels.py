@@ -8,6 +8,7 @@ from pathlib import Path
 from lakeml.errors import LakemlError, suggest
 from lakeml.files import cache_dir, cached, run_tool
 from lakeml.progress import step
+from lakeml.target import own_kernel
 
 # Each supported kernel, the default first, and the Debian 12 package that names its newest build.
 KERNELS = {"6.12": "linux-image-6.12-amd64", "6.1": "linux-image-amd64"}
@@ -35,10 +36,21 @@ def is_fetched(series: str) -> bool:
     return (cache_dir() / "kernels" / series).exists()
 
 
-def guest_kernel(series: str) -> GuestKernel:
-    if series not in KERNELS:
-        raise LakemlError(f"there is no guest kernel {series!r}: {suggest('', KERNELS)}")
-    return GuestKernel(cached(f"kernels/{series}", lambda root: _fetch(series, root)))
+def headers_here(release: str) -> list[Path]:
+    """A guest's, and this machine's own."""
+    patterns = (cache_dir() / "kernels", "*/lib/modules/*"), (Path("/lib/modules"), "*")
+    found = (path for root, pattern in patterns for path in root.glob(f"{pattern}/build/Makefile"))
+    return [path.parent.resolve() for path in found if path.parent.parent.name == release]
+
+
+def guest_kernel(name: str) -> GuestKernel:
+    """By its series, or by the folder that it was built in."""
+    if name in KERNELS:
+        return GuestKernel(cached(f"kernels/{name}", lambda root: _fetch(name, root)))
+    if not Path(name).is_dir():
+        hint = f"{suggest('', KERNELS)}, or give the folder that you built yours in"
+        raise LakemlError(f"there is no guest kernel {name!r}: {hint}")
+    return GuestKernel(own_kernel.staged(Path(name).resolve()))
 
 
 def _fetch(series: str, root: Path) -> None:

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from lakeml.errors import LakemlError
 from lakeml.kernel.headers import running_headers
@@ -17,8 +18,8 @@ _NEEDS_ROOT = "target=local needs CAP_SYS_ADMIN: run as root, or as a user who m
 
 
 @contextmanager
-def connect(is_guest: bool) -> Iterator[Kernel]:
-    command = runner_command(GUEST_COPY if is_guest else runner_bundle(), "stdio")
+def connect(is_guest: bool, bundle: Path | None = None) -> Iterator[Kernel]:
+    command = runner_command(bundle or (GUEST_COPY if is_guest else runner_bundle()), "stdio")
     if os.geteuid():
         if not shutil.which("sudo"):
             raise LakemlError(_NEEDS_ROOT)

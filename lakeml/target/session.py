@@ -46,6 +46,7 @@ class Session:
     def call(
         self,
         name: str,
+        /,
         payload: bytes = b"",
         *,
         on_event: Callable[[Frame], None] | None = None,

@@ -72,6 +72,11 @@ def test_a_mistake_is_one_line(arguments, reason, tmp_path):
     assert line.startswith("lakeml: ") and reason in line
 
 
+def test_a_misspelt_path_gets_the_nearest(trace_path):
+    wrong = str(trace_path).replace("traces/", "tarces/")
+    assert refusal("inspect", wrong).endswith(f"did you mean {trace_path}?")
+
+
 def test_debug_shows_the_traceback():
     assert "Traceback" in lakeml("inspect", "nothing", "--debug", check=False).stderr
 

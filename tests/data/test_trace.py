@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import lakeml
-from lakeml import LakemlError
+from lakeml import LakemlError, read_trace, write_trace
 from lakeml.data.trace import TraceInfo, TraceWriter
 from support import ROOT
 
@@ -52,3 +52,23 @@ def test_bundled_traces_are_small_and_say_where_they_come_from(path):
         attrs[key] for key in ("kernel", "cpu", "source", "workload", "recorded", "complete")
     )
     assert path.name in (ROOT / "traces/README.md").read_text()
+
+
+def test_some_columns_of_some_time_are_read_at_once_or_in_batches(tmp_path):
+    times = 2**60 + np.arange(300_000)
+    frame = pd.DataFrame({"submit_ns": times, "x": np.arange(len(times)), "y": "text"})
+    frame.attrs["workload"] = "mine"
+    write_trace(frame, path := tmp_path / "t.parquet")
+    span = {"start": times[1], "end": times[-1]}
+    whole = read_trace(path, ["y", "x"], **span)
+    assert whole.equals(frame[["y", "x"]][1:-1].reset_index(drop=True))
+    parts = list(read_trace(path, ["y", "x"], batch_rows=140_000, **span))
+    assert [len(it) for it in parts] == [140_000, 140_000, 19_998]
+    assert (
+        pd.concat(parts, ignore_index=True).equals(whole) and parts[2].attrs["workload"] == "mine"
+    )
+    assert read_trace(path, time="x", end=2.5).x.tolist() == [0, 1, 2]
+    assert len(read_trace(path, start=-1e30, end=np.inf)) == len(frame)
+    assert list(read_trace(path, end=0)) == list(frame)
+    with pytest.raises(LakemlError, match="did you mean submit_ns"):
+        read_trace(path, ["submit"], batch_rows=10)

@@ -1,8 +1,6 @@
 """Hooks on functions that no module of lakeml knows, and adapting a model in one."""
 
 import json
-import re
-import shlex
 import time
 from dataclasses import replace
 
@@ -11,13 +9,13 @@ import pandas as pd
 import pytest
 
 import lakeml as api
-from lakeml import LakemlError, config, deploy
+from lakeml import LakemlError, config, deploy, read_results
 from lakeml.collect.capture import Capture
 from lakeml.kernel.abi import Ioctl, Mode
 from lakeml.live.shadow import run_in_shadow
 from lakeml.models.training import train
 from lakeml.schema import ModelConfig, ProbeConfig, QuantizeConfig, TaskConfig, WorkloadConfig
-from support import ROOT, above, lakeml, refusal, start_until
+from support import above, commands_in, lakeml, refusal, start_until
 
 pytestmark = pytest.mark.kernel
 
@@ -38,8 +36,7 @@ def reading(zero, full, times=200):
 
 @pytest.mark.one_kernel
 def test_the_tutorial(kernel, tmp_path):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
-    first, *others = ([shlex.split(line)[1:] for line in each.splitlines()] for each in blocks)
+    first, *others = commands_in("docs/tutorial.md")
     shown = [lakeml(*command, cwd=tmp_path).stdout for command in first]
     assert len(first) == 5 and "file.f_inode" in shown[1]
     live = dict(zip(*map(str.split, shown[-1].splitlines()), strict=True))
@@ -49,7 +46,19 @@ def test_the_tutorial(kernel, tmp_path):
         lakeml(*command, cwd=tmp_path)
         if command == ["status"]:
             assert kernel.slot("vfs_read").counters.scored > 100
+            shown = lakeml("top", "--count", "1").stdout.splitlines()
+            assert next(it for it in shown if "vfs_read" in it).split()[1] == "shadow"
     assert "vfs_read" not in {each.slot for each in kernel.status()}
+
+
+@pytest.mark.one_kernel
+def test_a_new_project_runs_in_shadow_with_its_own_module(kernel, tmp_path):
+    lakeml("new", "mine", "--module", cwd=tmp_path)
+    options = ["seeds=1", "workload.seconds=3", "model.max_epochs=10", "hydra.run.dir=run"]
+    lakeml("run", "experiment=mine", *options, "--config-dir", "mine/mine/conf", cwd=tmp_path)
+    value = read_results(tmp_path / "run").set_index(["policy", "metric"]).value
+    assert value["lakeml", "live_balanced_accuracy"] > 0.6
+    assert "mine" not in {each.slot for each in kernel.status()}
 
 
 def test_the_examples_score_calls(kernel):

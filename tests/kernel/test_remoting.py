@@ -1,8 +1,6 @@
 import json
 import os
 import runpy
-import shutil
-import subprocess
 import sys
 import time
 from contextlib import contextmanager
@@ -16,7 +14,7 @@ import torch
 from lakeml import LakemlError, config, read_trace
 from lakeml.collect.recorder import record
 from lakeml.kernel.abi import Mode
-from lakeml.kernel.build import build_modules
+from lakeml.kernel.build import build_users_modules
 from lakeml.offload import services
 from lakeml.offload.caller import KernelCaller
 from lakeml.offload.options import Settings
@@ -90,13 +88,9 @@ def worker(forker, kernel):
 
 
 @pytest.fixture(scope="module")
-def built(guest, tmp_path_factory):
-    linux, folder = guest_kernel(guest.series), tmp_path_factory.mktemp("example")
-    shutil.copytree(EXAMPLE, folder, dirs_exist_ok=True)
-    ours = build_modules(linux.release, linux.headers)[0].parent
-    options = [f"M={folder}", f"LAKEML={ours}", "CONFIG_DEBUG_INFO_BTF_MODULES="]
-    subprocess.run(["make", "-sC", linux.headers, *options], check=True)
-    return folder / "worker_example.ko"
+def built(guest):
+    linux = guest_kernel(guest.series)
+    return build_users_modules(EXAMPLE, linux.release, linux.headers)[0]
 
 
 @pytest.fixture

@@ -56,7 +56,9 @@ def test_the_commands_tier_a_running_process(kernel, history):
     kernel.push(control.SLOT, history._image)
     lakeml("tier", "hotset", "--fast-mib=1", "--scan-ms=30", "--fast-node=1", "--slow-node=0")
     kernel.write(control.settings(fast_node=0, slow_node=1))
-    with kernel.in_background(live.job(replace(HOTSET, fast_share=1), "/run/hotset", 100, 0)):
+    with kernel.in_background(
+        live.job(kernel, replace(HOTSET, fast_share=1), "/run/hotset", 100, 0)
+    ):
         kernel.set_mode(control.SLOT, Mode.SHADOW)
         until(lambda: kernel.slot(control.SLOT).counters.scored)
         assert on_fast_node() > HOTSET.pages and kernel.slot(control.SLOT).counters.differed
@@ -66,8 +68,8 @@ def test_the_commands_tier_a_running_process(kernel, history):
 
     # Node 1 is now the fast one, with a budget that it has no room for.
     filler = replace(HOTSET, pages=300 << 8, fast_share=1, fast_node=1, slow_node=0)
-    kernel.tool("cp", live.job(HOTSET, "", 1, 0).command.split()[1], "/run/filler")
-    fill = live.job(filler, "/run/filled", 100, 0)
+    kernel.tool("cp", live.job(kernel, HOTSET, "", 1, 0).command.split()[1], "/run/filler")
+    fill = live.job(kernel, filler, "/run/filled", 100, 0)
     fill.command = re.sub(r"exec \S+", "exec /run/filler", fill.command)
     with kernel.in_background(fill):
         until(
@@ -81,7 +83,7 @@ def test_the_commands_tier_a_running_process(kernel, history):
             )
         )
         kernel.write(control.settings(fast_node=1, slow_node=0, fast_pages=4096))
-        kernel.run_workload(live.job(replace(HOTSET, slow_node=0), "/run/hotset", 2, 0))
+        kernel.run_workload(live.job(kernel, replace(HOTSET, slow_node=0), "/run/hotset", 2, 0))
     assert int(control.facts(kernel)["failed"]) > 0
     assert json.loads(kernel.tool("cat", "/run/hotset"))["intact"]
 

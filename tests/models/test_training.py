@@ -73,3 +73,15 @@ def test_activation_logarithm_and_aware_training_are_options():
     assert (model.predict(data.test.x) == data.test.y).mean() > 0.97
     assert (model.head, model._parts.integer.inputs.log.tolist()) == ("multiclass", [1, 0])
     assert fit(data, init=model)._parts.integer.inputs.log.tolist() == [1, 0]
+
+
+def test_tensorboard_gets_the_curves(tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    data = made(lambda frame, rng: frame.a > 1500)
+    model = fit(data, dataclasses.replace(QUICK, tensorboard=str(tmp_path)))
+    assert model.id == fit(data).id
+    events, said = EventAccumulator(str(*tmp_path.iterdir())).Reload(), model.provenance["training"]
+    best = events.Scalars("loss/validation")[said["epochs"]].value
+    assert best == pytest.approx(said["validation_loss"])
+    assert events.Scalars("loss/training")[-1].value < events.Scalars("loss/training")[0].value

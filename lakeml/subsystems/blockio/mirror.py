@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from lakeml.errors import LakemlError
 from lakeml.subsystems.blockio import disks, replayer
-from lakeml.target import packages
 from lakeml.target.kernel import Kernel
 
 _STANDINS = 3
@@ -36,7 +35,7 @@ class Mirror:
         return [f"{self.name}.{index}" for index in range(len(self.replicas))]
 
     def create(self, kernel: Kernel) -> None:
-        packages.require("dmsetup")
+        kernel.require("dmsetup")
         # By number, because a path could hold a space.
         numbers = kernel.tool("stat", "-Lc%Hr:%Lr", "--", *self.replicas).decode().split()
         arguments = [self.name, self.chunk // 512, self.slow_us, self.window, self.slowdown]

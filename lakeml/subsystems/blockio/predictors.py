@@ -94,6 +94,8 @@ def metrics(model: Model, test: Split) -> dict[str, float]:
     return {
         "roc_auc": float(roc_auc_score(test.y, scores)),
         "pr_auc": float(average_precision_score(test.y, scores)),
+        "accuracy": float(np.mean(called == test.y)),
+        "always_fast_accuracy": float(np.mean(test.y == 0)),
         "false_submits": float(np.mean(called < test.y)),
         "false_revokes": float(np.mean(called > test.y)),
     }

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from lakeml.errors import LakemlError
-from lakeml.files import compiled
+from lakeml.files import cache_dir
 from lakeml.schema import WorkloadConfig
 from lakeml.target.kernel import Kernel
 
@@ -20,17 +20,14 @@ BLOCK = 4096
 MAX_REQUESTS = 8_000_000
 
 
-def program() -> Path:
-    return compiled(Path(__file__).with_suffix(".c"))
-
-
-def _command(path: str, write: bool) -> list[str]:
-    return [str(program()), *(["--write"] if write else []), path]
+def _command(kernel: Kernel, path: str, write: bool) -> list[str]:
+    program = kernel.compiled(Path(__file__).with_suffix(".c"))
+    return [program, *(["--write"] if write else []), path]
 
 
 def capacity(kernel: Kernel, path: str, write: bool) -> int:
     """A disk's size. Fails if it is to be written to and is in use."""
-    size = int(kernel.tool(*_command(path, write)))
+    size = int(kernel.tool(*_command(kernel, path, write)))
     if size < 1 << 20:
         raise LakemlError(f"{path}: has {size} bytes, and a disk needs at least 1 MiB")
     return size
@@ -71,11 +68,11 @@ def prepared(
     results = f"/run/lakeml-replay-{uuid.uuid4().hex}"
     # In the cache, which a guest can see.
     with (
-        tempfile.NamedTemporaryFile(dir=program().parent) as file,
+        tempfile.NamedTemporaryFile(dir=cache_dir()) as file,
         kernel.finally_running("rm", "-f", results),
     ):
         plan[order].tofile(file.name)
-        argv = [*_command(path, write), file.name, results]
+        argv = [*_command(kernel, path, write), kernel.carry(file.name), results]
         yield Replay(kernel, WorkloadConfig.running(name, argv), results, order)
 
 

@@ -2,7 +2,6 @@
 
 import random
 import shlex
-import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -11,10 +10,9 @@ from pathlib import Path
 
 from lakeml.config import section
 from lakeml.data.trace import TraceInfo
-from lakeml.files import cache_dir, compiled, search_path
+from lakeml.files import cache_dir
 from lakeml.schema import Config, WorkloadConfig
 from lakeml.subsystems.lake.options import ProgramsConfig
-from lakeml.target import packages
 from lakeml.target.kernel import Kernel
 
 ORDINARY, ODD = "ok-", "odd-"
@@ -38,15 +36,11 @@ _ORDINARY = {
 _ODD = ("rewrite", "forks", "snoop", "beacon", "unpack", "timing", "faults")
 
 
-def _script(folder: str, rounds: int, seed: int) -> Iterator[str]:
-    rng, odd = random.Random(seed), compiled(Path(__file__).with_name("odd.c"))
-    headers = sorted(map(str, Path("/usr/include/linux").glob("*.h")))
+def _script(odd: str, headers: list[str], folder: str, rounds: int, seed: int) -> Iterator[str]:
+    rng = random.Random(seed)
     yield f"set -e; mkdir {folder}; cd {folder}"
-    for name in _ORDINARY:
-        yield shlex.join(
-            ["ln", "-s", shutil.which(name, path=search_path()) or name, ORDINARY + name]
-        )
-    yield from (shlex.join(["ln", "-s", str(odd), ODD + name]) for name in _ODD)
+    yield from (f'path=$(which {name}); ln -s "$path" {ORDINARY}{name}' for name in _ORDINARY)
+    yield from (shlex.join(["ln", "-s", odd, ODD + name]) for name in _ODD)
     for _ in range(rounds):
         yield "rm -rf tree db; mkdir tree"
         yield shlex.join(["cp", *rng.sample(headers, rng.randint(40, 160)), "tree"])
@@ -58,7 +52,7 @@ def _script(folder: str, rounds: int, seed: int) -> Iterator[str]:
 
 @contextmanager
 def prepared(kernel: Kernel, config: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
-    packages.require("sqlite3", "xz-utils", "libc6-dev")
+    kernel.require("sqlite3", "xz-utils", "libc6-dev")
     rounds = section(config, "programs", ProgramsConfig).rounds
     info.config["programs"] = {"rounds": rounds, "seed": config.seed}
     folder = f"/dev/shm/lakeml-{uuid.uuid4().hex}"
@@ -66,5 +60,9 @@ def prepared(kernel: Kernel, config: Config, info: TraceInfo) -> Iterator[Worklo
         tempfile.NamedTemporaryFile("w", dir=cache_dir()) as script,
         kernel.finally_running("rm", "-rf", folder),
     ):
-        print(*_script(folder, rounds, config.seed), sep="\n", file=script, flush=True)
-        yield WorkloadConfig.running("programs", ["sh", script.name])
+        odd = kernel.compiled(Path(__file__).with_name("odd.c"))
+        headers = sorted(kernel.tool("sh", "-c", "echo /usr/include/linux/*.h").decode().split())
+        print(
+            *_script(odd, headers, folder, rounds, config.seed), sep="\n", file=script, flush=True
+        )
+        yield WorkloadConfig.running("programs", ["sh", kernel.carry(script.name)])

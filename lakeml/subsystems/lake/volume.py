@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lakeml.subsystems.blockio import disks
-from lakeml.target import packages
 from lakeml.target.kernel import Kernel
 
 CIPHER = "lakeml_gcm(aes)"
@@ -32,7 +31,7 @@ def _mapped(kernel: Kernel, name: str, mib: int, target: str) -> Iterator[str]:
 @contextmanager
 def tagged_disk(kernel: Kernel, mib: int) -> Iterator[str]:
     """In memory."""
-    packages.require("dmsetup")
+    kernel.require("dmsetup")
     (disk,) = disks.standin_paths(kernel, 1)
     kernel.tool("sh", "-c", _ADD_RULE, "sh", _RULES, _RULE)
     with (

@@ -123,6 +123,7 @@ class Live(Rig):
         self, options: SbpfConfig, names: Sequence[str], size: int, seed: int, kernel: Kernel
     ) -> None:
         super().__init__(options, names, size, seed)
+        kernel.check_has_lakeml("this experiment")
         self._kernel = kernel
         # The device is a stand-in, whatever the disk is.
         self.source = standin_source(kernel)

@@ -22,7 +22,6 @@ from lakeml.subsystems.readahead.options import (
 )
 from lakeml.subsystems.readahead.probe import device_of
 from lakeml.subsystems.readahead.rig import Outcome
-from lakeml.target import packages
 from lakeml.target.kernel import Kernel
 
 _COLD = ("/usr/bin/python3", "-IS", str(Path(__file__).with_name("cold.py")))
@@ -45,7 +44,7 @@ class Files:
         """The workload's, made when first needed."""
         folder = f"{self.folder}/{'fio' if name in FIO else 'rocksdb'}"
         if folder not in self._made:
-            packages.require("fio" if name in FIO else "rocksdb-tools")
+            self.kernel.require("fio" if name in FIO else "rocksdb-tools")
             size = f"bs=1M count={self.options.data_mib}"
             zeros = [f"dd if=/dev/zero of={file} {size}" for file in programs.FIO_FILES]
             # What first loads a program is charged for its pages, and that must not be a run.

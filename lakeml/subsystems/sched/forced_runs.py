@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from lakeml import config
-from lakeml.collect.recorder import record
 from lakeml.data.datasets import Dataset, Split, about, read_source, split_rows
 from lakeml.errors import LakemlError
+from lakeml.experiment import Run
 from lakeml.progress import note
 from lakeml.schema import Config, TaskConfig, WorkloadConfig
 from lakeml.subsystems.sched import forced
@@ -79,15 +79,13 @@ def read_folder(folder: Path, task: TaskConfig) -> list[Pair]:
     return [read_pair(*paths, task) for paths in zip(firsts, seconds, strict=True)]
 
 
-def record_pairs(
-    kernel: Kernel, settings: Config, chosen: list[WorkloadConfig], folder: Path
-) -> list[Pair]:
+def record_pairs(kernel: Kernel, run: Run, chosen: list[WorkloadConfig]) -> list[Pair]:
     """Every training run comes before any test run."""
-    paths = {}
+    paths, settings, folder = {}, run.config, run.folder
     for part in ("training", "test"):
         for workload in chosen:
             paths[workload.name, part] = folder / "traces" / f"{workload.name}-{part}.parquet"
-            record(kernel, replace(settings, workload=workload), paths[workload.name, part])
+            run.record(kernel, paths[workload.name, part], replace(settings, workload=workload))
     task = config.need(settings.task, "task")
     return [read_pair(paths[w.name, "training"], paths[w.name, "test"], task) for w in chosen]
 

@@ -55,5 +55,6 @@ def tier(
                     f"there is no process {process} on this target: give its id there"
                 )
             hold_while_on(kernel, control.SLOT, control.NO_BALANCING)
-            kernel.write(wanted)
+            by_id = control.settings(process=process if str(process).isdigit() else None)
+            kernel.write(wanted, until_reboot=by_id)
         print(format_facts(control.facts(kernel)))

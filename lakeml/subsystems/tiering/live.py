@@ -12,7 +12,6 @@ import numpy as np
 from lakeml import config
 from lakeml.data.trace import TraceInfo
 from lakeml.errors import LakemlError
-from lakeml.files import compiled
 from lakeml.kernel.abi import Mode
 from lakeml.models.model import Model
 from lakeml.schema import Config, WorkloadConfig
@@ -23,8 +22,10 @@ from lakeml.target.kernel import Kernel
 NAME = "hotset"
 
 
-def job(hotset: HotsetConfig, out: str, seconds: float, seed: int) -> WorkloadConfig:
-    program = compiled(Path(__file__).with_name("hotset.c"))
+def job(
+    kernel: Kernel, hotset: HotsetConfig, out: str, seconds: float, seed: int
+) -> WorkloadConfig:
+    program = kernel.compiled(Path(__file__).with_name("hotset.c"))
     numbers = [hotset.pages, hotset.fast_pages, hotset.fast_node, hotset.slow_node, seconds, seed]
     return WorkloadConfig.running(NAME, [*map(str, (program, out, *numbers, int(hotset.unruly)))])
 
@@ -35,7 +36,9 @@ def collected(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[Wor
     hotset = config.section(settings, NAME, HotsetConfig)
     seconds = config.need(config.need(settings.workload, "workload").seconds, "workload.seconds")
     info.config[NAME] = asdict(hotset)
-    yield job(replace(hotset, slow_node=hotset.fast_node), "/dev/null", seconds, settings.seed)
+    yield job(
+        kernel, replace(hotset, slow_node=hotset.fast_node), "/dev/null", seconds, settings.seed
+    )
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ class LiveRig:
             kernel.finally_running("rm", "-f", out),
         ):
             kernel.set_mode(control.SLOT, Mode.ENFORCE if model else Mode.SHADOW)
-            kernel.run_workload(job(hotset, out, seconds, seed))
+            kernel.run_workload(job(kernel, hotset, out, seconds, seed))
             kernel.set_mode(control.SLOT, Mode.OFF)
             told, facts = json.loads(kernel.tool("cat", out)), control.facts(kernel)
         if not told.pop("intact"):

@@ -1,0 +1,7 @@
+quick: [seeds=1, "tiers.learned_sweep=[]", "tiers.fast_sweep=[]"]
+claims:
+  - paper: Kleio
+    says: LSTMs for a few pages close 80% of the gap in run time from history to an oracle.
+    ours: the share closed, on epochs that they never saw
+    figure: { policy: kleio, metric: time_gap_closed }
+    at_least: 0.8

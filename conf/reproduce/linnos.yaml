@@ -1,0 +1,8 @@
+quick: [workload=mixed, seeds=2, loop.seconds=3, "loop.policies=[hedge,linnos,lakeml]"]
+claims:
+  - paper: LinnOS
+    says: Moving the reads that it calls slow cuts mean latency by 9.6% or more.
+    ours: mean latency over the baseline's, on the mixed load
+    figure: { workload: mixed, policy: linnos, metric: mean_latency }
+    over: { policy: baseline }
+    at_most: 0.904

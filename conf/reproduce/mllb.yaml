@@ -1,0 +1,7 @@
+quick: [target=none, seeds=1]
+claims:
+  - paper: MLLB
+    says: A small network agrees with can_migrate_task on 99% of calls.
+    ours: accuracy on later calls
+    figure: { policy: lakeml, metric: accuracy }
+    at_least: 0.99

@@ -1,0 +1,8 @@
+# What `lakeml tune` searches. docs/workbench.md says what each key means.
+budget_ns: null
+trials: 30
+metric: balanced_accuracy
+kinds: [network, trees]
+max_layers: 3
+max_width: 256
+max_trees: 32

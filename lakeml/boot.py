@@ -1,0 +1,79 @@
+"""What the systemd unit runs, as root, from the runner's zip: only the standard library is there.
+
+Addresses change with each boot, and layouts with each kernel, so fields are resolved anew.
+"""
+
+import base64
+import sys
+from pathlib import Path
+from typing import Any
+
+from lakeml.collect.resolve import resolve_on
+from lakeml.errors import LakemlError, describe, reported
+from lakeml.files import PACKAGE
+from lakeml.kernel.abi import Ioctl, Mode
+from lakeml.kernel.status import Guard
+from lakeml.progress import note
+from lakeml.runner import saved
+from lakeml.runner.settings import hook_owner
+from lakeml.schema import ProbeConfig
+from lakeml.target import local
+from lakeml.target.kernel import Kernel
+
+
+def _restore_parameters(kernel: Kernel, record: dict[str, Any]) -> None:
+    for path, value in record["values"].items():
+        Path(path).write_text(f"{value}\n")
+
+
+def _restore_slot(kernel: Kernel, record: dict[str, Any]) -> None:
+    """The mode comes last, so that a slot which is not whole stays off."""
+    name = record["slot"]
+    status = next((each for each in kernel.status() if each.slot == name), None)
+    if status and status.model:
+        return
+    if not status and not (probe := record["models"][-1]["probe"]):
+        note(f"Slot {name} is not there yet: restart lakeml.service once it is")
+        return
+    if not status:
+        kernel.ioctl(Ioctl.HOOK, name, probe["function"].encode())
+    for model in record["models"]:
+        table = model["probe"] and resolve_on(kernel, ProbeConfig(**model["probe"])).pack()
+        kernel.push(name, base64.b64decode(model["image"]), table or b"")
+    if record["guard"]:
+        kernel.ioctl(Ioctl.GUARD, name, Guard(**record["guard"]).pack())
+    kernel.declare(hook_owner(name), record["settings"])
+    if record["mode"] not in (None, "off"):
+        kernel.apply(hook_owner(name), keep=True)
+        kernel.set_mode(name, Mode[record["mode"].upper()], keep=True)
+    note(f"Slot {name} serves {record['models'][-1]['id']}, in mode {record['mode'] or 'none'}")
+
+
+def _start(kernel: Kernel) -> None:
+    """A slot that fails is logged, and the unit stays active, so that it is stopped too."""
+    if not kernel.session.call("load_installed", version=None, keep=True)[0]:
+        raise LakemlError("the modules are not installed: run `lakeml install`")
+    for path in [
+        *saved.ON_DISK.glob(saved.PARAMETERS),
+        *sorted(saved.ON_DISK.glob("slots/*.json")),
+    ]:
+        restore = _restore_parameters if path.parent == saved.ON_DISK else _restore_slot
+        try:
+            restore(kernel, saved.read(path))
+        except (LakemlError, OSError) as error:
+            # systemd takes the prefix for the line's level.
+            note(f"<3>{path.stem} was not restored: {describe(error)}")
+            if restore is _restore_parameters:
+                raise LakemlError("no slot was restored, for its hook may need those") from error
+
+
+def _stop(kernel: Kernel) -> None:
+    """A hook that its guard has returned to shadow must not come back enforcing."""
+    for status in kernel.status():
+        if status.trip and status.mode == "shadow":
+            kernel.save(status.slot)
+
+
+if __name__ == "__main__":
+    with reported(debug=False), local.connect(is_guest=False, bundle=PACKAGE.parent) as opened:
+        {"start": _start, "stop": _stop}[sys.argv[1]](opened)

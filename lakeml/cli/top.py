@@ -1,0 +1,76 @@
+"""`lakeml top`: what each hook has done since the last look."""
+
+import itertools
+import sys
+import time
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from lakeml.kernel.status import Counters, SlotStatus
+from lakeml.options import Target
+from lakeml.report.text import format_table
+
+_HEADER = "slot mode model calls/s scored/s overridden/s agreement inference_ns feature_ns guard"
+_EVENTS = 8
+
+
+def _lately(slot: SlotStatus, before: SlotStatus | None) -> Counters | None:
+    """Counters start again with each model."""
+    if not slot.counters or not before or not before.counters:
+        return None
+    same = before.generation == slot.generation and before.counters.calls <= slot.counters.calls
+    return slot.counters - before.counters if same else slot.counters
+
+
+def _row(slot: SlotStatus, before: SlotStatus | None, seconds: float) -> list[str]:
+    figures = ["-"] * 6
+    if new := _lately(slot, before):
+        figures = [f"{count / seconds:,.0f}" for count in (new.calls, new.scored, new.overridden)]
+        figures.append("-" if new.agreement is None else f"{new.agreement:.4f}")
+        for ns, count in (new.inference_ns, new.timed_decisions), (new.feature_ns, new.timed_calls):
+            figures.append(f"{ns / count:,.0f}" if count else "-")
+    guard = "tripped" if slot.trip else "on" if slot.guard else "-"
+    return [slot.slot, slot.mode or "-", slot.model or "-", *figures, guard]
+
+
+class Screen:
+    def __init__(self, slots: Sequence[SlotStatus], now: float) -> None:
+        self._slots, self._then = {it.slot: it for it in slots}, now
+        self._events: dict[str, None] = {}
+        self._note_trips()
+
+    def _note_trips(self) -> None:
+        self._events |= {it.event: None for it in self._slots.values() if it.event}
+
+    def next(self, slots: Sequence[SlotStatus], now: float) -> str:
+        rows = [_row(it, self._slots.get(it.slot), now - self._then) for it in slots]
+        self._slots, self._then = {it.slot: it for it in slots}, now
+        self._note_trips()
+        table = format_table([_HEADER.split(), *rows]) if rows else "lakeml.ko is not loaded"
+        events = format_table([each] for each in list(self._events)[-_EVENTS:])
+        return f"{table}\n\n{events}".rstrip()
+
+
+def _frames(target: str, interval: float) -> Generator[str, None, None]:
+    from lakeml.deploy import open_kernel
+
+    with open_kernel(target, "slots") as kernel:
+        screen = Screen(kernel.status(), time.monotonic())
+        while True:
+            time.sleep(interval)
+            yield f"{datetime.now():%X}\n{screen.next(kernel.status(), time.monotonic())}"
+
+
+def top(
+    interval: Annotated[float, typer.Option(min=0.05, max=3600, help="In seconds.")] = 1,
+    count: Annotated[int | None, typer.Option(min=1, help="End after so many frames.")] = None,
+    target: Target = "guest",
+) -> None:
+    """Watch the slots' rates, agreement, latency and guard events, until Ctrl-C."""
+    with closing(_frames(target, interval)) as frames:
+        for frame in itertools.islice(frames, count):
+            print("\033[H\033[J" * sys.stdout.isatty() + frame, end="\n\n", flush=True)

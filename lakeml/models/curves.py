@@ -1,0 +1,25 @@
+"""Training curves for TensorBoard."""
+
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lakeml.errors import LakemlError
+from lakeml.files import check_writable
+
+
+@contextmanager
+def curves(folder: str | None, name: str) -> Iterator[Callable[[str, float, int], object]]:
+    """Yields what takes a curve's name, a value and its epoch. Each training gets a subfolder."""
+    if not folder:
+        yield lambda *_: None
+        return
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError:
+        raise LakemlError("model.tensorboard needs it: run `pip install tensorboard`") from None
+    path = Path(folder).absolute() / f"{name.replace('/', '_')}-{uuid.uuid4().hex[:6]}"
+    check_writable(path)
+    with SummaryWriter(str(path)) as writer:
+        yield writer.add_scalar

@@ -1,0 +1,55 @@
+"""A quantized model as a C header that needs nothing else, and decides as the engine does."""
+
+import re
+import textwrap
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from lakeml.kernel.abi import Activation, Head
+from lakeml.models.integer import Forest, IntegerNet, Lstm
+
+_LOWEST = str(np.iinfo(np.int64).min)
+
+
+def _values(array: Any) -> str:
+    text = textwrap.fill(
+        ",".join(map(str, np.ravel(array).astype(np.int64))).replace(",", ", "), 96
+    )
+    return textwrap.indent(text.replace(_LOWEST, f"{int(_LOWEST) + 1} - 1"), "\t")
+
+
+def _string(text: str) -> str:
+    plain = re.sub(rb"[^\w .+\[\]-]", lambda match: b"\\%03o" % match[0][0], text.encode())
+    return f'"{plain.decode()}"'
+
+
+def to_c(net: IntegerNet, score_unit: float, model_id: str, stem: str) -> str:
+    """Every name starts with ``stem``, made into an identifier."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("lakeml.models", ""),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(values=_values, c_string=_string)
+    name = re.sub(r"\W", "_", stem, flags=re.ASCII)
+    forest = net.layers[0] if isinstance(net.layers[0], Forest) else None
+    return environment.get_template("model.h.jinja").render(
+        p=name if name[:1].isalpha() else f"model_{name}",
+        id=model_id,
+        net=net,
+        forest=forest,
+        # Each layer's dense part, and the LSTM that it is the gates of.
+        stages=[
+            (it.gates, it) if isinstance(it, Lstm) else (it, None)
+            for it in net.layers
+            if not forest
+        ],
+        outputs=len(forest.base if forest else vars(net.layers[-1])["bias"]),
+        unit=float(score_unit),
+        Activation=Activation,
+        Head=Head,
+    )

@@ -1,0 +1,109 @@
+"""A float model as an ONNX graph."""
+
+import json
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, TensorProto, helper, numpy_helper
+
+from lakeml.kernel.abi import Head
+from lakeml.models.floating import FloatDense, FloatForest, FloatLstm, FloatNet
+from lakeml.models.store import Parts
+
+
+class Graph:
+    """An operator takes values by name, and arrays as constants."""
+
+    def __init__(self) -> None:
+        self._nodes: list[Any] = []
+        self._constants: list[TensorProto] = []
+
+    def __call__(self, operator: str, *inputs: Any, name: str = "", **attributes: Any) -> str:
+        name = name or f"{operator.lower()}{len(self._nodes)}"
+        given = [each if isinstance(each, str) else self.constant(each) for each in inputs]
+        self._nodes.append(helper.make_node(operator, given, [name], **attributes))
+        return name
+
+    def constant(self, array: Any) -> str:
+        name = f"constant{len(self._constants)}"
+        self._constants.append(numpy_helper.from_array(np.asarray(array), name))
+        return name
+
+    def model(self, inputs: list[Any], outputs: list[Any]) -> ModelProto:
+        """Each end is a name, a type and a shape."""
+        ends = [[helper.make_tensor_value_info(*it) for it in side] for side in (inputs, outputs)]
+        graph = helper.make_graph(self._nodes, "lakeml", ends[0], ends[1], self._constants)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+
+
+def _lstm(graph: Graph, x: str, layer: FloatLstm) -> str:
+    hidden = layer.hidden
+    width = layer.weights.shape[1] - hidden
+    # ONNX has the gates as i, o, f, g.
+    order = np.arange(4 * hidden).reshape(4, -1)[[0, 3, 1, 2]].ravel()
+    weights, bias = layer.weights[order].astype(np.float32), layer.bias[order].astype(np.float32)
+    steps = graph("Transpose", graph("Reshape", x, [-1, layer.steps, width]), perm=[1, 0, 2])
+    arrays = weights[None, :, :width], weights[None, :, width:], np.append(bias, 0 * bias)[None]
+    states = graph("LSTM", steps, *arrays, hidden_size=hidden)
+    if not layer.sequence:
+        return graph("Reshape", graph("Gather", states, layer.steps - 1), [-1, hidden])
+    return graph("Flatten", graph("Transpose", states, perm=[2, 0, 1, 3]))
+
+
+def layers(graph: Graph, x: str, net: FloatNet) -> str:
+    """From scaled inputs to scores, in 32 bits."""
+    for layer in net.layers:
+        if isinstance(layer, FloatDense):
+            x = graph("Gemm", x, *(it.astype(np.float32) for it in (layer.weights.T, layer.bias)))
+            x = x if layer.activation == "none" else graph(layer.activation.title(), x)
+        else:
+            x = _lstm(graph, x, layer)
+    return x
+
+
+def _network(graph: Graph, x: str, net: FloatNet) -> str:
+    if net.log.any():
+        size = graph("Log", graph("Add", graph("Abs", x), 1.0))
+        x = graph("Where", net.log, graph("Mul", graph("Sign", x), size), x)
+    x = graph("Div", graph("Sub", x, net.offset.astype(float)), net.scale.astype(float))
+    scores = layers(graph, graph("Cast", x, to=TensorProto.FLOAT), net)
+    return graph("Cast", scores, to=TensorProto.DOUBLE)
+
+
+def _forest(graph: Graph, x: str, forest: FloatForest, depth: int) -> str:
+    """Every tree takes a step at once. A leaf's step leads to itself."""
+    left, tested = (graph.constant(it.astype(np.int64)) for it in (forest.left, forest.input))
+    threshold, trees = graph.constant(forest.threshold.astype(float)), len(forest.root)
+    shape = graph("Concat", graph("Shape", x, end=1), [trees], axis=0)
+    at = graph("Expand", forest.root.astype(np.int64), shape)
+    for _ in range(depth):
+        values = graph("GatherElements", x, graph("Gather", tested, at), axis=1)
+        right = graph("Greater", values, graph("Gather", threshold, at))
+        at = graph("Add", graph("Gather", left, at), graph("Cast", right, to=TensorProto.INT64))
+    leaves = graph("Flatten", graph("Gather", forest.value.astype(float), at))
+    routes = np.eye(forest.outputs)[np.arange(trees * forest.value.shape[1]) % forest.outputs]
+    scores = graph("Add", graph("MatMul", leaves, routes), forest.base.astype(float))
+    is_tie = graph("Less", graph("Abs", scores), 1e-12 * float(np.abs(forest.value).max()))
+    return graph("Where", is_tie, 0.0, scores)
+
+
+def to_onnx(parts: Parts) -> bytes:
+    graph, floating, net = Graph(), parts.floating, parts.integer
+    if isinstance(floating, FloatNet):
+        scores = _network(graph, "features", floating)
+    else:
+        scores = _forest(graph, "features", floating, int(vars(net.layers[0])["height"].max()))
+    graph("Identity", scores, name="scores")
+    kind = TensorProto.DOUBLE if net.head == Head.REGRESSION else TensorProto.INT64
+    if net.head == Head.MULTICLASS:
+        decision = graph("ArgMax", scores, axis=1, keepdims=0)
+    else:
+        decision = graph("Gather", scores, 0, axis=1)
+        decision = graph("Greater", decision, 0.0) if net.head == Head.BINARY else decision
+    graph("Cast", decision, to=kind, name="decision")
+    model = graph.model(
+        [("features", TensorProto.DOUBLE, ["rows", len(net.features)])],
+        [("decision", kind, ["rows"]), ("scores", TensorProto.DOUBLE, ["rows", floating.outputs])],
+    )
+    helper.set_model_props(model, {"features": json.dumps(net.features)})
+    return bytes(model.SerializeToString())

@@ -1,0 +1,161 @@
+"""Sets the modules up through DKMS, with a unit that restores the slots at boot; and undoes it."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from lakeml.errors import LakemlError
+from lakeml.files import FAR_CACHE, SYSTEM_PYTHON, digest, run_tool, search_path, write_text
+from lakeml.kernel.build import NO_BTF, sources
+from lakeml.kernel.headers import check_headers, running_headers
+from lakeml.progress import note
+from lakeml.runner import machine, saved, settings
+from lakeml.runner.call import Call
+
+_SOURCES = Path("/usr/src")
+_PROGRAM = Path("/usr/local/lib/lakeml/runner.zip")
+_UNIT = Path("/etc/systemd/system/lakeml.service")
+_UNIT_TEXT = f"""\
+[Unit]
+Description=lakeml's modules, models and modes
+After=local-fs.target sys-kernel-debug.mount dkms.service
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+Environment=PYTHONPATH={_PROGRAM}
+ExecStart={SYSTEM_PYTHON} -Ps -m lakeml.boot start
+ExecStop={SYSTEM_PYTHON} -Ps -m lakeml.boot stop
+
+[Install]
+WantedBy=multi-user.target
+"""
+
+
+def write_package(source: Path, headers: Path, root: Path) -> str:
+    """Lay the sources out under ``root`` as DKMS wants them. Returns their version."""
+    version = digest(sources(source))
+    folder = root / f"lakeml-{version}"
+    # Which modules there are depends on the kernel's configuration.
+    makefiles = [headers / "include/config/auto.conf", *sorted(source.glob("*/module.mk"))]
+    names = run_tool(
+        *("make", "-s", *(f"--file={each}" for each in makefiles)),
+        *("--eval=names:;@echo lakeml $(obj-m:.o=)", "names"),
+        failure=f"cannot read the kernel's configuration in {headers}",
+    )
+    build = f"$dkms_tree/lakeml/{version}/build"
+    lines = [
+        "PACKAGE_NAME=lakeml",
+        f"PACKAGE_VERSION={version}",
+        "AUTOINSTALL=yes",
+        f'MAKE[0]="make -C $kernel_source_dir M={build} {NO_BTF} modules"',
+    ]
+    for index, name in enumerate(names.split()):
+        lines += [f"BUILT_MODULE_NAME[{index}]={name}", f"DEST_MODULE_LOCATION[{index}]=/updates"]
+    shutil.copytree(source, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    write_text(folder / "dkms.conf", "\n".join([*lines, ""]))
+    return version
+
+
+def _packages() -> dict[str, Path]:
+    """By version. A checkout that someone keeps there is not ours."""
+    found = (path.parent for path in _SOURCES.glob(f"lakeml-{'[0-9a-f]' * 12}/dkms.conf"))
+    return {path.name.removeprefix("lakeml-"): path for path in found}
+
+
+def _remove_package(version: str) -> None:
+    name = f"lakeml/{version}"
+    if run_tool("dkms", "status", name, failure="DKMS cannot say what it has"):
+        run_tool("dkms", "remove", name, "--all", failure=f"DKMS cannot remove {name}")
+    shutil.rmtree(_packages()[version])
+
+
+def _systemctl(*arguments: str, if_booted: bool = False) -> None:
+    if not if_booted or Path("/run/systemd/system").exists():
+        run_tool("systemctl", *arguments, failure=f"`systemctl {' '.join(arguments)}` failed")
+
+
+def _ours() -> list[str]:
+    """The modules that are loaded, each after those that it needs."""
+    names = re.findall(r"^lakeml(?:_\w+)?\b", Path("/proc/modules").read_text(), re.MULTILINE)
+    return names[::-1]
+
+
+def load(call: Call, version: str | None, keep: bool) -> bool:
+    """Load the installed modules, if they are of that version, or of any."""
+    packages = _packages()
+    if not _UNIT.exists() or not (folder := packages.get(version or next(iter(packages), ""))):
+        return False
+    names = re.findall(r"^BUILT_MODULE_NAME.*=(\w+)", (folder / "dkms.conf").read_text(), re.M)
+    if absent := [name for name in names if not machine.is_loaded(name)]:
+        if not keep:
+            call.cleanup.callback(machine.unload, call, absent)
+        run_tool(
+            *("modprobe", "--all", *absent),
+            failure="cannot load the installed modules: run `lakeml install` again; "
+            "under Secure Boot, enrol DKMS's key, as `lakeml doctor` says",
+        )
+    return True
+
+
+def install(call: Call, source: str) -> None:
+    """The payload is the program that the unit runs."""
+    release = os.uname().release
+    check_headers(release, running_headers())
+    for program, package in (("dkms", "dkms"), ("systemctl", "systemd")):
+        if not shutil.which(program, path=search_path()):
+            raise LakemlError(f"the target has no {program}: run `sudo apt-get install {package}`")
+    before = _packages()
+    version = write_package(Path(source), running_headers(), _SOURCES)
+    name, failure = f"lakeml/{version}", "DKMS failed: see its output above"
+    try:
+        note(f"Building the modules for {release} through DKMS ...")
+        run_tool("dkms", "build", name, "-k", release, failure=failure)
+    except LakemlError as error:
+        logs = Path("/var/lib/dkms", name).glob("build/make.log")
+        error.log += "".join(log.read_text(errors="replace")[-4000:] for log in logs)
+        if version not in before:
+            _remove_package(version)
+        raise
+    for old in set(before) - {version}:
+        _remove_package(old)
+        if _ours():
+            note("The modules that are loaded serve until the next boot")
+    run_tool("dkms", "install", name, "-k", release, failure=failure)
+
+    _PROGRAM.parent.mkdir(parents=True, exist_ok=True)
+    _PROGRAM.write_bytes(call.payload)
+    write_text(_UNIT, _UNIT_TEXT)
+    saved.ON_DISK.mkdir(mode=0o700, exist_ok=True)
+    if saved.IN_MEMORY.exists():
+        if _ours():
+            shutil.copytree(saved.IN_MEMORY, saved.ON_DISK, dirs_exist_ok=True)
+        shutil.rmtree(saved.IN_MEMORY)
+    _systemctl("enable", _UNIT.name)
+    _systemctl("start", _UNIT.name, if_booted=True)
+
+
+def uninstall(call: Call) -> bool:
+    """Returns whether there was an installation. A module that is in use stops it at once."""
+    for module in (Path("/sys/module", name) for name in _ours()):
+        holders = [each for each in (module / "holders").iterdir() if each.name in _ours()]
+        if int((module / "refcnt").read_text()) > len(holders):
+            raise LakemlError(f"{module.name} is in use: end its mirror, worker or module first")
+    hooks = [each["slot"] for each in machine.status(call)]
+    machine.unload(call, _ours())
+    for slot in hooks:
+        settings.restore(call, settings.hook_owner(slot), forget=True)
+    found = _UNIT.exists() or bool(_packages())
+    if _UNIT.exists():
+        _systemctl("stop", _UNIT.name, if_booted=True)
+        _systemctl("disable", _UNIT.name)
+        _UNIT.unlink()
+        _systemctl("daemon-reload", if_booted=True)
+    for version in _packages():
+        _remove_package(version)
+    for folder in (_PROGRAM.parent, saved.ON_DISK, saved.IN_MEMORY):
+        shutil.rmtree(folder, ignore_errors=True)
+    # Last, for this process may be running from it.
+    call.cleanup.callback(shutil.rmtree, FAR_CACHE, ignore_errors=True)
+    return found

@@ -1,0 +1,1 @@
+"""What a researcher does with many runs, traces and models at once."""

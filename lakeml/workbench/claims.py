@@ -1,0 +1,91 @@
+"""What conf/reproduce says of an experiment: how to run it, and what its papers claim."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from lakeml import config
+from lakeml.errors import LakemlError
+from lakeml.schema import REQUIRED, check_names
+
+HELD, FAILED, UNTESTED, UNRUN = "held", "did not hold", "cannot be tested here", "no result"
+_KEYS = ["workload", "policy", "metric"]
+
+
+@dataclass
+class Claim:
+    paper: str = REQUIRED
+    says: str = REQUIRED
+    ours: str = REQUIRED
+    figure: dict[str, str] = field(default_factory=dict)
+    # What differs in the figure that it is divided by.
+    over: dict[str, str] = field(default_factory=dict)
+    # What differs in the figure of a rule that has learned nothing.
+    trivial: dict[str, str] = field(default_factory=dict)
+    at_least: float | None = None
+    at_most: float | None = None
+    # Of several workloads, the best one counts and not the worst.
+    best: bool = False
+    needs: str | None = None
+
+    def __post_init__(self) -> None:
+        check_names("a claim's figure", [*self.figure, *self.over, *self.trivial], _KEYS)
+        check_names("a claim's needs", [self.needs or "gpu"], ("clock", "gpu"))
+        if (self.at_least is None) == (self.at_most is None):
+            raise LakemlError(f"the claim {self.says!r} needs one of at_least and at_most")
+
+    @property
+    def bound(self) -> str:
+        return f"≤ {self.at_most:,g}" if self.at_least is None else f"≥ {self.at_least:,g}"
+
+    def _rows(self, frame: pd.DataFrame, wanted: dict[str, str]) -> pd.DataFrame:
+        chosen = (frame[list(wanted)] == pd.Series(wanted)).all(axis=1)
+        return frame[chosen & (frame.source != "published")].set_index("workload")
+
+    def judge(self, frame: pd.DataFrame, has_gpu: bool) -> dict[str, object]:
+        """Our figure, its source, and the verdict."""
+        rows = self._rows(frame, self.figure)
+        if self.over:
+            rows = rows.assign(value=rows.value / self._rows(frame, self.figure | self.over).value)
+        rows = rows[rows.value.notna()].sort_values("value")
+        if rows.empty:
+            return {"verdict": UNTESTED, "reason": "the run has no such figure"}
+        row = rows.iloc[-1 if self.best == (self.at_least is not None) else 0]
+        found = {"figure": row.value, "source": row.source}
+        if self.needs == "gpu" and not has_gpu:
+            return found | {"verdict": UNTESTED, "reason": "no GPU; this is a CPU's figure"}
+        if self.needs and row.source == "emulated":
+            return found | {"verdict": UNTESTED, "reason": "an emulated CPU shows no speed"}
+        if (
+            self.trivial
+            and self._rows(frame, self.figure | self.trivial).value.map(self._meets).any()
+        ):
+            return found | {"verdict": UNTESTED, "reason": "a trivial rule meets it on this data"}
+        return found | {"verdict": HELD if self._meets(row.value) else FAILED}
+
+    def _meets(self, value: float) -> bool:
+        low, high = self.at_least, self.at_most
+        return (low is None or value >= low) and (high is None or value <= high)
+
+
+@dataclass
+class Recipe:
+    # By default, the one that is named like its file.
+    experiment: str | None = None
+    after: str | None = None
+    always: list[str] = field(default_factory=list)
+    quick: list[str] = field(default_factory=lambda: ["seeds=1"])
+    claims: list[Claim] = field(default_factory=list)
+
+
+def recipes(config_dir: Path | None) -> dict[str, Recipe]:
+    """One for every experiment, with or without a file, and each after the one that it needs."""
+    found = {name: Recipe() for name in config.files("experiment", config_dir)}
+    for name, path in config.files("reproduce", config_dir).items():
+        found[name] = config.load("reproduce", path, Recipe)
+    for name, recipe in found.items():
+        check_names(f"reproduce/{name}: after", [recipe.after or name], found)
+        if recipe.after and found[recipe.after].after:
+            raise LakemlError(f"reproduce/{name}: {recipe.after} itself runs after another")
+    return dict(sorted(found.items(), key=lambda each: (bool(each[1].after), each[0])))

@@ -1,0 +1,62 @@
+"""What `lakeml inspect` and `lakeml.inspect` say of a trace or a model."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from lakeml.data import summary
+from lakeml.data.kinds import Audit, kind_of
+from lakeml.data.rows import is_parquet
+from lakeml.data.trace import TraceInfo, open_trace, write_trace
+from lakeml.display import Table, as_html
+from lakeml.errors import LakemlError
+from lakeml.files import PathLike
+from lakeml.models.model import Model, load_model
+from lakeml.report.text import format_facts, format_table
+from lakeml.subsystems.catalog import TRACE_KINDS
+
+
+class Summary:
+    def __init__(self, tables: Sequence[Table], remarks: Sequence[str] = ()) -> None:
+        self._tables, self._remarks = tables, remarks
+
+    def __repr__(self) -> str:
+        texts = (
+            format_facts(it) if isinstance(it, Mapping) else format_table(it) for it in self._tables
+        )
+        return "\n\n".join([*texts, *self._remarks])
+
+    def _repr_html_(self) -> str:
+        return as_html(self._tables, self._remarks)
+
+
+def _of_trace(file: Path) -> Summary:
+    with open_trace(file) as (parquet, attrs):
+        info = TraceInfo.from_attrs(attrs)
+        kind = kind_of(info.kind, parquet.schema_arrow.names, TRACE_KINDS)
+        audit = Audit(kind)
+        grids = [summary.columns(parquet, audit), *kind.overview(parquet)]
+    facts = {"rows": f"{audit.rows:,}"} | summary.facts(info)
+    found = [{"impossible": "\n".join(audit.findings()) or "nothing found"}] if kind.checks else []
+    return Summary([facts, *grids, *found], list(audit.advice()))
+
+
+def inspect(subject: PathLike | pd.DataFrame | Model) -> Summary:
+    """A summary of a trace or a model, or of the file of one. A notebook shows it as tables."""
+    if isinstance(subject, Model):
+        return Summary([subject._facts()])
+    if isinstance(subject, pd.DataFrame):
+        with tempfile.TemporaryDirectory() as folder:
+            write_trace(subject, file := Path(folder, "trace"))
+            return _of_trace(file)
+    if is_parquet(file := Path(subject)) or file.suffix == ".parquet":
+        return _of_trace(file)
+    with file.open("rb") as start:  # In safetensors, JSON follows its length.
+        if file.suffix != ".safetensors" and start.read(9)[8:] != b"{":
+            raise LakemlError(
+                f"{file}: is neither a trace file nor a model: convert it with "
+                "`lakeml import FILE --format NAME -o T.parquet`"
+            )
+    return inspect(load_model(file))

@@ -1,0 +1,30 @@
+import pytest
+
+from support import commands_in, lakeml
+
+pytestmark = [pytest.mark.kernel, pytest.mark.one_kernel]
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("page", "marker", "said"),
+    [
+        ("README.md", "out=sched.parquet", "shadow"),
+        slow("docs/mirror.md", "m0.parquet", "enforce"),
+        slow("docs/live.md", "out=adapted", "adapted"),
+        slow("docs/projects.md", "--module", "live_balanced_accuracy"),
+    ],
+)
+def test_a_block_runs(kernel, page, marker, said, tmp_path):
+    (block,) = (it for it in commands_in(page) if any(marker in words for words in it))
+    less = {"collect": ["workload.seconds=5"], "train": ["model.max_epochs=3"]}
+    less = less if page == "README.md" else {}
+    shown = [
+        lakeml(*words, *less.get(words[0], []), cwd=tmp_path).stdout
+        for words in block
+        if words != ["guest", "down"]
+    ]
+    assert said in "".join(shown)

@@ -1,0 +1,121 @@
+import os
+import signal
+import time
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+
+import lakeml as api
+from lakeml import config
+from lakeml.collect import shared
+from lakeml.workbench.claims import FAILED, HELD, UNTESTED, Claim, recipes
+from support import lakeml, refusal, start_until
+
+SCRIPT = """
+import time
+from pathlib import Path
+from lakeml.errors import LakemlError
+from lakeml.report.page import Page
+
+def run(run):
+    name = run.experiment.name
+    with open("runs.txt", "a") as file:
+        print(name, file=file)
+    while Path(f"{name}.waits").exists():
+        time.sleep(0.1)
+    if Path(f"{name}.fails").exists():
+        raise LakemlError("it <b>broke</b>")
+    run.results.add("w", "lakeml", {"gain": 2 + run.config.seed}, "ratio", "simulated")
+    run.finish(Page(name, [], []), ["gain"])
+"""
+CLAIM = "claims: [{paper: P, says: It gains., ours: gain, figure: {metric: gain}, at_least: 2}]"
+
+
+@pytest.fixture
+def project(tmp_path):
+    files = {"__init__.py": "", "script.py": SCRIPT, "conf/reproduce/one.yaml": CLAIM}
+    for name in ("one", "two"):
+        text = f"# @package _global_\nexperiment: {{name: {name}, script: toy.script}}"
+        files[f"conf/experiment/{name}.yaml"] = text
+    for name, text in files.items():
+        (path := tmp_path / "toy" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    return tmp_path
+
+
+def test_a_failure_stops_nothing_else_and_an_interrupted_run_resumes(project):
+    def ran():
+        return (project / "runs.txt").read_text().split()
+
+    command = ["reproduce", "one", "two", "-o", "out", "--config-dir", "toy/conf"]
+    (project / "one.fails").touch()
+    assert "one failed" in refusal(*command, cwd=project)
+    assert "it &lt;b&gt;broke" in (project / "out/report.html").read_text()
+    assert api.read_results(project / "out").experiment.tolist() == ["two"]
+
+    (project / "one.fails").rename(project / "one.waits")
+    child = start_until("Running one", *command, cwd=project)
+    while len(ran()) < 3:
+        time.sleep(0.1)
+    child.send_signal(signal.SIGINT)
+    assert child.communicate() and child.returncode == 130
+
+    (project / "one.waits").unlink()
+    lakeml(*command, cwd=project)
+    assert ran() == ["one", "two", "one", "one"]
+    assert pd.read_csv(project / "out/claims.csv").verdict.tolist() == [HELD]
+    assert pd.read_csv(project / "out/results.csv").run.tolist() == ["one", "two"]
+    assert "holds full runs" in refusal(*command, "--quick", cwd=project)
+
+
+def test_a_claim_is_judged_by_the_worst_workload_and_never_by_the_papers_own_figure():
+    rows = [("a", "new", 6, "emulated"), ("b", "new", 3, "emulated"), ("c", "new", 0, "published")]
+    rows += [("a", "old", 2, "emulated"), ("b", "old", 2, "emulated")]
+    frame = pd.DataFrame(rows, columns=["workload", "policy", "value", "source"])
+    claim = Claim("P", "says", "ours", {"policy": "new"}, {"policy": "old"}, at_least=2)
+    for changes, figure, verdict in [
+        ({}, 1.5, FAILED),
+        ({"best": True}, 3, HELD),
+        ({"at_least": None, "at_most": 3, "over": {}}, 6, FAILED),
+        ({"best": True, "needs": "clock"}, 3, UNTESTED),
+        ({"best": True, "needs": "gpu"}, 3, UNTESTED),
+        ({"over": {}, "trivial": {"policy": "old"}}, 3, UNTESTED),
+        ({"figure": {"policy": "absent"}}, None, UNTESTED),
+    ]:
+        found = replace(claim, **changes).judge(frame, has_gpu=False)
+        assert (found.get("figure"), found["verdict"]) == (figure, verdict)
+
+
+def test_every_experiment_has_a_recipe_that_composes():
+    found = recipes(None)
+    assert set(config.choices("experiment")) <= set(found)
+    assert list(found).index("mllb") < list(found).index("ab")
+    for name, it in found.items():
+        overrides = [f"experiment={it.experiment or name}", *it.always, *it.quick]
+        assert config.compose(overrides).experiment
+
+
+def test_a_sweep_runs_under_submitit(project):
+    sweep = ["experiment=one", "seed=0,5", "hydra/launcher=submitit_local", "hydra.sweep.dir=sweep"]
+    lakeml("run", "-m", *sweep, "--config-dir", "toy/conf", cwd=project)
+    frame = api.read_results(project / "sweep")
+    assert frame[["config.seed", "value"]].to_numpy().tolist() == [["0", 2], ["5", 7]]
+
+
+def test_a_sweep_records_again_only_if_the_recording_would_differ(tmp_path, monkeypatch):
+    def record(kernel, settings, out):
+        settings.sections.get("pages", {})
+        out.write_bytes(os.urandom(8))
+
+    def recorded(*overrides, role="trace"):
+        settings, out = config.compose(["experiment=kleio", *overrides]), tmp_path / "out"
+        shared.record_once(SimpleNamespace(machine=None), settings, out, tmp_path / "all", role)
+        return out.read_bytes()
+
+    monkeypatch.setattr(shared, "record", record)
+    first = recorded()
+    assert recorded("tiers.fast_share=0.5", "model.hidden=[3]") == first
+    others = [recorded("pages.method=faults"), recorded("workload=xz"), recorded(role="test")]
+    assert len({first, *others}) == 4 and recorded() == first
