@@ -4,6 +4,8 @@ Addresses change with each boot, and layouts with each kernel, so fields are res
 """
 
 import base64
+import os
+import stat
 import sys
 from pathlib import Path
 from typing import Any
@@ -22,31 +24,46 @@ from lakeml.target.kernel import Kernel
 
 
 def _restore_parameters(kernel: Kernel, record: dict[str, Any]) -> None:
+    """A path stands for its device, whose number may have changed."""
     for path, value in record["values"].items():
+        if value.startswith("/"):
+            found = os.stat(value)
+            device = found.st_rdev if stat.S_ISBLK(found.st_mode) else found.st_dev
+            value = f"{os.major(device)}:{os.minor(device)}"
         Path(path).write_text(f"{value}\n")
+
+
+def _packed(kernel: Kernel, model: dict[str, Any]) -> tuple[bytes, bytes]:
+    table = model["probe"] and resolve_on(kernel, ProbeConfig(**model["probe"])).pack()
+    return base64.b64decode(model["image"]), table or b""
 
 
 def _restore_slot(kernel: Kernel, record: dict[str, Any]) -> None:
     """The mode comes last, so that a slot which is not whole stays off."""
     name = record["slot"]
     status = next((each for each in kernel.status() if each.slot == name), None)
+    *earlier, serving = record["models"]
     if status and status.model:
         return
-    if not status and not (probe := record["models"][-1]["probe"]):
+    if not status and not serving["probe"]:
         note(f"Slot {name} is not there yet: restart lakeml.service once it is")
         return
+    packed = _packed(kernel, serving)
     if not status:
-        kernel.ioctl(Ioctl.HOOK, name, probe["function"].encode())
-    for model in record["models"]:
-        table = model["probe"] and resolve_on(kernel, ProbeConfig(**model["probe"])).pack()
-        kernel.push(name, base64.b64decode(model["image"]), table or b"")
+        kernel.ioctl(Ioctl.HOOK, name, serving["probe"]["function"].encode())
+    try:
+        for model in earlier:
+            kernel.push(name, *_packed(kernel, model))
+    except LakemlError as error:
+        note(f"Slot {name} has no model to roll back to: {error}")
+    kernel.push(name, *packed)
     if record["guard"]:
         kernel.ioctl(Ioctl.GUARD, name, Guard(**record["guard"]).pack())
     kernel.declare(hook_owner(name), record["settings"])
     if record["mode"] not in (None, "off"):
         kernel.apply(hook_owner(name), keep=True)
         kernel.set_mode(name, Mode[record["mode"].upper()], keep=True)
-    note(f"Slot {name} serves {record['models'][-1]['id']}, in mode {record['mode'] or 'none'}")
+    note(f"Slot {name} serves {serving['id']}, in mode {record['mode'] or 'none'}")
 
 
 def _start(kernel: Kernel) -> None:
@@ -76,4 +93,6 @@ def _stop(kernel: Kernel) -> None:
 
 if __name__ == "__main__":
     with reported(debug=False), local.connect(is_guest=False, bundle=PACKAGE.parent) as opened:
+        # Other drivers are starting too, and their warnings are no reason to stop.
+        opened.session.heeds_log = False
         {"start": _start, "stop": _stop}[sys.argv[1]](opened)

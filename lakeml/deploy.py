@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -119,7 +119,7 @@ def install(
     if not status:
         kernel.ioctl(Ioctl.HOOK, slot, probe.function.encode(), undo=None if keep else 0)
     try:
-        kernel.push(slot, model._image, table.pack())
+        (kernel.push if keep else kernel.borrow)(slot, model._image, table.pack())
     except LakemlError:
         if not status and kernel.session.is_usable:
             kernel.ioctl(Ioctl.HOOK, slot)
@@ -180,19 +180,17 @@ def turn(kernel: Kernel, slot: str, mode: Mode) -> None:
         kernel.restore(hook_owner(slot))
     else:
         kernel.apply(hook_owner(slot), keep=True)
-    kernel.save(slot)
+    kernel.save(slot, change="mode")
 
 
 @contextmanager
 def hook_settings(kernel: Kernel, slots: Sequence[str]) -> Iterator[None]:
     """Hold what these slots' hooks need when they are on, whatever their modes."""
-    for slot in slots:
-        kernel.apply(hook_owner(slot), keep=True)
-    try:
+    with ExitStack() as stack:
+        for slot in slots:
+            needed = kernel.session.call("declared", owner=hook_owner(slot))[0]
+            stack.enter_context(kernel.settings(needed))
         yield
-    finally:
-        for slot in slots if kernel.session.is_usable else ():
-            kernel.restore(hook_owner(slot))
 
 
 def set_mode(name: str, slot: str, target: str) -> None:
@@ -217,5 +215,5 @@ def rollback(slot: str, target: str) -> int:
         slots.slot(slot)
         generation = slots.rollback(slot)
         if isinstance(slots, Kernel):
-            slots.save(slot)
+            slots.save(slot, change="rollback")
         return generation

@@ -23,7 +23,7 @@ from lakeml.report.page import Page
 from lakeml.report.results import Results
 from lakeml.report.runs import finish
 from lakeml.schema import Config
-from lakeml.target.connect import connect_kernel
+from lakeml.target.connect import connect_configured
 from lakeml.target.kernel import Kernel
 
 _PACKAGES = ("lakeml-linux", "torch", "numpy", "pandas", "pyarrow", "scikit-learn", "hydra-core")
@@ -48,7 +48,7 @@ class Run:
         if self.config.target.name == "none":
             yield None
             return
-        with connect_kernel(self.config.target.address, self.config.guest) as kernel:
+        with connect_configured(self.config) as kernel:
             self.versions["kernel"] = kernel.machine.release
             yield kernel
 

@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from typing import Any
 
 from lakeml.errors import LakemlError, suggest
@@ -54,8 +55,12 @@ class GuestConfig:
 
     def __post_init__(self) -> None:
         # A kept guest is used from other folders too.
-        if self.kernel and self.kernel.strip("0123456789.") and os.path.isdir(self.kernel):
-            self.kernel = os.path.abspath(self.kernel)
+        if (
+            self.kernel
+            and self.kernel.strip("0123456789.")
+            and os.path.isdir(os.path.expanduser(self.kernel))
+        ):
+            self.kernel = os.path.abspath(os.path.expanduser(self.kernel))
         _require(1 <= self.cpus <= 255, f"guest.cpus is {self.cpus}: choose 1 to 255")
         _require(self.memory_mib >= 512, "guest.memory_mib must be at least 512")
         _require(
@@ -104,6 +109,8 @@ class WorkloadConfig:
     job: str | None = None
     # The dotted name of a context manager that sets the target up, and yields what to run.
     script: str | None = None
+    # Files that its script reads, or nulls. They are looked for before a guest boots.
+    inputs: list[str | None] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         _require(self.seconds is None or self.seconds > 0, "workload.seconds must be above 0")
@@ -179,6 +186,10 @@ class ModelConfig:
         )
         _require(self.scaling in ("standard", "range"), "model.scaling must be standard or range")
         _require(self.loss in ("entropy", "hinge"), "model.loss must be entropy or hinge")
+        _require(
+            not self.tensorboard or bool(find_spec("tensorboard")),
+            "model.tensorboard needs that package: run `pip install tensorboard`",
+        )
         _require(self.weight_decay >= 0, "model.weight_decay must not be negative")
         for key in ("positive_weight", "learning_rate", "batch_size", "max_epochs", "patience"):
             _require(getattr(self, key) > 0, f"model.{key} must be above 0")

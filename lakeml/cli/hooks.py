@@ -53,13 +53,13 @@ def shadow(model: Path, overrides: Overrides = None, config_dir: ConfigDir = Non
     from lakeml.config import compose, need
     from lakeml.live.shadow import run_in_shadow, setup_of
     from lakeml.models.model import load_model
-    from lakeml.target.connect import connect_kernel
+    from lakeml.target.connect import connect_configured
 
     config, loaded = compose(overrides or [], config_dir), load_model(model)
     need(config.workload, "workload")
     probe, tuning = setup_of(config, loaded)
     with (
-        connect_kernel(config.target.address, config.guest) as kernel,
+        connect_configured(config) as kernel,
         prepared(kernel, config, info_of(kernel, probe.name)) as workload,
     ):
         counters = run_in_shadow(kernel, loaded, probe, workload, tuning)

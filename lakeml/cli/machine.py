@@ -25,7 +25,6 @@ def install(target: Target = "local") -> None:
 
     with connect_kernel(target) as kernel:
         kernel.session.call("install", runner_bundle().read_bytes(), source=kernel.module_sources())
-        kernel.load_modules(keep=True)
     print(f"The modules are installed for Linux {kernel.machine.release}, and slots outlast a boot")
 
 

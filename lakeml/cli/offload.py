@@ -35,6 +35,7 @@ def worker(
     from lakeml.target.terminal import run_attached
 
     with open_kernel(target, "workers") as kernel:
+        kernel.check_has_lakeml("the worker")
         kernel.load_modules(keep=True)
         code = run_attached(kernel, command(options))
     raise typer.Exit(code)

@@ -21,14 +21,14 @@ def collect(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
     from lakeml.collect.recorder import record
     from lakeml.config import compose, need
     from lakeml.files import check_writable
-    from lakeml.target.connect import connect_kernel
+    from lakeml.target.connect import connect_configured
 
     config = compose(overrides or [], config_dir)
     need(config.probe, "probe")
     need(config.workload, "workload")
     out = Path(need(config.out, "out"))
     check_writable(out, inputs=[config.trace] if config.trace else [])
-    with connect_kernel(config.target.address, config.guest) as kernel:
+    with connect_configured(config) as kernel:
         record(kernel, config, out)
 
 

@@ -25,7 +25,7 @@ from lakeml.models.training import train
 from lakeml.progress import note, step
 from lakeml.registry import drain_from, listed
 from lakeml.schema import Config, ModelConfig, TaskConfig, WorkloadConfig
-from lakeml.target.connect import connect_kernel
+from lakeml.target.connect import connect_configured
 from lakeml.target.kernel import Kernel
 
 _REPORT_EVERY_S = 60
@@ -164,7 +164,7 @@ def run(settings: Config) -> None:
     with ExitStack() as stack:
         kept = stack.enter_context(versions.opened(Path(config.need(settings.out, "out"))))
         model = _first_model(settings, kept)
-        kernel = stack.enter_context(connect_kernel(settings.target.address, settings.guest))
+        kernel = stack.enter_context(connect_configured(settings))
         slot = _LiveSlot(kernel, settings, options, model, stack)
         learner = Learner(slot, kept, model, options, partial(_retrain, settings, slot.task))
         report = partial(adapt_report.save, kept, slot.name, options.metric, kernel.machine.source)

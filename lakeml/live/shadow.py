@@ -43,15 +43,13 @@ def serving(
     """In the slot that is named like the probe, whose hook is off."""
     kernel.load_modules()
     check_free(kernel, probe.name)
-    was_taken = _holds_model(kernel, probe.name)
     table = install(kernel, probe.name, model, probe, keep=False)
     try:
         with kernel.settings(probe.settings | kernel.allowed_tuning(tuning)):
             yield table
     finally:
-        if was_taken and kernel.session.is_usable:
-            kernel.set_mode(probe.name, Mode.OFF, keep=True)
-            kernel.rollback(probe.name)
+        if kernel.session.is_usable:
+            kernel.give_back(probe.name)
 
 
 def counters_of(kernel: Kernel, slot: str) -> Counters:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from lakeml.errors import LakemlError
 from lakeml.files import check_writable
 
 
@@ -15,10 +14,8 @@ def curves(folder: str | None, name: str) -> Iterator[Callable[[str, float, int]
     if not folder:
         yield lambda *_: None
         return
-    try:
-        from torch.utils.tensorboard import SummaryWriter
-    except ImportError:
-        raise LakemlError("model.tensorboard needs it: run `pip install tensorboard`") from None
+    from torch.utils.tensorboard import SummaryWriter
+
     path = Path(folder).absolute() / f"{name.replace('/', '_')}-{uuid.uuid4().hex[:6]}"
     check_writable(path)
     with SummaryWriter(str(path)) as writer:

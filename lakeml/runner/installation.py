@@ -16,10 +16,11 @@ from lakeml.runner.call import Call
 _SOURCES = Path("/usr/src")
 _PROGRAM = Path("/usr/local/lib/lakeml/runner.zip")
 _UNIT = Path("/etc/systemd/system/lakeml.service")
+_DKMS_FAILED = "DKMS failed: see its output above"
 _UNIT_TEXT = f"""\
 [Unit]
 Description=lakeml's modules, models and modes
-After=local-fs.target sys-kernel-debug.mount dkms.service
+After=local-fs.target sys-kernel-debug.mount
 
 [Service]
 Type=oneshot
@@ -89,6 +90,10 @@ def load(call: Call, version: str | None, keep: bool) -> bool:
         return False
     names = re.findall(r"^BUILT_MODULE_NAME.*=(\w+)", (folder / "dkms.conf").read_text(), re.M)
     if absent := [name for name in names if not machine.is_loaded(name)]:
+        if not version:
+            # DKMS has not met a kernel that was there, but not running, when lakeml was installed.
+            name = folder.name.replace("-", "/")
+            run_tool("dkms", "install", name, "-k", os.uname().release, failure=_DKMS_FAILED)
         if not keep:
             call.cleanup.callback(machine.unload, call, absent)
         run_tool(
@@ -108,10 +113,10 @@ def install(call: Call, source: str) -> None:
             raise LakemlError(f"the target has no {program}: run `sudo apt-get install {package}`")
     before = _packages()
     version = write_package(Path(source), running_headers(), _SOURCES)
-    name, failure = f"lakeml/{version}", "DKMS failed: see its output above"
+    name = f"lakeml/{version}"
     try:
         note(f"Building the modules for {release} through DKMS ...")
-        run_tool("dkms", "build", name, "-k", release, failure=failure)
+        run_tool("dkms", "build", name, "-k", release, failure=_DKMS_FAILED)
     except LakemlError as error:
         logs = Path("/var/lib/dkms", name).glob("build/make.log")
         error.log += "".join(log.read_text(errors="replace")[-4000:] for log in logs)
@@ -120,9 +125,7 @@ def install(call: Call, source: str) -> None:
         raise
     for old in set(before) - {version}:
         _remove_package(old)
-        if _ours():
-            note("The modules that are loaded serve until the next boot")
-    run_tool("dkms", "install", name, "-k", release, failure=failure)
+    run_tool("dkms", "install", name, "-k", release, failure=_DKMS_FAILED)
 
     _PROGRAM.parent.mkdir(parents=True, exist_ok=True)
     _PROGRAM.write_bytes(call.payload)
@@ -133,7 +136,11 @@ def install(call: Call, source: str) -> None:
             shutil.copytree(saved.IN_MEMORY, saved.ON_DISK, dirs_exist_ok=True)
         shutil.rmtree(saved.IN_MEMORY)
     _systemctl("enable", _UNIT.name)
+    is_stale = bool(_ours() and set(before) - {version})
+    load(call, version, keep=True)
     _systemctl("start", _UNIT.name, if_booted=True)
+    if is_stale:
+        note("The modules that are loaded serve until the next boot")
 
 
 def uninstall(call: Call) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 from lakeml.errors import LakemlError
 from lakeml.files import SYSTEM_PATH, run_tool
 from lakeml.kernel import device
-from lakeml.kernel.abi import Ioctl
+from lakeml.kernel.abi import Ioctl, Mode
 from lakeml.kernel.headers import fingerprint, running_headers
 from lakeml.runner.call import Call
 
@@ -111,7 +111,7 @@ def ioctl(
     undo: int | None,
     cpu: int | None,
 ) -> int:
-    """``undo`` is an argument to repeat the call with when the client leaves."""
+    """When the client leaves, the call is repeated with ``undo``; a push is rolled back."""
     if cpu is not None:
         os.sched_setaffinity(0, {cpu})  # Of this call's own thread.
     result, call.reply = device.ioctl(
@@ -119,7 +119,9 @@ def ioctl(
     )
     if command in (Ioctl.DRAIN, Ioctl.TAKE):
         call.reply = call.reply[:result]
-    if undo is not None:
+    if undo is not None and command == Ioctl.PUSH:
+        call.cleanup.callback(give_back, call, slot, result)
+    elif undo is not None:
         call.cleanup.callback(_undo, command, slot, undo)
     return result
 
@@ -130,6 +132,13 @@ def _undo(command: int, slot: str, arg: int) -> None:
     except LakemlError as error:
         if error.errno not in (errno.ENODEV, errno.ENOENT):
             raise
+
+
+def give_back(call: Call, slot: str, generation: int) -> None:
+    """Unless another model has replaced that one since."""
+    if any((each["slot"], each["generation"]) == (slot, generation) for each in status(call)):
+        device.ioctl(Ioctl.MODE, slot, Mode.OFF)
+        device.ioctl(Ioctl.ROLLBACK, slot)
 
 
 def status(call: Call) -> list[dict[str, Any]]:

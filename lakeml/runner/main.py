@@ -22,6 +22,8 @@ def _serve_stdio(patience: int | None = None) -> None:
     wire = Wire(os.dup(0), os.dup(1), patience)
     # bcc prints from C, and must not print into the stream.
     os.dup2(2, 1)
+    # Nor may a program that asks a question read from it.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     # A terminal's signals reach the client too, which decides how things end.
     for number in (signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)

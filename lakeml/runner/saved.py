@@ -47,28 +47,42 @@ def _changing(name: str) -> Iterator[dict[str, Any]]:
             path.unlink(missing_ok=True)
 
 
-def slot(call: Call, slot: str, pushed: str | None, probe: dict[str, Any] | None) -> None:
-    """Note a slot as it is now. The payload is the image of the model with the id ``pushed``."""
+def slot(
+    call: Call, slot: str, pushed: str | None, probe: dict[str, Any] | None, change: str | None
+) -> bool:
+    """Note a slot as it is now. The payload is the image of the model with the id ``pushed``.
+
+    Returns whether a boot would lose a model that serves, although lakeml is installed.
+    """
     with _changing(f"slots/{quote(slot, safe='')}.json") as record:
         now = next((each for each in machine.status(call) if each["slot"] == slot), None)
-        known = record.get("models", [])
-        if pushed and now:
-            # Without a probe, a model has the fields of the one that it replaced.
-            probe = probe or next(
-                (it["probe"] for it in known if it["id"] == now["previous"]), None
-            )
-            image = base64.b64encode(call.payload).decode()
-            known = [*known[-1:], {"id": pushed, "image": image, "probe": probe}]
-        models = {each["id"]: each for each in known}
+        known, mode = record.get("models", []), record.get("mode")
         record.clear()
-        if now and now["model"] in models:
-            record.update(
-                slot=slot,
-                models=[models[now[key]] for key in ("previous", "model") if now[key] in models],
-                mode=now["mode"],
-                guard=now["guard"],
-                settings=settings.declared(settings.hook_owner(slot)),
-            )
+        if not now or not now["model"]:
+            return False
+
+        def take(key: str) -> list[dict[str, Any]]:
+            found = [index for index, each in enumerate(known) if each["id"] == now[key]]
+            return [known.pop(index) for index in found[-1:]]
+
+        if change == "rollback":
+            known.reverse()
+        serving = [] if pushed else take("model")
+        previous = take("previous")
+        if pushed:
+            # Without a probe, a model has the fields of the one that it replaced.
+            probe = probe or next((each["probe"] for each in previous), None)
+            image = base64.b64encode(call.payload).decode()
+            serving = [{"id": pushed, "image": image, "probe": probe}]
+        if not serving:
+            return ON_DISK.exists()
+        # An experiment may have the hook in another mode for now.
+        if change == "mode" or not mode or (now["trip"] and mode == "enforce"):
+            mode = now["mode"]
+        needed = settings.declared(settings.hook_owner(slot))
+        record.update(slot=slot, models=previous + serving, mode=mode)
+        record.update(guard=now["guard"], settings=needed)
+        return False
 
 
 def parameters(call: Call, values: dict[str, str | None]) -> None:

@@ -34,6 +34,8 @@ _CALLS: dict[str, Callable[..., Any]] = {
     "load": machine.load,
     "unload": machine.unload,
     "ioctl": machine.ioctl,
+    "give_back": machine.give_back,
+    "declared": lambda call, owner: settings.declared(owner),
     "policy": policy.install,
     "status": machine.status,
     "events": machine.events,

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from lakeml.errors import LakemlError, suggest
-from lakeml.schema import GuestConfig
+from lakeml.files import check_writable
+from lakeml.schema import Config, GuestConfig
 from lakeml.target import guest, local, ssh
 from lakeml.target.kernel import IN_GUEST, Kernel
 from lakeml.target.slots import Slots
@@ -42,6 +43,16 @@ def connect_kernel(name: str, config: GuestConfig | None = None) -> Iterator[Ker
         opened = guest.connect(config or GuestConfig())
     with opened as kernel:
         yield kernel
+
+
+def connect_configured(config: Config) -> AbstractContextManager[Kernel]:
+    """What the config names must be there first, as a boot and a recording take minutes."""
+    workloads = config.workload.inputs if config.workload else []
+    for path in filter(None, (config.trace, config.test_trace, config.init, *workloads)):
+        os.stat(path)
+    if config.model.tensorboard:
+        check_writable(os.path.join(config.model.tensorboard, "curves"))
+    return connect_kernel(config.target.address, config.guest)
 
 
 @contextmanager

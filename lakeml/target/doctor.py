@@ -39,8 +39,8 @@ def restrictions(root: Path = Path("/")) -> Iterator[Finding]:
     undo = f"boot without {cause}="
     if secure:
         undo = (
-            "`lakeml install` has DKMS sign them, and `sudo mokutil --import "
-            "/var/lib/dkms/mok.pub` enrols its key at the next boot; or turn Secure Boot off"
+            "`lakeml install` has DKMS sign them, and `sudo mokutil --import KEY` enrols its key "
+            "(on Debian, /var/lib/dkms/mok.pub) at the next boot; or turn Secure Boot off"
         )
     yield Finding(
         "a kernel that loads unsigned modules, for target=local",

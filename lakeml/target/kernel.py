@@ -3,18 +3,19 @@
 import os
 import sys
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from lakeml.errors import LakemlError
 from lakeml.files import cache_dir, compiled, digest, search_path
 from lakeml.kernel import abi
 from lakeml.kernel.build import KMOD, build_modules, build_users_modules, sources
 from lakeml.kernel.status import SlotStatus
+from lakeml.progress import note
 from lakeml.runner.wire import Frame
 from lakeml.schema import ProbeConfig, TuningConfig, WorkloadConfig
 from lakeml.target import packages
@@ -42,6 +43,8 @@ class Kernel(Slots):
         self.is_guest = is_guest
         self.session = session
         self._headers = headers
+        # By slot: the generation that we pushed, and whether it replaced someone's model.
+        self._loans: dict[str, tuple[int, bool]] = {}
         self.machine = Machine(**self._call("info"))
 
     def __enter__(self) -> "Kernel":
@@ -99,11 +102,20 @@ class Kernel(Slots):
         """For what starts this Python on the target."""
 
     def save(
-        self, slot: str, pushed: "Model | None" = None, probe: ProbeConfig | None = None
+        self,
+        slot: str,
+        pushed: "Model | None" = None,
+        probe: ProbeConfig | None = None,
+        change: Literal["mode", "rollback"] | None = None,
     ) -> None:
         """After a change that is to last, so that an installation restores it at boot."""
-        values = {"pushed": pushed and pushed.id, "probe": probe and asdict(probe)}
-        self._call("save_slot", payload=pushed._image if pushed else b"", slot=slot, **values)
+        values = {
+            "pushed": pushed and pushed.id,
+            "probe": probe and asdict(probe),
+            "change": change,
+        }
+        if self._call("save_slot", payload=pushed._image if pushed else b"", slot=slot, **values):
+            note(f"The model in slot {slot} will not outlast a boot: for that, push it")
 
     def ioctl(
         self,
@@ -134,6 +146,19 @@ class Kernel(Slots):
     def push(self, slot: str, image: bytes, table: bytes = b"") -> int:
         """Without a field table, the model gets that of the one it replaces."""
         return self.ioctl(abi.Ioctl.PUSH, slot, image, table=table)[0]
+
+    def borrow(self, slot: str, image: bytes, table: bytes = b"") -> None:
+        """Push, until ``give_back`` or the client's leaving: then the slot's own model serves."""
+        self.give_back(slot)
+        serving = self.slot(slot).generation
+        has_own = bool(serving) and self._loans.get(slot) != (serving, False)
+        undo = 0 if has_own else None
+        pushed = self.ioctl(abi.Ioctl.PUSH, slot, image, table=table, undo=undo)[0]
+        self._loans[slot] = pushed, has_own
+
+    def give_back(self, slot: str) -> None:
+        if self._loans.get(slot, (0, False))[1]:
+            self._call("give_back", slot=slot, generation=self._loans.pop(slot)[0])
 
     def rollback(self, slot: str) -> int:
         return self.ioctl(abi.Ioctl.ROLLBACK, slot)[0]
@@ -183,11 +208,16 @@ class Kernel(Slots):
         yield
         self.restore(owner)
 
-    def write(self, settings: dict[str, str], until_reboot: Collection[str] = ()) -> None:
-        """Set the modules' parameters for good."""
+    def write(
+        self, settings: dict[str, str], at_boot: Mapping[str, str | None] | None = None
+    ) -> None:
+        """Set the modules' parameters for good.
+
+        ``at_boot`` has those that differ then: None for no value, or a path for its device's.
+        """
         for path, value in settings.items():
             self.tool("sh", "-c", 'printf "%s\\n" "$1" > "$0"', path, value)
-            self._call("save_parameters", values={path: None if path in until_reboot else value})
+            self._call("save_parameters", values={path: (at_boot or {}).get(path, value)})
 
     def allowed_tuning(self, tuning: TuningConfig | None) -> dict[str, str]:
         """Tuning changes the kernel's behaviour, so a real machine gets it only on request."""
@@ -205,6 +235,10 @@ class Kernel(Slots):
     def _place(self) -> tuple[str, int]:
         """The folder that programs start in, and the user of a workload."""
         return os.getcwd(), os.getuid()
+
+    def absolute(self, path: str) -> str:
+        """A path on the target."""
+        return os.path.normpath(os.path.join(self._place()[0], path))
 
     def tool(self, *argv: str, on_leaving: bool = False) -> bytes:
         """Run a short program as root, and return its output."""

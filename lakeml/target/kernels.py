@@ -1,5 +1,6 @@
 """The guest kernels: Debian's packages, unpacked into the cache and never installed."""
 
+import os
 import re
 import shutil
 from dataclasses import dataclass
@@ -47,6 +48,8 @@ def guest_kernel(name: str) -> GuestKernel:
     """By its series, or by the folder that it was built in."""
     if name in KERNELS:
         return GuestKernel(cached(f"kernels/{name}", lambda root: _fetch(name, root)))
+    if os.sep in name:
+        os.stat(name)  # Its error comes with the nearest paths.
     if not Path(name).is_dir():
         hint = f"{suggest('', KERNELS)}, or give the folder that you built yours in"
         raise LakemlError(f"there is no guest kernel {name!r}: {hint}")

@@ -27,6 +27,7 @@ class Session:
         self._lost = lost
         self._wants_input = False
         self.is_usable = False
+        self.heeds_log = True
         hello = Frame("hello", {"nonce": uuid.uuid4().hex})
         deadline = time.monotonic() + _BOOT_S
         with self._watched():
@@ -63,7 +64,7 @@ class Session:
                 done = self._await_done(on_event, stdin, interrupted)
         self.is_usable = True
 
-        if trouble := done.values["trouble"]:
+        if self.heeds_log and (trouble := done.values["trouble"]):
             first = next((line for line in trouble if "cut here" not in line), trouble[0])
             raise KernelFailure(f"the kernel logged a warning: {first}", log="\n".join(trouble))
         if interrupted:

@@ -53,6 +53,8 @@ def test_the_none_target_checks_a_model(model_path):
         ("run experiment=mllb seeds=many", "many"),
         ("run experiment=mllb guest.kernel=5.4", "no guest kernel '5.4'"),
         ("run experiment=mllb trace=gone.parquet", "gone.parquet: No such file"),
+        ("run experiment=forced_migrations init=gone", "gone: No such file"),
+        ("collect probe=blockio workload=fio fio.job=gone out=t", "gone: No such file"),
         ("collect probe=sched out=t.parquet", "workload is not set"),
         ("collect probe=sched workload=command out=t.parquet", "or workload.command"),
         ("collect probe=sched workload=hackbench out=.", "is a folder"),
@@ -68,8 +70,10 @@ def test_the_none_target_checks_a_model(model_path):
     ],
 )
 def test_a_mistake_is_one_line(arguments, reason, tmp_path):
-    line = refusal(*arguments.split(), cwd=tmp_path)
-    assert line.startswith("lakeml: ") and reason in line
+    done = lakeml(*arguments.split(), cwd=tmp_path, check=False)
+    line = done.stderr.splitlines()[-1]
+    assert done.returncode and line.startswith("lakeml: ") and reason in line
+    assert "Booting" not in done.stderr and "Traceback" not in done.stderr
 
 
 def test_a_misspelt_path_gets_the_nearest(trace_path):

@@ -123,12 +123,13 @@ def test_a_cut_link_ends_what_was_not_to_be_kept(far, kernel, model):
     api.push(above("past_end", 0), "short_read", "guest", probe="short_read")
     with pytest.raises(LakemlError, match="was lost"), connect_kernel(far.target) as opened:
         opened.set_mode("short_read", Mode.SHADOW, keep=True)
+        opened.borrow("sched", above("delta_ns", 1000)._image)
         opened.set_mode("sched", Mode.ENFORCE)
         assert kernel.slot("sched").mode == "enforce"
         threading.Timer(1, far.cut).start()
         opened.run_workload(WorkloadConfig("idle", command="sleep 1000"))
-    wait_until(lambda: kernel.slot("sched").mode == "off")
-    assert kernel.slot("short_read").mode == "shadow"
+    wait_until(lambda: kernel.slot("sched").model == model.id)
+    assert [kernel.slot(name).mode for name in ("sched", "short_read")] == ["off", "shadow"]
 
 
 def test_a_silent_link_leaves_no_probe(far, kernel, tmp_path):

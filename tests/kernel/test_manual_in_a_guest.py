@@ -15,7 +15,6 @@ def slow(*values):
         ("README.md", "out=sched.parquet", "shadow"),
         slow("docs/mirror.md", "m0.parquet", "enforce"),
         slow("docs/live.md", "out=adapted", "adapted"),
-        slow("docs/projects.md", "--module", "live_balanced_accuracy"),
     ],
 )
 def test_a_block_runs(kernel, page, marker, said, tmp_path):

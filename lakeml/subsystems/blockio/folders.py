@@ -25,7 +25,7 @@ def open_folder(
     kernel: Kernel, parent: str | None, disk: Standin, filesystem: str
 ) -> Iterator[tuple[str, str]]:
     """A new folder inside ``parent``, or else a new file system on a stand-in; and its source."""
-    inside = f"--tmpdir={os.path.abspath(parent or '/run')}"
+    inside = f"--tmpdir={kernel.absolute(parent or '/run')}"
     folder = os.fsdecode(kernel.tool("mktemp", "-d", inside, "lakeml-XXXXXXXX")).removesuffix("\n")
     with ExitStack() as stack:
         stack.enter_context(kernel.finally_running("rm", "-rf", "--one-file-system", folder))

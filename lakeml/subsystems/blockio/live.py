@@ -90,8 +90,7 @@ class LiveRig:
             if model:
                 self.kernel.push(slot, model._image)
                 self._offload(slot, model, mirror.slowdown)
-                # The slot goes with the mirror, so there is nothing to undo.
-                self.kernel.set_mode(slot, Mode.ENFORCE, keep=True)
+                self.kernel.set_mode(slot, Mode.ENFORCE)
 
     def _offload(self, slot: str, model: Model, slowdown: int) -> None:
         if self.worker:

@@ -148,7 +148,7 @@ class Live(Rig):
         kernel, options, drive = self._kernel, self._options, self._options.drive
         kernel.load_modules()
         check_free(kernel, abi.SLOT)
-        kernel.push(abi.SLOT, model._image)
+        kernel.borrow(abi.SLOT, model._image)
         kernel.set_mode(abi.SLOT, Mode.OFF)
         slowdown = options.slowdown or (1 if options.folder else slowdown_on(kernel, DiskConfig()))
         rates = {"media_gbps": drive.media_gbps / slowdown, "link_gbps": drive.link_gbps / slowdown}

@@ -29,7 +29,7 @@ def readahead(
         options.check_sizes("readahead", kib)
     with open_kernel(target, "readahead's settings") as kernel:
         control.facts(kernel)
-        if device not in (None, "all"):
-            device = probe.device_of(kernel, str(device))
-        kernel.write(control.settings(window_ms, kib or (), device))
+        number = probe.device_of(kernel, device) if device and device != "all" else device
+        path = kernel.absolute(str(device)) if number != device else None
+        kernel.write(control.settings(window_ms, kib or (), number), control.settings(device=path))
         print(format_facts(control.facts(kernel)))

@@ -26,7 +26,7 @@ class LiveRig:
         kernel = self.files.kernel
         job = self.files.job(workload, 2 * seed + (not training), policy.hinted)
         if policy.model:
-            kernel.push(SLOTS[policy.scope], policy.model._image)
+            kernel.borrow(SLOTS[policy.scope], policy.model._image)
         settings = control.settings(self.window_ms, policy.class_kib, self.files.device)
         fixed = self.default_kib if policy.fixed_kib is None else policy.fixed_kib
         with kernel.settings(settings | self.files.readahead(fixed)):

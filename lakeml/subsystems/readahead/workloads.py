@@ -6,11 +6,13 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from lakeml import config
 from lakeml.data.trace import TraceInfo
 from lakeml.errors import LakemlError
+from lakeml.files import SYSTEM_PYTHON
 from lakeml.progress import step
 from lakeml.schema import Config, WorkloadConfig, check_names, check_range
 from lakeml.subsystems.blockio.folders import Standin, open_folder
@@ -24,7 +26,6 @@ from lakeml.subsystems.readahead.probe import device_of
 from lakeml.subsystems.readahead.rig import Outcome
 from lakeml.target.kernel import Kernel
 
-_COLD = ("/usr/bin/python3", "-IS", str(Path(__file__).with_name("cold.py")))
 # Beside the data: a journal, and what RocksDB sets aside for its log. XFS wants 300 in all.
 _SPARE_MIB = 300
 
@@ -56,8 +57,17 @@ class Files:
             self._made.add(folder)
         return folder
 
+    @cached_property
+    def _cold(self) -> list[str]:
+        return [SYSTEM_PYTHON, "-IS", self.kernel.carry(Path(__file__).with_name("cold.py"))]
+
     def job(self, name: str, seed: int, hinted: bool = False) -> WorkloadConfig:
-        cold = [*_COLD, self._data(name), str(self.options.cache_mib << 20), f"{self.folder}/out"]
+        cold = [
+            *self._cold,
+            self._data(name),
+            str(self.options.cache_mib << 20),
+            f"{self.folder}/out",
+        ]
         return WorkloadConfig.running(
             name, [*cold, *programs.command(name, self.options, seed, hinted)]
         )

@@ -56,5 +56,5 @@ def tier(
                 )
             hold_while_on(kernel, control.SLOT, control.NO_BALANCING)
             by_id = control.settings(process=process if str(process).isdigit() else None)
-            kernel.write(wanted, until_reboot=by_id)
+            kernel.write(wanted, at_boot=dict.fromkeys(by_id))
         print(format_facts(control.facts(kernel)))

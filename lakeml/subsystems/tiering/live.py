@@ -67,7 +67,7 @@ class LiveRig:
         """Every run starts as first-touch does. Without a model, it stays so."""
         kernel, hotset, out = self.kernel, self.hotset, f"/run/lakeml-{uuid.uuid4().hex}"
         if model:
-            kernel.push(control.SLOT, model._image)
+            kernel.borrow(control.SLOT, model._image)
         settings = control.settings(
             **{key: getattr(hotset, key) for key in ("fast_node", "slow_node", "fast_pages")},
             **{key: getattr(self, key) for key in ("scan_ms", "scans", "pages_per_second")},
