@@ -61,6 +61,7 @@ def test_from_a_git_url_without_a_kernel(tmp_path):
 
 
 @pytest.mark.kernel
+@pytest.mark.slow
 def test_from_a_wheel_in_a_guest(tmp_path):
     need_guest()
     # The kernel suite records; here that would take a minute more.

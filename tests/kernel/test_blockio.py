@@ -111,6 +111,7 @@ def test_the_modules_tracker_equals_pythons_and_shadow_moves_nothing(kernel, mir
 
 
 @pytest.mark.one_kernel
+@pytest.mark.slow
 def test_a_failing_replica_gives_a_retry_or_an_error_and_never_stale_data(kernel, disks):
     def leg(index, works):
         target = f"linear {disks.paths[index]} 0" if works else "error"
@@ -172,6 +173,7 @@ def test_the_replayer_writes_only_when_told_and_never_to_a_disk_in_use(kernel, d
         replayer.capacity(kernel, disks.paths[2], write=True)
 
 
+@pytest.mark.slow
 def test_the_probe_records_each_request_that_the_replayer_made(kernel, tmp_path):
     settings = config.compose(["probe=blockio", "workload=azure", "workload.seconds=3"])
     info = record(kernel, settings, tmp_path / "t.parquet")
@@ -199,6 +201,7 @@ def test_a_mirror_outlasts_its_command_and_takes_its_standins_with_it(kernel):
 
 
 @pytest.mark.one_kernel
+@pytest.mark.slow
 def test_a_mirror_is_guarded_and_compared(kernel, mirror, tmp_path):
     for slot in mirror.slots:
         kernel.push(slot, rule("size_bytes", 0))
@@ -213,6 +216,7 @@ def test_a_mirror_is_guarded_and_compared(kernel, mirror, tmp_path):
 
 
 @pytest.mark.one_kernel
+@pytest.mark.slow
 def test_the_closed_loop_runs_on_the_mirror(guest, tmp_path):
     options = ["experiment=linnos", "target=guest", "workload=mixed", "seeds=1"]
     options += ["loop.seconds=0.03", "loop.policies=[linnos,hedge]", f"hydra.run.dir={tmp_path}"]

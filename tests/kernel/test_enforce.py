@@ -143,6 +143,7 @@ def test_a_model_of_another_question_never_decides(kernel, model, trace_path):
 
 
 @pytest.mark.one_kernel
+@pytest.mark.slow
 def test_early_migration_is_learned_then_enforced_and_compared(guest, tmp_path):
     options = [
         "experiment=forced_migrations",

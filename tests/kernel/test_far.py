@@ -105,6 +105,7 @@ def test_train_here_push_there_and_roll_back(far, kernel, model, model_path):
     assert (kernel.slot("sched").model, kernel.slot("sched").previous) == (model.id, second.id)
 
 
+@pytest.mark.slow
 def test_the_far_side_has_only_what_is_sent(far, kernel, tmp_path):
     (tmp_path / "data").write_bytes(data := os.urandom(100_000))
     (tmp_path / "seven.c").write_text('int puts(const char *); int main() { puts("7"); }')
@@ -132,6 +133,7 @@ def test_a_cut_link_ends_what_was_not_to_be_kept(far, kernel, model):
     assert [kernel.slot(name).mode for name in ("sched", "short_read")] == ["off", "shadow"]
 
 
+@pytest.mark.slow
 def test_a_silent_link_leaves_no_probe(far, kernel, tmp_path):
     def is_probed():
         return b"vfs_read" in kernel.tool("cat", "/sys/kernel/debug/kprobes/list")
@@ -155,6 +157,7 @@ def test_a_silent_link_leaves_no_probe(far, kernel, tmp_path):
 FAKE_DKMS = '#!/bin/sh\necho "$1" | tee -a /run/dkms.log\n'
 
 
+@pytest.mark.slow
 def test_an_installation_restores_slots_at_boot_and_leaves_nothing(far, kernel, model):
     """Unless LAKEML_TEST_DKMS is set, a script stands for DKMS: its build takes long here."""
     is_real = "LAKEML_TEST_DKMS" in os.environ

@@ -35,6 +35,7 @@ def reading(zero, full, times=200):
 
 
 @pytest.mark.one_kernel
+@pytest.mark.slow
 def test_the_tutorial(kernel, tmp_path):
     first, *others = commands_in("docs/tutorial.md")
     shown = [lakeml(*command, cwd=tmp_path).stdout for command in first]
@@ -52,6 +53,7 @@ def test_the_tutorial(kernel, tmp_path):
 
 
 @pytest.mark.one_kernel
+@pytest.mark.slow
 def test_a_new_project_runs_in_shadow_with_its_own_module(kernel, tmp_path):
     lakeml("new", "mine", "--module", cwd=tmp_path)
     options = ["seeds=1", "workload.seconds=3", "model.max_epochs=10", "hydra.run.dir=run"]
@@ -112,6 +114,7 @@ def test_functions_that_are_unsafe_to_hook_are_refused(kernel):
 
 
 @pytest.mark.one_kernel
+@pytest.mark.slow
 def test_adapt_follows_a_change_of_workload_and_survives_a_kill(kernel, tmp_path):
     size = np.tile([700, 7000], 500)
     rows = pd.DataFrame({"size": size, "label": size > 1000, "ts_ns": range(1000)})
