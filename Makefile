@@ -4,7 +4,7 @@ BIN := .venv/bin
 ENGINE := $(wildcard kmod/portable/* kmod/*/portable/* kmod/uapi/* lakeml/*/_build.py \
 	lakeml/*/native/* lakeml/subsystems/_builders.py lakeml/subsystems/*/native/*)
 
-.PHONY: demo test lint setup packages
+.PHONY: demo test test-all lint setup packages
 
 demo: setup
 	$(BIN)/lakeml run experiment=mllb
@@ -13,6 +13,9 @@ test: setup
 	@scripts/install-packages libclang-rt-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user xfsprogs \
 		openssh-client libwrap0 systemd dkms
 	LAKEML_TEST_SKIPS=fail $(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+
+test-all:
+	$(MAKE) test ARGS="-m 'slow or not slow' $(ARGS)"
 
 lint: .venv/installed
 	$(BIN)/ruff check .

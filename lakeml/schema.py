@@ -109,8 +109,8 @@ class WorkloadConfig:
     job: str | None = None
     # The dotted name of a context manager that sets the target up, and yields what to run.
     script: str | None = None
-    # Files that its script reads, or nulls. They are looked for before a guest boots.
-    inputs: list[str | None] = field(default_factory=list)
+    # The keys, as SECTION.KEY, that may name a file for its script. Those must exist at the start.
+    inputs: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         _require(self.seconds is None or self.seconds > 0, "workload.seconds must be above 0")

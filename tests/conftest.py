@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -14,6 +15,9 @@ settings.load_profile("lakeml")
 
 # Beside a guest, threads that spin while they wait for each other make training crawl.
 os.environ["OMP_NUM_THREADS"] = "1"
+
+# A shell ignores Ctrl-C in a background job, and tests send it to what they start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Tests never see, or end, a guest that the user keeps.
 os.environ["LAKEML_GUEST"] = f"test-{os.getpid()}"
@@ -31,6 +35,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("kernel"):
             item.add_marker(pytest.mark.xdist_group("guest"))
+        series = getattr(item, "callspec", None) and item.callspec.params.get("guest")
+        if series not in (None, DEFAULT_KERNEL) and not item.get_closest_marker("every_kernel"):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

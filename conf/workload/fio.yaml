@@ -3,7 +3,7 @@
 workload:
   name: fio
   seconds: 10
-  inputs: ["${fio.job}"]
+  inputs: [fio.job]
   script: lakeml.subsystems.blockio.workloads.fio
 
 fio:

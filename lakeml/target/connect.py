@@ -47,7 +47,8 @@ def connect_kernel(name: str, config: GuestConfig | None = None) -> Iterator[Ker
 
 def connect_configured(config: Config) -> AbstractContextManager[Kernel]:
     """What the config names must be there first, as a boot and a recording take minutes."""
-    workloads = config.workload.inputs if config.workload else []
+    keys = (each.partition(".") for each in (config.workload.inputs if config.workload else []))
+    workloads = [config.sections.get(section, {}).get(key) for section, _, key in keys]
     for path in filter(None, (config.trace, config.test_trace, config.init, *workloads)):
         os.stat(path)
     if config.model.tensorboard:

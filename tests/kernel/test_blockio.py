@@ -85,6 +85,7 @@ def replay(kernel, path, requests):
         return prepared.results()
 
 
+@pytest.mark.every_kernel
 def test_the_modules_tracker_equals_pythons_and_shadow_moves_nothing(kernel, mirror):
     requests = generate("azure", 0.04, 0, capacity_bytes=mirror.capacity)
     requests.submit_ns *= 40

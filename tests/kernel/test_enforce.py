@@ -58,6 +58,7 @@ def throttled(kernel):
     return "/sys/fs/cgroup/slow"
 
 
+@pytest.mark.every_kernel
 def test_any_model_is_safe_among_pinned_tasks_throttling_and_hotplug(
     kernel, answering, throttled, compiled
 ):

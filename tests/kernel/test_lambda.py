@@ -22,6 +22,7 @@ def in_guest(kernel, *arguments):
     return output
 
 
+@pytest.mark.every_kernel
 def test_the_module_answers_as_the_interpreter_does(kernel, tmp_path):
     drawn = []
     settings(max_examples=RANDOM_PROGRAMS)(given(programs)(lambda case: drawn.append(case)))()
@@ -43,6 +44,7 @@ def test_the_module_answers_as_the_interpreter_does(kernel, tmp_path):
 
 
 @pytest.mark.parametrize("filesystem", ["ext4", pytest.param("xfs", marks=pytest.mark.one_kernel)])
+@pytest.mark.slow
 def test_both_sides_see_the_same_file(kernel, filesystem):
     kernel.push("lambdaio", above("cached", 512)._image)
     disk = Standin(16 if filesystem == "ext4" else 300, steady_mbps=(3520, 3220))
@@ -59,6 +61,7 @@ def test_the_c_interface(kernel, compiled, tmp_path):
 
 
 @pytest.mark.one_kernel
+@pytest.mark.slow
 def test_the_experiment_runs_every_mode_in_a_guest(kernel, tmp_path):
     small = ["sbpf.data_mib=1", "sbpf.buffer_kib=64", "sbpf.scenarios=60", "sbpf.threads=2"]
     some = ["sbpf.applications=[bitmap]", "sbpf.parts=[tpch]", "seeds=1", "target=guest"]

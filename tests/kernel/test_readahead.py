@@ -69,6 +69,7 @@ def held(kernel):
     return [int(count) for count in list(control.facts(kernel).values())[3:]]
 
 
+@pytest.mark.every_kernel
 def test_readahead_follows_the_model_and_is_given_back(kernel, compiled, jumping):
     for slot in SLOTS.values():
         kernel.push(slot, jumping._image)
@@ -117,6 +118,7 @@ def test_readahead_follows_the_model_and_is_given_back(kernel, compiled, jumping
 
 
 @pytest.mark.one_kernel
+@pytest.mark.slow
 def test_state_is_bounded_and_goes_with_its_files(kernel, compiled, jumping):
     kernel.push("readahead.file", jumping._image)
     with two_files(kernel) as files:
@@ -161,6 +163,7 @@ def cut_like(windows, rows):
     return features(rows.assign(ts_ns=1000 * window), window_ms=0.001)
 
 
+@pytest.mark.slow
 def test_the_probe_sees_what_the_module_sees(kernel, compiled, tmp_path):
     with two_files(kernel, "xfs") as files, kernel.settings(control.settings(100)):
         for slot in SLOTS.values():
@@ -199,6 +202,7 @@ def test_the_probe_sees_what_the_module_sees(kernel, compiled, tmp_path):
 
 
 @pytest.mark.one_kernel
+@pytest.mark.slow
 def test_rocksdb_reads_what_the_simulator_says_and_less_with_a_model(kernel, jumping):
     simulator = Simulator(PagecacheConfig(), KmlConfig())
     with open_rig(kernel, PagecacheConfig(), KmlConfig(), 0) as rig:

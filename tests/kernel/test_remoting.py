@@ -158,6 +158,7 @@ def test_a_registry_is_batched_by_size_and_by_time_under_a_policy_in_ebpf(
     assert batches(5) == [["none"]]
 
 
+@pytest.mark.every_kernel
 def test_the_cipher_passes_the_vectors_with_a_worker_and_without(kernel, worker):
     def check():
         script = ROOT / "tests/kernel/cipher_checks.py"
@@ -216,6 +217,7 @@ def encrypted(kernel):
 
 
 @pytest.mark.parametrize("device", [mirrored, encrypted])
+@pytest.mark.slow
 def test_no_io_is_lost_while_the_worker_is_killed(kernel, worker, device):
     def service():
         return services.named(kernel, name)
@@ -233,6 +235,7 @@ def test_no_io_is_lost_while_the_worker_is_killed(kernel, worker, device):
 
 
 @pytest.mark.one_kernel
+@pytest.mark.slow
 def test_the_commands_serve_cuda_to_a_module(kernel, example, tmp_path):
     env = os.environ | {"LD_LIBRARY_PATH": fake_cuda(tmp_path)}
     child = start_until("Serving on", "worker", "--no-torch", "--channel", "netlink", env=env)
@@ -251,6 +254,7 @@ def test_the_commands_serve_cuda_to_a_module(kernel, example, tmp_path):
 
 
 @pytest.mark.one_kernel
+@pytest.mark.slow
 def test_each_cipher_reads_the_volume_that_another_wrote(guest, tmp_path):
     options = ["encryption.mib=1", "encryption.block_kib=[256]", "seeds=1"]
     options.append("encryption.policies=[kernel,worker,worker+kernel]")
@@ -260,6 +264,7 @@ def test_each_cipher_reads_the_volume_that_another_wrote(guest, tmp_path):
     assert "No GPU was measured" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_probe_counts_each_system_call_of_the_chosen_processes(kernel, tmp_path):
     command = "workload.command=dd if=/dev/zero of=/dev/null bs=1 count=1000"
     options = ["workload=command", command, "syscalls.prefixes=[dd]", "syscalls.window=8"]

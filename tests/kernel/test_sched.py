@@ -50,6 +50,7 @@ def recorded(guest, sched, model, tmp_path_factory):
     return api.read_trace(path), captured
 
 
+@pytest.mark.slow
 def test_a_trace_trains_a_model_that_agrees_live(recorded, kernel, sched):
     trace, _ = recorded
     assert trace.judged.sum() >= 5000
@@ -66,6 +67,7 @@ def test_a_trace_trains_a_model_that_agrees_live(recorded, kernel, sched):
     assert counters.agreement >= 0.98 and min(counters.labelled[:2]) > 50
 
 
+@pytest.mark.slow
 def test_outcomes_follow_the_kernels_rule(recorded):
     calls = recorded[0].query("judged == 1")
     hot = (calls.delta_hot | calls.buddy_hot) == 1
@@ -138,6 +140,7 @@ def test_vector_registers_survive_inference_in_interrupts(kernel, sched, data, c
     assert np.array_equal(calls.decision, reference.evaluate(net, rows)[:, 0])
 
 
+@pytest.mark.slow
 def test_active_balancing_is_kept_apart(kernel, sched, model, compiled):
     capture = capturing(kernel, sched.probe, model._image)
     with kernel.settings(sched.probe.settings | sched.tuning.settings):
@@ -147,6 +150,7 @@ def test_active_balancing_is_kept_apart(kernel, sched, model, compiled):
 
 
 @pytest.mark.one_kernel
+@pytest.mark.slow
 def test_every_call_is_recorded_or_counted_as_lost(kernel, tmp_path):
     fields = {f"count{index}": "count" for index in range(127)}
     probe = ProbeConfig("writes", "ksys_write", fields, label="ret", buffer_mib=1)
@@ -158,6 +162,7 @@ def test_every_call_is_recorded_or_counted_as_lost(kernel, tmp_path):
 
 
 @pytest.mark.one_kernel
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_sampled_rows_and_undoes_the_rest(kernel, recorded, tmp_path):
     def state():
         script = "cd /sys/kernel/debug; cat kprobes/list sched/verbose sched/migration_cost_ns"

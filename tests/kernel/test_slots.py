@@ -23,6 +23,7 @@ pytestmark = pytest.mark.kernel
 HARMLESS = "/proc/sys/kernel/printk_delay"
 
 
+@pytest.mark.every_kernel
 def test_module_extension_and_reference_agree_on_10000_rows(kernel, model, trace_path):
     rows = model._fixed(api.read_trace(trace_path).head(10_000))
     expected = reference.evaluate(model._parts.integer, rows)
@@ -49,6 +50,7 @@ def test_the_module_equals_the_reference_on_any_net(kernel):
 
 
 @pytest.mark.one_kernel
+@pytest.mark.slow
 def test_bench_times_inside_the_module(guest, model_path, trace_path, tmp_path):
     lakeml(
         "bench", "--model", model_path, "--rows", trace_path, "--target", "guest", "--out", tmp_path
@@ -171,6 +173,7 @@ def test_the_commands_push_shadow_and_roll_back(kernel, model, model_path, tmp_p
 
 
 @pytest.mark.one_kernel
+@pytest.mark.slow
 def test_the_local_target_loads_the_modules_itself(kernel, model, model_path):
     kernel.unload_modules()
     status, output = inside(

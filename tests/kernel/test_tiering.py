@@ -42,6 +42,7 @@ def test_a_moving_hot_set_is_kept_on_the_fast_node(kernel, history):
 
 
 @pytest.mark.one_kernel
+@pytest.mark.slow
 def test_the_commands_tier_a_running_process(kernel, history):
     def on_fast_node():
         text = kernel.tool("cat", f"/proc/{control.facts(kernel)['pid']}/numa_maps").decode()
@@ -89,6 +90,7 @@ def test_the_commands_tier_a_running_process(kernel, history):
 
 
 @pytest.mark.parametrize("method", ["bits", "faults"])
+@pytest.mark.slow
 def test_a_recording_finds_the_hot_pages(kernel, method, tmp_path):
     chosen = ["probe=pages", "workload=hotset", "workload.seconds=1.9", "hotset.pages=1000"]
     record(kernel, config.compose([*chosen, f"pages.method={method}"]), tmp_path / "t.parquet")

@@ -16,6 +16,7 @@ def without_the_suites_guest():
     guest.down()
 
 
+@pytest.mark.slow
 def test_a_crash_fails_the_run_and_shows_the_log(tmp_path):
     need_guest()
     script = "echo kept > file; echo c > /proc/sysrq-trigger"
