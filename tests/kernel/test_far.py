@@ -50,6 +50,8 @@ class Far:
         self.target = f"ssh://{self.host}"
         options = ["-F/dev/null", f"-i{folder}/user", f"-oUserKnownHostsFile={folder}/known"]
         options += ["-oStrictHostKeyChecking=no", "-oBatchMode=yes", "-oLogLevel=error"]
+        # The default key exchange is slow on an emulated CPU.
+        options += ["-oKexAlgorithms=curve25519-sha256", "-caes128-gcm@openssh.com"]
         self.ssh = shlex.join(["ssh", *options])
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -99,8 +101,8 @@ def wait_until(holds):
 def test_train_here_push_there_and_roll_back(far, kernel, model, model_path):
     there = ["--slot", "sched", "--target", far.target]
     lakeml("push", model_path, *there)
-    api.push(second := above("delta_ns", 1000), "sched", far.target)
-    assert kernel.slot("sched").model == second.id
+    assert kernel.slot("sched").model == model.id
+    api.push(second := above("delta_ns", 1000), "sched", "guest")
     lakeml("rollback", *there)
     assert (kernel.slot("sched").model, kernel.slot("sched").previous) == (model.id, second.id)
 

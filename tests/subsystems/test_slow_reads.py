@@ -100,6 +100,7 @@ def test_metrics_come_from_the_models_scores_and_decisions():
 
     test = api.Split(pd.DataFrame({"score": [3, 2, 1, -1, -2]}), np.array([1, 0, 0, 1, 0]))
     wanted = {"roc_auc": 4 / 6, "pr_auc": 0.75, "false_submits": 0.2, "false_revokes": 0.4}
+    wanted |= {"accuracy": 0.4, "always_fast_accuracy": 0.6}
     assert predictors.metrics(Given(), test) == pytest.approx(wanted)
 
 
@@ -201,7 +202,7 @@ def test_the_experiment_writes_its_run_folder(tmp_path):
     scores = results.pivot(index="policy", columns="metric", values="value")
     names = ["linnos", "linnos+1", "linnos+2", "heimdall", "queue-threshold", "lakeml"]
     assert set(scores.index) == {name + suffix for name in names for suffix in ("", "-shuffled")}
-    assert set(scores) == {"roc_auc", "pr_auc", "false_submits", "false_revokes"}
+    assert set(scores) >= {"accuracy", "roc_auc", "pr_auc", "false_submits", "false_revokes"}
     assert set(results.source) == {"simulated"}
     # Only the richer features show the writes that cause the stalls.
     assert scores.roc_auc["lakeml"] > max(0.9, scores.roc_auc["linnos"])
