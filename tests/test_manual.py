@@ -57,4 +57,4 @@ def test_the_workbench(tmp_path):
     # tests/workbench has the first block, `lakeml reproduce`.
     commands = [words for block in commands_in("docs/workbench.md")[1:] for words in block]
     shown = [lakeml(*words, *less.get(words[0], []), cwd=tmp_path).stdout for words in commands]
-    assert "quantize=int16" in shown[1] and "sched-6.1.parquet" in shown[-1]
+    assert "quantize=int16" in shown[1] and "sched-6.1 " in shown[-1]

@@ -121,6 +121,7 @@ def test_the_far_side_has_only_what_is_sent(far, kernel, tmp_path):
     assert not kernel.tool("find", "/var/cache/lakeml", "-path", there)
 
 
+@pytest.mark.slow
 def test_a_cut_link_ends_what_was_not_to_be_kept(far, kernel, model):
     api.push(model, "sched", "guest")
     api.push(above("past_end", 0), "short_read", "guest", probe="short_read")

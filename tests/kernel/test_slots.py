@@ -139,6 +139,7 @@ def test_a_wrong_abi_and_a_caller_without_cap_sys_admin_are_refused(kernel):
 
 
 @pytest.mark.one_kernel
+@pytest.mark.slow
 def test_the_commands_push_shadow_and_roll_back(kernel, model, model_path, tmp_path):
     def sched_status():
         slots = json.loads(lakeml("status", "--json").stdout)["slots"]

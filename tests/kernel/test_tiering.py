@@ -24,6 +24,7 @@ def history():
     return shared.rule_model("history")
 
 
+@pytest.mark.slow
 def test_a_moving_hot_set_is_kept_on_the_fast_node(kernel, history):
     rig = live.LiveRig(kernel, HOTSET, scan_ms=50, scans=4, pages_per_second=8192)
     untouched, steered = (rig.run(model, 6, seed=1) for model in (None, history))
