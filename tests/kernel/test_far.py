@@ -17,6 +17,7 @@ from lakeml.files import cache_dir, cached, run_tool
 from lakeml.kernel.abi import Mode
 from lakeml.schema import WorkloadConfig
 from lakeml.target.connect import connect_kernel
+from lakeml.workbench.projects import create
 from support import ROOT, above, lakeml, start_until
 
 pytestmark = [pytest.mark.kernel, pytest.mark.one_kernel]
@@ -117,6 +118,9 @@ def test_the_far_side_has_only_what_is_sent(far, kernel, tmp_path):
                 opened.tool(python, "-c", "import torch")
         assert b"LAKEML" not in opened.tool("env")
         assert opened.tool("cat", there := opened.carry(tmp_path / "data")) == data
+        create(tmp_path / "mine", module=True)
+        opened.load_users_modules(tmp_path / "mine/mine/kmod")
+        assert kernel.slot("mine").function == "vfs_read"
         assert opened.tool(opened.compiled(tmp_path / "seven.c")) == b"7\n"
     assert not kernel.tool("find", "/var/cache/lakeml", "-path", there)
 
@@ -157,26 +161,27 @@ def test_a_silent_link_leaves_no_probe(far, kernel, tmp_path):
     assert len(api.read_trace(tmp_path / "t.partial.parquet"))
 
 
-FAKE_DKMS = '#!/bin/sh\necho "$1" | tee -a /run/dkms.log\n'
+MAKE = """#!/bin/sh
+for each; do case $each in M=*) exec cp /run/built/* "${each#M=}"; esac; done
+exec /usr/bin/make "$@"
+"""
 
 
 @pytest.mark.slow
 def test_an_installation_restores_slots_at_boot_and_leaves_nothing(far, kernel, model):
-    """Unless LAKEML_TEST_DKMS is set, a script stands for DKMS: its build takes long here."""
-    is_real = "LAKEML_TEST_DKMS" in os.environ
+    """DKMS is real, but its `make` copies what this machine has built: that takes long here."""
     script = """mkdir /run/vl /run/vl.work /run/lm
         mount -t overlay -o lowerdir=/var/lib,upperdir=/run/vl,workdir=/run/vl.work vl /var/lib
         cd /lib/modules/*/; ln -s "$(realpath build)" /run/lm/build; cp modules.builtin* /run/lm
         cp kernel/drivers/md/dm-mod.ko* /run/lm; touch /run/lm/modules.order
         mount --bind /run/lm ."""
     kernel.tool("sh", "-ec", script)
-    if not is_real:
-        kernel.tool("sh", "-c", 'printf %s "$0" >$1; chmod +x $1', FAKE_DKMS, "/usr/local/bin/dkms")
-    undo = "rm -f /usr/local/bin/dkms; umount -l /var/lib /lib/modules/*/"
+    kernel.tool("install", "-Dt/run/built", *kernel._modules())
+    kernel.tool("sh", "-c", 'printf %s "$0" >$1; chmod +x $1', MAKE, "/usr/local/bin/make")
+    undo = "rm -f /usr/local/bin/make; umount -l /var/lib /lib/modules/*/"
     with kernel.finally_running("sh", "-c", f"{undo}; true"):
         first, reads = above("delta_ns", 1000), above("past_end", 0)
         api.push(first, "sched", "guest")
-        modules = kernel._modules()
         lakeml("install", "--target", far.target)
         api.push(model, "sched", "guest")
         api.push(reads, "short_read", "guest", probe="short_read")
@@ -196,8 +201,6 @@ def test_an_installation_restores_slots_at_boot_and_leaves_nothing(far, kernel, 
             kernel.restore("hook sched")
             kernel.unload_modules()
             kernel.tool("rm", "-r", "/run/lakeml")
-            if not is_real:
-                kernel.session.call("load", files=modules, keep=True)
             run("ExecStart")
 
         def facts(slots):
