@@ -51,7 +51,7 @@ class FarKernel(Kernel):
         for headers in headers_here(release):
             if fingerprint(headers) == self._login["headers"]:
                 built = build_modules(release, headers)[0].parent
-                kept = ("modules.order", "Module.symvers", "*.ko", "**/*.h")
+                kept = ("modules.order", "Module.symvers", "*.ko", "**/*.h", "include/*.mk")
                 files = (file for pattern in kept for file in built.glob(pattern))
                 self._send(f"modules/{built.name}", built, files)
                 break
