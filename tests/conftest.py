@@ -62,3 +62,12 @@ def model_path(model, tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "mllb.safetensors"
     model.save(path)
     return path
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(call):
+    """With a guest's last words, or a compiler's."""
+    report = yield
+    if call.excinfo and isinstance(call.excinfo.value, lakeml.LakemlError):
+        report.sections.append(("log", call.excinfo.value.log))
+    return report
