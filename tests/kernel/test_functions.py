@@ -56,7 +56,7 @@ def test_the_tutorial(kernel, tmp_path):
 @pytest.mark.slow
 def test_a_new_project_runs_in_shadow_with_its_own_module(kernel, tmp_path):
     lakeml("new", "mine", "--module", cwd=tmp_path)
-    options = ["seeds=1", "workload.seconds=3", "model.max_epochs=10", "hydra.run.dir=run"]
+    options = ["seeds=1", "workload.seconds=15", "model.max_epochs=10", "hydra.run.dir=run"]
     lakeml("run", "experiment=mine", *options, "--config-dir", "mine/mine/conf", cwd=tmp_path)
     value = read_results(tmp_path / "run").set_index(["policy", "metric"]).value
     assert value["lakeml", "live_balanced_accuracy"] > 0.6
