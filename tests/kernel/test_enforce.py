@@ -90,7 +90,8 @@ def test_any_model_is_safe_among_pinned_tasks_throttling_and_hotplug(
         allowed = (calls.decision == 1) & (calls.outcome == "refused_hot")
         refused = (calls.decision == 0) & (calls.migration == 1)
         assert len(calls) == counters.asked and (calls.outcome == "refused_hard").sum() > 50
-        assert counters.overridden == allowed.sum() + refused.sum()
+        # On each CPU, one call may be under way as the mode ends.
+        assert 0 <= allowed.sum() + refused.sum() - counters.overridden <= kernel.machine.cpus
         assert (allowed.any(), refused.any()) == (answer != "no", answer != "yes")
         print(answer, len(calls), "calls,", allowed.sum(), "allowed,", refused.sum(), "refused")
 
