@@ -55,12 +55,14 @@ static struct lakeml_registry *create_registry(const char *name, u32 window)
 int replica_init(struct mirror *mirror, u32 index)
 {
 	struct replica *replica = &mirror->replica[index];
+	char name[sizeof(replica->name)];
 	int err;
 
 	spin_lock_init(&replica->lock);
 	replica->slowdown = mirror->slowdown;
-	if (snprintf(replica->name, sizeof(replica->name), "%s.%u", mirror->name, index) >= sizeof(replica->name))
+	if (snprintf(name, sizeof(name), "%s.%u", mirror->name, index) >= sizeof(name))
 		return -ENAMETOOLONG;
+	strscpy(replica->name, name, sizeof(replica->name));
 	replica->hook = (struct lakeml_hook){
 		.name = replica->name,
 		.function = "lakeml_mirror_map",

@@ -122,8 +122,8 @@ void lakeml_hook_compare(struct lakeml_hook *hook, bool differs, bool overridden
 	rcu_read_lock();
 	counters = rcu_dereference(hook->slot->binding)->counters;
 	this_cpu_inc(counters->asked);
-	this_cpu_add(counters->differed, differs);
-	this_cpu_add(counters->overridden, overridden);
+	this_cpu_add(counters->differed, (u64)differs);
+	this_cpu_add(counters->overridden, (u64)overridden);
 	rcu_read_unlock();
 }
 EXPORT_SYMBOL_GPL(lakeml_hook_compare);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #include <linux/module.h>
 
+#include "../agents/agents.h"
 #include "core.h"
 
 /* Has no hook, so it takes any model: for checking and timing one through the device. */
@@ -39,11 +40,16 @@ static int __init lakeml_init(void)
 	err = lakeml_link_init();
 	if (err)
 		goto err_netlink;
-	err = lakeml_device_init();
+	err = lakeml_agents_init();
 	if (err)
 		goto err_link;
+	err = lakeml_device_init();
+	if (err)
+		goto err_agents;
 	return 0;
 
+err_agents:
+	lakeml_agents_exit();
 err_link:
 	lakeml_link_exit();
 err_netlink:
@@ -59,6 +65,7 @@ static void __exit lakeml_exit(void)
 	lakeml_stopwatch_exit();
 	lakeml_function_exit();
 	lakeml_guard_exit();
+	lakeml_agents_exit();
 	lakeml_link_exit();
 	lakeml_netlink_exit();
 	lakeml_slot_destroy(scratch_slot);
@@ -66,5 +73,5 @@ static void __exit lakeml_exit(void)
 
 module_init(lakeml_init);
 module_exit(lakeml_exit);
-MODULE_DESCRIPTION("Model slots, hooks, integer inference and calls to a worker");
+MODULE_DESCRIPTION("Model slots, hooks, integer inference, calls to a worker, and agents");
 MODULE_LICENSE("GPL");

@@ -45,6 +45,43 @@ void lakeml_tracepoint_detach(struct lakeml_tracepoint *point)
 }
 EXPORT_SYMBOL_GPL(lakeml_tracepoint_detach);
 
+/* A probe that has one of these is never optimized into a jump, which would ignore a new address. */
+static void after(struct kprobe *probe, struct pt_regs *regs, unsigned long flags)
+{
+}
+
+int lakeml_points_attach(struct lakeml_point *points, u32 count)
+{
+	struct lakeml_point *point;
+	int err = 0;
+
+	for (point = points; point < points + count; point++) {
+		point->probe = (struct kprobe){ .symbol_name = point->name, .pre_handler = point->enter,
+						.post_handler = point->redirects ? after : NULL };
+		point->tracepoint = (struct lakeml_tracepoint){ point->name, point->trace };
+		if (point->name)
+			err = point->enter ? register_kprobe(&point->probe) : lakeml_tracepoint_attach(&point->tracepoint);
+		if (err) {
+			lakeml_points_detach(points, point - points);
+			break;
+		}
+	}
+	return err;
+}
+EXPORT_SYMBOL_GPL(lakeml_points_attach);
+
+void lakeml_points_detach(struct lakeml_point *points, u32 count)
+{
+	while (count--) {
+		if (points[count].name && points[count].enter)
+			unregister_kprobe(&points[count].probe);
+		else if (points[count].name)
+			tracepoint_probe_unregister(points[count].tracepoint.found, points[count].trace, NULL);
+	}
+	tracepoint_synchronize_unregister();
+}
+EXPORT_SYMBOL_GPL(lakeml_points_detach);
+
 /* Take the name of a function from user space, if the kernel deems that function safe to probe. */
 int lakeml_probe_name(struct lakeml_request *req, char *function)
 {

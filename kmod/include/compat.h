@@ -6,6 +6,7 @@
 #include <linux/blk-mq.h>
 #include <linux/hrtimer.h>
 #include <linux/preempt.h>
+#include <linux/task_work.h>
 #include <net/genetlink.h>
 
 /*
@@ -50,6 +51,25 @@ typedef struct fileattr lakeml_fileattr;
 #define LAKEML_SPLICES_APART 1
 #else
 #define LAKEML_SPLICES_APART 0
+#endif
+
+/* Debian's kernels export task_work_add(), and kernel.org's do not. This may run under a runqueue's lock. */
+#ifndef LAKEML_HAS_TASK_WORK
+#define LAKEML_TASK_WORK 0
+#define lakeml_task_work_add(task, work) (-EOPNOTSUPP)
+#elif defined(LAKEML_HAS_TWAF_NO_ALLOC)
+#define LAKEML_TASK_WORK 1
+#define lakeml_task_work_add(task, work) task_work_add(task, work, TWA_RESUME | TWAF_NO_ALLOC)
+#else
+#define LAKEML_TASK_WORK 1
+#define lakeml_task_work_add(task, work) task_work_add(task, work, TWA_RESUME)
+#endif
+
+/* An allocator's own name, where the usual one is a macro that profiles its callers. */
+#ifdef LAKEML_HAS_NOPROF
+#define lakeml_unprofiled(function) function##_noprof
+#else
+#define lakeml_unprofiled(function) function
 #endif
 
 /* A disk that does not rotate, and takes requests of up to that many sectors. */

@@ -76,6 +76,38 @@ struct lakeml_tracepoint {
 int lakeml_tracepoint_attach(struct lakeml_tracepoint *point);
 void lakeml_tracepoint_detach(struct lakeml_tracepoint *point);
 
+/* A function's entry, or else a tracepoint. One without a name is left out. */
+struct lakeml_point {
+	const char *name;
+	kprobe_pre_handler_t enter;
+	void *trace;
+	bool redirects;		/* enter() may change the instruction pointer, and then gives 1 */
+	struct kprobe probe;
+	struct lakeml_tracepoint tracepoint;
+};
+
+/* All or none, first to last. Detaching goes last to first, and waits for the handlers. */
+int lakeml_points_attach(struct lakeml_point *points, u32 count);
+void lakeml_points_detach(struct lakeml_point *points, u32 count);
+
+/* In an enter(). */
+#define lakeml_argument(type, number) ((type)regs_get_kernel_argument(regs, number))
+
+/* A module's parameter that is an unsigned int in a range, and one that can only be read. */
+#define lakeml_param_range(name, value, low, high)						\
+	static int set_##name(const char *text, const struct kernel_param *param)		\
+	{											\
+		return param_set_uint_minmax(text, param, low, high);				\
+	}											\
+	module_param_call(name, set_##name, param_get_uint, &(value), 0644)
+
+#define lakeml_param_shown(name, get)								\
+	static int set_##name(const char *text, const struct kernel_param *param)		\
+	{											\
+		return -EPERM;									\
+	}											\
+	module_param_call(name, set_##name, get, NULL, 0400)
+
 /* All that follows works in any context. */
 enum lakeml_mode lakeml_hook_mode(const struct lakeml_hook *hook);
 

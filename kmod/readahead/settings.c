@@ -17,11 +17,6 @@ u32 pages_of_class(s64 class)
 	return (u64)class < LAKEML_CLASSES ? DIV_ROUND_UP(READ_ONCE(class_kib[class]) << 10, PAGE_SIZE) : 0;
 }
 
-static int set_window(const char *text, const struct kernel_param *param)
-{
-	return param_set_uint_minmax(text, param, 10, 60000);
-}
-
 static int set_classes(const char *text, const struct kernel_param *param)
 {
 	int parsed[1 + LAKEML_CLASSES] = {}, i;
@@ -68,21 +63,14 @@ static int get_held(char *text, const struct kernel_param *param)
 			  atomic_read(&opens_held), atomic64_read(&crowded_out));
 }
 
-static int refuse(const char *text, const struct kernel_param *param)
-{
-	return -EPERM;
-}
-
-static const struct kernel_param_ops window_ops = { .set = set_window, .get = param_get_uint };
 static const struct kernel_param_ops class_ops = { .set = set_classes, .get = get_classes };
 static const struct kernel_param_ops device_ops = { .set = set_only, .get = get_only };
-static const struct kernel_param_ops held_ops = { .set = refuse, .get = get_held };
 
-module_param_cb(window_ms, &window_ops, &window_ms, 0644);
+lakeml_param_range(window_ms, window_ms, 10, 60000);
 MODULE_PARM_DESC(window_ms, "The length of a window, from 10 to 60000");
 module_param_cb(class_kib, &class_ops, NULL, 0644);
 MODULE_PARM_DESC(class_kib, "The readahead of each class, with commas between");
 module_param_cb(device, &device_ops, NULL, 0644);
 MODULE_PARM_DESC(device, "The MAJOR:MINOR of one file system, or all that are on block devices");
-module_param_cb(held, &held_ops, NULL, 0400);
+lakeml_param_shown(held, get_held);
 MODULE_PARM_DESC(held, "Devices, files and overridden open files; and how often a table had no room");

@@ -15,8 +15,11 @@ static struct pid *followed;
 static unsigned int scan_ms = 100, scans = 4, fast_node, slow_node = 1;
 static unsigned int fast_pages = MAX_PAGES, pages_per_second = 25600;
 
+DEFINE_MUTEX(space_lock);
+struct space tracked;
+
 /* The work's own. */
-static struct space space, spare;
+static struct space spare;
 static struct pid *scanned;
 static u32 scans_done;
 static u64 credit;		/* thousandths of a move */
@@ -24,7 +27,6 @@ static unsigned long last_scan;
 static struct lakeml_registry *registry;
 struct totals totals;
 
-static struct lakeml_hook hook;
 static void tick(struct work_struct *work);
 static DECLARE_DELAYED_WORK(ticker, tick);
 
@@ -58,14 +60,17 @@ static struct mm_struct *follow(void)
 	return mm_of(followed);
 }
 
-static void forget(void)
+static void start_over(struct pid *pid)
 {
-	kvfree(space.pages);
+	mutex_lock(&space_lock);
+	kvfree(tracked.pages);
 	kvfree(spare.pages);
-	space = spare = (struct space){};
+	tracked = spare = (struct space){};
 	put_pid(scanned);
-	scanned = NULL;
+	scanned = get_pid(pid);
 	scans_done = credit = 0;
+	agent_forget();
+	mutex_unlock(&space_lock);
 }
 
 /* The process may grow during the scan. What then finds no room waits for the next. */
@@ -89,7 +94,7 @@ static const struct lakeml_feature schema[] = {
 
 static void publish(void)
 {
-	const struct lakeml_page *page = space.pages, *end = page + space.count;
+	const struct lakeml_page *page = tracked.pages, *end = page + tracked.count;
 	u64 now = ktime_get_ns();
 	u32 i;
 
@@ -113,6 +118,39 @@ static void publish(void)
 	totals.scans++;
 }
 
+struct mm_struct *tracked_mm(void)
+{
+	lockdep_assert_held(&space_lock);
+	return mm_of(scanned);
+}
+
+/* An agent, while there is one, stands in for the slot's model. */
+static void scan_once(struct mm_struct *mm, struct tiers *tiers)
+{
+	u32 number = scans_done, count = READ_ONCE(scans);
+	bool is_last = number + 1 >= count;
+	struct lakeml_enclave *enclave;
+
+	mutex_lock(&space_lock);
+	enclave = agent_get();
+	scan_space(mm, &tracked, &spare, tiers->fast_node, enclave && !is_last ? number + 1 : 0);
+	swap(tracked, spare);
+	publish();
+	scans_done = is_last ? 0 : number + 1;
+	if (is_last) {
+		tiers->moves = min_t(u64, credit / 1000, U32_MAX);
+		credit %= 1000;
+		lakeml_pages_close(tracked.pages, tracked.count);
+		if (!enclave)
+			end_epoch(&tiering_hook, mm, &tracked, tiers);
+	}
+	mutex_unlock(&space_lock);
+	if (enclave) {
+		agent_report(enclave, number, count, scanned, tiers);
+		lakeml_enclave_put(enclave);
+	}
+}
+
 static void tick(struct work_struct *work)
 {
 	unsigned long began = jiffies, period;
@@ -121,10 +159,8 @@ static void tick(struct work_struct *work)
 
 	kernel_param_lock(THIS_MODULE);
 	mm = follow();
-	if (!mm || scanned != followed) {
-		forget();
-		scanned = mm ? get_pid(followed) : NULL;
-	}
+	if (!mm || scanned != followed)
+		start_over(mm ? followed : NULL);
 	tiers = (struct tiers){ fast_node, slow_node, fast_pages };
 	period = msecs_to_jiffies(scan_ms);
 	kernel_param_unlock(THIS_MODULE);
@@ -132,15 +168,7 @@ static void tick(struct work_struct *work)
 	if (mm && make_room(mm)) {
 		/* A late scan earns no more than a punctual one, so no burst follows a stall. */
 		credit += (u64)READ_ONCE(pages_per_second) * jiffies_to_msecs(min(began - last_scan, period));
-		scan_space(mm, &space, &spare, tiers.fast_node);
-		swap(space, spare);
-		publish();
-		if (++scans_done >= READ_ONCE(scans)) {
-			tiers.moves = min_t(u64, credit / 1000, U32_MAX);
-			credit %= 1000;
-			scans_done = 0;
-			end_epoch(&hook, mm, &space, &tiers);
-		}
+		scan_once(mm, &tiers);
 	}
 	last_scan = began;
 	if (mm)
@@ -152,7 +180,7 @@ static int attach(struct lakeml_hook *unused)
 {
 	/* It outlasts the hook's being on, so that its last vectors can be drained. */
 	if (IS_ERR_OR_NULL(registry))
-		registry = lakeml_create_registry(hook.name, "tiering", schema, ARRAY_SIZE(schema), 1 << 17);
+		registry = lakeml_create_registry(tiering_hook.name, "tiering", schema, ARRAY_SIZE(schema), 1 << 17);
 	if (IS_ERR(registry))
 		return PTR_ERR(registry);
 	totals = (struct totals){};
@@ -164,16 +192,18 @@ static int attach(struct lakeml_hook *unused)
 static void detach(struct lakeml_hook *unused)
 {
 	cancel_delayed_work_sync(&ticker);
-	forget();
+	start_over(NULL);
 }
 
 /* Pages stay where they are, but none is still on its way. */
 static void stand_down(struct lakeml_hook *unused)
 {
-	flush_work(&ticker.work);
+	lakeml_subsystem_stand_down(&memory_subsystem);
+	mutex_lock(&space_lock);
+	mutex_unlock(&space_lock);
 }
 
-static struct lakeml_hook hook = {
+struct lakeml_hook tiering_hook = {
 	.name = "tiering",
 	.function = "migrate_vma_pages",
 	/* Every page is scored in every epoch. */
@@ -203,37 +233,19 @@ static int get_process(char *text, const struct kernel_param *param)
 					 sysfs_emit(text, "%s\n", process);
 }
 
-static int set_scan_ms(const char *text, const struct kernel_param *param)
-{
-	return param_set_uint_minmax(text, param, 10, 60000);
-}
-
-static int set_scans(const char *text, const struct kernel_param *param)
-{
-	return param_set_uint_minmax(text, param, 1, 1000);
-}
-
 static int get_state(char *text, const struct kernel_param *param)
 {
 	return sysfs_emit(text, "%d %u %u %llu %llu %llu %llu %llu %llu\n",
-			  READ_ONCE(scanned) ? pid_vnr(followed) : 0, space.count, space.fast, totals.scans,
+			  READ_ONCE(scanned) ? pid_vnr(followed) : 0, tracked.count, tracked.fast, totals.scans,
 			  totals.seen, totals.seen_fast, totals.promoted, totals.demoted, totals.failed);
 }
 
-static int refuse(const char *text, const struct kernel_param *param)
-{
-	return -EPERM;
-}
-
 static const struct kernel_param_ops process_ops = { .set = set_process, .get = get_process };
-static const struct kernel_param_ops scan_ms_ops = { .set = set_scan_ms, .get = param_get_uint };
-static const struct kernel_param_ops scans_ops = { .set = set_scans, .get = param_get_uint };
-static const struct kernel_param_ops state_ops = { .set = refuse, .get = get_state };
 
 module_param_cb(process, &process_ops, NULL, 0644);
 MODULE_PARM_DESC(process, "The id or the name of the process to follow");
-module_param_cb(scan_ms, &scan_ms_ops, &scan_ms, 0644);
-module_param_cb(scans, &scans_ops, &scans, 0644);
+lakeml_param_range(scan_ms, scan_ms, 10, 60000);
+lakeml_param_range(scans, scans, 1, 1000);
 MODULE_PARM_DESC(scans, "How many make an epoch");
 module_param(fast_node, uint, 0644);
 module_param(slow_node, uint, 0644);
@@ -241,17 +253,22 @@ module_param(fast_pages, uint, 0644);
 MODULE_PARM_DESC(fast_pages, "The process's budget on the fast node");
 module_param(pages_per_second, uint, 0644);
 MODULE_PARM_DESC(pages_per_second, "The most moves, in both directions together");
-module_param_cb(state, &state_ops, NULL, 0400);
+lakeml_param_shown(state, get_state);
 MODULE_PARM_DESC(state, "pid, pages, fast pages, scans, accesses seen, fast ones, promoted, demoted, failed");
 
 static int __init tiering_init(void)
 {
-	return lakeml_hook_register(&hook);
+	int err = lakeml_hook_register(&tiering_hook);
+
+	if (!err)
+		lakeml_subsystem_register(&memory_subsystem);
+	return err;
 }
 
 static void __exit tiering_exit(void)
 {
-	lakeml_hook_unregister(&hook);
+	lakeml_subsystem_unregister(&memory_subsystem);
+	lakeml_hook_unregister(&tiering_hook);
 	if (!IS_ERR_OR_NULL(registry))
 		lakeml_destroy_registry(registry);
 	kernel_param_lock(THIS_MODULE);

@@ -72,15 +72,14 @@ static u32 move_run(struct mm_struct *mm, struct lakeml_page *pages, u32 count, 
 }
 #endif
 
-u32 move_flagged(struct lakeml_hook *hook, struct mm_struct *mm, struct space *space, u8 flags, int node,
-		 u32 most)
+static u32 move_flagged(struct mm_struct *mm, struct space *space, u8 flags, int node, u32 most)
 {
 	struct lakeml_page *page = space->pages, *end = page + space->count;
 	u32 moved = 0, tried = 0;
 
 	if (node < 0 || node >= MAX_NUMNODES || !node_state(node, N_MEMORY))
 		return 0;
-	while (page < end && moved < most && lakeml_hook_mode(hook) == LAKEML_MODE_ENFORCE) {
+	while (page < end && moved < most && lakeml_hook_mode(&tiering_hook) == LAKEML_MODE_ENFORCE) {
 		u32 count = 0;
 
 		while (count < min_t(u32, RUN, most - moved) && page + count < end &&
@@ -95,5 +94,28 @@ u32 move_flagged(struct lakeml_hook *hook, struct mm_struct *mm, struct space *s
 		cond_resched();
 	}
 	totals.failed += tried - moved;
+	return moved;
+}
+
+u32 demote(struct mm_struct *mm, struct space *space, struct tiers *tiers)
+{
+	u32 most = tiers->fast_node == tiers->slow_node ? 0 : tiers->moves;
+	u32 moved = move_flagged(mm, space, IS_MOVING | IS_FAST, tiers->slow_node, most);
+
+	totals.demoted += moved;
+	space->fast -= moved;
+	tiers->moves -= moved;
+	return moved;
+}
+
+/* A page that could not leave keeps its room. */
+u32 promote(struct mm_struct *mm, struct space *space, struct tiers *tiers)
+{
+	u32 room = tiers->fast_node == tiers->slow_node ? 0 : tiers->budget - min(tiers->budget, space->fast);
+	u32 moved = move_flagged(mm, space, IS_MOVING, tiers->fast_node, min(room, tiers->moves));
+
+	totals.promoted += moved;
+	space->fast += moved;
+	tiers->moves -= moved;
 	return moved;
 }

@@ -83,12 +83,11 @@ static void choose_moves(struct rank *ranks, u32 count, u32 fast, const struct t
 	}
 }
 
-void end_epoch(struct lakeml_hook *hook, struct mm_struct *mm, struct space *space, const struct tiers *tiers)
+void end_epoch(struct lakeml_hook *hook, struct mm_struct *mm, struct space *space, struct tiers *tiers)
 {
 	struct rank *ranks = kvmalloc_array(space->count, sizeof(*ranks), GFP_KERNEL | __GFP_NOWARN);
-	u32 count, moved, i;
+	u32 count, i;
 
-	lakeml_pages_close(space->pages, space->count);
 	count = ranks ? score_pages(hook, space, ranks) : 0;
 	if (!count)
 		goto out;
@@ -98,16 +97,8 @@ void end_epoch(struct lakeml_hook *hook, struct mm_struct *mm, struct space *spa
 
 		lakeml_hook_compare(hook, moves, moves && lakeml_hook_mode(hook) == LAKEML_MODE_ENFORCE);
 	}
-	if (tiers->fast_node == tiers->slow_node)
-		goto out;
-	moved = move_flagged(hook, mm, space, IS_MOVING | IS_FAST, tiers->slow_node, tiers->moves);
-	totals.demoted += moved;
-	space->fast -= moved;
-	/* A page that could not leave keeps its room. */
-	moved = move_flagged(hook, mm, space, IS_MOVING, tiers->fast_node,
-			     tiers->budget - min(tiers->budget, space->fast));
-	totals.promoted += moved;
-	space->fast += moved;
+	demote(mm, space, tiers);
+	promote(mm, space, tiers);
 out:
 	kvfree(ranks);
 }

@@ -11,22 +11,29 @@ struct scan {
 	const struct lakeml_page *old, *old_end;
 	struct space *next;
 	int fast_node;
+	u32 phase;
 };
+
+/* What the last scan knew of an address, or NULL. Addresses come in ascending order. */
+static const struct lakeml_page *known(struct scan *scan, unsigned long address)
+{
+	while (scan->old < scan->old_end && scan->old->number < address >> PAGE_SHIFT)
+		scan->old++;
+	return scan->old < scan->old_end && scan->old->number == address >> PAGE_SHIFT ? scan->old : NULL;
+}
 
 static void found(struct scan *scan, unsigned long address, int node, bool accessed)
 {
 	struct space *next = scan->next;
-	u64 number = address >> PAGE_SHIFT;
+	const struct lakeml_page *old = known(scan, address);
 	struct lakeml_page *page;
 
 	if (next->count == next->room)
 		return;
-	while (scan->old < scan->old_end && scan->old->number < number)
-		scan->old++;
 	page = &next->pages[next->count++];
-	*page = scan->old < scan->old_end && scan->old->number == number ? *scan->old : lakeml_page_new(number);
+	*page = old ? *old : lakeml_page_new(address >> PAGE_SHIFT);
 	page->now += accessed;
-	page->flags &= IS_SCORED | IS_WANTED;
+	page->flags &= IS_SCORED | IS_WANTED | PACE;
 	page->flags |= (node == scan->fast_node ? IS_FAST : 0) | (accessed ? IS_SEEN : 0);
 	next->fast += node == scan->fast_node;
 }
@@ -35,11 +42,13 @@ static void found(struct scan *scan, unsigned long address, int node, bool acces
 static void visit(struct scan *scan, unsigned long *entry, unsigned long pfn, unsigned long address,
 		  unsigned long end)
 {
+	const struct lakeml_page *old = known(scan, address);
 	bool accessed;
 
 	if (!pfn_valid(pfn) || !PageAnon(pfn_to_page(pfn)))
 		return;
-	accessed = test_bit(_PAGE_BIT_ACCESSED, entry) && test_and_clear_bit(_PAGE_BIT_ACCESSED, entry);
+	accessed = (!old || is_due(old, scan->phase)) && test_bit(_PAGE_BIT_ACCESSED, entry) &&
+		   test_and_clear_bit(_PAGE_BIT_ACCESSED, entry);
 	/* Reclaim would have read that bit. This tells it, in a kernel that has the flag. */
 	if (accessed)
 		folio_set_young(page_folio(pfn_to_page(pfn)));
@@ -104,9 +113,9 @@ static void flush(void *unused)
 	__flush_tlb_all();
 }
 
-void scan_space(struct mm_struct *mm, const struct space *last, struct space *next, int fast_node)
+void scan_space(struct mm_struct *mm, const struct space *last, struct space *next, int fast_node, u32 phase)
 {
-	struct scan scan = { mm, last->pages, last->pages + last->count, next, fast_node };
+	struct scan scan = { mm, last->pages, last->pages + last->count, next, fast_node, phase };
 	unsigned long address = 0;
 	bool more;
 

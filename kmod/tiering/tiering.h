@@ -4,7 +4,7 @@
 
 #include <linux/mm.h>
 
-#include "../include/lakeml.h"
+#include "../include/lakeml_enclave.h"
 #include "portable/pages.h"
 
 #define MAX_PAGES	(1U << 24)
@@ -18,7 +18,17 @@ enum {
 	IS_SCORED = 4,
 	IS_WANTED = 8,		/* its last score was above 0 */
 	IS_MOVING = 16,
+	PACE = 224,		/* for an agent, it is scanned once in 2 to the power of this many scans */
 };
+
+#define PACE_SHIFT	5
+#define MAX_PACE	4
+
+/* @phase counts an epoch's scans from 1, and is 0 for one that leaves no page out. */
+static inline bool is_due(const struct lakeml_page *page, u32 phase)
+{
+	return !(phase & ((1 << (page->flags >> PACE_SHIFT)) - 1));
+}
 
 /* The anonymous pages that one process had at the last scan, in ascending order. */
 struct space {
@@ -33,21 +43,33 @@ struct tiers {
 	u32 moves;		/* the most in this epoch */
 };
 
-/* Since the hook was turned on. Only the scanning work writes them. */
+/* Since the hook was turned on. */
 struct totals {
 	u64 scans, seen, seen_fast, promoted, demoted, failed;
 };
 
+/* main.c. Only the scanning work changes which pages are tracked, and it holds the lock to do so. */
+extern struct lakeml_hook tiering_hook;
+extern struct mutex space_lock;
+extern struct space tracked;
 extern struct totals totals;
+struct mm_struct *tracked_mm(void);
+
+/* agent.c. The enclave with a reference, if it has an agent. */
+extern struct lakeml_subsystem memory_subsystem;
+struct lakeml_enclave *agent_get(void);
+void agent_forget(void);
+/* For the scanning work, without the lock. */
+void agent_report(struct lakeml_enclave *enclave, u32 number, u32 count, struct pid *pid, const struct tiers *tiers);
 
 /* scan.c. Fills @next, whose pages keep the past that they had in @last. */
-void scan_space(struct mm_struct *mm, const struct space *last, struct space *next, int fast_node);
+void scan_space(struct mm_struct *mm, const struct space *last, struct space *next, int fast_node, u32 phase);
 
 /* place.c */
-void end_epoch(struct lakeml_hook *hook, struct mm_struct *mm, struct space *space, const struct tiers *tiers);
+void end_epoch(struct lakeml_hook *hook, struct mm_struct *mm, struct space *space, struct tiers *tiers);
 
-/* move.c. Moves up to @most of the pages whose IS_MOVING and IS_FAST are @flags, and says how many. */
-u32 move_flagged(struct lakeml_hook *hook, struct mm_struct *mm, struct space *space, u8 flags, int node,
-		 u32 most);
+/* move.c. These move the pages that are flagged, as far as the budget and the moves go, and say how many. */
+u32 demote(struct mm_struct *mm, struct space *space, struct tiers *tiers);
+u32 promote(struct mm_struct *mm, struct space *space, struct tiers *tiers);
 
 #endif

@@ -33,7 +33,8 @@ struct lakeml_cell {
 
 struct lakeml_ring {
 	__u64 asleep;		/* set by the reader, who must then be woken */
-	__u64 reserved[15];
+	__u64 reserved[14];
+	__u64 taken;		/* the reader's position, where the ring can fill: see lakeml_wave.h */
 	struct lakeml_cell cell[LAKEML_MAX_CALLS];
 };
 

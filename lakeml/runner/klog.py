@@ -7,10 +7,10 @@ import threading
 _WARNING = 4
 _MAX_LINES = 1000
 _SPLAT = re.compile(r"WARNING|BUG:|Oops|Call Trace|detected stall|blocked for more than|^lakeml")
-# Warnings that any out-of-tree module, device-mapper, or a starved virtual CPU brings about.
+# Warnings that any out-of-tree module, device-mapper, hotplug or a starved CPU brings about.
 _HARMLESS = re.compile(
     r"taints kernel|tainting kernel|Disabling lock debugging|hrtimer: interrupt took"
-    r"|^hpet: Lost"
+    r"|^hpet: Lost|no longer affine to cpu"
     r"|^clocksource: |TSC found unstable|tsc: Marking TSC unstable|hogged CPU for"
     r"|sched: RT throttling activated|sched: DL replenish lagged"
     r"|^device-mapper: core: CONFIG_IMA_DISABLE_HTABLE"

@@ -10,16 +10,19 @@ def _builder(name: str) -> FFI:
         Path(f"lakeml/kmod/{name}/portable"),
         Path(f"lakeml/subsystems/{name}/native"),
     )
-    # Each header in native/ is plain enough for cffi to read.
+    # Each header in native/ is plain enough for cffi to read, unless api.cdef speaks for them.
     headers = "".join(path.read_text() for path in sorted(native.glob("*.h")))
+    declared = headers
+    if (api := native / "api.cdef").exists():
+        headers, _, declared = api.read_text().partition("\n\n")
     builder = FFI()
-    builder.cdef(headers)
+    builder.cdef(declared)
     builder.set_source(
         f"lakeml.subsystems.{name}._native",
         headers,
         sources=sorted(str(path) for folder in (portable, native) for path in folder.glob("*.c")),
-        depends=sorted(map(str, [*Path("lakeml/kmod").rglob("*.h"), *native.glob("*.h")])),
-        include_dirs=[str(portable)],
+        depends=sorted(map(str, [*Path("lakeml/kmod").rglob("*.h"), *native.iterdir()])),
+        include_dirs=[str(portable), str(native), "lakeml/kmod/uapi"],
         extra_compile_args=["-O2", "-std=gnu11", "-fvisibility=hidden"],
     )
     return builder

@@ -15,7 +15,7 @@ from lakeml.data.trace import batches, open_trace
 from lakeml.errors import LakemlError
 from lakeml.files import PathLike
 from lakeml.subsystems.tiering._native import ffi, lib
-from lakeml.subsystems.tiering.formats import pointer
+from lakeml.subsystems.tiering.epoch import Epoch, pointer
 
 PAGE_SHIFT = 12
 MAX_PAGES = 1 << 24
@@ -23,20 +23,6 @@ MAX_ACCESSES = 1 << 32
 MIN_ACCESSES_AN_EPOCH = 10
 _CHUNK = 1 << 20
 _COLUMNS = ("address", "is_writeback", "scan", "pid")
-
-
-@dataclass(frozen=True)
-class Epoch:
-    """What is known when an epoch has ended. Each array has an entry for each known page.
-
-    Pages are only ever added, at the end. One is known once it is used, or is near used ones.
-    """
-
-    number: int
-    pages: np.ndarray  # Addresses over 4,096.
-    counts: np.ndarray
-    last: np.ndarray  # Where in the trace it was last used, or -1.
-    slots: np.ndarray  # Bit i is set if it was used in the i-th 64th of the epoch.
 
 
 class _Ids:
@@ -203,9 +189,3 @@ def load(trace: pd.DataFrame | PathLike, epochs: int) -> Accesses:
         accesses = Accesses(batches(parquet, columns), parquet.metadata.num_rows, epochs)
     accesses.attrs = attrs
     return accesses
-
-
-def padded(values: np.ndarray, length: int, fill: float = 0) -> np.ndarray:
-    """A policy's own array, with room for the pages that have become known."""
-    more = np.full((max(length - len(values), 0), *values.shape[1:]), fill, values.dtype)
-    return np.concatenate([values, more]) if len(more) else values

@@ -10,7 +10,8 @@ from lakeml.errors import LakemlError
 from lakeml.files import PathLike
 from lakeml.report.results import Results
 from lakeml.schema import check_range
-from lakeml.subsystems.tiering.accesses import PAGE_SHIFT, Epoch, load, padded
+from lakeml.subsystems.tiering.accesses import PAGE_SHIFT, load
+from lakeml.subsystems.tiering.epoch import Epoch, padded
 from lakeml.subsystems.tiering.options import TiersConfig
 from lakeml.subsystems.tiering.simulator import simulate
 

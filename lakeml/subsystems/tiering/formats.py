@@ -9,6 +9,7 @@ import pyarrow as pa
 from lakeml.data.importing import Imported
 from lakeml.data.text import Text
 from lakeml.subsystems.tiering._native import ffi, lib
+from lakeml.subsystems.tiering.epoch import pointer
 
 KIND = "pages"
 # In the order of enum lakeml_memory_format: a line of each, and its further columns.
@@ -57,11 +58,6 @@ def _tables(name: str, text: Text) -> Iterator[pa.Table]:
                 shown = " ".join(line.split())[:60]
                 text.malformed(first + index, f"{shown!r} is not like {example.strip()!r}")
         yield _table(accesses[:found], more)
-
-
-def pointer(array: np.ndarray) -> object:
-    kinds = {"bool": "_Bool", "float64": "double"}
-    return ffi.from_buffer(f"{kinds.get(array.dtype.name, f'{array.dtype}_t')}[]", array)
 
 
 def read(name: str, text: Text) -> Imported:

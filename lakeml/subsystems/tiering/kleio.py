@@ -9,7 +9,8 @@ import torch
 
 from lakeml.offload.caller import Caller
 from lakeml.subsystems.tiering import lstms
-from lakeml.subsystems.tiering.accesses import Accesses, Epoch, padded
+from lakeml.subsystems.tiering.accesses import Accesses
+from lakeml.subsystems.tiering.epoch import Epoch, padded
 from lakeml.subsystems.tiering.rules import Oracle
 from lakeml.subsystems.tiering.simulator import Policy, Tier
 

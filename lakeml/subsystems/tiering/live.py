@@ -63,8 +63,8 @@ class LiveRig:
     scans: int
     pages_per_second: int
 
-    def run(self, model: Model | None, seconds: float, seed: int) -> Outcome:
-        """Every run starts as first-touch does. Without a model, it stays so."""
+    def run(self, model: Model | None, seconds: float, seed: int, enforce: bool = False) -> Outcome:
+        """Every run starts as first-touch does. It stays so, without a model or an agent."""
         kernel, hotset, out = self.kernel, self.hotset, f"/run/lakeml-{uuid.uuid4().hex}"
         if model:
             kernel.borrow(control.SLOT, model._image)
@@ -77,7 +77,7 @@ class LiveRig:
             kernel.settings(control.NO_BALANCING | settings),
             kernel.finally_running("rm", "-f", out),
         ):
-            kernel.set_mode(control.SLOT, Mode.ENFORCE if model else Mode.SHADOW)
+            kernel.set_mode(control.SLOT, Mode.ENFORCE if model or enforce else Mode.SHADOW)
             kernel.run_workload(job(kernel, hotset, out, seconds, seed))
             kernel.set_mode(control.SLOT, Mode.OFF)
             told, facts = json.loads(kernel.tool("cat", out)), control.facts(kernel)

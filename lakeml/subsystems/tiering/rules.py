@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from lakeml.subsystems.tiering.accesses import Accesses, Epoch, padded
+from lakeml.subsystems.tiering.accesses import Accesses
+from lakeml.subsystems.tiering.epoch import Epoch, padded
 from lakeml.subsystems.tiering.simulator import Policy
 
 

@@ -9,8 +9,10 @@ from torch import nn
 from lakeml.models.model import Model
 from lakeml.models.networks import LogInput, Standardize
 from lakeml.models.quantizer import quantize
-from lakeml.subsystems.tiering.accesses import Epoch, Epochs, padded
-from lakeml.subsystems.tiering.simulator import Policy, Tier
+from lakeml.subsystems.tiering.accesses import Epochs
+from lakeml.subsystems.tiering.epoch import padded
+from lakeml.subsystems.tiering.scored import model_scores
+from lakeml.subsystems.tiering.simulator import Tier
 from lakeml.subsystems.tiering.tracker import FEATURES, Tracker
 
 # The feature that each rule ranks by.
@@ -90,24 +92,6 @@ def rule_model(name: str) -> Model:
     return quantize(whole, values, [RULES[name]], precision="int16", head="regression")
 
 
-def _scores(model: Model, rows: np.ndarray) -> np.ndarray:
-    """The engine's own integers, which the module ranks by too. Whole features need no scaling."""
-    if model.features != FEATURES:
-        rows = rows.take([FEATURES.index(name) for name in model.features], axis=1)
-    return np.asarray(model._net.infer(rows)[:, 0])
-
-
-class Scored(Policy):
-    """A quantized model of the tracker's features. It may be kept to pages that have been used."""
-
-    def __init__(self, model: Model, only_touched: bool = False) -> None:
-        self._model, self._only_touched, self._tracker = model, only_touched, Tracker()
-
-    def predict(self, epoch: Epoch) -> np.ndarray:
-        scores = _scores(self._model, self._tracker.features(epoch))
-        return np.where(epoch.last < 0, 0, scores) if self._only_touched else scores
-
-
 def _validation_hits(
     models: dict[str, Model], epochs: Epochs, first: int, capacity: int
 ) -> dict[str, int]:
@@ -120,7 +104,7 @@ def _validation_hits(
                 hits[name] += int(epoch.counts @ padded(tier.fast, len(rows)))
             # A rule leads up to the validation epochs, so that all start from the same placement.
             model = models[name if epoch.number >= first - 1 else "history"]
-            tier.place(_scores(model, rows), epoch.last)
+            tier.place(model_scores(model, rows), epoch.last)
     return hits
 
 

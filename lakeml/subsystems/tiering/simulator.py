@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lakeml.errors import LakemlError
 from lakeml.subsystems.tiering._native import lib
-from lakeml.subsystems.tiering.accesses import Accesses, Epoch, padded
-from lakeml.subsystems.tiering.formats import pointer
+from lakeml.subsystems.tiering.epoch import Epoch, padded, pointer
+
+if TYPE_CHECKING:
+    from lakeml.subsystems.tiering.accesses import Accesses
 
 
 class Policy:
@@ -56,7 +59,7 @@ def _scores(policy: Policy, epoch: Epoch, most: int) -> np.ndarray:
     return scores
 
 
-def simulate(accesses: Accesses, policy: Policy, capacities: Sequence[int]) -> list[Tier]:
+def simulate(accesses: "Accesses", policy: Policy, capacities: Sequence[int]) -> list[Tier]:
     """A fast tier of each capacity. They all follow the same scores."""
     tiers = [Tier(capacity) for capacity in capacities]
     for epoch, fresh in accesses.replay():

@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 
 import numpy as np
-import pandas as pd
 
-from lakeml.subsystems.tiering.accesses import Epoch, padded
+from lakeml.subsystems.tiering.epoch import Epoch, padded
 from lakeml.subsystems.tiering.simulator import Policy
 
 BATCH_PAGES = 64
@@ -31,7 +30,8 @@ class Sol(Policy):
     def __init__(self) -> None:
         self.scans: list[int] = []
         self._batch = np.empty(0, np.int64)
-        self._numbers = pd.Index(np.empty(0, np.uint64))
+        self._numbers: dict[int, int] = {}
+        self._planned: np.ndarray | None = None
         # For each batch and period, how often it sampled well, and how often not.
         self._evidence = np.empty((0, len(PERIODS), 2))
 
@@ -39,16 +39,30 @@ class Sol(Policy):
         self._rng = np.random.default_rng(seed)
 
     def _add_pages(self, pages: np.ndarray) -> None:
-        numbers = pd.Index(pages[len(self._batch) :] // BATCH_PAGES)
+        numbers, first, batch = np.unique(
+            pages[len(self._batch) :] // BATCH_PAGES, return_index=True, return_inverse=True
+        )
         if len(numbers):
-            self._numbers = self._numbers.append(numbers).unique()
-            self._batch = np.append(self._batch, self._numbers.get_indexer(numbers))
+            for number in numbers[np.argsort(first)].tolist():
+                self._numbers.setdefault(number, len(self._numbers))
+            places = np.array([self._numbers[number] for number in numbers.tolist()])
+            self._batch = np.append(self._batch, places[batch])
             self._evidence = padded(self._evidence, len(self._numbers))
+
+    def _draw(self) -> np.ndarray:
+        return np.asarray(
+            self._rng.beta(1 + self._evidence[..., 0], 1 + self._evidence[..., 1]).argmax(axis=1)
+        )
+
+    def plan(self) -> np.ndarray:
+        """For a real scanner, which must be told ahead: each page's period, as a power of two."""
+        self._planned = self._draw()
+        return np.asarray(self._planned[self._batch])
 
     def predict(self, epoch: Epoch) -> np.ndarray:
         self._add_pages(epoch.pages)
         count, exists = len(self._numbers), epoch.last >= 0
-        arms = self._rng.beta(1 + self._evidence[..., 0], 1 + self._evidence[..., 1]).argmax(axis=1)
+        arms = self._draw() if self._planned is None else padded(self._planned, count)
         used = np.flatnonzero(epoch.counts)
         batch = self._batch[used]
         bits = np.bincount(batch, bits_seen(epoch.slots[used], arms[batch]), count)

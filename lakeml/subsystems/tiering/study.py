@@ -20,6 +20,7 @@ from lakeml.subsystems.tiering import rules, shared
 from lakeml.subsystems.tiering.accesses import Accesses
 from lakeml.subsystems.tiering.kleio import Coeus, Kleio
 from lakeml.subsystems.tiering.options import TiersConfig
+from lakeml.subsystems.tiering.scored import Scored
 from lakeml.subsystems.tiering.simulator import Policy, Tier, simulate
 from lakeml.subsystems.tiering.sol import Sol
 
@@ -103,8 +104,8 @@ class Study:
         elif name == "lakeml":
             model = shared.train(training, self.capacity(), self.options.min_count, seed)
             self.models[seed] = model
-            yield name, shared.Scored(model)
-            yield "lakeml-touched", shared.Scored(model, only_touched=True)
+            yield name, Scored(model)
+            yield "lakeml-touched", Scored(model, only_touched=True)
         else:
             policy = (_PLAIN.get(name) or custom_policy(name, self.options.custom[name]))()
             if hasattr(policy, "fit"):

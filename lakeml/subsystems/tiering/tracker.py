@@ -5,8 +5,7 @@ import itertools
 import numpy as np
 
 from lakeml.subsystems.tiering._native import ffi, lib
-from lakeml.subsystems.tiering.accesses import Epoch
-from lakeml.subsystems.tiering.formats import pointer
+from lakeml.subsystems.tiering.epoch import Epoch, pointer
 
 _NAMES = itertools.takewhile(bool, map(lib.lakeml_page_name, itertools.count()))
 FEATURES: list[str] = [ffi.string(name).decode() for name in _NAMES]

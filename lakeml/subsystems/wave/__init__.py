@@ -1,0 +1,1 @@
+"""Wave: policies as agents outside the kernel."""

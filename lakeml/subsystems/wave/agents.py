@@ -1,0 +1,82 @@
+"""The agents' main loops."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lakeml.errors import LakemlError
+from lakeml.subsystems.wave._native import lib
+from lakeml.subsystems.wave.enclave import REPLACED, Agent, Enclave, checked
+from lakeml.subsystems.wave.options import AgentOptions
+from lakeml.subsystems.wave.policies import Scheduler
+
+if TYPE_CHECKING:
+    from lakeml.models.model import Model
+
+# How often Python gets to see a signal.
+_TURN_S = 0.1
+
+
+def _model(path: str | None) -> "Model | None":
+    if not path:
+        return None
+    from lakeml.models.model import load_model
+
+    return load_model(path)
+
+
+def _started(options: AgentOptions, dma: bool) -> Agent:
+    """Last of all, as the watchdog runs from here."""
+    agent = Agent(options.enclave, dma, options.replace)
+    facts = agent.facts()
+    slot = "wave" if facts["subsystem"] == "threads" else "tiering"
+    remark = "" if facts["in_charge"] else f", after `lakeml mode enforce --slot {slot}`"
+    print(f"{options.policy} decides for enclave {options.enclave}{remark}", flush=True)
+    return agent
+
+
+def _schedule(options: AgentOptions, slice_ns: int) -> None:
+    scheduler = Scheduler(options.policy, slice_ns, options.prestage, _model(options.model))
+    if options.store:
+        from lakeml.subsystems.wave import rpc, store
+
+        links = store.connect(Path(options.store), options.replace)
+    with _started(options, options.dma) as agent:
+        steering = rpc.Steering(links, options.port, agent) if options.store else None
+        turn = (scheduler.c, agent._wave, 1000 * options.spin_us, int(1e9 * _TURN_S))
+        while True:
+            did = lib.scheduler_step(*turn[:2]) if steering else lib.scheduler_serve(*turn)
+            scheduler.check()
+            checked(did, f"go on in enclave {options.enclave!r}", REPLACED)
+            if steering:
+                steering.step(0 if did else _TURN_S)
+
+
+def _tier(options: AgentOptions) -> None:
+    from lakeml.subsystems.wave.memory import MemoryAgent
+
+    memory = MemoryAgent(options.policy, _model(options.model), options.page_out)
+    with _started(options, dma=True) as agent:
+        while True:
+            memory.step(agent, _TURN_S)
+
+
+def serve(options: AgentOptions) -> None:
+    """Until it is interrupted or replaced."""
+    with Enclave(options.enclave) as enclave:
+        facts = enclave.facts()
+    own = set(options.cpus) or os.sched_getaffinity(0) - set(facts["cpus"])
+    try:
+        os.sched_setaffinity(0, own or os.sched_getaffinity(0))
+    except (OSError, OverflowError):
+        raise LakemlError(f"the agent cannot run on CPUs {sorted(own)}: name others") from None
+    is_memory = facts["subsystem"] == "memory"
+    if options.store if is_memory else options.page_out:
+        raise LakemlError(
+            "a store goes with an enclave of threads, and page-out with one of memory"
+        )
+    if is_memory:
+        _tier(options)
+    else:
+        # The paper's 30 µs beside its 20 ms, and longer as the watchdog's limit is.
+        _schedule(options, round(1000 * (options.slice_us or 1.5 * facts["watchdog_ms"])))

@@ -1,0 +1,157 @@
+"""The agent of memory: a policy of the tiering simulator's, on the module's scans."""
+
+import ctypes
+import errno
+import mmap
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from lakeml.errors import LakemlError, suggest
+from lakeml.models.model import Model
+from lakeml.subsystems.tiering.epoch import Epoch, padded
+from lakeml.subsystems.tiering.scored import Scored
+from lakeml.subsystems.tiering.simulator import Policy, Tier
+from lakeml.subsystems.tiering.sol import Sol
+from lakeml.subsystems.tiering.tracker import FEATURES
+from lakeml.subsystems.wave._native import ffi, lib
+from lakeml.subsystems.wave.enclave import Agent
+
+POLICIES = ("sol", "lakeml")
+SOL_SCANS = 64
+_PROCESS_MADVISE, _MADV_PAGEOUT, _IOV_MAX = 440, 21, 1024
+
+
+def _bits(masks: np.ndarray) -> np.ndarray:
+    raw = np.ascontiguousarray(masks, "<u8").view(np.uint8)
+    return np.unpackbits(raw, bitorder="little").reshape(-1, 64).astype(bool)
+
+
+def _advise_out(pid: int, sets: np.ndarray) -> None:
+    """The host's shim. No kernel exports page-out to modules, so it is done from here."""
+    pages = (sets[:, :1] + np.arange(64, dtype=np.uint64))[_bits(sets[:, 1])].astype(np.int64)
+    starts = np.flatnonzero(np.diff(pages, prepend=-2) > 1)
+    runs = np.column_stack([pages[starts], np.diff(starts, append=len(pages))]) * mmap.PAGESIZE
+    call, process = ctypes.CDLL(None).syscall, os.pidfd_open(pid)
+    # It stops at a range that has gone or is locked, and the next epoch tries again.
+    for part in np.split(runs, range(_IOV_MAX, len(runs), _IOV_MAX)):
+        arguments = (process, part.ctypes.data, len(part), _MADV_PAGEOUT, 0)
+        call(*map(ctypes.c_long, (_PROCESS_MADVISE, *arguments)))
+    os.close(process)
+
+
+@contextmanager
+def _in_time() -> Iterator[None]:
+    """If a decision comes too late, the next epoch brings another chance."""
+    try:
+        yield
+    except (LakemlError, ProcessLookupError) as error:
+        if error.errno not in (errno.ESTALE, errno.EPIPE, errno.ESRCH):
+            raise
+
+
+class MemoryAgent:
+    """It knows pages by whole batches of 64, in the order in which it first hears of them."""
+
+    def __init__(self, policy: str, model: Model | None, pages_out: bool) -> None:
+        if policy not in POLICIES:
+            raise LakemlError(f"there is no memory policy {policy!r}: {suggest(policy, POLICIES)}")
+        if policy == "lakeml" and not (model and {*model.features} <= {*FEATURES}):
+            raise LakemlError("policy lakeml needs a model of the tiering hook's features")
+        self._model, self._pages_out = model if policy == "lakeml" else None, pages_out
+        self._start_over(0)
+
+    def _start_over(self, pid: int) -> None:
+        self._pid, self._epochs = pid, 0
+        self._policy: Policy = Scored(self._model) if self._model else Sol()
+        self._policy.fit((), seed=0)
+        self._places: dict[int, int] = {}
+        self._scans: list[tuple[int, bytes]] = []
+        self._heard: list[bytes] = []
+        self._last = np.empty(0, np.int64)
+
+    def _epoch(self, scans: int) -> tuple[Epoch, np.ndarray, np.ndarray]:
+        """With which pages are there, and which are fast."""
+        tables = [(n, np.frombuffer(data, "<u8").reshape(-1, 4)) for n, data in self._scans]
+        known = self._places
+        places = [[known.setdefault(it, len(known)) for it in t[:, 0].tolist()] for _, t in tables]
+        counts, slots = np.zeros((len(known), 64), np.int64), np.zeros((len(known), 64), np.uint64)
+        for (number, table), at in zip(tables, places, strict=True):
+            accessed = _bits(table[:, 2])
+            counts[at] += accessed
+            slots[at] |= accessed.astype(np.uint64) << np.uint64(min(number * 64 // scans, 63))
+        present, fast = np.zeros((2, *counts.shape), bool)
+        present[places[-1]], fast[places[-1]] = (_bits(tables[-1][1][:, i]) for i in (1, 3))
+        self._epochs, self._scans = self._epochs + 1, []
+        last = np.maximum(padded(self._last, counts.size), counts.ravel().clip(0, 1) * self._epochs)
+        self._last = last
+        pages = np.array(list(known), np.uint64)[:, None] + np.arange(64, dtype=np.uint64)
+        last = np.where(present.ravel(), last, -1)
+        epoch = Epoch(self._epochs - 1, pages.ravel(), counts.ravel(), last, slots.ravel())
+        return epoch, present.ravel(), fast.ravel()
+
+    def _sets(self, chosen: np.ndarray) -> np.ndarray:
+        masks = np.packbits(chosen, bitorder="little").view("<u8")
+        sets = np.column_stack([np.array(list(self._places), np.uint64), masks])[masks > 0]
+        return np.ascontiguousarray(sets[np.argsort(sets[:, 0])])
+
+    def _decide(self, agent: Agent, scans: int, barrier: int, budget: int, moves: int) -> None:
+        def call(number: int, chosen: np.ndarray, *words: int) -> np.ndarray:
+            agent.call(number, sets := self._sets(chosen), len(sets), barrier, *words)
+            return sets
+
+        def first(chosen: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:
+            among = np.flatnonzero(chosen)
+            chosen[among[np.argsort(keys[among], kind="stable")[count:]]] = False
+            return chosen
+
+        epoch, present, fast = self._epoch(scans)
+        scores = np.where(present, self._policy.predict(epoch), 0)
+        if self._pages_out:
+            _advise_out(self._pid, call(lib.LAKEML_CALL_PAGE_OUT, present & (scores <= 0)))
+        else:
+            tier = Tier(budget, fast.copy())
+            tier.place(scores, epoch.last)
+            # Of the moves that the rate allows, half make room for the other half.
+            leaving = min(moves, max(0, (moves + int(fast.sum()) - budget + 1) // 2))
+            call(lib.LAKEML_CALL_DEMOTE, first(fast & ~tier.fast, scores, leaving))
+            call(lib.LAKEML_CALL_PROMOTE, first(tier.fast & ~fast, -scores, moves - leaving))
+        if isinstance(self._policy, Sol):
+            paces = self._policy.plan()
+            for pace in np.unique(paces).tolist():
+                call(lib.LAKEML_CALL_PACE, paces == pace, pace)
+
+    def _hear(self, agent: Agent, message: Any) -> None:
+        if message.call == lib.LAKEML_MSG_BITS:
+            self._heard.append(ffi.buffer(message.word)[: 32 * message.result])
+            return
+        number, scans, barrier, pid, budget, moves = message.word[0:6]
+        if isinstance(self._policy, Sol) and scans != SOL_SCANS:
+            raise LakemlError(
+                f"sol needs epochs of 64 scans: run `lakeml tier --scans {SOL_SCANS}`"
+            )
+        heard, self._heard = b"".join(self._heard), []
+        if pid != self._pid:
+            self._start_over(pid)
+        self._scans.append((number, heard))
+        if not barrier:
+            return
+        with _in_time():
+            if [each for each, _ in self._scans] == [*range(scans)]:
+                self._decide(agent, scans, barrier, budget, moves)
+            else:
+                # Pages that were used before we listened would pass for cold.
+                self._scans = []
+                agent.call(lib.LAKEML_CALL_DEMOTE, b"", 0, barrier)
+
+    def step(self, agent: Agent, seconds: float) -> None:
+        with _in_time():
+            if agent.needs_sync:
+                agent.sync()
+                self._scans, self._heard = [], []
+            elif agent.wait(seconds):
+                for message in agent.poll_messages():
+                    self._hear(agent, message)

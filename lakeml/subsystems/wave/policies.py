@@ -1,0 +1,113 @@
+"""Scheduling policies, ours and a user's, in the one form that agents and the simulator run."""
+
+import runpy
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lakeml.errors import LakemlError, suggest
+from lakeml.files import PACKAGE, cached, digest, run_tool
+from lakeml.subsystems.wave._native import ffi, lib
+
+if TYPE_CHECKING:
+    from lakeml.models.model import Model
+
+BUILT_IN = {
+    "fifo": lib.policy_fifo,
+    "shinjuku": lib.policy_shinjuku,
+    "multi-queue": lib.policy_multi_queue,
+    "shenango": lib.policy_shenango,
+    "lakeml": lib.policy_learned,
+}
+# A thread's tags, which are what a model may use.
+FEATURES = ["slo_ns", "op", "size", "count"]
+BATCH_QUEUE: int = lib.LAKEML_BATCH_QUEUE
+
+
+def _built(source: Path) -> Path:
+    headers = PACKAGE / "kmod/uapi"
+
+    def build(folder: Path) -> None:
+        command = ("gcc", "-O2", "-shared", "-fPIC", f"-I{headers}", source.absolute(), "-o")
+        run_tool(*command, folder / "policy.so", failure=f"{source} does not build: see above")
+
+    return cached(f"policies/{digest([source, *headers.iterdir()])}", build) / "policy.so"
+
+
+class Scheduler:
+    """``policy`` is one of ours by name, FILE.c, FILE.py:CLASS, or an object with ``place``."""
+
+    def __init__(
+        self, policy: Any, slice_ns: int, prestage: bool = True, model: "Model | None" = None
+    ) -> None:
+        self.c = ffi.new("struct scheduler *", {"prestages": prestage})
+        self._settings = ffi.new("struct policy_settings *", {"slice_ns": slice_ns})
+        self._kept: list[Any] = []
+        self._failure: BaseException | None = None
+        if not isinstance(policy, str):
+            self._from_python(policy)
+        elif policy in BUILT_IN:
+            self.c.policy = BUILT_IN[policy]
+            self.c.policy.state = self._settings
+        elif policy.endswith(".c"):
+            self._from_c(Path(policy))
+        elif ".py:" in policy:
+            file, _, name = policy.rpartition(":")
+            if name not in (members := runpy.run_path(file)):
+                raise LakemlError(f"{file}: has no {name!r}: {suggest(name, members)}")
+            self._from_python(members[name]())
+        else:
+            hint = f"{suggest(policy, BUILT_IN)} (yours is FILE.c or FILE.py:CLASS)"
+            raise LakemlError(f"there is no scheduling policy {policy!r}: {hint}")
+        if policy == "lakeml":
+            self._use(model)
+
+    def _use(self, model: "Model | None") -> None:
+        if not model or model.head != "regression" or not {*model.features} <= {*FEATURES}:
+            raise LakemlError(
+                f"policy lakeml needs a model: a regression of ns on some of {', '.join(FEATURES)}"
+            )
+        settings, decimals = self._settings, model._parts.integer.inputs.decimals
+        settings.infer, settings.engine, scratch = model._net.for_c()
+        self._kept += [model, ffi.new("char[]", scratch)]
+        settings.scratch, settings.inputs = self._kept[-1], len(model.features)
+        settings.feature = [FEATURES.index(name) for name in model.features]
+        settings.scale = [10 ** int(each) for each in decimals]
+        settings.ns_a_unit = model._parts.score_unit
+
+    def _from_c(self, source: Path) -> None:
+        import ctypes
+
+        library = ctypes.CDLL(str(_built(source)))
+        if not hasattr(library, "policy"):
+            raise LakemlError(f"{source}: must define `struct lakeml_policy policy`")
+        address = ctypes.addressof(ctypes.c_char.in_dll(library, "policy"))
+        self.c.policy = ffi.cast("struct lakeml_policy *", address)[0]
+        if not self.c.policy.place:
+            raise LakemlError(f"{source}: its policy has no place()")
+
+    def _from_python(self, policy: Any) -> None:
+        if not hasattr(policy, "place"):
+            raise LakemlError(f"the policy {type(policy).__name__} has no place(thread) method")
+
+        def failed(kind: object, error: BaseException, trace: object) -> None:
+            self._failure = self._failure or error
+
+        def choose(state: Any, heads: Sequence[Any], now_ns: int) -> Any:
+            return policy.choose([heads[i] or None for i in range(BATCH_QUEUE)], now_ns)
+
+        def place(state: Any, thread: Any) -> None:
+            policy.place(thread)
+
+        for name, function in (("place", place), ("choose", choose)):
+            if hasattr(policy, name):
+                signature = ffi.typeof(getattr(self.c.policy, name))
+                self._kept.append(ffi.callback(signature, function, onerror=failed))
+                setattr(self.c.policy, name, self._kept[-1])
+
+    def check(self) -> None:
+        """Raise what the policy has, as C cannot."""
+        if isinstance(self._failure, Exception):
+            raise LakemlError(f"the policy failed: {self._failure!r}") from self._failure
+        if self._failure:
+            raise self._failure

@@ -1,0 +1,121 @@
+import json
+import sys
+import time
+from dataclasses import replace
+
+import pytest
+
+from lakeml import read_results
+from lakeml.kernel.abi import Mode
+from lakeml.subsystems.tiering import control as tiering
+from lakeml.subsystems.tiering import shared
+from lakeml.subsystems.tiering.live import LiveRig, job
+from lakeml.subsystems.tiering.options import HotsetConfig
+from lakeml.subsystems.wave import control, live
+from lakeml.subsystems.wave.options import AgentOptions
+from support import ROOT, inside, lakeml, refusal, start_until
+
+pytestmark = pytest.mark.kernel
+
+HOTSET = HotsetConfig(pages=2048)
+
+
+def check(kernel, *names):
+    kernel.set_mode(control.SLOT, Mode.ENFORCE)
+    status, said = inside(kernel, sys.executable, ROOT / "tests/kernel/wave_checks.py", *names)
+    print(said)
+    assert status == 0 and said.count(" passed\n") == len(names)
+
+
+def test_threads_run_as_the_agent_commits(kernel):
+    check(kernel, "order", "refusals", "kills")
+    assert kernel.slot(control.SLOT).counters.calls > 16
+
+
+@pytest.mark.slow
+def test_long_requests_are_preempted_and_bad_agents_put_out(kernel):
+    check(kernel, "preemption", "watchdog", "hotplug")
+
+
+@pytest.mark.slow
+@pytest.mark.one_kernel
+def test_the_commands_serve_rocksdb_under_a_policy_of_ones_own(kernel):
+    assert "there is none" in refusal("agent", "absent")
+    lakeml("enclave", "create", "db", "--cpu=3", "--link=pcie")
+    assert "another enclave has" in refusal("enclave", "create", "other", "--cpu=3")
+    assert "no process 999999" in refusal("enclave", "join", "db", 999999)
+    assert "run `lakeml store` first" in refusal("agent", "db", "--store=/run/db")
+    lakeml("mode", "enforce", "--slot=wave")
+    lines = (
+        "a 100 PUT k some words\r\nb 100 GET 00000001\nc 9 RANGE 00000090 50\nd 1 GET x\ne GET\n\n"
+    )
+    talk = f"""
+import socket, time
+while (link := socket.socket()).connect_ex(("127.0.0.1", 7379)): time.sleep(0.2)
+link.sendall({lines!r}.encode()); link.shutdown(socket.SHUT_WR); print(link.makefile().read())
+"""
+    store = start_until("threads for an agent", "store", "/run/db", "--keys=100", "--threads=3")
+    policy = f"--policy={ROOT}/examples/agents/deadline.c"
+    agent = start_until("decides", "agent", "db", policy, "--store=/run/db")
+    try:
+        assert "is its agent" in refusal("agent", "db", "--store=/run/db")
+        kernel.tool("kill", "-STOP", str(control.listed(kernel)["db"]["agent"]))
+        hung, agent = (
+            agent,
+            start_until("decides", "agent", "db", policy, "--store=/run/db", "--replace"),
+        )
+        assert hung.wait(60)
+        said = kernel.tool(sys.executable, "-c", talk).decode().strip().splitlines()
+        answers = {name: text for name, _, text in (line.split(" ", 2) for line in said)}
+        assert answers.pop("e").startswith("ERROR give ID SLO_US")
+        assert answers == {"a": "OK", "b": "OK " + "b" * 100, "c": answers["c"], "d": "NONE"}
+        assert answers["c"] in ("OK 10 1000", "OK 11 1010")
+        (facts,) = json.loads(lakeml("enclave", "list", "--json").stdout)
+        assert facts["members"] == 3 and facts["outcomes"]["done"] >= 4
+        lakeml("enclave", "destroy", "db")
+        assert agent.wait(60) and "has been destroyed" in agent.stdout.read()
+    finally:
+        for each in (agent, store):
+            each.terminate()
+            each.wait()
+
+
+@pytest.mark.slow
+def test_memory_agents_move_the_hot_set_and_page_out_the_rest(kernel, tmp_path):
+    rig = LiveRig(kernel, HOTSET, scan_ms=50, scans=8, pages_per_second=8192)
+    shared.rule_model("history").save(path := tmp_path / "history.safetensors")
+    untouched = rig.run(None, 12, seed=1)
+    for policy, model in (("lakeml", path), ("sol", None)):
+        steered = live.tier(rig, policy, model, 12, 1)
+        print(policy, steered.hit_rate, untouched.hit_rate)
+        assert steered.migrations and steered.fast_pages <= HOTSET.fast_pages
+        assert policy == "sol" or steered.hit_rate > untouched.hit_rate
+
+    def swapped_kib():
+        status = kernel.tool("sh", "-c", "cat /proc/$(pgrep -x hotset)/status || true").decode()
+        return int((status + "VmSwap: 0").split("VmSwap:")[1].split()[0])
+
+    swap = (
+        "modprobe zram; echo 64M > /sys/block/zram0/disksize; mkswap /dev/zram0; swapon /dev/zram0"
+    )
+    kernel.tool("sh", "-ec", swap)
+    kernel.write(tiering.settings(process="hotset", scan_ms=10, scans=64))
+    kernel.set_mode(tiering.SLOT, Mode.ENFORCE)
+    with (
+        kernel.finally_running("sh", "-c", "swapoff /dev/zram0; rmmod zram; true"),
+        live.enclave(kernel, "memory") as name,
+        live.agent(kernel, AgentOptions(name, "sol", page_out=True)),
+        kernel.in_background(job(kernel, replace(HOTSET, pages=20_000), "/dev/null", 100, 0)),
+    ):
+        assert any(time.sleep(0.5) or swapped_kib() > 4096 for _ in range(60))
+
+
+@pytest.mark.slow
+@pytest.mark.one_kernel
+def test_the_experiment_runs_live(kernel, tmp_path):
+    few = ["wave.parts=[ladder]", "wave.requests=2000", "wave.live_requests=60", "seeds=1"]
+    chosen = ["target=guest", "guest.slow_mib=256", "wave.policies=[fifo,lakeml]"]
+    lakeml("run", "experiment=wave", *few, *chosen, f"hydra.run.dir={tmp_path}")
+    rows = read_results(tmp_path).query("workload == 'rocksdb-live' and metric == 'get_p99'")
+    assert set(rows.policy) == {"kernel", "fifo", "lakeml"} and (rows.value > 0).all()
+    assert not control.listed(kernel)
