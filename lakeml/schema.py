@@ -50,8 +50,9 @@ class GuestConfig:
     cpus: int = 4
     memory_mib: int = 2048
     kvm: bool = True
-    # A second NUMA node, without CPUs.
+    # A second NUMA node, and how many of the CPUs are its own.
     slow_mib: int = 0
+    slow_cpus: int = 0
 
     def __post_init__(self) -> None:
         # A kept guest is used from other folders too.
@@ -65,6 +66,10 @@ class GuestConfig:
         _require(self.memory_mib >= 512, "guest.memory_mib must be at least 512")
         _require(
             self.slow_mib == 0 or self.slow_mib >= 128, "guest.slow_mib must be 0, or 128 or more"
+        )
+        _require(
+            0 <= self.slow_cpus < (self.cpus if self.slow_mib else 1),
+            "guest.slow_cpus needs guest.slow_mib, and must leave the first node a CPU",
         )
 
 

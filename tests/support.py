@@ -255,3 +255,13 @@ def fake_cuda(folder):
     subprocess.run(["gcc", "-shared", "-fPIC", source, "-o", driver], check=True)
     (folder / "libnvidia-ml.so.1").write_bytes(driver.read_bytes())
     return str(folder)
+
+
+def check_klocs(rig, *names):
+    """Run those of kernel/klocs_checks.py."""
+    script = 'printf lakeml-job > /proc/self/comm; cd "$0"; "$@"; exit $?'
+    with rig.enforcing("klocs", 2**20) as folder:
+        program = ["/usr/bin/python3", "-IS", ROOT / "tests/kernel/klocs_checks.py"]
+        status, said = inside(rig.kernel, "sh", "-c", script, folder, *program, *names)
+    print(said)
+    assert status == 0 and said.count(" passed\n") == len(names)

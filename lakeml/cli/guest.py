@@ -17,10 +17,11 @@ def _options(
     cpus: int = GuestConfig.cpus,
     memory_mib: int = GuestConfig.memory_mib,
     kvm: Annotated[bool, typer.Option(help="Use KVM where it works.")] = True,
-    slow_mib: Annotated[int, typer.Option(help="A second NUMA node, without CPUs.")] = 0,
+    slow_mib: Annotated[int, typer.Option(help="A second NUMA node.")] = 0,
+    slow_cpus: Annotated[int, typer.Option(help="How many of the CPUs are on that.")] = 0,
 ) -> None:
     """Work in a guest that has the modules loaded."""
-    context.obj = GuestConfig(kernel, cpus, memory_mib, kvm, slow_mib)
+    context.obj = GuestConfig(kernel, cpus, memory_mib, kvm, slow_mib, slow_cpus)
 
 
 @app.command(context_settings={"allow_interspersed_args": False})

@@ -93,12 +93,12 @@ int on_return(struct pt_regs *ctx)
 """
 
 _FILTER = """
-static __always_inline int process_wanted(void)
+static __always_inline int {function}(void)
 {{
     u64 leader = task_struct_group_leader(bpf_get_current_task()), name[2] = {{}};
 
     bpf_probe_read_kernel_str(name, sizeof(name), (void *)(leader + AT_task_struct_comm));
-    return {};
+    return {wanted};
 }}
 """
 
@@ -153,10 +153,12 @@ def _is_process(name: str) -> str:
     return f"(name[0] == {low}ULL && name[1] == {high}ULL)"
 
 
-def process_filter(btf: Btf, processes: Sequence[str]) -> str:
-    """process_wanted() tells whether the current one has such a name or id, if any are given."""
+def process_filter(btf: Btf, processes: Sequence[str], function: str = "process_wanted") -> str:
+    """That function tells whether the current one has such a name or id, if any are given."""
     wanted = " || ".join(map(_is_process, processes)) or "1"
-    return readers(btf, "task_struct.group_leader", "task_struct.comm") + _FILTER.format(wanted)
+    return readers(btf, "task_struct.group_leader", "task_struct.comm") + _FILTER.format(
+        function=function, wanted=wanted
+    )
 
 
 def sample_threshold(sample_rate: float) -> int:

@@ -57,6 +57,8 @@ class Source:
     sampler: Callable[[WorkloadConfig, Callable[[Frame], None]], None] | None = None
     # For each perf array of the program, the type and the config of its event.
     counters: Mapping[str, tuple[int, int]] | None = None
+    # What to tell of the finished trace, in place of how many values are missing.
+    remark: Callable[[Path], str] | None = None
 
 
 def _source(kernel: Kernel, config: Config) -> Source:
@@ -127,6 +129,8 @@ def record(kernel: Kernel, config: Config, out: Path) -> TraceInfo:
     # A call that is under way when the probe comes or goes is lost too, and nothing helps that.
     if info.lost > writer.rows / 100:
         note("To lose none, lower probe.sample_rate or raise probe.buffer_mib")
+    if source.remark and writer.rows:
+        note(source.remark(out))
     return info
 
 
@@ -152,5 +156,6 @@ def _stream(
         workload = replace(workload, loops=[*source.loops, *workload.loops])
         probe = {"program": source.program, "points": source.points}
         kernel.run_workload(workload, on_event, probe | {"counters": source.counters or {}})
-    if counts := ", ".join(f"{count:,} of {name}" for name, count in missing.items() if count):
+    counts = ", ".join(f"{count:,} of {name}" for name, count in missing.items() if count)
+    if counts and not source.remark:
         note(f"Values that could not be read are missing: {counts}")

@@ -21,7 +21,7 @@ from lakeml.schema import check_range
 
 FORMAT = 1
 _KEY = b"lakeml"
-_STEPPING = ("_ns", "offset_bytes", "address")
+_STEPPING = ("_ns", "offset_bytes", "address", "object")
 _GROUP_BYTES = 16 << 20
 _TIMES = ("ts_ns", "submit_ns", "ts_end")
 

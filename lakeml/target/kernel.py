@@ -230,6 +230,9 @@ class Kernel(Slots):
         }
         if self.is_guest:
             env |= {IN_GUEST: "1", "LAKEML_CACHE": str(cache_dir()), "TMPDIR": "/tmp"}
+        if self.is_guest and self.machine.source == "emulated":
+            # With the AVX2 that QEMU 7.2 emulates, NumPy's argsort is wrong.
+            env["NPY_DISABLE_CPU_FEATURES"] = "X86_V3 AVX2"
         return env
 
     def _place(self) -> tuple[str, int]:
@@ -244,6 +247,9 @@ class Kernel(Slots):
         """Run a short program as root, and return its output."""
         values: dict[str, Any] = {"argv": argv, "env": self.environment(), "cwd": self._place()[0]}
         return self.session.call("tool", on_leaving=on_leaving, **values)[1]
+
+    def exists(self, path: str) -> bool:
+        return bool(self.tool("sh", "-c", 'test ! -e "$0" || echo yes', path))
 
     @contextmanager
     def finally_running(self, *argv: str) -> Iterator[None]:

@@ -94,9 +94,11 @@ def _command(config: GuestConfig, series: str, folder: Path, keep: bool) -> list
     command += [f"--kimg={guest_kernel(series).image}", "--name=lakeml", "--show-boot-console"]
     command += [f"--cpus={config.cpus}", f"--memory={config.memory_mib + config.slow_mib}M"]
     if config.slow_mib:
-        command += [f"--numa={config.memory_mib}M,cpus=0-{config.cpus - 1}"]
+        first = config.cpus - config.slow_cpus
+        command += [f"--numa={config.memory_mib}M,cpus=0-{first - 1}"]
+        own = f",cpus={first}-{config.cpus - 1}" if config.slow_cpus else ""
         # With two nodes the kernel would turn that on, and behave otherwise than with one.
-        command += [f"--numa={config.slow_mib}M", "--kopt=numa_balancing=disable"]
+        command += [f"--numa={config.slow_mib}M{own}", "--kopt=numa_balancing=disable"]
     command += [f"--overlay-rwdir={path}" for path in ("/etc", "/usr", "/tmp")]
     command += [f"--kopt={option}" for option in ("loglevel=5", "oops=panic")]
     command += [f"--script-sh=exec >/dev/ttyS1 2>&1; exec sh {folder}/start"]

@@ -1,15 +1,15 @@
 import json
 import sys
 import time
-from dataclasses import replace
 
 import pytest
 
 from lakeml import read_results
 from lakeml.kernel.abi import Mode
+from lakeml.schema import WorkloadConfig
 from lakeml.subsystems.tiering import control as tiering
 from lakeml.subsystems.tiering import shared
-from lakeml.subsystems.tiering.live import LiveRig, job
+from lakeml.subsystems.tiering.live import LiveRig
 from lakeml.subsystems.tiering.options import HotsetConfig
 from lakeml.subsystems.wave import control, live
 from lakeml.subsystems.wave.options import AgentOptions
@@ -81,7 +81,7 @@ link.sendall({lines!r}.encode()); link.shutdown(socket.SHUT_WR); print(link.make
 
 
 @pytest.mark.slow
-def test_memory_agents_move_the_hot_set_and_page_out_the_rest(kernel, tmp_path):
+def test_memory_agents_move_the_hot_set(kernel, tmp_path):
     rig = LiveRig(kernel, HOTSET, scan_ms=50, scans=8, pages_per_second=8192)
     shared.rule_model("history").save(path := tmp_path / "history.safetensors")
     untouched = rig.run(None, 12, seed=1)
@@ -89,23 +89,29 @@ def test_memory_agents_move_the_hot_set_and_page_out_the_rest(kernel, tmp_path):
         steered = live.tier(rig, policy, model, 12, 1)
         print(policy, steered.hit_rate, untouched.hit_rate)
         assert steered.migrations and steered.fast_pages <= HOTSET.fast_pages
-        assert policy == "sol" or steered.hit_rate > untouched.hit_rate
+        assert steered.hit_rate > untouched.hit_rate
+
+
+@pytest.mark.slow
+def test_a_memory_agent_pages_out_what_is_idle(kernel):
+    idle = "import time; open('/proc/self/comm', 'w').write('idle'); it = b'x' * 2**24"
+    idle += "; time.sleep(999)"
 
     def swapped_kib():
-        status = kernel.tool("sh", "-c", "cat /proc/$(pgrep -x hotset)/status || true").decode()
+        status = kernel.tool("sh", "-c", "cat /proc/$(pgrep -x idle)/status || true").decode()
         return int((status + "VmSwap: 0").split("VmSwap:")[1].split()[0])
 
     swap = (
         "modprobe zram; echo 64M > /sys/block/zram0/disksize; mkswap /dev/zram0; swapon /dev/zram0"
     )
     kernel.tool("sh", "-ec", swap)
-    kernel.write(tiering.settings(process="hotset", scan_ms=10, scans=64))
+    kernel.write(tiering.settings(process="idle", scan_ms=10, scans=64))
     kernel.set_mode(tiering.SLOT, Mode.ENFORCE)
     with (
         kernel.finally_running("sh", "-c", "swapoff /dev/zram0; rmmod zram; true"),
         live.enclave(kernel, "memory") as name,
         live.agent(kernel, AgentOptions(name, "sol", page_out=True)),
-        kernel.in_background(job(kernel, replace(HOTSET, pages=20_000), "/dev/null", 100, 0)),
+        kernel.in_background(WorkloadConfig.running("idle", ["python3", "-ISc", idle])),
     ):
         assert any(time.sleep(0.5) or swapped_kib() > 4096 for _ in range(60))
 

@@ -5,8 +5,13 @@ import time
 
 import pytest
 
+from lakeml.schema import GuestConfig
+from lakeml.subsystems.klocs.live import LiveRig
+from lakeml.subsystems.klocs.options import KlocsConfig, KobjectsConfig
 from lakeml.target import guest
-from support import guest_processes, lakeml, need_guest, start_until
+from lakeml.target.connect import connect_kernel
+from lakeml.target.kernels import KERNELS
+from support import check_klocs, guest_processes, lakeml, need_guest, start_until
 
 pytestmark = pytest.mark.kernel
 
@@ -38,3 +43,15 @@ def test_ctrl_c_during_the_boot_leaves_no_guest():
     assert child.wait() == 130
     assert not guest_processes()
     assert lakeml("guest", "down").stdout == "No guest was up\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("series", KERNELS)
+def test_knodes_follow_their_task_to_another_node(series):
+    need_guest(series)
+    guest.up(GuestConfig(series, slow_mib=256, slow_cpus=1))
+    try:
+        with connect_kernel("guest") as kernel:
+            check_klocs(LiveRig(kernel, KlocsConfig(), KobjectsConfig()), "follows")
+    finally:
+        guest.down()

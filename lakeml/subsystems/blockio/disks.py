@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from lakeml.errors import LakemlError
 from lakeml.subsystems.blockio import replayer
 from lakeml.target.kernel import Kernel
+from lakeml.target.parameters import Parameters
 
-_PARAMETERS = "/sys/module/lakeml_standin/parameters"
+_PARAMETERS = Parameters("standin")
 # An emulated CPU submits a few thousand requests a second, and LAKE's workloads have 30,000.
 _EMULATED_SLOWDOWN = 100
 _STANDIN_MIB = 256 << 10
@@ -53,7 +54,7 @@ def standin_settings(
     values = {"mib": mib or _STANDIN_MIB, "stores": int(bool(mib)), "slowdown": slowdown}
     values |= dict(zip(("media_mbps", "link_mbps"), steady_mbps, strict=True))
     values |= {"seed": seed % 2**32, "disks": count}
-    return {f"{_PARAMETERS}/{name}": str(value) for name, value in values.items()}
+    return _PARAMETERS.settings(**values)
 
 
 def standin_source(kernel: Kernel) -> str:
@@ -63,7 +64,7 @@ def standin_source(kernel: Kernel) -> str:
 def standin_paths(kernel: Kernel, count: int) -> list[str]:
     """Loads the modules, and fails if stand-ins exist already."""
     kernel.load_modules()
-    if int(kernel.tool("cat", f"{_PARAMETERS}/disks")):
+    if int(_PARAMETERS.read(kernel, "disks")[0]):
         raise LakemlError("the stand-in disks are in use: end that command, or its mirror")
     return [f"/dev/standin{index}" for index in range(count)]
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from lakeml.errors import LakemlError
 from lakeml.target.kernel import Kernel
+from lakeml.target.parameters import Parameters
 
-_PARAMETERS = "/sys/module/lakeml_readahead/parameters"
+_PARAMETERS = Parameters("readahead")
 _HELD = ("devices", "files", "overridden open files", "crowded out")
 
 
@@ -13,14 +13,11 @@ def settings(
     window_ms: int | None = None, class_kib: Sequence[int] = (), device: str | None = None
 ) -> dict[str, str]:
     """Of those that are given."""
-    values = {"window_ms": window_ms, "class_kib": ",".join(map(str, class_kib)), "device": device}
-    return {f"{_PARAMETERS}/{name}": str(value) for name, value in values.items() if value}
+    sizes = ",".join(map(str, class_kib)) or None
+    return _PARAMETERS.settings(window_ms=window_ms, class_kib=sizes, device=device)
 
 
 def facts(kernel: Kernel) -> dict[str, str]:
     names = ("window_ms", "class_kib", "device")
-    try:
-        text = kernel.tool("cat", *(f"{_PARAMETERS}/{name}" for name in (*names, "held")))
-    except LakemlError as error:
-        raise LakemlError("the modules are not loaded on this target: push a model") from error
-    return dict(zip((*names, *_HELD), text.decode().split(), strict=True))
+    values = " ".join(_PARAMETERS.read(kernel, *names, "held")).split()
+    return dict(zip((*names, *_HELD), values, strict=True))

@@ -27,9 +27,10 @@ def tier(
 ) -> None:
     """Set the tiering hook up, and show what it has done."""
     from lakeml.deploy import hold_while_on, open_kernel
-    from lakeml.errors import LakemlError
+    from lakeml.schema import check_range
     from lakeml.subsystems.tiering import control
 
+    check_range("--fast-mib", fast_mib or 0, 0, 65536)
     with open_kernel(target, "tiering's settings") as kernel:
         now = control.facts(kernel)
         wanted = control.settings(
@@ -46,14 +47,7 @@ def tier(
             control.check_nodes(
                 kernel, *(int(now[k]) if v is None else v for k, v in given.items())
             )
-            if (
-                process
-                and process.isdigit()
-                and not kernel.tool("find", "/proc", "-maxdepth", "1", "-name", process)
-            ):
-                raise LakemlError(
-                    f"there is no process {process} on this target: give its id there"
-                )
+            control.check_process(kernel, process or "")
             hold_while_on(kernel, control.SLOT, control.NO_BALANCING)
             by_id = control.settings(process=process if str(process).isdigit() else None)
             kernel.write(wanted, at_boot=dict.fromkeys(by_id))

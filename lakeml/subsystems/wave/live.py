@@ -110,7 +110,7 @@ def rpc_rig(kernel: Kernel, options: WaveConfig, folder: Path) -> Iterator[RpcRi
         enclave(kernel, "threads", **given) as name,
         kernel.in_background(WorkloadConfig.running("store", command)) as has_ended,
     ):
-        while not has_ended() and not kernel.tool("find", "/run", "-path", f"{store}/wave.sock"):
+        while not has_ended() and not kernel.exists(f"{store}/wave.sock"):
             time.sleep(0.5)
         yield RpcRig(kernel, options, folder, name, store)
 

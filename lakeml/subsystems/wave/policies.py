@@ -1,12 +1,15 @@
 """Scheduling policies, ours and a user's, in the one form that agents and the simulator run."""
 
+import ctypes
 import runpy
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from lakeml.errors import LakemlError, suggest
-from lakeml.files import PACKAGE, cached, digest, run_tool
+from lakeml.files import PACKAGE, run_tool
 from lakeml.subsystems.wave._native import ffi, lib
 
 if TYPE_CHECKING:
@@ -24,14 +27,13 @@ FEATURES = ["slo_ns", "op", "size", "count"]
 BATCH_QUEUE: int = lib.LAKEML_BATCH_QUEUE
 
 
-def _built(source: Path) -> Path:
-    headers = PACKAGE / "kmod/uapi"
-
-    def build(folder: Path) -> None:
-        command = ("gcc", "-O2", "-shared", "-fPIC", f"-I{headers}", source.absolute(), "-o")
-        run_tool(*command, folder / "policy.so", failure=f"{source} does not build: see above")
-
-    return cached(f"policies/{digest([source, *headers.iterdir()])}", build) / "policy.so"
+@cache
+def _library(source: Path, text: bytes) -> ctypes.CDLL:
+    """Not in lakeml's cache, which a guest cannot write to."""
+    with TemporaryDirectory() as folder:
+        command = ("gcc", "-O2", "-shared", "-fPIC", f"-I{PACKAGE}/kmod/uapi", source, "-o")
+        run_tool(*command, f"{folder}/policy.so", failure=f"{source} does not build: see above")
+        return ctypes.CDLL(f"{folder}/policy.so")
 
 
 class Scheduler:
@@ -76,9 +78,7 @@ class Scheduler:
         settings.ns_a_unit = model._parts.score_unit
 
     def _from_c(self, source: Path) -> None:
-        import ctypes
-
-        library = ctypes.CDLL(str(_built(source)))
+        library = _library(source.absolute(), source.read_bytes())
         if not hasattr(library, "policy"):
             raise LakemlError(f"{source}: must define `struct lakeml_policy policy`")
         address = ctypes.addressof(ctypes.c_char.in_dll(library, "policy"))

@@ -1,0 +1,3 @@
+# Redis over loopback: three sets to a get, with checkpoints.
+name: redis
+script: lakeml.subsystems.klocs.workloads.collected

@@ -1,0 +1,259 @@
+// SPDX-License-Identifier: GPL-2.0
+/* What the kernel does with files and sockets. The probed functions are called from other files, so none is inlined. */
+#include <linux/net.h>
+#include <linux/pagemap.h>
+#include <linux/slab.h>
+#include <linux/uio.h>
+
+#include "../include/compat.h"
+#include "klocs.h"
+
+/* Of one read or write, so many pages are looked up, to count where they lie. */
+#define MOST_LOOKED_UP 4096
+
+DEFINE_PER_CPU(u64, totals[TOTALS]);
+
+static void track(u64 bytes, bool is_attributed)
+{
+	this_cpu_add(totals[TRACKED], bytes);
+	this_cpu_add(totals[ATTRIBUTED], is_attributed ? bytes : 0);
+}
+
+static bool count_access(struct folio *folio, void *data)
+{
+	const struct call *call = data;
+	pgoff_t first = READ_ONCE(folio->index);
+	long pages = min(first + folio_nr_pages(folio), call->end) - max(first, call->first);
+
+	if (pages > 0) {
+		this_cpu_add(totals[ACCESSES], pages);
+		this_cpu_add(totals[FAST_ACCESSES], folio_nid(folio) == READ_ONCE(call->knode)->home ? pages : 0);
+	}
+	return true;
+}
+
+static void adopt(struct lakeml_knode *knode, struct file *file)
+{
+	struct dentry *dentry = file->f_path.dentry;
+	char name[sizeof(knode->name)] = "";
+	unsigned long flags;
+
+	object_add(knode, file_inode(file), file, sizeof(*file), true);
+	if (!object_is_known(knode, dentry))
+		track(sizeof(*dentry), lakeml_knode_add_obj(knode, dentry, sizeof(*dentry)));
+	/* A rename frees the old name through RCU. */
+	strscpy(name, READ_ONCE(dentry->d_name.name), sizeof(name));
+	raw_spin_lock_irqsave(&knode->lock, flags);
+	memcpy(knode->name, name, sizeof(name));
+	raw_spin_unlock_irqrestore(&knode->lock, flags);
+}
+
+/* Anybody's use of a file counts, once an enabled process has given it a knode. */
+static struct lakeml_knode *use(struct file *file, loff_t start, size_t length, bool writes)
+{
+	struct inode *inode = file ? file_inode(file) : NULL;
+	struct lakeml_knode *knode = inode && can_have_knode(inode) ? kmap_find(inode) : NULL;
+	pgoff_t index = start >> PAGE_SHIFT, pages = length ? DIV_ROUND_UP(start + length, PAGE_SIZE) - index : 0;
+	unsigned long flags;
+	struct call *call;
+
+	if (!knode && inode && can_have_knode(inode) && is_enabled()) {
+		knode = lakeml_map_knode(inode);
+		track(sizeof(*inode), knode);
+	}
+	if (!knode) {
+		call_end();
+		return NULL;
+	}
+	rcu_read_lock();
+	if (!object_is_known(knode, file))
+		adopt(knode, file);
+	raw_spin_lock_irqsave(&knode->lock, flags);
+	lakeml_heat_use(&knode->heat, writes ? 0 : pages, writes ? pages : 0);
+	knode->cpu = smp_processor_id();
+	knode->user = current->pid;
+	knode->cursor = pages ? index : knode->cursor;
+	raw_spin_unlock_irqrestore(&knode->lock, flags);
+	call = call_begin(knode, inode);
+	if (pages) {
+		call->first = index;
+		call->end = index + min_t(pgoff_t, pages, MOST_LOOKED_UP);
+		lakeml_itr_knode_cache(knode, &index, call->end - 1, count_access, call);
+	}
+	rcu_read_unlock();
+	return knode;
+}
+
+static int read_at(struct file *file, loff_t start, size_t length)
+{
+	use(file, start, clamp_t(loff_t, i_size_read(file_inode(file)) - start, 0, min_t(size_t, length, INT_MAX)), false);
+	return 0;
+}
+
+static int on_read(struct kprobe *probe, struct pt_regs *regs)
+{
+	struct kiocb *iocb = lakeml_argument(void *, 0);
+
+	return read_at(iocb->ki_filp, iocb->ki_pos, iov_iter_count(lakeml_argument(void *, 1)));
+}
+
+static int on_splice(struct kprobe *probe, struct pt_regs *regs)
+{
+	return read_at(lakeml_argument(void *, 0), *lakeml_argument(loff_t *, 1), lakeml_argument(size_t, 3));
+}
+
+static int on_write(struct kprobe *probe, struct pt_regs *regs)
+{
+	struct kiocb *iocb = lakeml_argument(void *, 0);
+	loff_t start = iocb->ki_flags & IOCB_APPEND ? i_size_read(file_inode(iocb->ki_filp)) : iocb->ki_pos;
+
+	use(iocb->ki_filp, start, iocb->ki_flags & IOCB_DIRECT ? 0 : iov_iter_count(lakeml_argument(void *, 1)), true);
+	return 0;
+}
+
+static int on_fault(struct kprobe *probe, struct pt_regs *regs)
+{
+	struct vm_fault *fault = lakeml_argument(void *, 0);
+	struct lakeml_knode *knode = use(fault->vma->vm_file, (loff_t)fault->pgoff << PAGE_SHIFT, 1, false);
+
+	if (knode)
+		WRITE_ONCE(knode->heat.is_mapped, true);
+	return 0;
+}
+
+static int on_open(struct kprobe *probe, struct pt_regs *regs)
+{
+	use(lakeml_argument(void *, 0), 0, 0, false);
+	return 0;
+}
+
+static int on_message(struct kprobe *probe, struct pt_regs *regs)
+{
+	use(lakeml_argument(struct socket *, 0)->file, 0, 0, false);
+	return 0;
+}
+
+static int on_close(struct kprobe *probe, struct pt_regs *regs)
+{
+	object_forget(lakeml_argument(void *, 0));
+	return 0;
+}
+
+static int on_inode_free(struct kprobe *probe, struct pt_regs *regs)
+{
+	kmap_forget(lakeml_argument(void *, 0));
+	return 0;
+}
+
+/* Work for a file that is no use of it. */
+static int serve(struct inode *inode)
+{
+	struct lakeml_knode *knode = inode ? kmap_find(inode) : NULL;
+	struct call *call = call_now();
+
+	if (!knode)
+		call_end();
+	else if (!call || call->knode != knode)
+		call_begin(knode, inode);
+	return 0;
+}
+
+static int on_readahead(struct kprobe *probe, struct pt_regs *regs)
+{
+	return serve(lakeml_argument(struct readahead_control *, 0)->mapping->host);
+}
+
+static int on_writeback(struct kprobe *probe, struct pt_regs *regs)
+{
+	return serve(lakeml_argument(struct address_space *, 0)->host);
+}
+
+static int on_unlink(struct kprobe *probe, struct pt_regs *regs)
+{
+	return serve(d_inode(lakeml_argument(void *, 1)));
+}
+
+static void on_call_end(void *unused)
+{
+	call_end();
+}
+
+static struct lakeml_knode *count_folio(struct folio *folio, long pages)
+{
+	struct inode *inode = folio->mapping->host;
+	struct lakeml_knode *knode = inode ? kmap_find(inode) : NULL;
+	unsigned long flags;
+
+	if (!knode)
+		return NULL;
+	raw_spin_lock_irqsave(&knode->lock, flags);
+	if (knode->inode == inode)
+		knode_count_pages(knode, pages, folio_nid(folio) == knode->home ? pages : 0);
+	raw_spin_unlock_irqrestore(&knode->lock, flags);
+	return knode;
+}
+
+static void on_add(void *unused, struct folio *folio)
+{
+	struct lakeml_knode *knode = count_folio(folio, folio_nr_pages(folio));
+	struct inode *inode = folio->mapping->host;
+	struct call *call = call_now();
+
+	if (knode && call && call->knode == knode)
+		count_access(folio, call);
+	/* A block device's own pages hold the metadata of many files. */
+	if (knode || (inode && (S_ISBLK(inode->i_mode) || can_have_knode(inode)) && is_enabled()))
+		track(folio_size(folio), knode);
+}
+
+static void on_delete(void *unused, struct folio *folio)
+{
+	count_folio(folio, -folio_nr_pages(folio));
+}
+
+static void on_alloc(void *unused, unsigned long call_site, const void *object, struct kmem_cache *cache)
+{
+	enum lakeml_kind kind = object ? kind_at(call_site) : LAKEML_KINDS;
+	struct call *call;
+
+	/* An inode and its dentry are older than their knode, and join it with its first use. */
+	if (kind == LAKEML_KINDS || kind == LAKEML_KIND_INODE || kind == LAKEML_KIND_DENTRY)
+		return;
+	call = call_now();
+	/* On loopback a packet is received, and answered, within the call that sends it. */
+	if (!in_task() && !(in_serving_softirq() && kind == LAKEML_KIND_SKB && call && call->knode->is_socket))
+		return;
+	if (call || is_enabled())
+		track(kmem_cache_size(cache),
+		      call && object_add(call->knode, call->inode, object, kmem_cache_size(cache), false));
+}
+
+static void on_free(void *unused, unsigned long call_site, const void *object)
+{
+	object_forget(object);
+}
+
+/* Each end is attached before its beginning. */
+static struct lakeml_point points[] = {
+	{ "sys_enter", .trace = on_call_end }, { "sys_exit", .trace = on_call_end },
+	{ "sched_process_exit", .trace = on_call_end }, { "writeback_single_inode", .trace = on_call_end },
+	{ "kmem_cache_free", .trace = on_free }, { "kmem_cache_alloc", .trace = on_alloc },
+	{ "mm_filemap_delete_from_page_cache", .trace = on_delete }, { "mm_filemap_add_to_page_cache", .trace = on_add },
+	{ "security_inode_free", on_inode_free }, { "security_file_free", on_close },
+	{ "security_file_open", on_open }, { "security_inode_unlink", on_unlink },
+	{ "security_socket_sendmsg", on_message }, { "security_socket_recvmsg", on_message },
+	{ "filemap_read", on_read }, { "generic_write_checks", on_write },
+	{ "filemap_fault", on_fault }, { "filemap_map_pages", on_fault },
+	{ "page_cache_ra_unbounded", on_readahead }, { "do_writepages", on_writeback },
+	{ LAKEML_SPLICES_APART ? "filemap_splice_read" : NULL, on_splice },
+};
+
+int events_attach(void)
+{
+	return lakeml_points_attach(points, ARRAY_SIZE(points));
+}
+
+void events_detach(void)
+{
+	lakeml_points_detach(points, ARRAY_SIZE(points));
+}

@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The hook of KLOCs (Kannan et al.): kernel objects are tiered by the file or socket that they belong to. */
+#include <linux/module.h>
+#include <linux/proc_fs.h>
+#include <linux/seq_file.h>
+#include <linux/slab.h>
+
+#include "klocs.h"
+
+#define LISTING "lakeml_knodes"
+
+struct settings settings = {
+	.fast_pages = UINT_MAX, .pages_per_second = 25600, .tick_ms = 100, .cold_ticks = 10, .memory_kib = 16384,
+	.slow_node = 1,
+};
+
+void lakeml_kloc_memsize(unsigned int pages)
+{
+	WRITE_ONCE(settings.fast_pages, pages);
+}
+EXPORT_SYMBOL_GPL(lakeml_kloc_memsize);
+
+static int attach(struct lakeml_hook *unused)
+{
+	int err = kmap_start(), cpu;
+
+	if (err)
+		return err;
+	calls_reset();
+	for_each_possible_cpu(cpu)
+		memset(per_cpu_ptr(totals, cpu), 0, sizeof(totals));
+	err = events_attach();
+	if (err)
+		goto err_kmap;
+	err = placing_attach();
+	if (err)
+		goto err_events;
+	ticks_start();
+	return 0;
+
+err_events:
+	events_detach();
+err_kmap:
+	kmap_stop();
+	return err;
+}
+
+static void detach(struct lakeml_hook *unused)
+{
+	ticks_stop();
+	placing_detach();
+	events_detach();
+	kmap_stop();
+}
+
+/* Pages stay where they are, but none is still on its way. */
+static void stand_down(struct lakeml_hook *unused)
+{
+	ticks_wait();
+}
+
+struct lakeml_hook klocs_hook = {
+	.name = "klocs",
+	.function = "migrate_device_range",
+	/* Every knode is asked about in every tick. */
+	.max_cost = 1 << 14,
+	.features = lakeml_knode_names,
+	.feature_count = LAKEML_KNODE_FEATURES,
+	.can_enforce = true,
+	.attach = attach,
+	.detach = detach,
+	.stand_down = stand_down,
+};
+
+static int list_knodes(struct seq_file *file, void *unused)
+{
+	u32 room = atomic_long_read(&knode_count) + 64;
+	struct lakeml_knode_info *infos, *info;
+	int count;
+
+	if (!capable(CAP_SYS_ADMIN))
+		return -EPERM;
+	infos = kvmalloc_array(room, sizeof(*infos), GFP_KERNEL | __GFP_NOWARN);
+	count = infos ? lakeml_get_lru_knodes(infos, room) : -ENOMEM;
+	seq_puts(file, "device inode type active inuse age bounces cpu pages fast objects slab_bytes name\n");
+	for (info = infos; count > 0 && info < infos + count; info++) {
+		seq_printf(file, "%u:%u %lu %s %d %u %u %u %d %u %u %u %u ", MAJOR(info->device), MINOR(info->device),
+			   info->inode, info->is_socket ? "socket" : "file", info->is_active, info->inuse, info->age,
+			   info->bounces, info->cpu, info->pages, info->fast_pages, info->objects, info->slab_bytes);
+		seq_escape_str(file, info->name, ESCAPE_OCTAL | ESCAPE_NP | ESCAPE_APPEND, " \\");
+		seq_putc(file, '\n');
+	}
+	kvfree(infos);
+	return min(count, 0);
+}
+
+static int get_state(char *text, const struct kernel_param *param)
+{
+	int length = sysfs_emit(text, "%ld %ld %ld", atomic_long_read(&knode_count), atomic_long_read(&fast_pages),
+				atomic_long_read(&metadata_bytes));
+	int total, cpu;
+
+	for (total = 0; total < TOTALS; total++) {
+		u64 sum = 0;
+
+		for_each_possible_cpu(cpu)
+			sum += per_cpu(totals[total], cpu);
+		length += sysfs_emit_at(text, length, " %llu", sum);
+	}
+	return length + sysfs_emit_at(text, length, "\n");
+}
+
+module_param_cb(enabled, &enabled_ops, NULL, 0644);
+MODULE_PARM_DESC(enabled, "Processes and cgroups, one a line");
+module_param_named(fast_node, settings.fast_node, int, 0644);
+MODULE_PARM_DESC(fast_node, "Or -1, for the node of each knode's last user");
+module_param_named(slow_node, settings.slow_node, int, 0644);
+module_param_named(fast_pages, settings.fast_pages, uint, 0644);
+MODULE_PARM_DESC(fast_pages, "The budget of all knodes' cached pages");
+module_param_named(pages_per_second, settings.pages_per_second, uint, 0644);
+lakeml_param_range(tick_ms, settings.tick_ms, 10, 60000);
+lakeml_param_range(cold_ticks, settings.cold_ticks, 1, 1000);
+lakeml_param_range(memory_kib, settings.memory_kib, 64, 1 << 22);
+MODULE_PARM_DESC(memory_kib, "The limit of tracking");
+lakeml_param_range(policy, settings.policy, KLOCS, NAIVE);
+MODULE_PARM_DESC(policy, "0 klocs, 1 klocs without migration, 2 naive");
+lakeml_param_shown(state, get_state);
+MODULE_PARM_DESC(state, "knodes, fast pages, bytes of tracking, and enum total");
+
+static int __init klocs_init(void)
+{
+	int err;
+
+	if (!proc_create_single(LISTING, 0400, NULL, list_knodes))
+		return -ENOMEM;
+	err = lakeml_hook_register(&klocs_hook);
+	if (err)
+		remove_proc_entry(LISTING, NULL);
+	return err;
+}
+
+static void __exit klocs_exit(void)
+{
+	lakeml_hook_unregister(&klocs_hook);
+	remove_proc_entry(LISTING, NULL);
+}
+
+module_init(klocs_init);
+module_exit(klocs_exit);
+MODULE_DESCRIPTION("lakeml's hook on the placement of kernel objects in tiered memory");
+MODULE_LICENSE("GPL");

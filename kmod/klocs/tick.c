@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0
+/* On a clock: ages every knode, asks the model about it, and moves the pages that the budget calls for. */
+#include <linux/pid_namespace.h>
+#include <linux/slab.h>
+#include <linux/sort.h>
+#include <linux/uaccess.h>
+
+#include "klocs.h"
+
+#define RECOUNT_EVERY 64
+#define REST_TICKS 4
+
+static void tick(struct work_struct *work);
+static DECLARE_DELAYED_WORK(ticker, tick);
+static DEFINE_MUTEX(moving);
+
+/* The last user's CPU, even if it has not used the file since it went there. */
+static void follow_user(struct lakeml_knode *knode)
+{
+	struct task_struct *user = knode->user ? pid_task(find_pid_ns(knode->user, &init_pid_ns), PIDTYPE_PID) : NULL;
+	int home = home_for(user ? task_cpu(user) : knode->cpu);
+
+	if (home == knode->home)
+		return;
+	WRITE_ONCE(knode->home, home);
+	knode->needs_count = true;
+	lakeml_heat_bounce(&knode->heat);
+	knode->heat.is_following = READ_ONCE(settings.fast_node) == NUMA_NO_NODE;
+}
+
+/* Whether it has an inode, and pages to decide about. */
+static bool age(struct lakeml_knode *knode, u32 cold_ticks, bool counts)
+{
+	struct inode *inode;
+	bool is_stale;
+
+	rcu_read_lock();
+	raw_spin_lock_irq(&knode->lock);
+	inode = knode->inode;
+	is_stale = inode && knode_is_stale(knode);
+	if (inode && !is_stale) {
+		follow_user(knode);
+		lakeml_heat_tick(&knode->heat, cold_ticks);
+		counts = knode->needs_count || (counts && (knode->heat.pages || inode->i_mapping->nrpages));
+	}
+	raw_spin_unlock_irq(&knode->lock);
+	rcu_read_unlock();
+	if (is_stale) {
+		this_cpu_inc(totals[STALE]);
+		kmap_forget(inode);
+	} else if (inode && counts) {
+		recount(knode);
+	}
+	return inode && !is_stale;
+}
+
+/* One answer at a time waits for the knode's next use, to be judged by it. */
+static s64 predict(struct lakeml_knode *knode)
+{
+	struct lakeml_verdict verdict = { knode->binding, knode->predicted, LAKEML_HEAD_MULTICLASS };
+	s64 features[LAKEML_KNODE_FEATURES];
+
+	if (knode->binding && (++knode->waited > LAKEML_LONGEST_WAIT || !knode->heat.age)) {
+		lakeml_hook_judge(&klocs_hook, &verdict, lakeml_wait_class(knode->waited));
+		knode->binding = 0;
+	}
+	lakeml_heat_features(&knode->heat, features);
+	lakeml_hook_count(&klocs_hook);
+	if (lakeml_hook_ask(&klocs_hook, features, &verdict) && !knode->binding) {
+		knode->binding = verdict.binding;
+		knode->predicted = lakeml_clamp(verdict.decision, 0, LAKEML_WAITS - 1);
+		knode->waited = 0;
+	}
+	return verdict.decision;
+}
+
+static bool claim_for(struct lakeml_knode *knode, u32 cold_ticks, struct lakeml_claim *claim)
+{
+	s64 wait_class = READ_ONCE(knode->heat.pages) ? predict(knode) : LAKEML_MISSING;
+	bool has_pages;
+
+	raw_spin_lock_irq(&knode->lock);
+	has_pages = knode->inode && knode->heat.pages;
+	*claim = lakeml_heat_claim(&knode->heat, cold_ticks, wait_class);
+	claim->owner = knode;
+	claim->is_deleted = has_pages && !knode_is_stale(knode) && !knode->inode->i_nlink;
+	raw_spin_unlock_irq(&knode->lock);
+	return has_pages;
+}
+
+/* Gives how many pages moved. A knode none of whose pages would move is left alone for a while. */
+static u32 settle(const struct lakeml_claim *claim, u32 most, unsigned long deadline)
+{
+	struct lakeml_knode *knode = claim->owner;
+	u32 moved;
+
+	if (!most || !time_before(jiffies, deadline))
+		return 0;
+	if (knode->rest) {
+		knode->rest--;
+		return 0;
+	}
+	most = min_t(u32, most, abs((s64)claim->granted - claim->fast));
+	moved = move_pages_of(knode, claim->granted > claim->fast, most, deadline);
+	raw_spin_lock_irq(&knode->lock);
+	knode->rest = moved ? 0 : REST_TICKS;
+	knode->heat.is_out |= moved && claim->granted < claim->fast;
+	raw_spin_unlock_irq(&knode->lock);
+	return moved;
+}
+
+static void decide(struct lakeml_claim *claims, u32 count, u32 period_ms)
+{
+	u32 moves = min_t(u64, DIV_ROUND_UP((u64)READ_ONCE(settings.pages_per_second) * period_ms, 1000), U32_MAX), i;
+	bool migrates = is_enforced() && READ_ONCE(settings.policy) == KLOCS;
+	unsigned long deadline;
+
+	sort(claims, count, sizeof(*claims), lakeml_hotter_first, NULL);
+	lakeml_grant(claims, count, READ_ONCE(settings.fast_pages));
+	for (i = 0; i < count; i++)
+		lakeml_hook_compare(&klocs_hook, claims[i].granted != claims[i].fast,
+				    migrates && claims[i].granted != claims[i].fast);
+	deadline = jiffies + msecs_to_jiffies(period_ms);
+	mutex_lock(&moving);
+	for (i = count; migrates && i--;)
+		if (claims[i].granted < claims[i].fast)
+			moves -= settle(&claims[i], moves, deadline);
+	for (i = 0; migrates && i < count; i++)
+		if (claims[i].granted > claims[i].fast)
+			moves -= settle(&claims[i], moves, deadline);
+	mutex_unlock(&moving);
+}
+
+static void tick(struct work_struct *work)
+{
+	u32 period_ms = READ_ONCE(settings.tick_ms), cold_ticks = READ_ONCE(settings.cold_ticks);
+	u32 room = atomic_long_read(&knode_count) + 64, count = 0;
+	struct lakeml_claim *claims = kvmalloc_array(room + 1, sizeof(*claims), GFP_KERNEL | __GFP_NOWARN);
+	unsigned long next = jiffies + msecs_to_jiffies(period_ms);
+	struct lakeml_knode *knode;
+	static u32 ticks;
+	u32 turn = ticks++;
+
+	placing_follow_settings();
+	for_each_knode(knode) {
+		if (age(knode, cold_ticks, !(turn++ % RECOUNT_EVERY)) && claims)
+			count += claim_for(knode, cold_ticks, &claims[count]) && count < room;
+		cond_resched();
+	}
+	decide(claims, count, period_ms);
+	kvfree(claims);
+	queue_delayed_work(system_unbound_wq, &ticker, max_t(long, next - jiffies, 1));
+}
+
+void ticks_start(void)
+{
+	queue_delayed_work(system_unbound_wq, &ticker, 0);
+}
+
+void ticks_stop(void)
+{
+	cancel_delayed_work_sync(&ticker);
+}
+
+void ticks_wait(void)
+{
+	mutex_lock(&moving);
+	mutex_unlock(&moving);
+}

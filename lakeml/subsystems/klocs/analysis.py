@@ -1,0 +1,81 @@
+"""The public functions for traces of kernel objects."""
+
+import numpy as np
+import pandas as pd
+
+from lakeml.data.trace import read_trace
+from lakeml.errors import LakemlError
+from lakeml.files import PathLike
+from lakeml.subsystems.klocs.events import KINDS, SCHEMA
+
+__all__ = ["attributed_share", "characterise", "footprint", "objects"]
+
+Trace = pd.DataFrame | PathLike
+SLAB = ("inode", "dentry", "extent", "skb", "bio")
+
+
+def load(trace: Trace) -> pd.DataFrame:
+    """In order of time, which starts at 0."""
+    frame = trace if isinstance(trace, pd.DataFrame) else read_trace(trace)
+    where = "the trace" if frame is trace else trace
+    if missing := [name for name in SCHEMA.names[:-1] if name not in frame]:
+        raise LakemlError(f"{where}: has no {', '.join(missing)}: record one with probe=kobjects")
+    if not (frame.event == "alloc").any():
+        raise LakemlError(f"{where}: has no allocations: check kobjects.processes")
+    frame = frame.sort_values("ts_ns", kind="stable", ignore_index=True)
+    return frame.assign(ts_ns=frame.ts_ns - frame.ts_ns[0])
+
+
+def objects(trace: Trace) -> pd.DataFrame:
+    """A row for each. Its knode is missing if it has none, and its end if that was not seen."""
+    frame = load(trace)
+    born, freed, tied = (
+        frame[frame.event == event].drop_duplicates("object").set_index("object")
+        for event in ("alloc", "free", "tie")
+    )
+    table = born[["kind", "size_bytes", "offset_bytes"]].assign(
+        knode=born.knode.fillna(tied.knode), born_ns=born.ts_ns, freed_ns=freed.ts_ns
+    )
+    return table.assign(lifetime_ms=(table.freed_ns - table.born_ns) / 1e6)
+
+
+def attributed_share(trace: Trace) -> float:
+    """Of the bytes of all kernel objects."""
+    ours = objects(trace).query("kind != 'application'")
+    return float(ours.size_bytes[ours.knode.notna()].sum() / max(ours.size_bytes.sum(), 1))
+
+
+def footprint(trace: Trace, steps: int = 200) -> pd.DataFrame:
+    """The bytes in use, by second and by kind."""
+    table = objects(frame := load(trace))
+    times = np.linspace(0, frame.ts_ns.iloc[-1], steps)
+
+    def so_far(part: pd.DataFrame, column: str) -> np.ndarray:
+        at = np.searchsorted(times, part[column].astype(float).fillna(np.inf))
+        return np.bincount(at, part.size_bytes.astype(float), steps + 1).cumsum()[:-1]
+
+    parts = {kind: table[table.kind == kind] for kind in KINDS}
+    in_use = {kind: so_far(it, "born_ns") - so_far(it, "freed_ns") for kind, it in parts.items()}
+    return pd.DataFrame(in_use, pd.Index(times / 1e9, name="seconds"))
+
+
+def characterise(trace: Trace) -> pd.DataFrame:
+    """The paper's figure 2, by kind and for all slab objects. Lifetimes are of those that ended."""
+    table = objects(frame := load(trace))
+    end_ns = max(frame.ts_ns.iloc[-1], 1)
+    held = (table.freed_ns.fillna(end_ns) - table.born_ns) / end_ns * table.size_bytes
+    groups = {kind: table.kind == kind for kind in KINDS}
+    groups["slab"] = table.kind.isin(SLAB) | (table.kind == "journal") & (table.size_bytes < 4096)
+    rows = {}
+    for name, chosen in groups.items():
+        part = table[chosen]
+        rows[name] = {
+            "objects": len(part),
+            "mean_mib": held[chosen].sum() / 2**20,
+            "footprint_share": held[chosen].sum() / max(held.sum(), 1),
+            "allocation_share": part.size_bytes.sum() / table.size_bytes.sum(),
+            "mean_lifetime_ms": part.lifetime_ms.mean(),
+            "median_lifetime_ms": part.lifetime_ms.dropna().median(),
+            "ended_share": part.freed_ns.notna().mean(),
+        }
+    return pd.DataFrame.from_dict(rows, orient="index").astype(float)

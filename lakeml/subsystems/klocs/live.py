@@ -1,0 +1,81 @@
+"""Runs under the module."""
+
+import json
+import shlex
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from lakeml.errors import LakemlError
+from lakeml.files import SYSTEM_PYTHON
+from lakeml.kernel.abi import Mode
+from lakeml.models.model import Model
+from lakeml.subsystems.klocs import control, residence, workloads
+from lakeml.subsystems.klocs.options import LIVE_RULES, KlocsConfig, KobjectsConfig
+from lakeml.subsystems.tiering.control import NO_BALANCING
+from lakeml.target.kernel import Kernel
+
+_SETTLING_S = 3
+
+
+@dataclass(frozen=True)
+class LiveRig:
+    kernel: Kernel
+    options: KlocsConfig
+    files: KobjectsConfig
+
+    @contextmanager
+    def enforcing(self, policy: str, fast_pages: int) -> Iterator[str]:
+        """Yields a new folder."""
+        kernel = self.kernel
+        keys = ("fast_node", "slow_node", "pages_per_second", "tick_ms", "cold_ticks")
+        settings = control.PARAMETERS.settings(
+            **{key: getattr(self.options, key) for key in keys},
+            enabled=workloads.PROCESS,
+            fast_pages=fast_pages,
+            policy=LIVE_RULES.index(policy),
+        )
+        kernel.load_modules()
+        with (
+            workloads.new_folder(kernel, self.files) as (folder, _),
+            kernel.settings(NO_BALANCING | settings),
+        ):
+            kernel.set_mode(control.SLOT, Mode.ENFORCE)
+            yield folder
+            kernel.set_mode(control.SLOT, Mode.OFF)
+
+    def run(
+        self, workload: str, policy: str, fast_pages: int, seed: int, model: Model | None = None
+    ) -> dict[str, int]:
+        """The module's counts. A model stays in the slot, so run the rules first."""
+        if model:
+            self.kernel.borrow(control.SLOT, model._image)
+        with self.enforcing(policy, fast_pages) as folder:
+            self.kernel.run_workload(workloads.job(self.kernel, workload, self.files, folder, seed))
+            return control.facts(self.kernel)
+
+    def placement(self) -> dict[str, float]:
+        """Where a closed file and an active one lie, by the kernel's own account."""
+        kernel, budget = self.kernel, residence.BUDGET_MIB * 256
+        program = [SYSTEM_PYTHON, "-IS", kernel.carry(Path(residence.__file__))]
+        with (
+            self.enforcing("klocs", budget) as folder,
+            kernel.in_background(workloads.enabled("files", folder, shlex.join(program))) as ended,
+        ):
+            while not ended() and not kernel.exists(f"{folder}/ready"):
+                time.sleep(0.5)
+            time.sleep(_SETTLING_S + 5 * self.options.tick_ms / 1000)
+            # Looking is a use, which must move nothing.
+            kernel.set_mode(control.SLOT, Mode.SHADOW)
+            seen = json.loads(kernel.tool(*program, folder))
+        if not all(is_intact for _, is_intact in seen.values()):
+            raise LakemlError("a file's data was damaged: do not enforce on this kernel")
+        closed, active = seen["closed"][0], seen["active"][0]
+        fast, slow = str(self.options.fast_node), str(self.options.slow_node)
+        return {
+            "inactive_on_slow": closed.get(slow, 0) / sum(closed.values()),
+            "active_on_fast": active.get(fast, 0) / sum(active.values()),
+            "budget_used": (closed.get(fast, 0) + active.get(fast, 0)) / budget,
+        }

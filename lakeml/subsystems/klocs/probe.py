@@ -1,0 +1,128 @@
+"""`probe=kobjects`: the life of kernel objects, each tied to its file or socket."""
+
+import os
+import uuid
+from itertools import groupby, pairwise
+from pathlib import Path
+
+from lakeml import config
+from lakeml.collect.btf import Btf, Kind
+from lakeml.collect.program import prelude, process_filter, readers
+from lakeml.collect.recorder import Source
+from lakeml.errors import LakemlError
+from lakeml.files import SYSTEM_PYTHON
+from lakeml.schema import Config
+from lakeml.subsystems.klocs import analysis
+from lakeml.subsystems.klocs._native import lib
+from lakeml.subsystems.klocs.events import EVENTS, KINDS, NOTICES, PAGE_BYTES, Decoder
+from lakeml.subsystems.klocs.options import KobjectsConfig
+from lakeml.target.kernel import Kernel
+
+_HERE = Path(__file__).parent
+_REARM = "lakeml-rearm"
+_PF_KTHREAD = 0x200000
+_MEMBERS = """
+    address_space.host inode.i_sb inode.i_ino inode.i_mode inode.i_size super_block.s_type
+    file_system_type.fs_flags file.f_inode file.f_flags kiocb.ki_filp kiocb.ki_pos iov_iter.count
+    vm_area_struct.vm_file vm_area_struct.vm_mm vm_fault.vma vm_fault.pgoff socket.file
+    dentry.d_inode folio.flags folio.mapping folio.index kmem_cache.object_size
+    task_struct.flags task_struct.tgid
+""".split()  # noqa: SIM905
+# Each end is attached before its beginning.
+_TRACEPOINTS = {
+    **dict.fromkeys(("sys_enter", "sys_exit", "writeback_single_inode"), "on_call_end"),
+    **dict.fromkeys(("kmem_cache_free", "kfree"), "on_free"),
+    "mm_filemap_delete_from_page_cache": "on_delete",
+    "mm_filemap_add_to_page_cache": "on_add",
+    "kmem_cache_alloc": "on_alloc",
+    "kmalloc": "on_kmalloc",
+    "sched_process_fork": "on_fork",
+}
+_FUNCTIONS = {
+    "security_inode_free": "on_inode_free",
+    "security_file_free": "on_close",
+    "unmap_page_range": "on_unmap",
+    "security_file_open": "on_open",
+    "security_d_instantiate": "on_name",
+    "security_inode_unlink": "on_unlink",
+    "security_socket_sendmsg": "on_send",
+    "security_socket_recvmsg": "on_recv",
+    "filemap_read": "on_read",
+    "generic_write_checks": "on_write",
+    **dict.fromkeys(("filemap_fault", "filemap_map_pages"), "on_file_fault"),
+    "do_writepages": "on_writeback",
+    "handle_mm_fault": "on_fault",
+}
+
+
+def _kind_at(kernel: Kernel) -> str:
+    """The C function that tells a slab object's kind by the address of its allocator's caller."""
+    lines = kernel.tool("grep", "-i", " t ", "/proc/kallsyms").splitlines()
+    names = sorted((int(words[0], 16), words[2]) for words in map(bytes.split, lines))
+    if not names[-1][0]:
+        raise LakemlError(
+            "this kernel hides its addresses from root: set kernel.kptr_restrict to 1"
+        )
+    # Newer kernels have a symbol for the padding before each function.
+    starts = [(at, lib.lakeml_kind_of(name)) for at, name in names if not name.startswith(b"__pfx")]
+    runs = [next(run) for _, run in groupby(starts, key=lambda each: each[1])]
+    tests = "".join(
+        f"    if (site - {start}ULL < {end - start}ULL) return {kind};\n"
+        for (start, kind), (end, _) in pairwise(runs)
+        if kind < len(KINDS)
+    )
+    return f"static __always_inline s64 kind_at(u64 site)\n{{\n{tests}    return -1;\n}}\n"
+
+
+def _rearm(kernel: Kernel, options: KobjectsConfig) -> list[str]:
+    """Through a link, which gives it the name by which the probe leaves it out."""
+    folder = f"/run/lakeml-{uuid.uuid4().hex}"
+    kernel.tool("rm", "-rf", folder, on_leaving=True)
+    kernel.tool("sh", "-ec", 'mkdir -m 755 $0; ln -s "$1" $0/$2', folder, SYSTEM_PYTHON, _REARM)
+    script, seconds = kernel.carry(_HERE / "rearm.py"), str(options.scan_ms / 1000)
+    return [f"{folder}/{_REARM}", "-IS", script, seconds, *options.processes]
+
+
+def _remark(path: Path) -> str:
+    share = analysis.attributed_share(path)
+    return f"{1 - share:.1%} of the kernel objects' bytes could not be tied to a file or socket"
+
+
+def source(kernel: Kernel, settings: Config) -> Source:
+    probe = config.need(settings.probe, "probe")
+    options = config.section(settings, "kobjects", KobjectsConfig)
+    if probe.sample_rate < 1:
+        raise LakemlError(
+            "a sample would part objects from their ends: leave probe.sample_rate out"
+        )
+    if config.need(settings.workload, "workload").script:
+        kernel.tool("sh", "-c", "modprobe -q ext4 || true")
+    btf = Btf(kernel.btf)
+    size = (
+        "_folio_nr_pages" if "_folio_nr_pages" in btf.member("folio").type.members else "_nr_pages"
+    )
+    macros = {
+        "FOLIO_PAGES": f"folio_{size}",
+        "PAGE_BYTES": PAGE_BYTES,
+        "HEAD_BIT": btf.enumerators["PG_head"],
+        "KTHREAD_FLAG": _PF_KTHREAD,
+        "APPEND_FLAG": os.O_APPEND,
+        "BY_NAME": int(bool(options.processes)),
+        "RUNNER": int(kernel.tool("sh", "-c", "echo $PPID")),
+        **{name.upper(): code for code, name in enumerate(KINDS)},
+        **{name.upper(): code for code, name in enumerate((*EVENTS, *NOTICES))},
+    }
+    program = prelude(probe.buffer_mib) + readers(btf, *_MEMBERS, f"folio.{size}")
+    program += process_filter(btf, options.processes) + process_filter(btf, [_REARM], "is_rearm")
+    program += "".join(f"#undef {name}\n#define {name} {value}\n" for name, value in macros.items())
+    program += _kind_at(kernel) + (_HERE / "probe.c").read_text()
+    points = [("tracepoint", *each) for each in _TRACEPOINTS.items()]
+    points += [("kprobe", *each) for each in _FUNCTIONS.items()]
+    if btf.find("filemap_splice_read", Kind.FUNC):
+        points.append(("kprobe", "filemap_splice_read", "on_splice"))
+    sampling = {
+        "scan_ms": options.scan_ms,
+        "sees": "of application pages, the first touch and the first write after each scan",
+    }
+    loops = [_rearm(kernel, options)]
+    return Source("kernel objects", program, points, Decoder(), sampling, loops, remark=_remark)

@@ -1,0 +1,251 @@
+"""In a guest, in a new folder, as an enabled process under `enforce`. Arguments name the checks."""
+
+import mmap
+import os
+import random
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+PARAMETERS = Path("/sys/module/lakeml_klocs/parameters")
+STATE = "knodes fast metadata accesses fast_accesses promoted demoted failed skipped stale"
+FILES = int(os.environ.get("LAKEML_TEST_FILES", 1000))
+MIB = 1 << 20
+
+
+def state():
+    return dict(
+        zip(STATE.split(), map(int, (PARAMETERS / "state").read_text().split()), strict=False)
+    )
+
+
+def configure(**values):
+    for name, value in values.items():
+        (PARAMETERS / name).write_text(f"{value}\n")
+
+
+def knodes():
+    header, *lines = map(str.split, Path("/proc/lakeml_knodes").read_text().splitlines())
+    rows = ([int(word) if word.isdigit() else word for word in line] for line in lines)
+    return [dict(zip(header, row, strict=False)) for row in rows]
+
+
+def knode(name):
+    (found,) = [each for each in knodes() if each.get("name") == name]
+    return found
+
+
+def until(holds):
+    deadline = time.monotonic() + 60
+    while not holds():
+        assert time.monotonic() < deadline, (state(), knodes()[:9])
+        time.sleep(0.02)
+
+
+def written(name, size):
+    file = os.open(name, os.O_RDWR | os.O_CREAT)
+    os.write(file, bytes(size))
+    return file
+
+
+def on_slow_node(counter):
+    lines = Path("/sys/devices/system/node/node1/meminfo").read_text().splitlines()
+    return next(int(line.split()[3]) for line in lines if f" {counter}:" in line) * 1024
+
+
+def lives():
+    file = written("a b", MIB)
+    os.link("a b", "link")
+    other = subprocess.Popen(["sh", "-c", "exec 3<link; echo; read x"], stdin=-1, stdout=-1)
+    other.stdout.readline()
+    (shared,) = knodes()
+    assert (shared["inuse"], shared["pages"], shared["fast"]) == (2, 256, 256)
+    assert shared["objects"] >= 5 and shared["inode"] == os.fstat(file).st_ino
+    other.communicate(b"\n")
+    assert knodes()[0]["inuse"] == 1
+
+    os.unlink("a b")
+    os.unlink("link")
+    until(lambda: not knodes()[0]["active"])
+    time.sleep(0.5)
+    assert not state()["demoted"]
+    os.close(file)
+    assert not knodes() and not state()["fast"]
+    os.close(written("next", 4096))
+    assert (knode("next")["inode"], knode("next")["pages"]) == (shared["inode"], 1)
+    os.unlink("next")
+
+    one, two = socket.socketpair()
+    one.send(bytes(100))
+    assert knodes()[0]["type"] == "socket" and knodes()[0]["objects"] >= 4
+    one.close()
+    two.close()
+    assert not knodes()
+
+
+def churn():
+    for first in range(0, FILES, 500):
+        for number in range(first, first + 500):
+            os.close(written(f"f{number}", 100))
+        assert state()["knodes"] == 500
+        for number in range(first, first + 500):
+            os.unlink(f"f{number}")
+    until(lambda: not knodes())
+    assert not any(state()[key] for key in ("knodes", "fast", "skipped", "stale"))
+
+
+def limit():
+    configure(memory_kib=64)
+    before = state()["metadata"]
+    names = [f"f{number}" for number in range(before // 100)]
+    for name in names:
+        os.close(written(name, 1))
+    assert state()["skipped"] and state()["metadata"] == before
+    for name in names:
+        os.unlink(name)
+    until(lambda: not knodes())
+    configure(memory_kib=16384)
+
+
+def lost_events():
+    subprocess.run(["mount", "-t", "debugfs", "none", "/sys/kernel/debug"], capture_output=True)
+    files = [written(f"f{number}", 8192) for number in range(50)]
+    Path("/sys/kernel/debug/kprobes/enabled").write_text("0")
+    try:
+        for number, file in enumerate(files):
+            os.unlink(f"f{number}")
+            os.close(file)
+    finally:
+        Path("/sys/kernel/debug/kprobes/enabled").write_text("1")
+    until(lambda: not knodes())
+    assert state()["stale"] == 50 and not state()["fast"]
+
+
+def bounces():
+    os.close(written("often", MIB))
+    for _ in range(30):
+        Path("often").read_bytes()
+        time.sleep(0.25)
+    assert knode("often")["fast"] == 256 and knode("often")["bounces"] >= 2
+    moved = state()["promoted"]
+    for _ in range(8):
+        Path("often").read_bytes()
+        time.sleep(0.25)
+    assert state()["promoted"] == moved
+    until(lambda: not knode("often")["fast"])
+    os.unlink("often")
+
+
+def readahead():
+    file = written("ahead", 2 * MIB)
+    os.fsync(file)
+    os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
+    until(lambda: not knode("ahead")["active"] and not knode("ahead")["pages"])
+    moved = state()["promoted"] + state()["demoted"]
+    os.posix_fadvise(file, MIB, 64 << 10, os.POSIX_FADV_WILLNEED)
+    assert (knode("ahead")["pages"], knode("ahead")["fast"]) == (16, 0)
+    assert state()["promoted"] + state()["demoted"] == moved
+    configure(pages_per_second=0)
+    os.pread(file, 4096, 0)
+    assert knode("ahead")["fast"] == knode("ahead")["pages"] - 16 > 1
+    configure(pages_per_second=25600)
+    os.unlink("ahead")
+    os.close(file)
+
+
+def only_read():
+    """A new inode, which has never been dirty."""
+    os.close(written("old", MIB))
+    os.sync()
+    Path("/proc/sys/vm/drop_caches").write_text("3")
+    until(lambda: not knodes())
+    moved = state()["demoted"]
+    assert Path("old").read_bytes() == bytes(MIB)
+    until(lambda: state()["demoted"] == moved + 256)
+    os.unlink("old")
+
+
+def budget():
+    configure(fast_pages=1024)
+    before, file, most = on_slow_node("FilePages"), written("big", 0), 0
+    for _ in range(48):
+        os.write(file, bytes(MIB // 4))
+        most = max(most, state()["fast"])
+    assert 800 < most <= 1024 and on_slow_node("FilePages") - before >= 8 * MIB
+    os.unlink("big")
+    os.close(file)
+
+
+def slab():
+    """The CPUs are all on node 0, so nothing but the hook would put these on node 1."""
+    configure(fast_node=1, slow_node=0)
+    time.sleep(0.5)
+    before, pairs = on_slow_node("Slab"), [socket.socketpair() for _ in range(20)]
+    for one, _ in pairs:
+        for _ in range(100):
+            one.send(bytes(100))
+    assert on_slow_node("Slab") - before > MIB / 2
+    configure(fast_node=0, slow_node=1)
+
+
+def contents():
+    """Writes, mappings, syncs and truncation, while all pages move to and fro."""
+    configure(tick_ms=10, fast_pages=2**20)
+    deadline, failures, size = time.monotonic() + 6, [], MIB
+
+    def work(name):
+        file, model = written(name, size), bytearray(size)
+        mapped = mmap.mmap(file, size)
+        while time.monotonic() < deadline:
+            at, data, choice = random.randrange(size - 9000), os.urandom(9000), random.random()
+            model[at : at + 9000] = data
+            if choice < 0.5:
+                os.pwrite(file, data, at)
+            else:
+                mapped[at : at + 9000] = data
+            if choice < 0.02:
+                os.fsync(file)
+            elif choice < 0.03:
+                os.ftruncate(file, at)
+                os.ftruncate(file, size)
+                model[at:] = bytes(size - at)
+        failures.extend([name] * (mapped[:] != model))
+        mapped.close()
+        os.fsync(file)
+        os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
+        failures.extend([f"{name} on disk"] * (os.pread(file, size, 0) != model))
+        os.close(file)
+        done.append(name)
+
+    done, workers = [], [threading.Thread(target=work, args=[name]) for name in "abc"]
+    for worker in workers:
+        worker.start()
+    while time.monotonic() < deadline:
+        configure(fast_node=(node := random.randrange(2)), slow_node=1 - node)
+        configure(fast_pages=random.choice([0, 2**20]))
+        time.sleep(0.1)
+    for worker in workers:
+        worker.join()
+    assert len(done) == 3 and not failures and state()["demoted"] + state()["failed"] > 1000
+    print(state())
+    configure(fast_node=0, slow_node=1, fast_pages=2**20)
+
+
+def follows():
+    """For a guest whose last CPU is on node 1."""
+    configure(fast_node=-1, slow_node=-1, pages_per_second=2000)
+    os.sched_setaffinity(0, {0})
+    before, file = on_slow_node("FilePages"), written("mine", 8 * MIB)
+    assert on_slow_node("FilePages") - before < MIB
+    os.sched_setaffinity(0, {os.cpu_count() - 1})
+    until(lambda: state()["promoted"] >= 2000)
+    os.close(file)
+    assert on_slow_node("FilePages") - before > 7 * MIB
+
+
+for check in sys.argv[1:]:
+    globals()[check]()
+    print(check, "passed", flush=True)

@@ -1,0 +1,108 @@
+import json
+import shutil
+import time
+
+import pytest
+
+from lakeml import read_results, read_trace
+from lakeml.kernel.abi import Mode
+from lakeml.subsystems.blockio.folders import Standin, open_folder
+from lakeml.subsystems.klocs import analysis, control
+from lakeml.subsystems.klocs.live import LiveRig
+from lakeml.subsystems.klocs.options import KlocsConfig, KobjectsConfig
+from support import ROOT, above, check_klocs, lakeml, refusal
+
+pytestmark = pytest.mark.kernel
+
+
+@pytest.fixture
+def rig(kernel):
+    return LiveRig(kernel, KlocsConfig(), KobjectsConfig())
+
+
+@pytest.mark.every_kernel
+def test_a_closed_file_leaves_the_fast_node_and_an_active_one_returns(rig):
+    found = rig.placement()
+    print(found)
+    assert min(found["inactive_on_slow"], found["active_on_fast"]) >= 0.9
+    assert found["budget_used"] <= 1
+
+
+def test_knodes_live_as_long_as_their_inodes(rig):
+    check_klocs(rig, "lives", "readahead", "budget", "churn")
+
+
+@pytest.mark.slow
+def test_tracking_has_a_limit_and_outlasts_lost_events(rig):
+    check_klocs(rig, "lost_events", "only_read", "limit", "bounces", "slab", "contents")
+
+
+@pytest.mark.slow
+def test_a_file_system_is_unmounted_while_its_pages_move(kernel):
+    kernel.write(control.PARAMETERS.settings(enabled="dd", tick_ms=10, pages_per_second=2000))
+    kernel.set_mode(control.SLOT, Mode.ENFORCE)
+    for filesystem in ("ext4", "xfs"):
+        with open_folder(kernel, None, Standin(400), filesystem) as (folder, _):
+            kernel.tool("dd", "if=/dev/zero", f"of={folder}/file", "bs=1M", "count=64")
+            time.sleep(0.5)
+            assert 0 < control.facts(kernel)["fast"] < 64 * 256
+        assert not control.facts(kernel)["knodes"] + control.facts(kernel)["fast"]
+
+
+@pytest.mark.slow
+def test_the_command_enables_a_cgroup_and_a_model_decides(kernel, tmp_path):
+    assert "no process 999999" in refusal("kloc", 999999)
+    assert "no cgroup /absent" in refusal("kloc", "/absent")
+    assert "those with memory" in refusal("kloc", "--slow-node=5")
+    kernel.tool("mkdir", "/sys/fs/cgroup/mine")
+    with (
+        kernel.finally_running("sh", "-c", "rmdir /sys/fs/cgroup/mine; true"),
+        open_folder(kernel, None, Standin(64), "ext4") as (folder, _),
+    ):
+        lakeml("kloc", "/mine", "other", "--fast-mib=8")
+        # Its classes are 0 and 1, so even a closed file is active.
+        kernel.push(control.SLOT, above("age", 5)._image)
+        lakeml("mode", "enforce", "--slot=klocs")
+        script = "cd $0; echo > out; echo $$ > /sys/fs/cgroup/mine/cgroup.procs; echo > 'in é\\'"
+        kernel.tool("sh", "-ec", script, folder)
+        time.sleep(5)
+        shown = json.loads(lakeml("kloc", "--json").stdout)
+        (knode,) = shown["coldest"]
+        assert (knode["name"], knode["inuse"], knode["fast"]) == ("in é\\", 0, 1)
+        assert shown["enabled"] == ["/mine", "other"] and shown["fast_pages"] == 2048
+        assert "in é" in lakeml("kloc").stdout and kernel.slot(control.SLOT).counters.scored
+
+        shutil.copy(ROOT / "tests/kernel/klocs_user.c", tmp_path)
+        kbuild = "obj-m := klocs_user.o\nccflags-y += -I$(LAKEML)/include\n"
+        (tmp_path / "Kbuild").write_text(
+            f"{kbuild}KBUILD_EXTRA_SYMBOLS := $(LAKEML)/Module.symvers"
+        )
+        kernel.tool("sh", "-ec", "cd $0; rm in*; head -c 12000 /dev/zero > three", folder)
+        kernel.tool("insmod", *kernel._modules(tmp_path), f"path={folder}/three", "pages=3")
+        kernel.tool("rmmod", "klocs_user")
+        assert control.PARAMETERS.read(kernel, "enabled", "fast_pages") == ["named", "77"]
+        lakeml("mode", "off", "--slot=klocs")
+
+
+@pytest.mark.slow
+def test_a_recording_ties_objects_to_their_files(kernel, tmp_path):
+    out = tmp_path / "t.parquet"
+    done = lakeml(
+        "collect", "probe=kobjects", "workload=fileserver", "kobjects.scale=0.2", f"out={out}"
+    )
+    trace = read_trace(out)
+    assert "could not be tied" in done.stderr and not trace.attrs["lost"]
+    assert analysis.attributed_share(trace) >= 0.9
+    tied = analysis.objects(trace).dropna(subset="knode")
+    assert {*tied.kind} >= {"page", "journal", "inode", "dentry", "extent", "bio"}
+    assert (trace.event == "open").sum() == (trace.event == "close").sum() >= 80 + 400
+
+
+@pytest.mark.slow
+@pytest.mark.one_kernel
+def test_the_experiment_runs_live(kernel, tmp_path):
+    few = ["klocs.workloads=[redis]", "kobjects.scale=0.5", "seeds=1", "guest.slow_mib=256"]
+    lakeml("run", "experiment=klocs", "target=guest", *few, f"hydra.run.dir={tmp_path}")
+    ours = read_results(tmp_path).query("policy == 'klocs' and source != 'simulated'")
+    value = ours.set_index("metric").value
+    assert value[["inactive_on_slow", "active_on_fast", "attributed_share"]].min() >= 0.9

@@ -1,0 +1,172 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from lakeml import LakemlError, bundled_trace, load_model, read_results, write_trace
+from lakeml.subsystems.klocs import analysis, learning
+from lakeml.subsystems.klocs._native import lib
+from lakeml.subsystems.klocs.events import EVENTS, KINDS, NOTICES, SCHEMA, Decoder
+from lakeml.subsystems.klocs.options import POLICIES, WORKLOADS, KlocsConfig
+from lakeml.subsystems.klocs.replay import replay
+from lakeml.subsystems.klocs.simulator import Simulator
+from support import lakeml, refusal
+
+PAGE = 4096
+
+
+class Story:
+    """A trace, told file by file. Times are in seconds."""
+
+    def __init__(self):
+        self.rows = []
+
+    def add(self, at, event, knode=None, kind=None, number=None, offset=None, size=None):
+        self.rows.append((round(at * 1e9), event, kind, number, knode, offset, size, 1))
+        return self
+
+    def write(self, at, knode, pages):
+        self.add(at, "open", knode).add(at, "write", knode, offset=0, size=pages * PAGE)
+        for page in range(pages):
+            self.add(at, "alloc", knode, "page", 1000 * knode + page, page * PAGE, PAGE)
+        return self
+
+    def read(self, at, knode, pages):
+        return self.add(at, "read", knode, offset=0, size=pages * PAGE)
+
+    @property
+    def frame(self):
+        return pd.DataFrame(self.rows, columns=SCHEMA.names)
+
+    @property
+    def simulator(self):
+        return Simulator(replay(self.frame), KlocsConfig())
+
+
+def decoded(*records):
+    """Each is an event, a kind, an address, an inode's address and number, a size and a call."""
+    rows = [
+        (
+            at,
+            1,
+            (*EVENTS, *NOTICES).index(event),
+            KINDS.index(kind) if kind else -1,
+            address,
+            inode,
+            number,
+            -1,
+            size,
+            1,
+            call,
+        )
+        for at, (event, kind, address, inode, number, size, call) in enumerate(records)
+    ]
+    return Decoder()(np.array(rows, np.int64).tobytes()).to_pandas()
+
+
+def test_objects_are_tied_within_their_call_and_addresses_are_reused():
+    trace = decoded(
+        ("alloc", "dentry", 50, 0, 0, 100, 1),
+        ("alloc", "inode", 60, 0, 0, 900, 2),
+        ("name", None, 0, 64, 12, -1, 2),
+        ("free", None, 60, 0, 0, -1, 0),
+        ("free", None, 99, 0, 0, -1, 0),
+        ("delete", None, 0, 64, 12, -1, 0),
+        ("alloc", "skb", 60, 64, 12, 500, 0),
+        # The end of that inode was lost.
+        ("alloc", "skb", 70, 64, 13, 500, 0),
+    )
+    table = analysis.objects(trace)
+    assert table.knode.fillna(-1).tolist() == [-1, 0, 1, 2]
+    assert table.freed_ns.notna().tolist() == [False, True, False, False]
+    assert analysis.attributed_share(trace) == 0.95
+
+
+def test_application_pages_end_with_their_mapping():
+    touches = [("touch", None, page * PAGE + 5, 7, 0, 0, 0) for page in (1, 2, 1, 9)]
+    trace = decoded(*touches, ("unmap", None, PAGE, 7, 0, 4 * PAGE, 0), touches[0])
+    assert trace.event.tolist() == ["alloc", "alloc", "touch", "alloc", "free", "free", "alloc"]
+    assert analysis.footprint(trace).application.iloc[-1] == 2 * PAGE
+
+
+def test_the_kinds_are_the_modules():
+    callers = [b"jbd2__journal_start", b"sock_alloc_inode", b"__d_alloc", b"__alloc_skb"]
+    assert [KINDS[lib.lakeml_kind_of(it)] for it in callers] == [
+        "journal",
+        "inode",
+        "dentry",
+        "skb",
+    ]
+    assert lib.lakeml_kind_of(b"copy_process") == len(KINDS)
+
+
+def test_a_closed_file_makes_room_only_under_klocs():
+    story = Story().write(0, 1, 14).add(0, "close", 1).write(1, 2, 14)
+    simulator = story.read(1.5, 2, 14).read(1.55, 2, 14).simulator
+    outcomes = {
+        policy: simulator.run(policy, 16 * PAGE) for policy in POLICIES if policy != "lakeml"
+    }
+    shares = {policy: outcome.page_share for policy, outcome in outcomes.items()}
+    assert (
+        shares["klocs"] == shares["all-fast"] == 1 and shares["nimble"] == shares["all-slow"] == 0
+    )
+    assert shares["naive"] == shares["klocs-nomigration"] == (14 + 3 * 2) / 56
+    assert (outcomes["klocs"].demoted, outcomes["klocs"].promoted) == (14 * PAGE, 0)
+    assert outcomes["klocs"].speedup(4) == 4 and outcomes["klocs"].speedup(4, True) == 2
+
+
+def test_a_file_that_keeps_coming_back_stops_bouncing():
+    story = Story().write(0, 1, 8).add(0, "close", 1)
+    for at in np.arange(1, 30) / 2:
+        story.add(at, "open", 1).read(at + 0.2, 1, 8).add(at + 0.25, "close", 1)
+    assert story.simulator.run("klocs", 64 * PAGE).promoted <= 2 * 8 * PAGE
+
+
+def test_a_deleted_file_is_never_moved():
+    story = Story().write(0, 1, 8).add(0, "close", 1).add(0, "delete", 1).write(1, 2, 1)
+    assert not story.simulator.run("klocs", 64 * PAGE).demoted
+
+
+def test_pages_that_were_cached_before_the_recording_count():
+    simulator = Story().write(0, 1, 1).add(0, "open", 2).read(1, 2, 3).read(2, 2, 3).simulator
+    assert simulator.peak == 4 * PAGE and simulator.run("all-fast", 0).fast == 7 * PAGE
+
+
+def test_a_label_is_the_wait_for_the_next_use():
+    story = Story().write(0.05, 1, 1).read(5.05, 1, 1).add(20, "close", 1)
+    rows, classes = learning.examples(story.simulator)
+    assert classes[:51].tolist() == [3] * 10 + [2] * 30 + [1] * 8 + [0] * 2 + [3]
+    assert rows.age[:51].tolist() == [*range(50), 0]
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_on_a_recording_no_policy_passes_the_capacity(name):
+    path = bundled_trace(f"kobjects-{name}-0")
+    simulator = Simulator(replay(path), KlocsConfig())
+    assert analysis.attributed_share(path) >= 0.9
+    assert simulator.peak == pytest.approx(analysis.footprint(path, 2000).sum(axis=1).max(), 0.05)
+    outcomes = [simulator.run(policy, simulator.peak // 4) for policy in POLICIES[1:-2]]
+    assert all(0 < each.peak_fast <= simulator.peak // 4 for each in outcomes)
+    assert len({each.fast + each.slow for each in outcomes}) == 1
+
+
+def test_the_experiment_scores_an_unseen_run(tmp_path):
+    few = ["klocs.workloads=[fileserver]", "seeds=2", "klocs.fast_sweep=[]"]
+    lakeml("run", "experiment=klocs", *few, f"hydra.run.dir={tmp_path}")
+    rows = read_results(tmp_path).query("workload == 'fileserver' and metric == 'speedup'")
+    speedup = rows.set_index("policy").value
+    assert [*speedup.index] == [*POLICIES] and (rows.n == 2).all()
+    assert speedup["all-slow"] == speedup.min() == 1 and speedup["all-fast"] == speedup.max() == 4
+    assert "age" in load_model(tmp_path / "model.safetensors").features
+    assert "not tied" in lakeml("inspect", bundled_trace("kobjects-redis-0")).stdout
+
+
+def test_other_traces_are_refused(tmp_path):
+    other = f"trace={bundled_trace('memory-xz')}"
+    assert "probe=kobjects" in refusal(
+        "run", "experiment=klocs", other, f"hydra.run.dir={tmp_path}"
+    )
+    write_trace(Story().write(0, 1, 1).read(1, 1, 2**40).frame, path := tmp_path / "t.parquet")
+    with pytest.raises(LakemlError, match="a shorter run"):
+        replay(path)
+    with pytest.raises(LakemlError, match="nanoseconds"):
+        replay(Story().write(0, 1, 1).read(1e6, 1, 1).frame)
