@@ -4,7 +4,7 @@ BIN := .venv/bin
 ENGINE := $(wildcard kmod/portable/* kmod/*/portable/* kmod/uapi/* lakeml/*/_build.py \
 	lakeml/*/native/* lakeml/subsystems/_builders.py lakeml/subsystems/*/native/*)
 
-.PHONY: demo test test-all lint setup packages
+.PHONY: demo test test-all test-debug fuzz soak lint setup packages
 
 demo: setup
 	$(BIN)/lakeml run experiment=mllb
@@ -17,11 +17,29 @@ test: setup
 test-all:
 	$(MAKE) test ARGS="-m 'slow or not slow' $(ARGS)"
 
+test-debug: .venv/installed
+	@scripts/install-packages flex bison bc pahole libelf-dev
+	$(BIN)/lakeml setup --debug-kernel
+	LAKEML_TEST_KERNELS=debug $(MAKE) test ARGS="tests/kernel $(ARGS)"
+
+# For each parser, and for each kernel.
+fuzz: SECONDS ?= 600
+soak: SECONDS ?= 1800
+
+fuzz: setup
+	@scripts/install-packages libclang-rt-dev
+	PYTHONPATH=tests $(BIN)/python -m fuzz.fuzzers $(SECONDS) $(ARGS)
+
+soak:
+	LAKEML_TEST_SOAK_SECONDS=$(SECONDS) $(MAKE) test-all ARGS="tests/kernel/test_soak.py -rP $(ARGS)"
+
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	@scripts/install-packages sparse
+	$(BIN)/python scripts/check_modules.py
 
 setup: .venv/installed
 	@$(BIN)/lakeml setup

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from lakeml.report.text import format_table
+from lakeml.subsystems.sched import mllb_rows
 
 BATCH = 100_000
 _EVENT = "259,{device}    3 {row} {%s} 4020  %s  {letter}S {sector} + {sectors} [%s]"
@@ -36,8 +37,16 @@ LINES = {
         [*(_EVENT % ("s", action, "fio") for action in "QGID"), _EVENT % ("end_s", "C", "0")]
     ),
     "table": "{ms},sd{device},{word},{offset},{size},{latency_us}",
+    "addresses": "0x{offset}",
+    "ramulator": "{sectors} {offset}",
+    "ucsd": "l 0x{offset} {sectors}",
+    "pin": "0x{row}: {letter} 0x{offset} 8",
+    "lackey": " L {offset},8",
+    "kml": "{size},{ms},{ms},{sectors},{sectors}",
+    "mllb": ",".join(["{is_read}"] * len(mllb_rows._PROCESSED)),
 }
 HEADERS = {
+    "mllb": f"{','.join(mllb_rows._PROCESSED)}\n".encode(),
     "cloudphysics": b"version,time,op,size,lbn\n",
     "table": b"submit_ms,device,op,offset,size,latency_us\n",
 }
@@ -108,7 +117,11 @@ def run(name: str, count: int, folder: Path) -> list[str]:
         file.write(HEADERS.get(name, b""))
         for first in range(0, count, BATCH):
             file.write(made_up(LINES[name], np.arange(first, min(first + BATCH, count))))
-    wall, cpu, memory = measure("import", path, "--format", path.stem, "-o", out)
+    if name == "kml":
+        (folder / "output.csv").write_bytes(b"1\n" * count)
+        path = path.rename(folder / "input.csv")
+    given = folder if name == "kml" else path
+    wall, cpu, memory = measure("import", given, "--format", Path(name).stem, "-o", out)
     assert pq.read_metadata(out).num_rows == count
     _, inspect_cpu, inspect_memory = measure("inspect", out)
     return [

@@ -41,7 +41,7 @@ def _packed(kernel: Kernel, model: dict[str, Any]) -> tuple[bytes, bytes]:
 def _restore_slot(kernel: Kernel, record: dict[str, Any]) -> None:
     """The mode comes last, so that a slot which is not whole stays off."""
     name = record["slot"]
-    status = next((each for each in kernel.status() if each.slot == name), None)
+    status = kernel.find(name)
     *earlier, serving = record["models"]
     if status and status.model:
         return

@@ -24,7 +24,7 @@ from omegaconf.errors import (
 
 from lakeml import projects
 from lakeml.errors import LakemlError, suggest
-from lakeml.files import PACKAGE, PathLike
+from lakeml.files import PACKAGE, PathLike, digest
 from lakeml.schema import Config
 
 T = TypeVar("T")
@@ -44,6 +44,9 @@ _PATH_KEYS = (
 _FIRST_COMMENT = re.compile(r"(?:# *@package.*\n)?# *(?!@| )(.*)")
 _GROUPS = ("probe", "workload", "tuning", "task", "model")
 _OWN_KEYS = {each.name for each in fields(Config)} - {"sections"}
+MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1 << 20, 20_000, 16
+# By group and name, the file that is stored so.
+_stored: dict[tuple[str, str], str] = {}
 
 # Its root has no type, so that a config file can add a section beside these keys.
 _SCHEMA = OmegaConf.structured(Config)
@@ -93,9 +96,11 @@ def with_files(overrides: Sequence[str]) -> list[str]:
     """Let ``group=FILE.yaml`` stand for a config of that group."""
 
     def stored(group: str, value: str) -> str:
-        if not value.endswith((".yaml", ".yml")) or (CONF / group / value).is_file():
+        if not value.endswith((".yaml", ".yml")) or Path(f"{CONF}/{group}/{value}").is_file():
             return value
         name = "_" + re.sub(r"\W", "_", value)
+        if _stored.setdefault((group, name), value) != value:
+            name += f"_{digest([], value)}"
         ConfigStore.instance().store(name, _read(Path(value)), group)
         return name
 
@@ -108,12 +113,36 @@ def with_files(overrides: Sequence[str]) -> list[str]:
     ]
 
 
+def _check_extent(path: Path, text: str) -> None:
+    """OmegaConf copies what each alias stands for, so a few lines can take it hours."""
+    values, anchors = 0, dict[str | None, int]()
+    opened: list[tuple[str | None, int]] = []
+    for event in yaml.parse(text):
+        if isinstance(event, yaml.AliasEvent):
+            values += anchors.get(event.anchor, 1)
+        elif isinstance(event, yaml.NodeEvent):
+            if not values and not isinstance(event, yaml.MappingStartEvent):
+                raise LakemlError(f"{path}: must hold keys and their values, not a list or a word")
+            values, anchors[event.anchor] = values + 1, 1
+            if isinstance(event, yaml.CollectionStartEvent):
+                opened.append((event.anchor, values))
+                anchors[event.anchor] = MAX_VALUES
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            anchors[anchor] = values - before + 1
+        if values > MAX_VALUES or len(opened) > MAX_DEPTH:
+            raise LakemlError(
+                f"{path}: a config may have {MAX_VALUES:,} keys and values, {MAX_DEPTH} deep"
+            )
+
+
 def _read(path: Path) -> DictConfig:
+    with path.open(encoding="utf-8-sig") as file:
+        if len(text := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+            raise LakemlError(f"{path}: a config may have {MAX_BYTES >> 20} MiB")
     with explained(str(path)):
-        loaded = OmegaConf.create(path.read_text("utf-8-sig"))
-    if not isinstance(loaded, DictConfig):
-        raise LakemlError(f"{path}: must hold keys and their values, not a list")
-    return loaded
+        _check_extent(path, text)
+        return cast(DictConfig, OmegaConf.create(text))
 
 
 def literal(overrides: Sequence[str], sweeping: bool = False) -> list[str]:

@@ -87,7 +87,7 @@ def hold_while_on(kernel: Kernel, slot: str, settings: dict[str, str]) -> None:
 
 def _choose_probe(kernel: Kernel, slot: str, model: "Model") -> ProbeConfig | None:
     """None if the slot's features stay as they are."""
-    status = next((each for each in kernel.status() if each.slot == slot), None)
+    status = kernel.find(slot)
     stored = model.provenance.get("probe")
     key, wanted = ("function", status.function) if status else ("name", slot)
     if isinstance(stored, dict) and stored.get(key) == wanted:
@@ -113,7 +113,7 @@ def install(
     Without ``again``, a model that serves already stays, and so does the one to roll back to.
     """
     table = resolve_on(kernel, probe)
-    status = next((each for each in kernel.status() if each.slot == slot), None)
+    status = kernel.find(slot)
     if status and not again and (status.model, status.fields) == (model.id, len(table.fields)):
         return table
     if not status:

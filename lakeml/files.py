@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from lakeml.errors import LakemlError, suggest
 
@@ -84,6 +86,10 @@ def replacing(path: PathLike) -> Iterator[Path]:
     try:
         yield temporary
         commit(temporary, path)
+    except OSError as error:
+        # A failed write names no file.
+        error.filename = error.filename or (error.strerror and str(path))
+        raise
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -91,6 +97,18 @@ def replacing(path: PathLike) -> Iterator[Path]:
 def write_text(path: PathLike, text: str) -> None:
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
+
+
+def read_record(path: PathLike, text: str | bytes, kind: str, newest: int) -> dict[str, Any]:
+    """A JSON object of ours, whose `format` is its version."""
+    try:
+        record: dict[str, Any] = json.loads(text)
+        is_newer = record.get("format", newest) > newest
+    except (AttributeError, RecursionError, TypeError, ValueError) as error:
+        raise LakemlError(f"{path}: is damaged: {error}") from error
+    if is_newer:
+        raise LakemlError(f"{path}: {kind} format {record['format']} needs a newer lakeml")
+    return record
 
 
 def digest(files: Iterable[Path], *extra: str) -> str:

@@ -25,18 +25,21 @@ os.environ["LAKEML_GUEST"] = f"test-{os.getpid()}"
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    items[:] = [
-        item
-        for item in items
-        if not item.get_closest_marker("one_kernel")
-        or item.callspec.params["guest"] == DEFAULT_KERNEL
-    ]
+    def is_wanted(item):
+        series = getattr(item, "callspec", None) and item.callspec.params.get("guest")
+        if item.get_closest_marker("debug_kernel"):
+            return series == "debug"
+        return not item.get_closest_marker("one_kernel") or series in (DEFAULT_KERNEL, "debug")
+
+    items[:] = filter(is_wanted, items)
     # One worker runs the guests, one at a time, while the other runs the rest.
     for item in items:
         if item.get_closest_marker("kernel"):
             item.add_marker(pytest.mark.xdist_group("guest"))
         series = getattr(item, "callspec", None) and item.callspec.params.get("guest")
-        if series not in (None, DEFAULT_KERNEL) and not item.get_closest_marker("every_kernel"):
+        if series not in (None, DEFAULT_KERNEL, "debug") and not item.get_closest_marker(
+            "every_kernel"
+        ):
             item.add_marker(pytest.mark.slow)
 
 

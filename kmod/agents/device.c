@@ -78,7 +78,7 @@ static int start(struct lakeml_agent *agent, u32 flags)
 }
 
 /* Takes the enclave's lock either way. */
-static int lock_as_agent(struct lakeml_agent *agent)
+static int lock_as_agent(struct lakeml_agent *agent) __acquires(lock)
 {
 	spin_lock_irq(&agent->enclave->lock);
 	return agent->enclave->agent == agent ? 0 : -EPIPE;
@@ -214,7 +214,7 @@ static __poll_t wave_poll(struct file *file, poll_table *table)
 	bool ready;
 
 	poll_wait(file, &agent->doorbell, table);
-	if (!smp_load_acquire(&agent->mapped))
+	if (!capable(CAP_SYS_ADMIN) || !smp_load_acquire(&agent->mapped))
 		return EPOLLERR;
 	ready = lock_as_agent(agent) || lakeml_queues_unread(agent);
 	spin_unlock_irq(&agent->enclave->lock);

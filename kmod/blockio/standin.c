@@ -6,6 +6,7 @@
 #include <linux/slab.h>
 #include <linux/vmalloc.h>
 
+#include "../include/lakeml.h"
 #include "../include/compat.h"
 #include "portable/ssd.h"
 
@@ -26,7 +27,7 @@ struct standin {
 
 /* Guarded by the module's parameter lock. All but disks and leaving describe the next disks that are made. */
 static unsigned int mib = 64, slowdown = 1, seed, media_mbps, link_mbps, disks;
-static bool stores = true, leaving;
+static bool stores = true;
 static struct standin *standins[MAX_DISKS];
 
 static enum hrtimer_restart finish(struct hrtimer *timer)
@@ -173,7 +174,8 @@ static int set_disks(const char *text, const struct kernel_param *param)
 	unsigned int wanted, before = disks;
 	int err = kstrtouint(text, 10, &wanted);
 
-	if (err || wanted > MAX_DISKS || !mib || !slowdown || leaving)
+	/* A load that fails runs no exit, which would leave the disks behind. */
+	if (err || wanted > MAX_DISKS || !mib || !slowdown || THIS_MODULE->state != MODULE_STATE_LIVE)
 		return -EINVAL;
 	if (stores && wanted > disks && (u64)(wanted - disks) * mib << (20 - PAGE_SHIFT) > si_mem_available() / 2)
 		return -ENOMEM;
@@ -183,19 +185,17 @@ static int set_disks(const char *text, const struct kernel_param *param)
 	return err;
 }
 
-static const struct kernel_param_ops disks_ops = { .set = set_disks, .get = param_get_uint };
-
-module_param(mib, uint, 0644);
+lakeml_param_of(mib, mib, uint);
 MODULE_PARM_DESC(mib, "The size of each disk");
-module_param(stores, bool, 0644);
+lakeml_param_of(stores, stores, bool);
 MODULE_PARM_DESC(stores, "Keep what is written; otherwise reads give zeros, and no memory is needed");
-module_param(slowdown, uint, 0644);
+lakeml_param_of(slowdown, slowdown, uint);
 MODULE_PARM_DESC(slowdown, "How many times slower than the simulated drive");
-module_param(seed, uint, 0644);
-module_param(media_mbps, uint, 0644);
-module_param(link_mbps, uint, 0644);
+lakeml_param_of(seed, seed, uint);
+lakeml_param_of(media_mbps, media_mbps, uint);
+lakeml_param_of(link_mbps, link_mbps, uint);
 MODULE_PARM_DESC(link_mbps, "With media_mbps: never stall, and move that many megabytes a second");
-module_param_cb(disks, &disks_ops, &disks, 0644);
+lakeml_param(disks, set_disks, param_get_uint, &disks, NULL);
 MODULE_PARM_DESC(disks, "How many there are, from /dev/standin0 on; set it last");
 
 static int __init standin_init(void)
@@ -206,7 +206,6 @@ static int __init standin_init(void)
 static void __exit standin_exit(void)
 {
 	kernel_param_lock(THIS_MODULE);
-	leaving = true;
 	keep_only(0);
 	kernel_param_unlock(THIS_MODULE);
 }

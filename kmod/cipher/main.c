@@ -8,10 +8,11 @@
 #include <crypto/scatterwalk.h>
 #include <linux/module.h>
 
+#include "../include/lakeml.h"
 #include "../include/lakeml_service.h"
 
 static unsigned int kernel_percent;
-module_param(kernel_percent, uint, 0644);
+lakeml_param_of(kernel_percent, kernel_percent, uint);
 MODULE_PARM_DESC(kernel_percent, "The share of requests that the kernel's cipher takes beside the worker");
 
 struct secret {
@@ -212,6 +213,9 @@ static int tfm_init(struct crypto_aead *tfm)
 {
 	struct secret *secret = crypto_aead_ctx(tfm);
 
+	/* AF_ALG is open to all, whose requests would share batches and deadlines with a disk's. */
+	if (!capable(CAP_SYS_ADMIN))
+		return -EPERM;
 	secret->own = crypto_alloc_aead("gcm(aes)", 0, 0);
 	if (IS_ERR(secret->own))
 		return PTR_ERR(secret->own);

@@ -3,6 +3,7 @@
 #ifndef LAKEML_H
 #define LAKEML_H
 
+#include <linux/capability.h>
 #include <linux/kprobes.h>
 #include <linux/ptrace.h>
 #include <linux/types.h>
@@ -93,20 +94,39 @@ void lakeml_points_detach(struct lakeml_point *points, u32 count);
 /* In an enter(). */
 #define lakeml_argument(type, number) ((type)regs_get_kernel_argument(regs, number))
 
-/* A module's parameter that is an unsigned int in a range, and one that can only be read. */
+/* A module's parameter. sysfs asks only for root's id, and for nothing once a file is open. */
+#define lakeml_param(name, setter, getter, value, release)					\
+	static int checked_set_##name(const char *text, const struct kernel_param *param)	\
+	{											\
+		return capable(CAP_SYS_ADMIN) ? setter(text, param) : -EPERM;			\
+	}											\
+	static int checked_get_##name(char *text, const struct kernel_param *param)		\
+	{											\
+		return capable(CAP_SYS_ADMIN) ? getter(text, param) : -EPERM;			\
+	}											\
+	static const struct kernel_param_ops name##_ops = {					\
+		.set = checked_set_##name, .get = checked_get_##name, .free = release		\
+	};											\
+	module_param_cb(name, &name##_ops, value, 0600)
+
+/* One of a plain type; an unsigned int in a range; and one that can only be read. */
+#define lakeml_param_of(name, value, type)							\
+	param_check_##type(name, &(value));							\
+	lakeml_param(name, param_set_##type, param_get_##type, &(value), NULL)
+
 #define lakeml_param_range(name, value, low, high)						\
 	static int set_##name(const char *text, const struct kernel_param *param)		\
 	{											\
 		return param_set_uint_minmax(text, param, low, high);				\
 	}											\
-	module_param_call(name, set_##name, param_get_uint, &(value), 0644)
+	lakeml_param(name, set_##name, param_get_uint, &(value), NULL)
 
-#define lakeml_param_shown(name, get)								\
+#define lakeml_param_shown(name, getter)							\
 	static int set_##name(const char *text, const struct kernel_param *param)		\
 	{											\
 		return -EPERM;									\
 	}											\
-	module_param_call(name, set_##name, get, NULL, 0400)
+	lakeml_param(name, set_##name, getter, NULL, NULL)
 
 /* All that follows works in any context. */
 enum lakeml_mode lakeml_hook_mode(const struct lakeml_hook *hook);

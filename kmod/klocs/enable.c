@@ -137,4 +137,5 @@ static int get_enabled(char *text, const struct kernel_param *param)
 	return length;
 }
 
-const struct kernel_param_ops enabled_ops = { .set = set_enabled, .get = get_enabled, .free = free_enabled };
+lakeml_param(enabled, set_enabled, get_enabled, NULL, free_enabled);
+MODULE_PARM_DESC(enabled, "Processes and cgroups, one a line");

@@ -49,7 +49,7 @@ struct lakeml_knode {
 	pgoff_t swept;			/* where the last demotion stopped */
 	int cpu;
 	pid_t user;
-	bool is_socket, can_move, needs_count;
+	bool is_socket, can_move, needs_count, looked_stale;
 	u8 rest;			/* ticks until its pages are tried again */
 	u8 waited, predicted;		/* since the model, of that binding, was asked; and its answer */
 	u64 binding;
@@ -85,7 +85,6 @@ extern atomic_long_t fast_pages, knode_count, metadata_bytes;
 DECLARE_PER_CPU(u64, totals[TOTALS]);
 
 /* enable.c */
-extern const struct kernel_param_ops enabled_ops;
 bool is_enabled(void);
 
 /* pool.c */

@@ -110,14 +110,12 @@ static int get_state(char *text, const struct kernel_param *param)
 	return length + sysfs_emit_at(text, length, "\n");
 }
 
-module_param_cb(enabled, &enabled_ops, NULL, 0644);
-MODULE_PARM_DESC(enabled, "Processes and cgroups, one a line");
-module_param_named(fast_node, settings.fast_node, int, 0644);
+lakeml_param_of(fast_node, settings.fast_node, int);
 MODULE_PARM_DESC(fast_node, "Or -1, for the node of each knode's last user");
-module_param_named(slow_node, settings.slow_node, int, 0644);
-module_param_named(fast_pages, settings.fast_pages, uint, 0644);
+lakeml_param_of(slow_node, settings.slow_node, int);
+lakeml_param_of(fast_pages, settings.fast_pages, uint);
 MODULE_PARM_DESC(fast_pages, "The budget of all knodes' cached pages");
-module_param_named(pages_per_second, settings.pages_per_second, uint, 0644);
+lakeml_param_of(pages_per_second, settings.pages_per_second, uint);
 lakeml_param_range(tick_ms, settings.tick_ms, 10, 60000);
 lakeml_param_range(cold_ticks, settings.cold_ticks, 1, 1000);
 lakeml_param_range(memory_kib, settings.memory_kib, 64, 1 << 22);

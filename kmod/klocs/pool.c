@@ -35,12 +35,17 @@ static struct chunk *new_chunk(void)
 
 void *pool_take(struct pool *pool)
 {
-	struct chunk *chunk = READ_ONCE(pool->free) ? NULL : new_chunk();
+	struct chunk *chunk = NULL;
 	unsigned long flags;
 	void **taken;
 	u8 *item;
 
 	raw_spin_lock_irqsave(&pool->lock, flags);
+	if (!pool->free) {
+		raw_spin_unlock_irqrestore(&pool->lock, flags);
+		chunk = new_chunk();
+		raw_spin_lock_irqsave(&pool->lock, flags);
+	}
 	if (chunk) {
 		for (item = chunk->items; fits(pool, chunk, item); item += pool->size) {
 			if (pool->prepare)

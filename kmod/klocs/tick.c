@@ -32,7 +32,7 @@ static void follow_user(struct lakeml_knode *knode)
 static bool age(struct lakeml_knode *knode, u32 cold_ticks, bool counts)
 {
 	struct inode *inode;
-	bool is_stale;
+	bool is_stale, is_lost;
 
 	rcu_read_lock();
 	raw_spin_lock_irq(&knode->lock);
@@ -43,14 +43,17 @@ static bool age(struct lakeml_knode *knode, u32 cold_ticks, bool counts)
 		lakeml_heat_tick(&knode->heat, cold_ticks);
 		counts = knode->needs_count || (counts && (knode->heat.pages || inode->i_mapping->nrpages));
 	}
+	/* An inode that is being freed just now looks the same, but not for a whole tick. */
+	is_lost = is_stale && knode->looked_stale;
+	knode->looked_stale = is_stale;
 	raw_spin_unlock_irq(&knode->lock);
-	rcu_read_unlock();
-	if (is_stale) {
+	if (is_lost) {
 		this_cpu_inc(totals[STALE]);
 		kmap_forget(inode);
-	} else if (inode && counts) {
-		recount(knode);
 	}
+	rcu_read_unlock();
+	if (inode && !is_stale && counts)
+		recount(knode);
 	return inode && !is_stale;
 }
 

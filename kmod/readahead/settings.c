@@ -63,14 +63,11 @@ static int get_held(char *text, const struct kernel_param *param)
 			  atomic_read(&opens_held), atomic64_read(&crowded_out));
 }
 
-static const struct kernel_param_ops class_ops = { .set = set_classes, .get = get_classes };
-static const struct kernel_param_ops device_ops = { .set = set_only, .get = get_only };
-
 lakeml_param_range(window_ms, window_ms, 10, 60000);
 MODULE_PARM_DESC(window_ms, "The length of a window, from 10 to 60000");
-module_param_cb(class_kib, &class_ops, NULL, 0644);
+lakeml_param(class_kib, set_classes, get_classes, NULL, NULL);
 MODULE_PARM_DESC(class_kib, "The readahead of each class, with commas between");
-module_param_cb(device, &device_ops, NULL, 0644);
+lakeml_param(device, set_only, get_only, NULL, NULL);
 MODULE_PARM_DESC(device, "The MAJOR:MINOR of one file system, or all that are on block devices");
 lakeml_param_shown(held, get_held);
 MODULE_PARM_DESC(held, "Devices, files and overridden open files; and how often a table had no room");

@@ -38,6 +38,7 @@ void lakeml_batcher_exit(struct lakeml_service *service);
 
 /* netlink.c. The first is for under the link's lock, and the other two may sleep. */
 void lakeml_outbox_add(const struct lakeml_message *message, bool waits);
+extern struct notifier_block lakeml_outbox_notifier;
 void lakeml_outbox_flush(void);
 void lakeml_outbox_open(u32 port);
 

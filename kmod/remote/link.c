@@ -35,7 +35,7 @@ static DECLARE_WAIT_QUEUE_HEAD(doorbell);
 static DECLARE_WAIT_QUEUE_HEAD(callers);
 static struct fasync_struct *signalled;
 
-unsigned long lakeml_link_lock(void)
+unsigned long lakeml_link_lock(void) __acquires(link_lock)
 {
 	unsigned long flags;
 
@@ -43,7 +43,7 @@ unsigned long lakeml_link_lock(void)
 	return flags;
 }
 
-void lakeml_link_unlock(unsigned long flags)
+void lakeml_link_unlock(unsigned long flags) __releases(link_lock)
 {
 	spin_unlock_irqrestore(&link_lock, flags);
 }
@@ -223,36 +223,42 @@ static int link_open(struct inode *inode, struct file *file)
 	return capable(CAP_SYS_ADMIN) ? stream_open(inode, file) : -EPERM;
 }
 
+/* Checked on every call, because a descriptor can be passed on or inherited. */
+static int check_worker(struct file *file)
+{
+	return !capable(CAP_SYS_ADMIN) ? -EPERM : file != READ_ONCE(worker) ? -EINVAL : 0;
+}
+
 static int link_mmap(struct file *file, struct vm_area_struct *vma)
 {
-	if (file != READ_ONCE(worker) || !(vma->vm_flags & VM_SHARED))
-		return -EINVAL;
-	return remap_vmalloc_range(vma, rings, vma->vm_pgoff);
+	return check_worker(file) ?: vma->vm_flags & VM_SHARED ? remap_vmalloc_range(vma, rings, vma->vm_pgoff) : -EINVAL;
 }
 
 static __poll_t link_poll(struct file *file, poll_table *table)
 {
 	poll_wait(file, &doorbell, table);
-	return atomic_read(&rung) ? EPOLLIN : 0;
+	return !capable(CAP_SYS_ADMIN) ? EPOLLERR : atomic_read(&rung) ? EPOLLIN : 0;
 }
 
 /* The bytes mean nothing, and are neither read nor written. */
 static ssize_t link_read(struct file *file, char __user *unused, size_t size, loff_t *position)
 {
-	return file != READ_ONCE(worker) ? -EINVAL : atomic_xchg(&rung, 0) ? !!size : -EAGAIN;
+	return check_worker(file) ?: atomic_xchg(&rung, 0) ? !!size : -EAGAIN;
 }
 
 static ssize_t link_write(struct file *file, const char __user *unused, size_t size, loff_t *position)
 {
-	if (file != READ_ONCE(worker))
-		return -EINVAL;
+	int err = check_worker(file);
+
+	if (err)
+		return err;
 	reap();
 	return size;
 }
 
 static int link_fasync(int fd, struct file *file, int on)
 {
-	return fasync_helper(fd, file, on, &signalled);
+	return on && !capable(CAP_SYS_ADMIN) ? -EPERM : fasync_helper(fd, file, on, &signalled);
 }
 
 static const struct file_operations link_ops = {
@@ -277,13 +283,19 @@ static struct miscdevice device = {
 
 int lakeml_link_init(void)
 {
+	int err;
+
 	hrtimer_setup(&timer, expire, CLOCK_MONOTONIC, HRTIMER_MODE_ABS);
-	return misc_register(&device);
+	err = misc_register(&device);
+	if (!err)
+		netlink_register_notifier(&lakeml_outbox_notifier);
+	return err;
 }
 
 void lakeml_link_exit(void)
 {
 	misc_deregister(&device);
+	netlink_unregister_notifier(&lakeml_outbox_notifier);
 	hrtimer_cancel(&timer);
 	lakeml_gcm_exit();
 	WARN_ON(lakeml_link.used);

@@ -70,6 +70,18 @@ void lakeml_outbox_open(u32 port)
 	mutex_unlock(&sending);
 }
 
+/* Anybody may bind the port once the worker's socket has closed. */
+static int forget_port(struct notifier_block *block, unsigned long event, void *data)
+{
+	const struct netlink_notify *closed = data;
+
+	if (event == NETLINK_URELEASE && closed->protocol == NETLINK_GENERIC && net_eq(closed->net, &init_net))
+		cmpxchg(&worker_port, closed->portid, 0);
+	return NOTIFY_DONE;
+}
+
+struct notifier_block lakeml_outbox_notifier = { .notifier_call = forget_port };
+
 int lakeml_netlink_reply(struct sk_buff *skb, struct genl_info *info)
 {
 	struct lakeml_message reply;

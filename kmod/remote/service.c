@@ -18,7 +18,7 @@ static struct lakeml_service *service_of(struct lakeml_chooser *chooser)
 	return container_of(chooser, struct lakeml_service, chooser);
 }
 
-static unsigned long lock(struct lakeml_chooser *chooser)
+static unsigned long lock(struct lakeml_chooser *chooser) __acquires(lock)
 {
 	unsigned long flags;
 
@@ -26,7 +26,7 @@ static unsigned long lock(struct lakeml_chooser *chooser)
 	return flags;
 }
 
-static void unlock(struct lakeml_chooser *chooser, unsigned long flags)
+static void unlock(struct lakeml_chooser *chooser, unsigned long flags) __releases(lock)
 {
 	spin_unlock_irqrestore(&service_of(chooser)->lock, flags);
 }

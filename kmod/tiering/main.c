@@ -233,6 +233,11 @@ static int get_process(char *text, const struct kernel_param *param)
 					 sysfs_emit(text, "%s\n", process);
 }
 
+static void forget_process(void *unused)
+{
+	put_pid(followed);
+}
+
 static int get_state(char *text, const struct kernel_param *param)
 {
 	return sysfs_emit(text, "%d %u %u %llu %llu %llu %llu %llu %llu\n",
@@ -240,18 +245,16 @@ static int get_state(char *text, const struct kernel_param *param)
 			  totals.seen, totals.seen_fast, totals.promoted, totals.demoted, totals.failed);
 }
 
-static const struct kernel_param_ops process_ops = { .set = set_process, .get = get_process };
-
-module_param_cb(process, &process_ops, NULL, 0644);
+lakeml_param(process, set_process, get_process, NULL, forget_process);
 MODULE_PARM_DESC(process, "The id or the name of the process to follow");
 lakeml_param_range(scan_ms, scan_ms, 10, 60000);
 lakeml_param_range(scans, scans, 1, 1000);
 MODULE_PARM_DESC(scans, "How many make an epoch");
-module_param(fast_node, uint, 0644);
-module_param(slow_node, uint, 0644);
-module_param(fast_pages, uint, 0644);
+lakeml_param_of(fast_node, fast_node, uint);
+lakeml_param_of(slow_node, slow_node, uint);
+lakeml_param_of(fast_pages, fast_pages, uint);
 MODULE_PARM_DESC(fast_pages, "The process's budget on the fast node");
-module_param(pages_per_second, uint, 0644);
+lakeml_param_of(pages_per_second, pages_per_second, uint);
 MODULE_PARM_DESC(pages_per_second, "The most moves, in both directions together");
 lakeml_param_shown(state, get_state);
 MODULE_PARM_DESC(state, "pid, pages, fast pages, scans, accesses seen, fast ones, promoted, demoted, failed");
@@ -271,10 +274,6 @@ static void __exit tiering_exit(void)
 	lakeml_hook_unregister(&tiering_hook);
 	if (!IS_ERR_OR_NULL(registry))
 		lakeml_destroy_registry(registry);
-	kernel_param_lock(THIS_MODULE);
-	put_pid(followed);
-	followed = NULL;
-	kernel_param_unlock(THIS_MODULE);
 }
 
 module_init(tiering_init);

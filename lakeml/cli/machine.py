@@ -39,12 +39,16 @@ def uninstall(target: Target = "local") -> None:
 
 def setup(
     kernel: Annotated[str | None, typer.Option(help="Only this guest kernel.")] = None,
+    debug_kernel: Annotated[
+        bool, typer.Option("--debug-kernel", help="Build the one with KASAN, lockdep and so on.")
+    ] = False,
 ) -> None:
     """Fetch the guest kernels into the cache, and build the modules for them."""
     from lakeml.kernel.build import build_modules
     from lakeml.target.kernels import KERNELS, guest_kernel
 
-    for series in [kernel] if kernel else KERNELS:
+    chosen = ([kernel] if kernel else []) + ["debug"] * debug_kernel
+    for series in chosen or KERNELS:
         fetched = guest_kernel(series)
         modules = build_modules(fetched.release, fetched.headers)
         print(f"Linux {fetched.release} is ready; its modules are in {modules[0].parent}")

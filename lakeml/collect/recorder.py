@@ -121,7 +121,7 @@ def record(kernel: Kernel, config: Config, out: Path) -> TraceInfo:
         destination = out.with_suffix(f".partial{out.suffix}")
         raise
     finally:
-        if info.complete or writer.rows:
+        if info.complete or (writer.rows and not writer.has_failed):
             writer.commit(info, destination)
             note(f"Wrote {writer.rows:,} rows to {destination}; {info.lost:,} lost")
         else:

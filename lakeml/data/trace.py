@@ -1,10 +1,12 @@
 """The trace file: Parquet, with what is known of the recording in its metadata."""
 
+import errno
 import json
 import math
 import operator
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, overload
@@ -16,7 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from lakeml.errors import LakemlError, suggest
-from lakeml.files import PathLike, commit, temporary_beside
+from lakeml.files import PathLike, commit, read_record, temporary_beside
 from lakeml.schema import check_range
 
 FORMAT = 1
@@ -70,6 +72,7 @@ class TraceWriter:
 
     def __init__(self, path: PathLike, schema: pa.Schema) -> None:
         self.rows = 0
+        self.has_failed = False
         self._pending: list[pa.Table] = []
         self._pending_bytes = 0
         self._temporary = temporary_beside(path)
@@ -80,6 +83,7 @@ class TraceWriter:
             self._temporary,
             schema,
             compression="zstd",
+            write_page_checksum=True,
             use_dictionary=[name for name in schema.names if name not in steps],
             column_encoding=dict.fromkeys(steps, "DELTA_BINARY_PACKED"),
         )
@@ -94,7 +98,10 @@ class TraceWriter:
     def _flush(self) -> None:
         pending, self._pending, self._pending_bytes = self._pending, [], 0
         if pending:
+            # After a failure, pyarrow would close the file without a footer and without a word.
+            self.has_failed = True
             self._writer.write_table(pa.concat_tables(pending))
+            self.has_failed = False
 
     def without(self, column: str) -> "TraceWriter":
         """A writer that takes this one's place, with its rows less one column."""
@@ -114,17 +121,22 @@ class TraceWriter:
 
     def commit(self, info: TraceInfo, path: PathLike) -> None:
         try:
+            if self.has_failed:
+                raise LakemlError(f"{path}: cannot be written: is its disk full?")
             self._flush()
             stored = json.dumps({"format": FORMAT, "info": info.attrs()}, default=str)
             self._writer.add_key_value_metadata({_KEY: stored})
             self._writer.close()
             commit(self._temporary, path)
+        except OSError as error:
+            raise OSError(error.errno, os.strerror(error.errno or errno.EIO), str(path)) from error
         finally:
             self.discard()
 
     def discard(self) -> None:
         self._temporary.unlink(missing_ok=True)
-        self._writer.close()
+        with suppress(OSError):
+            self._writer.close()
 
 
 @contextmanager
@@ -132,12 +144,16 @@ def open_trace(path: PathLike) -> Iterator[tuple[pq.ParquetFile, dict[str, Any]]
     """The file and its attrs. A Parquet file from elsewhere is a trace of kind `table`."""
     with Path(path).open("rb") as file:
         try:
-            parquet = pq.ParquetFile(file, pre_buffer=False)
-            stored = json.loads((parquet.metadata.metadata or {}).get(_KEY, "{}"))
-            if stored.get("format", FORMAT) > FORMAT:
-                raise LakemlError(f"{path}: trace format {stored['format']} needs a newer lakeml")
-            yield parquet, TraceInfo().attrs() | stored.get("info", {})
-        except (pa.ArrowException, OSError, json.JSONDecodeError) as error:
+            parquet = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
+            stored = read_record(
+                path, (parquet.metadata.metadata or {}).get(_KEY, "{}"), "trace", FORMAT
+            )
+            if not isinstance(info := stored.get("info", {}), dict):
+                raise OSError("its metadata is not a trace's")
+            yield parquet, TraceInfo().attrs() | info
+        except MemoryError as error:
+            raise LakemlError(f"{path}: does not fit in memory: read it with batch_rows") from error
+        except (pa.ArrowException, OSError) as error:
             raise LakemlError(
                 f"{path}: is not a Parquet trace, or is damaged ({error}): record it again"
             ) from error
@@ -255,6 +271,9 @@ def read_trace(
     """
     if columns is None and start is None and end is None and batch_rows is None:
         with open_trace(path) as (parquet, attrs):
+            memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+            if 8 * parquet.metadata.num_rows * parquet.metadata.num_columns > memory:
+                raise MemoryError
             return _frame(parquet.read(), attrs)
     check_range("batch_rows", batch_rows, 1, 2**62)
     names = [columns] if isinstance(columns, str) else columns
@@ -275,5 +294,6 @@ def write_trace(frame: pd.DataFrame, path: PathLike) -> None:
     except (pa.ArrowException, ValueError) as error:
         raise LakemlError(f"{path}: these columns cannot be stored: {error}") from error
     writer = TraceWriter(path, table.schema)
-    writer.append(table)
+    with suppress(OSError):  # The commit tidies up, and says so.
+        writer.append(table)
     writer.commit(TraceInfo.of(frame), path)

@@ -19,6 +19,25 @@ def sources(folder: Path) -> list[Path]:
     return [folder / "Kbuild", *folder.rglob("*.[ch]"), *folder.glob("*/*.mk")]
 
 
+def make(folder: Path, headers: Path, *variables: str) -> list[str]:
+    """The command that builds the modules in a folder."""
+    return [
+        "make",
+        "-s",
+        f"-j{os.cpu_count()}",
+        "-C",
+        str(headers),
+        f"M={folder}",
+        "modules",
+        NO_BTF,
+        *variables,
+    ]
+
+
+def cache_name(name: str, source: Path, release: str, headers: Path, *variables: str) -> str:
+    return f"{name}/{release}-{digest(sources(source), fingerprint(headers), *variables)}"
+
+
 def _built(name: str, source: Path, release: str, headers: Path, *variables: str) -> list[Path]:
     def build(folder: Path) -> None:
         if re.search(r"[\s:#$%]", str(folder)):
@@ -29,14 +48,12 @@ def _built(name: str, source: Path, release: str, headers: Path, *variables: str
         shutil.copytree(source, folder, dirs_exist_ok=True)
         with step(f"Building the modules for {release}"):
             run_tool(
-                *("make", "-s", f"-j{os.cpu_count()}", "-C", headers, f"M={folder}", "modules"),
-                *(NO_BTF, *variables),
+                *make(folder, headers, *variables),
                 failure=f"the modules do not build for {release}: see the compiler's output above",
             )
 
     check_headers(release, headers)
-    key = digest(sources(source), fingerprint(headers), *variables)
-    folder = cached(f"{name}/{release}-{key}", build)
+    folder = cached(cache_name(name, source, release, headers, *variables), build)
     order = (folder / "modules.order").read_text().splitlines()
     return [folder / f"{Path(line).stem}.ko" for line in order]
 

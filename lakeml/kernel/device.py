@@ -10,7 +10,7 @@ from lakeml.kernel import abi
 DEVICE = "/dev/lakeml"
 NOT_LOADED = "lakeml.ko is not loaded on this kernel: `lakeml push` loads it"
 NOT_PERMITTED = "lakeml.ko needs CAP_SYS_ADMIN: run as root"
-_RELOAD = "unload the modules with rmmod, and lakeml loads its own"
+RELOAD = "unload the modules with rmmod, and lakeml loads its own"
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -42,6 +42,6 @@ def ioctl(
         code = ctypes.get_errno()
         message = reason.rstrip(b"\0").decode(errors="replace") or os.strerror(code)
         if code in (errno.EPROTO, errno.ENOTTY):
-            message += f": {_RELOAD}"
+            message += f": {RELOAD}"
         raise LakemlError(message, errno=code)
     return result, out.raw

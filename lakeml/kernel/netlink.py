@@ -3,16 +3,17 @@
 import errno
 import select
 import socket
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pyroute2.netlink import NETLINK_GENERIC, NLM_F_DUMP, NLM_F_REQUEST, genlmsg
-from pyroute2.netlink.exceptions import NetlinkError
+from pyroute2.netlink.exceptions import NetlinkDecodeError, NetlinkError
 from pyroute2.netlink.generic import GenericNetlinkSocket
 
 from lakeml.errors import LakemlError
 from lakeml.kernel import abi
-from lakeml.kernel.device import NOT_LOADED, NOT_PERMITTED
+from lakeml.kernel.device import NOT_LOADED, NOT_PERMITTED, RELOAD
 from lakeml.kernel.status import NESTED, SlotStatus
 
 _CMD_STATUS = 1
@@ -58,6 +59,21 @@ def _slot(message: _Message) -> SlotStatus:
 
 
 @contextmanager
+def _readable() -> Iterator[None]:
+    """Modules of another version may have other attributes."""
+    try:
+        yield
+    except (NetlinkDecodeError, struct.error, TypeError, ValueError, KeyError) as error:
+        raise LakemlError(f"a status is unreadable ({error!r}): {RELOAD}") from error
+
+
+def slot_from(data: bytes) -> SlotStatus:
+    with _readable():
+        (message := _Message(data)).decode()
+        return _slot(message)
+
+
+@contextmanager
 def _family() -> Iterator[GenericNetlinkSocket]:
     try:
         with GenericNetlinkSocket() as family:
@@ -73,7 +89,7 @@ def status() -> list[SlotStatus]:
     request = _Message()
     request["cmd"] = _CMD_STATUS
     request["version"] = abi.ABI_VERSION
-    with _family() as family:
+    with _family() as family, _readable():
         replies = family.nlm_request(request, family.prid, NLM_F_REQUEST | NLM_F_DUMP)
         return [_slot(reply) for reply in replies]
 
@@ -88,6 +104,4 @@ def events(patience_s: float) -> Iterator[SlotStatus | None]:
         while True:
             yield None
             while select.select([listener], [], [], patience_s)[0]:
-                message = _Message(listener.recv(1 << 16))
-                message.decode()
-                yield _slot(message)
+                yield slot_from(listener.recv(1 << 16))

@@ -138,7 +138,15 @@ def load_model(path: PathLike) -> Model:
         return model
     except LakemlError as error:
         raise LakemlError(f"{path}: cannot load this model: {error}") from error
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError, struct.error) as error:
+    except (
+        AttributeError,
+        IndexError,
+        KeyError,
+        RecursionError,
+        TypeError,
+        ValueError,
+        struct.error,
+    ) as error:
         raise LakemlError(
             f"{path}: cannot load this model: its parts are inconsistent ({error!r}): save it again"
         ) from error

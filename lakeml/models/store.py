@@ -3,6 +3,7 @@
 The JSON mirrors the dataclasses below, and names a tensor wherever they hold an array.
 """
 
+import hashlib
 import json
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
@@ -75,9 +76,18 @@ def _rebuild(value: Any, tensors: dict[str, np.ndarray]) -> Any:
     return _KINDS[kind](**{key: _rebuild(item, tensors) for key, item in value.items()})
 
 
+def _checksum(tree: str, tensors: dict[str, np.ndarray]) -> str:
+    """safetensors has none."""
+    hasher = hashlib.sha256(tree.encode())
+    for name in sorted(tensors):
+        hasher.update(tensors[name].tobytes())
+    return hasher.hexdigest()
+
+
 def write(parts: Parts, path: PathLike) -> None:
     tensors: dict[str, np.ndarray] = {}
     metadata = {"lakeml.format": str(FORMAT), "lakeml": json.dumps(_flatten(parts, "", tensors))}
+    metadata["lakeml.sha256"] = _checksum(metadata["lakeml"], tensors)
     with replacing(path) as temporary:
         temporary.write_bytes(safetensors.numpy.save(tensors, metadata))
 
@@ -98,5 +108,7 @@ def read(path: PathLike) -> Parts:
         raise LakemlError(
             f"it is truncated, or is not a model file ({error}): copy or save it again"
         ) from error
+    if metadata.get("lakeml.sha256") not in (None, _checksum(metadata["lakeml"], tensors)):
+        raise LakemlError("it is damaged, as its checksum shows: copy or save it again")
     parts: Parts = _rebuild(json.loads(metadata["lakeml"]), tensors)
     return parts

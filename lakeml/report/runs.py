@@ -10,7 +10,7 @@ import pandas as pd
 import yaml
 
 from lakeml.errors import LakemlError
-from lakeml.files import PathLike, check_writable, write_text
+from lakeml.files import PathLike, check_writable, read_record, write_text
 from lakeml.progress import note
 from lakeml.report.page import Page
 from lakeml.report.results import COLUMNS, Results, from_text
@@ -67,20 +67,16 @@ def _files(path: Path) -> list[Path]:
 def record_of(file: Path) -> dict[str, Any]:
     """The run.json beside a results file, if there is one."""
     path = file.with_name("run.json")
-    try:
-        record = dict(json.loads(path.read_bytes())) if path.exists() else {}
-    except (TypeError, ValueError) as error:
-        raise LakemlError(f"{path}: is damaged: {error}") from error
-    if record.get("format", RUN_FORMAT) > RUN_FORMAT:
-        raise LakemlError(f"{file.parent}: run format {record['format']} needs a newer lakeml")
-    return record
+    return read_record(path, path.read_bytes(), "run", RUN_FORMAT) if path.exists() else {}
 
 
 def _overrides(file: Path) -> dict[str, str]:
     path = file.with_name(".hydra") / "overrides.yaml"
-    pairs = (
-        each.partition("=") for each in (path.exists() and yaml.safe_load(path.read_bytes())) or ()
-    )
+    try:
+        listed = (path.exists() and yaml.safe_load(path.read_bytes())) or ()
+        pairs = [each.partition("=") for each in listed]
+    except (AttributeError, RecursionError, TypeError, yaml.YAMLError) as error:
+        raise LakemlError(f"{path}: is damaged: delete it") from error
     return {key.lstrip("+"): value for key, _, value in pairs if key != "experiment"}
 
 

@@ -6,7 +6,15 @@ import shutil
 from pathlib import Path
 
 from lakeml.errors import LakemlError
-from lakeml.files import FAR_CACHE, SYSTEM_PYTHON, digest, run_tool, search_path, write_text
+from lakeml.files import (
+    FAR_CACHE,
+    SYSTEM_PYTHON,
+    digest,
+    replacing,
+    run_tool,
+    search_path,
+    write_text,
+)
 from lakeml.kernel.build import NO_BTF, sources
 from lakeml.kernel.headers import check_headers, running_headers
 from lakeml.progress import note
@@ -127,8 +135,8 @@ def install(call: Call, source: str) -> None:
         _remove_package(old)
     run_tool("dkms", "install", name, "-k", release, failure=_DKMS_FAILED)
 
-    _PROGRAM.parent.mkdir(parents=True, exist_ok=True)
-    _PROGRAM.write_bytes(call.payload)
+    with replacing(_PROGRAM) as temporary:
+        temporary.write_bytes(call.payload)
     write_text(_UNIT, _UNIT_TEXT)
     saved.ON_DISK.mkdir(mode=0o700, exist_ok=True)
     if saved.IN_MEMORY.exists():

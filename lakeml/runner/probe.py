@@ -49,6 +49,17 @@ class Probe:
             with suppress(Exception):  # The program sees that this machine has no such counter.
                 self._bpf[name].open_perf_event(*event_of)
         for kind, event, function in self._points:
+            try:
+                traces = kind == "tracepoint"
+                self._bpf.load_func(
+                    function, self._bpf.RAW_TRACEPOINT if traces else self._bpf.KPROBE
+                )
+            except Exception as error:
+                self._bpf.cleanup()
+                raise LakemlError(
+                    f"the kernel refused the probe's program ({error}): "
+                    "record fewer fields, or see whether `lakeml doctor` finds lockdown"
+                ) from error
             options = {"maxactive": _ACTIVE_CALLS} if kind == "kretprobe" else {}
             try:
                 getattr(self._bpf, f"attach_{_KINDS[kind]}")(event, fn_name=function, **options)

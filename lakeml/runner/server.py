@@ -128,4 +128,7 @@ class Server:
             outcome = {"error": describe(error), "log": traceback.format_exc(), "errno": 0}
         trouble = self._log.trouble_since(self._log_position)
         self._log_position += len(trouble)
-        call.emit("done", call.reply, trouble=trouble, **outcome)
+        try:
+            call.emit("done", call.reply, trouble=trouble, **outcome)
+        except LakemlError:
+            call.emit("done", trouble=trouble, error="the answer is over 128 MiB", log="", errno=0)

@@ -9,7 +9,8 @@ from pathlib import Path
 from lakeml.errors import LakemlError, suggest
 from lakeml.files import cache_dir, cached, run_tool
 from lakeml.progress import step
-from lakeml.target import own_kernel
+from lakeml.target import debug_kernel, own_kernel
+from lakeml.target.apt import Apt
 
 # Each supported kernel, the default first, and the Debian 12 package that names its newest build.
 KERNELS = {"6.12": "linux-image-6.12-amd64", "6.1": "linux-image-amd64"}
@@ -34,6 +35,8 @@ class GuestKernel:
 
 
 def is_fetched(series: str) -> bool:
+    if series == debug_kernel.NAME:
+        return debug_kernel.is_built(DEFAULT_KERNEL)
     return (cache_dir() / "kernels" / series).exists()
 
 
@@ -45,13 +48,16 @@ def headers_here(release: str) -> list[Path]:
 
 
 def guest_kernel(name: str) -> GuestKernel:
-    """By its series, or by the folder that it was built in."""
+    """By its series, as `debug`, or by the folder that it was built in."""
     if name in KERNELS:
         return GuestKernel(cached(f"kernels/{name}", lambda root: _fetch(name, root)))
+    if name == debug_kernel.NAME:
+        return GuestKernel(own_kernel.staged(debug_kernel.built(DEFAULT_KERNEL)))
     if os.sep in name:
         os.stat(name)  # Its error comes with the nearest paths.
     if not Path(name).is_dir():
-        hint = f"{suggest('', KERNELS)}, or give the folder that you built yours in"
+        known = suggest("", [*KERNELS, debug_kernel.NAME])
+        hint = f"{known}, or give the folder that you built yours in"
         raise LakemlError(f"there is no guest kernel {name!r}: {hint}")
     return GuestKernel(own_kernel.staged(Path(name).resolve()))
 
@@ -59,35 +65,13 @@ def guest_kernel(name: str) -> GuestKernel:
 def _fetch(series: str, root: Path) -> None:
     work = root / "apt"
     with step(f"Fetching Debian's {series} kernel into {root.parent} (about 120 MB)"):
-        _download(series, work)
-        for package in work.glob("*.deb"):
-            run_tool("dpkg-deb", "-x", package, root, failure=f"cannot unpack {package.name}")
+        apt = Apt(work, f"Debian's {series} kernel")
+        image = apt.depends(KERNELS[series], rf"linux-image-{re.escape(series)}\.\S+")[0]
+        headers = image.replace("image", "headers")
+        tools = apt.depends(headers, r"linux-headers-\S+|linux-kbuild-\S+")
+        apt.unpack(root, image, headers, *tools)
         shutil.rmtree(work)
         _relocate(GuestKernel(root))
-
-
-def _download(series: str, work: Path) -> None:
-    # With package lists of its own, apt needs no root and never asks for a withdrawn version.
-    (work / "lists/partial").mkdir(parents=True)
-    own = [f"-oDir::State::Lists={work}/lists", f"-oDir::Cache={work}", "-oDebug::NoLocking=1"]
-    own.append("-oAPT::Sandbox::User=root")
-    failure = (
-        f"cannot fetch Debian's {series} kernel: "
-        "apt needs the network, and Debian 12's main and security sources"
-    )
-
-    def depends(package: str, pattern: str) -> list[str]:
-        listed = run_tool("apt-cache", *own, "depends", package, failure=failure)
-        found = re.findall(rf"Depends: ({pattern})$", listed, re.MULTILINE)
-        if not found:
-            raise LakemlError(failure)
-        return found
-
-    run_tool("apt-get", *own, "update", failure=failure)
-    image = depends(KERNELS[series], rf"linux-image-{re.escape(series)}\.\S+")[0]
-    headers = image.replace("image", "headers")
-    tools = depends(headers, r"linux-headers-\S+|linux-kbuild-\S+")
-    run_tool("apt-get", *own, "download", image, headers, *tools, failure=failure, cwd=work)
 
 
 def _relocate(kernel: GuestKernel) -> None:

@@ -26,6 +26,9 @@ class Slots(ABC):
     def time(self, job: bytes, out_size: int) -> tuple[int, bytes]:
         """Run a struct lakeml_timing. Returns the path that ran, and the answer."""
 
+    def find(self, name: str) -> SlotStatus | None:
+        return next((each for each in self.status() if each.slot == name), None)
+
     def slot(self, name: str) -> SlotStatus:
         slots = {status.slot: status for status in self.status()}
         if not slots:

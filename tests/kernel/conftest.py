@@ -1,5 +1,6 @@
 """One boot of each kernel serves every test here. A warning in its log fails the call at hand."""
 
+import os
 import subprocess
 
 import pytest
@@ -11,12 +12,21 @@ from lakeml.target.connect import connect_kernel
 from lakeml.target.kernels import KERNELS
 from support import ROOT, need_guest
 
+# An object is reported once two scans have found it, and it is five seconds old.
+_LEAKS = """cd /sys/kernel/debug; mountpoint -q . || mount -t debugfs none .; cd "$PWD"
+    sleep 5; echo scan > kmemleak; echo scan > kmemleak; cat kmemleak"""
 
-@pytest.fixture(scope="session", params=KERNELS)
+
+@pytest.fixture(
+    scope="session", params=os.environ.get("LAKEML_TEST_KERNELS", "").split() or KERNELS
+)
 def guest(request):
     need_guest(request.param)
     try:
         yield guests.up(GuestConfig(request.param, slow_mib=256))
+        if request.param == "debug":
+            with connect_kernel("guest") as kernel:
+                assert not kernel.tool("sh", "-ec", _LEAKS).decode()
     finally:
         guests.down()
 

@@ -94,7 +94,7 @@ def churn():
         for number in range(first, first + 500):
             os.unlink(f"f{number}")
     until(lambda: not knodes())
-    assert not any(state()[key] for key in ("knodes", "fast", "skipped", "stale"))
+    assert not any(state()[key] for key in ("knodes", "fast", "skipped", "stale")), state()
 
 
 def limit():

@@ -25,6 +25,8 @@ def rewritten(source, path, change):
     with safetensors.safe_open(source, "numpy") as file:
         metadata = file.metadata()
     tensors = safetensors.numpy.load_file(source)
+    # As a file from before there were checksums, so that the checks behind that one are met.
+    del metadata["lakeml.sha256"]
     change(tensors, metadata)
     safetensors.numpy.save_file(tensors, path, metadata)
     return path

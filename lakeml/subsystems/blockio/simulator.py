@@ -45,7 +45,7 @@ def _judge(model: Model, charge_ns: int) -> dict[str, Any]:
         "answers": np.empty(1 + model._net.outputs, np.int64),
         "scratch": np.empty(scratch, np.uint8),
     }
-    return {name: tracker.pointer(array) for name, array in arrays.items()} | {
+    return {name: pointer(array) for name, array in arrays.items()} | {
         "infer": infer,
         "engine": engine,
         "inputs": model._net.inputs,
@@ -82,7 +82,7 @@ class Simulator:
         arrays |= {"latency": latency, "sent_request": request, "sent_drive": drive}
         arrays |= {"sent_at": sent_at, "sent_latency": took}
         # The struct does not keep alive what it points to: this does.
-        fields = {name: tracker.pointer(array) for name, array in arrays.items()} | {
+        fields = {name: pointer(array) for name, array in arrays.items()} | {
             "rule": _RULES[policy.name],
             "seed": seed,
             "count": len(due),

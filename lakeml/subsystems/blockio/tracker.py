@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from lakeml.engine.buffers import pointer
 from lakeml.errors import LakemlError
 from lakeml.subsystems.blockio._native import ffi, lib
 
@@ -56,7 +57,3 @@ def features(
     out[len(early) : head] = out[:head][ready[:head] > 0]
     index = trace.index[shown[ready > 0]]
     return pd.DataFrame(out[len(early) :], index, list(names), copy=False)
-
-
-def pointer(array: np.ndarray) -> object:
-    return ffi.from_buffer(f"{array.dtype}_t[]", array)

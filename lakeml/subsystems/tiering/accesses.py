@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 
 from lakeml.data.datasets import about, check_parquet
 from lakeml.data.trace import batches, open_trace
+from lakeml.engine.buffers import pointer
 from lakeml.errors import LakemlError
 from lakeml.files import PathLike
 from lakeml.subsystems.tiering._native import ffi, lib
-from lakeml.subsystems.tiering.epoch import Epoch, pointer
+from lakeml.subsystems.tiering.epoch import Epoch
 
 PAGE_SHIFT = 12
 MAX_PAGES = 1 << 24

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lakeml.subsystems.tiering._native import ffi
-
 
 @dataclass(frozen=True)
 class Epoch:
@@ -25,8 +23,3 @@ def padded(values: np.ndarray, length: int, fill: float = 0) -> np.ndarray:
     """A policy's own array, with room for the pages that have become known."""
     more = np.full((max(length - len(values), 0), *values.shape[1:]), fill, values.dtype)
     return np.concatenate([values, more]) if len(more) else values
-
-
-def pointer(array: np.ndarray) -> object:
-    kinds = {"bool": "_Bool", "float64": "double"}
-    return ffi.from_buffer(f"{kinds.get(array.dtype.name, f'{array.dtype}_t')}[]", array)

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from lakeml.data.importing import Imported
 from lakeml.data.text import Text
+from lakeml.engine.buffers import pointer
 from lakeml.subsystems.tiering._native import ffi, lib
-from lakeml.subsystems.tiering.epoch import pointer
 
 KIND = "pages"
 # In the order of enum lakeml_memory_format: a line of each, and its further columns.

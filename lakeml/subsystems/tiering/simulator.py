@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lakeml.engine.buffers import pointer
 from lakeml.errors import LakemlError
 from lakeml.subsystems.tiering._native import lib
-from lakeml.subsystems.tiering.epoch import Epoch, padded, pointer
+from lakeml.subsystems.tiering.epoch import Epoch, padded
 
 if TYPE_CHECKING:
     from lakeml.subsystems.tiering.accesses import Accesses

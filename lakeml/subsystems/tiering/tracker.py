@@ -4,8 +4,9 @@ import itertools
 
 import numpy as np
 
+from lakeml.engine.buffers import pointer
 from lakeml.subsystems.tiering._native import ffi, lib
-from lakeml.subsystems.tiering.epoch import Epoch, pointer
+from lakeml.subsystems.tiering.epoch import Epoch
 
 _NAMES = itertools.takewhile(bool, map(lib.lakeml_page_name, itertools.count()))
 FEATURES: list[str] = [ffi.string(name).decode() for name in _NAMES]

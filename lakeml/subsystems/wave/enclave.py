@@ -10,6 +10,8 @@ from lakeml.kernel.abi import SLOT_LEN, encode_name
 from lakeml.schema import check_range
 from lakeml.subsystems.wave._native import ffi, lib
 
+__all__ = ["Agent", "Enclave", "create", "kind", "listed"]
+
 WATCHDOG_MS, STARVE_MS = 20, 5000
 _ANY = {
     errno.EACCES: "run this as root",

@@ -55,7 +55,11 @@ class Scheduler:
             self._from_c(Path(policy))
         elif ".py:" in policy:
             file, _, name = policy.rpartition(":")
-            if name not in (members := runpy.run_path(file)):
+            try:
+                members = runpy.run_path(file)
+            except (ImportError, SyntaxError) as error:
+                raise LakemlError(f"{file}: does not load: {error}") from error
+            if name not in members:
                 raise LakemlError(f"{file}: has no {name!r}: {suggest(name, members)}")
             self._from_python(members[name]())
         else:

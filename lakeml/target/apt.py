@@ -1,0 +1,36 @@
+"""Debian's packages as files, without root."""
+
+import re
+from pathlib import Path
+
+from lakeml.errors import LakemlError
+from lakeml.files import run_tool
+
+
+class Apt:
+    """With package lists of its own, in ``work``, it never asks for a withdrawn version."""
+
+    def __init__(self, work: Path, subject: str) -> None:
+        (work / "lists/partial").mkdir(parents=True)
+        self._work = work
+        self._failure = (
+            f"cannot fetch {subject}: "
+            "apt needs the network, and Debian 12's main and security sources"
+        )
+        self._run("apt-get", "update")
+
+    def _run(self, program: str, *arguments: str) -> str:
+        own = [f"-oDir::State::Lists={self._work}/lists", f"-oDir::Cache={self._work}"]
+        own += ["-oDebug::NoLocking=1", "-oAPT::Sandbox::User=root"]
+        return run_tool(program, *own, *arguments, failure=self._failure, cwd=self._work)
+
+    def depends(self, package: str, pattern: str) -> list[str]:
+        listed = self._run("apt-cache", "depends", package)
+        if not (found := re.findall(rf"Depends: ({pattern})$", listed, re.MULTILINE)):
+            raise LakemlError(self._failure)
+        return found
+
+    def unpack(self, root: Path, *packages: str) -> None:
+        self._run("apt-get", "download", *packages)
+        for package in self._work.glob("*.deb"):
+            run_tool("dpkg-deb", "-x", package, root, failure=f"cannot unpack {package.name}")

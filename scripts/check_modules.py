@@ -1,0 +1,33 @@
+"""Fails if W=1 or sparse has anything to say of the modules, built for the default guest kernel."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from lakeml.files import cached
+from lakeml.kernel.build import KMOD, cache_name, make
+from lakeml.target.kernels import DEFAULT_KERNEL, guest_kernel
+
+# sparse does not know the compiler's vector intrinsics.
+_SPARSE = """#!/bin/sh
+case "$*" in *avx2.c|*avx512.c|*vnni.c) ;; *) exec sparse "$@";; esac
+"""
+
+kernel = guest_kernel(DEFAULT_KERNEL)
+with tempfile.TemporaryDirectory() as scratch:
+    folder, sparse = shutil.copytree(KMOD, Path(scratch, "kmod")), Path(scratch, "sparse")
+    sparse.write_text(_SPARSE)
+    sparse.chmod(0o755)
+    command = make(folder, kernel.headers, "W=1", "C=1", f"CHECK={sparse}")
+    done = subprocess.run(
+        command, env=os.environ | {"MAKEFLAGS": ""}, capture_output=True, text=True
+    )
+    if said := (done.stdout + done.stderr).replace(f"{scratch}/", "") or done.returncode:
+        sys.exit(said)
+    # These are the very modules that the tests would build next.
+    name = cache_name("modules", KMOD, kernel.release, kernel.headers)
+    cached(name, partial(shutil.copytree, folder, dirs_exist_ok=True))

@@ -1,0 +1,33 @@
+/* A model's image is refused, or gives the same answers on every path. */
+#include "fuzz.h"
+
+#include "engine.h"
+
+#define ROWS 5
+
+static void fuzz(struct input *input)
+{
+	s64 *first = NULL;
+
+	for (u32 path = LAKEML_PATH_SCALAR; path <= LAKEML_PATH_VNNI; path++) {
+		struct lakeml_engine engine;
+		const char *why;
+
+		if (!lakeml_engine_init(&engine, input->data, input->size, path, 1 << 16, &why)) {
+			size_t count = ROWS * engine.net.inputs, out = ROWS * (1 + engine.net.outputs) * sizeof(s64);
+			s64 *rows = malloc(count * sizeof(s64)), *answers = malloc(out);
+			void *scratch = malloc(lakeml_engine_scratch(&engine, ROWS));
+
+			for (size_t i = 0; i < count; i++)
+				rows[i] = (s64)((i + input->size) * 0x9e3779b97f4a7c15) >> i * 7 % 64;
+			lakeml_engine_infer(&engine, rows, ROWS, answers, scratch);
+			first = first ?: memcpy(malloc(out), answers, out);
+			assert(!memcmp(first, answers, out));
+			free(rows);
+			free(answers);
+			free(scratch);
+		}
+		lakeml_engine_destroy(&engine);
+	}
+	free(first);
+}

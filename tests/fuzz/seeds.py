@@ -1,0 +1,96 @@
+"""Sound inputs for each fuzzer to start from."""
+
+import runpy
+import struct
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from lakeml.kernel import abi
+from lakeml.runner.wire import Frame
+from lakeml.subsystems.catalog import TRACE_FORMATS
+from lakeml.subsystems.lambdaio import compiler
+from sbpf_cases import Writer
+from support import ROOT, above, random_forest, random_net
+
+
+def image():
+    for seed in range(6):
+        for dtype in (np.int8, np.int16):
+            yield random_net(seed, [3, 9, 2], dtype, curves=seed > 3).image()
+        yield random_net(seed, [2, 3, 2], steps=2).image()
+        yield random_forest(seed, 3, 2, 2).image()
+
+
+def table():
+    for op in abi.Op:
+        header = abi.TABLE.pack(abi.TABLE_MAGIC, 3, 2, 1, 2, 1, 0, b"f")
+        nodes = [(abi.Op.CONST, 0, 0, 0, 0, 7), (abi.Op.ARG, 0, 0, 0, 0, 1), (op, 4, 0, 1, 1, 3)]
+        yield header + b"".join(abi.NODE.pack(*it) for it in nodes) + abi.FIELD.pack(b"x", 2, 1)
+
+
+def sbpf():
+    return (Writer(seed).case().image for seed in range(40))
+
+
+def ring():
+    for call in range(40):
+        message = struct.pack("<QIiQ3Q", 0, call, 0, 1000, 8, 8, 8)
+        yield bytes([64, 64]) + message.ljust(256 + 300, b"\0")
+
+
+def gate():
+    yield bytes([0, 10, 1, 11, 8, 1, 0, 0, 9, 0, 3, 2])
+
+
+def _samples():
+    files = (ROOT / f"tests/subsystems/test_{name}.py" for name in ("imports", "memory_imports"))
+    found = {k: v[0] for file in files for k, v in runpy.run_path(file)["SAMPLES"].items()}
+    return found | {"table": 'submit_ms;size;op;"note"\n1.5;0x1000;R;"a;b"\n2e3;512;Write;\n'}
+
+
+def text():
+    return (bytes([choice]) + it.encode() for it in _samples().values() for choice in range(5))
+
+
+def importers():
+    from lakeml.config import compose
+
+    samples = _samples() | {"kml": "10,1.5,2.5,3,256\n\0" + "1\n"}
+    samples["mllb"] = ",".join(compose(["task=mllb"]).task.features) + ",can_migrate\n"
+    samples["mllb"] += ",".join("1" * 16) + "\n"
+    for number, name in enumerate(sorted(TRACE_FORMATS)):
+        yield from (bytes([2 * number + skips]) + samples[name].encode() for skips in (0, 1))
+
+
+def stream():
+    yield Frame("done", {"result": [1, "a"]}, b"xyz").encode() + Frame("hello", {}).encode()
+
+
+def netlink():
+    def attribute(kind, data):
+        return struct.pack("<HH", 4 + len(data), kind) + data + bytes(-len(data) % 4)
+
+    body = attribute(2, b"sched\0") + attribute(3, bytes(8)) + attribute(11, bytes(4))
+    body += attribute(15, b"\1") + attribute(13, bytes(abi.COUNTERS.size))
+    yield struct.pack("<IHHIIBBH", 20 + len(body), 30, 0, 0, 0, 1, 1, 0) + body
+
+
+def model_file():
+    from torch import nn
+
+    from lakeml import quantize
+
+    network = nn.Sequential(nn.Linear(2, 3), nn.ReLU(), nn.Linear(3, 1))
+    with tempfile.TemporaryDirectory() as folder:
+        for model in (above("x", 5), quantize(network, np.arange(40).reshape(20, 2))):
+            model.save(path := Path(folder, "model"))
+            yield path.read_bytes().replace(b"lakeml.sha256", b"lakeml.absent")
+
+
+def program_file():
+    yield from list(sbpf())[:2]
+    yield b"-- asm\nmov %r0, 1\nlddw %r1, 0x10\nL: jeq %r0, 2, L\nstxw [%r10-4], %r0\nexit\n"
+    yield b"-- asm\nlock add [%r1+0], %r2\nbe16 %r0\ncall local f\nf: exit\n-- mem\n00 ff\n"
+    yield compiler.bundled("grep")[0].read_bytes()

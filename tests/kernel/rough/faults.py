@@ -1,0 +1,110 @@
+"""In a guest: fails each allocation of a call in turn. Arguments: SAMPLES CHECKS MODULE..."""
+
+import ctypes
+import itertools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import calls
+from calls import abi
+
+SEEDS, MODULES = Path(sys.argv[1]), [Path(each) for each in sys.argv[3:]]
+FAIL_NTH = os.open("/proc/thread-self/fail-nth", os.O_RDWR)
+
+
+def in_turn(name, call, undo=lambda: None):
+    """Until a call has made fewer allocations than the number of the one that is to fail."""
+    failures = 0
+    for nth in itertools.count(1):
+        os.pwrite(FAIL_NTH, b"%d" % nth, 0)
+        answer = call()
+        try:
+            left = int(os.pread(FAIL_NTH, 32, 0))
+            os.pwrite(FAIL_NTH, b"0", 0)
+        except OSError:  # The fault was left for these.
+            left = 1
+        failures += answer < 0
+        if answer >= 0:
+            undo()
+        if left:
+            assert answer >= 0, (name, answer)
+            print(f"{name}: {nth - 1} faults, {failures} failures", flush=True)
+            return
+
+
+def load():
+    def insert(image):
+        return calls.result(calls.libc.init_module(image, ctypes.c_ulong(len(image)), b""))
+
+    def remove(module):
+        assert not calls.libc.delete_module(module.stem.encode(), os.O_NONBLOCK), module
+
+    for module in reversed(MODULES):
+        remove(module)
+    for module in MODULES:
+        image = module.read_bytes()
+        in_turn(module.stem, lambda it=image: insert(it), lambda it=module: remove(it))
+        assert not insert(image)
+
+
+def push():
+    device = calls.opened("lakeml")
+    table = (SEEDS / "table-sched").read_bytes()
+    for image in sorted(SEEDS.glob("image-*")):
+        slot = image.name.split("-")[1]
+        given = (slot, 0, image.read_bytes(), 0, table if slot == "sched" else b"")
+        for command in (abi.Ioctl.PUSH, abi.Ioctl.TRIAL):
+            in_turn(
+                f"{command.name} {image.name}", lambda it=(command, *given): calls.core(device, *it)
+            )
+    lambdas, program = calls.opened("lakeml-lambda"), (SEEDS / "sbpf-0").read_bytes()
+    in_turn("a λ", lambda: calls.lambda_call(lambdas, 0, program))
+
+
+def attach():
+    device, io = calls.opened("lakeml"), abi.Ioctl
+
+    def pair(name, command, slot, arg, data=b""):
+        def undo():
+            assert calls.core(device, command, slot, out=1 << 16) >= 0
+
+        in_turn(f"{name} {slot}", lambda: calls.core(device, command, slot, arg, data), undo)
+
+    for slot in ("sched", "readahead", "tiering", "klocs", "lambdaio", "wave"):
+        pair("shadow", io.MODE, slot, abi.Mode.SHADOW)
+    pair("capture", io.CAPTURE, "sched", 100)
+    pair("hook", io.HOOK, "own", 0, b"vfs_read")
+    pair("stopwatch", io.STOPWATCH, "own", 0, b"vfs_read")
+
+    def on_new(name, call):
+        if (descriptor := calls.opened(name)) < 0:
+            return descriptor
+        answer = call(descriptor)
+        os.close(descriptor)
+        return answer
+
+    def agent(descriptor):
+        return calls.wave(descriptor, 2, 0, b"a".ljust(32, b"\0")) or calls.wave(descriptor, 5, 1)
+
+    def create(descriptor):
+        return calls.wave(descriptor, 0, 0, calls.enclave(b"a", b"threads", 8))
+
+    def destroy():
+        assert not on_new("lakeml-wave", lambda it: agent(it) or calls.wave(it, 3))
+
+    in_turn("worker", lambda: on_new("lakeml-worker", calls.attach))
+    in_turn("enclave", lambda: on_new("lakeml-wave", create), destroy)
+    assert not on_new("lakeml-wave", create)
+    in_turn("agent", lambda: on_new("lakeml-wave", agent))
+    destroy()
+
+
+subprocess.run(["mount", "-t", "debugfs", "none", "/sys/kernel/debug"], capture_output=True)
+for kind in ("failslab", "fail_page_alloc", "fail_usercopy"):
+    for name in ("verbose", "ignore-gfp-wait", "ignore-gfp-highmem", "min-order"):
+        if (path := Path("/sys/kernel/debug", kind, name)).exists():
+            path.write_text("0")
+for check in sys.argv[2].split(","):
+    globals()[check]()

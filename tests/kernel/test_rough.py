@@ -1,0 +1,55 @@
+"""Callers without the right, nonsense from several threads, and allocations that fail."""
+
+import os
+import re
+
+import pytest
+
+from fuzz import seeds
+from lakeml.collect.resolve import resolve_on
+from support import ROOT, above, inside
+
+pytestmark = pytest.mark.kernel
+
+STORM_SECONDS = os.environ.get("LAKEML_TEST_STORM_SECONDS", 5)
+FEATURES = {"tiering": "age", "klocs": "age", "lambdaio": "cached", "readahead": "events"}
+
+
+def rough(kernel, name, *arguments):
+    script = ROOT / f"tests/kernel/rough/{name}.py"
+    status, said = inside(kernel, "/usr/bin/python3", "-SB", script, *arguments)
+    print(said)
+    assert status == 0
+    return said
+
+
+@pytest.fixture
+def samples(kernel, model, sched, tmp_path):
+    made = {f"image-{slot}": above(name, 5)._image for slot, name in FEATURES.items()}
+    made |= {"image-sched": model._image, "table-sched": resolve_on(kernel, sched.probe).pack()}
+    made |= {f"image-scratch-{n}": it for n, it in zip(range(4), seeds.image(), strict=False)}
+    made |= {f"sbpf-{n}": it for n, it in enumerate(seeds.sbpf())}
+    for name, data in made.items():
+        (tmp_path / name).write_bytes(data)
+    return tmp_path
+
+
+@pytest.mark.every_kernel
+def test_every_entry_point_refuses_outsiders(kernel):
+    lines = rough(kernel, "outsiders").splitlines()
+    left = [line for line in lines if not re.fullmatch(r"1\d\d tried", line)]
+    assert len(lines) - len(left) == 3
+    # Older kernels can ask no more of a listener than CAP_NET_ADMIN.
+    assert not [line for line in left if not re.match(r"root_without\w+: \w+ events", line)]
+
+
+def test_a_storm_of_calls_does_no_harm(kernel, samples):
+    said = rough(kernel, "storm", samples, os.environ.get("LAKEML_TEST_SEED", 0), STORM_SECONDS)
+    assert int(said.split()[-3]) >= 8
+
+
+@pytest.mark.debug_kernel
+@pytest.mark.parametrize("paths", ["push,attach", "load"])
+def test_each_allocation_may_fail(kernel, samples, paths):
+    said = rough(kernel, "faults", samples, paths, *kernel._modules())
+    assert sum(map(int, re.findall(r"(\d+) failures", said))) > 50

@@ -1,0 +1,170 @@
+"""A kill or a full disk while a file is written, damage afterwards, and input past each limit."""
+
+import gzip
+import os
+import random
+import re
+import resource
+import signal
+import time
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import lakeml as api
+from lakeml import LakemlError, config
+from lakeml.data.trace import TraceInfo, TraceWriter
+from lakeml.report.results import Results
+from support import above, refusal
+
+NOISE = pd.DataFrame({"x": np.random.default_rng(0).random(3_000_000)})
+
+
+def results(rows, path):
+    made = Results("e")
+    for number in range(rows):
+        made.add("w", str(number), {"m": 1}, "ns", "simulated")
+    made.save(path)
+
+
+@pytest.fixture(params=["trace", "model", "results"])
+def file(request, model, tmp_path):
+    """Its path, how to write the old one and the new, and what tells them apart."""
+    path, small = tmp_path / "results.csv", above("x", 1)
+    return (path,) + {
+        "trace": (
+            lambda: api.write_trace(NOISE[:1], path),
+            lambda: api.write_trace(NOISE[:20_000], path),
+            lambda: len(api.read_trace(path)),
+        ),
+        "model": (
+            lambda: small.save(path),
+            lambda: model.save(path),
+            lambda: api.load_model(path).id,
+        ),
+        "results": (
+            lambda: results(1, path),
+            lambda: results(100, path),
+            lambda: len(api.read_results(path)),
+        ),
+    }[request.param]
+
+
+@pytest.fixture
+def disk_of():
+    """Has writes fail past a size."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def run(size, write):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+        try:
+            with pytest.raises((LakemlError, OSError)) as failure:
+                write()
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+        return failure.value
+
+    return run
+
+
+def test_a_kill_leaves_the_old_file_or_the_new(file):
+    _, old, new, which = file
+    whole, seen = {new() or which(), old() or which()}, set()
+    for turn in range(25):
+        if not (child := os.fork()):
+            try:
+                while True:
+                    new(), old()
+            finally:
+                os._exit(1)
+        time.sleep(0.002 * turn)
+        os.kill(child, signal.SIGKILL)
+        assert os.waitpid(child, 0)[1] == signal.SIGKILL
+        seen.add(which())
+    assert seen <= whole and len(whole) == 2
+
+
+def test_a_full_disk_leaves_the_old_file_alone(file, disk_of):
+    path, old, new, which = file
+    size = new() or path.stat().st_size
+    before = old() or which()
+    for room in (10, size // 2, size - 20):
+        error = disk_of(room, new)
+        assert which() == before and os.listdir(path.parent) == [path.name]
+        assert str(path) in str(error)
+
+
+def test_a_recording_that_filled_the_disk_is_not_taken_for_whole(tmp_path, disk_of):
+    table = pa.table(NOISE)
+    writer = TraceWriter(tmp_path / "t", table.schema)
+    disk_of(1 << 20, lambda: writer.append(table))
+    with pytest.raises(LakemlError, match="disk full"):
+        writer.commit(TraceInfo(), tmp_path / "t")
+    disk_of(1 << 20, lambda: api.write_trace(NOISE, tmp_path / "t"))
+    assert not os.listdir(tmp_path)
+
+
+def test_a_flipped_bit_is_never_read_as_other_data(model, tmp_path):
+    api.write_trace(NOISE[:20_000], trace := tmp_path / "t")
+    model.save(saved := tmp_path / "m")
+    for path, read, data in (
+        (trace, api.read_trace, slice(1000, 100_000)),
+        (saved, api.load_model, slice(-500, None)),
+    ):
+        whole, rng = path.read_bytes(), random.Random(0)
+        for at in rng.sample(range(len(whole))[data], 20):
+            path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+            with pytest.raises(LakemlError, match=str(path)):
+                read(path)
+
+
+@pytest.mark.parametrize(
+    "text", ["[]", '{"format": "2"}', '{"info": 1}', "[" * 10**5, "{"], ids=len
+)
+def test_metadata_of_another_shape_is_damage(tmp_path, text):
+    pq.write_table(pa.table({"x": [1]}).replace_schema_metadata({"lakeml": text}), tmp_path / "t")
+    with pytest.raises(LakemlError, match="damaged"):
+        api.read_trace(tmp_path / "t")
+
+
+def test_two_config_files_with_like_names_stay_two(tmp_path):
+    for name in ("w-1", "w_1"):
+        (tmp_path / f"{name}.yaml").write_text(f"name: {name}\nseconds: 1")
+    (both,) = config.with_files([f"workload={tmp_path}/w-1.yaml,{tmp_path}/w_1.yaml"])
+    names = [config.compose([f"workload={it}"]).workload.name for it in both[9:].split(",")]
+    assert names == ["w-1", "w_1"]
+
+
+def capped():
+    resource.setrlimit(resource.RLIMIT_DATA, (2 << 30,) * 2)
+    resource.setrlimit(resource.RLIMIT_CPU, (30,) * 2)
+
+
+def sparse(path):
+    with path.open("wb") as file:
+        file.truncate(1 << 40)
+
+
+ALIASES = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
+AS_CONFIG, AS_TEXT = ["collect", "workload={}"], ["import", "{}", "--format=lake", "-o", "{}.out"]
+PAST = {
+    "aliases.yaml": (ALIASES.encode(), AS_CONFIG, "20,000 keys and values"),
+    "itself.yaml": (b"a: &a [*a]", AS_CONFIG, "20,000 keys and values"),
+    "nested.yaml": (b"a: " + b"[" * 500_000, AS_CONFIG, "16 deep"),
+    "large.yaml": (sparse, AS_CONFIG, "may have 1 MiB"),
+    "line.gz": (gzip.compress(b"1" * 2**24) * 4096, AS_TEXT, "over 1 MiB long"),
+    "model.safetensors": (sparse, ["export", "{}", "-o", "{}.h"], "the limit is 512 MiB"),
+    "large.sbpf": (sparse, ["sbpf", "pack", "{}", "-o", "{}.out"], "MiB"),
+    "long.data": (b"-- asm\n" + b"exit\n" * 8193, ["sbpf", "pack", "{}", "-o", "{}.out"], "8,?192"),
+}
+
+
+@pytest.mark.parametrize("name", PAST)
+def test_what_is_past_a_limit_is_refused_with_little_memory_and_time(name, tmp_path):
+    content, command, said = PAST[name]
+    path = tmp_path / name
+    content(path) if callable(content) else path.write_bytes(content)
+    assert re.search(said, refusal(*(it.format(path) for it in command), preexec_fn=capped))
