@@ -63,7 +63,7 @@ def _readable() -> Iterator[None]:
     """Modules of another version may have other attributes."""
     try:
         yield
-    except (NetlinkDecodeError, struct.error, TypeError, ValueError, KeyError) as error:
+    except (NetlinkDecodeError, struct.error, TypeError, ValueError, LookupError) as error:
         raise LakemlError(f"a status is unreadable ({error!r}): {RELOAD}") from error
 
 

@@ -96,8 +96,10 @@ class Wire:
             return None
         try:
             kind, values = json.loads(self._buffer[_LENGTHS.size : split])
-        except (ValueError, TypeError):
-            raise EOFError("the stream is garbled") from None
+        except (ValueError, TypeError, RecursionError):
+            kind = values = None
+        if not isinstance(kind, str) or not isinstance(values, dict):
+            raise EOFError("the stream is garbled")
         frame = Frame(kind, values, bytes(self._buffer[split : split + payload]))
         del self._buffer[: split + payload]
         return frame

@@ -47,7 +47,7 @@ def prepare(name, folder):
 
 
 def run(name, folder, *flags):
-    """Gives the inputs that it tried, the edges that they reached, and all edges."""
+    """Gives the inputs that it tried, the edges that they reached, and in C all edges."""
     limits = ["-timeout=20", "-max_len=8192", "-rss_limit_mb=4096", "-malloc_limit_mb=1024"]
     command = [*_command(name, folder), *flags, *limits, f"-artifact_prefix={folder}/{name}-"]
     done = subprocess.run([*command, folder / f"{name}-corpus"], capture_output=True)
@@ -65,7 +65,10 @@ def _report(name):
     except AssertionError as finding:
         print(finding, flush=True)
         return False
-    print(f"{name}: {tried:,} inputs reached {reached:,} of {edges:,} edges", flush=True)
+    print(
+        f"{name}: {tried:,} inputs reached {reached:,}{f' of {edges:,}' * bool(edges)} edges",
+        flush=True,
+    )
     return True
 
 

@@ -33,7 +33,7 @@ static bool read_staged(struct gate *gate, u32 cpu, u64 after, struct lakeml_txn
 
 static void send(struct gate *gate, u32 cpu, struct lakeml_message *message, u32 words)
 {
-	assert(cpu < LAKEML_WAVE_CPUS && words <= LAKEML_WORDS);
+	assert((cpu < CPUS || message->call == LAKEML_MSG_OUTCOME) && words <= LAKEML_WORDS);
 }
 
 static void run(struct gate *gate, struct gate_thread *thread)

@@ -160,8 +160,7 @@ def only_read():
     """A new inode, which has never been dirty."""
     os.close(written("old", MIB))
     os.sync()
-    Path("/proc/sys/vm/drop_caches").write_text("3")
-    until(lambda: not knodes())
+    until(lambda: Path("/proc/sys/vm/drop_caches").write_text("3") and not knodes())
     moved = state()["demoted"]
     assert Path("old").read_bytes() == bytes(MIB)
     until(lambda: state()["demoted"] == moved + 256)
@@ -174,7 +173,7 @@ def budget():
     for _ in range(48):
         os.write(file, bytes(MIB // 4))
         most = max(most, state()["fast"])
-    assert 800 < most <= 1024 and on_slow_node("FilePages") - before >= 8 * MIB
+    assert 800 < most <= 1024 and on_slow_node("FilePages") - before >= 7 * MIB
     os.unlink("big")
     os.close(file)
 

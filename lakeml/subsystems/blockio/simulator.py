@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from lakeml.bench.stopwatch import Plan, Portable
+from lakeml.engine.buffers import pointer
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Subject
 from lakeml.models.model import Model
