@@ -12,8 +12,10 @@ from lakeml.target.connect import connect_kernel
 from lakeml.target.kernels import KERNELS
 from support import ROOT, need_guest
 
-# An object is reported once two scans have found it, and it is five seconds old.
+# A report during the boot counts too. A leak shows once two scans have found it.
 _LEAKS = """cd /sys/kernel/debug; mountpoint -q . || mount -t debugfs none .; cd "$PWD"
+    grep -q 'debug_locks: *1' /proc/lockdep_stats || echo lockdep has stopped
+    test $(($(cat /proc/sys/kernel/tainted) & 32)) = 0 || echo KASAN has made a report
     sleep 5; echo scan > kmemleak; echo scan > kmemleak; cat kmemleak"""
 
 

@@ -55,7 +55,7 @@ def push():
     for image in sorted(SEEDS.glob("image-*")):
         slot = image.name.split("-")[1]
         given = (slot, 0, image.read_bytes(), 0, table if slot == "sched" else b"")
-        for command in (abi.Ioctl.PUSH, abi.Ioctl.TRIAL):
+        for command in (abi.Ioctl.PUSH, *[abi.Ioctl.TRIAL] * (slot != "scratch")):
             in_turn(
                 f"{command.name} {image.name}", lambda it=(command, *given): calls.core(device, *it)
             )

@@ -88,12 +88,10 @@ class Caller:
 
     def netlink(self):
         rng, command = self.rng, self.rng.randrange(5)
-        body = calls.attribute(
-            rng.choice([21, 21, rng.randrange(30)]), self.small(rng.choice([1, 15]))
-        )
-        answer = calls.netlink(
-            self.link, FAMILY, command, rng.choice([0, 0x300]), self.damaged(body)
-        )
+        # The kernel itself would log a warning of an attribute whose length is wrong.
+        payload = self.damaged(self.small(rng.choice([1, 15])))
+        body = calls.attribute(rng.choice([21, 21, rng.randrange(30)]), payload)
+        answer = calls.netlink(self.link, FAMILY, command, rng.choice([0, 0x300]), body)
         with suppress(BlockingIOError):
             self.link.settimeout(0)
             while self.link.recv(1 << 16, socket.MSG_DONTWAIT):
