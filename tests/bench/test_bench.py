@@ -18,6 +18,7 @@ from support import lakeml
 POLICIES = {"lakeml", "lakeml-int16", "lakeml-scalar", "dense-int64", "onnxruntime", "torch"}
 
 
+@pytest.mark.slow
 def test_every_contender_runs_the_same_network(tmp_path):
     shown = lakeml("bench", "kml", "linnos", "--rounds", 1, "--out", tmp_path).stdout
     results = pd.read_csv(tmp_path / "results.csv")

@@ -94,6 +94,7 @@ def test_fpu_sections_are_bounded_and_only_where_they_pay(sanitized):
     ],
     ids=["dense", "lstm", "forest"],
 )
+@pytest.mark.slow
 def test_a_damaged_image_is_refused_or_runs_safely(sanitized, net):
     image, rows = net.image(), random_rows(net, 0, 4)
     damaged = (

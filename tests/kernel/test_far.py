@@ -99,6 +99,7 @@ def wait_until(holds):
         time.sleep(0.5)
 
 
+@pytest.mark.slow
 def test_train_here_push_there_and_roll_back(far, kernel, model, model_path):
     there = ["--slot", "sched", "--target", far.target]
     lakeml("push", model_path, *there)

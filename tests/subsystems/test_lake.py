@@ -44,7 +44,7 @@ def test_channels_times_each_doorbell_and_message_size(tmp_path):
 
 
 def test_contention_runs_each_policy_beside_a_competitor(tmp_path):
-    small = ["phase_seconds=0.4", "cycles=1", "references=256"]
+    small = ["phase_seconds=1.5", "cycles=1", "references=256"]
     value, page = run(tmp_path, "contention", *(f"contention.{each}" for each in small))
     assert [value["knn", side, "worker_share_busy"] for side in ("engine", "worker")] == [0, 1]
     assert value["knn", "auto", "competitor_share"] > 0 and "No GPU was measured" in page

@@ -156,6 +156,7 @@ def test_the_cost_model_stays_near_the_better_side_whatever_a_program_costs(thre
         assert ours.seconds < 1.06 * min(kernel.seconds, device.seconds), ns
 
 
+@pytest.mark.slow
 def test_the_experiment_without_a_kernel(tmp_path):
     small = ["sbpf.data_mib=1600", "sbpf.sample_mib=2", "sbpf.scenarios=300", "seeds=1"]
     lakeml("run", "experiment=sbpf", *small, f"hydra.run.dir={tmp_path}")

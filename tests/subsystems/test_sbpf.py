@@ -162,6 +162,7 @@ def sanitized(tmp_path_factory):
     return ["setarch", "-R", folder / "a.out"]
 
 
+@pytest.mark.slow
 def test_a_damaged_image_is_refused_or_runs_alike_under_sanitizers(sanitized):
     rng, images = random.Random(0), []
     for seed in range(1500):
