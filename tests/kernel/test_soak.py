@@ -107,7 +107,8 @@ def test_every_hook_enforces_together(kernel, model, compiled, tmp_path):
             held[:: len(held) // 6 + 1],
             held[-1],
         )
-        assert min(calls.values()) > 0 and done > 0
+        # With no λ device attached, its programs run but its model has no side to choose.
+        assert min(count for slot, count in calls.items() if slot != "lambdaio") > 0 and done > 0
         assert held[-1] - held[len(held) // 2] < 16 << 10
         for module in ("sched", "readahead", "tiering", "klocs"):
             kernel.tool("rmmod", f"lakeml_{module}")
