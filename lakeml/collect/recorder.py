@@ -18,10 +18,11 @@ from lakeml.collect.resolve import resolve_on
 from lakeml.collect.table import Field
 from lakeml.config import need
 from lakeml.data.trace import TraceInfo, TraceWriter
+from lakeml.errors import LakemlError
 from lakeml.kernel import abi
 from lakeml.progress import note, step
 from lakeml.runner.wire import Frame
-from lakeml.schema import Config, WorkloadConfig
+from lakeml.schema import Config, WorkloadConfig, check_names
 from lakeml.target.kernel import Kernel
 
 
@@ -83,6 +84,15 @@ def info_of(kernel: Kernel, kind: str) -> TraceInfo:
         emulated=kernel.machine.source == "emulated",
         recorded=datetime.now(UTC).isoformat(timespec="seconds"),
     )
+
+
+def fixed_workload(config: Config, names: Sequence[str], size_key: str) -> WorkloadConfig:
+    """For a script whose workloads do as much work as that key says, however long it takes."""
+    workload = need(config.workload, "workload")
+    check_names("workload.name", [workload.name], names)
+    if workload.seconds:
+        raise LakemlError(f"{workload.name} does a fixed amount of work: set {size_key}")
+    return workload
 
 
 def prepared(

@@ -28,12 +28,12 @@ def setup_of(settings: Config, model: Model) -> tuple[ProbeConfig, TuningConfig 
 
 def check_free(kernel: Kernel, slot: str) -> None:
     """An experiment must not take over a hook that someone has turned on."""
-    if any(each.slot == slot and each.mode != "off" for each in kernel.status()):
+    if (status := kernel.find(slot)) and status.mode != "off":
         raise LakemlError(f"slot {slot} is in use: free it with `lakeml mode off --slot {slot}`")
 
 
 def _holds_model(kernel: Kernel, slot: str) -> bool:
-    return any(each.slot == slot and each.model for each in kernel.status())
+    return bool((status := kernel.find(slot)) and status.model)
 
 
 @contextmanager

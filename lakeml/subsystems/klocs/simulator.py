@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -93,7 +94,7 @@ class Simulator:
             *(it.born_slow, it.peak, it.peak_fast),
         )
 
-    @property
+    @cached_property
     def peak(self) -> int:
         return self.run("all-fast", 0).peak
 

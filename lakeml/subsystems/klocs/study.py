@@ -83,8 +83,9 @@ class Recording:
             for ratio in {options.ratio, *options.ratio_sweep}:
                 add(f"{name}-ratio{ratio:g}", policy, "speedup", outcome.speedup(ratio))
             for share in {options.fast_share, *options.fast_sweep}:
-                speedup = self.whole.run(policy, share * peak, model).speedup(options.ratio)
-                add(f"{name}-fast{share:g}", policy, "speedup", speedup)
+                is_usual = share == options.fast_share
+                swept = outcome if is_usual else self.whole.run(policy, share * peak, model)
+                add(f"{name}-fast{share:g}", policy, "speedup", swept.speedup(options.ratio))
         for other in ("naive", "nimble"):
             ours, its = (outcomes[it].speedup(options.ratio) for it in ("klocs", other))
             add(name, "klocs", f"over_{other}", ours / its)

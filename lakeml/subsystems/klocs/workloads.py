@@ -7,9 +7,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from lakeml import config
+from lakeml.collect.recorder import fixed_workload
 from lakeml.data.trace import TraceInfo
-from lakeml.errors import LakemlError
-from lakeml.schema import Config, WorkloadConfig, check_names
+from lakeml.schema import Config, WorkloadConfig
 from lakeml.subsystems.blockio.folders import Standin, open_folder
 from lakeml.subsystems.klocs.options import WORKLOADS, KobjectsConfig
 from lakeml.target.kernel import Kernel
@@ -64,10 +64,7 @@ def new_folder(kernel: Kernel, options: KobjectsConfig) -> Iterator[tuple[str, s
 
 @contextmanager
 def collected(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
-    workload = config.need(settings.workload, "workload")
-    check_names("workload.name", [workload.name], WORKLOADS)
-    if workload.seconds:
-        raise LakemlError(f"{workload.name} does a fixed amount of work: set kobjects.scale")
+    workload = fixed_workload(settings, WORKLOADS, "kobjects.scale")
     options = config.section(settings, "kobjects", KobjectsConfig)
     with new_folder(kernel, options) as (folder, info.source):
         info.config |= {"kobjects": asdict(options), "seed": settings.seed}

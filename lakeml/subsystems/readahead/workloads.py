@@ -10,11 +10,12 @@ from functools import cached_property
 from pathlib import Path
 
 from lakeml import config
+from lakeml.collect.recorder import fixed_workload
 from lakeml.data.trace import TraceInfo
 from lakeml.errors import LakemlError
 from lakeml.files import SYSTEM_PYTHON
 from lakeml.progress import step
-from lakeml.schema import Config, WorkloadConfig, check_names, check_range
+from lakeml.schema import Config, WorkloadConfig, check_range
 from lakeml.subsystems.blockio.folders import Standin, open_folder
 from lakeml.subsystems.readahead import programs
 from lakeml.subsystems.readahead.options import (
@@ -107,10 +108,7 @@ def open_files(kernel: Kernel, options: PagecacheConfig, seed: int) -> Iterator[
 @contextmanager
 def collected(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
     """The trace also keeps the run's phases, and what its device read."""
-    workload = config.need(settings.workload, "workload")
-    check_names("workload.name", [workload.name], WORKLOADS)
-    if workload.seconds:
-        raise LakemlError(f"{workload.name} does a fixed amount of work: set pagecache.operations")
+    workload = fixed_workload(settings, WORKLOADS, "pagecache.operations")
     options = config.section(settings, "pagecache", PagecacheConfig)
     with open_files(kernel, options, settings.seed) as files:
         info.source = files.source
