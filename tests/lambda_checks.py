@@ -304,6 +304,27 @@ def on_files(folder):
             assert flip.pread(file, 1) == b"\xfe"
 
 
+def for_a_while(folder):
+    """Writes and reads on any side, beside a device that is killed at the end."""
+    folder, rng = Path(folder), random.Random()
+    (folder / "flip.data").write_text(FLIP)
+    content = bytearray(harmless(100_000))
+    with (
+        calls.load(folder / "flip.data", length=1) as flip,
+        device(folder),
+        new_file(folder, content) as file,
+    ):
+        for seed in range(200):
+            at, data = rng.randrange(90_000), harmless(rng.randrange(1, 10_000), seed)
+            flip.pwrite(file, data, at, side=rng.choice(SIDES))
+            assert os.pread(file.fileno(), len(data), at) == flipped(data)
+            os.pwrite(file.fileno(), data, at)
+            content[at : at + len(data)] = data
+            assert flip.pread(file, 1 << 20) == flipped(content)
+            time.sleep(0.1)
+        assert flip.sides["device"]
+
+
 def answer(image, input, out_size, file):
     """As sbpf_cases.outcome(). Without an input, ``out_size`` is the memory to run on."""
     try:

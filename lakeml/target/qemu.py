@@ -22,7 +22,7 @@ from lakeml.files import search_path
 from lakeml.runner.main import PORT_PREFIX, SHARE_FILE, SHARE_TAG
 from lakeml.runner.wire import Wire
 from lakeml.schema import GuestConfig
-from lakeml.target import debug_kernel, packages
+from lakeml.target import packages
 from lakeml.target.bundle import GUEST_COPY, runner_bundle, runner_command
 from lakeml.target.kernels import DEFAULT_KERNEL, guest_kernel
 from lakeml.target.session import Session
@@ -103,13 +103,12 @@ def _command(config: GuestConfig, series: str, folder: Path, keep: bool) -> list
     command += [f"--kopt={option}" for option in ("loglevel=5", "oops=panic")]
     command += [f"--script-sh=exec >/dev/ttyS1 2>&1; exec sh {folder}/start"]
     command += [f"--kopt=modprobe.blacklist={_UNUSED_DRIVERS}"]
-    if series == debug_kernel.NAME:
-        # With five levels KASAN can report the kernel's own start, and lockdep then stops.
-        command += ["--kopt=no5lvl", "--kopt=kasan_multi_shot"]
     if not (config.kvm and kvm_works()):
         # An emulated CPU can keep running a breakpoint that the kernel has already patched
         # out, which is an oops. Switching schedstats patches many of the busiest places.
         command += ["--disable-kvm", "--kopt=schedstats=enable"]
+        # An emulated APIC takes a broadcast while its CPU comes online, and the kernel warns.
+        command += ["--kopt=no_ipi_broadcast=1"]
     return [*command, "--qemu-opts", *_devices(folder)]
 
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 import lakeml as api
+import lambda_checks
 from lakeml.kernel.abi import Mode
 from lakeml.offload import services
 from lakeml.offload.caller import KernelCaller
@@ -21,8 +22,6 @@ from lakeml.subsystems.tiering.options import HotsetConfig
 from lakeml.subsystems.wave import control as wave
 from lakeml.subsystems.wave.live import agent, enclave
 from lakeml.subsystems.wave.options import AgentOptions
-from lambda_checks import FLIP
-from sbpf_cases import image
 from support import above
 
 pytestmark = [pytest.mark.kernel, pytest.mark.slow]
@@ -40,21 +39,20 @@ def kernel_kib(kernel):
     return sum(int(it[1]) for it in lines if it[0] in (b"SUnreclaim:", b"VmallocUsed:"))
 
 
-def loops(kernel, compiled, program):
+def loops(kernel):
     """Each fails if it has lost a byte."""
     pages = hotset.job(kernel, HotsetConfig(1024, unruly=True), "/run/soak.json", 10, 0).command
     scripts = [
         f"{FIO} --name=direct --direct=1 --ioengine=libaio --iodepth=8",
         f"{FIO} --name=cached --ioengine=mmap && {FIO} --name=cached && rm {FOLDER}/cached*",
         f"({pages}) && grep -q 'intact\": true' /run/soak.json",
-        f"{compiled('lambda_header')} {program} {FOLDER}/flipped | grep -q hello && sleep 1",
+        f"{sys.executable} {lambda_checks.__file__} for_a_while {FOLDER}",
         f"sleep 20; echo 0 > {ONLINE}; sleep 1; echo 1 > {ONLINE}",
     ]
     return WorkloadConfig("soak", [["sh", "-c", it] for it in scripts], seconds=SECONDS + 3600)
 
 
-def test_every_hook_enforces_together(kernel, model, compiled, tmp_path):
-    (program := tmp_path / "flip").write_bytes(image(FLIP))
+def test_every_hook_enforces_together(kernel, model):
     images = {slot: [above(name, it)._image for it in (0, 9)] for slot, name in FEATURES.items()}
     worker = [sys.executable, "-P", "-m", "lakeml.offload", '{"torch": false, "region_mib": 8}']
     with ExitStack() as stack:
@@ -73,7 +71,7 @@ def test_every_hook_enforces_together(kernel, model, compiled, tmp_path):
             kernel.set_mode(slot, Mode.ENFORCE, keep=True)
         member = "echo $$ > /run/soak.pid; exec 3<> <(:); while :; do read -t 0.05 -u 3; done"
         enter(kernel.in_background(WorkloadConfig.running("member", ["bash", "-c", member])))
-        has_ended = enter(kernel.in_background(loops(kernel, compiled, program)))
+        has_ended = enter(kernel.in_background(loops(kernel)))
 
         deadline, held, calls = time.monotonic() + SECONDS, [], dict.fromkeys([*images, "sched"], 0)
         while time.monotonic() < deadline or len(held) < 2:
@@ -98,17 +96,9 @@ def test_every_hook_enforces_together(kernel, model, compiled, tmp_path):
                 assert KernelCaller(kernel).call("ping", 0) and not has_ended()
             held.append(kernel_kib(kernel))
         done = wave.listed(kernel)[name]["outcomes"]["done"]
-        print(
-            len(held),
-            "rounds;",
-            calls,
-            done,
-            "transactions; KiB:",
-            held[:: len(held) // 6 + 1],
-            held[-1],
-        )
-        # With no λ device attached, its programs run but its model has no side to choose.
-        assert min(count for slot, count in calls.items() if slot != "lambdaio") > 0 and done > 0
+        print(f"{len(held)} rounds, {done} transactions, calls {calls}")
+        print("KiB:", *held[:: len(held) // 6 + 1], held[-1])
+        assert min(calls.values()) > 0 and done > 0
         assert held[-1] - held[len(held) // 2] < 16 << 10
         for module in ("sched", "readahead", "tiering", "klocs"):
             kernel.tool("rmmod", f"lakeml_{module}")
