@@ -1,11 +1,14 @@
-"""The bcc program for a field table. Only numbers from the table reach the C text."""
+"""The parts that bcc programs share, and the program for a field table.
+
+Only numbers from a table reach the C text.
+"""
 
 import os
 import re
 import struct
 from collections.abc import Sequence
 
-from lakeml.collect.btf import Btf
+from lakeml.collect.btf import Btf, Kind
 from lakeml.collect.table import FieldTable, Node
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Op
@@ -142,6 +145,27 @@ def readers(btf: Btf, *paths: str) -> str:
         lines.append(f"#define AT_{name} {member.bit_offset // 8}\n")
         lines.append(f"#define {name}(base) load(base, AT_{name}, {min(member.type.size, 8)})\n")
     return "".join(lines)
+
+
+def defines(**values: object) -> str:
+    """Macros, in place of any of the same names in the kernel's headers."""
+    return "".join(f"#undef {name}\n#define {name} {value}\n" for name, value in values.items())
+
+
+def folio_readers(btf: Btf) -> str:
+    """Those of a folio's flags, mapping and index; and FOLIO_PAGES(address), its size in pages."""
+    members = btf.member("folio").type.members
+    size = "_folio_nr_pages" if "_folio_nr_pages" in members else "_nr_pages"
+    is_large = f"folio_flags(folio) >> {btf.enumerators['PG_head']} & 1"
+    paths = (f"folio.{name}" for name in ("flags", "mapping", "index", size))
+    pages = f"#define FOLIO_PAGES(folio) ({is_large} ? folio_{size}(folio) : 1)\n"
+    return readers(btf, *paths) + pages
+
+
+def splice_points(btf: Btf) -> list[tuple[str, str, str]]:
+    """For on_splice. A kernel without that function splices through filemap_read."""
+    name = "filemap_splice_read"
+    return [("kprobe", name, "on_splice")] if btf.find(name, Kind.FUNC) else []
 
 
 def _is_process(name: str) -> str:

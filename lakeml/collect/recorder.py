@@ -1,7 +1,7 @@
 """Records a probe under a workload, straight into a trace file."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
@@ -58,7 +58,9 @@ class Source:
     sampler: Callable[[WorkloadConfig, Callable[[Frame], None]], None] | None = None
     # For each perf array of the program, the type and the config of its event.
     counters: Mapping[str, tuple[int, int]] | None = None
-    # What to tell of the finished trace, in place of how many values are missing.
+    # The columns that only some rows have: a gap there is no value that could not be read.
+    optional: Collection[str] = ()
+    # What to tell of the finished trace.
     remark: Callable[[Path], str] | None = None
 
 
@@ -154,7 +156,8 @@ def _stream(
             if event.kind == "records":
                 rows = source.decode(event.payload)
                 writer.append(rows)
-                missing.update({name: rows[name].null_count for name in rows.column_names})
+                required = (name for name in rows.column_names if name not in source.optional)
+                missing.update({name: rows[name].null_count for name in required})
             else:
                 info.seconds, info.lost = event.values["seconds"], event.values["lost"]
                 show(f"{info.seconds:.0f} s, {writer.rows:,} rows, {info.lost:,} lost")
@@ -167,5 +170,5 @@ def _stream(
         probe = {"program": source.program, "points": source.points}
         kernel.run_workload(workload, on_event, probe | {"counters": source.counters or {}})
     counts = ", ".join(f"{count:,} of {name}" for name, count in missing.items() if count)
-    if counts and not source.remark:
+    if counts:
         note(f"Values that could not be read are missing: {counts}")

@@ -21,6 +21,8 @@ SCHEMA = pa.schema(
     {"ts_ns": pa.int64(), "event": _LABELS, "kind": _LABELS}
     | dict.fromkeys(("object", "knode", "offset_bytes", "size_bytes", "pid"), pa.int64())
 )
+# Only some events have these.
+OPTIONAL = ("kind", "object", "knode", "offset_bytes", "size_bytes")
 _CODE = {name: code for code, name in enumerate((*EVENTS, *NOTICES))}
 _NONE = -1
 

@@ -181,7 +181,7 @@ int on_add(struct bpf_raw_tracepoint_args *ctx)
     u64 folio = ctx->args[0], inode = address_space_host(folio_mapping(folio));
     RECORD(.event = ALLOC, .address = folio);
 
-    record.size = PAGE_BYTES * (folio_flags(folio) >> HEAD_BIT & 1 ? FOLIO_PAGES(folio) : 1);
+    record.size = PAGE_BYTES * FOLIO_PAGES(folio);
     /* A block device's own pages are the journal, and the metadata of many files. */
     if (mode_of(inode) == 0060000 && (is_wanted() || is_kernel_thread())) {
         record.kind = JOURNAL;

@@ -6,15 +6,22 @@ from itertools import groupby, pairwise
 from pathlib import Path
 
 from lakeml import config
-from lakeml.collect.btf import Btf, Kind
-from lakeml.collect.program import prelude, process_filter, readers
+from lakeml.collect.btf import Btf
+from lakeml.collect.program import (
+    defines,
+    folio_readers,
+    prelude,
+    process_filter,
+    readers,
+    splice_points,
+)
 from lakeml.collect.recorder import Source
 from lakeml.errors import LakemlError
 from lakeml.files import SYSTEM_PYTHON
 from lakeml.schema import Config
 from lakeml.subsystems.klocs import analysis
 from lakeml.subsystems.klocs._native import lib
-from lakeml.subsystems.klocs.events import EVENTS, KINDS, NOTICES, PAGE_BYTES, Decoder
+from lakeml.subsystems.klocs.events import EVENTS, KINDS, NOTICES, OPTIONAL, PAGE_BYTES, Decoder
 from lakeml.subsystems.klocs.options import KobjectsConfig
 from lakeml.target.kernel import Kernel
 
@@ -25,8 +32,7 @@ _MEMBERS = """
     address_space.host inode.i_sb inode.i_ino inode.i_mode inode.i_size super_block.s_type
     file_system_type.fs_flags file.f_inode file.f_flags kiocb.ki_filp kiocb.ki_pos iov_iter.count
     vm_area_struct.vm_file vm_area_struct.vm_mm vm_fault.vma vm_fault.pgoff socket.file
-    dentry.d_inode folio.flags folio.mapping folio.index kmem_cache.object_size
-    task_struct.flags task_struct.tgid
+    dentry.d_inode kmem_cache.object_size task_struct.flags task_struct.tgid
 """.split()  # noqa: SIM905
 # Each end is attached before its beginning.
 _TRACEPOINTS = {
@@ -98,31 +104,32 @@ def source(kernel: Kernel, settings: Config) -> Source:
     if config.need(settings.workload, "workload").script:
         kernel.tool("sh", "-c", "modprobe -q ext4 || true")
     btf = Btf(kernel.btf)
-    size = (
-        "_folio_nr_pages" if "_folio_nr_pages" in btf.member("folio").type.members else "_nr_pages"
-    )
-    macros = {
-        "FOLIO_PAGES": f"folio_{size}",
-        "PAGE_BYTES": PAGE_BYTES,
-        "HEAD_BIT": btf.enumerators["PG_head"],
-        "KTHREAD_FLAG": _PF_KTHREAD,
-        "APPEND_FLAG": os.O_APPEND,
-        "BY_NAME": int(bool(options.processes)),
-        "RUNNER": int(kernel.tool("sh", "-c", "echo $PPID")),
+    program = prelude(probe.buffer_mib) + readers(btf, *_MEMBERS) + folio_readers(btf)
+    program += process_filter(btf, options.processes) + process_filter(btf, [_REARM], "is_rearm")
+    program += defines(
+        PAGE_BYTES=PAGE_BYTES,
+        KTHREAD_FLAG=_PF_KTHREAD,
+        APPEND_FLAG=os.O_APPEND,
+        BY_NAME=int(bool(options.processes)),
+        RUNNER=int(kernel.tool("sh", "-c", "echo $PPID")),
         **{name.upper(): code for code, name in enumerate(KINDS)},
         **{name.upper(): code for code, name in enumerate((*EVENTS, *NOTICES))},
-    }
-    program = prelude(probe.buffer_mib) + readers(btf, *_MEMBERS, f"folio.{size}")
-    program += process_filter(btf, options.processes) + process_filter(btf, [_REARM], "is_rearm")
-    program += "".join(f"#undef {name}\n#define {name} {value}\n" for name, value in macros.items())
+    )
     program += _kind_at(kernel) + (_HERE / "probe.c").read_text()
     points = [("tracepoint", *each) for each in _TRACEPOINTS.items()]
-    points += [("kprobe", *each) for each in _FUNCTIONS.items()]
-    if btf.find("filemap_splice_read", Kind.FUNC):
-        points.append(("kprobe", "filemap_splice_read", "on_splice"))
+    points += [("kprobe", *each) for each in _FUNCTIONS.items()] + splice_points(btf)
     sampling = {
         "scan_ms": options.scan_ms,
         "sees": "of application pages, the first touch and the first write after each scan",
     }
     loops = [_rearm(kernel, options)]
-    return Source("kernel objects", program, points, Decoder(), sampling, loops, remark=_remark)
+    return Source(
+        "kernel objects",
+        program,
+        points,
+        Decoder(),
+        sampling,
+        loops,
+        optional=OPTIONAL,
+        remark=_remark,
+    )

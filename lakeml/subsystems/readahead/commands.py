@@ -23,13 +23,13 @@ def readahead(
 ) -> None:
     """Set the readahead hooks up, and show what they hold."""
     from lakeml.deploy import open_kernel
-    from lakeml.subsystems.readahead import control, options, probe
+    from lakeml.subsystems.readahead import control, options
 
     if kib:
         options.check_sizes("readahead", kib)
     with open_kernel(target, "readahead's settings") as kernel:
         control.facts(kernel)
-        number = probe.device_of(kernel, device) if device and device != "all" else device
+        number = control.device_of(kernel, device) if device and device != "all" else device
         path = kernel.absolute(str(device)) if number != device else None
         kernel.write(control.settings(window_ms, kib or (), number), control.settings(device=path))
         print(format_facts(control.facts(kernel)))

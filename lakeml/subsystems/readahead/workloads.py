@@ -18,12 +18,8 @@ from lakeml.progress import step
 from lakeml.schema import Config, WorkloadConfig, check_range
 from lakeml.subsystems.blockio.folders import Standin, open_folder
 from lakeml.subsystems.readahead import programs
-from lakeml.subsystems.readahead.options import (
-    FIO,
-    WORKLOADS,
-    PagecacheConfig,
-)
-from lakeml.subsystems.readahead.probe import device_of
+from lakeml.subsystems.readahead.control import device_of
+from lakeml.subsystems.readahead.options import FIO, WORKLOADS, PagecacheConfig
 from lakeml.subsystems.readahead.rig import Outcome
 from lakeml.target.kernel import Kernel
 

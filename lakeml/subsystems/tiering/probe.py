@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from lakeml import config
 from lakeml.collect.btf import Btf
-from lakeml.collect.program import prelude, process_filter, sample_threshold
+from lakeml.collect.program import defines, prelude, process_filter, sample_threshold
 from lakeml.collect.recorder import Source
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Mode
@@ -131,10 +131,8 @@ def _sample(
 
 
 def source(kernel: Kernel, settings: Config) -> Source:
-    probe, options = (
-        config.need(settings.probe, "probe"),
-        config.section(settings, "pages", PagesConfig),
-    )
+    probe = config.need(settings.probe, "probe")
+    options = config.section(settings, "pages", PagesConfig)
     process = _process(kernel, options, config.need(settings.workload, "workload"))
     facts = {"method": options.method, "process": process, "scan_ms": options.scan_ms}
     if options.method == "bits":
@@ -146,9 +144,11 @@ def source(kernel: Kernel, settings: Config) -> Source:
     btf = Btf(kernel.btf)
     flags = {name: btf.enumerators[f"FAULT_FLAG_{name}"] for name in ("TRIED", "REMOTE", "WRITE")}
     program = prelude(probe.buffer_mib) + process_filter(btf, [process])
-    program += f"#define NOT_ITS_OWN ({flags['TRIED']} | {flags['REMOTE']})\n"
-    program += f"#define IS_WRITE {flags['WRITE']}\n"
-    program += f"#define THRESHOLD {sample_threshold(probe.sample_rate)}U\n"
+    program += defines(
+        NOT_ITS_OWN=f"({flags['TRIED']} | {flags['REMOTE']})",
+        IS_WRITE=flags["WRITE"],
+        THRESHOLD=f"{sample_threshold(probe.sample_rate)}U",
+    )
     facts["sees"] = "each page's first touch, and its first write after each scan"
     rearm = ["bash", "-c", _REARM, process, str(options.scan_ms / 1000)]
     points = [("kprobe", "handle_mm_fault", "on_fault")]
