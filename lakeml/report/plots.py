@@ -1,6 +1,6 @@
 """Figures. They are built without pyplot, so a notebook's or a user's backend is left alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,15 @@ def figure(width: float, height: float, source: str) -> Figure:
     return drawing
 
 
+def plain(text: str) -> str:
+    """For a label: Matplotlib would take what lies between dollar signs for a formula."""
+    return text.replace("$", r"\$")
+
+
+def bar_colors(policies: Iterable[str]) -> list[str]:
+    return [OURS if policy == "lakeml" else OTHERS for policy in policies]
+
+
 def policy_bars(results: pd.DataFrame, metrics: Sequence[str]) -> Figure:
     """A panel for each metric and a bar for each policy, with its interval over seeds."""
     results = results[results.metric.isin(metrics) & (results.source != "published")]
@@ -25,7 +34,7 @@ def policy_bars(results: pd.DataFrame, metrics: Sequence[str]) -> Figure:
     for panel, metric in zip(panels, metrics, strict=True):
         rows = results[results.metric == metric].iloc[::-1]
         spread = [(rows.value - rows.low).clip(lower=0), (rows.high - rows.value).clip(lower=0)]
-        colors = [OURS if policy == "lakeml" else OTHERS for policy in rows.policy]
+        colors = bar_colors(rows.policy)
         panel.barh(rows.policy, rows.value, xerr=np.nan_to_num(spread), color=colors)
         ends = np.fmax(rows.value.to_numpy(), rows.high.to_numpy())
         for position, (value, end) in enumerate(zip(rows.value, ends, strict=True)):

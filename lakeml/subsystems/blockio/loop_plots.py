@@ -40,7 +40,7 @@ def bars(rows: pd.DataFrame, metrics: Sequence[str]) -> Figure:
     drawing = plots.figure(9, 1.1 + 0.26 * rows.policy.nunique(), rows.source.iloc[0])
     for panel, metric in zip(drawing.subplots(1, len(metrics), sharey=True), metrics, strict=True):
         own = rows[rows.metric == metric].iloc[::-1]
-        colors = [plots.OURS if policy == "lakeml" else plots.OTHERS for policy in own.policy]
+        colors = plots.bar_colors(own.policy)
         drawn = panel.barh(
             own.policy, own.value, xerr=(own.high - own.value).fillna(0), color=colors
         )

@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from lakeml.report.page import Page, Section
-from lakeml.report.plots import figure
+from lakeml.report.plots import figure, plain
 from lakeml.report.results import Results, wide_table
 from lakeml.subsystems.klocs.options import POLICIES, KlocsConfig
 
@@ -62,7 +62,7 @@ def _sweeps(frame: pd.DataFrame, names: Sequence[str]) -> Figure:
             for policy in POLICIES:
                 line = points[points.policy == policy].sort_values("x")
                 panel.plot(line.x, line.value, marker=".", label=policy)
-            panel.set(title=name.replace("$", r"\$"), xlabel=label, ylabel="speed-up over all-slow")
+            panel.set(title=plain(name), xlabel=label, ylabel="speed-up over all-slow")
     drawing.legend(
         *panels[0, 0].get_legend_handles_labels(), loc="outside right upper", frameon=False
     )

@@ -7,13 +7,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lakeml.report.plots import OTHERS, OURS, figure
+from lakeml.report.plots import OTHERS, OURS, bar_colors, figure, plain
 from lakeml.subsystems.readahead.rig import Outcome
 from lakeml.subsystems.readahead.study import busiest, scope_of
-
-
-def _plain(text: str) -> str:
-    return text.replace("$", r"\$")
 
 
 def _size_ticks(panel: Axes, axis: str, sizes: list[int]) -> None:
@@ -37,12 +33,12 @@ def relative_costs(costs: pd.DataFrame, source: str) -> Figure:
     rows = -(-len(costs) // 4)
     drawing = figure(11, 0.5 + rows * (0.6 + 0.22 * costs.shape[1]), source)
     panels = drawing.subplots(rows, 4, sharey=True, squeeze=False).ravel()
-    colors = [OURS if policy == "lakeml" else OTHERS for policy in costs.columns[::-1]]
+    colors = bar_colors(costs.columns[::-1])
     for panel, (workload, cost) in zip(panels, costs.iterrows(), strict=False):
         bars = panel.barh(cost.index[::-1], cost[::-1].fillna(0), color=colors)
         texts = ["" if np.isnan(each) else f"{each:.2f}" for each in cost[::-1]]
         panel.bar_label(bars, texts, padding=3, fontsize=8)
-        panel.set(title=_plain(str(workload)), xlim=(0, 1.25 * cost.max()), xticks=[])
+        panel.set(title=plain(str(workload)), xlim=(0, 1.25 * cost.max()), xticks=[])
         panel.spines[["top", "right", "bottom"]].set_visible(False)
     for panel in panels[len(costs) :]:
         panel.set_visible(False)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lakeml.data.trace import read_trace
+from lakeml.engine.buffers import pointer
 from lakeml.errors import LakemlError
 from lakeml.files import bundled_trace
 from lakeml.subsystems.readahead import events
@@ -14,14 +15,7 @@ from lakeml.subsystems.readahead._native import ffi, lib
 from lakeml.subsystems.readahead.events import PAGE_KIB
 from lakeml.subsystems.readahead.options import KmlConfig, PagecacheConfig
 from lakeml.subsystems.readahead.rig import SLOTS, Outcome, Phase, Policy
-from lakeml.subsystems.readahead.windows import (
-    FEATURES,
-    MIN_ASKS,
-    _Columns,
-    _framed,
-    _pointer,
-    features,
-)
+from lakeml.subsystems.readahead.windows import FEATURES, MIN_ASKS, Columns, features, framed
 
 DEFAULT_KIB = 128
 MAX_FILES = 100_000
@@ -87,7 +81,7 @@ class _Steering:
         self._chosen[self._idle >= lib.lakeml_idle_windows] = 0
         asked = self._asked & (raw[:, _ASKS] >= MIN_ASKS)
         if self._policy.model and asked.any():
-            decision[asked] = self._policy.model.predict(_framed(raw[asked]))
+            decision[asked] = self._policy.model.predict(framed(raw[asked]))
             self._chosen[asked] = np.take(self._policy.class_kib, decision[asked])
         return np.column_stack(
             [raw[busy], np.flatnonzero(busy), decision[busy], self._chosen[busy]]
@@ -98,7 +92,7 @@ class _Steering:
         window = np.repeat(np.arange(len(closed)), [len(each) for each in closed])
         stream, decision, chosen = rows[:, len(FEATURES) :].T
         times = np.array(bounds, np.int64)
-        frame = _framed(rows[:, : len(FEATURES)]).assign(
+        frame = framed(rows[:, : len(FEATURES)]).assign(
             ts_begin=times[window], ts_end=times[window + 1], inode=self.inode[stream]
         )
         frame = frame.assign(decision=decision, chosen_kib=chosen)
@@ -111,7 +105,7 @@ def simulate(
     """The seed says how far into a window the run starts."""
     rows, steering = accesses.rows, _Steering(accesses, policy)
     sizes, readahead = accesses.files["size"].to_numpy(copy=True), steering.readahead_pages()
-    per_file = [_pointer(each) for each in (sizes, steering.device, readahead)]
+    per_file = [pointer(each) for each in (sizes, steering.device, readahead)]
     counts = [len(sizes), steering.device.max() + 1, cache_mib * 1024 // PAGE_KIB]
     costs = [options.request_us * 1000, options.byte_ns * PAGE_KIB * 1024, _ACCESS_NS]
     cache = ffi.gc(
@@ -119,16 +113,16 @@ def simulate(
     )
     if lib.lakeml_cache_init(cache):
         raise MemoryError
-    columns, began = _Columns(rows), np.zeros(len(rows) + 1, np.int64)
+    columns, began = Columns(rows), np.zeros(len(rows) + 1, np.int64)
     raw = np.empty((len(steering.inode), len(FEATURES)), np.int64)
     length = options.window_on("simulated") * 1e6
     bounds, closed, row = [-length * np.random.default_rng(seed).random()], [], 0
     while row < len(rows):
         until = bounds[-1] + length
         row = lib.lakeml_cache_run(
-            cache, columns.struct, _pointer(accesses.file), row, until, _pointer(began)
+            cache, columns.struct, pointer(accesses.file), row, until, pointer(began)
         )
-        lib.lakeml_cache_close(cache, _pointer(raw))
+        lib.lakeml_cache_close(cache, pointer(raw))
         closed.append(steering.close(raw))
         bounds.append(max(until, cache.now_ns))
         readahead[:] = steering.readahead_pages()

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 
+from lakeml.engine.buffers import pointer
 from lakeml.errors import LakemlError
 from lakeml.subsystems.readahead import events
 from lakeml.subsystems.readahead._native import ffi, lib
@@ -17,20 +18,16 @@ MIN_ASKS: int = lib.lakeml_min_asks
 _PLACES = [lib.lakeml_window_places(index) for index in range(len(FEATURES))]
 
 
-def _pointer(array: np.ndarray) -> object:
-    return ffi.from_buffer("int64_t[]", array)
-
-
-class _Columns:
+class Columns:
     """Checked rows as a struct lakeml_page_trace, which does not keep its arrays alive itself."""
 
     def __init__(self, rows: pd.DataFrame) -> None:
         names = ("event", "page_index", "pages", "readahead_pages")
-        self._arrays = [_pointer(np.ascontiguousarray(rows[name], np.int64)) for name in names]
+        self._arrays = [pointer(np.ascontiguousarray(rows[name], np.int64)) for name in names]
         self.struct = ffi.new("struct lakeml_page_trace *", [len(rows), *self._arrays])
 
 
-def _framed(raw: np.ndarray) -> pd.DataFrame:
+def framed(raw: np.ndarray) -> pd.DataFrame:
     """The tracker's integers, in the features' units."""
     columns = zip(FEATURES, raw.T, _PLACES, strict=True)
     return pd.DataFrame({name: x / 10**places if places else x for name, x, places in columns})
@@ -43,11 +40,11 @@ def _replayed(rows: pd.DataFrame, stream: list[str], window_ns: int) -> pd.DataF
     heads = rows[keys].iloc[ends - 1].reset_index(drop=True)
     gaps = heads.groupby(stream, dropna=False).ts_ns.diff()
     goes_on = (gaps <= lib.lakeml_idle_windows * window_ns).to_numpy(np.int64)
-    raw, columns = np.empty((len(ends), len(FEATURES)), np.int64), _Columns(rows)
+    raw, columns = np.empty((len(ends), len(FEATURES)), np.int64), Columns(rows)
     lib.lakeml_windows_replay(
-        columns.struct, _pointer(ends), _pointer(goes_on), len(ends), _pointer(raw)
+        columns.struct, pointer(ends), pointer(goes_on), len(ends), pointer(raw)
     )
-    return pd.concat([heads, _framed(raw)], axis=1).sort_values(keys, ignore_index=True)
+    return pd.concat([heads, framed(raw)], axis=1).sort_values(keys, ignore_index=True)
 
 
 def features(trace: pd.DataFrame, window_ms: float = 1000, per_file: bool = False) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 from lakeml.report.page import Page, Section
-from lakeml.report.plots import OURS, figure, policy_bars
+from lakeml.report.plots import OURS, figure, plain, policy_bars
 from lakeml.subsystems.tiering.live import Outcome
 from lakeml.subsystems.tiering.study import Study, fast_suffix
 
@@ -18,9 +18,8 @@ PUBLISHED_GAP = 0.8
 
 
 def _style(name: str) -> dict[str, Any]:
-    return {"label": name.replace("$", r"\$")} | (
-        {"color": OURS, "linewidth": 2.5} if name == "lakeml" else {"linewidth": 1}
-    )
+    line = {"color": OURS, "linewidth": 2.5} if name == "lakeml" else {"linewidth": 1}
+    return {"label": plain(name), **line}
 
 
 def _heat(study: Study) -> Figure:

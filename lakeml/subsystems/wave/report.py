@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from lakeml.report.page import Page, Section
-from lakeml.report.plots import figure
+from lakeml.report.plots import figure, plain
 from lakeml.report.results import Results, wide_table
 from lakeml.subsystems.wave.options import WaveConfig
 from lakeml.subsystems.wave.study import AGENT_GHZ, RATE, SOL_CPUS, VM_ACTIVE
@@ -101,7 +101,7 @@ def _tails(points: pd.DataFrame) -> Figure:
         panel = drawing.add_subplot(rows, 3, index)
         for place, line in wide[wide.name == name].sort_values("offered").groupby("workload"):
             panel.plot(line.offered / 1000, line[metric], marker=".", label=place)
-        panel.set(title=name.replace("$", r"\$"), xlabel="thousand requests a second", ylabel=label)
+        panel.set(title=plain(name), xlabel="thousand requests a second", ylabel=label)
         panel.set_yscale("log" if metric == "get_p99" else "linear")
     drawing.axes[0].legend(frameon=False)
     return drawing

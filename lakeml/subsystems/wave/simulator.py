@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from lakeml.engine.buffers import pointer
 from lakeml.errors import LakemlError
 from lakeml.subsystems.wave._native import ffi, lib
 from lakeml.subsystems.wave.costs import Costs
@@ -55,8 +56,8 @@ def simulate(
     rows = np.column_stack([arrivals, requests.service_ns, requests.tags]).astype(np.uint64, "C")
     world = ffi.new("struct wave_world *", asdict(machine) | {"at_least_ns": at_least_ns})
     done = np.zeros(len(rows), np.uint64)
-    arrays = ffi.from_buffer("struct wave_request[]", rows), ffi.from_buffer("uint64_t[]", done)
-    result = lib.wave_simulate(world, scheduler.c, arrays[0], len(rows), arrays[1])
+    given = ffi.from_buffer("struct wave_request[]", rows)
+    result = lib.wave_simulate(world, scheduler.c, given, len(rows), pointer(done))
     scheduler.check()
     if result == -errno.ENOMEM:
         raise MemoryError

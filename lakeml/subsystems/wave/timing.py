@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lakeml.engine.buffers import pointer
 from lakeml.models.model import Model
 from lakeml.subsystems.tiering.epoch import Epoch
 from lakeml.subsystems.tiering.sol import Sol
@@ -22,7 +23,7 @@ def _check(result: int) -> None:
 def decision_ns(prestage: bool, link: Sequence[int], count: int = _DECISIONS) -> float:
     ns, scheduler = np.zeros(count, np.int64), Scheduler("fifo", 0, prestage)
     costs = ffi.new("struct lakeml_link_costs *", list(link))
-    _check(lib.wave_time_decisions(scheduler.c, costs, count, ffi.from_buffer("int64_t[]", ns)))
+    _check(lib.wave_time_decisions(scheduler.c, costs, count, pointer(ns)))
     return float(np.median(ns))
 
 
@@ -35,7 +36,7 @@ def message_ns(dma: bool, link: Sequence[int], count: int = _MESSAGES) -> float:
 def tick_ns() -> float:
     """The median interruption of a spinning thread; 0 on a CPU that has no tick."""
     ns = np.zeros(1 << 16, np.int64)
-    count = lib.wave_time_ticks(_TICK_WATCH_NS, len(ns), ffi.from_buffer("int64_t[]", ns))
+    count = lib.wave_time_ticks(_TICK_WATCH_NS, len(ns), pointer(ns))
     return float(np.median(ns[:count])) if count else 0
 
 
