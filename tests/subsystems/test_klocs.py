@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from lakeml import LakemlError, bundled_trace, load_model, read_results, write_trace
-from lakeml.subsystems.klocs import analysis, learning
+from lakeml.subsystems.klocs import analysis
 from lakeml.subsystems.klocs._native import lib
 from lakeml.subsystems.klocs.events import EVENTS, KINDS, NOTICES, SCHEMA, Decoder
 from lakeml.subsystems.klocs.options import POLICIES, WORKLOADS, KlocsConfig
@@ -133,7 +133,7 @@ def test_pages_that_were_cached_before_the_recording_count():
 
 def test_a_label_is_the_wait_for_the_next_use():
     story = Story().write(0.05, 1, 1).read(5.05, 1, 1).add(20, "close", 1)
-    rows, classes = learning.examples(story.simulator)
+    rows, classes = story.simulator.examples
     assert classes[:51].tolist() == [3] * 10 + [2] * 30 + [1] * 8 + [0] * 2 + [3]
     assert rows.age[:51].tolist() == [*range(50), 0]
 

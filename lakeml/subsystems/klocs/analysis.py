@@ -1,5 +1,8 @@
 """The public functions for traces of kernel objects."""
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 import pandas as pd
 
@@ -10,12 +13,33 @@ from lakeml.subsystems.klocs.events import KINDS, SCHEMA
 
 __all__ = ["attributed_share", "characterise", "footprint", "objects"]
 
-Trace = pd.DataFrame | PathLike
 SLAB = ("inode", "dentry", "extent", "skb", "bio")
 
 
-def load(trace: Trace) -> pd.DataFrame:
-    """In order of time, which starts at 0."""
+@dataclass(frozen=True)
+class Loaded:
+    """A checked trace, in order of time, which starts at 0."""
+
+    frame: pd.DataFrame
+
+    @cached_property
+    def objects(self) -> pd.DataFrame:
+        born, freed, tied = (
+            self.frame[self.frame.event == event].drop_duplicates("object").set_index("object")
+            for event in ("alloc", "free", "tie")
+        )
+        table = born[["kind", "size_bytes", "offset_bytes"]].assign(
+            knode=born.knode.fillna(tied.knode), born_ns=born.ts_ns, freed_ns=freed.ts_ns
+        )
+        return table.assign(lifetime_ms=(table.freed_ns - table.born_ns) / 1e6)
+
+
+Trace = pd.DataFrame | PathLike | Loaded
+
+
+def load(trace: Trace) -> Loaded:
+    if isinstance(trace, Loaded):
+        return trace
     frame = trace if isinstance(trace, pd.DataFrame) else read_trace(trace)
     where = "the trace" if frame is trace else trace
     if missing := [name for name in SCHEMA.names[:-1] if name not in frame]:
@@ -23,20 +47,12 @@ def load(trace: Trace) -> pd.DataFrame:
     if not (frame.event == "alloc").any():
         raise LakemlError(f"{where}: has no allocations: check kobjects.processes")
     frame = frame.sort_values("ts_ns", kind="stable", ignore_index=True)
-    return frame.assign(ts_ns=frame.ts_ns - frame.ts_ns[0])
+    return Loaded(frame.assign(ts_ns=frame.ts_ns - frame.ts_ns[0]))
 
 
 def objects(trace: Trace) -> pd.DataFrame:
     """A row for each. Its knode is missing if it has none, and its end if that was not seen."""
-    frame = load(trace)
-    born, freed, tied = (
-        frame[frame.event == event].drop_duplicates("object").set_index("object")
-        for event in ("alloc", "free", "tie")
-    )
-    table = born[["kind", "size_bytes", "offset_bytes"]].assign(
-        knode=born.knode.fillna(tied.knode), born_ns=born.ts_ns, freed_ns=freed.ts_ns
-    )
-    return table.assign(lifetime_ms=(table.freed_ns - table.born_ns) / 1e6)
+    return load(trace).objects
 
 
 def attributed_share(trace: Trace) -> float:
@@ -47,8 +63,8 @@ def attributed_share(trace: Trace) -> float:
 
 def footprint(trace: Trace, steps: int = 200) -> pd.DataFrame:
     """The bytes in use, by second and by kind."""
-    table = objects(frame := load(trace))
-    times = np.linspace(0, frame.ts_ns.iloc[-1], steps)
+    table = objects(loaded := load(trace))
+    times = np.linspace(0, loaded.frame.ts_ns.iloc[-1], steps)
 
     def so_far(part: pd.DataFrame, column: str) -> np.ndarray:
         at = np.searchsorted(times, part[column].astype(float).fillna(np.inf))
@@ -61,8 +77,8 @@ def footprint(trace: Trace, steps: int = 200) -> pd.DataFrame:
 
 def characterise(trace: Trace) -> pd.DataFrame:
     """The paper's figure 2, by kind and for all slab objects. Lifetimes are of those that ended."""
-    table = objects(frame := load(trace))
-    end_ns = max(frame.ts_ns.iloc[-1], 1)
+    table = objects(loaded := load(trace))
+    end_ns = max(loaded.frame.ts_ns.iloc[-1], 1)
     held = (table.freed_ns.fillna(end_ns) - table.born_ns) / end_ns * table.size_bytes
     groups = {kind: table.kind == kind for kind in KINDS}
     groups["slab"] = table.kind.isin(SLAB) | (table.kind == "journal") & (table.size_bytes < 4096)

@@ -15,25 +15,10 @@ from lakeml.subsystems.klocs.simulator import FEATURES, Simulator
 _ROWS_A_RUN = 20_000
 
 
-def examples(simulator: Simulator) -> tuple[pd.DataFrame, np.ndarray]:
-    """Features and classes, but for the rows whose class the run's end leaves open."""
-    rows, events = simulator.asked(), simulator.replay.events
-    ticks = events[:, 0] // (simulator.options.tick_ms * 10**6) + 1
-    is_use = np.isin(events[:, 1], (lib.OP_OPEN, lib.OP_READ, lib.OP_WRITE, lib.OP_FAULT))
-    # One number for a knode and a tick, so that a knode's uses lie together, far from others.
-    stride = ticks[-1] + 2 * lib.LAKEML_LONGEST_WAIT
-    uses = np.append(np.unique((events[:, 2] * stride + ticks)[is_use]), 2**62)
-    now = rows[:, 1] * stride + rows[:, 0]
-    waits = (uses[np.searchsorted(uses, now, "right")] - now).clip(max=lib.LAKEML_LONGEST_WAIT + 1)
-    known = rows[:, 0] + lib.LAKEML_LONGEST_WAIT < ticks[-1]
-    classes = np.array([lib.lakeml_wait_class(it) for it in range(lib.LAKEML_LONGEST_WAIT + 2)])
-    return pd.DataFrame(rows[known, 2:], columns=FEATURES), classes[waits[known]]
-
-
 def train(runs: Sequence[Simulator], seed: int) -> Model:
     """A small forest. Each run weighs the same, and within it a knode by its pages."""
     rng, parts = np.random.default_rng(seed), []
-    for rows, classes in map(examples, runs):
+    for rows, classes in (run.examples for run in runs):
         some = rng.permutation(len(rows))[:_ROWS_A_RUN]
         part = rows.assign(label=classes).iloc[some]
         parts.append(part.assign(weight=part.pages / max(part.pages.sum(), 1)))

@@ -48,10 +48,11 @@ def _by_page(spans: pd.DataFrame) -> pd.DataFrame:
 
 
 def replay(trace: analysis.Trace) -> Replay:
-    frame = analysis.load(trace)
+    loaded = analysis.load(trace)
+    frame = loaded.frame
     if frame.ts_ns.iloc[-1] > MAX_HOURS * 3600e9:
         raise LakemlError(f"the trace spans over {MAX_HOURS} hours: ts_ns must count nanoseconds")
-    table = analysis.objects(frame)[["kind", "knode", "offset_bytes", "size_bytes"]]
+    table = loaded.objects[["kind", "knode", "offset_bytes", "size_bytes"]]
     table = table.assign(kind=pd.Categorical(table.kind, KINDS).codes).query("kind >= 0")
     of_objects = {"alloc": lib.OP_ALLOC, "free": lib.OP_FREE, "touch": lib.OP_ACCESS}
     event = frame.event.astype(str)

@@ -6,7 +6,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from lakeml.engine.buffers import pointer
 from lakeml.errors import LakemlError
 from lakeml.models.model import Model
 from lakeml.subsystems.klocs._native import ffi, lib
@@ -50,9 +52,8 @@ class Simulator:
 
     def _run(self, policy: str, capacity: float, tiered: Collection[str], **more: Any) -> Any:
         replay, options = self.replay, self.options
-        arrays = [ffi.from_buffer("int64_t[]", each) for each in (replay.events, replay.objects)]
         lives = ffi.new("struct lives *", more)
-        lives.events, lives.objects = arrays
+        lives.events, lives.objects = pointer(replay.events), pointer(replay.objects)
         lives.event_count, lives.object_count = len(replay.events), len(replay.objects)
         lives.knode_count, lives.policy = replay.knodes, POLICIES.index(policy)
         lives.capacity, lives.tick_ns = int(capacity), options.tick_ms * 10**6
@@ -98,10 +99,24 @@ class Simulator:
     def peak(self) -> int:
         return self.run("all-fast", 0).peak
 
-    def asked(self) -> np.ndarray:
+    def _asked(self) -> np.ndarray:
         """A tick, a knode and its features, for each time that a model would be asked."""
         count = self._run("klocs-nomigration", 0, KINDS).row_count
         rows = np.zeros((count, 2 + len(FEATURES)), np.int64)
-        room = {"rows": ffi.from_buffer("int64_t[]", rows), "row_room": count}
-        self._run("klocs-nomigration", 0, KINDS, **room)
+        self._run("klocs-nomigration", 0, KINDS, rows=pointer(rows), row_room=count)
         return rows
+
+    @cached_property
+    def examples(self) -> tuple[pd.DataFrame, np.ndarray]:
+        """Features and classes, but for the rows whose class the run's end leaves open."""
+        rows, events, longest = self._asked(), self.replay.events, lib.LAKEML_LONGEST_WAIT
+        ticks = events[:, 0] // (self.options.tick_ms * 10**6) + 1
+        is_use = np.isin(events[:, 1], (lib.OP_OPEN, lib.OP_READ, lib.OP_WRITE, lib.OP_FAULT))
+        # One number for a knode and a tick, so that a knode's uses lie together, far from others.
+        stride = ticks[-1] + 2 * longest
+        uses = np.append(np.unique((events[:, 2] * stride + ticks)[is_use]), 2**62)
+        now = rows[:, 1] * stride + rows[:, 0]
+        waits = (uses[np.searchsorted(uses, now, "right")] - now).clip(max=longest + 1)
+        known = rows[:, 0] + longest < ticks[-1]
+        classes = np.array([lib.lakeml_wait_class(it) for it in range(longest + 2)])
+        return pd.DataFrame(rows[known, 2:], columns=FEATURES), classes[waits[known]]

@@ -5,11 +5,10 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from lakeml.models.model import Model
 from lakeml.report.results import Results
-from lakeml.subsystems.klocs import analysis, learning
+from lakeml.subsystems.klocs import analysis
 from lakeml.subsystems.klocs.events import PAGE_BYTES
 from lakeml.subsystems.klocs.options import POLICIES, KlocsConfig
 from lakeml.subsystems.klocs.replay import replay
@@ -30,7 +29,7 @@ _UNITS = {"objects": "objects", "mean_mib": "MiB", "_ms": "ms", "_share": "fract
 @dataclass
 class Recording:
     name: str
-    frame: pd.DataFrame
+    trace: analysis.Loaded
     options: KlocsConfig
 
     @classmethod
@@ -39,7 +38,7 @@ class Recording:
 
     @cached_property
     def whole(self) -> Simulator:
-        return Simulator(replay(self.frame), self.options)
+        return Simulator(replay(self.trace), self.options)
 
     @cached_property
     def stock(self) -> Simulator:
@@ -51,12 +50,12 @@ class Recording:
         return int(self.options.fast_share * self.stock.peak) // PAGE_BYTES
 
     def characterise(self, results: Results) -> None:
-        source = self.frame.attrs.get("source") or "measured"
-        for kind, row in analysis.characterise(self.frame).query("objects > 0").iterrows():
+        source = self.trace.frame.attrs.get("source") or "measured"
+        for kind, row in analysis.characterise(self.trace).query("objects > 0").iterrows():
             for metric, value in row.dropna().items():
                 unit = next(unit for end, unit in _UNITS.items() if str(metric).endswith(end))
                 results.add(f"{self.name}-objects", str(kind), {str(metric): value}, unit, source)
-        share = {"attributed_share": analysis.attributed_share(self.frame)}
+        share = {"attributed_share": analysis.attributed_share(self.trace)}
         results.add(f"{self.name}-objects", "recorded", share, "fraction", source)
 
     def _add(self, results: Results, workload: str, policy: str, outcome: Outcome) -> None:
@@ -98,7 +97,7 @@ class Recording:
             share = self.stock.run(policy, self.stock_pages * PAGE_BYTES, model).page_share
             add(f"{name}-stock", policy, "cache_fast_share", share, "fraction")
 
-        rows, classes = learning.examples(self.whole)
+        rows, classes = self.whole.examples
         if len(rows):
             usual = np.bincount(classes, rows.pages).argmax()
             for policy, said in (("lakeml", model.predict(rows)), ("majority", usual)):
