@@ -13,9 +13,10 @@ from lakeml.offload.options import Settings, WorkerConfig
 from lakeml.progress import note, step
 from lakeml.subsystems.blockio import loop_report as report
 from lakeml.subsystems.blockio.live import LiveRig
+from lakeml.subsystems.blockio.options import LoopConfig
 from lakeml.subsystems.blockio.policies import Trainer, save_models
 from lakeml.subsystems.blockio.rig import Policy, Rig
-from lakeml.subsystems.blockio.scenarios import LoopConfig, check_workload, scenarios
+from lakeml.subsystems.blockio.scenarios import check_workload, scenarios
 from lakeml.subsystems.blockio.scores import Scores
 from lakeml.subsystems.blockio.simulator import Simulator
 

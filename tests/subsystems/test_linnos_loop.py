@@ -13,8 +13,9 @@ from lakeml.experiment import Run
 from lakeml.experiments import linnos
 from lakeml.report.results import Results
 from lakeml.subsystems.blockio import generate, loop_plots, loop_report
+from lakeml.subsystems.blockio.options import LoopConfig
 from lakeml.subsystems.blockio.rig import POLICIES, Replay
-from lakeml.subsystems.blockio.scenarios import LoopConfig, scenarios
+from lakeml.subsystems.blockio.scenarios import scenarios
 from lakeml.subsystems.blockio.scores import Scores
 from lakeml.subsystems.blockio.simulator import Simulator
 from support import SHARED

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from lakeml.errors import LakemlError
 from lakeml.subsystems.blockio import replayer
+from lakeml.subsystems.blockio.options import DiskConfig
 from lakeml.target.kernel import Kernel
 from lakeml.target.parameters import Parameters
 
@@ -13,21 +14,6 @@ _PARAMETERS = Parameters("standin")
 # An emulated CPU submits a few thousand requests a second, and LAKE's workloads have 30,000.
 _EMULATED_SLOWDOWN = 100
 _STANDIN_MIB = 256 << 10
-
-
-@dataclass
-class DiskConfig:
-    paths: list[str] = field(default_factory=list)
-    write: bool = False
-    slowdown: int | None = None
-    rerate: float = 1.0
-    only: list[str] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        if self.slowdown is not None and not 1 <= self.slowdown <= 10_000:
-            raise LakemlError("disk.slowdown must be from 1 to 10000")
-        if not 0.001 <= self.rerate <= 1e6:
-            raise LakemlError("disk.rerate must be from 0.001 to 1,000,000")
 
 
 @dataclass(frozen=True)

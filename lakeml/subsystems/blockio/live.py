@@ -19,8 +19,9 @@ from lakeml.offload.options import MAX_DEADLINE_US, MAX_WAIT_US, Settings
 from lakeml.registry import drain_from
 from lakeml.schema import Config
 from lakeml.subsystems.blockio import replayer
-from lakeml.subsystems.blockio.disks import DiskConfig, open_disks
+from lakeml.subsystems.blockio.disks import open_disks
 from lakeml.subsystems.blockio.mirror import Mirror
+from lakeml.subsystems.blockio.options import DiskConfig
 from lakeml.subsystems.blockio.rig import CLASSIFIER, MODELS, REPLICAS, Policy, Replay
 from lakeml.subsystems.blockio.schema import SCHEMA
 from lakeml.target.kernel import Kernel

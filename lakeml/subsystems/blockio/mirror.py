@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from lakeml.errors import LakemlError
 from lakeml.subsystems.blockio import disks, replayer
+from lakeml.subsystems.blockio.options import DiskConfig
 from lakeml.target.kernel import Kernel
 
 _STANDINS = 3
@@ -80,7 +81,7 @@ def up(kernel: Kernel, name: str, paths: Sequence[str], slow_us: int | None) -> 
     kernel.load_modules(keep=True)
     if name in _names(kernel):
         raise LakemlError(f"there is a mirror {name} already: choose another name")
-    slowdown = disks.slowdown_on(kernel, disks.DiskConfig(list(paths)))
+    slowdown = disks.slowdown_on(kernel, DiskConfig(list(paths)))
     try:
         if not paths:
             paths = disks.standin_paths(kernel, _STANDINS)

@@ -16,8 +16,8 @@ from lakeml.progress import note
 from lakeml.schema import QuantizeConfig
 from lakeml.subsystems.blockio import predictors, regression, schema, tracker
 from lakeml.subsystems.blockio.labels import Labelling
+from lakeml.subsystems.blockio.options import MIN_ROWS, LoopConfig
 from lakeml.subsystems.blockio.rig import CLASSIFIER, LINNOS, REPLICAS, Policy
-from lakeml.subsystems.blockio.scenarios import MIN_ROWS, LoopConfig
 
 _HEDGE_PERCENTILE = 95
 _TRAIN_SHARE = 0.85

@@ -9,14 +9,14 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from lakeml import config
 from lakeml.data.datasets import Dataset, Split, split_rows
-from lakeml.errors import LakemlError, suggest
+from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Head
 from lakeml.models.arrays import Floats, Ints, columns_of
 from lakeml.models.floating import FloatDense, FloatForest, FloatModel, FloatNet
 from lakeml.models.model import Model
 from lakeml.models.quantizer import Job
 from lakeml.models.training import train
-from lakeml.schema import ModelConfig, QuantizeConfig, TaskConfig
+from lakeml.schema import ModelConfig, QuantizeConfig, TaskConfig, check_names
 from lakeml.subsystems.blockio import linnos, tracker
 from lakeml.subsystems.blockio.blend import Blend
 from lakeml.subsystems.blockio.labels import Labelling
@@ -52,10 +52,7 @@ class PredictConfig(Labelling):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in sorted(set(self.policies) - set(FEATURES)):
-            raise LakemlError(f"predict.policies: no policy {name!r}: {suggest(name, FEATURES)}")
-        if not self.policies:
-            raise LakemlError(f"predict.policies is empty: choose from {', '.join(FEATURES)}")
+        check_names("predict.policies", self.policies, FEATURES)
 
 
 @dataclass(frozen=True)

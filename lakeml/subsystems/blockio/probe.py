@@ -9,7 +9,7 @@ from lakeml.collect.btf import Btf
 from lakeml.collect.program import prelude, readers, sample_threshold
 from lakeml.collect.recorder import Source
 from lakeml.schema import Config
-from lakeml.subsystems.blockio.disks import DiskConfig
+from lakeml.subsystems.blockio.options import DiskConfig
 from lakeml.subsystems.blockio.schema import SCHEMA
 from lakeml.target.kernel import Kernel
 

@@ -1,8 +1,8 @@
-"""The options of the closed-loop experiment, and the requests that it trains and scores on."""
+"""The requests that the closed-loop experiment trains and scores on."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -12,45 +12,21 @@ import pyarrow.parquet as pq
 
 from lakeml.config import need, section
 from lakeml.data.trace import open_trace
-from lakeml.errors import LakemlError, suggest
+from lakeml.errors import LakemlError
 from lakeml.models.arrays import Floats
 from lakeml.progress import note
 from lakeml.schema import Config
 from lakeml.subsystems.blockio import clock, generate
-from lakeml.subsystems.blockio.disks import DiskConfig
 from lakeml.subsystems.blockio.generate import MAX_REQUESTS, PAGE
-from lakeml.subsystems.blockio.rig import CLASSIFIER, POLICIES, REPLICAS, Rig
+from lakeml.subsystems.blockio.options import MIN_ROWS, DiskConfig, LoopConfig
+from lakeml.subsystems.blockio.rig import REPLICAS, Rig
 from lakeml.subsystems.blockio.schema import SCHEMA
 from lakeml.subsystems.blockio.scores import quantiles_us
 
 SECONDS = 10
-MIN_ROWS = 50
 _CHUNK_BYTES = 1 << 20
 _LARGEST_BYTES = 32 << 20
 _COLUMNS = ["submit_ns", "device", "offset_bytes", "size_bytes", "is_read"]
-
-
-@dataclass
-class LoopConfig:
-    policies: list[str] = field(default_factory=lambda: list(POLICIES))
-    seconds: float | None = None
-    rows: int = 16_000
-    epochs: int = 4
-    inference_ns: int | None = None
-
-    def __post_init__(self) -> None:
-        known = [*POLICIES, CLASSIFIER]
-        for name in sorted(set(self.policies) - set(known)):
-            raise LakemlError(f"loop.policies: there is no {name!r}: {suggest(name, known)}")
-        rules = {
-            "seconds must be above 0": self.seconds is None or self.seconds > 0,
-            f"rows must be at least {2 * MIN_ROWS}": self.rows >= 2 * MIN_ROWS,
-            "epochs must be at least 1": self.epochs >= 1,
-            "inference_ns must be from 0 to a second": 0 <= (self.inference_ns or 0) <= 10**9,
-        }
-        for rule, holds in rules.items():
-            if not holds:
-                raise LakemlError(f"loop.{rule}")
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -13,19 +12,12 @@ from lakeml.errors import LakemlError
 from lakeml.progress import note
 from lakeml.schema import Config, WorkloadConfig
 from lakeml.subsystems.blockio import replayer
-from lakeml.subsystems.blockio.disks import DiskConfig, Disks, open_disks
+from lakeml.subsystems.blockio.disks import Disks, open_disks
 from lakeml.subsystems.blockio.generate import generate
+from lakeml.subsystems.blockio.options import DiskConfig, FioConfig
 from lakeml.target.kernel import Kernel
 
 _REQUEST = ["submit_ns", "offset_bytes", "size_bytes", "is_read"]
-
-
-@dataclass
-class FioConfig:
-    job: str | None = None
-    rw: str = "randrw"
-    bs: str = "16k"
-    iodepth: int = 16
 
 
 @contextmanager

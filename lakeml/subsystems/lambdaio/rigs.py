@@ -17,8 +17,9 @@ from lakeml.live.shadow import check_free
 from lakeml.models.model import Model
 from lakeml.progress import step
 from lakeml.runner.wire import Frame
-from lakeml.subsystems.blockio.disks import DiskConfig, slowdown_on, standin_source
+from lakeml.subsystems.blockio.disks import slowdown_on, standin_source
 from lakeml.subsystems.blockio.folders import Standin, open_folder
+from lakeml.subsystems.blockio.options import DiskConfig
 from lakeml.subsystems.lambdaio import abi, compiler, costs, learning, modes
 from lakeml.subsystems.lambdaio.applications import Application, make
 from lakeml.subsystems.lambdaio.options import MODES, Case, Finished, SbpfConfig, Stream
