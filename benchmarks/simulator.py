@@ -12,9 +12,9 @@ import pandas as pd
 from lakeml.report.text import format_table
 from lakeml.schema import QuantizeConfig
 from lakeml.subsystems.blockio import generate
+from lakeml.subsystems.blockio.options import LoopConfig
 from lakeml.subsystems.blockio.policies import Trainer
 from lakeml.subsystems.blockio.rig import POLICIES, Policy
-from lakeml.subsystems.blockio.scenarios import LoopConfig
 from lakeml.subsystems.blockio.simulator import Simulator
 
 GOAL = 1e6

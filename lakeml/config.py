@@ -22,7 +22,7 @@ from omegaconf.errors import (
     OmegaConfBaseException,
 )
 
-from lakeml import projects
+from lakeml import extent, projects
 from lakeml.errors import LakemlError, suggest
 from lakeml.files import PACKAGE, PathLike, digest
 from lakeml.schema import Config
@@ -44,7 +44,6 @@ _PATH_KEYS = (
 _FIRST_COMMENT = re.compile(r"(?:# *@package.*\n)?# *(?!@| )(.*)")
 _GROUPS = ("probe", "workload", "tuning", "task", "model")
 _OWN_KEYS = {each.name for each in fields(Config)} - {"sections"}
-MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1 << 20, 20_000, 16
 # By group and name, the file that is stored so.
 _stored: dict[tuple[str, str], str] = {}
 
@@ -113,36 +112,9 @@ def with_files(overrides: Sequence[str]) -> list[str]:
     ]
 
 
-def _check_extent(path: Path, text: str) -> None:
-    """OmegaConf copies what each alias stands for, so a few lines can take it hours."""
-    values, anchors = 0, dict[str | None, int]()
-    opened: list[tuple[str | None, int]] = []
-    for event in yaml.parse(text):
-        if isinstance(event, yaml.AliasEvent):
-            values += anchors.get(event.anchor, 1)
-        elif isinstance(event, yaml.NodeEvent):
-            if not values and not isinstance(event, yaml.MappingStartEvent):
-                raise LakemlError(f"{path}: must hold keys and their values, not a list or a word")
-            values, anchors[event.anchor] = values + 1, 1
-            if isinstance(event, yaml.CollectionStartEvent):
-                opened.append((event.anchor, values))
-                anchors[event.anchor] = MAX_VALUES
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
-            anchors[anchor] = values - before + 1
-        if values > MAX_VALUES or len(opened) > MAX_DEPTH:
-            raise LakemlError(
-                f"{path}: a config may have {MAX_VALUES:,} keys and values, {MAX_DEPTH} deep"
-            )
-
-
 def _read(path: Path) -> DictConfig:
-    with path.open(encoding="utf-8-sig") as file:
-        if len(text := file.read(MAX_BYTES + 1)) > MAX_BYTES:
-            raise LakemlError(f"{path}: a config may have {MAX_BYTES >> 20} MiB")
     with explained(str(path)):
-        _check_extent(path, text)
-        return cast(DictConfig, OmegaConf.create(text))
+        return cast(DictConfig, OmegaConf.create(extent.checked_text(path)))
 
 
 def literal(overrides: Sequence[str], sweeping: bool = False) -> list[str]:
@@ -187,7 +159,14 @@ def explained(source: str = "config") -> Iterator[None]:
         raise LakemlError(f"{source}: {'; '.join(filter(None, lines))}") from error
 
 
+def check_folders(config_dir: Path | None) -> None:
+    folders = filter(None, (config_dir, *projects.installed()))
+    groups = [at / group.name for at in folders for group in CONF.iterdir() if group.is_dir()]
+    extent.check_files(path for group in groups for path in group.glob("*.yaml"))
+
+
 def checked(raw: DictConfig) -> Config:
+    extent.check_references(OmegaConf.to_container(raw))
     with explained():
         values = cast(dict[str, Any], OmegaConf.to_container(raw, resolve=True))
         own = OmegaConf.masked_copy(raw, [key for key in values if key in _OWN_KEYS])
@@ -204,6 +183,7 @@ def section(config: Config, name: str, kind: type[T]) -> T:
 
 
 def compose(overrides: Sequence[str], config_dir: Path | None = None) -> Config:
+    check_folders(config_dir)
     if config_dir:
         projects.make_importable(config_dir)
     search = [f"hydra.searchpath=['file://{config_dir.absolute()}']"] if config_dir else []
@@ -221,5 +201,6 @@ def load(group: str, name: PathLike, kind: type[T]) -> T:
         path = files(group)[str(name)]
     loaded = _read(path)
     loaded.pop("defaults", None)  # Hydra's: a task may name the model that suits it.
+    extent.check_references(OmegaConf.to_container(loaded))
     with explained(str(path)):
         return cast(T, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(kind), loaded)))

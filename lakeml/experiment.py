@@ -1,5 +1,6 @@
 """Runs an experiment script under Hydra, and writes its run folder."""
 
+import argparse
 import os
 import platform
 import sys
@@ -103,6 +104,9 @@ def launch(arguments: Sequence[str]) -> None:
     # Hydra's parser wants the overrides in one run, with no flag among them.
     overrides = [each for each in arguments if "=" in each and not each.startswith("-")]
     flags = [each for each in arguments if each not in overrides]
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config-dir", "-cd", type=Path, nargs="?")
+    config.check_folders(parser.parse_known_args(flags)[0].config_dir)
     sys.argv[1:] = [*flags, *config.literal(config.with_files(overrides), sweeping)]
     # Without it Hydra prints a traceback of its own, and exits.
     os.environ["HYDRA_FULL_ERROR"] = "1"

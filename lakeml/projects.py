@@ -1,10 +1,14 @@
-"""Finds the conf folders of users' projects: those that are installed, and one that is named."""
+"""Finds what is the user's own: the conf folders of projects, and the code that a config names."""
 
+import pkgutil
+import runpy
 import sys
 from functools import cache
 from importlib import metadata, util
 from pathlib import Path
+from typing import Any
 
+from lakeml.errors import LakemlError, suggest
 from lakeml.progress import note
 
 
@@ -26,3 +30,15 @@ def make_importable(config_dir: Path) -> None:
     package = config_dir.resolve().parent
     if (package / "__init__.py").exists() and str(package.parent) not in sys.path:
         sys.path.append(str(package.parent))
+
+
+def member(code: str, name: str) -> Any:
+    """Of a Python file, or of a module."""
+    try:
+        found = runpy.run_path(code) if code.endswith(".py") else vars(pkgutil.resolve_name(code))
+    except (ImportError, SyntaxError) as error:
+        raise LakemlError(f"{code}: does not load: {error}") from error
+    if name not in found:
+        hint = suggest(name, [each for each in found if each[0] != "_"])
+        raise LakemlError(f"{code}: has no {name!r}: {hint}")
+    return found[name]

@@ -149,12 +149,21 @@ def sparse(path):
 
 
 ALIASES = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
+GLOBAL = "# @package _global_\na0: text\n"
+LISTS = GLOBAL + "".join(f"a{n + 1}: {[f'${{..a{n}}}'] * 9}\n" for n in range(12))
+TEXTS = GLOBAL + "".join(f"a{n + 1}: {f'${{a{n}}}' * 9}\n" for n in range(12))
+IN_FOLDER = ["workload=mine", "--config-dir", "{.parent.parent}"]
 AS_CONFIG, AS_TEXT = ["collect", "workload={}"], ["import", "{}", "--format=lake", "-o", "{}.out"]
 PAST = {
     "aliases.yaml": (ALIASES.encode(), AS_CONFIG, "20,000 keys and values"),
+    "c/workload/mine.yaml": (LISTS.encode(), ["collect", *IN_FOLDER], "written out"),
+    "d/workload/mine.yaml": (TEXTS.encode(), ["collect", *IN_FOLDER], "written out"),
+    "a/workload/mine.yaml": (ALIASES.encode(), ["collect", *IN_FOLDER], "20,000 keys"),
+    "b/workload/mine.yaml": (sparse, ["run", "experiment=mllb", *IN_FOLDER], "may have 1 MiB"),
     "itself.yaml": (b"a: &a [*a]", AS_CONFIG, "20,000 keys and values"),
     "nested.yaml": (b"a: " + b"[" * 500_000, AS_CONFIG, "16 deep"),
     "large.yaml": (sparse, AS_CONFIG, "may have 1 MiB"),
+    "line.txt": (b"1" * (2**20 + 1) + b"\n1\n", AS_TEXT, "line 1: is over 1 MiB long"),
     "line.gz": (gzip.compress(b"1" * 2**24) * 4096, AS_TEXT, "over 1 MiB long"),
     "model.safetensors": (sparse, ["export", "{}", "-o", "{}.h"], "the limit is 512 MiB"),
     "large.sbpf": (sparse, ["sbpf", "pack", "{}", "-o", "{}.out"], "MiB"),
@@ -165,6 +174,6 @@ PAST = {
 @pytest.mark.parametrize("name", PAST)
 def test_what_is_past_a_limit_is_refused_with_little_memory_and_time(name, tmp_path):
     content, command, said = PAST[name]
-    path = tmp_path / name
+    (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
     content(path) if callable(content) else path.write_bytes(content)
     assert re.search(said, refusal(*(it.format(path) for it in command), preexec_fn=capped))

@@ -106,7 +106,13 @@ static int read_messages(struct lakeml_agent *agent, unsigned int cmd, const str
 	}
 	spin_unlock_irq(&enclave->lock);
 	lakeml_link_delay(enclave->info.spec.link.batch_ns);
-	return give(req, messages, count, sizeof(*messages));
+	count = give(req, messages, count, sizeof(*messages));
+	if (count == -EFAULT) {
+		if (!lock_as_agent(agent))
+			lakeml_ask_resync(enclave);
+		spin_unlock_irq(&enclave->lock);
+	}
+	return count;
 }
 
 static int write_txns(struct lakeml_agent *agent, unsigned int cmd, const struct lakeml_wave_request *req)

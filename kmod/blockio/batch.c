@@ -33,7 +33,7 @@ static struct lakeml_opinion recall(void *context, u32 judge, u32 index)
 }
 
 /* Returns whether there was anything to ask. */
-static bool round_of_questions(struct replica *home, struct batch *batch, u32 jobs)
+static bool round_of_questions(struct batch *batch, u32 jobs)
 {
 	struct recall first = {};
 	u32 count = 0, i;
@@ -74,7 +74,7 @@ static void flush(void *context, u32 left)
 			list_del(&batch->jobs[i]->link);
 		}
 		spin_unlock_irq(&home->lock);
-		while (round_of_questions(home, batch, count))
+		while (round_of_questions(batch, count))
 			;
 		for (i = 0; i < count; i++) {
 			struct job *job = batch->jobs[i];

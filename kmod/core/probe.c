@@ -101,6 +101,8 @@ int lakeml_probe_name(struct lakeml_request *req, char *function)
 	err = register_kprobe(&trial);
 	if (err == -ENOENT)
 		return lakeml_fail(req, err, "this kernel has no function %s", function);
+	if (err == -ENOMEM)
+		return err;
 	/* The tracers themselves call what is marked notrace, and so may a probe. */
 	traceable = !err && (kprobe_ftrace(&trial) || !IS_ENABLED(CONFIG_KPROBES_ON_FTRACE));
 	if (!err)

@@ -15,7 +15,8 @@ struct lambda_channel {
 	bool gone;
 	u64 kept[LAMBDA_KEPT];	/* the serials of the programs that the core holds */
 	wait_queue_head_t changed;
-	struct mutex lock;	/* for the rest */
+	struct mutex reading;
+	struct mutex lock;	/* for the rest. It nests in a file's locks, so no fault may happen under it */
 	u8 *command;
 	size_t size, sent;
 	struct lambda_reply *reply;
@@ -38,6 +39,7 @@ struct lambda_channel *lambda_channel_open(dev_t disk)
 	if (!channel)
 		return NULL;
 	kref_init(&channel->ref);
+	mutex_init(&channel->reading);
 	mutex_init(&channel->lock);
 	init_waitqueue_head(&channel->changed);
 	channel->disk = disk;
@@ -68,6 +70,23 @@ void lambda_channel_close(struct lambda_channel *channel)
 	kref_put(&channel->ref, destroy);
 }
 
+/* A command stays until the last of it has been sent. */
+static ssize_t send_part(struct lambda_channel *channel, char __user *to, size_t size)
+{
+	const u8 *from;
+
+	mutex_lock(&channel->lock);
+	size = min(size, channel->size - channel->sent);
+	from = channel->command + channel->sent;
+	mutex_unlock(&channel->lock);
+	if (size && copy_to_user(to, from, size))
+		return -EFAULT;
+	mutex_lock(&channel->lock);
+	channel->sent += size;
+	mutex_unlock(&channel->lock);
+	return size;
+}
+
 ssize_t lambda_channel_read(struct lambda_channel *channel, char __user *to, size_t size)
 {
 	ssize_t done = 0;
@@ -75,13 +94,10 @@ ssize_t lambda_channel_read(struct lambda_channel *channel, char __user *to, siz
 	while (!done && size) {
 		if (wait_event_interruptible(channel->changed, READ_ONCE(channel->sent) < READ_ONCE(channel->size)))
 			return -ERESTARTSYS;
-		mutex_lock(&channel->lock);
-		done = min(size, channel->size - channel->sent);
-		if (copy_to_user(to, channel->command + channel->sent, done))
-			done = -EFAULT;
-		else
-			channel->sent += done;
-		mutex_unlock(&channel->lock);
+		if (mutex_lock_interruptible(&channel->reading))
+			return -ERESTARTSYS;
+		done = send_part(channel, to, size);
+		mutex_unlock(&channel->reading);
 	}
 	return done;
 }

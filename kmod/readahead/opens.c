@@ -33,11 +33,10 @@ void opens_init(void)
 /* With kprobes disarmed through debugfs a close goes unseen, so write only to what is still that file. */
 static void give_back(struct open *open)
 {
-	struct inode *inode;
-	unsigned int pages;
+	struct file now;
 
-	if (!get_kernel_nofault(inode, &open->file->f_inode) && inode == open->inode &&
-	    !get_kernel_nofault(pages, &open->file->f_ra.ra_pages) && pages == open->set)
+	if (!copy_from_kernel_nofault(&now, open->file, sizeof(now)) && file_count(&now) &&
+	    now.f_inode == open->inode && now.f_ra.ra_pages == open->set)
 		WRITE_ONCE(open->file->f_ra.ra_pages, open->own);
 	open->file = NULL;
 	atomic_dec(&opens_held);

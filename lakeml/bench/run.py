@@ -66,7 +66,7 @@ def _plot(frame: pd.DataFrame, source: str) -> Figure:
     for panel, metric in zip(drawing.subplots(1, 2, sharey=True), _TIMES, strict=False):
         rows = frame[frame.metric == metric]
         table = rows.pivot_table("value", "workload", "policy", sort=False)
-        table.index = table.index.str.replace("$", r"\$")
+        table.index = table.index.map(plots.plain)
         colors: Any = [_COLORS[policy] for policy in table.columns]
         table.plot.bar(
             ax=panel, logy=True, rot=0, width=0.85, color=colors, legend=False, xlabel=""

@@ -17,7 +17,7 @@ def bench(
     model: Annotated[Path | None, typer.Option(help="A model file of your own.")] = None,
     rows: Annotated[Path | None, typer.Option(help="Its input rows: a trace or a table.")] = None,
     out: Annotated[Path | None, typer.Option(help="The folder for the results.")] = None,
-    target: Annotated[str, typer.Option(help="none (natively), guest or local.")] = "none",
+    target: Annotated[str, typer.Option(help="none, guest, local or ssh://HOST.")] = "none",
     kernel: Annotated[str | None, typer.Option(help="The guest's kernel.")] = None,
     rounds: Annotated[int | None, typer.Option(min=1, help="15, or 1 under emulation.")] = None,
 ) -> None:

@@ -62,13 +62,13 @@ class Text:
                     f"{self.path}: is not UTF-8 text: save it as that, take it out of its "
                     f"archive, or if it is compressed end its name with {', '.join(_OPENERS)}"
                 )
-            rest = file.readline(_MAX_LINE)
+            rest = file.readline(_MAX_LINE + 1)
             block = (start + rest if rest.endswith("\n") else f"{start}{rest}\n").encode()
-            lines = np.count_nonzero(np.frombuffer(block, np.uint8) == 10)
-            if len(rest) == _MAX_LINE:
+            ends = np.flatnonzero(np.frombuffer(block, np.uint8) == 10)
+            if (is_long := np.diff(ends, prepend=-1) > _MAX_LINE + 1).any():
                 raise LakemlError(
-                    f"{self.path}, line {number + lines - 1}: is over 1 MiB long: "
+                    f"{self.path}, line {number + is_long.argmax()}: is over 1 MiB long: "
                     "give a file with one row a line"
                 )
             yield number, block
-            number += int(lines)
+            number += len(ends)

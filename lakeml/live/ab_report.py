@@ -55,7 +55,7 @@ def _distributions(comparisons: Sequence[Comparison]) -> Figure:
             used = slice(buckets.nonzero()[0][0], buckets.nonzero()[0][-1] + 1)
             shares = np.cumsum(buckets)[used] / buckets.sum()
             panel.plot(EDGES_NS[1:][used] / 1000, shares, label=mode, color=_COLORS[mode])
-        title = found.workload.replace("$", r"\$")
+        title = plots.plain(found.workload)
         panel.set(xscale="log", xlabel="µs a call", title=title, ylim=(0, 1.02))
         panel.spines[["top", "right"]].set_visible(False)
     panels[0].set_ylabel("share of calls")

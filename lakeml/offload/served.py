@@ -1,14 +1,13 @@
 """The worker's models: a lakeml model file, or code and its weights. Never pickle."""
 
 import json
-import pkgutil
-import runpy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import safetensors.torch
 import torch
 
+from lakeml import projects
 from lakeml.errors import LakemlError, describe
 from lakeml.kernel.abi import Head
 from lakeml.offload.options import code_of
@@ -46,9 +45,7 @@ def _from_code(code: str, name: str, weights: str | None, device: torch.device) 
     if weights:
         with safetensors.safe_open(weights, "pt") as file:
             arguments = json.loads((file.metadata() or {}).get("arguments", "{}"))
-    found = runpy.run_path(code) if code.endswith(".py") else vars(pkgutil.resolve_name(code))
-    check_names(code, [name], [each for each in found if each == name or each[0] != "_"])
-    module = found[name](**arguments)
+    module = projects.member(code, name)(**arguments)
     if not isinstance(module, torch.nn.Module):
         raise LakemlError(f"{name} gives a {type(module).__name__}, and not a torch.nn.Module")
     if weights:

@@ -141,7 +141,9 @@ def install(call: Call, source: str) -> None:
     saved.ON_DISK.mkdir(mode=0o700, exist_ok=True)
     if saved.IN_MEMORY.exists():
         if _ours():
-            shutil.copytree(saved.IN_MEMORY, saved.ON_DISK, dirs_exist_ok=True)
+            for path in saved.IN_MEMORY.rglob("*.json"):
+                with replacing(saved.ON_DISK / path.relative_to(saved.IN_MEMORY)) as temporary:
+                    shutil.copy(path, temporary)
         shutil.rmtree(saved.IN_MEMORY)
     _systemctl("enable", _UNIT.name)
     is_stale = bool(_ours() and set(before) - {version})

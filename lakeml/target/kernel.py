@@ -261,6 +261,13 @@ class Kernel(Slots):
             if self.session.is_usable:
                 self.tool(*argv)
 
+    @contextmanager
+    def scratch(self) -> Iterator[str]:
+        """A free path in the target's memory. What is made there lasts as long as the block."""
+        path = f"/run/lakeml-{uuid.uuid4().hex}"
+        with self.finally_running("rm", "-rf", path):
+            yield path
+
     def _job(self, workload: WorkloadConfig) -> dict[str, Any]:
         return {
             "loops": workload.loops,

@@ -12,9 +12,10 @@ from lakeml.kernel.status import Guard
 from lakeml.registry import drain_from
 from lakeml.subsystems.blockio import mirror as mirrors
 from lakeml.subsystems.blockio import replayer, tracker
-from lakeml.subsystems.blockio.disks import DiskConfig, open_disks
+from lakeml.subsystems.blockio.disks import open_disks
 from lakeml.subsystems.blockio.generate import generate
 from lakeml.subsystems.blockio.mirror import Mirror
+from lakeml.subsystems.blockio.options import DiskConfig
 from lakeml.target.connect import connect_kernel
 from support import above, inside, lakeml
 

@@ -99,6 +99,15 @@ def test_a_null_pointer_is_counted_and_a_trial_is_scored_on_the_same_calls(kerne
         kernel.set_mode("sources", Mode.ENFORCE)
 
 
+@pytest.mark.one_kernel
+@pytest.mark.slow
+def test_a_hook_past_the_limit_is_refused(kernel):
+    for number in range(32):
+        kernel.ioctl(Ioctl.HOOK, f"own{number}", b"vfs_read")
+    with pytest.raises(LakemlError, match="32"):
+        kernel.ioctl(Ioctl.HOOK, "own", b"vfs_read")
+
+
 def test_functions_that_are_unsafe_to_hook_are_refused(kernel):
     for function, reason in [
         ("copy_from_kernel_nofault", "inference itself calls"),

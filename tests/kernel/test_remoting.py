@@ -19,8 +19,9 @@ from lakeml.offload import services
 from lakeml.offload.caller import KernelCaller
 from lakeml.offload.options import Settings
 from lakeml.schema import WorkloadConfig
-from lakeml.subsystems.blockio.disks import DiskConfig, open_disks
+from lakeml.subsystems.blockio.disks import open_disks
 from lakeml.subsystems.blockio.mirror import Mirror
+from lakeml.subsystems.blockio.options import DiskConfig
 from lakeml.subsystems.lake import volume
 from lakeml.target.connect import connect_kernel
 from lakeml.target.kernels import guest_kernel
@@ -67,7 +68,7 @@ def forker(guest, network, tmp_path_factory):
         own.finally_running("rm", "-f", FIFO),
         own.in_background(WorkloadConfig.running("workers", argv)) as has_ended,
     ):
-        while not has_ended() and FIFO.encode() not in own.tool("find", "/run", "-maxdepth", "1"):
+        while not has_ended() and not own.exists(FIFO):
             time.sleep(2)
         yield
 

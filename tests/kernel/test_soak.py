@@ -13,8 +13,9 @@ from lakeml.kernel.abi import Mode
 from lakeml.offload import services
 from lakeml.offload.caller import KernelCaller
 from lakeml.schema import WorkloadConfig
-from lakeml.subsystems.blockio.disks import DiskConfig, open_disks
+from lakeml.subsystems.blockio.disks import open_disks
 from lakeml.subsystems.blockio.mirror import Mirror
+from lakeml.subsystems.blockio.options import DiskConfig
 from lakeml.subsystems.klocs import control as klocs
 from lakeml.subsystems.tiering import control as tiering
 from lakeml.subsystems.tiering import live as hotset

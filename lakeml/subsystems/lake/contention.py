@@ -45,8 +45,7 @@ def competing(
         log = stack.enter_context(tempfile.NamedTemporaryFile()).name
         argv = [sys.executable, "-P", competitor.__file__, log, str(phase_ns), *places]
         if kernel:
-            argv[3] = log = f"/run/lakeml-{Path(log).name}"
-            stack.enter_context(kernel.finally_running("rm", "-f", log))
+            argv[3] = log = stack.enter_context(kernel.scratch())
             kernel.tool("touch", log)
             stack.enter_context(kernel.in_background(WorkloadConfig.running("competitor", argv)))
         else:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from lakeml import config
-from lakeml.collect.program import prelude, sample_threshold
+from lakeml.collect.program import defines, prelude, sample_threshold
 from lakeml.collect.recorder import Source
 from lakeml.schema import Config
 from lakeml.subsystems.lake.options import SyscallsConfig
@@ -130,11 +130,12 @@ def source(kernel: Kernel, settings: Config) -> Source:
         " && ".join(f"comm[{at}] == {byte}" for at, byte in enumerate(prefix.encode()))
         for prefix in options.prefixes
     ]
-    values = {"COUNTERS": len(COUNTERS), "NUMBERS": NUMBERS, "WINDOW": options.window}
-    program = (
-        prelude(probe.buffer_mib) + f"#define THRESHOLD {sample_threshold(probe.sample_rate)}U\n"
+    program = prelude(probe.buffer_mib) + defines(
+        THRESHOLD=f"{sample_threshold(probe.sample_rate)}U",
+        COUNTERS=len(COUNTERS),
+        NUMBERS=NUMBERS,
+        WINDOW=options.window,
     )
-    program += "".join(f"#define {name} {value}\n" for name, value in values.items())
     program += "".join(f"BPF_PERF_ARRAY({name}, {kernel.machine.cpus});\n" for name in COUNTERS)
     # bcc rewrites a map's calls only outside macros.
     each = "".join(

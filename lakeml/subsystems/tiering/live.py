@@ -1,7 +1,6 @@
 """The hotset workload, and its runs under the module."""
 
 import json
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -65,7 +64,7 @@ class LiveRig:
 
     def run(self, model: Model | None, seconds: float, seed: int, enforce: bool = False) -> Outcome:
         """Every run starts as first-touch does. It stays so, without a model or an agent."""
-        kernel, hotset, out = self.kernel, self.hotset, f"/run/lakeml-{uuid.uuid4().hex}"
+        kernel, hotset = self.kernel, self.hotset
         if model:
             kernel.borrow(control.SLOT, model._image)
         settings = control.settings(
@@ -73,10 +72,7 @@ class LiveRig:
             **{key: getattr(self, key) for key in ("scan_ms", "scans", "pages_per_second")},
             process=NAME,
         )
-        with (
-            kernel.settings(control.NO_BALANCING | settings),
-            kernel.finally_running("rm", "-f", out),
-        ):
+        with kernel.settings(control.NO_BALANCING | settings), kernel.scratch() as out:
             kernel.set_mode(control.SLOT, Mode.ENFORCE if model or enforce else Mode.SHADOW)
             kernel.run_workload(job(kernel, hotset, out, seconds, seed))
             kernel.set_mode(control.SLOT, Mode.OFF)

@@ -71,6 +71,7 @@ def serve(options: AgentOptions) -> None:
     except (OSError, OverflowError):
         raise LakemlError(f"the agent cannot run on CPUs {sorted(own)}: name others") from None
     is_memory = facts["subsystem"] == "memory"
+    options.policy = options.policy or ("sol" if is_memory else "shinjuku")
     if options.store if is_memory else options.page_out:
         raise LakemlError(
             "a store goes with an enclave of threads, and page-out with one of memory"

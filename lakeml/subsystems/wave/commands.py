@@ -19,7 +19,10 @@ app.add_typer(enclave, name="enclave")
 
 _Cpus = Annotated[list[int] | None, typer.Option(help="Once for each.")]
 _Alone = Annotated[bool, typer.Option("--thread", help="The ids are of threads, not processes.")]
-_POLICY = "fifo, shinjuku, multi-queue, shenango, lakeml, FILE.c or FILE.py:CLASS; or sol"
+_POLICY = (
+    "For threads: shinjuku (the default), fifo, multi-queue, shenango, lakeml, FILE.c or "
+    "FILE.py:CLASS. For memory: sol (the default) or lakeml."
+)
 
 
 def _ask(target: str, verb: str, **given: Any) -> str:
@@ -107,7 +110,7 @@ def list_(
 @app.command()
 def agent(
     name: Annotated[str, typer.Argument(help="Its enclave.")],
-    policy: Annotated[str, typer.Option(help=f"{_POLICY}.")] = "shinjuku",
+    policy: Annotated[str, typer.Option(help=_POLICY)] = "",
     model: Annotated[str | None, typer.Option(help="For policy lakeml.")] = None,
     slice_us: float | None = None,
     prestage: bool = True,

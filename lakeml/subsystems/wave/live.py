@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -102,13 +103,12 @@ def rpc_rig(kernel: Kernel, options: WaveConfig, folder: Path) -> Iterator[RpcRi
     if kernel.machine.cpus < 2:
         raise LakemlError("an agent needs a CPU of its own: give the target at least 2")
     kernel.require("rocksdb-tools")
-    store = f"/run/lakeml-{uuid.uuid4().hex}"
-    command = control.command("store", folder=store, threads=_THREADS, keys=_KEYS)
+    command = partial(control.command, "store", threads=_THREADS, keys=_KEYS)
     given = {"cpus": [kernel.machine.cpus - 1], "link": options.link.live()}
     with (
-        kernel.finally_running("rm", "-rf", store),
+        kernel.scratch() as store,
         enclave(kernel, "threads", **given) as name,
-        kernel.in_background(WorkloadConfig.running("store", command)) as has_ended,
+        kernel.in_background(WorkloadConfig.running("store", command(folder=store))) as has_ended,
     ):
         while not has_ended() and not kernel.exists(f"{store}/wave.sock"):
             time.sleep(0.5)

@@ -1,13 +1,13 @@
 """Scheduling policies, ours and a user's, in the one form that agents and the simulator run."""
 
 import ctypes
-import runpy
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+from lakeml import projects
 from lakeml.errors import LakemlError, suggest
 from lakeml.files import PACKAGE, run_tool
 from lakeml.subsystems.wave._native import ffi, lib
@@ -55,13 +55,7 @@ class Scheduler:
             self._from_c(Path(policy))
         elif ".py:" in policy:
             file, _, name = policy.rpartition(":")
-            try:
-                members = runpy.run_path(file)
-            except (ImportError, SyntaxError) as error:
-                raise LakemlError(f"{file}: does not load: {error}") from error
-            if name not in members:
-                raise LakemlError(f"{file}: has no {name!r}: {suggest(name, members)}")
-            self._from_python(members[name]())
+            self._from_python(projects.member(file, name)())
         else:
             hint = f"{suggest(policy, BUILT_IN)} (yours is FILE.c or FILE.py:CLASS)"
             raise LakemlError(f"there is no scheduling policy {policy!r}: {hint}")

@@ -8,6 +8,7 @@ import numpy as np
 from lakeml.files import bundled_trace
 from lakeml.models.model import Model
 from lakeml.report.results import Results
+from lakeml.runner.machine import processor
 from lakeml.subsystems.tiering import accesses
 from lakeml.subsystems.tiering.sol import Sol
 from lakeml.subsystems.wave import costs, timing, workloads
@@ -78,7 +79,7 @@ class Study:
     def micro(self) -> None:
         links = {"coherent": [0] * 4, "pcie": self.options.link.live()}
         for name, link in links.items():
-            source = "virtualized" if any(link) else "measured"
+            source = "virtualized" if any(link) else processor()[1]
             for policy, dma in (("mmio", False), ("dma", True)):
                 figures = {"message_ns": timing.message_ns(dma, link)}
                 self.results.add(f"queue-{name}", policy, figures, "ns", source)
@@ -174,7 +175,7 @@ class Study:
     def vms(self) -> None:
         """Two VMs' busy vCPUs take turns. On the host every CPU has a tick, and its agent runs."""
         tick = timing.tick_ns()
-        self.results.add("vms", "on-host", {"tick_ns": tick}, "ns", "measured")
+        self.results.add("vms", "on-host", {"tick_ns": tick}, "ns", processor()[1])
         left = 1 - (tick + costs.on_host().commit) / TICK_EVERY_NS
         none = Requests(np.zeros(0), np.zeros(0), np.zeros((0, 4), np.int64))
         for active in VM_ACTIVE:

@@ -1,6 +1,7 @@
 """In a guest: fails each allocation of a call in turn. Arguments: SAMPLES CHECKS MODULE..."""
 
 import ctypes
+import errno
 import itertools
 import os
 import subprocess
@@ -12,9 +13,10 @@ from calls import abi
 
 SEEDS, MODULES = Path(sys.argv[1]), [Path(each) for each in sys.argv[3:]]
 FAIL_NTH = os.open("/proc/thread-self/fail-nth", os.O_RDWR)
+TAKEN = -errno.EBUSY, -errno.EEXIST
 
 
-def in_turn(name, call, undo=lambda: None):
+def in_turn(name, call, undo=lambda: None, is_done=lambda: False):
     """Until a call has made fewer allocations than the number of the one that is to fail."""
     failures = 0
     for nth in itertools.count(1):
@@ -26,7 +28,8 @@ def in_turn(name, call, undo=lambda: None):
         except OSError:  # The fault was left for these.
             left = 1
         failures += answer < 0
-        if answer >= 0:
+        # EFAULT can be from the copy of the answer, when the work has been done.
+        if answer >= 0 or (answer == -errno.EFAULT and is_done()):
             undo()
         if left:
             assert answer >= 0, (name, answer)
@@ -67,10 +70,13 @@ def attach():
     device, io = calls.opened("lakeml"), abi.Ioctl
 
     def pair(name, command, slot, arg, data=b""):
+        def call():
+            return calls.core(device, command, slot, arg, data)
+
         def undo():
             assert calls.core(device, command, slot, out=1 << 16) >= 0
 
-        in_turn(f"{name} {slot}", lambda: calls.core(device, command, slot, arg, data), undo)
+        in_turn(f"{name} {slot}", call, undo, is_done=lambda: call() in (0, *TAKEN))
 
     for slot in ("sched", "readahead", "tiering", "klocs", "lambdaio", "wave"):
         pair("shadow", io.MODE, slot, abi.Mode.SHADOW)
