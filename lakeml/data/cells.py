@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 from lakeml.data import numbers
 from lakeml.data._native import ffi, lib
 from lakeml.data.numbers import Ints, Mask, mask
-from lakeml.data.text import Text
+from lakeml.data.text import Text, unquoted
 from lakeml.errors import LakemlError
+from lakeml.progress import note
 
 MAX_COLUMNS = 4096
 _SEPARATORS = "\t;,| "
@@ -124,7 +125,7 @@ class Rows:
 def _split(line: str, separator: str) -> list[str]:
     """No cells at all if a quote is left open."""
     if separator == " ":
-        line = " ".join(line.split())
+        line = " ".join(unquoted(line).split())
     if '"' not in line:
         return [cell.strip() for cell in line.split(separator)]
     try:
@@ -179,6 +180,9 @@ class Table:
             if not width or len(names) == width or len(names) == usual > width:
                 self.header, self.width = names, len(names)
                 self._first_row = [*sample][top] + 1
+        elif top and all(row and _is_words(row) for row in rows[:top]):
+            self._first_row = [*sample][top]
+            note(f"{text.path}: what stands above line {self._first_row} is taken for a title")
         elif not width or self._separator != " ":  # NumPy writes its header as a remark.
             names = _split(remark.lstrip("# "), self._separator)
             if len(names) == self.width and all(names) and _is_words(names):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from lakeml.data.text import unquoted
 from lakeml.data.trace import open_trace
 from lakeml.errors import LakemlError
 from lakeml.progress import note
@@ -77,7 +78,7 @@ def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
                     f"{path}, line {number}: is not UTF-8 text, or is over 1 MiB long: "
                     "give a trace or a text table"
                 )
-            if line.lstrip().startswith("#"):
+            if re.match(r"\s*#|sep=.$", line := unquoted(line)):
                 continue
             separator = next((mark for mark in ";\t," if mark in line.strip()), " ")
             row = next(csv.reader([line.strip(" \n")], delimiter=separator, skipinitialspace=True))

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -22,6 +23,12 @@ _OPENERS: dict[str, Callable[[Path], Any]] = {
     ".xz": lzma.open,
     ".zst": lambda path: pa.input_stream(path.open("rb"), "zstd"),
 }
+
+
+def unquoted(line: str) -> str:
+    """A spreadsheet takes numbers with spaces between them for one cell, and may quote that."""
+    whole = re.fullmatch(r'\s*"([-+\d.eE ]+)"\s*', line)
+    return whole[1] if whole else line
 
 
 class Text:

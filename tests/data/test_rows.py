@@ -16,6 +16,8 @@ def read(tmp_path, text):
         "1,2.5\n3,-4\n",
         "1 2.5\n  3   -4",
         "1\t2.5\r\n3\t-4\r\n",
+        '"1 2.5"\n"3 -4"\n',
+        "sep=;\n1;2.5\n3;-4\n",
         "1;2.5\r3;-4\r",
         "\ufeffa,b\n1,2.5\n\n,\n3,-4\n\n",
         "# made by hand\nB , A ,note\n2.5,1,x\n-4e0,+3,y\n",

@@ -78,6 +78,9 @@ def test_a_format_gives_its_units_however_the_file_is_saved(format, load):
     header = "Dev CPU Seq Time" if format == "blkparse" else re.sub("[^, ]+", "Name", line)
     saved = f"\ufeff{header}\n{text.swapcase()}".replace("\n", "\r\n\r\n")
     assert rows(load(saved, format.upper())) == rows(trace)
+    if format != "blkparse":
+        as_one_cell = text if "," in text else re.sub(".+", r'"\g<0>"', text)
+        assert rows(load(f"Monday\n\n{as_one_cell}", format)) == rows(trace)
 
 
 @pytest.mark.parametrize("format", SAMPLES)
