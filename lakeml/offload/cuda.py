@@ -1,10 +1,12 @@
 """The low level: the CUDA driver's calls and NVML's, through NVIDIA's bindings."""
 
 import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-NO_DEVICE, INVALID_DEVICE, INVALID_HANDLE = 100, 101, 400
+NO_DEVICE, INVALID_DEVICE, INVALID_HANDLE, NOT_SUPPORTED = 100, 101, 400, 801
 
 
 class Failure(Exception):
@@ -21,22 +23,30 @@ def exists() -> bool:
         return False
 
 
-@cache
-def nvml() -> Any:
+_started = cache(lambda nvml: nvml.init_v2())
+
+
+@contextmanager
+def nvml() -> Iterator[Any]:
+    """A container may lack the library, and under MIG it tells no utilisation."""
     from cuda.bindings import nvml
 
-    nvml.init_v2()
-    return nvml
+    try:
+        _started(nvml)
+        yield nvml
+    except nvml.InvalidArgumentError as error:
+        raise Failure(INVALID_DEVICE) from error
+    except (nvml.NvmlError, RuntimeError) as error:
+        raise Failure(NOT_SUPPORTED) from error
 
 
-def call(name: str, *arguments: object) -> tuple[object, ...]:
+def call(name: str, *arguments: Any) -> tuple[object, ...]:
     if name == "nvmlDeviceGetUtilizationRates":
-        try:
-            gpu = nvml().device_get_handle_by_index_v2(*arguments)
-        except nvml().NvmlError:
-            raise Failure(INVALID_DEVICE) from None
-        rates = nvml().device_get_utilization_rates(gpu)
+        with nvml() as it:
+            rates = it.device_get_utilization_rates(it.device_get_handle_by_index_v2(*arguments))
         return rates.gpu, rates.memory
+    if name == "cuModuleLoadData":  # It takes no length, and text must end in a NUL.
+        arguments = (bytes(*arguments) + b"\0",)
     from cuda.bindings import driver
 
     code, *results = getattr(driver, name)(*arguments)

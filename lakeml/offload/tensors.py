@@ -19,13 +19,13 @@ _DISTANCES = {"cpu": 1 << 20, "cuda": 1 << 27}
 
 
 def _device(name: str) -> torch.device:
+    """With its index: a module's own calls may make another GPU the current one."""
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        torch.zeros(1, device=(device := torch.device(name)))
+        return torch.zeros(1, device=name).device
     except (AssertionError, RuntimeError) as error:
         raise LakemlError(f"PyTorch has no device {name!r} here: use cpu or auto") from error
-    return device
 
 
 def _view(data: memoryview, dtype: torch.dtype) -> torch.Tensor:
@@ -64,6 +64,7 @@ class Staged:
 class Tensors:
     def __init__(self, device: str) -> None:
         torch.set_grad_enabled(False)
+        torch.backends.cudnn.allow_tf32 = False
         torch.set_num_threads(len(os.sched_getaffinity(0)))
         self.device = _device(device)
         self._models: dict[bytes, Served] = {}
@@ -71,7 +72,6 @@ class Tensors:
 
     def gpu(self) -> tuple[str, str]:
         """Its name, and its UUID as NVML writes it."""
-        torch.zeros(1, device=self.device)
         card = torch.cuda.get_device_properties(self.device)
         return card.name, f"GPU-{card.uuid}"
 

@@ -2,8 +2,10 @@
 
 import os
 import time
+from contextlib import suppress
 
 from lakeml.offload import cuda
+from lakeml.progress import note
 
 _MILLION = 10**6
 _TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
@@ -39,10 +41,20 @@ class Gpu:
     """NVML cannot tell whose kernels ran. So its figure counts if another process is there."""
 
     def __init__(self, uuid: str) -> None:
-        self._nvml = cuda.nvml()
-        self._gpu = self._nvml.device_get_handle_by_uuid(uuid)
+        self._uuid, self._share = uuid, 0
+        try:
+            self._read()
+        except cuda.Failure as failure:
+            note(f"NVML cannot tell who uses the GPU ({failure.__cause__}): it counts as free")
+
+    def _read(self) -> int:
+        with cuda.nvml() as nvml:
+            gpu = nvml.device_get_handle_by_uuid(self._uuid)
+            if len(nvml.device_get_compute_running_processes_v3(gpu)) < 2:
+                return 0
+            return int(nvml.device_get_utilization_rates(gpu).gpu) * _MILLION // 100
 
     def __call__(self) -> int:
-        if len(self._nvml.device_get_compute_running_processes_v3(self._gpu)) < 2:
-            return 0
-        return int(self._nvml.device_get_utilization_rates(self._gpu).gpu) * _MILLION // 100
+        with suppress(cuda.Failure):
+            self._share = self._read()
+        return self._share

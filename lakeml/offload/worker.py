@@ -18,6 +18,8 @@ from lakeml.offload.options import WorkerConfig
 from lakeml.progress import note
 
 _MAX_COMPLAINTS = 100
+# For the parameters that a launch leaves out: the driver would follow a null pointer.
+_ZEROS = ctypes.create_string_buffer(1 << 15)
 
 
 def _pin(cpus: list[int]) -> None:
@@ -28,14 +30,21 @@ def _pin(cpus: list[int]) -> None:
         raise LakemlError(f"the worker may not run on CPUs {cpus}: it has {allowed}") from None
 
 
+def _is_on_gpu(options: WorkerConfig) -> bool:
+    if not options.torch or options.device == "cpu" or not cuda.exists():
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
 class Worker:
     """Making one is slow, and touches no channel."""
 
     def __init__(self, options: WorkerConfig) -> None:
         self.handlers: dict[str, Callable[..., Any]] = {}
         self.handlers["aes_gcm"] = gcm.serve
-        on_gpu = options.device.startswith("cuda") or (options.device == "auto" and cuda.exists())
-        if options.cpus or not on_gpu:
+        if options.cpus or not _is_on_gpu(options):
             # On one CPU, what others use of the worker's device has a meaning.
             _pin(options.cpus or [max(os.sched_getaffinity(0))])
         self.title = f"CPU {','.join(map(str, sorted(os.sched_getaffinity(0))))}"
@@ -98,7 +107,9 @@ class Worker:
                 view = region[word >> 32 : (word >> 32) + size]
                 if kind == "PARAMS":
                     start = int(ffi.cast("uintptr_t", ffi.from_buffer(view)))
-                    kept.append(each := (ctypes.c_void_p * 512)(*range(start, start + size, 8)))
+                    places = range(start, start + size, 8)
+                    unused = [ctypes.addressof(_ZEROS)] * (512 - len(places))
+                    kept.append(each := (ctypes.c_void_p * 512)(*places, *unused))
                     yield from (ctypes.addressof(each), 0)
                 else:
                     yield view.tobytes() if kind == "TEXT" else view

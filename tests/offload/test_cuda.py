@@ -12,6 +12,7 @@ from lakeml.offload import cuda
 from lakeml.offload.caller import started
 from lakeml.offload.calls import BUFFERS, CALLS, OUTPUTS
 from lakeml.offload.options import WorkerConfig
+from lakeml.offload.usage import Gpu
 from support import ROOT, fake_cuda
 
 BARE = WorkerConfig(torch=False, region_mib=1)
@@ -43,7 +44,7 @@ def test_a_kernel_is_launched_through_nvidias_bindings(driver, tmp_path, monkeyp
         assert call("cuInit", 0) == [] and call("cuDeviceGetCount")[0] >= 1
         (device,) = call("cuDeviceGet", 0)
         call("cuCtxSetCurrent", *call("cuDevicePrimaryCtxRetain", device))
-        (module,), (stream,) = call("cuModuleLoadData", PTX + b"\0"), call("cuStreamCreate", 0)
+        (module,), (stream,) = call("cuModuleLoadData", PTX), call("cuStreamCreate", 0)
         (square,), (at,) = call("cuModuleGetFunction", module, b"square"), call("cuMemAlloc", 16)
         call("cuMemcpyHtoD", at, struct.pack("4I", 2, 3, 4, 5))
         call("cuLaunchKernel", square, 1, 1, 1, 3, 1, 1, 0, stream, struct.pack("Q", at))
@@ -73,3 +74,11 @@ def test_a_gpus_utilisation_counts_only_while_another_process_has_it(tmp_path):
     )
     env = os.environ | {"LD_LIBRARY_PATH": fake_cuda(tmp_path)}
     assert subprocess.check_output([sys.executable, "-c", script], env=env) == b"0\n370000\n"
+
+
+@pytest.mark.skipif(cuda.exists(), reason="this machine has NVML")
+def test_without_nvml_a_gpu_counts_as_free(capsys):
+    assert Gpu("GPU-0")() == 0 and "counts as free" in capsys.readouterr().err
+    with pytest.raises(cuda.Failure) as failure:
+        cuda.call("nvmlDeviceGetUtilizationRates", 0)
+    assert failure.value.code == cuda.NOT_SUPPORTED

@@ -86,8 +86,9 @@ class Stream:
     def figures(self) -> Iterator[tuple[dict[str, float], str]]:
         laps, spans = self.laps, self.pieces.groupby("phase").agg({"began": "min", "ended": "max"})
         yield {"competitor_share": _rate(self.pieces) / self.alone}, "ratio"
-        for began, ended in spans.to_numpy():
-            before = laps[laps.start_ns < began]
+        for phase, began, ended in spans.reset_index().to_numpy():
+            # A GPU's competitor is seen once it has a context, which is before it works.
+            before = laps[laps.start_ns < phase * self.phase_ns]
             busy = laps[laps.start_ns.between(began, ended)]
             free = laps[laps.start_ns.between(ended, ended + self.phase_ns)]
             for name, part in {"busy": busy, "free": free}.items():
@@ -97,7 +98,7 @@ class Stream:
                     yield {f"calls_per_s_{name}": part.calls.sum() / part.ns.sum() * 1e9}, "1/s"
             left, back = busy.start_ns[busy.on_worker == 0], free.start_ns[free.on_worker > 0]
             if before.on_worker.iloc[-1] and len(left):
-                yield {"leave_ms": (left.min() - began) / 1e6}, "ms"
+                yield {"leave_ms": max(left.min() - began, 0) / 1e6}, "ms"
                 if len(back):
                     yield {"return_ms": (back.min() - ended) / 1e6}, "ms"
 

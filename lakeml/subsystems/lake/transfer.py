@@ -11,6 +11,7 @@ import random
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from lakeml.offload import cuda
@@ -36,11 +37,13 @@ def _pass(volume: int, size: int, writes: bool) -> float:
 
 
 def _used(worker: int) -> list[float]:
-    """The clock, the seconds of the kernel and of the worker in user space, and the GPU's share."""
+    """The clock, the seconds of the kernel and of the worker in user space, and GPU 0's share."""
     ticks = os.sysconf("SC_CLK_TCK")
     _, _, system, _, _, hard, soft = map(int, Path("/proc/stat").read_text().split()[1:8])
     own = int(Path(f"/proc/{worker}/stat").read_text().rpartition(")")[2].split()[11])
-    gpu = cuda.call("nvmlDeviceGetUtilizationRates", 0)[0] if cuda.exists() else "nan"
+    gpu: object = "nan"
+    with suppress(cuda.Failure):
+        gpu = cuda.call("nvmlDeviceGetUtilizationRates", 0)[0] if cuda.exists() else gpu
     return [time.monotonic(), (system + hard + soft) / ticks, own / ticks, float(str(gpu)) / 100]
 
 
