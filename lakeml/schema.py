@@ -56,13 +56,10 @@ class GuestConfig:
 
     def __post_init__(self) -> None:
         # A kept guest is used from other folders too.
-        if (
-            self.kernel
-            and self.kernel.strip("0123456789.")
-            and os.path.isdir(os.path.expanduser(self.kernel))
-        ):
-            self.kernel = os.path.abspath(os.path.expanduser(self.kernel))
-        _require(1 <= self.cpus <= 255, f"guest.cpus is {self.cpus}: choose 1 to 255")
+        folder = os.path.expanduser(self.kernel or "")
+        if folder.strip("0123456789.") and os.path.isdir(folder):
+            self.kernel = os.path.abspath(folder)
+        check_range("guest.cpus", self.cpus, 1, 255)
         _require(self.memory_mib >= 512, "guest.memory_mib must be at least 512")
         _require(
             self.slow_mib == 0 or self.slow_mib >= 128, "guest.slow_mib must be 0, or 128 or more"

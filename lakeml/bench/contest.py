@@ -117,8 +117,9 @@ def contest(
         if (path := ran_on[("lakeml", ""), "ns_batch1024"]) != Path.SCALAR:
             peaks.append(bare(slots, Subject.PEAK, path).time(Plan(one, calls=32, samples=3)) / 32)
 
-    outcome = Outcome(peak=abi.PEAK_COST / _figure("peak", peaks) if peaks else None)
+    outcome = Outcome()
     if peaks:
+        outcome.peak = abi.PEAK_COST / _figure("peak", peaks)
         outcome.executed = workload.model._net.cost * workload.executed_share(path)
     head = workload.model._parts.integer.head
     wanted = reference.decide(head, workload.model._parts.floating.scores(workload.rows))
@@ -129,11 +130,8 @@ def contest(
             for metric in _plans(workload, 0)
         }
         outcome.nanoseconds[policy] = {metric: figure for metric, (figure, _) in best.items()}
-        names = [
-            ran_on[entry, metric].name.lower() if (entry, metric) in ran_on else entry[1]
-            for metric in ("ns_batch1", "ns_batch1024")
-            for entry in [best[metric][1]]
-        ]
+        fastest = [(best[metric][1], metric) for metric in ("ns_batch1", "ns_batch1024")]
+        names = [ran_on[key].name.lower() if key in ran_on else key[0][1] for key in fastest]
         outcome.ran_as[policy] = " / ".join(dict.fromkeys(names))
         found = entries[best["ns_batch1024"][1]].decide(np.arange(len(wanted)))
         outcome.agreement[policy] = agreement_of(head, found, wanted)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,17 +28,16 @@ _COLORS |= {"dense-int64": "#d9822b", "onnxruntime": "#6f7b85", "torch": "#c9d0d
 
 
 def _record(results: Results, workload: Workload, outcome: Outcome, source: str) -> None:
+    add = partial(results.add, workload.name, source=source)
     for policy, figures in outcome.nanoseconds.items():
-        results.add(workload.name, policy, figures, "ns", source)
-        results.add(
-            workload.name, policy, {"agreement": outcome.agreement[policy]}, "fraction", source
-        )
+        add(policy, figures, "ns")
+        add(policy, {"agreement": outcome.agreement[policy]}, "fraction")
     if (zeros := workload.zero_share()) is not None:
-        results.add(workload.name, "lakeml", {"zero_activations": zeros}, "fraction", source)
+        add("lakeml", {"zero_activations": zeros}, "fraction")
     if outcome.peak:
         rate = outcome.executed / outcome.nanoseconds["lakeml"]["ns_batch1024"]
-        results.add(workload.name, "lakeml", {"peak_macs": outcome.peak}, "1/ns", source)
-        results.add(workload.name, "lakeml", {"peak_share": rate / outcome.peak}, "ratio", source)
+        add("lakeml", {"peak_macs": outcome.peak}, "1/ns")
+        add("lakeml", {"peak_share": rate / outcome.peak}, "ratio")
 
 
 def _ratios(results: Results, outcomes: dict[str, Outcome]) -> pd.DataFrame:

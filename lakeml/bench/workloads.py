@@ -13,7 +13,7 @@ from lakeml.kernel import abi
 from lakeml.kernel.abi import Head
 from lakeml.models import reference
 from lakeml.models.arrays import Columns, Floats, as_floats, columns_of
-from lakeml.models.floating import FloatDense, FloatForest, FloatNet
+from lakeml.models.floating import FloatDense, FloatNet
 from lakeml.models.integer import Dense
 from lakeml.models.model import Model, load_model
 from lakeml.models.published import read_columns
@@ -84,15 +84,11 @@ class Workload:
 
 
 def _workload(name: str, model: Model, calibration: Columns, timed: Columns) -> Workload:
-    if isinstance(model._parts.floating, FloatForest):
-        return Workload(name, {model.precision: model}, timed, as_floats(calibration))
-    job = Job(model._parts.floating, model.features, Head[model.head.upper()])
-    return Workload(
-        name,
-        {each: job.run(calibration, each, calibration) for each in PRECISIONS},
-        timed,
-        as_floats(calibration),
-    )
+    models = {model.precision: model}
+    if isinstance(net := model._parts.floating, FloatNet):
+        job = Job(net, model.features, Head[model.head.upper()])
+        models = {each: job.run(calibration, each, calibration) for each in PRECISIONS}
+    return Workload(name, models, timed, as_floats(calibration))
 
 
 def generated(name: str, generator: Generator) -> Workload:

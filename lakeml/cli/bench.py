@@ -1,9 +1,9 @@
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from lakeml.cli.workbench import run_folder
 from lakeml.errors import LakemlError, suggest
 from lakeml.files import check_writable
 from lakeml.schema import GuestConfig
@@ -24,7 +24,7 @@ def bench(
     """Time inference beside its peers."""
     if (model is None) != (rows is None):
         raise LakemlError("--model and --rows go together: give both")
-    out = out or Path("runs/bench", f"{datetime.now():%Y-%m-%d_%H-%M-%S.%f}")
+    out = run_folder(out, "bench")
     check_writable(out / "results.csv")
 
     from lakeml.bench import run

@@ -41,11 +41,8 @@ def train(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
     from lakeml.report.text import format_table
 
     config = compose(overrides or [], config_dir)
-    task, trace, out = (
-        need(config.task, "task"),
-        need(config.trace, "trace"),
-        need(config.out, "out"),
-    )
+    task, trace = need(config.task, "task"), need(config.trace, "trace")
+    out = need(config.out, "out")
     check_writable(out, inputs=[trace])
     init = load_model(config.init) if config.init else None
     data = dataset(trace, task)

@@ -9,7 +9,7 @@ import typer
 from lakeml.kernel.status import SlotStatus
 from lakeml.options import Slot, Target
 from lakeml.progress import note
-from lakeml.report.text import format_table
+from lakeml.report.text import format_frame, format_table
 
 
 def push(
@@ -112,15 +112,12 @@ def status(
         for remark in (remark for slot in slots for remark in _remarks(slot)):
             print(format_table([[remark]]))
     else:
-        print(
-            f"There are no slots: {'no kernel' if target == 'none' else 'lakeml.ko is not loaded'}"
-        )
+        print("There are no slots:", "no kernel" if target == "none" else "lakeml.ko is not loaded")
 
 
 def registries(target: Target = "guest") -> None:
     """Show each feature registry and its counts."""
     from lakeml import registry
-    from lakeml.report.text import format_frame
 
     found = registry.registries(target)
     found["keys"] = found["keys"].map(len)

@@ -39,17 +39,16 @@ def _row(slot: SlotStatus, before: SlotStatus | None, seconds: float) -> list[st
 
 class Screen:
     def __init__(self, slots: Sequence[SlotStatus], now: float) -> None:
-        self._slots, self._then = {it.slot: it for it in slots}, now
         self._events: dict[str, None] = {}
-        self._note_trips()
+        self._keep(slots, now)
 
-    def _note_trips(self) -> None:
-        self._events |= {it.event: None for it in self._slots.values() if it.event}
+    def _keep(self, slots: Sequence[SlotStatus], now: float) -> None:
+        self._slots, self._then = {it.slot: it for it in slots}, now
+        self._events |= {it.event: None for it in slots if it.event}
 
     def next(self, slots: Sequence[SlotStatus], now: float) -> str:
         rows = [_row(it, self._slots.get(it.slot), now - self._then) for it in slots]
-        self._slots, self._then = {it.slot: it for it in slots}, now
-        self._note_trips()
+        self._keep(slots, now)
         table = format_table([_HEADER.split(), *rows]) if rows else "lakeml.ko is not loaded"
         events = format_table([each] for each in list(self._events)[-_EVENTS:])
         return f"{table}\n\n{events}".rstrip()

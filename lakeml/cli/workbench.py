@@ -15,14 +15,14 @@ Names = Annotated[list[str] | None, typer.Option(help="Keep only this one; may b
 _GROUPS = ("experiment", "probe", "workload", "task", "model")
 
 
-def _folder(out: str | Path | None, command: str) -> Path:
+def run_folder(out: str | Path | None, command: str) -> Path:
     return Path(out or f"runs/{command}/{datetime.now():%Y-%m-%d_%H-%M-%S.%f}")
 
 
 def _new_folder(out: str | Path | None, command: str) -> Path:
     from lakeml.report.runs import check_own
 
-    check_own(folder := _folder(out, command))
+    check_own(folder := run_folder(out, command))
     return folder
 
 
@@ -37,7 +37,7 @@ def compare(
     from lakeml.workbench.compare import compare
 
     chosen = {"metric": metric, "policy": policy, "workload": workload}
-    table, report = compare(runs, _folder(out, "compare"), chosen)
+    table, report = compare(runs, run_folder(out, "compare"), chosen)
     print(f"{format_frame(table)}\n\nReport: {report}")
 
 
@@ -127,12 +127,10 @@ def list_(
 
     groups = [group.removesuffix("s")] if group else _GROUPS
     check_names("lakeml list", groups, _GROUPS)
-    tables = (
-        format_table(
-            (f"{each}={name}", text) for name, text in descriptions(each, config_dir).items()
-        )
-        for each in groups
-    )
+    tables = []
+    for each in groups:
+        described = descriptions(each, config_dir).items()
+        tables.append(format_table((f"{each}={name}", text) for name, text in described))
     print("\n\n".join(tables))
 
 

@@ -82,11 +82,9 @@ class Type:
     def __str__(self) -> str:
         if self.kind in (Kind.PTR, Kind.ARRAY):
             return f"{self.target} {'*' if self.kind == Kind.PTR else '[]'}"
-        prefix = {Kind.STRUCT: "struct ", Kind.UNION: "union ", Kind.VOID: "void"}
+        prefix: dict[int, str] = {Kind.STRUCT: "struct ", Kind.UNION: "union ", Kind.VOID: "void"}
         prefix |= {Kind.ENUM: "enum ", Kind.FUNC_PROTO: "function"}
-        return next((text for kind, text in prefix.items() if kind == self.kind), "") + (
-            self._btf.text(self._name)
-        )
+        return prefix.get(self.kind, "") + self._btf.text(self._name)
 
     @property
     def size(self) -> int:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from lakeml.collect.btf import Kind, Type
 from lakeml.kernel import abi
 
-MAX_DEPTH = 4
 MAX_LISTED = 100_000
 _STARTER_FIELDS = 16
 
@@ -60,11 +59,9 @@ def signature(function: str, prototype: Type) -> str:
 
 def starter(function: str, prototype: Type) -> str:
     """A probe config that works as it is: the nearest numbers, and the duration as the label."""
-    numbers = [each for each in reachable(prototype, 1) if each.is_number]
     # A pointer to one number is often into user space, which a field cannot read.
-    numbers = sorted(
-        (each for each in numbers if "[" not in each.expression), key=lambda x: x.depth
-    )
+    numbers = [it for it in reachable(prototype, 1) if it.is_number and "[" not in it.expression]
+    numbers.sort(key=lambda each: each.depth)
     fields = {
         each.expression.replace(".", "_").strip("_")[: abi.NAME_LEN - 1]: each.expression
         for each in numbers[:_STARTER_FIELDS]

@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -102,11 +101,8 @@ def prepared(
 ) -> AbstractContextManager[WorkloadConfig]:
     """The config's workload, ready to run. Its script may add to ``info``."""
     workload = need(config.workload, "workload")
-    if not workload.script:
-        return nullcontext(workload)
-    return cast(
-        AbstractContextManager[WorkloadConfig], resolve_name(workload.script)(kernel, config, info)
-    )
+    script = workload.script
+    return resolve_name(script)(kernel, config, info) if script else nullcontext(workload)
 
 
 def record(kernel: Kernel, config: Config, out: Path) -> TraceInfo:
@@ -169,6 +165,5 @@ def _stream(
         workload = replace(workload, loops=[*source.loops, *workload.loops])
         probe = {"program": source.program, "points": source.points}
         kernel.run_workload(workload, on_event, probe | {"counters": source.counters or {}})
-    counts = ", ".join(f"{count:,} of {name}" for name, count in missing.items() if count)
-    if counts:
+    if counts := ", ".join(f"{count:,} of {name}" for name, count in missing.items() if count):
         note(f"Values that could not be read are missing: {counts}")

@@ -33,14 +33,7 @@ def _copy(source: Path, path: Path) -> None:
 
 def record_once(kernel: Kernel, config: Config, out: Path, shared: Path, role: str) -> None:
     """Recordings of one job differ in ``role``, so that a test run is never the training run."""
-    setting = (
-        config.probe,
-        config.workload,
-        config.tuning,
-        config.guest,
-        config.trace,
-        config.seed,
-    )
+    setting = config.probe, config.workload, config.tuning, config.guest, config.trace, config.seed
     folder = shared / digest([], role, repr(setting), repr(kernel.machine))
     with locked(folder):
         for sections in folder.glob("*.json"):

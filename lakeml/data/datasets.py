@@ -103,14 +103,10 @@ def about(name: PathLike) -> Iterator[None]:
 
 def split_rows(frame: pd.DataFrame, task: TaskConfig) -> Dataset:
     data = _split(_usable_rows(frame, task), task, TraceInfo.of(frame))
-    if probe := probe_task.probe_of(frame):
-        hooking = {
-            "probe": probe,
-            "hook": probe_task.hook_of(task, probe),
-            "foresees": task.foresees,
-        }
-        return replace(data, _hooking={key: value for key, value in hooking.items() if value})
-    return data
+    if not (probe := probe_task.probe_of(frame)):
+        return data
+    hooking = {"probe": probe, "hook": probe_task.hook_of(task, probe), "foresees": task.foresees}
+    return replace(data, _hooking={key: value for key, value in hooking.items() if value})
 
 
 def _usable_rows(frame: pd.DataFrame, task: TaskConfig) -> pd.DataFrame:

@@ -67,20 +67,18 @@ class Audit:
 
     def add(self, table: pa.Table | pa.RecordBatch) -> None:
         wanted = {name for check in self._checks for name in check.columns}
-        values = {
-            name: column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-            for name, column in zip(table.column_names, table.columns, strict=True)
-            if name in wanted and is_numeric(column.type)
-        }
+        values = {}
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            if column.null_count < len(table):
+                self.filled.add(name)
+            if name in wanted and is_numeric(column.type):
+                values[name] = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         for check in (each for each in self._checks if values.keys() >= set(each.columns)):
             wrong = check.wrong(*(values[name] for name in check.columns))
             if wrong.any():
                 count, first = self._found.get(check.claim, (0, self.rows + int(wrong.argmax())))
                 self._found[check.claim] = (count + int(wrong.sum()), first)
         self.rows += len(table)
-        for name, column in zip(table.column_names, table.columns, strict=True):
-            if column.null_count < len(table):
-                self.filled.add(name)
 
     def advice(self) -> list[str]:
         return [text for name, text in self._without.items() if name not in self.filled]

@@ -11,17 +11,8 @@ from lakeml.kernel.abi import CLASSES
 from lakeml.progress import note
 from lakeml.schema import TaskConfig
 
-_DEFINITION = (
-    "name",
-    "function",
-    "fields",
-    "returned",
-    "decimals",
-    "categories",
-    "label",
-    "scored",
-    "watch_only",
-)
+_COLUMNS = ("fields", "returned", "decimals", "categories")
+_DEFINITION = ("name", "function", *_COLUMNS, "label", "scored", "watch_only", "settings")
 
 
 def probe_of(trace: pd.DataFrame) -> dict[str, Any]:
@@ -29,7 +20,7 @@ def probe_of(trace: pd.DataFrame) -> dict[str, Any]:
     probe = trace.attrs.get("config", {}).get("probe", {})
     if not probe.get("function"):
         return {}
-    return {key: probe[key] for key in (*_DEFINITION, "settings") if key in probe}
+    return {key: probe[key] for key in _DEFINITION if key in probe}
 
 
 def _recorded(probe: dict[str, Any]) -> list[str]:
@@ -56,7 +47,7 @@ def completed(task: TaskConfig, trace: pd.DataFrame) -> tuple[TaskConfig, pd.Dat
         values = values.cat.codes.where(values.notna())
     values = (values * 10 ** probe["decimals"].get(label, 0)).round()
 
-    live_label = None
+    live_label = probe["label"]
     every = values.dropna().to_numpy(np.int64)
     seen = every[: int(len(every) * (1 - task.test_share - task.validation_share))]
     if len(seen) and not 0 <= every.min() <= every.max() < CLASSES:
@@ -76,7 +67,7 @@ def completed(task: TaskConfig, trace: pd.DataFrame) -> tuple[TaskConfig, pd.Dat
     if not features:
         raise LakemlError(f"probe {probe['name']} has no field to learn from: add some")
     done = replace(task, features=features, label=label, time="_row")
-    done = replace(done, live_where=probe["scored"], live_label=live_label or probe["label"])
+    done = replace(done, live_where=probe["scored"], live_label=live_label)
     return done, rows.assign(**{label: values, "_row": np.arange(len(rows))})
 
 

@@ -21,17 +21,8 @@ def sources(folder: Path) -> list[Path]:
 
 def make(folder: Path, headers: Path, *variables: str) -> list[str]:
     """The command that builds the modules in a folder."""
-    return [
-        "make",
-        "-s",
-        f"-j{os.cpu_count()}",
-        "-C",
-        str(headers),
-        f"M={folder}",
-        "modules",
-        NO_BTF,
-        *variables,
-    ]
+    options = ["-s", f"-j{os.cpu_count()}", "-C", str(headers)]
+    return ["make", *options, f"M={folder}", "modules", NO_BTF, *variables]
 
 
 def cache_name(name: str, source: Path, release: str, headers: Path, *variables: str) -> str:

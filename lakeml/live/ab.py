@@ -120,10 +120,8 @@ def _costs(deltas: Sequence[Counters], probe_ns: int) -> dict[str, float]:
     each = total("inference_ns") / total("timed_decisions")
     costs = {"cost_inference": each * total("decisions") / total("calls")}
     if total("timed_calls"):
-        costs |= {
-            "cost_probe": probe_ns,
-            "cost_features": total("feature_ns") / total("timed_calls"),
-        }
+        costs["cost_probe"] = probe_ns
+        costs["cost_features"] = total("feature_ns") / total("timed_calls")
         costs["cost_total"] = sum(costs.values())
     return costs
 
@@ -166,10 +164,7 @@ def compare(
                 for unit, values in figures[mode].items():
                     results.add(workload.name, mode, values, unit, found.source)
                 if mode != "off":
-                    slower = (
-                        figures[mode]["ns"]["latency_mean"] / figures["off"]["ns"]["latency_mean"]
-                    )
-                    results.add(
-                        workload.name, mode, {"latency_ratio": slower}, "ratio", found.source
-                    )
+                    on, off = (figures[each]["ns"]["latency_mean"] for each in (mode, "off"))
+                    ratio = {"latency_ratio": on / off}
+                    results.add(workload.name, mode, ratio, "ratio", found.source)
     return found

@@ -32,10 +32,6 @@ def check_free(kernel: Kernel, slot: str) -> None:
         raise LakemlError(f"slot {slot} is in use: free it with `lakeml mode off --slot {slot}`")
 
 
-def _holds_model(kernel: Kernel, slot: str) -> bool:
-    return bool((status := kernel.find(slot)) and status.model)
-
-
 @contextmanager
 def serving(
     kernel: Kernel, model: Model, probe: ProbeConfig, tuning: TuningConfig | None
@@ -79,7 +75,7 @@ def run_in_shadow(
     """A slot that holds someone's model is left alone: the run gets a hook of its own."""
     kernel.load_modules()
     check_free(kernel, probe.name)
-    if _holds_model(kernel, probe.name):
+    if (status := kernel.find(probe.name)) and status.model:
         probe = replace(probe, name=f"shadow-{uuid.uuid4().hex[:8]}")
     with serving(kernel, model, for_model(probe, model), tuning):
         counters = watch(kernel, probe.name, workload)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lakeml.kernel import abi
-from lakeml.models.arrays import Columns, Floats, Ints, as_fixed
+from lakeml.models.arrays import Columns, Floats, as_fixed
 from lakeml.models.integer import Inputs
 from lakeml.models.reference import take_logs
 
@@ -84,6 +84,5 @@ def level_origin(inputs: Inputs) -> Floats:
 
 def level_step(inputs: Inputs) -> Floats:
     """What one level more is worth; 0 for a constant."""
-    multiplier: Ints = inputs.multiplier
     worth = 2.0 ** (inputs.drop + inputs.shift) * _unit(inputs)
-    return np.asarray(np.where(multiplier, worth / np.maximum(multiplier, 1), 0))
+    return np.asarray(np.where(inputs.multiplier, worth / np.maximum(inputs.multiplier, 1), 0))

@@ -18,6 +18,8 @@ from lakeml.models.floating import FloatNet
 if TYPE_CHECKING:
     from torch import nn
 
+_INCONSISTENT = (AttributeError, LookupError, RecursionError, TypeError, ValueError, struct.error)
+
 
 class Model:
     """Made by ``quantize`` or ``load_model``.
@@ -138,15 +140,7 @@ def load_model(path: PathLike) -> Model:
         return model
     except LakemlError as error:
         raise LakemlError(f"{path}: cannot load this model: {error}") from error
-    except (
-        AttributeError,
-        IndexError,
-        KeyError,
-        RecursionError,
-        TypeError,
-        ValueError,
-        struct.error,
-    ) as error:
+    except _INCONSISTENT as error:
         raise LakemlError(
             f"{path}: cannot load this model: its parts are inconsistent ({error!r}): save it again"
         ) from error

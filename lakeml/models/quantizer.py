@@ -63,15 +63,12 @@ def quantize(
     if labels is not None and np.size(labels) != len(columns[0]):
         raise LakemlError(f"there are {len(columns[0])} rows, and {np.size(labels)} labels")
 
-    sample = as_floats([column[:: len(column) // _CHECKED_ROWS + 1] for column in columns])
+    sample = _spaced(columns, _CHECKED_ROWS)
     floating, head = _float_model(module, sample.reshape(-1, *shape) if shape[1:] else sample, head)
     job = Job(floating, names, _head(head, floating.outputs), aware_epochs)
     held_out = None if validation is None else columns_of(validation, names)
     model = job.run(columns, precision, held_out, None if labels is None else np.ravel(labels))
-    if (
-        job.head == Head.BINARY
-        and len(set(model.predict(as_floats(columns)[:: len(columns[0]) // 5000 + 1]))) == 1
-    ):
+    if job.head == Head.BINARY and len(set(model.predict(_spaced(columns, 5000)))) == 1:
         note(
             "The model decides every row alike. A binary head tests its score against 0: "
             'end the network with logits or a sigmoid, or pass head="regression"'
@@ -95,9 +92,9 @@ class Job:
         held_out: Columns | None = None,
         labels: np.ndarray | None = None,
     ) -> Model:
-        _check_limits(self.floating)
-        every = np.arange(len(columns[0]))
-        fitted = every
+        if isinstance(self.floating, FloatNet):
+            _check_limits(self.floating)
+        fitted = every = np.arange(len(columns[0]))
         if held_out is None:
             fitted, later = np.split(every, [len(every) * 4 // 5])
             held_out = [column[later] for column in columns]
@@ -146,10 +143,8 @@ class Job:
             return parts
         from lakeml.models.aware import tune
 
-        fixed, scores = (
-            as_fixed(columns, integer.inputs.decimals),
-            self.floating.scores(as_floats(columns)),
-        )
+        fixed = as_fixed(columns, integer.inputs.decimals)
+        scores = self.floating.scores(as_floats(columns))
         labels = None if labels is None else labels[rows]
         return replace(parts, integer=tune(integer, unit, fixed, scores, labels, self.aware_epochs))
 
@@ -163,10 +158,8 @@ def agreement_of(head: int, found: np.ndarray, wanted: np.ndarray) -> float:
     """The share of decisions that are the float model's."""
     if head != Head.REGRESSION:
         return float(np.mean(found == wanted))
-    tolerance = REGRESSION_TOLERANCE * (
-        np.ptp(np.percentile(wanted, [10, 90])) or np.abs(wanted).max()
-    )
-    return float(np.mean(np.abs(found - wanted) <= tolerance))
+    span = np.ptp(np.percentile(wanted, [10, 90])) or np.abs(wanted).max()
+    return float(np.mean(np.abs(found - wanted) <= REGRESSION_TOLERANCE * span))
 
 
 def agreement(parts: Parts, columns: Columns) -> float:
@@ -191,13 +184,11 @@ def _feature_names(rows: Rows, features: Sequence[str] | None) -> list[str]:
 
 def _float_model(module: Any, sample: Floats, head: str | None) -> tuple[FloatModel, str | None]:
     # Whoever holds one of their objects has imported the library already.
-    if "torch" in sys.modules and isinstance(module, sys.modules["torch"].nn.Module):
+    if (torch := sys.modules.get("torch")) and isinstance(module, torch.nn.Module):
         from lakeml.models.from_torch import from_torch
 
         return from_torch(module, sample, keep_head=head == "regression"), head
-    if "sklearn.base" in sys.modules and isinstance(
-        module, sys.modules["sklearn.base"].BaseEstimator
-    ):
+    if (base := sys.modules.get("sklearn.base")) and isinstance(module, base.BaseEstimator):
         from lakeml.models.from_sklearn import from_sklearn
 
         floating, own = from_sklearn(module, sample.reshape(len(sample), -1))
@@ -208,9 +199,7 @@ def _float_model(module: Any, sample: Floats, head: str | None) -> tuple[FloatMo
     )
 
 
-def _check_limits(net: FloatModel) -> None:
-    if not isinstance(net, FloatNet):
-        return
+def _check_limits(net: FloatNet) -> None:
     if len(net.layers) > abi.MAX_LAYERS or any(len(x.bias) > abi.MAX_WIDTH for x in net.layers):
         raise LakemlError(
             f"a model may have {abi.MAX_LAYERS} layers, each {abi.MAX_WIDTH} wide, "
@@ -236,6 +225,10 @@ def _head(name: str | None, outputs: int) -> Head:
     if (known[name] == Head.MULTICLASS) != (outputs > 1):
         raise LakemlError(f"a {name} head does not fit a network with {outputs} outputs")
     return known[name]
+
+
+def _spaced(columns: Columns, most: int) -> Floats:
+    return as_floats([column[:: len(column) // most + 1] for column in columns])
 
 
 def _sample(columns: Columns, rows: np.ndarray) -> np.ndarray:

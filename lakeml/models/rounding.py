@@ -29,7 +29,6 @@ _SCORE_BITS = 20
 
 @dataclass(frozen=True)
 class Precision:
-    name: str
     dtype: type[np.int8] | type[np.int16]
     # How far beyond the calibration rows inputs and activations may go before they saturate.
     margin: float
@@ -46,10 +45,7 @@ class Precision:
         return min(MAX_LEVEL, int(math.sqrt(2**34 / width)))
 
 
-PRECISIONS = {
-    "int8": Precision("int8", np.int8, margin=0.0),
-    "int16": Precision("int16", np.int16, margin=1.0),
-}
+PRECISIONS = {"int8": Precision(np.int8, margin=0.0), "int16": Precision(np.int16, margin=1.0)}
 
 
 @dataclass(frozen=True)
@@ -155,9 +151,8 @@ def _curve(
     """tanh(x) is 2 * sigmoid(2 * x) - 1, and an even top gives its zero a level."""
     gain, top = (2, top & ~1) if layer.activation == "tanh" else (1, top)
     dense = _sigmoid(FloatDense(gain * layer.weights, gain * layer.bias), signal, top, precision)
-    return dense, _spanning(
-        layer(signal.true), reference.dense(dense, signal.levels), 1 - gain, top
-    )
+    levels = reference.dense(dense, signal.levels)
+    return dense, _spanning(layer(signal.true), levels, 1 - gain, top)
 
 
 def _lstm(layer: FloatLstm, signal: _Signal, precision: Precision) -> tuple[Lstm, _Signal]:

@@ -14,9 +14,7 @@ _LOWEST = str(np.iinfo(np.int64).min)
 
 
 def _values(array: Any) -> str:
-    text = textwrap.fill(
-        ",".join(map(str, np.ravel(array).astype(np.int64))).replace(",", ", "), 96
-    )
+    text = textwrap.fill(", ".join(map(str, np.ravel(array).astype(np.int64))), 96)
     return textwrap.indent(text.replace(_LOWEST, f"{int(_LOWEST) + 1} - 1"), "\t")
 
 

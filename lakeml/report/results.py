@@ -86,17 +86,10 @@ class Results:
         return _interval(gaps.tolist())
 
     def frame(self) -> pd.DataFrame:
-        rows = [
-            (
-                self._experiment,
-                *key[:3],
-                np.mean(values),
-                *key[3:],
-                *_bounded_interval(values, key[3]),
-                len(values),
-            )
-            for key, values in self._values.items()
-        ]
+        rows = []
+        for (*names, unit, source), values in self._values.items():
+            spread = (*_bounded_interval(values, unit), len(values))
+            rows.append((self._experiment, *names, np.mean(values), unit, source, *spread))
         return pd.DataFrame(rows, columns=[*COLUMNS, "low", "high", "n"])
 
     def table(

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -92,13 +92,9 @@ def _read(file: Path) -> pd.DataFrame:
         raise LakemlError(f"{file}: is no results file: {error}") from error
 
 
-def _paths(runs: Iterable[PathLike | Iterable[PathLike]]) -> Iterator[Path]:
-    for each in runs:
-        yield from [Path(each)] if isinstance(each, str | os.PathLike) else map(Path, each)
-
-
 def result_files(runs: Iterable[PathLike | Iterable[PathLike]]) -> list[Path]:
-    files = {file.resolve(): file for path in _paths(runs) for file in _files(path)}
+    groups = ([each] if isinstance(each, str | os.PathLike) else each for each in runs)
+    files = {it.resolve(): it for group in groups for path in group for it in _files(Path(path))}
     if not files:
         raise LakemlError("name at least one run folder")
     return list(files.values())

@@ -57,10 +57,8 @@ class Claim:
             return found | {"verdict": UNTESTED, "reason": "no GPU; this is a CPU's figure"}
         if self.needs and row.source == "emulated":
             return found | {"verdict": UNTESTED, "reason": "an emulated CPU shows no speed"}
-        if (
-            self.trivial
-            and self._rows(frame, self.figure | self.trivial).value.map(self._meets).any()
-        ):
+        trivial = self._rows(frame, self.figure | self.trivial).value if self.trivial else ()
+        if any(map(self._meets, trivial)):
             return found | {"verdict": UNTESTED, "reason": "a trivial rule meets it on this data"}
         return found | {"verdict": HELD if self._meets(row.value) else FAILED}
 

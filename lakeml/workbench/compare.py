@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from lakeml.errors import LakemlError
 from lakeml.files import check_writable
 from lakeml.report.page import Page, Section
-from lakeml.report.plots import OTHERS, OURS, figure
+from lakeml.report.plots import bar_colors, figure
 from lakeml.report.results import save_frame, wide_table
 from lakeml.report.runs import SETTING, check_own, read_results, record_of, result_files
 from lakeml.schema import check_names
@@ -43,7 +43,7 @@ def _intervals(frame: pd.DataFrame, keys: list[str], metrics: Sequence[str]) -> 
     placed = frame.merge(rows.assign(_row=np.arange(len(rows))))
     for panel, metric in zip(panels, metrics, strict=True):
         these = placed[placed.metric == metric]
-        colors = np.where(these.policy == "lakeml", OURS, OTHERS).tolist()
+        colors = bar_colors(these.policy)
         panel.hlines(these._row, these.low, these.high, colors=colors)
         panel.scatter(these.value, these._row, c=colors)
         panel.set_title(metric, parse_math=False)

@@ -40,7 +40,7 @@ def _of_trace(file: Path) -> Summary:
         grids = [summary.columns(parquet, audit), *kind.overview(parquet)]
     facts = {"rows": f"{audit.rows:,}"} | summary.facts(info)
     found = [{"impossible": "\n".join(audit.findings()) or "nothing found"}] if kind.checks else []
-    return Summary([facts, *grids, *found], list(audit.advice()))
+    return Summary([facts, *grids, *found], audit.advice())
 
 
 def inspect(subject: PathLike | pd.DataFrame | Model) -> Summary:

@@ -1,6 +1,7 @@
 """`lakeml reproduce`: every experiment in a process of its own, and one page of their verdicts."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -37,12 +38,8 @@ class _Job:
 
     @property
     def overrides(self) -> list[str]:
-        recipe = self.recipe
-        return [
-            f"experiment={recipe.experiment or self.name}",
-            *recipe.always,
-            *recipe.quick * self.quick,
-        ]
+        quick = self.recipe.quick if self.quick else []
+        return [f"experiment={self.recipe.experiment or self.name}", *self.recipe.always, *quick]
 
     @property
     def is_done(self) -> bool:
@@ -59,7 +56,7 @@ class _Job:
         with log.open("wb") as file:
             # In a session of its own, so that it hears of Ctrl-C once, and tidies up.
             child = subprocess.Popen(
-                argv, 0, None, subprocess.DEVNULL, file, file, start_new_session=True
+                argv, stdin=subprocess.DEVNULL, stdout=file, stderr=file, start_new_session=True
             )
         try:
             status = child.wait()
@@ -70,10 +67,8 @@ class _Job:
         if not status and (self.folder / "results.csv").exists():
             write_text(self.folder / "done.json", json.dumps(self.overrides))
             return
-        said = [
-            line for line in log.read_text(errors="replace").split("\n") if line[:7] == "lakeml:"
-        ]
-        self.failure = said[-1][8:] if said else f"it ended with status {status}, and no results"
+        said = re.findall(r"^lakeml:.?(.*)", log.read_text(errors="replace"), re.MULTILINE)
+        self.failure = said[-1] if said else f"it ended with status {status}, and no results"
         note(f"{self.name} failed: {self.failure}")
 
     def verdicts(self) -> Iterator[dict[str, object]]:
@@ -81,9 +76,8 @@ class _Job:
             found: dict[str, object] = {"verdict": UNRUN, "reason": self.failure}
             if self.is_done:
                 device = record_of(self.folder / "results.csv").get("versions", {}).get("worker")
-                found = claim.judge(
-                    read_results(self.folder), not (device or "CPU ").startswith("CPU ")
-                )
+                has_gpu = bool(device) and not device.startswith("CPU ")
+                found = claim.judge(read_results(self.folder), has_gpu)
             facts = {"paper": claim.paper, "claim": claim.says, "our figure": claim.ours}
             yield facts | {"bound": claim.bound, "run": self.name} | found
 
