@@ -72,7 +72,7 @@ def test_a_gpus_utilisation_counts_only_while_another_process_has_it(tmp_path):
         "import os; from lakeml.offload.usage import Gpu; used = Gpu('GPU-0')\n"
         "for os.environ['FAKE_PROCESSES'] in '12': print(used())"
     )
-    env = os.environ | {"LD_LIBRARY_PATH": fake_cuda(tmp_path)}
+    env = os.environ | {"LD_LIBRARY_PATH": fake_cuda(tmp_path), "FAKE_PROCESSES": "1"}
     assert subprocess.check_output([sys.executable, "-c", script], env=env) == b"0\n370000\n"
 
 
