@@ -17,12 +17,25 @@ class Apt:
             f"cannot fetch {subject}: "
             "apt needs the network, and Debian 12's main and security sources"
         )
+        self._options = [f"-oDir::State::Lists={work}/lists", f"-oDir::Cache={work}"]
+        self._options += ["-oDebug::NoLocking=1", "-oAPT::Sandbox::User=root"]
         self._run("apt-get", "update")
+        self._add_security()
+
+    def _add_security(self) -> None:
+        """Only that source has 6.12. A minimal system lacks it, and mirrors have it beside main."""
+        listed = self._run("apt-get", "indextargets", "--format", "$(CODENAME) $(REPO_URI)")
+        mirrors = {name: at for name, _, at in (it.partition(" ") for it in listed.splitlines())}
+        if "bookworm" in mirrors and "bookworm-security" not in mirrors:
+            main = mirrors["bookworm"].rstrip("/")
+            (sources := self._work / "sources.list").write_text(
+                f"deb {main} bookworm main\ndeb {main}-security bookworm-security main\n"
+            )
+            self._options += [f"-oDir::Etc::SourceList={sources}", "-oDir::Etc::SourceParts=-"]
+            self._run("apt-get", "update")
 
     def _run(self, program: str, *arguments: str) -> str:
-        own = [f"-oDir::State::Lists={self._work}/lists", f"-oDir::Cache={self._work}"]
-        own += ["-oDebug::NoLocking=1", "-oAPT::Sandbox::User=root"]
-        return run_tool(program, *own, *arguments, failure=self._failure, cwd=self._work)
+        return run_tool(program, *self._options, *arguments, failure=self._failure, cwd=self._work)
 
     def depends(self, package: str, pattern: str) -> list[str]:
         listed = self._run("apt-cache", "depends", package)
