@@ -20,7 +20,7 @@ test-all:
 test-debug: .venv/installed
 	@scripts/install-packages flex bison bc pahole libelf-dev
 	$(BIN)/lakeml setup --debug-kernel
-	LAKEML_TEST_KERNELS=debug $(MAKE) test ARGS="tests/kernel $(ARGS)"
+	LAKEML_TEST_KERNELS=debug $(MAKE) test ARGS="tests/kernel -m 'not slow or debug_too' $(ARGS)"
 
 # For each parser, and for each kernel.
 fuzz: SECONDS ?= 600

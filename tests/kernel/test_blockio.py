@@ -114,6 +114,7 @@ def test_the_modules_tracker_equals_pythons_and_shadow_moves_nothing(kernel, mir
 
 @pytest.mark.one_kernel
 @pytest.mark.slow
+@pytest.mark.debug_too
 def test_a_failing_replica_gives_a_retry_or_an_error_and_never_stale_data(kernel, disks):
     def leg(index, works):
         target = f"linear {disks.paths[index]} 0" if works else "error"

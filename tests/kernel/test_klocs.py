@@ -33,11 +33,13 @@ def test_knodes_live_as_long_as_their_inodes(rig):
 
 
 @pytest.mark.slow
+@pytest.mark.debug_too
 def test_tracking_has_a_limit_and_outlasts_lost_events(rig):
     check_klocs(rig, "lost_events", "only_read", "limit", "bounces", "slab", "contents")
 
 
 @pytest.mark.slow
+@pytest.mark.debug_too
 def test_a_file_system_is_unmounted_while_its_pages_move(kernel):
     kernel.write(control.PARAMETERS.settings(enabled="dd", tick_ms=10, pages_per_second=2000))
     kernel.set_mode(control.SLOT, Mode.ENFORCE)

@@ -119,6 +119,7 @@ def test_readahead_follows_the_model_and_is_given_back(kernel, compiled, jumping
 
 @pytest.mark.one_kernel
 @pytest.mark.slow
+@pytest.mark.debug_too
 def test_state_is_bounded_and_goes_with_its_files(kernel, compiled, jumping):
     kernel.push("readahead.file", jumping._image)
     with two_files(kernel) as files:

@@ -219,6 +219,7 @@ def encrypted(kernel):
 
 @pytest.mark.parametrize("device", [mirrored, encrypted])
 @pytest.mark.slow
+@pytest.mark.debug_too
 def test_no_io_is_lost_while_the_worker_is_killed(kernel, worker, device):
     def service():
         return services.named(kernel, name)

@@ -95,6 +95,7 @@ def test_the_modules_features_equal_the_probes(recorded, model):
 
 @pytest.mark.one_kernel
 @pytest.mark.slow
+@pytest.mark.debug_too
 def test_a_thousand_pushes_under_inference_on_every_cpu(kernel, model, sched, compiled, tmp_path):
     first = model._parts.integer
     last = first.layers[-1]

@@ -33,6 +33,7 @@ def test_threads_run_as_the_agent_commits(kernel):
 
 
 @pytest.mark.slow
+@pytest.mark.debug_too
 def test_long_requests_are_preempted_and_bad_agents_put_out(kernel):
     check(kernel, "preemption", "watchdog", "hotplug")
 
@@ -81,6 +82,7 @@ link.sendall({lines!r}.encode()); link.shutdown(socket.SHUT_WR); print(link.make
 
 
 @pytest.mark.slow
+@pytest.mark.debug_too
 def test_memory_agents_move_the_hot_set(kernel, tmp_path):
     rig = LiveRig(kernel, HOTSET, scan_ms=50, scans=8, pages_per_second=8192)
     shared.rule_model("history").save(path := tmp_path / "history.safetensors")
