@@ -117,28 +117,28 @@ def test_the_modules_tracker_equals_pythons_and_shadow_moves_nothing(kernel, mir
 @pytest.mark.debug_too
 def test_a_failing_replica_gives_a_retry_or_an_error_and_never_stale_data(kernel, disks):
     def leg(index, works):
-        target = f"linear {disks.paths[index]} 0" if works else "error"
-        table = f"0 {disks.capacity // 512} {target}"
+        """Only block 2,500 fails: if udev met an error in its probing, the kernel would log it."""
+        linear, rest = f"linear {disks.paths[index]}", disks.capacity // 512 - 20008
+        middle = f"{linear} 20000" if works else "error"
+        table = f"0 20000 {linear} 0\n20000 8 {middle}\n20008 {rest} {linear} 20008"
         dm = "dmsetup --noudevsync"
-        script = f"{dm} reload leg{index} --table '{table}' && {dm} resume leg{index}"
-        kernel.tool("sh", "-c", f"{dm} create leg{index} --table '{table}' || ({script})")
+        script = f'echo "$1" | {dm} create $0 || (echo "$1" | {dm} reload $0 && {dm} resume $0)'
+        kernel.tool("sh", "-c", script, f"leg{index}", table)
 
     def write(byte):
         script = f"head -c 4096 /dev/zero | tr '\\0' {byte} | dd of=/dev/mapper/m bs=4096"
-        kernel.tool("sh", "-c", f"{script} iflag=fullblock oflag=direct")
+        kernel.tool("sh", "-c", f"{script} seek=2500 iflag=fullblock oflag=direct")
 
     def read():
-        return set(kernel.tool("dd", "if=/dev/mapper/m", "bs=4096", "count=1", "iflag=direct"))
+        script = "dd if=/dev/mapper/m bs=4096 skip=2500 count=1 iflag=direct"
+        return set(kernel.tool(*script.split()))
 
     leg(0, True)
     leg(1, True)
     kernel.tool("udevadm", "settle")
     mirror = Mirror("m", ["/dev/mapper/leg0", "/dev/mapper/leg1"], disks.capacity)
     removal = kernel.finally_running("dmsetup", "remove", "--retry", "leg0", "leg1")
-    resuming = kernel.finally_running("udevadm", "control", "--start-exec-queue")
-    with removal, mirror.created(kernel), resuming:
-        # If udev read a failing device, the kernel would log that.
-        kernel.tool("sh", "-c", "udevadm settle; udevadm control --stop-exec-queue")
+    with removal, mirror.created(kernel):
         write("a")
         leg(0, False)
         assert read() == set(b"a") and replicas(kernel)[0][2] > 0

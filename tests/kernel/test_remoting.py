@@ -217,9 +217,8 @@ def encrypted(kernel):
         yield path, volume.SERVICE
 
 
-@pytest.mark.parametrize("device", [mirrored, encrypted])
+@pytest.mark.parametrize("device", [pytest.param(mirrored, marks=pytest.mark.debug_too), encrypted])
 @pytest.mark.slow
-@pytest.mark.debug_too
 def test_no_io_is_lost_while_the_worker_is_killed(kernel, worker, device):
     def service():
         return services.named(kernel, name)
