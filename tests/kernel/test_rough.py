@@ -53,6 +53,7 @@ def test_a_storm_of_calls_does_no_harm(kernel, samples):
 def test_each_allocation_may_fail(kernel, samples, paths):
     # The kernel warns of some allocations that fail, so only its reports of a bug count here.
     kernel.session.heeds_log = False
+    kernel.tool("dmesg", "--clear")
     said = rough(kernel, "faults", samples, paths, *kernel._modules())
     assert not re.findall(rb"(?:BUG|WARNING|UBSAN):.*", kernel.tool("dmesg"))
     assert sum(map(int, re.findall(r"(\d+) failures", said))) > 50

@@ -6,6 +6,8 @@ import itertools
 import os
 import subprocess
 import sys
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import calls
@@ -16,17 +18,22 @@ FAIL_NTH = os.open("/proc/thread-self/fail-nth", os.O_RDWR)
 TAKEN = -errno.EBUSY, -errno.EEXIST
 
 
+def failing(nth, call):
+    """Gives its answer, and by how many allocations it fell short of the one that was to fail."""
+    os.pwrite(FAIL_NTH, b"%d" % nth, 0)
+    answer = call()
+    try:
+        left = int(os.pread(FAIL_NTH, 32, 0))
+        os.pwrite(FAIL_NTH, b"0", 0)
+    except OSError:  # The fault was left for these.
+        left = 1
+    return answer, left
+
+
 def in_turn(name, call, undo=lambda: None, is_done=lambda: False):
-    """Until a call has made fewer allocations than the number of the one that is to fail."""
     failures = 0
     for nth in itertools.count(1):
-        os.pwrite(FAIL_NTH, b"%d" % nth, 0)
-        answer = call()
-        try:
-            left = int(os.pread(FAIL_NTH, 32, 0))
-            os.pwrite(FAIL_NTH, b"0", 0)
-        except OSError:  # The fault was left for these.
-            left = 1
+        answer, left = failing(nth, call)
         failures += answer < 0
         # EFAULT can be from the copy of the answer, when the work has been done.
         if answer >= 0 or (answer == -errno.EFAULT and is_done()):
@@ -38,6 +45,15 @@ def in_turn(name, call, undo=lambda: None, is_done=lambda: False):
 
 
 def load():
+    """From the last allocation back to the loader's own, some of which make the kernel warn."""
+    tracing = Path("/sys/kernel/debug/tracing")
+    (tracing / "events/module/module_load/enable").write_text("1")
+    events = os.open(tracing / "trace_pipe", os.O_RDONLY | os.O_NONBLOCK)
+
+    def has_run_init():
+        with suppress(BlockingIOError):
+            return bool(os.read(events, 1 << 16))
+
     def insert(image):
         return calls.result(calls.libc.init_module(image, ctypes.c_ulong(len(image)), b""))
 
@@ -47,9 +63,19 @@ def load():
     for module in reversed(MODULES):
         remove(module)
     for module in MODULES:
-        image = module.read_bytes()
-        in_turn(module.stem, lambda it=image: insert(it), lambda it=module: remove(it))
-        assert not insert(image)
+        call, failures = partial(insert, module.read_bytes()), 0
+        answer, left = failing(10**6, call)
+        assert not answer and has_run_init()
+        remove(module)
+        for nth in range(last := 10**6 - left, 0, -1):
+            if (answer := failing(nth, call)[0]) >= 0:
+                remove(module)
+            if not has_run_init():
+                break
+            failures += answer < 0
+        print(f"{module.stem}: {last - nth} faults, {failures} failures", flush=True)
+        assert not call() and has_run_init()
+    (tracing / "events/module/module_load/enable").write_text("0")
 
 
 def push():
