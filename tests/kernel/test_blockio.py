@@ -117,20 +117,20 @@ def test_the_modules_tracker_equals_pythons_and_shadow_moves_nothing(kernel, mir
 @pytest.mark.debug_too
 def test_a_failing_replica_gives_a_retry_or_an_error_and_never_stale_data(kernel, disks):
     def leg(index, works):
-        """Only block 2,500 fails: if udev met an error in its probing, the kernel would log it."""
-        linear, rest = f"linear {disks.paths[index]}", disks.capacity // 512 - 20008
-        middle = f"{linear} 20000" if works else "error"
-        table = f"0 20000 {linear} 0\n20000 8 {middle}\n20008 {rest} {linear} 20008"
+        """Only block 2,600 fails: if udev met an error in its probing, the kernel would log it."""
+        linear, rest = f"linear {disks.paths[index]}", disks.capacity // 512 - 20808
+        middle = f"{linear} 20800" if works else "error"
+        table = f"0 20800 {linear} 0\n20800 8 {middle}\n20808 {rest} {linear} 20808"
         dm = "dmsetup --noudevsync"
         script = f'echo "$1" | {dm} create $0 || (echo "$1" | {dm} reload $0 && {dm} resume $0)'
         kernel.tool("sh", "-c", script, f"leg{index}", table)
 
     def write(byte):
         script = f"head -c 4096 /dev/zero | tr '\\0' {byte} | dd of=/dev/mapper/m bs=4096"
-        kernel.tool("sh", "-c", f"{script} seek=2500 iflag=fullblock oflag=direct")
+        kernel.tool("sh", "-c", f"{script} seek=2600 iflag=fullblock oflag=direct")
 
     def read():
-        script = "dd if=/dev/mapper/m bs=4096 skip=2500 count=1 iflag=direct"
+        script = "dd if=/dev/mapper/m bs=4096 skip=2600 count=1 iflag=direct"
         return set(kernel.tool(*script.split()))
 
     leg(0, True)
