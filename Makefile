@@ -11,7 +11,7 @@ demo: setup
 
 test: setup
 	@scripts/install-packages libclang-rt-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user xfsprogs \
-		openssh-client libwrap0 systemd dkms
+		openssh-client libwrap0 systemd dkms procps
 	LAKEML_TEST_SKIPS=fail $(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
 test-all:
