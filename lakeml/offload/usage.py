@@ -41,7 +41,7 @@ class Gpu:
     """NVML cannot tell whose kernels ran. So its figure counts if another process is there."""
 
     def __init__(self, uuid: str) -> None:
-        self._uuid, self._share = uuid, 0
+        self._uuid, self._gpu, self._share = uuid, 0, 0
         try:
             self._read()
         except cuda.Failure as failure:
@@ -49,7 +49,7 @@ class Gpu:
 
     def _read(self) -> int:
         with cuda.nvml() as nvml:
-            gpu = nvml.device_get_handle_by_uuid(self._uuid)
+            gpu = self._gpu = self._gpu or nvml.device_get_handle_by_uuid(self._uuid)
             if len(nvml.device_get_compute_running_processes_v3(gpu)) < 2:
                 return 0
             return int(nvml.device_get_utilization_rates(gpu).gpu) * _MILLION // 100

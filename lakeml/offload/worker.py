@@ -20,6 +20,7 @@ from lakeml.progress import note
 _MAX_COMPLAINTS = 100
 # For the parameters that a launch leaves out: the driver would follow a null pointer.
 _ZEROS = ctypes.create_string_buffer(1 << 15)
+_NO_PARAMS = (ctypes.c_void_p * 512)(*[ctypes.addressof(_ZEROS)] * 512)
 
 
 def _pin(cpus: list[int]) -> None:
@@ -108,8 +109,8 @@ class Worker:
                 if kind == "PARAMS":
                     start = int(ffi.cast("uintptr_t", ffi.from_buffer(view)))
                     places = range(start, start + size, 8)
-                    unused = [ctypes.addressof(_ZEROS)] * (512 - len(places))
-                    kept.append(each := (ctypes.c_void_p * 512)(*places, *unused))
+                    kept.append(each := type(_NO_PARAMS).from_buffer_copy(_NO_PARAMS))
+                    each[: len(places)] = [*places]
                     yield from (ctypes.addressof(each), 0)
                 else:
                     yield view.tobytes() if kind == "TEXT" else view
