@@ -25,12 +25,7 @@ _LEAKS = """cd /sys/kernel/debug; mountpoint -q . || mount -t debugfs none .; cd
 def guest(request):
     need_guest(request.param)
     try:
-        started = guests.up(GuestConfig(request.param, slow_mib=256))
-        if request.param == "debug":
-            # Modules load and unload in half the time, and a late reader meets freed memory sooner.
-            with connect_kernel("guest") as kernel:
-                kernel.tool("sh", "-c", "echo 1 > /sys/kernel/rcu_expedited")
-        yield started
+        yield guests.up(GuestConfig(request.param, slow_mib=256))
         if request.param == "debug":
             with connect_kernel("guest") as kernel:
                 assert not kernel.tool("sh", "-ec", _LEAKS).decode()
