@@ -9,10 +9,13 @@ from typing import Any, TypeVar, cast
 
 import hydra
 import yaml
+from hydra._internal.core_plugins import file_config_source
+from hydra._internal.sources_registry import SourcesRegistry
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException
+from hydra.plugins.config_source import ConfigResult
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import (
@@ -100,7 +103,7 @@ def with_files(overrides: Sequence[str]) -> list[str]:
         name = "_" + re.sub(r"\W", "_", value)
         if _stored.setdefault((group, name), value) != value:
             name += f"_{digest([], value)}"
-        ConfigStore.instance().store(name, _read(Path(value)), group)
+        ConfigStore.instance().store(name, _read(Path(value))[1], group)
         return name
 
     parts = [override.partition("=") for override in overrides]
@@ -112,9 +115,10 @@ def with_files(overrides: Sequence[str]) -> list[str]:
     ]
 
 
-def _read(path: Path) -> DictConfig:
+def _read(path: Path) -> tuple[str, DictConfig]:
     with explained(str(path)):
-        return cast(DictConfig, OmegaConf.create(extent.checked_text(path)))
+        text = extent.checked_text(path)
+        return text, cast(DictConfig, OmegaConf.create(text))
 
 
 def literal(overrides: Sequence[str], sweeping: bool = False) -> list[str]:
@@ -150,7 +154,7 @@ def explained(source: str = "config") -> Iterator[None]:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         hint = suggest(name, [each for each in error.options or choices(group) if each[0] != "_"])
         raise LakemlError(f"there is no {group or 'config'} {name!r}: {hint}") from error
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
         cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error
         if isinstance(cause, ConfigAttributeError | ConfigKeyError) and (near := _near_keys(cause)):
             raise LakemlError(f"{source}: there is no key {cause.full_key}: {near}") from error
@@ -159,10 +163,24 @@ def explained(source: str = "config") -> Iterator[None]:
         raise LakemlError(f"{source}: {'; '.join(filter(None, lines))}") from error
 
 
-def check_folders(config_dir: Path | None) -> None:
-    folders = filter(None, (config_dir, *projects.installed()))
-    groups = [at / group.name for at in folders for group in CONF.iterdir() if group.is_dir()]
-    extent.check_files(path for group in groups for path in group.glob("*.yaml"))
+class FileConfigSource(file_config_source.FileConfigSource):
+    """Hydra's has no limits, and misses a header after a BOM. A rival must have the same name."""
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        text, values = _read(Path(self.path, self._normalize_file_name(config_path)))
+        return ConfigResult(self.provider, self.full_path(), values, self._get_header_dict(text))
+
+
+@contextmanager
+def composing() -> Iterator[None]:
+    """Hydra reads files as we do, for as long as the block lasts."""
+    sources = SourcesRegistry.instance().types
+    usual, sources["file"] = sources["file"], FileConfigSource
+    try:
+        with explained():
+            yield
+    finally:
+        sources["file"] = usual
 
 
 def checked(raw: DictConfig) -> Config:
@@ -183,11 +201,10 @@ def section(config: Config, name: str, kind: type[T]) -> T:
 
 
 def compose(overrides: Sequence[str], config_dir: Path | None = None) -> Config:
-    check_folders(config_dir)
     if config_dir:
         projects.make_importable(config_dir)
     search = [f"hydra.searchpath=['file://{config_dir.absolute()}']"] if config_dir else []
-    with explained(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+    with composing(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
         return checked(hydra.compose("config", [*literal(with_files(overrides)), *search]))
 
 
@@ -199,7 +216,7 @@ def load(group: str, name: PathLike, kind: type[T]) -> T:
             hint = suggest(str(name), choices(group))
             raise LakemlError(f"there is no {group} {str(name)!r}: {hint}")
         path = files(group)[str(name)]
-    loaded = _read(path)
+    _, loaded = _read(path)
     loaded.pop("defaults", None)  # Hydra's: a task may name the model that suits it.
     extent.check_references(OmegaConf.to_container(loaded))
     with explained(str(path)):

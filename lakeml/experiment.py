@@ -1,6 +1,5 @@
 """Runs an experiment script under Hydra, and writes its run folder."""
 
-import argparse
 import os
 import platform
 import sys
@@ -104,9 +103,6 @@ def launch(arguments: Sequence[str]) -> None:
     # Hydra's parser wants the overrides in one run, with no flag among them.
     overrides = [each for each in arguments if "=" in each and not each.startswith("-")]
     flags = [each for each in arguments if each not in overrides]
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--config-dir", "-cd", type=Path, nargs="?")
-    config.check_folders(parser.parse_known_args(flags)[0].config_dir)
     sys.argv[1:] = [*flags, *config.literal(config.with_files(overrides), sweeping)]
     # Without it Hydra prints a traceback of its own, and exits.
     os.environ["HYDRA_FULL_ERROR"] = "1"
@@ -119,7 +115,7 @@ def launch(arguments: Sequence[str]) -> None:
         except (LakemlError, OSError) as error:
             failures.append(error)
 
-    with config.explained():
+    with config.composing():
         hydra.main(str(config.CONF), "config", version_base="1.3")(_job if sweeping else alone)()
     if failures:
         raise failures[0]

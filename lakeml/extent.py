@@ -1,8 +1,6 @@
 """The limits of a config. OmegaConf copies out each alias and `${key}`, which can take it hours."""
 
 import re
-from collections.abc import Iterable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -43,13 +41,6 @@ def checked_text(path: Path) -> str:
             raise LakemlError(f"{path}: a config may have {MAX_BYTES >> 20} MiB")
     _check_events(path, text)
     return text
-
-
-def check_files(paths: Iterable[Path]) -> None:
-    """Those that Hydra may read for itself. It reports a malformed one, if that is used."""
-    for path in paths:
-        with suppress(yaml.YAMLError, UnicodeError, OSError):
-            checked_text(path)
 
 
 def check_references(values: Any) -> None:

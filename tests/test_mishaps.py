@@ -1,5 +1,6 @@
 """A kill or a full disk while a file is written, damage afterwards, and input past each limit."""
 
+import base64
 import gzip
 import os
 import random
@@ -138,6 +139,15 @@ def test_two_config_files_with_like_names_stay_two(tmp_path):
     assert names == ["w-1", "w_1"]
 
 
+def test_a_config_in_a_folder_reads_the_same_as_notepad_saves_it(tmp_path):
+    (path := tmp_path / "workload/mine.yaml").parent.mkdir()
+    path.write_text("# @package _global_\r\nseed: 7\r\n", "utf-8-sig")
+    assert config.compose(["workload=mine"], tmp_path).seed == 7
+    path.write_text("name: café", "cp1252")
+    with pytest.raises(LakemlError, match=r"mine\.yaml: 'utf-8' codec"):
+        config.compose(["workload=mine"], tmp_path)
+
+
 def capped():
     resource.setrlimit(resource.RLIMIT_DATA, (2 << 30,) * 2)
     resource.setrlimit(resource.RLIMIT_CPU, (30,) * 2)
@@ -146,6 +156,19 @@ def capped():
 def sparse(path):
     with path.open("wb") as file:
         file.truncate(1 << 40)
+
+
+def repeated(kind):
+    """A terabyte of text, in a few kilobytes."""
+    texts = pa.DictionaryArray.from_arrays(np.zeros(2**20, np.int32), ["x" * 2**20])
+
+    def write(path):
+        with pq.ParquetWriter(path, pa.schema({"x": texts.type}), store_schema=False) as writer:
+            writer.write_table(pa.table({"x": texts}))
+            stored = base64.b64encode(pa.schema({"x": kind}).serialize())
+            writer.add_key_value_metadata({"ARROW:schema": stored})
+
+    return write
 
 
 ALIASES = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
@@ -165,6 +188,8 @@ PAST = {
     "large.yaml": (sparse, AS_CONFIG, "may have 1 MiB"),
     "line.txt": (b"1" * (2**20 + 1) + b"\n1\n", AS_TEXT, "line 1: is over 1 MiB long"),
     "line.gz": (gzip.compress(b"1" * 2**24) * 4096, AS_TEXT, "over 1 MiB long"),
+    "texts.parquet": (repeated(pa.string()), ["inspect", "{}"], "do not fit in memory"),
+    "large.parquet": (repeated(pa.large_string()), ["inspect", "{}"], "do not fit in memory"),
     "model.safetensors": (sparse, ["export", "{}", "-o", "{}.h"], "the limit is 512 MiB"),
     "large.sbpf": (sparse, ["sbpf", "pack", "{}", "-o", "{}.out"], "MiB"),
     "long.data": (b"-- asm\n" + b"exit\n" * 8193, ["sbpf", "pack", "{}", "-o", "{}.out"], "8,?192"),

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, BinaryIO, overload
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,7 @@ FORMAT = 1
 _KEY = b"lakeml"
 _STEPPING = ("_ns", "offset_bytes", "address", "object")
 _GROUP_BYTES = 16 << 20
+_TEXTS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _TIMES = ("ts_ns", "submit_ns", "ts_end")
 
 Bound = float | None
@@ -139,8 +140,31 @@ class TraceWriter:
             self._writer.close()
 
 
+def _text_bytes(file: BinaryIO, parquet: pq.ParquetFile) -> Iterator[int]:
+    """By row group. A text that the file holds once may stand in every row."""
+    names = [each.name for each in parquet.schema_arrow if each.type in _TEXTS]
+    coded = pq.ParquetFile(file, metadata=parquet.metadata, read_dictionary=names)
+    for group in range(coded.num_row_groups if names else 0):
+        columns = (it for batch in coded.iter_batches(2**20, [group], names) for it in batch)
+        lengths = (pc.binary_length(each.dictionary).take(each.indices) for each in columns)
+        yield sum(pc.sum(each, min_count=0).as_py() for each in lengths)
+
+
+def _check_fits(path: PathLike, file: BinaryIO, parquet: pq.ParquetFile, whole: bool) -> None:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    texts = list(_text_bytes(file, parquet))
+    if max(texts, default=0) > memory:
+        raise LakemlError(
+            f"{path}: the texts of one row group do not fit in memory: store them as categories"
+        )
+    if whole and 8 * parquet.metadata.num_rows * parquet.metadata.num_columns + sum(texts) > memory:
+        raise MemoryError
+
+
 @contextmanager
-def open_trace(path: PathLike) -> Iterator[tuple[pq.ParquetFile, dict[str, Any]]]:
+def open_trace(
+    path: PathLike, whole: bool = False
+) -> Iterator[tuple[pq.ParquetFile, dict[str, Any]]]:
     """The file and its attrs. A Parquet file from elsewhere is a trace of kind `table`."""
     with Path(path).open("rb") as file:
         try:
@@ -150,6 +174,7 @@ def open_trace(path: PathLike) -> Iterator[tuple[pq.ParquetFile, dict[str, Any]]
             )
             if not isinstance(info := stored.get("info", {}), dict):
                 raise OSError("its metadata is not a trace's")
+            _check_fits(path, file, parquet, whole)
             yield parquet, TraceInfo().attrs() | info
         except MemoryError as error:
             raise LakemlError(f"{path}: does not fit in memory: read it with batch_rows") from error
@@ -270,10 +295,7 @@ def read_trace(
     ``time``, which is by default the trace's own. With ``batch_rows`` it yields frames so long.
     """
     if columns is None and start is None and end is None and batch_rows is None:
-        with open_trace(path) as (parquet, attrs):
-            memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-            if 8 * parquet.metadata.num_rows * parquet.metadata.num_columns > memory:
-                raise MemoryError
+        with open_trace(path, whole=True) as (parquet, attrs):
             return _frame(parquet.read(), attrs)
     check_range("batch_rows", batch_rows, 1, 2**62)
     names = [columns] if isinstance(columns, str) else columns

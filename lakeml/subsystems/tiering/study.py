@@ -1,7 +1,5 @@
 """Runs the policies on one trace, and scores them on the epochs that none has learned from."""
 
-import pkgutil
-import runpy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lakeml import projects
 from lakeml.errors import LakemlError
 from lakeml.models.model import Model
 from lakeml.models.training import torch_device
@@ -40,16 +39,14 @@ def custom_policy(name: str, spec: Any) -> Callable[[], Policy]:
         return partial(spec)
     arguments = dict(spec) if isinstance(spec, dict) else {"_target_": spec}
     target = str(arguments.pop("_target_", ""))
-    file, _, member = target.rpartition(":")
+    code, _, member = target.rpartition(":" if ":" in target else ".")
     try:
-        kind = (
-            runpy.run_path(file)[member] if file.endswith(".py") else pkgutil.resolve_name(target)
-        )
+        kind = projects.member(code, member)
         if type(kind(**arguments)).predict is Policy.predict:
             raise TypeError("predict is missing")
-    except (AttributeError, ImportError, KeyError, SyntaxError, TypeError, ValueError) as error:
+    except (AttributeError, LakemlError, TypeError, ValueError) as error:
         raise LakemlError(
-            f"tiers.custom.{name}: cannot make {target!r} ({error!r}): "
+            f"tiers.custom.{name}: cannot make {target!r} ({error}): "
             "give file.py:Class or module.Class, with a predict method"
         ) from error
     return partial(kind, **arguments)
