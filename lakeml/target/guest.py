@@ -14,7 +14,7 @@ from lakeml.progress import note, step
 from lakeml.schema import GuestConfig
 from lakeml.target.kernel import Kernel
 from lakeml.target.kernels import DEFAULT_KERNEL, guest_kernel
-from lakeml.target.qemu import Guest
+from lakeml.target.qemu import EMULATOR_FAULT, Guest
 
 _BOOTS = 3
 
@@ -59,8 +59,7 @@ def _boot(stack: ExitStack, config: GuestConfig, keep: bool) -> tuple[Guest, Ker
             try:
                 return _try_boot(stack, config, keep)
             except KernelFailure as failure:
-                # QEMU's fault: see docs/targets.md.
-                if "int3: 0000" not in failure.log:
+                if EMULATOR_FAULT not in str(failure):
                     raise
                 note("The emulator crashed the guest as it booted: booting again")
         return _try_boot(stack, config, keep)

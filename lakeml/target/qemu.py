@@ -28,6 +28,7 @@ from lakeml.target.kernels import DEFAULT_KERNEL, guest_kernel
 from lakeml.target.session import Session
 
 # How many commands can use a kept guest at once.
+EMULATOR_FAULT = "the emulator has run a breakpoint that the kernel had removed"
 PORTS = 8
 # For devices that QEMU's machine always has. Loading them is a third of an emulated boot.
 _UNUSED_DRIVERS = (
@@ -161,6 +162,8 @@ class Guest:
     def lost(self, how: str) -> KernelFailure:
         logs = [self.folder / name for name in ("console.log", "runner.log")]
         text = "".join(log.read_text(errors="replace") for log in logs if log.exists())
+        if "int3: 0000" in text and not (self.config.kvm and kvm_works()):
+            how = f"{EMULATOR_FAULT}, so try again"
         return KernelFailure(
             f"the guest was lost: {how}; its log is above", log="\n".join(text.splitlines()[-80:])
         )

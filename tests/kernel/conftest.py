@@ -36,6 +36,7 @@ def guest(request):
 @pytest.fixture
 def kernel(guest):
     """With freshly loaded modules, which must unload cleanly afterwards."""
+    guests.up(guest.config)  # Again, if a test has lost it.
     with connect_kernel("guest") as kernel:
         kernel.load_modules(keep=True)
         yield kernel
