@@ -15,7 +15,7 @@ from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException
-from hydra.plugins.config_source import ConfigResult
+from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import (
@@ -80,7 +80,7 @@ def files(group: str, config_dir: Path | None = None) -> dict[str, Path]:
 
 def descriptions(group: str, config_dir: Path | None = None) -> dict[str, str]:
     """Each config's first comment."""
-    texts = {name: path.read_text("utf-8-sig") for name, path in files(group, config_dir).items()}
+    texts = {name: _text(path) for name, path in files(group, config_dir).items()}
     firsts = {name: _FIRST_COMMENT.match(text) for name, text in texts.items()}
     return {name: first[1] if first else "" for name, first in firsts.items()}
 
@@ -103,7 +103,8 @@ def with_files(overrides: Sequence[str]) -> list[str]:
         name = "_" + re.sub(r"\W", "_", value)
         if _stored.setdefault((group, name), value) != value:
             name += f"_{digest([], value)}"
-        ConfigStore.instance().store(name, _read(Path(value))[1], group)
+        values, header = _read(Path(value))
+        ConfigStore.instance().store(name, values, group, header["package"])
         return name
 
     parts = [override.partition("=") for override in overrides]
@@ -115,10 +116,22 @@ def with_files(overrides: Sequence[str]) -> list[str]:
     ]
 
 
-def _read(path: Path) -> tuple[str, DictConfig]:
+def _text(path: Path) -> str:
     with explained(str(path)):
-        text = extent.checked_text(path)
-        return text, cast(DictConfig, OmegaConf.create(text))
+        return extent.checked_text(path)
+
+
+def _read(path: Path) -> tuple[DictConfig, dict[str, str | None]]:
+    """Its values, and its header for Hydra."""
+    text = _text(path)
+    try:
+        header = ConfigSource._get_header_dict(text)
+    except ValueError as error:
+        raise LakemlError(
+            f"{path}: {error}: a first comment that starts with @ is Hydra's"
+        ) from None
+    with explained(str(path)):
+        return cast(DictConfig, OmegaConf.create(text)), header
 
 
 def literal(overrides: Sequence[str], sweeping: bool = False) -> list[str]:
@@ -167,8 +180,8 @@ class FileConfigSource(file_config_source.FileConfigSource):
     """Hydra's has no limits, and misses a header after a BOM. A rival must have the same name."""
 
     def load_config(self, config_path: str) -> ConfigResult:
-        text, values = _read(Path(self.path, self._normalize_file_name(config_path)))
-        return ConfigResult(self.provider, self.full_path(), values, self._get_header_dict(text))
+        values, header = _read(Path(self.path, self._normalize_file_name(config_path)))
+        return ConfigResult(self.provider, self.full_path(), values, header)
 
 
 @contextmanager
@@ -216,7 +229,7 @@ def load(group: str, name: PathLike, kind: type[T]) -> T:
             hint = suggest(str(name), choices(group))
             raise LakemlError(f"there is no {group} {str(name)!r}: {hint}")
         path = files(group)[str(name)]
-    _, loaded = _read(path)
+    loaded, _ = _read(path)
     loaded.pop("defaults", None)  # Hydra's: a task may name the model that suits it.
     extent.check_references(OmegaConf.to_container(loaded))
     with explained(str(path)):

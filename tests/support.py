@@ -22,7 +22,7 @@ from lakeml.target.kernels import DEFAULT_KERNEL, is_fetched
 from lakeml.target.packages import packages
 
 ROOT = Path(__file__).parent.parent
-SHARED = ROOT.parent / "shared/data"
+SHARED = Path(os.environ.get("LAKEML_TEST_DATA", ROOT.parent / "shared/data"))
 LAKEML = str(Path(sys.executable).with_name("lakeml"))
 INT64 = np.iinfo(np.int64)
 

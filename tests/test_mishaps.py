@@ -7,6 +7,8 @@ import random
 import re
 import resource
 import signal
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -143,9 +145,13 @@ def test_a_config_in_a_folder_reads_the_same_as_notepad_saves_it(tmp_path):
     (path := tmp_path / "workload/mine.yaml").parent.mkdir()
     path.write_text("# @package _global_\r\nseed: 7\r\n", "utf-8-sig")
     assert config.compose(["workload=mine"], tmp_path).seed == 7
+    assert config.compose([f"workload={path}"]).seed == 7
+    for text, said in (("name: café", "'utf-8' codec"), ("# @todo", "Expected header")):
+        path.write_text(text, "cp1252")
+        with pytest.raises(LakemlError, match=rf"mine\.yaml: {said}"):
+            config.compose(["workload=mine"], tmp_path)
     path.write_text("name: café", "cp1252")
-    with pytest.raises(LakemlError, match=r"mine\.yaml: 'utf-8' codec"):
-        config.compose(["workload=mine"], tmp_path)
+    assert "mine.yaml: 'utf-8' codec" in refusal("list", "--config-dir", tmp_path)
 
 
 def capped():
@@ -158,17 +164,21 @@ def sparse(path):
         file.truncate(1 << 40)
 
 
-def repeated(kind):
-    """A terabyte of text, in a few kilobytes."""
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.string_view()], ids=str)
+def test_a_terabyte_of_one_text_is_streamed_and_not_read_whole(tmp_path, kind):
     texts = pa.DictionaryArray.from_arrays(np.zeros(2**20, np.int32), ["x" * 2**20])
-
-    def write(path):
-        with pq.ParquetWriter(path, pa.schema({"x": texts.type}), store_schema=False) as writer:
-            writer.write_table(pa.table({"x": texts}))
-            stored = base64.b64encode(pa.schema({"x": kind}).serialize())
-            writer.add_key_value_metadata({"ARROW:schema": stored})
-
-    return write
+    table, path = pa.table({"x": texts}), tmp_path / "t.parquet"
+    with pq.ParquetWriter(path, table.schema, store_schema=False) as writer:
+        writer.write_table(table)
+        stored = base64.b64encode(pa.schema({"x": kind}).serialize())
+        writer.add_key_value_metadata({"ARROW:schema": stored})
+    code = f"""import lakeml, pytest
+for columns in (None, ["x"]):
+    with pytest.raises(lakeml.LakemlError, match="does not fit in memory") as refused:
+        lakeml.read_trace({str(path)!r}, columns)
+    assert type(refused.value.__cause__) is MemoryError, "an allocation has failed"
+assert len(next(lakeml.read_trace({str(path)!r}, batch_rows=10))) == 10"""
+    subprocess.run([sys.executable, "-c", code], preexec_fn=capped, check=True)
 
 
 ALIASES = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
@@ -188,8 +198,6 @@ PAST = {
     "large.yaml": (sparse, AS_CONFIG, "may have 1 MiB"),
     "line.txt": (b"1" * (2**20 + 1) + b"\n1\n", AS_TEXT, "line 1: is over 1 MiB long"),
     "line.gz": (gzip.compress(b"1" * 2**24) * 4096, AS_TEXT, "over 1 MiB long"),
-    "texts.parquet": (repeated(pa.string()), ["inspect", "{}"], "do not fit in memory"),
-    "large.parquet": (repeated(pa.large_string()), ["inspect", "{}"], "do not fit in memory"),
     "model.safetensors": (sparse, ["export", "{}", "-o", "{}.h"], "the limit is 512 MiB"),
     "large.sbpf": (sparse, ["sbpf", "pack", "{}", "-o", "{}.out"], "MiB"),
     "long.data": (b"-- asm\n" + b"exit\n" * 8193, ["sbpf", "pack", "{}", "-o", "{}.out"], "8,?192"),

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, BinaryIO, overload
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ FORMAT = 1
 _KEY = b"lakeml"
 _STEPPING = ("_ns", "offset_bytes", "address", "object")
 _GROUP_BYTES = 16 << 20
-_TEXTS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+_SAMPLE = 64
 _TIMES = ("ts_ns", "submit_ns", "ts_end")
 
 Bound = float | None
@@ -140,31 +140,8 @@ class TraceWriter:
             self._writer.close()
 
 
-def _text_bytes(file: BinaryIO, parquet: pq.ParquetFile) -> Iterator[int]:
-    """By row group. A text that the file holds once may stand in every row."""
-    names = [each.name for each in parquet.schema_arrow if each.type in _TEXTS]
-    coded = pq.ParquetFile(file, metadata=parquet.metadata, read_dictionary=names)
-    for group in range(coded.num_row_groups if names else 0):
-        columns = (it for batch in coded.iter_batches(2**20, [group], names) for it in batch)
-        lengths = (pc.binary_length(each.dictionary).take(each.indices) for each in columns)
-        yield sum(pc.sum(each, min_count=0).as_py() for each in lengths)
-
-
-def _check_fits(path: PathLike, file: BinaryIO, parquet: pq.ParquetFile, whole: bool) -> None:
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    texts = list(_text_bytes(file, parquet))
-    if max(texts, default=0) > memory:
-        raise LakemlError(
-            f"{path}: the texts of one row group do not fit in memory: store them as categories"
-        )
-    if whole and 8 * parquet.metadata.num_rows * parquet.metadata.num_columns + sum(texts) > memory:
-        raise MemoryError
-
-
 @contextmanager
-def open_trace(
-    path: PathLike, whole: bool = False
-) -> Iterator[tuple[pq.ParquetFile, dict[str, Any]]]:
+def open_trace(path: PathLike) -> Iterator[tuple[pq.ParquetFile, dict[str, Any]]]:
     """The file and its attrs. A Parquet file from elsewhere is a trace of kind `table`."""
     with Path(path).open("rb") as file:
         try:
@@ -174,20 +151,47 @@ def open_trace(
             )
             if not isinstance(info := stored.get("info", {}), dict):
                 raise OSError("its metadata is not a trace's")
-            _check_fits(path, file, parquet, whole)
             yield parquet, TraceInfo().attrs() | info
         except MemoryError as error:
             raise LakemlError(f"{path}: does not fit in memory: read it with batch_rows") from error
+        except pa.ArrowNotImplementedError as error:
+            raise LakemlError(
+                f"{path}: has a column whose type Arrow cannot work on ({error}): cast or drop it"
+            ) from error
         except (pa.ArrowException, OSError) as error:
             raise LakemlError(
                 f"{path}: is not a Parquet trace, or is damaged ({error}): record it again"
             ) from error
 
 
+def _text_per_row(parquet: pq.ParquetFile, group: int, columns: Sequence[str] | None) -> int:
+    """Bytes of texts and lists, by the first rows: what a file holds once may be in every row."""
+    names = [
+        each.name
+        for each in parquet.schema_arrow
+        if (columns is None or each.name in columns)
+        and not (pa.types.is_primitive(each.type) or pa.types.is_dictionary(each.type))
+    ]
+    firsts = parquet.iter_batches(_SAMPLE, [group], names, use_threads=False) if names else ()
+    return next((int(first.nbytes) // len(first) for first in firsts), 0)
+
+
+def _check_fits(parquet: pq.ParquetFile, columns: Sequence[str] | None) -> None:
+    cells = 8 * len(parquet.schema_arrow if columns is None else columns)
+    needed = sum(
+        parquet.metadata.row_group(group).num_rows
+        * (cells + _text_per_row(parquet, group, columns))
+        for group in range(parquet.num_row_groups)
+    )
+    if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        raise MemoryError
+
+
 def batches(parquet: pq.ParquetFile, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
     """A trace's rows, a few megabytes at a time."""
-    size = max(1024, _GROUP_BYTES // 8 // max(8, len(columns or parquet.schema_arrow)))
+    most = max(1024, _GROUP_BYTES // 8 // max(8, len(columns or parquet.schema_arrow)))
     for group in range(parquet.num_row_groups):
+        size = min(most, 1 + _GROUP_BYTES // max(1, _text_per_row(parquet, group, columns)))
         yield from parquet.iter_batches(size, [group], columns, use_threads=False)
 
 
@@ -204,6 +208,8 @@ def _frame(table: pa.Table, attrs: dict[str, Any]) -> pd.DataFrame:
 def _check_columns(path: PathLike, names: Sequence[str], schema: pa.Schema) -> None:
     for name in (name for name in names if name not in schema.names):
         raise LakemlError(f"{path}: has no column {name!r}: {suggest(name, schema.names)}")
+    for name in (name for name in names if len(schema.get_all_field_indices(name)) > 1):
+        raise LakemlError(f"{path}: two columns are named {name!r}: drop one")
 
 
 def _between(
@@ -244,6 +250,8 @@ def _frames(
         names = list(dict.fromkeys(parquet.schema_arrow.names if columns is None else columns))
         _check_columns(path, names, parquet.schema_arrow)
         condition, more = _between(path, parquet, *span)
+        if condition is None and not rows:
+            _check_fits(parquet, names)
         pending = parquet.schema_arrow.empty_table().select(names)
         yield _frame(pending, attrs)
         for batch in batches(parquet, list(dict.fromkeys([*names, *more]))):
@@ -295,7 +303,8 @@ def read_trace(
     ``time``, which is by default the trace's own. With ``batch_rows`` it yields frames so long.
     """
     if columns is None and start is None and end is None and batch_rows is None:
-        with open_trace(path, whole=True) as (parquet, attrs):
+        with open_trace(path) as (parquet, attrs):
+            _check_fits(parquet, None)
             return _frame(parquet.read(), attrs)
     check_range("batch_rows", batch_rows, 1, 2**62)
     names = [columns] if isinstance(columns, str) else columns

@@ -27,8 +27,8 @@ from lakeml.target.bundle import GUEST_COPY, runner_bundle, runner_command
 from lakeml.target.kernels import DEFAULT_KERNEL, guest_kernel
 from lakeml.target.session import Session
 
-# How many commands can use a kept guest at once.
 EMULATOR_FAULT = "the emulator has run a breakpoint that the kernel had removed"
+# How many commands can use a kept guest at once.
 PORTS = 8
 # For devices that QEMU's machine always has. Loading them is a third of an emulated boot.
 _UNUSED_DRIVERS = (
@@ -162,7 +162,9 @@ class Guest:
     def lost(self, how: str) -> KernelFailure:
         logs = [self.folder / name for name in ("console.log", "runner.log")]
         text = "".join(log.read_text(errors="replace") for log in logs if log.exists())
-        if "int3: 0000" in text and not (self.config.kvm and kvm_works()):
+        # In the dump of the code, the byte that trapped comes before the marked one.
+        is_stale = "int3: 0000" in text and " cc <" not in text
+        if is_stale and not (self.config.kvm and kvm_works()):
             how = f"{EMULATOR_FAULT}, so try again"
         return KernelFailure(
             f"the guest was lost: {how}; its log is above", log="\n".join(text.splitlines()[-80:])

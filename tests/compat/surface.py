@@ -61,7 +61,7 @@ def _keys(node, prefix):
     for key, value in node.items():
         if key not in ("defaults", "hydra"):
             yield f"key {prefix}{key}"
-            if isinstance(value, dict) and prefix.count(".") < 1:
+            if isinstance(value, dict):
                 yield from _keys(value, f"{prefix}{key}.")
 
 

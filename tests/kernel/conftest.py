@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import warnings
 
 import pytest
 
@@ -33,10 +34,17 @@ def guest(request):
         guests.down()
 
 
+@pytest.fixture(autouse=True)
+def _revived(request):
+    if "guest" in request.fixturenames:
+        guest = request.getfixturevalue("guest")
+        if guests.up(guest.config) != guest and guest.series == "debug":
+            warnings.warn("a guest was lost, and no scan has seen its leaks", stacklevel=1)
+
+
 @pytest.fixture
 def kernel(guest):
     """With freshly loaded modules, which must unload cleanly afterwards."""
-    guests.up(guest.config)  # Again, if a test has lost it.
     with connect_kernel("guest") as kernel:
         kernel.load_modules(keep=True)
         yield kernel

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import itertools
 import os
+import struct
 import subprocess
 import sys
 from contextlib import suppress
@@ -15,6 +16,8 @@ from calls import abi
 
 SEEDS, MODULES = Path(sys.argv[1]), [Path(each) for each in sys.argv[3:]]
 FAIL_NTH = os.open("/proc/thread-self/fail-nth", os.O_RDWR)
+DM_IOCTL, DM_DEV_CREATE, DM_TABLE_LOAD, DM_TABLE_CLEAR = struct.Struct("<6I24x128s136x"), 3, 9, 10
+REPLICAS = b"/dev/standin0 /dev/standin1"
 TAKEN = -errno.EBUSY, -errno.EEXIST
 
 
@@ -90,6 +93,27 @@ def push():
             )
     lambdas, program = calls.opened("lakeml-lambda"), (SEEDS / "sbpf-0").read_bytes()
     in_turn("a λ", lambda: calls.lambda_call(lambdas, 0, program))
+
+
+def mirror():
+    """Device-mapper makes its own disk at the first table, so the faults come with later ones."""
+    control = os.open("/dev/mapper/control", os.O_RDWR)
+    disks = Path("/sys/module/lakeml_standin/parameters/disks")
+    table = struct.pack("<QQiI16s128s", 0, 2048, 0, 0, b"lakeml", b"m 8 100 64 1 " + REPLICAS)
+
+    def command(number, data=b""):
+        header = DM_IOCTL.pack(4, 0, 0, DM_IOCTL.size + len(data), DM_IOCTL.size, bool(data), b"m")
+        return calls.ioctl(control, 3 << 30 | DM_IOCTL.size << 16 | 0xFD00 | number, header + data)
+
+    def clear():
+        assert not command(DM_TABLE_CLEAR)
+
+    disks.write_text("2")
+    assert not command(DM_DEV_CREATE) and not command(DM_TABLE_LOAD, table)
+    clear()
+    in_turn("mirror", lambda: command(DM_TABLE_LOAD, table), clear, is_done=lambda: True)
+    subprocess.run(["dmsetup", "remove", "--retry", "m"], check=True)
+    disks.write_text("0")
 
 
 def attach():
