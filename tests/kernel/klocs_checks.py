@@ -57,18 +57,21 @@ def on_slow_node(counter):
 
 
 def lives():
+    # On a slow kernel the file could go cold while a shell starts.
+    configure(cold_ticks=1000)
     file = written("a b", MIB)
     os.link("a b", "link")
     other = subprocess.Popen(["sh", "-c", "exec 3<link; echo; read x"], stdin=-1, stdout=-1)
     other.stdout.readline()
     (shared,) = knodes()
-    assert (shared["inuse"], shared["pages"], shared["fast"]) == (2, 256, 256)
+    assert (shared["inuse"], shared["pages"], shared["fast"]) == (2, 256, 256), shared
     assert shared["objects"] >= 5 and shared["inode"] == os.fstat(file).st_ino
     other.communicate(b"\n")
     assert knodes()[0]["inuse"] == 1
 
     os.unlink("a b")
     os.unlink("link")
+    configure(cold_ticks=10)
     until(lambda: not knodes()[0]["active"])
     time.sleep(0.5)
     assert not state()["demoted"]
