@@ -20,13 +20,22 @@ _LEAKS = """cd /sys/kernel/debug; mountpoint -q . || mount -t debugfs none .; cd
     sleep 5; echo scan > kmemleak; echo scan > kmemleak; cat kmemleak"""
 
 
+def _booted(wanted):
+    guest = guests.up(wanted)
+    if guest.series == "debug":
+        # At nice 19, hackbench can keep it preempted as an RCU reader until that counts as a stall.
+        with connect_kernel("guest") as kernel:
+            kernel.tool("sh", "-c", "renice 0 $(pgrep -x khugepaged)")
+    return guest
+
+
 @pytest.fixture(
     scope="session", params=os.environ.get("LAKEML_TEST_KERNELS", "").split() or KERNELS
 )
 def guest(request):
     need_guest(request.param)
     try:
-        yield guests.up(GuestConfig(request.param, slow_mib=256))
+        yield _booted(GuestConfig(request.param, slow_mib=256))
         if request.param == "debug":
             with connect_kernel("guest") as kernel:
                 assert not kernel.tool("sh", "-ec", _LEAKS).decode()
@@ -36,10 +45,15 @@ def guest(request):
 
 @pytest.fixture(autouse=True)
 def _revived(request):
-    if "guest" in request.fixturenames:
-        guest = request.getfixturevalue("guest")
-        if guests.up(guest.config) != guest and guest.series == "debug":
+    if "guest" not in request.fixturenames:
+        return
+    guest = request.getfixturevalue("guest")
+    # Before a second try, the guest that has crashed may not have ended yet.
+    if request.node.execution_count > 1 or not (kept := guests.kept_guest()) or not kept.is_running:
+        if guest.series == "debug":
             warnings.warn("a guest was lost, and no scan has seen its leaks", stacklevel=1)
+        guests.down()
+        _booted(guest.config)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import os
 import struct
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -116,6 +116,19 @@ def mirror():
     disks.write_text("0")
 
 
+@contextmanager
+def one_cpu():
+    """Probes patch the kernel thousands of times here, and QEMU's other CPUs would miss one."""
+    switches = list(Path("/sys/devices/system/cpu").glob("cpu[1-9]*/online"))
+    for switch in switches:
+        switch.write_text("0")
+    try:
+        yield
+    finally:
+        for switch in switches:
+            switch.write_text("1")
+
+
 def attach():
     device, io = calls.opened("lakeml"), abi.Ioctl
 
@@ -128,11 +141,12 @@ def attach():
 
         in_turn(f"{name} {slot}", call, undo, is_done=lambda: call() in (0, *TAKEN))
 
-    for slot in ("sched", "readahead", "tiering", "klocs", "lambdaio", "wave"):
-        pair("shadow", io.MODE, slot, abi.Mode.SHADOW)
-    pair("capture", io.CAPTURE, "sched", 100)
-    pair("hook", io.HOOK, "own", 0, b"vfs_read")
-    pair("stopwatch", io.STOPWATCH, "own", 0, b"vfs_read")
+    with one_cpu():
+        for slot in ("sched", "readahead", "tiering", "klocs", "lambdaio", "wave"):
+            pair("shadow", io.MODE, slot, abi.Mode.SHADOW)
+        pair("capture", io.CAPTURE, "sched", 100)
+        pair("hook", io.HOOK, "own", 0, b"vfs_read")
+        pair("stopwatch", io.STOPWATCH, "own", 0, b"vfs_read")
 
     def on_new(name, call):
         if (descriptor := calls.opened(name)) < 0:
