@@ -141,6 +141,8 @@ def attach():
 
         in_turn(f"{name} {slot}", call, undo, is_done=lambda: call() in (0, *TAKEN))
 
+    image, table = ((SEEDS / f"{each}-sched").read_bytes() for each in ("image", "table"))
+    assert calls.core(device, io.PUSH, "sched", 0, image, 0, table) >= 0
     with one_cpu():
         for slot in ("sched", "readahead", "tiering", "klocs", "lambdaio", "wave"):
             pair("shadow", io.MODE, slot, abi.Mode.SHADOW)
