@@ -38,7 +38,8 @@ def guest(request):
         yield _booted(GuestConfig(request.param, slow_mib=256))
         if request.param == "debug":
             with connect_kernel("guest") as kernel:
-                assert not kernel.tool("sh", "-ec", _LEAKS).decode()
+                if found := kernel.tool("sh", "-ec", _LEAKS).decode():
+                    pytest.fail(found)
     finally:
         guests.down()
 

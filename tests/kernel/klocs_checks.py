@@ -83,7 +83,8 @@ def lives():
 
     one, two = socket.socketpair()
     one.send(bytes(100))
-    assert knodes()[0]["type"] == "socket" and knodes()[0]["objects"] >= 4
+    (sender,) = knodes()
+    assert sender["type"] == "socket" and sender["objects"] >= 4, (sender, state())
     one.close()
     two.close()
     assert not knodes()

@@ -49,7 +49,7 @@ def test_a_storm_of_calls_does_no_harm(kernel, samples):
 
 
 @pytest.mark.debug_kernel
-@pytest.mark.parametrize("paths", ["push,mirror", "attach", "load"])
+@pytest.mark.parametrize("paths", ["push", "attach", "mirror", "load"])
 def test_each_allocation_may_fail(kernel, samples, paths):
     # The kernel warns of some allocations that fail, so only its reports of a bug count here.
     kernel.session.heeds_log = False

@@ -17,7 +17,7 @@ from calls import abi
 SEEDS, MODULES = Path(sys.argv[1]), [Path(each) for each in sys.argv[3:]]
 FAIL_NTH = os.open("/proc/thread-self/fail-nth", os.O_RDWR)
 DM_IOCTL, DM_DEV_CREATE, DM_TABLE_LOAD, DM_TABLE_CLEAR = struct.Struct("<6I24x128s136x"), 3, 9, 10
-REPLICAS = b"/dev/standin0 /dev/standin1"
+DM_TARGET = struct.Struct("<QQiI16s128s")
 TAKEN = -errno.EBUSY, -errno.EEXIST
 
 
@@ -96,23 +96,28 @@ def push():
 
 
 def mirror():
-    """Device-mapper makes its own disk at the first table, so the faults come with later ones."""
     control = os.open("/dev/mapper/control", os.O_RDWR)
     disks = Path("/sys/module/lakeml_standin/parameters/disks")
-    table = struct.pack("<QQiI16s128s", 0, 2048, 0, 0, b"lakeml", b"m 8 100 64 1 " + REPLICAS)
 
-    def command(number, data=b""):
-        header = DM_IOCTL.pack(4, 0, 0, DM_IOCTL.size + len(data), DM_IOCTL.size, bool(data), b"m")
+    def command(number, name, data=b""):
+        header = DM_IOCTL.pack(4, 0, 0, DM_IOCTL.size + len(data), DM_IOCTL.size, bool(data), name)
         return calls.ioctl(control, 3 << 30 | DM_IOCTL.size << 16 | 0xFD00 | number, header + data)
 
-    def clear():
-        assert not command(DM_TABLE_CLEAR)
+    def load_table(name, first):
+        words = b"%s 8 100 64 1 /dev/standin%d /dev/standin%d" % (name, first, first + 1)
+        return command(DM_TABLE_LOAD, name, DM_TARGET.pack(0, 2048, 0, 0, b"lakeml", words))
 
-    disks.write_text("2")
-    assert not command(DM_DEV_CREATE) and not command(DM_TABLE_LOAD, table)
+    def clear():
+        assert not command(DM_TABLE_CLEAR, b"m")
+
+    # Linux makes the disk with the first table, and the slabs for bios with the first mirror.
+    # It leaks if making a slab fails, so a second mirror keeps those alive.
+    disks.write_text("4")
+    for name, first in ((b"m", 0), (b"keeper", 2)):
+        assert not command(DM_DEV_CREATE, name) and not load_table(name, first)
     clear()
-    in_turn("mirror", lambda: command(DM_TABLE_LOAD, table), clear, is_done=lambda: True)
-    subprocess.run(["dmsetup", "remove", "--retry", "m"], check=True)
+    in_turn("mirror", lambda: load_table(b"m", 0), clear, is_done=lambda: True)
+    subprocess.run(["dmsetup", "remove", "--retry", "m", "keeper"], check=True)
     disks.write_text("0")
 
 
