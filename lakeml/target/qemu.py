@@ -89,6 +89,10 @@ def _start_script(series: str, keep: bool) -> str:
     """
 
 
+def _is_emulated(config: GuestConfig) -> bool:
+    return not (config.kvm and kvm_works())
+
+
 def _command(config: GuestConfig, series: str, folder: Path, keep: bool) -> list[str]:
     (folder / "start").write_text(_start_script(series, keep))
     command = [sys.executable, "-m", "virtme.commands.run", "--mods=auto", "--force-9p"]
@@ -104,7 +108,7 @@ def _command(config: GuestConfig, series: str, folder: Path, keep: bool) -> list
     command += [f"--kopt={option}" for option in ("loglevel=5", "oops=panic")]
     command += [f"--script-sh=exec >/dev/ttyS1 2>&1; exec sh {folder}/start"]
     command += [f"--kopt=modprobe.blacklist={_UNUSED_DRIVERS}"]
-    if not (config.kvm and kvm_works()):
+    if _is_emulated(config):
         # An emulated CPU can keep running a breakpoint that the kernel has already patched
         # out, which is an oops. Switching schedstats patches many of the busiest places.
         command += ["--disable-kvm", "--kopt=schedstats=enable"]
@@ -164,7 +168,7 @@ class Guest:
         text = "".join(log.read_text(errors="replace") for log in logs if log.exists())
         # In the dump of the code, the byte that trapped comes before the marked one.
         is_stale = "int3: 0000" in text and " cc <" not in text
-        if is_stale and not (self.config.kvm and kvm_works()):
+        if is_stale and _is_emulated(self.config):
             how = f"{EMULATOR_FAULT}, so try again"
         return KernelFailure(
             f"the guest was lost: {how}; its log is above", log="\n".join(text.splitlines()[-80:])

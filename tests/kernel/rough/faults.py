@@ -1,4 +1,4 @@
-"""In a guest: fails each allocation of a call in turn. Arguments: SAMPLES CHECKS MODULE..."""
+"""In a guest: fails each allocation of a call in turn. Arguments: SAMPLES CHECK MODULE..."""
 
 import ctypes
 import errno
@@ -183,5 +183,4 @@ for kind in ("failslab", "fail_page_alloc", "fail_usercopy"):
     for name in ("verbose", "ignore-gfp-wait", "ignore-gfp-highmem", "min-order"):
         if (path := Path("/sys/kernel/debug", kind, name)).exists():
             path.write_text("0")
-for check in sys.argv[2].split(","):
-    globals()[check]()
+globals()[sys.argv[2]]()
