@@ -9,6 +9,7 @@ from lakeml.target.kernel import Kernel
 
 # Nothing may be left for the kernel to write in the middle of a run.
 _MKFS = {"ext4": ["-E", "lazy_itable_init=0,lazy_journal_init=0,nodiscard"], "xfs": ["-K"]}
+_UNMOUNT = '! mountpoint -q "$0" || umount "$0"'
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ def open_folder(
             settings = standin_settings(1, disk.slowdown, disk.seed, disk.mib, disk.steady_mbps)
             stack.enter_context(kernel.settings(settings))
             kernel.tool(f"mkfs.{filesystem}", "-q", *_MKFS[filesystem], path)
+            # A mount that makes the kernel log a warning raises an error, and is mounted even so.
+            stack.enter_context(kernel.finally_running("sh", "-c", _UNMOUNT, folder))
             kernel.tool("mount", "-t", filesystem, "-o", "noatime", path, folder)
-            stack.enter_context(kernel.finally_running("umount", folder))
         yield folder, kernel.machine.source if parent else standin_source(kernel)
