@@ -5,8 +5,8 @@ import time
 import numpy as np
 import pandas as pd
 
-from lakeml.report.text import format_table
 from lakeml.subsystems.blockio import linnos, tracker
+from lakeml.ui.tables import format_table
 
 REQUESTS = 2_000_000
 REPEATS = 5

@@ -16,8 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from lakeml.report.text import format_table
 from lakeml.subsystems.sched import mllb_rows
+from lakeml.ui.tables import format_table
 
 BATCH = 100_000
 _EVENT = "259,{device}    3 {row} {%s} 4020  %s  {letter}S {sector} + {sectors} [%s]"

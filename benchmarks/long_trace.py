@@ -12,11 +12,11 @@ from pathlib import Path
 import pyarrow as pa
 
 import lakeml
-from lakeml import config
+from lakeml.config import loading
+from lakeml.config.schema import TaskConfig
 from lakeml.data.task_columns import needed_memory, planned_columns
 from lakeml.data.trace import TraceInfo, TraceWriter, open_trace
-from lakeml.files import temporary_folder
-from lakeml.schema import TaskConfig
+from lakeml.system.files import temporary_folder
 
 ROWS, LIMIT_GB = 10_000_000, 4
 SCHED, BLOCK = ("sched-6.12", "ts_ns"), ("blockio-6.12", "submit_ns")
@@ -39,7 +39,7 @@ def write_repeated(name: str, clock: str, path: Path) -> None:
 
 
 def expected_gb(path: Path, name: str) -> float:
-    task = config.load("task", name, TaskConfig)
+    task = loading.load("task", name, TaskConfig)
     derive = pkgutil.resolve_name(task.derive) if task.derive else None
     with open_trace(path) as (parquet, attrs):
         return needed_memory(parquet, *planned_columns(parquet, attrs, task, derive, True)) / 1e9

@@ -13,19 +13,19 @@ import numpy as np
 import pandas as pd
 
 import lakeml
-from lakeml.report.text import format_table
 from lakeml.subsystems.blockio import generate, rig, tracker
 from lakeml.subsystems.blockio.simulator import Simulator as Drives
-from lakeml.subsystems.klocs import options, replay, simulator
+from lakeml.subsystems.klocs import params, replay, simulator
 from lakeml.subsystems.lambdaio import simulator as lambdas
-from lakeml.subsystems.lambdaio.options import Drive
+from lakeml.subsystems.lambdaio.params import Drive
 from lakeml.subsystems.readahead import analysis as pages
 from lakeml.subsystems.tiering import accesses, rules
 from lakeml.subsystems.tiering import simulator as tiers
 from lakeml.subsystems.tiering.tracker import Tracker
 from lakeml.subsystems.wave import costs, policies, workloads
 from lakeml.subsystems.wave import simulator as wave
-from lakeml.subsystems.wave.options import LinkConfig, WaveConfig
+from lakeml.subsystems.wave.params import LinkConfig, WaveConfig
+from lakeml.ui.tables import format_table
 
 Job = Callable[[], object]
 MIB = 1 << 20
@@ -90,7 +90,7 @@ def threads(times: int) -> Job:
 
 def kernel_objects(times: int) -> Job:
     trace = longer("kobjects-rocksdb-0", times, "object", "knode")
-    return lambda: simulator.Simulator(replay.replay(trace), options.KlocsConfig()).run(
+    return lambda: simulator.Simulator(replay.replay(trace), params.KlocsConfig()).run(
         "klocs", 16 * MIB
     )
 

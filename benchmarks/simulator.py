@@ -9,13 +9,13 @@ import time
 import numpy as np
 import pandas as pd
 
-from lakeml.report.text import format_table
-from lakeml.schema import QuantizeConfig
+from lakeml.config.schema import QuantizeConfig
 from lakeml.subsystems.blockio import generate
-from lakeml.subsystems.blockio.options import LoopConfig
+from lakeml.subsystems.blockio.params import LoopConfig
 from lakeml.subsystems.blockio.policies import Trainer
 from lakeml.subsystems.blockio.rig import POLICIES, Policy
 from lakeml.subsystems.blockio.simulator import Simulator
+from lakeml.ui.tables import format_table
 
 GOAL = 1e6
 WORKLOAD = "mixed"

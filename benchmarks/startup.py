@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from lakeml.report.text import format_table
+from lakeml.ui.tables import format_table
 
 LAKEML = str(Path(sys.executable).with_name("lakeml"))
 COMMANDS = {

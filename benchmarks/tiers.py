@@ -14,11 +14,11 @@ import pyarrow as pa
 
 from lakeml.data.trace import TraceInfo, TraceWriter
 from lakeml.report.results import Results
-from lakeml.report.text import format_table
 from lakeml.subsystems.tiering.accesses import load
-from lakeml.subsystems.tiering.options import POLICIES, TiersConfig
+from lakeml.subsystems.tiering.params import POLICIES, TiersConfig
 from lakeml.subsystems.tiering.simulator import simulate
 from lakeml.subsystems.tiering.study import Study
+from lakeml.ui.tables import format_table
 
 GOAL, GOAL_BYTES = 20e6, 2e9
 PAGES = 100_000

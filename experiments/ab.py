@@ -3,10 +3,10 @@
 from contextlib import ExitStack
 
 from lakeml.collect.recorder import info_of, prepared
-from lakeml.config import need, section
+from lakeml.config.loading import need, section
 from lakeml.deploy import hook_settings
 from lakeml.errors import LakemlError
-from lakeml.experiment import Run, main
+from lakeml.lab import Run, main
 from lakeml.live import ab, ab_report
 from lakeml.live.shadow import serving, setup_of, take_over
 from lakeml.models.model import load_model

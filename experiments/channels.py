@@ -1,12 +1,12 @@
 """LAKE's table 2 and figure 6: what does it cost to reach the worker?"""
 
-from lakeml.config import section
-from lakeml.experiment import Run, main
+from lakeml.config.loading import section
+from lakeml.lab import Run, main
 from lakeml.offload.options import WorkerConfig
-from lakeml.progress import step
 from lakeml.subsystems.lake import channels
-from lakeml.subsystems.lake.options import ChannelsConfig, refuse_files
+from lakeml.subsystems.lake.params import ChannelsConfig, refuse_files
 from lakeml.target.kernel import Kernel
+from lakeml.ui.progress import step
 
 
 def _time(run: Run, kernel: Kernel | None, options: ChannelsConfig, worker: WorkerConfig) -> None:

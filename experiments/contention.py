@@ -1,12 +1,12 @@
 """LAKE's figures 1 and 13: does the policy leave the worker's device to a program that needs it?"""
 
-from lakeml.config import section
-from lakeml.experiment import Run, main
+from lakeml.config.loading import section
+from lakeml.lab import Run, main
 from lakeml.offload.caller import started
 from lakeml.offload.options import Settings, WorkerConfig
-from lakeml.progress import note, step
 from lakeml.subsystems.lake import applications, contention
-from lakeml.subsystems.lake.options import ContentionConfig, refuse_files
+from lakeml.subsystems.lake.params import ContentionConfig, refuse_files
+from lakeml.ui.progress import note, step
 
 
 def run(run: Run) -> None:

@@ -1,12 +1,12 @@
 """LAKE (Fingler et al., ASPLOS 2023): from which model size and batch does the worker pay?"""
 
-from lakeml.config import section
-from lakeml.experiment import Run, main
+from lakeml.config.loading import section
+from lakeml.lab import Run, main
 from lakeml.offload.caller import started
 from lakeml.offload.options import WorkerConfig
-from lakeml.progress import step
 from lakeml.subsystems.lake import applications, crossover
-from lakeml.subsystems.lake.options import CrossoverConfig, refuse_files
+from lakeml.subsystems.lake.params import CrossoverConfig, refuse_files
+from lakeml.ui.progress import step
 
 
 def run(run: Run) -> None:

@@ -3,16 +3,16 @@
 import os
 from dataclasses import replace
 
-from lakeml.config import section
+from lakeml.config.loading import section
 from lakeml.errors import LakemlError
-from lakeml.experiment import Run, main
+from lakeml.lab import Run, main
 from lakeml.offload import cuda, services
 from lakeml.offload.caller import started
 from lakeml.offload.options import Settings, WorkerConfig
-from lakeml.progress import step
 from lakeml.subsystems.blockio.disks import standin_source
 from lakeml.subsystems.lake import encryption, volume
-from lakeml.subsystems.lake.options import EncryptionConfig, refuse_files
+from lakeml.subsystems.lake.params import EncryptionConfig, refuse_files
+from lakeml.ui.progress import step
 
 
 def run(run: Run) -> None:

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from lakeml.config import need, section
+from lakeml.config.loading import need, section
 from lakeml.deploy import for_model
 from lakeml.errors import LakemlError
-from lakeml.experiment import Run, main
-from lakeml.files import bundled_trace, write_text
+from lakeml.lab import Run, main
 from lakeml.live import ab
 from lakeml.live.shadow import serving, take_over
 from lakeml.models.baselines import fit_tree
@@ -18,6 +17,7 @@ from lakeml.models.training import train
 from lakeml.subsystems.sched import forced, forced_report, forced_runs, forced_scores
 from lakeml.subsystems.sched.forced_runs import ForcedConfig, Pair
 from lakeml.subsystems.sched.forced_scores import ALL, Policy, with_all
+from lakeml.system.files import bundled_trace, write_text
 
 
 def _given(run: Run) -> list[Pair]:

@@ -4,18 +4,18 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from lakeml.config import need, section
+from lakeml.config.loading import need, section
 from lakeml.errors import LakemlError
-from lakeml.experiment import Run, main
-from lakeml.files import bundled_trace
+from lakeml.lab import Run, main
 from lakeml.offload.caller import started
 from lakeml.offload.options import WorkerConfig
-from lakeml.progress import note, step
 from lakeml.subsystems.tiering import control, live, report, shared
 from lakeml.subsystems.tiering.accesses import load
-from lakeml.subsystems.tiering.options import HotsetConfig, TiersConfig
+from lakeml.subsystems.tiering.params import HotsetConfig, TiersConfig
 from lakeml.subsystems.tiering.study import Study, custom_policy
+from lakeml.system.files import bundled_trace
 from lakeml.target.kernel import Kernel
+from lakeml.ui.progress import note, step
 
 
 def _run_live(

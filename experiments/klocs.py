@@ -3,20 +3,20 @@
 from dataclasses import replace
 from pathlib import Path
 
-from lakeml.config import section
+from lakeml.config.loading import section
+from lakeml.config.schema import WorkloadConfig
 from lakeml.errors import LakemlError
-from lakeml.experiment import Run, main
-from lakeml.files import bundled_trace
+from lakeml.lab import Run, main
 from lakeml.live.shadow import take_over
 from lakeml.models.model import Model
-from lakeml.progress import step
-from lakeml.schema import WorkloadConfig
 from lakeml.subsystems.klocs import control, learning, report
 from lakeml.subsystems.klocs.live import LiveRig
-from lakeml.subsystems.klocs.options import KlocsConfig, KobjectsConfig
+from lakeml.subsystems.klocs.params import KlocsConfig, KobjectsConfig
 from lakeml.subsystems.klocs.study import Recording
 from lakeml.subsystems.tiering.control import check_nodes
+from lakeml.system.files import bundled_trace
 from lakeml.target.kernel import Kernel
+from lakeml.ui.progress import step
 
 _BUNDLED_RUNS = 3
 

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import pandas as pd
 
-from lakeml.config import section
+from lakeml.config.loading import section
+from lakeml.config.schema import check_names
 from lakeml.data.datasets import about, read_source
 from lakeml.data.trace import TraceInfo
 from lakeml.errors import LakemlError
-from lakeml.experiment import Run, main
+from lakeml.lab import Run, main
 from lakeml.models.job import check_precision
-from lakeml.schema import check_names
 from lakeml.subsystems.readahead import kml, learning, published, report
 from lakeml.subsystems.readahead.live import open_rig
-from lakeml.subsystems.readahead.options import (
+from lakeml.subsystems.readahead.params import (
     CHANGING,
     MODELS,
     POLICIES,

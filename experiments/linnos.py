@@ -4,21 +4,21 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from lakeml.config import section
+from lakeml.config.loading import section
 from lakeml.errors import LakemlError
-from lakeml.experiment import Run, main
+from lakeml.lab import Run, main
 from lakeml.models.job import check_precision
 from lakeml.offload.caller import started
 from lakeml.offload.options import Settings, WorkerConfig
-from lakeml.progress import note, step
 from lakeml.subsystems.blockio import loop_report as report
 from lakeml.subsystems.blockio.live import LiveRig
-from lakeml.subsystems.blockio.options import LoopConfig
+from lakeml.subsystems.blockio.params import LoopConfig
 from lakeml.subsystems.blockio.policies import Trainer, save_models
 from lakeml.subsystems.blockio.rig import Policy, Rig
 from lakeml.subsystems.blockio.scenarios import check_workload, scenarios
 from lakeml.subsystems.blockio.scores import Scores
 from lakeml.subsystems.blockio.simulator import Simulator
+from lakeml.ui.progress import note, step
 
 
 @contextmanager

@@ -3,18 +3,18 @@
 from dataclasses import replace
 from pathlib import Path
 
-from lakeml.config import load, need, section
+from lakeml.config.loading import load, need, section
+from lakeml.config.schema import ModelConfig
 from lakeml.data.datasets import about, read_source
 from lakeml.data.trace import TraceInfo
 from lakeml.errors import LakemlError
-from lakeml.experiment import Run, main
-from lakeml.files import bundled_trace
+from lakeml.lab import Run, main
 from lakeml.models.job import check_precision
-from lakeml.progress import note
-from lakeml.schema import ModelConfig
 from lakeml.subsystems.blockio import predict_report as report
 from lakeml.subsystems.blockio import predictors, tracker
 from lakeml.subsystems.blockio.reads import labelled
+from lakeml.system.files import bundled_trace
+from lakeml.ui.progress import note
 
 
 def run(run: Run) -> None:

@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from lakeml.config import need
+from lakeml.config.loading import need
 from lakeml.data.datasets import dataset
 from lakeml.data.trace import read_trace
-from lakeml.experiment import Run, main
-from lakeml.files import bundled_trace
+from lakeml.lab import Run, main
 from lakeml.live.shadow import run_in_shadow, take_over
 from lakeml.models.baselines import classification_metrics, fit_baselines
 from lakeml.models.model import load_model
 from lakeml.models.training import train
 from lakeml.subsystems.sched import report
+from lakeml.system.files import bundled_trace
 
 PUBLISHED_ACCURACY = 0.99
 
@@ -37,7 +37,7 @@ def run(run: Run) -> None:
         else:
             path = bundled_trace(need(run.experiment.bundled_trace, "trace"))
         trace, data = read_trace(path), dataset(path, task)
-        recorded, source = trace.attrs["workload"] or path.stem, data._info.results_source
+        recorded, source = trace.attrs["workload"] or path.stem, data.trace_info.results_source
 
         # Train on the earlier calls, and score every policy on the later ones.
         models = []
@@ -45,7 +45,7 @@ def run(run: Run) -> None:
             model = train(data, config.model, config.quantize, seed, init)
             model.save(run.folder / "models" / f"seed{seed}.safetensors")
             models.append(model)
-            policies = {"lakeml": model.predict, "float": model._predict_float}
+            policies = {"lakeml": model.predict, "float": model.predict_float}
             policies |= {name: rule.predict for name, rule in fit_baselines(data, seed).items()}
             decisions = {name: decide(data.test.x) for name, decide in policies.items()}
             scores = {

@@ -1,17 +1,17 @@
 """λ-IO (Yang et al., FAST 2023): when does it pay to compute where a file's data is?"""
 
-from lakeml.config import need, section
+from lakeml.config.loading import need, section
 from lakeml.data.datasets import dataset
 from lakeml.data.trace import write_trace
 from lakeml.errors import LakemlError
-from lakeml.experiment import Run, main
+from lakeml.lab import Run, main
 from lakeml.models.model import Model
 from lakeml.models.training import train
-from lakeml.progress import step
 from lakeml.runner.machine import processor
 from lakeml.subsystems.lambdaio import costs, learning, report, rigs
-from lakeml.subsystems.lambdaio.options import SbpfConfig
+from lakeml.subsystems.lambdaio.params import SbpfConfig
 from lakeml.subsystems.lambdaio.study import Study
+from lakeml.ui.progress import step
 
 
 def _learn(run: Run, scenarios: int, seed: int) -> tuple[Model, float]:

@@ -1,17 +1,17 @@
 """Wave (Humphries et al.): can a policy outside the kernel schedule in microseconds?"""
 
-from lakeml.config import section
+from lakeml.config.loading import section
 from lakeml.errors import LakemlError
-from lakeml.experiment import Run, main
-from lakeml.progress import step
+from lakeml.lab import Run, main
 from lakeml.subsystems.tiering import accesses, control, shared
 from lakeml.subsystems.tiering.live import NAME, LiveRig
-from lakeml.subsystems.tiering.options import HotsetConfig, TiersConfig
+from lakeml.subsystems.tiering.params import HotsetConfig, TiersConfig
 from lakeml.subsystems.wave import live, report
-from lakeml.subsystems.wave.options import WaveConfig
+from lakeml.subsystems.wave.params import WaveConfig
 from lakeml.subsystems.wave.policies import Scheduler
 from lakeml.subsystems.wave.study import Study
 from lakeml.target.kernel import Kernel
+from lakeml.ui.progress import step
 
 
 def _schedule_live(run: Run, kernel: Kernel, options: WaveConfig) -> None:

@@ -8,12 +8,12 @@ if TYPE_CHECKING:
     from lakeml.data.trace import read_trace, write_trace
     from lakeml.deploy import push
     from lakeml.errors import LakemlError
-    from lakeml.files import bundled_trace
     from lakeml.models.model import Model, load_model
     from lakeml.models.networks import LogInput
     from lakeml.models.quantizer import quantize
     from lakeml.registry import drain, registries
     from lakeml.report.runs import read_results
+    from lakeml.system.files import bundled_trace
     from lakeml.workbench.inspection import inspect
 
 __all__ = [
@@ -42,7 +42,7 @@ _HOMES = {
     "LogInput": "models.networks",
     "Model": "models.model",
     "Split": "data.datasets",
-    "bundled_trace": "files",
+    "bundled_trace": "system.files",
     "dataset": "data.datasets",
     "drain": "registry",
     "inspect": "workbench.inspection",

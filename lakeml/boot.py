@@ -11,18 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from lakeml.collect.resolve import resolve_on
+from lakeml.config.schema import ProbeConfig
 from lakeml.errors import LakemlError, describe, reported
-from lakeml.files import PACKAGE
 from lakeml.kernel.abi import Ioctl, Mode
 from lakeml.kernel.build import CORE, module_of_slot
 from lakeml.kernel.guards import Guard
-from lakeml.progress import note
 from lakeml.runner import saved
 from lakeml.runner.settings import hook_owner
-from lakeml.schema import ProbeConfig
+from lakeml.system.files import PACKAGE
 from lakeml.target import local
 from lakeml.target.conditions import Conditions
 from lakeml.target.kernel import Kernel
+from lakeml.ui.progress import note
 
 
 def _restore_parameters(kernel: Kernel, record: dict[str, Any]) -> None:

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING
 
 from lakeml.collect.resolve import resolve_on
 from lakeml.collect.table import FieldTable
+from lakeml.config.schema import ProbeConfig
 from lakeml.errors import LakemlError, suggest
-from lakeml.files import PathLike
 from lakeml.kernel.abi import Ioctl, Mode
 from lakeml.kernel.build import CORE, module_of_slot
-from lakeml.progress import note
 from lakeml.runner.settings import hook_owner
-from lakeml.schema import ProbeConfig
+from lakeml.system.files import PathLike
 from lakeml.target.conditions import Conditions, saved_conditions
 from lakeml.target.connect import connect, is_throwaway
 from lakeml.target.kernel import Kernel
 from lakeml.target.slots import Slots
+from lakeml.ui.progress import note
 
 if TYPE_CHECKING:
     from lakeml.models.model import Model
@@ -47,9 +47,9 @@ def open_kernel(target: str, subject: str) -> Iterator[Kernel]:
 
 
 def _named_probe(name: str) -> ProbeConfig | None:
-    from lakeml import config
+    from lakeml.config import loading
 
-    return config.load("probe", name, ProbeConfig) if name in config.choices("probe") else None
+    return loading.load("probe", name, ProbeConfig) if name in loading.choices("probe") else None
 
 
 def own_probe(model: "Model") -> ProbeConfig | None:
@@ -214,7 +214,7 @@ def install(
     _conditions_for(kernel, slot, model)
     is_new = not status and _make_hook(kernel, slot, probe.function, keep)
     try:
-        generation = (kernel.push if keep else kernel.borrow)(slot, model._image, table.pack())
+        generation = (kernel.push if keep else kernel.borrow)(slot, model.image, table.pack())
     except LakemlError:
         if is_new and kernel.session.is_usable:
             kernel.ioctl(Ioctl.HOOK, slot)
@@ -235,7 +235,7 @@ def replace_model(kernel: Kernel, slot: str, model: "Model") -> int:
     is_claimed_here = bool(before) and kernel.claim(slot)
     try:
         conditions.apply(kernel)
-        generation = kernel.push(slot, model._image)
+        generation = kernel.push(slot, model.image)
     except LakemlError:
         if kernel.session.is_usable:
             kernel.write({path: values[0] for path, values in before.items() if values})
@@ -257,12 +257,12 @@ def push(
     model gets the probe that is named like the slot. A slot that does not exist is made, with a
     hook on the probe's function.
     """
-    from lakeml import config
+    from lakeml.config import loading
     from lakeml.models.model import Model, load_model
 
     name = "the model" if isinstance(model, Model) else str(model)
     model = model if isinstance(model, Model) else load_model(model)
-    chosen = config.load("probe", probe, ProbeConfig) if probe else None
+    chosen = loading.load("probe", probe, ProbeConfig) if probe else None
     with open_slots(target, load=True) as slots:
         try:
             if isinstance(slots, Kernel) and (
@@ -278,7 +278,7 @@ def push(
             slots.slot(slot)
             if isinstance(slots, Kernel):
                 return replace_model(slots, slot, model)
-            return slots.push(slot, model._image)
+            return slots.push(slot, model.image)
         except LakemlError as error:
             remedy = {
                 errno.ENODATA: "train on the hook's features, or pass the probe that defines it",

@@ -8,8 +8,8 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from lakeml.files import cached
 from lakeml.kernel.build import KMOD, cache_name, make
+from lakeml.system.files import cached
 from lakeml.target.kernels import DEFAULT_KERNEL, guest_kernel
 
 # sparse does not know the compiler's vector intrinsics.

@@ -7,12 +7,12 @@ import os
 import sys
 from pathlib import Path
 
-from lakeml import system_packages
 from lakeml.debian import toolsets
 from lakeml.debian.archive import open_suite
 from lakeml.errors import reported
-from lakeml.files import cache_dir, check_buildable, check_free_space
 from lakeml.kernel.build import build_modules, modules_of_slot
+from lakeml.system import packages
+from lakeml.system.files import cache_dir, check_buildable, check_free_space
 from lakeml.target.initramfs import emulator_modules
 from lakeml.target.kernels import DEFAULT_KERNEL, KERNELS, guest_kernel, is_fetched
 from lakeml.target.packaged_kernel import debian_packages
@@ -24,7 +24,7 @@ GUEST_BYTES = 2 * 10**9
 
 
 def check() -> None:
-    system_packages.require("gcc", "libc-headers", "make")
+    packages.require("gcc", "libc-headers", "make")
     check_buildable(cache_dir())
     needed = 0
     if not (ENVIRONMENT / "lakeml-installed").exists():

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import lakeml
-from lakeml.schema import ModelConfig, QuantizeConfig
+from lakeml.config.schema import ModelConfig, QuantizeConfig
 from support import TESTED_KERNELS
 
 settings.register_profile(

@@ -5,11 +5,11 @@ import re
 import pytest
 import typer
 
-from lakeml import config
 from lakeml.cli.main import app
+from lakeml.config import loading
 from support import ROOT, commands_in, lakeml
 
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+PAGES = ["README.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/**/*.md"))]
 ROOT_COMMAND = typer.main.get_command(app)
 
 
@@ -28,11 +28,11 @@ def test_every_command_has_flags_and_keys_that_exist(page):
             if "--config-dir" in words or any(".yaml" in it or "=NAME" in it for it in words):
                 continue
             keys = [word.split(",")[0] if "-m" in words else word for word in words if "=" in word]
-            config.compose([f"+{words[0]}=default"] * (words[0] in ("adapt", "tune")) + keys)
+            loading.compose([f"+{words[0]}=default"] * (words[0] in ("adapt", "tune")) + keys)
 
 
 def test_every_command_is_in_the_manual():
-    text = (ROOT / "docs/commands.md").read_text()
+    text = (ROOT / "docs/reference/commands.md").read_text()
     assert not [name for name in ROOT_COMMAND.commands if f"`lakeml {name}" not in text]
 
 
@@ -55,6 +55,8 @@ def test_the_workbench(tmp_path):
     }
     less["tune"].append("tune.budget_ns=1000000")
     # tests/workbench has the first block, `lakeml reproduce`.
-    commands = [words for block in commands_in("docs/workbench.md")[1:] for words in block]
+    commands = [
+        words for block in commands_in("docs/how-to/run-experiments.md")[1:] for words in block
+    ]
     shown = [lakeml(*words, *less.get(words[0], []), cwd=tmp_path).stdout for words in commands]
     assert "quantize=int16" in shown[1] and "sched-6.1 " in shown[-1]

@@ -8,11 +8,11 @@ import time
 import pytest
 
 from lakeml.errors import LakemlError
-from lakeml.files import cached, temporary_folder, write_text
+from lakeml.system.files import cached, temporary_folder, write_text
 
 WRITER = """
 import sys
-from lakeml.files import cached, replacing
+from lakeml.system.files import cached, replacing
 
 def build(draft):
     (draft / "half").touch()

@@ -1,4 +1,4 @@
-# How `lakeml adapt` watches, retrains and promotes. docs/live.md says what each key means.
+# How `lakeml adapt` watches, retrains and promotes. docs/reference/live.md says what each key means.
 slot: null
 metric: balanced_accuracy
 window_s: 2

@@ -1,4 +1,4 @@
-# What `lakeml tune` searches. docs/workbench.md says what each key means.
+# What `lakeml tune` searches. docs/how-to/run-experiments.md says what each key means.
 budget_ns: null
 trials: 30
 metric: balanced_accuracy

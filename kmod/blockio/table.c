@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The device-mapper target "lakeml": its table, status and messages. docs/mirror.md has them. */
+/* The device-mapper target "lakeml": its table, status and messages. docs/reference/mirror.md has them. */
 #include <linux/blkdev.h>
 #include <linux/module.h>
 #include <linux/slab.h>

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* The feature registry of LAKE (Fingler et al., ASPLOS 2023). docs/registry.md explains it. */
+/* The feature registry of LAKE (Fingler et al., ASPLOS 2023). docs/reference/registry.md explains it. */
 #ifndef LAKEML_REGISTRY_H
 #define LAKEML_REGISTRY_H
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
-/* Calls to the worker, after LAKE (Fingler et al., ASPLOS 2023). docs/worker.md explains them. */
+/* Calls to the worker, after LAKE (Fingler et al., ASPLOS 2023). docs/reference/worker.md explains them. */
 #ifndef LAKEML_REMOTE_H
 #define LAKEML_REMOTE_H
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* A service is a kind of work with a name, a policy and a batcher. docs/worker.md explains it. */
+/* A service is a kind of work with a name, a policy and a batcher. docs/reference/worker.md explains it. */
 #ifndef LAKEML_SERVICE_H
 #define LAKEML_SERVICE_H
 

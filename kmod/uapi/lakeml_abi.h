@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: (GPL-2.0 WITH Linux-syscall-note) OR MIT */
 /*
  * The ABI between user space and lakeml.ko. Everything is little-endian.
- * Reserved fields must be zero. docs/abi.md explains the calls.
+ * Reserved fields must be zero. docs/reference/abi.md explains the calls.
  */
 #ifndef _UAPI_LAKEML_ABI_H
 #define _UAPI_LAKEML_ABI_H

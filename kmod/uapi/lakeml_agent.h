@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
-/* For agents: the Wave API, and the interface of a scheduling policy. docs/agents.md explains both. */
+/* For agents: the Wave API, and the interface of a scheduling policy. docs/reference/agents.md explains both. */
 #ifndef LAKEML_AGENT_H
 #define LAKEML_AGENT_H
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: (GPL-2.0 WITH Linux-syscall-note) OR MIT */
-/* The lambda calls: the ABI of /dev/lakeml-lambda, and its C interface. See docs/lambda.md. */
+/* The lambda calls: the ABI of /dev/lakeml-lambda, and its C interface. See docs/reference/lambda.md. */
 #ifndef LAKEML_LAMBDA_H
 #define LAKEML_LAMBDA_H
 

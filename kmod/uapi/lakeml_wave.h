@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: (GPL-2.0 WITH Linux-syscall-note) OR MIT */
-/* The ABI of /dev/lakeml-wave, after Wave (Humphries et al.). docs/agents.md explains it. */
+/* The ABI of /dev/lakeml-wave, after Wave (Humphries et al.). docs/reference/agents.md explains it. */
 #ifndef _UAPI_LAKEML_WAVE_H
 #define _UAPI_LAKEML_WAVE_H
 

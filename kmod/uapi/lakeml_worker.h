@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: (GPL-2.0 WITH Linux-syscall-note) OR MIT */
-/* The ABI between lakeml.ko and the worker, and that of services. docs/abi.md explains it. */
+/* The ABI between lakeml.ko and the worker, and that of services. docs/reference/abi.md explains it. */
 #ifndef _UAPI_LAKEML_WORKER_H
 #define _UAPI_LAKEML_WORKER_H
 

@@ -17,8 +17,8 @@ from lakeml.models import reference
 from lakeml.models.agreement import matches
 from lakeml.models.arrays import Floats, as_fixed
 from lakeml.models.model import Model
-from lakeml.progress import note
 from lakeml.target.slots import Slots
+from lakeml.ui.progress import note
 
 BATCH = 1024
 # Multiply-adds in one sample: a fraction of a second for the slowest contender.
@@ -45,15 +45,15 @@ class Outcome:
 
 
 def _engine(slots: Slots, workload: Workload, model: Model, path: Path) -> Portable:
-    rows = as_fixed(workload.columns, model._parts.integer.inputs.decimals)
-    unit = model._parts.score_unit if model.head == "regression" else 1
-    return Portable(slots, Subject.ENGINE, rows, model._image, path, unit)
+    rows = as_fixed(workload.columns, model.parts.integer.inputs.decimals)
+    unit = model.parts.score_unit if model.head == "regression" else 1
+    return Portable(slots, Subject.ENGINE, rows, model.image, path, unit)
 
 
 def _fallback(slots: Slots, workload: Workload) -> Portable | None:
     """Return the engine with every row sent to the fallback, if the model has one."""
-    net = workload.model._parts.integer
-    if not net.fallback or not workload.model._net.has_fallback:
+    net = workload.model.parts.integer
+    if not net.fallback or not workload.model.engine.has_fallback:
         return None
     image = replace(net, fallback=replace(net.fallback, margin=abi.EVERY_ROW)).image()
     return replace(_engine(slots, workload, workload.model, Path.BEST), model=image)
@@ -63,7 +63,7 @@ def contenders(slots: Slots, workload: Workload, with_peers: bool) -> dict[Entry
     found: dict[Entry, Contender] = {
         ("lakeml", ""): _engine(slots, workload, workload.model, Path.BEST)
     }
-    net, head = workload.net, workload.model._parts.integer.head
+    net, head = workload.net, workload.model.parts.integer.head
     if not net:
         return found
     found["lakeml-int16", ""] = _engine(slots, workload, workload.models["int16"], Path.BEST)
@@ -91,7 +91,7 @@ def _evict_kib() -> int:
 
 def _plans(workload: Workload, turn: int) -> dict[str, Plan]:
     """Each turn takes other rows, so that no branch predictor learns them."""
-    most = max(1, _SAMPLE_COST // (workload.model._net.cost + 1))
+    most = max(1, _SAMPLE_COST // (workload.model.engine.cost + 1))
     batch, calls = min(BATCH, most), min(_SINGLE_CALLS, most)
     timed = workload.in_range if len(workload.in_range) else np.arange(len(workload.columns[0]))
     rows = timed[(turn * BATCH + np.arange(batch)) % len(timed)]
@@ -138,9 +138,9 @@ def contest(
         )
     if peaks:
         outcome.peak = abi.PEAK_COST / _figure("peak", peaks)
-        outcome.executed = workload.model._net.cost * workload.executed_share(path)
-    head = workload.model._parts.integer.head
-    wanted = reference.decide(head, workload.model._parts.floating.scores(workload.rows))
+        outcome.executed = workload.model.engine.cost * workload.executed_share(path)
+    head = workload.model.parts.integer.head
+    wanted = reference.decide(head, workload.model.parts.floating.scores(workload.rows))
     for policy in dict.fromkeys(policy for policy, _ in entries):
         variants = [entry for entry in entries if entry[0] == policy]
         best = {

@@ -11,12 +11,12 @@ import torch
 from onnx import TensorProto
 
 from lakeml.bench.stopwatch import Plan
-from lakeml.files import temporary_folder
 from lakeml.models import to_onnx
 from lakeml.models.arrays import Floats, Ints
 from lakeml.models.floating import FloatNet
 from lakeml.models.networks import to_torch
 from lakeml.models.reference import decide
+from lakeml.system.files import temporary_folder
 
 # Readies a batch, and gives the call that is timed and a way to read its scores afterwards.
 Prepare = Callable[[np.ndarray], tuple[Callable[[], Any], Callable[[], np.ndarray]]]

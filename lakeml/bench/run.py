@@ -12,15 +12,15 @@ from matplotlib.figure import Figure
 
 from lakeml.bench.contest import Outcome, contest
 from lakeml.bench.workloads import Workload
-from lakeml.progress import step
+from lakeml.config.schema import GuestConfig
 from lakeml.report import plots
 from lakeml.report.page import Page, Section
 from lakeml.report.results import Results
-from lakeml.report.text import format_frame
 from lakeml.runner.machine import processor
-from lakeml.schema import GuestConfig
 from lakeml.target.connect import connect
 from lakeml.target.kernel import Kernel
+from lakeml.ui.progress import step
+from lakeml.ui.tables import format_frame
 
 _TIMES = ("ns_batch1", "ns_batch1024", "ns_cold", "ns_p99")
 _COLORS = {"lakeml": plots.OURS, "lakeml-int16": "#4fa3c7", "lakeml-scalar": "#a9d3e6"}

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from lakeml import config
+from lakeml.config import loading
+from lakeml.config.schema import ModelConfig, QuantizeConfig, TaskConfig
 from lakeml.data.datasets import dataset
 from lakeml.kernel import abi
 from lakeml.kernel.abi import Head
@@ -21,7 +22,6 @@ from lakeml.models.model import Model, load_model
 from lakeml.models.original import Original
 from lakeml.models.published import read_columns
 from lakeml.models.training import train
-from lakeml.schema import ModelConfig, QuantizeConfig, TaskConfig
 
 # Gives that many rows of features, with a column `label`.
 Generator = Callable[[int, np.random.Generator], pd.DataFrame]
@@ -47,7 +47,7 @@ class Workload:
 
     @property
     def net(self) -> FloatNet | None:
-        floating = self.model._parts.floating
+        floating = self.model.parts.floating
         return floating if isinstance(floating, FloatNet) else None
 
     @property
@@ -65,8 +65,8 @@ class Workload:
 
     def executed_share(self, path: abi.Path) -> float:
         """Of the int8 model's multiply-adds, at least those that a batch does not skip."""
-        net = self.model._parts.integer
-        levels = reference.input_levels(net.inputs, self.model._fixed(self.rows[:4096]))
+        net = self.model.parts.integer
+        levels = reference.input_levels(net.inputs, self.model.fixed_point(self.rows[:4096]))
         skipped = 0.0
         for layer in net.layers:
             if not isinstance(layer, Dense):
@@ -77,7 +77,7 @@ class Workload:
                     groups = groups[:-1:2] + groups[1::2]
                 skipped += float(np.mean(groups == 0)) * layer.weights.size
             levels = reference.dense(layer, levels)
-        return 1 - skipped / self.model._net.cost
+        return 1 - skipped / self.model.engine.cost
 
     def zero_share(self) -> float | None:
         """Of the float network's hidden activations."""
@@ -91,7 +91,7 @@ class Workload:
 
 def _workload(name: str, model: Model, calibration: Columns, timed: Columns) -> Workload:
     models = {model.precision: model}
-    if isinstance(net := model._parts.floating, FloatNet):
+    if isinstance(net := model.parts.floating, FloatNet):
         job = Job(Original.of(net, Head[model.head.upper()]), model.features)
         models = {each: job.run(calibration, each) for each in ("int8", "int16")}
     return Workload(name, models, timed, as_floats(calibration))
@@ -100,7 +100,7 @@ def _workload(name: str, model: Model, calibration: Columns, timed: Columns) -> 
 def generated(name: str, generator: Generator) -> Workload:
     frame = generator(_ROWS, np.random.default_rng(0)).assign(ts_ns=range(_ROWS))
     data = dataset(frame, TaskConfig(name, list(frame.columns[:-2]), "label"))
-    shape = replace(config.load("model", name, ModelConfig), max_epochs=_EPOCHS)
+    shape = replace(loading.load("model", name, ModelConfig), max_epochs=_EPOCHS)
     model = train(data, shape, QuantizeConfig("int16"), seed=0)
     calibration, timed = (columns_of(split.x, data.features) for split in (data.train, data.test))
     return _workload(name, model, calibration, timed)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from lakeml import subsystems
 from lakeml.kernel.status import SlotStatus
+from lakeml.plugins.discovery import subsystem_modules
 
 if TYPE_CHECKING:
     from lakeml.target.slots import Slots
@@ -15,6 +15,6 @@ def gather_alerts(target: "Slots", slots: Sequence[SlotStatus]) -> list[dict[str
     """Return the fields and the ``message`` of what each subsystem's ``alerts.alerts`` finds."""
     return [
         asdict(alert) | {"message": alert.message}
-        for part in subsystems.parts("alerts")
+        for part in subsystem_modules("alerts")
         for alert in part.alerts(target, slots)
     ]

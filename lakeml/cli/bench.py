@@ -4,9 +4,9 @@ from typing import Annotated
 import typer
 
 from lakeml.cli.workbench import run_folder
+from lakeml.config.schema import GuestConfig
 from lakeml.errors import LakemlError, suggest
-from lakeml.files import check_writable
-from lakeml.schema import GuestConfig
+from lakeml.system.files import check_writable
 
 
 def bench(
@@ -29,7 +29,7 @@ def bench(
 
     from lakeml.bench import run
     from lakeml.bench.workloads import from_files, generated
-    from lakeml.subsystems.catalog import BENCH_WORKLOADS
+    from lakeml.plugins.catalog import BENCH_WORKLOADS
     from lakeml.target.connect import check_target
 
     check_target(target)

@@ -6,8 +6,8 @@ import typer
 from typer.core import TyperCommand
 
 from lakeml.errors import LakemlError
-from lakeml.files import check_writable
-from lakeml.progress import note
+from lakeml.system.files import check_writable
+from lakeml.ui.progress import note
 
 if TYPE_CHECKING:  # It loads Arrow.
     from lakeml.data.text import Hints
@@ -37,7 +37,7 @@ class ListingFormats(TyperCommand):
     """The catalog loads pandas, so only a request for help may pay for the list."""
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
-        from lakeml.subsystems.catalog import TRACE_FORMATS, WEIGHT_FORMATS
+        from lakeml.plugins.catalog import TRACE_FORMATS, WEIGHT_FORMATS
 
         self.epilog = (
             f"Traces: {', '.join(TRACE_FORMATS)}.\n\nWeights: {', '.join(WEIGHT_FORMATS)}."
@@ -73,7 +73,7 @@ def import_(
     """Turn a text trace into a trace file, or published weights into a model file."""
     from lakeml.data.importing import import_trace
     from lakeml.data.text import Hints, Text
-    from lakeml.subsystems.catalog import TRACE_FORMATS, TRACE_KINDS, WEIGHT_FORMATS
+    from lakeml.plugins.catalog import TRACE_FORMATS, TRACE_KINDS, WEIGHT_FORMATS
 
     format, known = format.lower(), [*TRACE_FORMATS, *WEIGHT_FORMATS]
     if format not in known:
@@ -107,7 +107,7 @@ def _import_weights(
     path: Path, format: str, out: Path, rows: Path | None, quantize: str, hints: "Hints"
 ) -> None:
     from lakeml.models.published import convert
-    from lakeml.subsystems.catalog import WEIGHT_FORMATS
+    from lakeml.plugins.catalog import WEIGHT_FORMATS
 
     published = WEIGHT_FORMATS[format](path)
     rows = rows or published.rows

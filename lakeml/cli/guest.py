@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from lakeml.schema import GuestConfig
+from lakeml.config.schema import GuestConfig
 
 app = typer.Typer(rich_markup_mode=None)
 

@@ -6,9 +6,9 @@ import typer
 
 from lakeml.cli.research import ConfigDir, Overrides
 from lakeml.errors import LakemlError
-from lakeml.options import Slot, Target
-from lakeml.progress import note
-from lakeml.report.text import format_table
+from lakeml.ui.options import Slot, Target
+from lakeml.ui.progress import note
+from lakeml.ui.tables import format_table
 
 
 def probe(
@@ -24,8 +24,8 @@ def probe(
     from lakeml.collect import describe
     from lakeml.collect.btf import Btf
     from lakeml.collect.resolve import check_traceable, prototype_of
-    from lakeml.files import check_writable, write_text
-    from lakeml.schema import GuestConfig
+    from lakeml.config.schema import GuestConfig
+    from lakeml.system.files import check_writable, write_text
     from lakeml.target.connect import connect_kernel
 
     if out:
@@ -50,7 +50,7 @@ def probe(
 def shadow(model: Path, overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
     """Try a model live, changing nothing: M.safetensors workload=NAME [probe=... target=...]"""
     from lakeml.collect.recorder import info_of, prepared
-    from lakeml.config import compose, need
+    from lakeml.config.loading import compose, need
     from lakeml.deploy import for_scoring
     from lakeml.live.shadow import run_in_shadow, setup_of
     from lakeml.models.model import load_model
@@ -107,10 +107,10 @@ def guard(
     target: Target = "guest",
 ) -> None:
     """Set the limits past which a hook leaves enforce. A limit on health replaces the default."""
+    from lakeml.config.schema import check_range
     from lakeml.deploy import open_kernel
     from lakeml.kernel.abi import Ioctl
     from lakeml.kernel.guards import Guard, figure_names
-    from lakeml.schema import check_range
 
     if disagreement is not None and not 0 <= disagreement <= 1:
         raise LakemlError("--disagreement is a share: give 0 to 1")
@@ -143,7 +143,7 @@ def unhook(slot: Slot, target: Target = "guest") -> None:
 
 def adapt(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
     """Retrain a live model when its quality drops: init=M.safetensors out=DIR [adapt.KEY=...]"""
-    from lakeml.config import compose
+    from lakeml.config.loading import compose
 
     config = compose(["+adapt=default", *(overrides or [])], config_dir)
 

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from lakeml.errors import LakemlError
-from lakeml.options import Target
+from lakeml.ui.options import Target
 
 
 def doctor() -> None:

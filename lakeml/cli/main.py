@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from lakeml import subsystems
 from lakeml.cli import bench, files, guest, hooks, machine, offload, research, slots, top, workbench
 from lakeml.errors import reported
+from lakeml.plugins.discovery import subsystem_modules
 
 _PLAIN = {"rich_markup_mode": None, "pretty_exceptions_enable": False}
 _PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
@@ -48,7 +48,7 @@ app.command("import", cls=files.ListingFormats)(files.import_)
 app.command("list")(workbench.list_)
 app.add_typer(guest.app, name="guest")
 app.add_typer(offload.app, name="offload")
-for commands in subsystems.parts("commands"):
+for commands in subsystem_modules("commands"):
     app.add_typer(commands.app)
 
 

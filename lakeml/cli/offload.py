@@ -7,7 +7,7 @@ import typer
 
 from lakeml.errors import LakemlError
 from lakeml.offload.options import WorkerConfig
-from lakeml.options import Target
+from lakeml.ui.options import Target
 
 app = typer.Typer(rich_markup_mode=None, help="See and set what the worker is used for.")
 

@@ -11,7 +11,7 @@ ConfigDir = Annotated[
 
 def run(context: typer.Context) -> None:
     """Run an experiment: experiment=NAME [KEY=VALUE]... Hydra's flags, such as -m, work too."""
-    from lakeml.experiment import launch
+    from lakeml.lab.launch import launch
 
     launch(context.args)
 
@@ -19,8 +19,8 @@ def run(context: typer.Context) -> None:
 def collect(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
     """Record a trace: probe=NAME workload=NAME out=T.parquet [target=...]"""
     from lakeml.collect.recorder import record
-    from lakeml.config import compose, need
-    from lakeml.files import check_writable
+    from lakeml.config.loading import compose, need
+    from lakeml.system.files import check_writable
     from lakeml.target.connect import connect_configured
 
     config = compose(overrides or [], config_dir)
@@ -34,11 +34,11 @@ def collect(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
 
 def train(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
     """Train and quantize: task=NAME trace=T.parquet out=M.safetensors [init=OLD.safetensors]"""
-    from lakeml.config import compose, need
+    from lakeml.config.loading import compose, need
     from lakeml.data.datasets import compact_dataset
-    from lakeml.files import check_writable
     from lakeml.models.model import load_model
-    from lakeml.report.text import format_table
+    from lakeml.system.files import check_writable
+    from lakeml.ui.tables import format_table
 
     config = compose(overrides or [], config_dir)
     task, trace = need(config.task, "task"), need(config.trace, "trace")
@@ -52,8 +52,8 @@ def train(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
     model = training.train(data, config.model, config.quantize, config.seed, init)
     model.save(out)
     rows: list[list[str]] = []
-    for name, decide in ((model.precision, model.predict), ("float", model._predict_float)):
-        metrics = baselines.classification_metrics(data.test.y, data.test._decided_by(decide))
+    for name, decide in ((model.precision, model.predict), ("float", model.predict_float)):
+        metrics = baselines.classification_metrics(data.test.y, data.test.predict_in_chunks(decide))
         rows.append([name, *(f"{value:.4f}" for value in metrics.values())])
     print(format_table([[f"{len(data.test):,} test rows", *metrics], *rows]))
     print(f"Wrote model {model.id} to {out}")

@@ -8,9 +8,9 @@ import typer
 
 from lakeml.cli.alerts import gather_alerts
 from lakeml.kernel.status import SlotStatus
-from lakeml.options import Slot, Target
-from lakeml.progress import note
-from lakeml.report.text import format_frame, format_table
+from lakeml.ui.options import Slot, Target
+from lakeml.ui.progress import note
+from lakeml.ui.tables import format_frame, format_table
 
 
 def push(
@@ -153,7 +153,7 @@ def drain(
     """Move the vectors that a feature registry holds into a trace."""
     from lakeml import registry
     from lakeml.data.trace import write_trace
-    from lakeml.files import check_writable
+    from lakeml.system.files import check_writable
 
     check_writable(out)
     vectors = registry.drain(name, sys, target)

@@ -12,8 +12,8 @@ import typer
 
 from lakeml.cli.alerts import gather_alerts
 from lakeml.kernel.status import Counters, SlotStatus
-from lakeml.options import Target
-from lakeml.report.text import format_table
+from lakeml.ui.options import Target
+from lakeml.ui.tables import format_table
 
 _HEADER = "slot mode model calls/s scored/s overridden/s agreement inference_ns feature_ns guard"
 _EVENTS = 8

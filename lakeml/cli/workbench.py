@@ -7,8 +7,8 @@ import typer
 
 from lakeml.cli.research import ConfigDir, Overrides
 from lakeml.errors import LakemlError
-from lakeml.files import PACKAGE, write_text
-from lakeml.report.text import format_frame, format_table
+from lakeml.system.files import PACKAGE, write_text
+from lakeml.ui.tables import format_frame, format_table
 
 Out = Annotated[Path | None, typer.Option("--out", "-o", help="A folder; else one in runs/.")]
 Names = Annotated[list[str] | None, typer.Option(help="Keep only this one; may be repeated.")]
@@ -78,7 +78,7 @@ def evaluate(
 
 def tune(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
     """Search for the best model in a budget: task=NAME trace=T.parquet tune.budget_ns=N"""
-    from lakeml.config import compose, need, section
+    from lakeml.config.loading import compose, need, section
     from lakeml.data.datasets import compact_dataset
     from lakeml.report.results import Results
     from lakeml.report.runs import finish
@@ -122,8 +122,8 @@ def list_(
     config_dir: ConfigDir = None,
 ) -> None:
     """Show the experiments, probes, workloads, tasks and models, a line each."""
-    from lakeml.config import descriptions
-    from lakeml.schema import check_names
+    from lakeml.config.loading import descriptions
+    from lakeml.config.schema import check_names
 
     groups = [group.removesuffix("s")] if group else _GROUPS
     check_names("lakeml list", groups, _GROUPS)

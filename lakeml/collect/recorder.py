@@ -15,14 +15,14 @@ import pyarrow as pa
 from lakeml.collect.program import bcc_program
 from lakeml.collect.resolve import check_sees_every_call, resolve_on
 from lakeml.collect.table import Field
-from lakeml.config import choices, load, need
+from lakeml.config.loading import choices, load, need
+from lakeml.config.schema import Config, ProbeConfig, TuningConfig, WorkloadConfig, check_names
 from lakeml.data.trace import TraceInfo, TraceWriter
 from lakeml.errors import LakemlError
 from lakeml.kernel import abi
-from lakeml.progress import note, step
 from lakeml.runner.wire import Frame
-from lakeml.schema import Config, ProbeConfig, TuningConfig, WorkloadConfig, check_names
 from lakeml.target.kernel import Kernel
+from lakeml.ui.progress import note, step
 
 # How the names begin of functions that only other files call, so that no call can bypass them.
 _CALLED_FROM_OTHER_FILES = (

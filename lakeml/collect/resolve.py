@@ -12,10 +12,10 @@ from lakeml.collect.btf import Btf, Kind, Type
 from lakeml.collect.describe import arguments, spelled
 from lakeml.collect.expression import Compiler, Unresolved, Value, parse
 from lakeml.collect.table import Field, FieldTable
+from lakeml.config.schema import ProbeConfig
 from lakeml.errors import LakemlError
 from lakeml.kernel import abi
 from lakeml.kernel.abi import Op
-from lakeml.schema import ProbeConfig
 from lakeml.target.kernel import Kernel
 
 # How compilers name a copy or a part of a function that callers enter in its place. A `.cold`

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from lakeml.collect.recorder import record
-from lakeml.files import digest, locked, replacing, write_text
-from lakeml.progress import note
-from lakeml.schema import Config
+from lakeml.config.schema import Config
+from lakeml.system.files import digest, locked, replacing, write_text
 from lakeml.target.kernel import Kernel
+from lakeml.ui.progress import note
 
 
 class _Watched(dict[str, Any]):

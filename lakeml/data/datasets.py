@@ -2,7 +2,7 @@
 
 import os
 import pkgutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -12,15 +12,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from lakeml import config
+from lakeml.config import loading
+from lakeml.config.schema import TaskConfig
 from lakeml.data import probe_task
 from lakeml.data.task_columns import read_for_task
 from lakeml.data.trace import TraceInfo, read_trace
-from lakeml.display import as_html
 from lakeml.errors import LakemlError, suggest
-from lakeml.files import PathLike
-from lakeml.progress import note
-from lakeml.schema import TaskConfig
+from lakeml.system.files import PathLike
+from lakeml.ui.notebook import as_html
+from lakeml.ui.progress import note
 
 MIN_ROWS = 100
 MAX_CLASSES = 4096
@@ -29,14 +29,21 @@ _CHUNK_CELLS = 1 << 20
 
 @dataclass(frozen=True)
 class Split:
+    """The feature vectors ``x`` and labels ``y`` of some rows, with optional sample weights."""
+
     x: pd.DataFrame
-    y: NDArray[np.int64]
+    y: NDArray[Any]
+    weights: NDArray[np.float64] | None = None
 
     def __len__(self) -> int:
         return len(self.y)
 
-    def _decided_by(self, predict: Callable[[pd.DataFrame], np.ndarray]) -> np.ndarray:
-        """Return the decision for each row, asking for a bounded number of rows at a time."""
+    def __getitem__(self, rows: slice) -> "Split":
+        weights = None if self.weights is None else self.weights[rows]
+        return Split(self.x.iloc[rows], self.y[rows], weights)
+
+    def predict_in_chunks(self, predict: Callable[[pd.DataFrame], np.ndarray]) -> np.ndarray:
+        """Return the prediction for each row, asking for a bounded number of rows at a time."""
         rows = _CHUNK_CELLS // self.x.shape[1]
         starts = range(0, len(self), rows)
         return np.concatenate([predict(self.x.iloc[start : start + rows]) for start in starts])
@@ -44,7 +51,10 @@ class Split:
 
 @dataclass(frozen=True)
 class Dataset:
-    """Every training row is earlier than every validation row, and those than the test rows."""
+    """A task's rows in three splits: ``train``, then ``validation``, then ``test`` in time.
+
+    ``classes`` is the number of classes, or 0 for a regression.
+    """
 
     task: str
     features: list[str]
@@ -52,27 +62,61 @@ class Dataset:
     train: Split
     validation: Split
     test: Split
-    _info: TraceInfo
+    trace_info: TraceInfo
     # For a model's provenance: how a hook gets these features, and what it compares answers with.
     _hooking: dict[str, Any] = field(default_factory=dict)
     # The task's keys, so that other traces can be labelled and split in the same way.
-    _task: dict[str, Any] = field(default_factory=dict)
+    task_keys: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def from_splits(
+        cls,
+        task: str,
+        train: Split,
+        validation: Split | None = None,
+        test: Split | None = None,
+        *,
+        classes: int,
+        trace_info: TraceInfo | None = None,
+    ) -> "Dataset":
+        """Make a dataset of rows that you have split yourself. ``classes=0`` means a regression.
+
+        Without validation rows, early stopping and the choice among seeds use the training rows.
+        """
+        splits = train, validation or train, test or train[:0]
+        return cls(task, list(train.x.columns), classes, *splits, trace_info or TraceInfo())
+
+    @property
+    def is_regression(self) -> bool:
+        """Whether the labels are numbers to predict, and not classes."""
+        return self.classes == 0
 
     def _repr_html_(self) -> str:
         splits = {"train": self.train, "validation": self.validation, "test": self.test}
-        shown = range(min(self.classes, 16))
+        labels = range(min(self.classes, 16))
         rows = [
-            [name, f"{len(it):,}", *(f"{np.mean(it.y == each):.1%}" for each in shown)]
-            for name, it in splits.items()
+            [name, f"{len(split):,}", *(f"{np.mean(split.y == label):.1%}" for label in labels)]
+            for name, split in splits.items()
+            if split
         ]
-        facts = {"task": self.task, "features": ", ".join(self.features)}
-        return as_html([facts, [["split", "rows", *(f"class {each}" for each in shown)], *rows]])
+        header = ["split", "rows", *(f"class {label}" for label in labels)]
+        return as_html([{"task": self.task, "features": ", ".join(self.features)}, [header, *rows]])
 
 
-def dataset(trace: pd.DataFrame | PathLike, task: PathLike | TaskConfig) -> Dataset:
-    """``task`` is a name in conf/task, or the path of such a YAML file."""
-    if not isinstance(task, TaskConfig):
-        task = config.load("task", task, TaskConfig)
+def dataset(
+    trace: pd.DataFrame | PathLike,
+    task: PathLike | TaskConfig | Mapping[str, Any] | None = None,
+    **keys: Any,
+) -> Dataset:
+    """Select a task's features and label from a trace, and split the rows by time.
+
+    ``task`` is the name of a bundled task, the path of a task's YAML file, or a dict of task keys.
+    Keywords set task keys too, as in ``dataset(trace, features=["size"], label="is_slow")``.
+    """
+    if isinstance(task, str | os.PathLike):
+        task = loading.load("task", task, TaskConfig)
+    given = asdict(task) if isinstance(task, TaskConfig) else task or {}
+    task = loading.typed({"name": "task", **given, **keys}, TaskConfig, "task")
     return _dataset(trace, task, narrow=False)
 
 
@@ -100,7 +144,7 @@ def _dataset(trace: pd.DataFrame | PathLike, task: TaskConfig, narrow: bool) -> 
             task, frame = probe_task.completed(task, frame)
         if derive:
             frame = derive(frame, task)
-        return replace(split_rows(frame, task, unread), _task=given)
+        return replace(split_rows(frame, task, unread), task_keys=given)
 
 
 def check_parquet(path: PathLike) -> None:
@@ -129,7 +173,7 @@ def about(name: PathLike) -> Iterator[None]:
 
 def split_rows(frame: pd.DataFrame, task: TaskConfig, unread: Sequence[str] = ()) -> Dataset:
     """Split a frame by time. ``unread`` names the trace's other columns, for error messages."""
-    data = _split(*_usable_rows(frame, task, unread), task, TraceInfo.of(frame))
+    data = _split(_usable_rows(frame, task, unread), task, TraceInfo.of(frame))
     if not (probe := probe_task.probe_of(frame)):
         return data
     hooking = {"probe": probe, "hook": probe_task.hook_of(task, probe), "foresees": task.foresees}
@@ -137,16 +181,14 @@ def split_rows(frame: pd.DataFrame, task: TaskConfig, unread: Sequence[str] = ()
     return replace(data, _hooking={key: value for key, value in hooking.items() if value})
 
 
-def _usable_rows(
-    frame: pd.DataFrame, task: TaskConfig, unread: Sequence[str]
-) -> tuple[pd.DataFrame, NDArray[np.float64]]:
+def _usable_rows(frame: pd.DataFrame, task: TaskConfig, unread: Sequence[str]) -> Split:
     """Return the features and labels of the rows that the task can use, in order of time."""
     if not task.features or len({*task.features, task.label}) <= len(task.features):
         raise LakemlError(f"task {task.name} must list each feature once, and not its label")
     if frame.attrs.get("source_format") and task.time == TaskConfig.time and task.time not in frame:
         note(f"The imported rows have no {task.time}, so their order stands for time")
         frame = frame.assign(**{task.time: np.arange(len(frame))})
-    filters = [task.where] if task.where else []
+    filters = filter(None, [task.where, task.weight])
     columns = list(dict.fromkeys([*task.features, task.label, task.time, *filters]))
     for name in columns:
         if name not in frame:
@@ -174,30 +216,42 @@ def _usable_rows(
     order = order[frame[task.time].array[order].argsort(kind="stable")]
     features = {name: frame[name].array[order] for name in task.features}
     labels = frame[task.label].array[order].to_numpy(np.float64)
-    return pd.DataFrame(features, frame.index[order], copy=False), labels
+    weights = frame[task.weight].array[order].to_numpy(np.float64) if task.weight else None
+    if weights is not None and weights.min() < 0:
+        raise LakemlError(f"the sample weights in column {task.weight!r} must not be negative")
+    return Split(pd.DataFrame(features, frame.index[order], copy=False), labels, weights)
 
 
-def _split(
-    x: pd.DataFrame, labels: NDArray[np.float64], task: TaskConfig, info: TraceInfo
-) -> Dataset:
-    if not np.isin(labels, np.arange(MAX_CLASSES)).all():
-        raise LakemlError(f"the label {task.label!r} must be a class from 0 to {MAX_CLASSES - 1}")
-    y = labels.astype(np.int64)
-    test = int(len(x) * (1 - task.test_share))
-    validation = int(len(x) * (1 - task.test_share - task.validation_share))
-    if not 0 < validation < test < len(x):
+def _split(rows: Split, task: TaskConfig, info: TraceInfo) -> Dataset:
+    test = int(len(rows) * (1 - task.test_share))
+    validation = int(len(rows) * (1 - task.test_share - task.validation_share))
+    if not 0 < validation < test < len(rows):
         raise LakemlError("too few rows for these validation and test shares: record for longer")
-    if len(np.unique(y[:validation])) < 2:
+    classes = 0
+    if not task.regression:
+        rows = replace(rows, y=_class_labels(rows.y, task, validation, test))
+        classes = int(rows.y.max()) + 1
+    splits = rows[:validation], rows[validation:test], rows[test:]
+    return Dataset(task.name, list(task.features), classes, *splits, info)
+
+
+def _class_labels(
+    labels: NDArray[np.float64], task: TaskConfig, validation_start: int, test_start: int
+) -> NDArray[np.int64]:
+    """Return the labels as class indices. Raise if there is nothing to learn from them."""
+    if not np.isin(labels, np.arange(MAX_CLASSES)).all():
+        raise LakemlError(
+            f"the label {task.label!r} must be a class from 0 to {MAX_CLASSES - 1}: "
+            "to predict a number, set task.regression=true"
+        )
+    y = labels.astype(np.int64)
+    if len(np.unique(y[:validation_start])) < 2:
         raise LakemlError(
             f"the training rows hold only one class ({task.label} is always {y[0]}): "
             "record for longer, or under a workload that brings both about"
         )
-    if len(np.unique(y[test:])) < 2:
+    if len(np.unique(y[test_start:])) < 2:
         note(
             f"The test rows hold only class {y[-1]}, so their scores say little: record for longer"
         )
-    train, held_out, later = (
-        Split(x.iloc[part], y[part])
-        for part in (slice(validation), slice(validation, test), slice(test, None))
-    )
-    return Dataset(task.name, list(task.features), int(y.max()) + 1, train, held_out, later, info)
+    return y

@@ -10,7 +10,7 @@ from lakeml.data import aligned, doubts, looks
 from lakeml.data.dialect import SPACE, Dialect, is_remark, split
 from lakeml.data.text import SEPARATORS, Text
 from lakeml.errors import LakemlError
-from lakeml.progress import note
+from lakeml.ui.progress import note
 
 MAX_COLUMNS = 4096
 # Trying each word of a header against each cell takes too long in a table that is wider.

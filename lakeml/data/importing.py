@@ -10,8 +10,8 @@ from lakeml.data.kinds import Audit, Kind
 from lakeml.data.text import Text
 from lakeml.data.trace import TraceInfo, TraceWriter
 from lakeml.errors import LakemlError
-from lakeml.files import check_writable
-from lakeml.progress import step
+from lakeml.system.files import check_writable
+from lakeml.ui.progress import step
 
 
 @dataclass(frozen=True)

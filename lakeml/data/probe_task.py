@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lakeml.config.schema import TaskConfig
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import CLASSES
-from lakeml.progress import note
-from lakeml.schema import TaskConfig
+from lakeml.ui.progress import note
 
 _COLUMNS = ("fields", "returned", "decimals", "categories")
 _DEFINITION = ("name", "function", *_COLUMNS, "label", "scored", "watch_only", "settings")

@@ -16,7 +16,7 @@ from lakeml.data.dialect import SPACE, is_remark, split
 from lakeml.data.text import NO_HINTS, Hints, Text
 from lakeml.data.trace import open_trace
 from lakeml.errors import LakemlError
-from lakeml.progress import note
+from lakeml.ui.progress import note
 
 _BATCH = 16384
 _MAX_MATRIX = 512 << 20

@@ -10,7 +10,7 @@ from lakeml.data import numbers
 from lakeml.data.cells import Rows, Table, missing
 from lakeml.data.looks import columns_named
 from lakeml.errors import LakemlError, suggest
-from lakeml.progress import note
+from lakeml.ui.progress import note
 
 
 def find(table: Table, name: str) -> int:

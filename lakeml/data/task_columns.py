@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pandas.api.extensions import ExtensionArray
 
+from lakeml.config.schema import TaskConfig
 from lakeml.data import probe_task
 from lakeml.data.memory import spare_memory
 from lakeml.data.trace import check_columns, open_trace, text_bytes, to_frame
 from lakeml.errors import LakemlError
-from lakeml.files import PathLike
-from lakeml.schema import TaskConfig
+from lakeml.system.files import PathLike
 
 Derive = Callable[[pd.DataFrame, TaskConfig], pd.DataFrame]
 _Derive = TypeVar("_Derive", bound=Derive)
@@ -77,7 +77,11 @@ def planned_columns(
     features, others = (
         (task.features, [task.label, task.time]) if task.label else probe_task.columns(task, attrs)
     )
-    computed_with = {*others, *(getattr(derive, "columns", stored.names) if derive else ())}
+    computed_with = {
+        *others,
+        task.weight,
+        *(getattr(derive, "columns", stored.names) if derive else ()),
+    }
     wanted = {*features, *computed_with, task.where}
     narrowed = {*features, task.where} - computed_with if narrow else set()
     fields = [

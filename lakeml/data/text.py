@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from lakeml.errors import LakemlError
-from lakeml.progress import note
+from lakeml.ui.progress import note
 
 BLOCK = 2 << 20
 SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "bar": "|", "space": " "}

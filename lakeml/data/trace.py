@@ -17,13 +17,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from lakeml.config.schema import check_range
 from lakeml.data.memory import spare_memory
 from lakeml.errors import LakemlError, suggest
-from lakeml.files import PathLike, commit, read_record, temporary_beside
-from lakeml.schema import check_range
+from lakeml.system.files import PathLike, commit, read_record, temporary_beside
 
 FORMAT = 1
-# What a figure can come from. docs/formats.md explains them.
+# What a figure can come from. docs/reference/formats.md explains them.
 SOURCES = ("measured", "virtualized", "emulated", "simulated", "published", "unknown")
 _KEY = b"lakeml"
 _STEPPING = ("_ns", "offset_bytes", "address", "object")

@@ -16,10 +16,10 @@ from email.utils import parsedate_to_datetime
 from functools import cache
 from pathlib import Path
 
-from lakeml import system_packages
 from lakeml.debian.mirrors import MIRROR_SETTING, SECURITY_SETTING, apt_proxies, mirrors_of
 from lakeml.errors import LakemlError
-from lakeml.files import replacing
+from lakeml.system import packages
+from lakeml.system.files import replacing
 
 # The public keys with which Debian signs the archives of its releases 12 and 13.
 KEYRING = Path(__file__).with_name("keyring.gpg")
@@ -166,7 +166,7 @@ class Suite:
 @cache
 def open_suite(name: str) -> Suite:
     """Return a suite from the first mirror that has it. If none has, raise the first's error."""
-    system_packages.require("gpgv")
+    packages.require("gpgv")
     errors = []
     for mirror in mirrors_of(name):
         try:

@@ -6,8 +6,8 @@ import shutil
 from pathlib import Path
 
 from lakeml.errors import LakemlError
-from lakeml.files import run_tool, search_path
-from lakeml.system_packages import install_hint
+from lakeml.system.files import run_tool, search_path
+from lakeml.system.packages import install_hint
 
 MIRROR_SETTING = "LAKEML_DEBIAN_MIRROR"
 SECURITY_SETTING = "LAKEML_DEBIAN_SECURITY_MIRROR"

@@ -11,7 +11,7 @@ from lakeml.debian.archive import open_suite
 from lakeml.debian.relocate import LIBRARIES, relocate
 from lakeml.debian.unpack import fetch_and_unpack
 from lakeml.errors import LakemlError
-from lakeml.files import cache_dir, cached_in_place, digest, is_cached_in_place, run_tool
+from lakeml.system.files import cache_dir, cached_in_place, digest, is_cached_in_place, run_tool
 
 SUITE = "trixie"
 # Where to look for the compiler that a kernel was built with.

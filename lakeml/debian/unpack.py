@@ -13,8 +13,8 @@ from pathlib import Path, PurePosixPath
 
 from lakeml.debian.archive import Package
 from lakeml.errors import LakemlError
-from lakeml.files import check_free_space
-from lakeml.progress import step
+from lakeml.system.files import check_free_space
+from lakeml.ui.progress import step
 
 _AR_MAGIC, _AR_HEADER_BYTES = b"!<arch>\n", 60
 _UNWANTED = tuple(f"usr/share/{name}/" for name in ("doc", "man", "info", "locale", "lintian"))

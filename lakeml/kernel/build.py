@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lakeml.errors import LakemlError
-from lakeml.files import (
+from lakeml.kernel.headers import check_headers, fingerprint
+from lakeml.system.files import (
     PACKAGE,
     cached,
     check_buildable,
@@ -17,8 +18,7 @@ from lakeml.files import (
     locked,
     run_tool,
 )
-from lakeml.kernel.headers import check_headers, fingerprint
-from lakeml.progress import step
+from lakeml.ui.progress import step
 
 KMOD = PACKAGE / "kmod"
 CORE = "lakeml"

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from lakeml.errors import LakemlError
-from lakeml.files import digest
-from lakeml.system_packages import install_hint
+from lakeml.system.files import digest
+from lakeml.system.packages import install_hint
 
 OLDEST_KERNEL = (6, 1)
 

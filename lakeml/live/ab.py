@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from lakeml.config.schema import WorkloadConfig
 from lakeml.deploy import reclaim_parameters
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Mode
@@ -14,11 +15,10 @@ from lakeml.kernel.status import Counters, SlotStatus
 from lakeml.live.shadow import counters_of
 from lakeml.live.stopwatch import Durations, Stopwatch, probe_cost_ns
 from lakeml.models.model import Model
-from lakeml.progress import step
 from lakeml.report.results import Results
-from lakeml.schema import WorkloadConfig
 from lakeml.target.conditions import Conditions, saved_conditions
 from lakeml.target.kernel import Kernel
+from lakeml.ui.progress import step
 
 MODES = ("off", "shadow", "enforce")
 LATENCIES = ("latency_mean", "latency_p50", "latency_p99")

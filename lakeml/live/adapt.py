@@ -10,9 +10,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from lakeml import config, deploy
+from lakeml import deploy
 from lakeml.collect.capture import Capture
 from lakeml.collect.recorder import info_of, prepared
+from lakeml.config import loading
+from lakeml.config.schema import Config, ModelConfig, TaskConfig, WorkloadConfig
 from lakeml.data.datasets import dataset
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Ioctl, Mode
@@ -22,12 +24,11 @@ from lakeml.live.learner import AdaptConfig, Learner
 from lakeml.live.shadow import setup_of
 from lakeml.models.model import Model, load_model
 from lakeml.models.training import train
-from lakeml.progress import note, step
 from lakeml.registry import drain_from, listed
-from lakeml.schema import Config, ModelConfig, TaskConfig, WorkloadConfig
 from lakeml.target.conditions import Conditions
 from lakeml.target.connect import connect_configured
 from lakeml.target.kernel import Kernel
+from lakeml.ui.progress import note, step
 
 _REPORT_EVERY_S = 60
 
@@ -74,7 +75,7 @@ class _LiveSlot:
         return status
 
     def try_out(self, model: Model | None) -> None:
-        self._kernel.ioctl(Ioctl.TRIAL, self.name, model._image if model else b"")
+        self._kernel.ioctl(Ioctl.TRIAL, self.name, model.image if model else b"")
 
     def present_settings(self, model: Model) -> dict[str, str]:
         """Return the present values of the kernel settings that a model depends on."""
@@ -97,7 +98,7 @@ class _LiveSlot:
 
 def _retrain(settings: Config, slot: _LiveSlot, rows: pd.DataFrame, init: Model) -> Model:
     """As ``init`` was trained, but for the keys of `model` that the user has changed."""
-    usual = asdict(config.load("model", "mllb", ModelConfig))
+    usual = asdict(loading.load("model", "mllb", ModelConfig))
     learned = {k: v for k, v in init.provenance.get("training", {}).items() if k in usual}
     changed = {key: value for key, value in asdict(settings.model).items() if value != usual[key]}
     how = replace(ModelConfig(**usual | learned | changed), device=settings.model.device)
@@ -152,7 +153,7 @@ def _follow(
 def _phases(settings: Config, options: AdaptConfig) -> list[WorkloadConfig]:
     if options.workloads and settings.workload:
         raise LakemlError("give either workload= or adapt.workloads")
-    named = [config.load("workload", name, WorkloadConfig) for name in options.workloads]
+    named = [loading.load("workload", name, WorkloadConfig) for name in options.workloads]
     phases = named or ([settings.workload] if settings.workload else [])
     if options.seconds:
         return [replace(each, seconds=options.seconds / len(phases)) for each in phases]
@@ -163,7 +164,7 @@ def _first_model(settings: Config, kept: versions.Versions) -> Model:
     if not settings.init and not kept.serving.exists():
         raise LakemlError(f"{kept.folder} has no model to go on from: add init=M.safetensors")
     model = load_model(settings.init or kept.serving)
-    model._network()
+    model.float_network()
     if model.head == "regression" or model.provenance.get("foresees"):
         raise LakemlError(
             f"a hook cannot tell how well model {model.id} does, as its label is no class of the "
@@ -173,10 +174,10 @@ def _first_model(settings: Config, kept: versions.Versions) -> Model:
 
 
 def run(settings: Config) -> None:
-    options = config.section(settings, "adapt", AdaptConfig)
+    options = loading.section(settings, "adapt", AdaptConfig)
     phases = _phases(settings, options)
     with ExitStack() as stack:
-        kept = stack.enter_context(versions.opened(Path(config.need(settings.out, "out"))))
+        kept = stack.enter_context(versions.opened(Path(loading.need(settings.out, "out"))))
         model = _first_model(settings, kept)
         kernel = stack.enter_context(connect_configured(settings))
         slot = _LiveSlot(kernel, settings, options, model, stack)

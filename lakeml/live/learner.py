@@ -12,7 +12,7 @@ from lakeml.errors import LakemlError
 from lakeml.kernel.status import Counters
 from lakeml.live.versions import Versions, Window
 from lakeml.models.model import Model, load_model
-from lakeml.progress import note
+from lakeml.ui.progress import note
 
 # After candidates have failed, up to this many times as many poor windows are awaited.
 _MAX_BACKOFF = 8

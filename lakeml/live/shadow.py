@@ -5,24 +5,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from lakeml import config
 from lakeml.collect.recorder import tuning_of
 from lakeml.collect.table import FieldTable
+from lakeml.config import loading
+from lakeml.config.schema import Config, ProbeConfig, TuningConfig, WorkloadConfig
 from lakeml.deploy import for_model, for_scoring, install, own_probe
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Mode
 from lakeml.kernel.build import modules_of_slot
 from lakeml.kernel.status import Counters, SlotStatus
 from lakeml.models.model import Model
-from lakeml.progress import step
-from lakeml.schema import Config, ProbeConfig, TuningConfig, WorkloadConfig
 from lakeml.target.conditions import Conditions
 from lakeml.target.kernel import Kernel
+from lakeml.ui.progress import step
 
 
 def setup_of(settings: Config, model: Model) -> tuple[ProbeConfig, TuningConfig | None]:
     """The probe and the tuning that the config names, or else those of the model's trace."""
-    probe = config.need(settings.probe or own_probe(model), "probe")
+    probe = loading.need(settings.probe or own_probe(model), "probe")
     return for_model(probe, model), tuning_of(settings, probe)
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pandas as pd
 
 from lakeml.errors import LakemlError
-from lakeml.files import check_writable
 from lakeml.models.model import Model, load_model
-from lakeml.report.results import as_text
+from lakeml.report.results import escape_formula
+from lakeml.system.files import check_writable
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Versions:
         return number
 
     def log(self, window: Window) -> None:
-        row = pd.DataFrame([asdict(window)]).map(as_text)
+        row = pd.DataFrame([asdict(window)]).map(escape_formula)
         row.to_csv(self._history, mode="a", header=not self._history.exists(), index=False)
 
     def history(self) -> pd.DataFrame:

@@ -53,9 +53,13 @@ def fit_baselines(data: Dataset, seed: int) -> dict[str, Any]:
     }
 
 
-def balanced_accuracy(labels: np.ndarray, decisions: np.ndarray) -> float:
-    """The mean recall of the classes that are among the labels."""
-    return float(np.mean([np.mean(decisions[labels == it] == it) for it in np.unique(labels)]))
+def balanced_accuracy(
+    labels: np.ndarray, decisions: np.ndarray, weights: np.ndarray | None = None
+) -> float:
+    """Return the mean recall of the classes that are among the labels."""
+    totals = np.bincount(labels, weights)
+    hits = np.bincount(labels, (decisions == labels) * (1 if weights is None else weights))
+    return float(np.mean(hits[totals > 0] / totals[totals > 0]))
 
 
 def classification_metrics(labels: np.ndarray, decisions: np.ndarray) -> dict[str, float]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from lakeml.files import check_writable
+from lakeml.system.files import check_writable
 
 
 @contextmanager

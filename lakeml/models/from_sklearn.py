@@ -25,7 +25,7 @@ from lakeml.models.original import Original
 from lakeml.models.reference import decide
 from lakeml.models.thresholds import on_raw_features
 from lakeml.models.trees import LEAF_BITS
-from lakeml.progress import note
+from lakeml.ui.progress import note
 
 _SCALERS = (
     preprocessing.StandardScaler,

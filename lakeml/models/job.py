@@ -21,7 +21,7 @@ from lakeml.models.original import Original
 from lakeml.models.rounding import PRECISIONS, round_net
 from lakeml.models.store import Parts
 from lakeml.models.trees import centre_leaves, round_forest
-from lakeml.progress import note
+from lakeml.ui.progress import note
 
 _CALIBRATION_ROWS = 50_000
 # With fewer rows in a class, a precision that has no check on close calls may pass by luck.
@@ -141,7 +141,7 @@ class Job:
             integer = tune(integer, unit, fixed, scores, labels, self.aware_epochs)
         integer = replace(integer, fallback=fallback)
         model = Model(Parts(integer, centred(net, integer.inputs), precision, unit, {}))
-        if fallback.margin and not model._net.has_fallback:
+        if fallback.margin and not model.engine.has_fallback:
             raise LakemlError(
                 f"the network is too large for precision {precision}, which takes 10 bytes a "
                 'weight: make it smaller, or accept what precision="int16" loses'
@@ -163,7 +163,7 @@ class Job:
     ) -> Agreement:
         """Raise unless the trees decide every row as the original does, tied votes aside."""
         head, decisions, ties = self.original.head, [], []
-        for answers, scores, _ in map(model._engine_answers, _chunks(tables)):
+        for answers, scores, _ in map(model.engine_answers, _chunks(tables)):
             decisions.append(answers)
             ties.append(leads(scores) <= _TIED)
         found = np.concatenate(decisions)
@@ -194,10 +194,10 @@ def _decisions(model: Model, tables: list[Columns]) -> tuple[np.ndarray, int]:
     """
     parts, unanswered = [], 0
     for rows in _chunks(tables):
-        decisions, _, unscored = model._engine_answers(rows)
+        decisions, _, unscored = model.engine_answers(rows)
         # The fallback finds the class even where its scores saturate.
-        if unscored.any() and (model.head == "regression" or not model._net.has_fallback):
-            decisions[unscored] = model._answers(rows)[0][unscored]
+        if unscored.any() and (model.head == "regression" or not model.engine.has_fallback):
+            decisions[unscored] = model.answers(rows)[0][unscored]
             unanswered += int(unscored.sum())
         parts.append(decisions)
     return np.concatenate(parts), unanswered

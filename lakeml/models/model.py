@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lakeml.display import as_html
 from lakeml.engine.net import Net, Outcome
 from lakeml.errors import LakemlError
-from lakeml.files import PathLike, replacing
 from lakeml.kernel.abi import Head
 from lakeml.models import reference, store
 from lakeml.models.arrays import (
@@ -28,6 +26,8 @@ from lakeml.models.arrays import (
 )
 from lakeml.models.fallback import make_fallback
 from lakeml.models.floating import FloatNet
+from lakeml.system.files import PathLike, replacing
+from lakeml.ui.notebook import as_html
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,49 +43,49 @@ class Model:
     """
 
     def __init__(self, parts: store.Parts) -> None:
-        self._parts = parts
-        self._image = parts.integer.image()
-        self._net = Net(self._image)
+        self.parts = parts
+        self.image = parts.integer.image()
+        self.engine = Net(self.image)
 
     def __repr__(self) -> str:
-        layers = "-".join(layer.describe() for layer in self._parts.integer.layers)
-        return f"<Model {self.id}: {self._net.inputs}-{layers}, {self.precision}, {self.head}>"
+        layers = "-".join(layer.describe() for layer in self.parts.integer.layers)
+        return f"<Model {self.id}: {self.engine.inputs}-{layers}, {self.precision}, {self.head}>"
 
     def _repr_html_(self) -> str:
-        return as_html([self._facts()])
+        return as_html([self.summary()])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._parts,)
+        return Model, (self.parts,)
 
     @property
     def id(self) -> str:
         """A digest of the integer model, which `lakeml status` shows too."""
-        return self._net.id
+        return self.engine.id
 
     @property
     def features(self) -> list[str]:
-        return list(self._parts.integer.features)
+        return list(self.parts.integer.features)
 
     @property
     def precision(self) -> str:
-        return self._parts.precision
+        return self.parts.precision
 
     @property
     def head(self) -> str:
-        return Head(self._parts.integer.head).name.lower()
+        return Head(self.parts.integer.head).name.lower()
 
     @property
     def provenance(self) -> dict[str, Any]:
         """How it was made. Anything that JSON can hold may be added, and is saved with it."""
-        return self._parts.provenance
+        return self.parts.provenance
 
     def predict(self, rows: Rows) -> np.ndarray:
         """What the kernel would decide for each row: a class index, or a regression's number."""
-        return np.concatenate([self._answers(part)[0] for part in self._inputs(rows)])
+        return np.concatenate([self.answers(part)[0] for part in self._inputs(rows)])
 
     def scores(self, rows: Rows) -> Floats:
         """The integer network's outputs before any sigmoid or softmax, in the float one's units."""
-        return np.concatenate([self._answers(part)[1] for part in self._inputs(rows)])
+        return np.concatenate([self.answers(part)[1] for part in self._inputs(rows)])
 
     def out_of_range(self, rows: Rows) -> "pd.DataFrame":
         """Return, for each row and feature, whether the value is outside the calibrated range.
@@ -99,7 +99,7 @@ class Model:
         return pd.DataFrame(outside, index, self.features)
 
     def save(self, path: PathLike) -> None:
-        store.write(self._parts, path)
+        store.write(self.parts, path)
 
     def export(self, path: PathLike) -> None:
         """By the suffix: the float model as ``.onnx``, or the integer one as a C header, ``.h``."""
@@ -107,11 +107,11 @@ class Model:
         if path.suffix.lower() == ".onnx":
             from lakeml.models.to_onnx import to_onnx
 
-            data = to_onnx(self._parts)
+            data = to_onnx(self.parts)
         elif path.suffix.lower() == ".h":
             from lakeml.models.to_c import to_c
 
-            data = to_c(self._parts.integer, self._parts.score_unit, self.id, path.stem).encode()
+            data = to_c(self.parts.integer, self.parts.score_unit, self.id, path.stem).encode()
         else:
             raise LakemlError(f"{path}: the suffix says the format: choose .onnx or .h")
         with replacing(path) as temporary:
@@ -121,12 +121,12 @@ class Model:
         """The float network, input scaling included: raw features in, scores out."""
         from lakeml.models.networks import to_torch
 
-        return to_torch(self._network())
+        return to_torch(self.float_network())
 
-    def _network(self) -> FloatNet:
-        if not isinstance(self._parts.floating, FloatNet):
+    def float_network(self) -> FloatNet:
+        if not isinstance(self.parts.floating, FloatNet):
             raise LakemlError(f"model {self.id} is made of trees, and has no network: fit it again")
-        return self._parts.floating
+        return self.parts.floating
 
     def _chunks(self, rows: Rows) -> Iterator[Columns]:
         return chunks(columns_of(rows, self.features))
@@ -135,23 +135,23 @@ class Model:
         """Return the chunks of rows to decide. Raise if the original would read them otherwise."""
         columns = columns_of(rows, self.features)
         if self.provenance.get("log1p") is True:
-            check_log1p(columns, self.features, self._parts.integer.inputs.log > 0)
+            check_log1p(columns, self.features, self.parts.integer.inputs.log > 0)
         return chunks(columns)
 
     def _outside(self, columns: Columns) -> np.ndarray:
-        inputs = self._parts.integer.inputs
+        inputs = self.parts.integer.inputs
         outside = unrepresentable(columns, inputs.decimals)
-        if self._net.has_range:
+        if self.engine.has_range:
             outside |= reference.out_of_range(inputs, as_fixed(columns, inputs.decimals))
         return outside
 
-    def _engine_answers(self, columns: Columns) -> tuple[np.ndarray, Floats, np.ndarray]:
+    def engine_answers(self, columns: Columns) -> tuple[np.ndarray, Floats, np.ndarray]:
         """Return the engine's own decisions and scores, and the rows that it has no scores for.
 
         Those are out of range in an image without a fallback, or so far out that scores saturate.
         """
-        integer, unit = self._parts.integer, self._parts.score_unit
-        answers, outcome = self._net.run(as_fixed(columns, integer.inputs.decimals))
+        integer, unit = self.parts.integer, self.parts.score_unit
+        answers, outcome = self.engine.run(as_fixed(columns, integer.inputs.decimals))
         scores = answers[:, 1:].astype(np.float64) * unit
         decisions = scores[:, 0].copy() if self.head == "regression" else answers[:, 0].copy()
         unscored = (np.abs(answers[:, 1:]) == np.iinfo(np.int64).max).any(axis=1)
@@ -159,33 +159,33 @@ class Model:
             unscored |= self._outside(columns).any(axis=1)
         return decisions, scores, unscored
 
-    def _answers(self, columns: Columns) -> tuple[np.ndarray, Floats]:
+    def answers(self, columns: Columns) -> tuple[np.ndarray, Floats]:
         """Return a chunk's decisions and scores.
 
         The float model answers where the engine cannot: for a value that its integers do not
         hold, on which a hook abstains, and for a row that it has no scores for.
         """
-        integer = self._parts.integer
-        decisions, scores, beyond = self._engine_answers(columns)
+        integer = self.parts.integer
+        decisions, scores, beyond = self.engine_answers(columns)
         beyond |= unrepresentable(columns, integer.inputs.decimals).any(axis=1)
         if beyond.any():
-            scores[beyond] = self._parts.floating.scores(as_floats(columns)[beyond])
+            scores[beyond] = self.parts.floating.scores(as_floats(columns)[beyond])
             decisions[beyond] = reference.decide(integer.head, scores[beyond])
         return decisions, scores
 
-    def _fixed(self, rows: Rows) -> Ints:
-        return as_fixed(columns_of(rows, self.features), self._parts.integer.inputs.decimals)
+    def fixed_point(self, rows: Rows) -> Ints:
+        return as_fixed(columns_of(rows, self.features), self.parts.integer.inputs.decimals)
 
-    def _predict_float(self, rows: Rows) -> np.ndarray:
-        head, scores = self._parts.integer.head, self._parts.floating.scores
+    def predict_float(self, rows: Rows) -> np.ndarray:
+        head, scores = self.parts.integer.head, self.parts.floating.scores
         parts = (as_floats(part) for part in self._inputs(rows))
         return np.concatenate([reference.decide(head, scores(part)) for part in parts])
 
-    def _facts(self) -> dict[str, str]:
+    def summary(self) -> dict[str, str]:
         probe = each if isinstance(each := self.provenance.get("probe"), dict) else None
         return {
             "model": repr(self).strip("<>").removeprefix("Model "),
-            "cost": f"{self._net.cost:,} multiply-adds; an image of {len(self._image):,} bytes",
+            "cost": f"{self.engine.cost:,} multiply-adds; an image of {len(self.image):,} bytes",
             "features": ", ".join(self.features),
             **{key: _flat(value) for key, value in self.provenance.items() if key != "task_keys"},
         } | ({"probe": f"{probe.get('name')}, on {probe.get('function')}"} if probe else {})
@@ -200,7 +200,7 @@ def _flat(value: object) -> str:
 
 def _with_fallback(model: Model, net: FloatNet) -> Model:
     """Give a network of format 1 its fallback. It keeps its id, and its answers within range."""
-    parts = model._parts
+    parts = model.parts
     fallback = make_fallback(net, parts.integer.inputs, parts.score_unit)
     return Model(replace(parts, integer=replace(parts.integer, fallback=fallback, id=model.id)))
 
@@ -209,10 +209,10 @@ def load_model(path: PathLike) -> Model:
     try:
         model = Model(store.read(path))
         # The engine has checked the integer half. A walk down damaged float trees might not end.
-        if isinstance(net := model._parts.floating, FloatNet):
+        if isinstance(net := model.parts.floating, FloatNet):
             net.scores(np.zeros((1, len(model.features))))
-            model = model if model._parts.integer.fallback else _with_fallback(model, net)
-        elif not np.array_equal(net.left, vars(model._parts.integer.layers[0])["left"]):
+            model = model if model.parts.integer.fallback else _with_fallback(model, net)
+        elif not np.array_equal(net.left, vars(model.parts.integer.layers[0])["left"]):
             raise ValueError("the float trees are not the integer ones")
         return model
     except LakemlError as error:

@@ -14,7 +14,7 @@ from lakeml.models.arrays import Columns, Rows, as_floats, columns_of
 from lakeml.models.job import Job, check_precision
 from lakeml.models.model import Model
 from lakeml.models.original import Original
-from lakeml.progress import note
+from lakeml.ui.progress import note
 
 # The rows that a module is traced and first tried on.
 _TRACED_ROWS = 200

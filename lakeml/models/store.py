@@ -14,9 +14,9 @@ import safetensors
 import safetensors.numpy
 
 from lakeml.errors import LakemlError
-from lakeml.files import PathLike, replacing
 from lakeml.models.floating import FloatDense, FloatForest, FloatLstm, FloatModel, FloatNet
 from lakeml.models.integer import Dense, Fallback, Forest, Inputs, IntegerNet, Lstm
+from lakeml.system.files import PathLike, replacing
 
 FORMAT = 2
 MAX_BYTES = 512 << 20

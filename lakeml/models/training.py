@@ -1,36 +1,46 @@
-"""Trains a dense network on a dataset, stopping early on its validation rows."""
+"""Trains a model on a dataset and quantizes it: a dense network, a tree or a forest."""
 
 import copy
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from importlib import metadata
+from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 import torch
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.metrics import mean_tweedie_deviance
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from torch import nn
 
+from lakeml.config.schema import ModelConfig, QuantizeConfig
 from lakeml.data.datasets import Dataset, Split
 from lakeml.errors import LakemlError, suggest
 from lakeml.models.arrays import CHUNK_ROWS, Floats, as_floats, chunks, columns_of
 from lakeml.models.baselines import balanced_accuracy
 from lakeml.models.curves import curves
 from lakeml.models.floating import FloatDense, FloatNet, signed_log
-from lakeml.models.job import check_precision
 from lakeml.models.model import Model
 from lakeml.models.networks import to_torch
+from lakeml.models.objective import LOGARITHMIC_LOSSES, Objective
 from lakeml.models.quantizer import quantize
-from lakeml.progress import step
-from lakeml.schema import ModelConfig, QuantizeConfig
+from lakeml.ui.progress import step
 
 # A smaller fall of the validation loss does not hold off the early stop.
 _MIN_GAIN = 1e-4
 _ROUNDING = 1e-9
+_NO_WEIGHT = 1e-12
+_TWEEDIE_POWERS = {"squared": 0, "poisson": 1, "gamma": 2}
 
 
 def _outputs(data: Dataset, config: ModelConfig) -> int:
-    outputs = config.outputs or (1 if data.classes == 2 else data.classes)
+    """Return the width of the network's last layer."""
+    outputs = config.outputs or (data.classes if data.classes > 2 else 1)
+    if data.is_regression and outputs != 1:
+        raise LakemlError(f"a regression has one output, and model.outputs is {outputs}")
     if outputs < 1 or max(outputs, 2) < data.classes:
         raise LakemlError(f"model.outputs={outputs} cannot tell {data.classes} classes apart")
     return outputs
@@ -49,7 +59,8 @@ def _scaling(data: Dataset, config: ModelConfig, log: np.ndarray) -> tuple[Float
     return offset, scale
 
 
-def _fresh(data: Dataset, config: ModelConfig, seed: int) -> FloatNet:
+def _random_network(data: Dataset, config: ModelConfig, seed: int) -> FloatNet:
+    """Return a network with random weights, and the input scaling of the training rows."""
     for name in set(config.log_features) - {"*", *data.features}:
         raise LakemlError(
             f"model.log_features: no feature {name!r}: {suggest(name, data.features)}"
@@ -63,22 +74,26 @@ def _fresh(data: Dataset, config: ModelConfig, seed: int) -> FloatNet:
         is_hidden = len(layers) < len(config.hidden)
         layers.append(FloatDense(weights, bias, config.activation if is_hidden else "none"))
     offset, scale = _scaling(data, config, log)
-    # A feature that never varies teaches nothing, so it must not keep a random say.
+    # A feature that never varies teaches nothing, so it must not keep its random weights.
     layers[0].weights[:, scale == 0] = 0
     return FloatNet(offset, np.where(scale > 0, scale, 1), [*layers], log)
 
 
-def _resumed(data: Dataset, config: ModelConfig, init: Model) -> FloatNet:
+def _resumed_network(data: Dataset, config: ModelConfig, init: Model) -> FloatNet:
+    """Return an earlier model's network, ready to be trained further on this dataset."""
     if init.features != data.features:
         odd = sorted(set(init.features) ^ set(data.features)) or ["their order"]
         raise LakemlError(
             f"the features of init= and of task {data.task} differ in {', '.join(odd[:5])}: "
             "use that model's task, or train from scratch"
         )
-    outputs = init._net.outputs
-    if init.head == "regression" or max(outputs, 2) < data.classes:
+    if data.is_regression:
+        training = init.provenance.get("training", {})
+        if init.head != "regression" or training.get("loss", "squared") != config.loss:
+            raise LakemlError(f"init= is no regression with model.loss={config.loss}")
+    elif init.head == "regression" or max(init.engine.outputs, 2) < data.classes:
         raise LakemlError(f"init= cannot tell {data.classes} classes apart: train from scratch")
-    net = init._network()
+    net = init.float_network()
     if not isinstance(first := net.layers[0], FloatDense):
         return net
     # A feature that is constant now becomes part of the bias. One that was constant before has
@@ -96,82 +111,136 @@ def _resumed(data: Dataset, config: ModelConfig, init: Model) -> FloatNet:
 
 
 def torch_device(name: str) -> torch.device:
+    """Return the PyTorch device with this name. Raise if this machine lacks it."""
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError) as error:
         raise LakemlError(f"model.device={name} cannot be used here: choose cpu") from error
 
 
-def _class_weights(data: Dataset, config: ModelConfig) -> np.ndarray:
-    counts = np.bincount(data.train.y, minlength=data.classes)
-    weights = np.ones(data.classes, np.float32)
-    if config.balanced:
-        weights[counts > 0] = counts.sum() / np.count_nonzero(counts) / counts[counts > 0]
-    weights[1] *= config.positive_weight
-    return weights
-
-
-def _loss(
-    scores: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor, config: ModelConfig
-) -> torch.Tensor:
-    if scores.shape[1] == 1:
-        scores = nn.functional.pad(scores, (1, 0))
-    if config.loss == "hinge":
-        each = nn.functional.multi_margin_loss(scores, labels, reduction="none")
-    else:
-        each = nn.functional.cross_entropy(scores, labels, reduction="none")
-    return (each * weights[labels]).mean()
-
-
 def _fit(
     module: nn.Sequential,
     data: Dataset,
     config: ModelConfig,
+    objective: Objective,
     seed: int,
     show: Callable[[str], None],
-    draw: Callable[[str, float, int], object],
+    log_curve: Callable[[str, float, int], object],
 ) -> tuple[int, float]:
-    """Leave ``module`` at its best epoch, and return that epoch and its validation loss."""
+    """Train with early stopping, keep the best epoch's weights, and return it with its loss."""
     device = torch_device(config.device)
     module.to(device)
     scaler, layers = module[0], module[1:]
 
-    def tensors(split: Split) -> tuple[torch.Tensor, torch.Tensor]:
+    def tensors(split: Split) -> tuple[torch.Tensor, ...]:
         x = torch.empty(split.x.shape, device=device)
         parts = chunks(columns_of(split.x, data.features))
         for scaled, part in zip(x.split(CHUNK_ROWS), parts, strict=True):
             scaled.copy_(scaler(torch.tensor(as_floats(part), device=device)))
-        return x, torch.tensor(split.y, device=device)
+        rest = objective.targets(split), objective.row_weights(split)
+        return x, *(torch.tensor(values, device=device) for values in rest)
 
-    (x, y), (held_x, held_y) = tensors(data.train), tensors(data.validation)
+    (x, y, weights), validation = tensors(data.train), tensors(data.validation)
     # Rounding can leave a constant feature a little off 0, which is enough to move its weights.
     x *= (x.amin(0) < x.amax(0)) | (x[0].abs() > _ROUNDING)
-    weights = torch.tensor(_class_weights(data, config), device=device)
+
+    @torch.no_grad()
+    def validation_loss() -> float:
+        parts = zip(*(tensor.split(CHUNK_ROWS) for tensor in validation), strict=True)
+        sums = (float(objective.loss(layers(rows), *rest)) * len(rows) for rows, *rest in parts)
+        return sum(sums) / len(data.validation)
+
     optimizer = torch.optim.Adam(
         layers.parameters(), config.learning_rate, weight_decay=config.weight_decay, fused=True
     )
     shuffler = torch.Generator().manual_seed(seed)
-    best = (0, math.inf, module.state_dict())
+    best_epoch, best_loss, best_state = 0, math.inf, module.state_dict()
     for epoch in range(config.max_epochs + 1):
-        with torch.no_grad():
-            parts = zip(held_x.split(CHUNK_ROWS), held_y.split(CHUNK_ROWS), strict=True)
-            losses = (float(_loss(layers(a), b, weights, config)) * len(b) for a, b in parts)
-            loss = sum(losses) / len(held_y)
+        loss = validation_loss()
         show(f"epoch {epoch}, validation loss {loss:.4f}")
-        draw("loss/validation", loss, epoch)
-        if loss < best[1] - _MIN_GAIN:
-            best = (epoch, loss, copy.deepcopy(module.state_dict()))
-        if epoch == config.max_epochs or epoch - best[0] >= config.patience:
+        log_curve("loss/validation", loss, epoch)
+        if loss < best_loss - _MIN_GAIN:
+            best_epoch, best_loss, best_state = epoch, loss, copy.deepcopy(module.state_dict())
+        if epoch == config.max_epochs or epoch - best_epoch >= config.patience:
             break
         total = torch.zeros((), device=device)
         for batch in torch.randperm(len(x), generator=shuffler).split(config.batch_size):
             optimizer.zero_grad()
-            (own := _loss(layers(x[batch]), y[batch], weights, config)).backward()
+            batch_loss = objective.loss(layers(x[batch]), y[batch], weights[batch])
+            batch_loss.backward()
+            if objective.predicts_logarithm:
+                # The gradient grows exponentially with the score, so one outlier could derail it.
+                nn.utils.clip_grad_norm_(layers.parameters(), 1)
             optimizer.step()
-            total += own.detach() * len(batch)
-        draw("loss/training", float(total) / len(x), epoch + 1)
-    module.load_state_dict(best[2])
-    return best[0], best[1]
+            total += batch_loss.detach() * len(batch)
+        log_curve("loss/training", float(total) / len(x), epoch + 1)
+    module.load_state_dict(best_state)
+    return best_epoch, best_loss
+
+
+def _rescale_output(module: nn.Sequential, scale: float, offset: float) -> None:
+    """Change the last layer so that the network gives ``scale * score + offset``."""
+    last = cast(nn.Linear, module[-1])
+    last.weight.data *= scale
+    last.bias.data = last.bias.data * scale + offset
+
+
+def _train_network(
+    data: Dataset,
+    config: ModelConfig,
+    objective: Objective,
+    quantization: QuantizeConfig,
+    seed: int,
+    init: Model | None,
+) -> Model:
+    start = _resumed_network(data, config, init) if init else _random_network(data, config, seed)
+    module = to_torch(start)
+    # A regression learns normalized targets, and its last layer then takes over their scale.
+    scale, offset = objective.score_scaling
+    if data.is_regression and init:
+        _rescale_output(module, 1 / scale, -offset / scale)
+    with (
+        step(f"Training on {len(data.train):,} rows, seed {seed}") as show,
+        curves(config.tensorboard, f"{data.task}-seed{seed}") as log_curve,
+    ):
+        epoch, loss = _fit(module, data, config, objective, seed, show, log_curve)
+    if data.is_regression:
+        _rescale_output(module, scale, offset)
+    model = quantize(
+        module,
+        data.train.x,
+        precision=quantization.precision,
+        head="regression" if data.is_regression else None,
+        validation=data.validation.x,
+        aware_epochs=quantization.aware_epochs,
+        labels=None if data.is_regression else data.train.y,
+    )
+    model.provenance["training"] = {
+        "hidden": [len(layer.bias) for layer in start.layers[:-1]],
+        "epochs": epoch,
+        "validation_loss": loss,
+        "init": init and init.id,
+    }
+    return model
+
+
+def _train_trees(data: Dataset, config: ModelConfig, objective: Objective, seed: int) -> Model:
+    options: dict[str, Any] = {
+        "max_depth": config.max_depth,
+        "min_samples_leaf": config.min_samples_leaf,
+        "random_state": seed,
+    }
+    kinds = DecisionTreeClassifier, DecisionTreeRegressor
+    if config.kind == "forest":
+        kinds = RandomForestClassifier, RandomForestRegressor
+        options |= {"n_estimators": config.trees, "bootstrap": config.bootstrap}
+    x, y, weights = data.train.x, data.train.y, objective.row_weights(data.train, np.float64)
+    # An estimator numbers the classes that it has seen, so each absent one gets a weightless row.
+    if len(absent := np.setdiff1d(np.arange(data.classes), y)):
+        x, y = pd.concat([x, x.iloc[[0] * len(absent)]]), np.concatenate([y, absent])
+        weights = np.concatenate([weights, np.full(len(absent), _NO_WEIGHT)])
+    estimator = kinds[data.is_regression](**options).fit(x, y, sample_weight=weights)
+    return quantize(estimator, x, precision="exact")
 
 
 def train(
@@ -181,45 +250,54 @@ def train(
     seed: int,
     init: Model | None = None,
 ) -> Model:
-    """``init`` gives the layers and the input scaling to start from, in place of ``hidden``."""
-    check_precision(quantization.precision)
-    start = _resumed(data, config, init) if init else _fresh(data, config, seed)
-    module = to_torch(start)
-    with (
-        step(f"Training on {len(data.train):,} rows, seed {seed}") as show,
-        curves(config.tensorboard, f"{data.task}-seed{seed}") as draw,
-    ):
-        epoch, loss = _fit(module, data, config, seed, show, draw)
-    model = quantize(
-        module,
-        data.train.x,
-        precision=quantization.precision,
-        validation=data.validation.x,
-        aware_epochs=quantization.aware_epochs,
-        labels=data.train.y,
-    )
-    describe(model, data)
-    model.provenance["training"] = (
-        {key: value for key, value in asdict(config).items() if key != "tensorboard"}
-        | {"hidden": [len(layer.bias) for layer in start.layers[:-1]], "rows": len(data.train)}
-        | {"seed": seed, "epochs": epoch, "validation_loss": loss, "init": init and init.id}
-    )
+    """Train the kind of model that ``config`` describes, and return it quantized.
+
+    ``init`` gives the layers and the input scaling to start from, in place of ``config.hidden``.
+    """
+    objective = Objective(data, config)
+    config = replace(config, loss=objective.name)
+    if config.kind == "network":
+        model = _train_network(data, config, objective, quantization, seed, init)
+    elif init:
+        raise LakemlError(f"a {config.kind} cannot start from another model: leave init= out")
+    else:
+        model = _train_trees(data, config, objective, seed)
+    hyperparameters = {key: getattr(config, key) for key in config.used_keys}
+    hyperparameters.pop("tensorboard", None)
+    outcome = {"rows": len(data.train), "seed": seed, **model.provenance.get("training", {})}
+    model.provenance["training"] = hyperparameters | outcome
+    record_provenance(model, data)
     return model
 
 
-def describe(model: Model, data: Dataset) -> None:
-    """Record in a model what it has learned from, and how a hook is to feed it."""
-    info, y, said = data._info, data.validation.y, model.predict(data.validation.x)
-    scores = {
-        "agreement": float(np.mean(said == y)),
-        "balanced_accuracy": balanced_accuracy(y, said),
-    }
+def predicted_values(model: Model, scores: np.ndarray) -> np.ndarray:
+    """Turn a regression's predictions into the label's units, if they are logarithms."""
+    loss = model.provenance.get("training", {}).get("loss")
+    return np.exp(scores) if loss in LOGARITHMIC_LOSSES else scores
+
+
+def _validation_scores(model: Model, data: Dataset) -> dict[str, float]:
+    """Score the quantized model on the validation rows. A higher ``score`` is always better."""
+    rows, predictions = data.validation, model.predict(data.validation.x)
+    if data.is_regression:
+        loss = model.provenance.get("training", {}).get("loss", "squared")
+        values = predicted_values(model, predictions)
+        deviance = mean_tweedie_deviance(
+            rows.y, values, sample_weight=rows.weights, power=_TWEEDIE_POWERS[loss]
+        )
+        return {"score": -float(deviance)}
+    balanced = balanced_accuracy(rows.y, predictions, rows.weights)
+    agreement = float(np.average(predictions == rows.y, weights=rows.weights))
+    return {"agreement": agreement, "balanced_accuracy": balanced, "score": balanced}
+
+
+def record_provenance(model: Model, data: Dataset) -> None:
+    """Record in a model what it learned from, its validation score, and how a hook feeds it."""
+    trace_keys = ("kind", "kernel", "workload", "source", "recorded")
     model.provenance.update(
-        data._hooking | ({"task_keys": data._task} if data._task else {}),
-        validation=scores,
+        data._hooking | ({"task_keys": data.task_keys} if data.task_keys else {}),
+        validation=_validation_scores(model, data),
         task=data.task,
-        trace={
-            key: getattr(info, key) for key in ("kind", "kernel", "workload", "source", "recorded")
-        },
+        trace={key: getattr(data.trace_info, key) for key in trace_keys},
         versions={name: metadata.version(name) for name in ("lakeml-linux", "torch")},
     )

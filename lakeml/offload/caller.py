@@ -14,16 +14,16 @@ from typing import Any
 
 import numpy as np
 
+from lakeml.config.schema import WorkloadConfig
 from lakeml.engine._native import ffi, lib
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import MAX_TRANSFER, SLOT_LEN, Ioctl, encode_name
 from lakeml.offload import abi, ends, gcm, services
 from lakeml.offload.calls import BUFFERS, CALLS, OUTPUTS
 from lakeml.offload.options import SERVING, WorkerConfig, absolute
-from lakeml.progress import step
 from lakeml.runner.machine import processor
-from lakeml.schema import WorkloadConfig
 from lakeml.target.kernel import Kernel
+from lakeml.ui.progress import step
 
 _LOADING_S = 600
 _REASON_BYTES = 2048

@@ -39,9 +39,9 @@ class Contest:
     @classmethod
     def of_model(cls, name: str, model: Model, rows: np.ndarray) -> "Contest":
         """The worker must have it under that name."""
-        decimals = model._parts.integer.inputs.decimals
+        decimals = model.parts.integer.inputs.decimals
         columns = "".join(f"{d} {f}\n" for d, f in zip(decimals, model.features, strict=True))
-        return cls(abi.Job.MODEL, model._fixed(rows), model._image, name, columns)
+        return cls(abi.Job.MODEL, model.fixed_point(rows), model.image, name, columns)
 
     @classmethod
     def of_search(cls, references: np.ndarray, queries: np.ndarray, k: int) -> "Contest":

@@ -18,7 +18,7 @@ from lakeml.kernel import device
 from lakeml.kernel.abi import ABI_VERSION, NAME_LEN
 from lakeml.offload import abi
 from lakeml.offload.options import WorkerConfig
-from lakeml.progress import note
+from lakeml.ui.progress import note
 
 DEVICE = "/dev/lakeml-worker"
 _NETLINK_GENERIC, _SO_RCVBUFFORCE = 16, 33

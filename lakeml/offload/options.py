@@ -1,12 +1,12 @@
-"""How a worker is started, and how a service chooses. docs/worker.md explains the keys."""
+"""How a worker is started, and how a service chooses. docs/reference/worker.md explains the keys."""
 
 import os
 import re
 from dataclasses import astuple, dataclass, field
 
+from lakeml.config.schema import check_names, check_range
 from lakeml.kernel.abi import SLOT_LEN, encode_name
 from lakeml.offload import abi
-from lakeml.schema import check_names, check_range
 
 POLICIES = [rule.name.lower() for rule in abi.Rule]
 # The start of the line that a worker prints once it is ready.

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import safetensors.torch
 import torch
 
-from lakeml import projects
+from lakeml.config import projects
+from lakeml.config.schema import check_names
 from lakeml.errors import LakemlError, describe
 from lakeml.kernel.abi import Head
 from lakeml.offload.options import code_of
-from lakeml.schema import check_names
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,14 @@ def _from_model_file(path: str, device: torch.device) -> Served:
     from lakeml.models.model import load_model
 
     model = load_model(path)
-    floating = model._parts.floating
+    floating = model.parts.floating
 
     def trees(rows: torch.Tensor) -> torch.Tensor:
         return torch.from_numpy(floating.scores(rows.cpu().numpy()))
 
     forward = model.to_torch().to(device).eval() if isinstance(floating, FloatNet) else trees
     head = Head[model.head.upper()]
-    return Served(forward, torch.float64, model.features, head, model._parts.score_unit)
+    return Served(forward, torch.float64, model.features, head, model.parts.score_unit)
 
 
 def _from_code(code: str, name: str, weights: str | None, device: torch.device) -> Served:

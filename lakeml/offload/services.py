@@ -7,11 +7,11 @@ from pathlib import Path
 
 from lakeml.debian import toolsets
 from lakeml.errors import LakemlError, suggest
-from lakeml.files import run_tool, temporary_folder
 from lakeml.kernel.abi import Ioctl
 from lakeml.kernel.build import KMOD
 from lakeml.offload import abi
 from lakeml.offload.options import Settings
+from lakeml.system.files import run_tool, temporary_folder
 from lakeml.target.kernel import Kernel
 
 _MAX_OBJECT = 16 << 20

@@ -11,7 +11,7 @@ from lakeml.kernel.abi import SLOT_LEN, Head, encode_name
 from lakeml.offload import cuda, gcm, served, tensor_gcm
 from lakeml.offload.abi import Format
 from lakeml.offload.served import Served
-from lakeml.progress import note
+from lakeml.ui.progress import note
 
 _DTYPES = {Format.S64: torch.int64, Format.MILLIONTHS: torch.int64, Format.FLOAT: torch.float32}
 _LARGEST = 2.0**63 - 1024

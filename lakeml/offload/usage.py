@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 from lakeml.offload import cuda
-from lakeml.progress import note
+from lakeml.ui.progress import note
 
 _MILLION = 10**6
 _TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")

@@ -15,7 +15,7 @@ from lakeml.offload.calls import BUFFERS, CALLS, OUTPUTS, Declared
 from lakeml.offload.ends import End
 from lakeml.offload.handles import Handles, UnknownHandle
 from lakeml.offload.options import WorkerConfig
-from lakeml.progress import note
+from lakeml.ui.progress import note
 
 _MAX_COMPLAINTS = 100
 # For the parameters that a launch leaves out: the driver would follow a null pointer.

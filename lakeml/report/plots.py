@@ -1,56 +1,96 @@
-"""Figures. They are built without pyplot, so a notebook's or a user's backend is left alone."""
+"""Figures for reports. They are built without pyplot, so the user's backend is left alone."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, NullFormatter
 
-OURS, OTHERS = "#0b6e99", "#9aa5ae"
+from lakeml.ui.tables import with_unit
+
+# Okabe and Ito's palette, whose colours stay distinct under every kind of colour blindness.
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#F0E442")
+OURS, OTHERS = PALETTE[0], "#999999"
+_MARKERS = "osD^v<>P"
 
 
-def figure(width: float, height: float, source: str) -> Figure:
-    drawing = Figure((width, height), layout="constrained")
-    drawing.supxlabel(f"source: {source}", x=0.99, ha="right", fontsize=8, color="#555")
+class _StyledFigure(Figure):
+    def add_subplot(self, *args: Any, **kwargs: Any) -> Any:
+        panel = super().add_subplot(*args, **kwargs)
+        panel.set_prop_cycle(color=PALETTE)
+        panel.spines[["top", "right"]].set_visible(False)
+        return panel
+
+
+def figure(width: float, height: float, source: str, caption: str = "") -> Figure:
+    """Return an empty figure of this size in inches, whose panels have the reports' style.
+
+    A report prints the caption and the source under the figure, and keeps both out of its PDF.
+    """
+    drawing = _StyledFigure((width, height), layout="constrained")
+    drawing.set_label(f"{caption} Source: {source}.")
     return drawing
 
 
 def plain(text: str) -> str:
-    """For a label: Matplotlib would take what lies between dollar signs for a formula."""
+    """Escape dollar signs in a label, which Matplotlib would take for a formula."""
     return text.replace("$", r"\$")
 
 
 def bar_colors(policies: Iterable[str]) -> list[str]:
+    """Return a colour for each policy, in which lakeml's model stands out."""
     return [OURS if policy == "lakeml" else OTHERS for policy in policies]
 
 
+def _error_bars(rows: pd.DataFrame) -> np.ndarray:
+    return np.nan_to_num([rows.value - rows.low, rows.high - rows.value]).clip(min=0)
+
+
+def draw_sweep(
+    panel: Axes, rows: pd.DataFrame, xlabel: str, ylabel: str, log: bool = False
+) -> None:
+    """Draw the rows of ``Results.sweep`` as a curve for each policy, with confidence intervals."""
+    policies = sorted(rows.policy.unique(), key=lambda policy: policy != "lakeml")
+    for index, policy in enumerate(policies):
+        curve, marker = rows[rows.policy == policy], _MARKERS[index % len(_MARKERS)]
+        panel.errorbar(
+            curve.x, curve.value, _error_bars(curve), marker=marker, ms=4, label=plain(policy)
+        )
+    if log:
+        panel.set_xscale("log")
+        panel.set_xticks(rows.x.unique(), [f"{x:g}" for x in rows.x.unique()])
+        panel.xaxis.set_minor_formatter(NullFormatter())
+    panel.set(xlabel=xlabel, ylabel=ylabel)
+
+
 def policy_bars(results: pd.DataFrame, metrics: Sequence[str]) -> Figure:
-    """A panel for each metric and a bar for each policy, with its interval over seeds."""
+    """Draw a panel for each metric and a bar for each policy, with its confidence interval."""
     results = results[results.metric.isin(metrics) & (results.source != "published")]
-    sources = ", ".join(results.source.unique())
-    drawing = figure(3.1 * len(metrics), 1.1 + 0.35 * results.policy.nunique(), sources)
+    drawing = figure(
+        3.1 * len(metrics),
+        1.1 + 0.35 * results.policy.nunique(),
+        ", ".join(results.source.unique()),
+        "Each bar is a policy's mean over the seeds, with its 95% confidence interval.",
+    )
     panels = drawing.subplots(1, len(metrics), sharey=True, squeeze=False)[0]
     for panel, metric in zip(panels, metrics, strict=True):
         rows = results[results.metric == metric].iloc[::-1]
-        spread = [(rows.value - rows.low).clip(lower=0), (rows.high - rows.value).clip(lower=0)]
-        colors = bar_colors(rows.policy)
-        panel.barh(rows.policy, rows.value, xerr=np.nan_to_num(spread), color=colors)
+        labels = [plain(policy) for policy in rows.policy]
+        panel.barh(labels, rows.value, xerr=_error_bars(rows), color=bar_colors(rows.policy))
         ends = np.fmax(rows.value.to_numpy(), rows.high.to_numpy())
-        for position, (value, end) in enumerate(zip(rows.value, ends, strict=True)):
-            panel.annotate(
-                f"{value:.4f}",
-                (end, position),
-                (4, 0),
-                textcoords="offset points",
-                va="center",
-                fontsize=9,
-            )
-        panel.set_title(metric)
-        # The room on the right is for the figures.
-        top = 1 if ends.max(initial=0) > 0.5 else ends.max(initial=0) or 1
-        panel.set_xlim(0, 1.3 * top)
+        for label, value, end in zip(labels, rows.value, ends, strict=True):
+            text = f"{value:.4f}" if abs(value) < 10 else f"{value:,.0f}"
+            panel.annotate(text, (end, label), (4, 0), textcoords="offset points", va="center")
+        unit = next(iter(rows.unit), "")
+        panel.set_xlabel(plain(with_unit(metric.replace("_", " "), unit)))
+        longest = ends.max(initial=0) or 1
+        top = 1 if unit == "fraction" and longest > 0.5 else longest
+        # The room on the right is for the printed values.
+        panel.set_xlim(0, 1.35 * top)
         panel.set_xticks([tick for tick in MaxNLocator(4).tick_values(0, top) if tick <= top])
         panel.spines["bottom"].set_bounds(0, top)
-        panel.spines[["top", "right"]].set_visible(False)
+    panels[0].set_ylabel("policy")
     return drawing

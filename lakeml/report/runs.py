@@ -10,11 +10,11 @@ import pandas as pd
 import yaml
 
 from lakeml.errors import LakemlError
-from lakeml.files import PathLike, check_writable, read_record, write_text
-from lakeml.progress import note
 from lakeml.report.page import Page
-from lakeml.report.results import COLUMNS, Results, from_text
-from lakeml.report.text import format_frame
+from lakeml.report.results import COLUMNS, SWEEP_PREFIX, Results, unescape_formula
+from lakeml.system.files import PathLike, check_writable, read_record, write_text
+from lakeml.ui.progress import note
+from lakeml.ui.tables import format_frame
 
 RUN_FORMAT = 1
 SETTING = "config."
@@ -83,11 +83,12 @@ def _overrides(file: Path) -> dict[str, str]:
 def _read(file: Path) -> pd.DataFrame:
     record_of(file)
     try:
-        frame = pd.read_csv(file, dtype=str, keep_default_na=False).map(from_text)
+        frame = pd.read_csv(file, dtype=str, keep_default_na=False).map(unescape_formula)
         if missing := [name for name in COLUMNS if name not in frame]:
             raise ValueError(f"it lacks {', '.join(missing)}, between commas")
         frame = frame.reindex(columns=list(dict.fromkeys([*COLUMNS, *_NUMBERS, *frame])))
-        return frame.assign(**{name: pd.to_numeric(frame[name]) for name in _NUMBERS})
+        numbers = [*_NUMBERS, *(name for name in frame if str(name).startswith(SWEEP_PREFIX))]
+        return frame.assign(**{str(name): pd.to_numeric(frame[name]) for name in numbers})
     except ValueError as error:
         raise LakemlError(f"{file}: is no results file: {error}") from error
 

@@ -5,9 +5,14 @@ import re
 import shutil
 from pathlib import Path
 
-from lakeml import system_packages
 from lakeml.errors import LakemlError
-from lakeml.files import (
+from lakeml.kernel.build import CORE, RULED_OUT, module_names, sources
+from lakeml.kernel.headers import check_headers, running_headers
+from lakeml.runner import machine, saved, settings
+from lakeml.runner.call import Call
+from lakeml.runner.modules import is_loaded, load_each, missing, unload
+from lakeml.system import packages
+from lakeml.system.files import (
     FAR_CACHE,
     SYSTEM_PYTHON,
     digest,
@@ -15,12 +20,7 @@ from lakeml.files import (
     run_tool,
     write_text,
 )
-from lakeml.kernel.build import CORE, RULED_OUT, module_names, sources
-from lakeml.kernel.headers import check_headers, running_headers
-from lakeml.progress import note
-from lakeml.runner import machine, saved, settings
-from lakeml.runner.call import Call
-from lakeml.runner.modules import is_loaded, load_each, missing, unload
+from lakeml.ui.progress import note
 
 _SOURCES = Path("/usr/src")
 _PROGRAM = Path("/usr/local/lib/lakeml/runner.zip")
@@ -136,7 +136,7 @@ def install(call: Call, source: str) -> None:
     """The payload is the program that the unit runs."""
     release = os.uname().release
     check_headers(release, running_headers())
-    system_packages.require("dkms", "systemd")
+    packages.require("dkms", "systemd")
     before = _packages()
     version = write_package(Path(source), _SOURCES)
     name = f"lakeml/{version}"

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from lakeml.errors import LakemlError
-from lakeml.files import SYSTEM_PATH
 from lakeml.kernel import abi, device
 from lakeml.kernel.abi import Ioctl
 from lakeml.kernel.headers import fingerprint, running_headers
 from lakeml.runner import claims
 from lakeml.runner.call import Call
 from lakeml.runner.modules import is_loaded
+from lakeml.system.files import SYSTEM_PATH
 
 BTF = Path("/sys/kernel/btf/vmlinux")
 # What only its owner may do to a slot that a run has claimed.

@@ -8,10 +8,10 @@ import threading
 from pathlib import Path
 
 from lakeml.errors import reported
-from lakeml.files import FAR_CACHE
 from lakeml.runner.klog import KernelLog
 from lakeml.runner.server import Server
 from lakeml.runner.wire import Wire
+from lakeml.system.files import FAR_CACHE
 
 PORT_PREFIX = "lakeml."
 

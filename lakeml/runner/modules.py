@@ -9,10 +9,10 @@ from functools import partial
 from pathlib import Path
 
 from lakeml.errors import LakemlError
-from lakeml.files import locked, run_tool, write_text
 from lakeml.kernel.build import CORE
 from lakeml.runner.call import Call
 from lakeml.runner.klog import open_log, read_log
+from lakeml.system.files import locked, run_tool, write_text
 
 # The reason for each missing module. It lasts until the next boot, and anyone may read it.
 MISSING = Path("/run/lakeml-missing-modules.json")

@@ -8,7 +8,7 @@ from lakeml.errors import LakemlError
 from lakeml.kernel import device
 from lakeml.kernel.abi import Ioctl
 from lakeml.runner.call import Call
-from lakeml.system_packages import install_hint
+from lakeml.system.packages import install_hint
 
 # Ubuntu 22.04 has only the second, which is libbpf 0.5.
 _LIBRARIES = ("libbpf.so.1", "libbpf.so.0")

@@ -10,7 +10,7 @@ from pathlib import Path
 from lakeml.errors import LakemlError
 from lakeml.kernel.headers import check_headers, running_headers
 from lakeml.runner.call import Call
-from lakeml.system_packages import install_hint
+from lakeml.system.packages import install_hint
 
 _BATCH_BYTES = 1 << 20
 # Calls that may be under way at once. The default, 10, loses those of a function that sleeps.

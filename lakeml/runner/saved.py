@@ -13,9 +13,9 @@ from typing import Any
 from urllib.parse import quote
 
 from lakeml.errors import LakemlError
-from lakeml.files import locked, write_text
 from lakeml.runner import machine, settings
 from lakeml.runner.call import Call
+from lakeml.system.files import locked, write_text
 
 ON_DISK, IN_MEMORY = Path("/var/lib/lakeml"), Path("/run/lakeml/saved")
 PARAMETERS = "parameters.json"

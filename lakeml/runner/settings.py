@@ -15,8 +15,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from lakeml.errors import LakemlError
-from lakeml.files import locked, write_text
 from lakeml.runner.call import Call
+from lakeml.system.files import locked, write_text
 
 _FILE = Path("/run/lakeml/settings.json")
 _ROOTS = ("/proc/sys/", "/sys/")

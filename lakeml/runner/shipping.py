@@ -6,11 +6,11 @@ import zipfile
 from pathlib import Path
 
 from lakeml.errors import LakemlError
-from lakeml.files import cache_dir, cached, compiled, temporary_folder
 from lakeml.kernel import build
 from lakeml.kernel.headers import running_headers
 from lakeml.runner.call import Call
-from lakeml.temporary import TemporaryFolder
+from lakeml.system.files import cache_dir, cached, compiled, temporary_folder
+from lakeml.system.temporary import TemporaryFolder
 
 _folders: dict[str, TemporaryFolder] = {}
 

@@ -10,15 +10,15 @@ import zipapp
 from importlib import metadata, util
 from pathlib import Path
 
-from lakeml.files import PACKAGE, PathLike, cached, digest, run_tool
+from lakeml.system.files import PACKAGE, PathLike, cached, digest, run_tool
 
 _RUNNER = (
-    *("__init__.py", "errors.py", "files.py", "progress.py", "system_packages.py", "temporary.py"),
+    *("__init__.py", "errors.py", "system/*.py", "ui/__init__.py", "ui/progress.py"),
     *("runner/*.py", "kernel/*.py"),
 )
 # What boot.py needs besides.
 _BOOT = (
-    *("boot.py", "schema.py", "kmod/core/own_calls.h"),
+    *("boot.py", "config/__init__.py", "config/schema.py", "kmod/core/own_calls.h"),
     *(
         f"collect/{it}.py"
         for it in ("__init__", "btf", "describe", "expression", "resolve", "table")

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from lakeml.errors import LakemlError
 from lakeml.kernel.build import module_of_slot
-from lakeml.progress import note
 from lakeml.target.parameters import Parameters
+from lakeml.ui.progress import note
 
 if TYPE_CHECKING:
     from lakeml.target.kernel import Kernel

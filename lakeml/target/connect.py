@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
+from lakeml.config.schema import Config, GuestConfig
 from lakeml.errors import LakemlError, suggest
-from lakeml.files import IN_GUEST, check_writable
-from lakeml.schema import Config, GuestConfig
+from lakeml.system.files import IN_GUEST, check_writable
 from lakeml.target import guest, local, ssh
 from lakeml.target.kernel import Kernel
 from lakeml.target.slots import Slots

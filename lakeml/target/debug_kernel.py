@@ -4,12 +4,12 @@ import os
 import shutil
 from pathlib import Path
 
-from lakeml import system_packages
 from lakeml.debian.archive import open_suite
 from lakeml.debian.unpack import fetch_and_unpack
 from lakeml.errors import LakemlError
-from lakeml.files import cache_dir, cached, digest, run_tool
-from lakeml.progress import step
+from lakeml.system import packages
+from lakeml.system.files import cache_dir, cached, digest, run_tool
+from lakeml.ui.progress import step
 
 NAME = "debug"
 _CONFIG = Path(__file__).with_name("debug.config")
@@ -25,7 +25,7 @@ def is_built(series: str) -> bool:
 
 
 def _build(series: str, suite: str, tree: Path) -> None:
-    system_packages.require(*_BUILD_PACKAGES)
+    packages.require(*_BUILD_PACKAGES)
     work, source = tree / "package", f"linux-source-{series}"
     fetch_and_unpack(f"Debian's {source}", [open_suite(suite).package(source)], work)
     archive = work / f"usr/src/{source}.tar.xz"

@@ -9,12 +9,12 @@ from pathlib import Path
 from lakeml.debian import toolsets
 from lakeml.debian.mirrors import mirrors_of
 from lakeml.errors import LakemlError
-from lakeml.files import cache_dir
 from lakeml.kernel.build import KMOD, Build, cache_name
 from lakeml.kernel.headers import check_release, running_headers
 from lakeml.runner import modules
 from lakeml.runner.machine import BTF
-from lakeml.system_packages import PACKAGES, install_commands
+from lakeml.system.files import cache_dir
+from lakeml.system.packages import PACKAGES, install_commands
 from lakeml.target.kernels import KERNELS, is_fetched, staged_kernels
 from lakeml.target.qemu import kvm_works
 

@@ -9,19 +9,19 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from lakeml import system_packages
+from lakeml.config.schema import GuestConfig
 from lakeml.debian import toolsets
 from lakeml.errors import KernelFailure, LakemlError
-from lakeml.files import cache_dir, locked, search_path, write_text
 from lakeml.kernel.build import CORE, build_modules
-from lakeml.progress import note, step
-from lakeml.schema import GuestConfig
+from lakeml.system import packages
+from lakeml.system.files import cache_dir, locked, search_path, write_text
+from lakeml.system.temporary import remove_abandoned
 from lakeml.target.guest_kernel import GuestKernel
 from lakeml.target.initramfs import emulator_modules
 from lakeml.target.kernel import Kernel
 from lakeml.target.kernels import DEFAULT_KERNEL, guest_kernel
 from lakeml.target.qemu import EMULATOR_FAULT, Guest, Launch, is_emulated, launch
-from lakeml.temporary import remove_abandoned
+from lakeml.ui.progress import note, step
 
 _BOOTS = 3
 
@@ -35,7 +35,7 @@ class _GuestTarget(Kernel):
         return env | {"PATH": os.pathsep.join([env["PATH"], *(it.search_path for it in fetched)])}
 
     def require(self, *names: str) -> None:
-        self.provide(*(system_packages.PACKAGES[name].evidence for name in names))
+        self.provide(*(packages.PACKAGES[name].evidence for name in names))
 
     def provide(self, *commands: str) -> None:
         words = {word for command in commands for word in re.findall(r"[\w.-]+", command)}

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from lakeml.debian import toolsets
 from lakeml.errors import LakemlError
-from lakeml.files import run_tool
 from lakeml.kernel.headers import check_release
+from lakeml.system.files import run_tool
 
 # For the guest to boot and be reached; for the modules; for bcc.
 _OPTIONS = (

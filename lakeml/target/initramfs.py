@@ -14,8 +14,8 @@ from pathlib import Path
 
 from lakeml.debian import toolsets
 from lakeml.debian.unpack import decompressed
-from lakeml.files import SYSTEM_PATH, run_tool
 from lakeml.kernel.build import KMOD, build_folder
+from lakeml.system.files import SYSTEM_PATH, run_tool
 from lakeml.target.bundle import GUEST_COPY, GUEST_PYTHON, runner_bundle, runner_command
 from lakeml.target.guest_kernel import GuestKernel
 

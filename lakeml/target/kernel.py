@@ -10,9 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from lakeml import system_packages
+from lakeml.config.schema import ProbeConfig, TuningConfig, WorkloadConfig
 from lakeml.errors import LakemlError
-from lakeml.files import IN_GUEST, cache_dir, compiled, digest, search_path
 from lakeml.kernel import abi
 from lakeml.kernel.build import (
     CORE,
@@ -23,12 +22,13 @@ from lakeml.kernel.build import (
     sources,
 )
 from lakeml.kernel.status import SlotStatus
-from lakeml.progress import note
 from lakeml.runner.wire import Frame
-from lakeml.schema import ProbeConfig, TuningConfig, WorkloadConfig
+from lakeml.system import packages
+from lakeml.system.files import IN_GUEST, cache_dir, compiled, digest, search_path
 from lakeml.target.conditions import Conditions
 from lakeml.target.session import Session
 from lakeml.target.slots import Slots
+from lakeml.ui.progress import note
 
 if TYPE_CHECKING:
     from lakeml.models.model import Model
@@ -140,7 +140,7 @@ class Kernel(Slots):
 
     def require(self, *names: str) -> None:
         """Raise unless the target has these system packages. A guest is given them."""
-        system_packages.require(*names)
+        packages.require(*names)
 
     def provide(self, *commands: str) -> None:
         """Fetch any workload program that these commands name and the target lacks.
@@ -165,7 +165,7 @@ class Kernel(Slots):
             "change": change,
             "conditions": pushed and asdict(Conditions.of(pushed.provenance, slot)),
         }
-        if self._call("save_slot", payload=pushed._image if pushed else b"", slot=slot, **values):
+        if self._call("save_slot", payload=pushed.image if pushed else b"", slot=slot, **values):
             note(f"The model in slot {slot} will not outlast a boot: for that, push it")
 
     def ioctl(

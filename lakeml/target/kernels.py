@@ -7,8 +7,8 @@ from pathlib import Path
 
 from lakeml.debian import toolsets
 from lakeml.errors import LakemlError, suggest
-from lakeml.files import cache_dir, cached_in_place, digest, is_cached_in_place
 from lakeml.kernel.headers import check_release
+from lakeml.system.files import cache_dir, cached_in_place, digest, is_cached_in_place
 from lakeml.target import debug_kernel, own_kernel, packaged_kernel
 from lakeml.target.guest_kernel import GuestKernel
 

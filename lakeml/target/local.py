@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from lakeml import system_packages
 from lakeml.errors import LakemlError
-from lakeml.files import SYSTEM_PYTHON
 from lakeml.kernel.headers import running_headers
 from lakeml.runner.wire import Wire
+from lakeml.system import packages
+from lakeml.system.files import SYSTEM_PYTHON
 from lakeml.target.bundle import GUEST_COPY, GUEST_PYTHON, runner_bundle, runner_command
 from lakeml.target.kernel import Kernel
 from lakeml.target.session import Session
@@ -24,7 +24,7 @@ def connect(is_guest: bool, bundle: Path | None = None) -> Iterator[Kernel]:
     if is_guest:
         command = runner_command(GUEST_PYTHON, GUEST_COPY, "stdio")
     else:
-        system_packages.require("python")
+        packages.require("python")
         command = runner_command(SYSTEM_PYTHON, bundle or runner_bundle(SYSTEM_PYTHON), "stdio")
     if os.geteuid():
         if not shutil.which("sudo"):

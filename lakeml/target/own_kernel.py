@@ -9,11 +9,11 @@ from pathlib import Path
 from lakeml.debian import toolsets
 from lakeml.debian.archive import version_key
 from lakeml.errors import LakemlError
-from lakeml.files import cache_dir, cached, digest, run_tool
 from lakeml.kernel.headers import check_headers, configuration, fingerprint
-from lakeml.progress import note, step
+from lakeml.system.files import cache_dir, cached, digest, run_tool
 from lakeml.target.guest_kernel import GuestKernel, check_bootable
 from lakeml.target.packaged_kernel import compiler_of, forward_make
+from lakeml.ui.progress import note, step
 
 _IMAGE, _RELEASE = "arch/x86/boot/bzImage", "include/config/kernel.release"
 

@@ -8,10 +8,10 @@ from lakeml.debian.archive import Package, open_suite, version_key
 from lakeml.debian.relocate import relocate
 from lakeml.debian.unpack import fetch_and_unpack, unpack_files
 from lakeml.errors import LakemlError
-from lakeml.files import check_free_space
 from lakeml.kernel.headers import check_release, configuration
-from lakeml.progress import step
+from lakeml.system.files import check_free_space
 from lakeml.target.guest_kernel import GuestKernel, check_bootable
+from lakeml.ui.progress import step
 
 # The packages of one build have its version in their names. The others are for installing it.
 _OF_ONE_BUILD = r"linux-(image|binary|modules|base|headers|kbuild)-\d"

@@ -12,13 +12,13 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from lakeml.config.schema import GuestConfig
 from lakeml.debian import toolsets
 from lakeml.debian.relocate import LIBRARIES
 from lakeml.errors import KernelFailure, LakemlError
-from lakeml.files import temporary_folder
 from lakeml.runner.main import PORT_PREFIX
 from lakeml.runner.wire import Wire
-from lakeml.schema import GuestConfig
+from lakeml.system.files import temporary_folder
 from lakeml.target.guest_kernel import GuestKernel
 from lakeml.target.initramfs import CACHED_TAG, ROOT_TAG, SHARE_TAG, write_initramfs
 from lakeml.target.kernels import DEFAULT_KERNEL

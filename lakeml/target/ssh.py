@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from lakeml.errors import LakemlError
-from lakeml.files import FAR_CACHE, SYSTEM_PYTHON
 from lakeml.runner.wire import Frame, Wire
+from lakeml.system.files import FAR_CACHE, SYSTEM_PYTHON
 from lakeml.target.bundle import runner_bundle
-from lakeml.target.far import FarKernel
 from lakeml.target.kernel import Kernel
+from lakeml.target.remote import FarKernel
 from lakeml.target.session import Session
 
 SCHEME = "ssh://"

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from lakeml import config
+from lakeml.config import loading
+from lakeml.config.schema import REQUIRED, check_names
 from lakeml.errors import LakemlError
-from lakeml.schema import REQUIRED, check_names
 
 HELD, FAILED, UNTESTED, UNRUN = "held", "did not hold", "cannot be tested here", "no result"
 _KEYS = ["workload", "policy", "metric"]
@@ -79,9 +79,9 @@ class Recipe:
 
 def recipes(config_dir: Path | None) -> dict[str, Recipe]:
     """One for every experiment, with or without a file, and each after the one that it needs."""
-    found = {name: Recipe() for name in config.files("experiment", config_dir)}
-    for name, path in config.files("reproduce", config_dir).items():
-        found[name] = config.load("reproduce", path, Recipe)
+    found = {name: Recipe() for name in loading.files("experiment", config_dir)}
+    for name, path in loading.files("reproduce", config_dir).items():
+        found[name] = loading.load("reproduce", path, Recipe)
     for name, recipe in found.items():
         check_names(f"reproduce/{name}: after", [recipe.after or name], found)
         if recipe.after and found[recipe.after].after:

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from lakeml.config.schema import check_names
 from lakeml.errors import LakemlError
-from lakeml.files import check_writable
 from lakeml.report.page import Page, Section
 from lakeml.report.plots import bar_colors, figure
 from lakeml.report.results import save_frame, wide_table
 from lakeml.report.runs import SETTING, check_own, read_results, record_of, result_files
-from lakeml.schema import check_names
+from lakeml.system.files import check_writable
 
 _METRICS, _PLOTTED_METRICS, _PLOTTED_ROWS = 4, 6, 120
 

@@ -9,16 +9,16 @@ import pandas as pd
 from hydra.core.config_store import ConfigStore
 from matplotlib.figure import Figure
 
-from lakeml import config
+from lakeml.config import loading
+from lakeml.config.schema import ModelConfig, QuantizeConfig, TaskConfig
 from lakeml.data.datasets import Dataset, compact_dataset
 from lakeml.errors import LakemlError
 from lakeml.models.baselines import balanced_accuracy, classification_metrics
 from lakeml.models.model import Model
-from lakeml.progress import note
 from lakeml.report.page import Page, Section
 from lakeml.report.plots import figure
 from lakeml.report.results import Results
-from lakeml.schema import ModelConfig, QuantizeConfig, TaskConfig
+from lakeml.ui.progress import note
 
 HEADLINE = ["accuracy", "balanced_accuracy", "precision", "recall"]
 OWN, MAJORITY, FROM = "lakeml", "majority", "from "
@@ -30,7 +30,7 @@ def task_of(model: Model, overrides: Sequence[str], config_dir: Path | None) -> 
         raise LakemlError(f"model {model.id} is a regression, and a task's labels are classes")
     if not any(each.startswith("task=") for each in overrides):
         overrides = [f"task={_own_task(model, config_dir)}", *overrides]
-    task = config.need(config.compose(overrides, config_dir).task, "task")
+    task = loading.need(loading.compose(overrides, config_dir).task, "task")
     if not task.label and not task.live_label:
         # A number must be split where it was for the model, and not at each trace's own percentile.
         task = replace(task, live_label=model.provenance.get("hook", {}).get("label"))
@@ -40,8 +40,8 @@ def task_of(model: Model, overrides: Sequence[str], config_dir: Path | None) -> 
 def _own_task(model: Model, config_dir: Path | None) -> str:
     """A model file is not trusted to name code, so `derive` must be that of a task at hand."""
     name, keys = model.provenance.get("task"), model.provenance.get("task_keys")
-    path = config.files("task", config_dir).get(str(name))
-    derive = config.load("task", path, TaskConfig).derive if path else None
+    path = loading.files("task", config_dir).get(str(name))
+    derive = loading.load("task", path, TaskConfig).derive if path else None
     if isinstance(keys, dict) and keys.get("derive") in (None, derive) and "${" not in str(keys):
         keys = {it.name: keys[it.name] for it in fields(TaskConfig) if it.name in keys}
         ConfigStore.instance().store("_own", keys, "task")
@@ -63,14 +63,14 @@ def _add(
     results: Results, name: str, data: Dataset, policy: str, y: np.ndarray, said: np.ndarray
 ) -> None:
     scores = classification_metrics(y, said) | {"balanced_accuracy": balanced_accuracy(y, said)}
-    results.add(name, policy, scores, "fraction", data._info.results_source)
+    results.add(name, policy, scores, "fraction", data.trace_info.results_source)
 
 
 def score(model: Model, found: dict[str, Dataset], all_rows: bool, results: Results) -> None:
     for name, data in found.items():
         splits = (data.train, data.validation, data.test) if all_rows else (data.test,)
         labels = np.concatenate([split.y for split in splits])
-        decisions = np.concatenate([split._decided_by(model.predict) for split in splits])
+        decisions = np.concatenate([split.predict_in_chunks(model.predict) for split in splits])
         commonest = np.full(len(labels), np.bincount(data.train.y).argmax())
         for policy, said in {OWN: decisions, MAJORITY: commonest}.items():
             _add(results, name, data, policy, labels, said)
@@ -91,7 +91,7 @@ def transfer(model: Model, found: dict[str, Dataset], seeds: range, results: Res
         for seed in seeds:
             fitted = train(known, recipe(model), QuantizeConfig(model.precision), seed)
             for name, data in found.items():
-                decisions = data.test._decided_by(fitted.predict)
+                decisions = data.test.predict_in_chunks(fitted.predict)
                 _add(results, name, data, FROM + origin, data.test.y, decisions)
 
 
@@ -127,5 +127,5 @@ def page(model: Model, task: TaskConfig, all_rows: bool, results: Results) -> Pa
         )
         table = results.table(HEADLINE, list(moved.policy))
         sections.append(Section("Transfer", table=table, figures={"transfer": _matrix(moved)}))
-    sections.append(Section("Setting", facts=model._facts()))
+    sections.append(Section("Setting", facts=model.summary()))
     return Page(f"Task {task.name} on other traces", verdict, sections)

@@ -9,12 +9,12 @@ from lakeml.data import summary
 from lakeml.data.kinds import Audit, kind_of
 from lakeml.data.rows import is_parquet
 from lakeml.data.trace import TraceInfo, open_trace, write_trace
-from lakeml.display import Table, as_html
 from lakeml.errors import LakemlError
-from lakeml.files import PathLike, temporary_folder
 from lakeml.models.model import Model, load_model
-from lakeml.report.text import format_facts, format_table
-from lakeml.subsystems.catalog import TRACE_KINDS
+from lakeml.plugins.catalog import TRACE_KINDS
+from lakeml.system.files import PathLike, temporary_folder
+from lakeml.ui.notebook import Table, as_html
+from lakeml.ui.tables import format_facts, format_table
 
 
 class Summary:
@@ -45,7 +45,7 @@ def _of_trace(file: Path) -> Summary:
 def inspect(subject: PathLike | pd.DataFrame | Model) -> Summary:
     """A summary of a trace or a model, or of the file of one. A notebook shows it as tables."""
     if isinstance(subject, Model):
-        return Summary([subject._facts()])
+        return Summary([subject.summary()])
     if isinstance(subject, pd.DataFrame):
         with temporary_folder() as folder:
             write_trace(subject, file := Path(folder, "trace"))

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import jinja2
 
-from lakeml import config
+from lakeml.config import loading
 from lakeml.errors import LakemlError
-from lakeml.files import write_text
+from lakeml.system.files import write_text
 
 _TEMPLATE = Path(__file__).with_name("template")
 # YAML reads these as something other than text.
@@ -21,7 +21,7 @@ def _check_name(name: str) -> None:
         raise LakemlError(
             f"{name!r} is to name a package and a slot: use a-z, then up to 23 of a-z, 0-9 and _"
         )
-    is_config = any(name in config.choices(it) for it in ("experiment", "probe", "task", "tuning"))
+    is_config = any(name in loading.choices(it) for it in ("experiment", "probe", "task", "tuning"))
     is_module = (spec := util.find_spec(name)) and spec.origin
     if is_config or is_module or keyword.iskeyword(name) or name in (*_NO_TEXT, "scratch"):
         raise LakemlError(f"the name {name!r} is taken, by lakeml or by Python: choose another")

@@ -11,14 +11,14 @@ from pathlib import Path
 
 import pandas as pd
 
+from lakeml.config.schema import check_names
 from lakeml.errors import LakemlError
-from lakeml.files import PACKAGE, digest, locked, write_text
-from lakeml.progress import note, step
 from lakeml.report.page import Page, Section
 from lakeml.report.results import COLUMNS, save_frame
 from lakeml.report.runs import check_own, read_results, record_of
-from lakeml.report.text import format_frame
-from lakeml.schema import check_names
+from lakeml.system.files import PACKAGE, digest, locked, write_text
+from lakeml.ui.progress import note, step
+from lakeml.ui.tables import format_frame
 from lakeml.workbench.claims import FAILED, HELD, UNRUN, UNTESTED, Recipe, recipes
 
 _CLAIM = ["paper", "claim", "our figure", "figure", "bound", "source", "verdict", "reason", "run"]

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from sklearn.ensemble import RandomForestClassifier
 
 from lakeml.bench.stopwatch import Plan, Portable
+from lakeml.config.schema import Config, check_names, check_range
 from lakeml.data.datasets import Dataset
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Subject
@@ -17,12 +18,11 @@ from lakeml.models import training
 from lakeml.models.baselines import balanced_accuracy
 from lakeml.models.model import Model
 from lakeml.models.quantizer import quantize
-from lakeml.progress import note
 from lakeml.report.page import Page, Section
 from lakeml.report.plots import OTHERS, OURS, figure
 from lakeml.report.results import Results, save_frame
-from lakeml.schema import Config, check_names, check_range
 from lakeml.target.slots import Slots
+from lakeml.ui.progress import note
 
 HEADLINE = ["balanced_accuracy", "accuracy", "ns_batch1"]
 _KINDS = ("network", "trees")
@@ -96,13 +96,13 @@ class Search:
         weights = np.append(np.ones(len(train)), np.zeros(len(classes)))
         forest.fit(x, np.append(train.y, classes), weights)
         model = quantize(forest, train.x, precision="exact", validation=self.data.validation.x)
-        training.describe(model, self.data)
+        training.record_provenance(model, self.data)
         return model
 
     def _time(self, model: Model) -> float:
-        rows = model._fixed(self.data.validation.x.head(_TIMED_ROWS))
+        rows = model.fixed_point(self.data.validation.x.head(_TIMED_ROWS))
         plan = Plan(np.arange(len(rows)), calls=len(rows), samples=_SAMPLES)
-        laps = Portable(self.slots, Subject.ENGINE, rows, model._image).time(plan)
+        laps = Portable(self.slots, Subject.ENGINE, rows, model.image).time(plan)
         return float(np.median(laps)) / len(rows)
 
     def _try(self, trial: optuna.Trial) -> float:
@@ -159,13 +159,16 @@ def reported(search: Search, results: Results, source: str) -> Page:
     ]
     if search.best:
         quality, ns, model = search.best[0], -search.best[1], search.best[2]
-        scores, name = _scores(model, data.test.x, data.test.y), data._info.workload or data.task
-        results.add(name, "lakeml", scores, "fraction", data._info.results_source)
+        scores, name = (
+            _scores(model, data.test.x, data.test.y),
+            data.trace_info.workload or data.task,
+        )
+        results.add(name, "lakeml", scores, "fraction", data.trace_info.results_source)
         results.add(name, "lakeml", {"ns_batch1": ns}, "ns", source)
         verdict = [
-            f"Of {len(trials)} models, the best {within} is {model._facts()['model']}, which takes "
-            f"{ns:,.0f} ns. Its {options.metric} is {quality:.4f} on the validation rows, which "
-            f"chose it, and {scores[options.metric]:.4f} on the test rows."
+            f"Of {len(trials)} models, the best {within} is {model.summary()['model']}, which "
+            f"takes {ns:,.0f} ns. Its {options.metric} is {quality:.4f} on the validation rows, "
+            f"which chose it, and {scores[options.metric]:.4f} on the test rows."
         ]
     table = trials.sort_values(["quality", "ns"], ascending=[False, True])
     table = table[["trial", "model", "quality", "ns"]].round({"quality": 4, "ns": 1})

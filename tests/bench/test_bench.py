@@ -11,7 +11,7 @@ from lakeml.bench.contest import contest
 from lakeml.bench.stopwatch import Plan, Portable
 from lakeml.bench.workloads import from_files
 from lakeml.kernel.abi import Subject
-from lakeml.subsystems.catalog import BENCH_WORKLOADS
+from lakeml.plugins.catalog import BENCH_WORKLOADS
 from lakeml.target.none import NoKernel
 from support import lakeml
 
@@ -74,4 +74,4 @@ def test_an_inconsistent_job_is_refused(model):
         (Subject.INT64, rows, Plan(np.arange(4)), "baseline's model"),
     ]:
         with pytest.raises(LakemlError, match=reason):
-            Portable(NoKernel(), subject, inputs, model._image).time(plan)
+            Portable(NoKernel(), subject, inputs, model.image).time(plan)

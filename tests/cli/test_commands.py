@@ -6,7 +6,8 @@ import sys
 import pytest
 
 import lakeml as api
-from lakeml import config, system_packages
+from lakeml.config import loading
+from lakeml.system import packages
 from lakeml.target.doctor import examine
 from support import lakeml, refusal
 
@@ -94,7 +95,7 @@ def test_doctor_names_what_is_missing_and_the_fix(tmp_path):
 
 
 def test_doctor_names_a_package_for_each_package_manager(monkeypatch):
-    monkeypatch.setattr(system_packages, "search_path", lambda: "/nonexistent")
+    monkeypatch.setattr(packages, "search_path", lambda: "/nonexistent")
     (gpgv,) = (finding for finding in examine() if finding.subject.startswith("gpgv"))
     assert gpgv.needed and not gpgv.present
     assert gpgv.remedy.split(" | ") == [
@@ -108,11 +109,13 @@ def test_doctor_names_a_package_for_each_package_manager(monkeypatch):
     "text", ["a; b > c, d=e", "echo ${HOME} $(x) \\${y}", 'it\'s "so"', "tr '\\n' \\", "[1]"]
 )
 def test_a_shell_command_reaches_the_config_as_typed(text):
-    assert config.compose(["workload=command", f"workload.command={text}"]).workload.command == text
+    assert (
+        loading.compose(["workload=command", f"workload.command={text}"]).workload.command == text
+    )
 
 
 @pytest.mark.parametrize("group", ["probe", "workload", "tuning", "task", "model", "quantize"])
 def test_every_bundled_config_composes(group):
-    for name in config.choices(group):
+    for name in loading.choices(group):
         extra = ["workload.command=true"] if name == "command" else []
-        assert getattr(config.compose([f"{group}={name}", *extra]), group)
+        assert getattr(loading.compose([f"{group}={name}", *extra]), group)

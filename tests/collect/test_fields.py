@@ -11,8 +11,8 @@ from lakeml.collect.btf import Btf
 from lakeml.collect.recorder import decode
 from lakeml.collect.resolve import resolve
 from lakeml.collect.table import Field, Node
+from lakeml.config.schema import ProbeConfig
 from lakeml.kernel.abi import MISSING, Op
-from lakeml.schema import ProbeConfig
 from support import ROOT
 
 

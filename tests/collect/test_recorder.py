@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pyarrow as pa
 
 from lakeml.collect.recorder import Source, _stream
+from lakeml.config.schema import WorkloadConfig
 from lakeml.data.trace import TraceInfo
-from lakeml.schema import WorkloadConfig
 
 
 def test_only_a_required_column_is_noted_as_missing(capsys):

@@ -12,7 +12,7 @@ import typer
 import yaml
 
 from lakeml.cli.main import app
-from lakeml.schema import Config
+from lakeml.config.schema import Config
 
 ROOT = Path(__file__).parents[2]
 SNAPSHOT = Path(__file__).with_name("surface.txt")

@@ -3,11 +3,12 @@ import pandas as pd
 import pytest
 
 import lakeml
-from lakeml import LakemlError, config
+from lakeml import LakemlError
+from lakeml.config import loading
+from lakeml.config.schema import TaskConfig
 from lakeml.data import task_columns
 from lakeml.data import trace as traces
 from lakeml.data.datasets import compact_dataset
-from lakeml.schema import TaskConfig
 
 
 @pytest.fixture
@@ -57,7 +58,7 @@ def test_a_task_can_be_a_users_file(trace, tmp_path):
 @pytest.mark.parametrize("name", ["mllb", "probe", "forced_later", "linnos"])
 def test_a_file_gives_the_dataset_that_its_whole_frame_does(name):
     path = lakeml.bundled_trace("blockio-6.12" if name == "linnos" else "sched-6.12")
-    task = config.load("task", name, TaskConfig)
+    task = loading.load("task", name, TaskConfig)
     whole = lakeml.dataset(lakeml.read_trace(path), task)
     for data, is_wide in ((lakeml.dataset(path, task), True), (compact_dataset(path, task), False)):
         for part in ("train", "validation", "test"):

@@ -6,8 +6,8 @@ import pytest
 
 import lakeml as api
 from lakeml import LakemlError
+from lakeml.config.schema import ModelConfig, ProbeConfig, QuantizeConfig
 from lakeml.models.training import train
-from lakeml.schema import ModelConfig, ProbeConfig, QuantizeConfig
 from lakeml.workbench.evaluate import task_of
 
 

@@ -72,13 +72,13 @@ def test_the_fallback_is_the_float_network_to_six_digits(make):
     model = lakeml.quantize(module, ROWS, precision="int16")
     for rows in (ROWS + 100, -1 - ROWS, ROWS * 10**3 + 100):
         wanted = module(torch.tensor(rows).double()).detach().numpy()
-        answers = model._net.infer(rows)
-        error = np.abs(answers[:, 1:] * model._parts.score_unit - wanted)
+        answers = model.engine.infer(rows)
+        error = np.abs(answers[:, 1:] * model.parts.score_unit - wanted)
         assert (error.max(axis=1) < 1e-6 * np.maximum(np.abs(wanted).max(axis=1), 1)).all()
         assert np.array_equal(answers[:, 0], wanted.argmax(axis=1))
     farthest = ROWS * 10**15 + 100
     wanted = module(torch.tensor(farthest).double()).detach().numpy()
-    assert np.array_equal(model._net.infer(farthest)[:, 0], wanted.argmax(axis=1))
+    assert np.array_equal(model.engine.infer(farthest)[:, 0], wanted.argmax(axis=1))
     assert np.allclose(model.scores(farthest), wanted, atol=1e-6 * np.abs(wanted).max())
 
 
@@ -90,8 +90,8 @@ def module():
 
 def test_a_slot_that_cannot_afford_the_fallback_learns_so(module):
     model = lakeml.quantize(module, ROWS, precision="int16")
-    assert outcome(model._net, OUTSIDE) == Outcome.OUT_OF_RANGE
-    tight = Net(model._image, max_cost=model._net.cost)
+    assert outcome(model.engine, OUTSIDE) == Outcome.OUT_OF_RANGE
+    tight = Net(model.image, max_cost=model.engine.cost)
     assert not outcome(tight, INSIDE)
     assert outcome(tight, OUTSIDE) == Outcome.OUT_OF_RANGE | Outcome.UNRELIABLE
 
@@ -99,28 +99,28 @@ def test_a_slot_that_cannot_afford_the_fallback_learns_so(module):
 def test_a_model_that_always_takes_the_fallback_pays_for_it(module):
     cheap, wide = (lakeml.quantize(module, ROWS, precision=name) for name in ("int16", "int32"))
     with pytest.raises(LakemlError, match="costs too much"):
-        Net(wide._image, max_cost=4 * cheap._net.cost)
+        Net(wide.image, max_cost=4 * cheap.engine.cost)
 
 
 def test_a_feature_without_weights_needs_no_fallback():
     layer = nn.Linear(6, 1)
     layer.weight.data[0, 2] = 0
     model = lakeml.quantize(layer, ROWS, precision="int16")
-    tight = Net(model._image, max_cost=model._net.cost)
+    tight = Net(model.image, max_cost=model.engine.cost)
     assert outcome(tight, OUTSIDE) == Outcome.OUT_OF_RANGE
     assert np.array_equal(tight.infer(OUTSIDE), tight.infer(INSIDE))
 
 
 def test_trees_report_their_range_and_are_never_unreliable():
     model = lakeml.quantize(DecisionTreeClassifier().fit(ROWS, ROWS[:, 0] > 50), ROWS)
-    assert not outcome(model._net, ROWS)
-    assert outcome(model._net, OUTSIDE) == Outcome.OUT_OF_RANGE
+    assert not outcome(model.engine, ROWS)
+    assert outcome(model.engine, OUTSIDE) == Outcome.OUT_OF_RANGE
 
 
 def test_a_network_too_large_for_a_fallback_is_still_right_in_python(module, monkeypatch):
     monkeypatch.setattr(abi, "MAX_IMAGE", 1200)
     model = lakeml.quantize(module, ROWS, precision="int8")
-    assert Outcome.UNRELIABLE in outcome(model._net, OUTSIDE)
+    assert Outcome.UNRELIABLE in outcome(model.engine, OUTSIDE)
     wanted = module(torch.tensor(ROWS + 100).float()).detach().numpy()
     assert np.allclose(model.scores(ROWS + 100), wanted, atol=1e-3)
     with pytest.raises(LakemlError, match="too large for precision int32"):
@@ -136,13 +136,13 @@ def test_format_1_keeps_its_answers_in_range_and_its_file_gains_a_fallback(tmp_p
     lakeml.load_model(V1 / "network.safetensors").save(tmp_path / "m.safetensors")
     model = lakeml.load_model(tmp_path / "m.safetensors")
     assert model.id == image.id
-    assert np.array_equal(model._net.infer(rows), image.infer(rows))
+    assert np.array_equal(model.engine.infer(rows), image.infer(rows))
 
     far = rows + np.array([0, 10 * inputs.high[1]])
     assert outcome(image, far) == Outcome.OUT_OF_RANGE | Outcome.UNRELIABLE
-    wanted = model._parts.floating.scores(far / 10.0**inputs.decimals)
-    assert np.allclose(model._net.infer(far)[:, 1:] * model._parts.score_unit, wanted, atol=1e-5)
-    assert not outcome(lakeml.load_model(V1 / "forest.safetensors")._net, far)
+    wanted = model.parts.floating.scores(far / 10.0**inputs.decimals)
+    assert np.allclose(model.engine.infer(far)[:, 1:] * model.parts.score_unit, wanted, atol=1e-5)
+    assert not outcome(lakeml.load_model(V1 / "forest.safetensors").engine, far)
 
 
 @pytest.mark.parametrize(

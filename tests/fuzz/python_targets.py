@@ -59,7 +59,7 @@ def importers():
     ):
         from lakeml.data.importing import import_trace
         from lakeml.data.text import Text
-        from lakeml.subsystems.catalog import TRACE_FORMATS, TRACE_KINDS
+        from lakeml.plugins.catalog import TRACE_FORMATS, TRACE_KINDS
 
     def target(data):
         choice = data[0] if data else 0

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from lakeml.kernel import abi
+from lakeml.plugins.catalog import TRACE_FORMATS
 from lakeml.runner.wire import Frame
-from lakeml.subsystems.catalog import TRACE_FORMATS
 from lakeml.subsystems.lambdaio import compiler
 from sbpf_cases import Writer
 from support import ROOT, above, random_forest, random_net, with_fallback
@@ -56,7 +56,7 @@ def text():
 
 
 def importers():
-    from lakeml.config import compose
+    from lakeml.config.loading import compose
 
     samples = _samples() | {"kml": "10,1.5,2.5,3,256\n\0" + "1\n"}
     samples["mllb"] = ",".join(compose(["task=mllb"]).task.features) + ",can_migrate\n"

@@ -5,9 +5,9 @@ import warnings
 
 import pytest
 
-from lakeml import config
+from lakeml.config import loading
+from lakeml.config.schema import GuestConfig
 from lakeml.runner import saved
-from lakeml.schema import GuestConfig
 from lakeml.target import guest as guests
 from lakeml.target.connect import connect_kernel
 from support import ROOT, TESTED_KERNELS, need_guest
@@ -68,7 +68,7 @@ def kernel(guest):
 
 @pytest.fixture(scope="session")
 def sched():
-    return config.compose(["probe=sched", "workload=spin-sleep", "workload.seconds=28"])
+    return loading.compose(["probe=sched", "workload=spin-sleep", "workload.seconds=28"])
 
 
 @pytest.fixture(scope="session")

@@ -5,8 +5,9 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import lakeml as api
-from lakeml import LakemlError, config
+from lakeml import LakemlError
 from lakeml.collect.recorder import record
+from lakeml.config import loading
 from lakeml.kernel.abi import Ioctl, Mode
 from lakeml.kernel.guards import Guard
 from lakeml.registry import drain_from
@@ -15,7 +16,7 @@ from lakeml.subsystems.blockio import replayer, tracker
 from lakeml.subsystems.blockio.disks import open_disks
 from lakeml.subsystems.blockio.generate import generate
 from lakeml.subsystems.blockio.mirror import Mirror
-from lakeml.subsystems.blockio.options import DiskConfig
+from lakeml.subsystems.blockio.params import DiskConfig
 from lakeml.target.connect import connect_kernel
 from support import above, inside, lakeml
 
@@ -26,7 +27,7 @@ MIB = 1 << 20
 
 def rule(feature, limit, kind=DecisionTreeClassifier):
     """The image of a model that calls a read slow where ``feature`` is above a value."""
-    return above(feature, limit, kind)._image
+    return above(feature, limit, kind).image
 
 
 @pytest.fixture
@@ -178,7 +179,7 @@ def test_the_replayer_writes_only_when_told_and_never_to_a_disk_in_use(kernel, d
 
 @pytest.mark.slow
 def test_the_probe_records_each_request_that_the_replayer_made(kernel, tmp_path):
-    settings = config.compose(["probe=blockio", "workload=azure", "workload.seconds=3"])
+    settings = loading.compose(["probe=blockio", "workload=azure", "workload.seconds=3"])
     info = record(kernel, settings, tmp_path / "t.parquet")
     trace = api.read_trace(tmp_path / "t.parquet").sort_values("submit_ns")
     disk = info.config["disk"]

@@ -12,18 +12,18 @@ from sklearn.tree import DecisionTreeClassifier
 
 import lakeml as api
 from lakeml import LakemlError, deploy
+from lakeml.config.schema import ModelConfig, QuantizeConfig, WorkloadConfig
 from lakeml.kernel.abi import Mode
 from lakeml.live.shadow import run_enforcing
 from lakeml.models.training import train
-from lakeml.schema import ModelConfig, QuantizeConfig, WorkloadConfig
 from lakeml.subsystems.readahead import control as readahead
 from lakeml.subsystems.readahead import live as readahead_live
-from lakeml.subsystems.readahead.options import KmlConfig, PagecacheConfig
+from lakeml.subsystems.readahead.params import KmlConfig, PagecacheConfig
 from lakeml.subsystems.readahead.rig import Policy
 from lakeml.subsystems.tiering import control as tiering
 from lakeml.subsystems.tiering import live as tiering_live
 from lakeml.subsystems.tiering import shared
-from lakeml.subsystems.tiering.options import HotsetConfig
+from lakeml.subsystems.tiering.params import HotsetConfig
 from support import above, inside, lakeml, refusal
 
 pytestmark = pytest.mark.kernel
@@ -93,7 +93,7 @@ def test_only_a_placement_that_is_worse_than_chance_trips(kernel):
     settings = tiering.settings(fast_pages=1024, scan_ms=30, scans=2, process=tiering_live.NAME)
     hotset = HotsetConfig(pages=2048, fast_share=0.5)
     for model, mode in ((shared.rule_model("history"), "enforce"), (coldest_first, "shadow")):
-        kernel.borrow(tiering.SLOT, model._image)
+        kernel.borrow(tiering.SLOT, model.image)
         with kernel.settings(settings):
             kernel.set_mode(tiering.SLOT, Mode.ENFORCE)
             kernel.run_workload(tiering_live.job(kernel, hotset, "/run/hotset", 10, 1))

@@ -12,12 +12,12 @@ import lakeml as api
 from lakeml import LakemlError
 from lakeml.collect.capture import Capture
 from lakeml.collect.resolve import resolve_on
+from lakeml.config.schema import ModelConfig, QuantizeConfig, WorkloadConfig
 from lakeml.deploy import own_probe
 from lakeml.kernel.abi import Ioctl, Mode
 from lakeml.kernel.guards import Guard
 from lakeml.live.shadow import run_in_shadow
 from lakeml.models.training import train
-from lakeml.schema import ModelConfig, QuantizeConfig, WorkloadConfig
 from support import inside, lakeml, start_until
 
 pytestmark = pytest.mark.kernel
@@ -30,7 +30,7 @@ ANSWERS = {"yes": "1", "no": "0", "random": "now() * 2654435761 >> 24 & 1"}
 def answering(kernel, sched):
     """Pushes a model that is asked about every call, and says what an expression gives."""
     x = pd.DataFrame({"coin": [0, 1] * 10})
-    image = api.quantize(DecisionTreeClassifier().fit(x, x.coin), x)._image
+    image = api.quantize(DecisionTreeClassifier().fit(x, x.coin), x).image
 
     def push(answer):
         kept = ("active_balance", "smt_domain", "_hot_before", "_forced_before")

@@ -9,12 +9,19 @@ import pandas as pd
 import pytest
 
 import lakeml as api
-from lakeml import LakemlError, config, deploy, read_results
+from lakeml import LakemlError, deploy, read_results
 from lakeml.collect.capture import Capture
+from lakeml.config import loading
+from lakeml.config.schema import (
+    ModelConfig,
+    ProbeConfig,
+    QuantizeConfig,
+    TaskConfig,
+    WorkloadConfig,
+)
 from lakeml.kernel.abi import Ioctl, Mode
 from lakeml.live.shadow import run_in_shadow
 from lakeml.models.training import train
-from lakeml.schema import ModelConfig, ProbeConfig, QuantizeConfig, TaskConfig, WorkloadConfig
 from support import above, commands_in, lakeml, refusal, start_until
 
 pytestmark = pytest.mark.kernel
@@ -37,7 +44,7 @@ def reading(zero, full, times=200):
 @pytest.mark.one_kernel
 @pytest.mark.slow
 def test_the_tutorial(kernel, tmp_path):
-    first, *others = commands_in("docs/tutorial.md")
+    first, *others = commands_in("docs/how-to/learn-a-kernel-function.md")
     shown = [lakeml(*command, cwd=tmp_path).stdout for command in first]
     assert len(first) == 5 and "file.f_inode" in shown[1]
     live = dict(zip(*map(str.split, shown[-1].splitlines()), strict=True))
@@ -66,9 +73,9 @@ def test_a_new_project_runs_and_enforces_with_its_own_module(kernel, tmp_path):
 @pytest.mark.slow
 @pytest.mark.live_on("6.1")
 def test_the_examples_score_calls(kernel):
-    job = WorkloadConfig("files", command=config.load("workload", "files", WorkloadConfig).job)
+    job = WorkloadConfig("files", command=loading.load("workload", "files", WorkloadConfig).job)
     for name, model in (("short_read", above("past_end", 0)), ("slow_fault", above("page", 30))):
-        counters = run_in_shadow(kernel, model, config.load("probe", name, ProbeConfig), job, None)
+        counters = run_in_shadow(kernel, model, loading.load("probe", name, ProbeConfig), job, None)
         assert counters.scored > 200 and not counters.missing
         if name == "short_read":
             assert min(counters.labelled[:2]) > 20 and counters.balanced_accuracy > 0.6
@@ -91,8 +98,8 @@ def test_a_null_pointer_is_counted_and_a_trial_is_scored_on_the_same_calls(kerne
     assert (counters.missing, counters.scored) == (400, 0)
     assert capture.drain().query("size == 700").waiter.isna().sum() == 200
 
-    kernel.push("sources", above("size", 1000)._image)
-    kernel.ioctl(Ioctl.TRIAL, "sources", above("size", 100)._image)
+    kernel.push("sources", above("size", 1000).image)
+    kernel.ioctl(Ioctl.TRIAL, "sources", above("size", 100).image)
     slot = counted()
     assert slot.counters.agreed == slot.counters.scored == slot.trial_counters.scored == 400
     assert slot.trial_counters.agreed == 200

@@ -9,7 +9,7 @@ from lakeml.kernel.abi import Mode
 from lakeml.subsystems.blockio.folders import Standin, open_folder
 from lakeml.subsystems.klocs import analysis, control
 from lakeml.subsystems.klocs.live import LiveRig
-from lakeml.subsystems.klocs.options import KlocsConfig, KobjectsConfig
+from lakeml.subsystems.klocs.params import KlocsConfig, KobjectsConfig
 from support import ROOT, above, check_klocs, lakeml, refusal
 
 pytestmark = pytest.mark.kernel
@@ -70,7 +70,7 @@ def test_the_command_enables_a_cgroup_and_a_model_decides(kernel, tmp_path):
     ):
         lakeml("kloc", "/mine", "other", "--fast-mib=8")
         # Its classes are 0 and 1, so even a closed file is active.
-        kernel.push(control.SLOT, above("age", 5)._image)
+        kernel.push(control.SLOT, above("age", 5).image)
         lakeml("mode", "enforce", "--slot=klocs")
         script = "cd $0; echo > out; echo $$ > /sys/fs/cgroup/mine/cgroup.procs; echo > 'in é\\'"
         kernel.tool("sh", "-ec", script, folder)

@@ -47,7 +47,7 @@ def test_the_module_answers_as_the_interpreter_does(kernel, tmp_path):
 @pytest.mark.slow
 @pytest.mark.debug_too
 def test_both_sides_see_the_same_file(kernel, filesystem):
-    kernel.push("lambdaio", above("cached", 512)._image)
+    kernel.push("lambdaio", above("cached", 512).image)
     disk = Standin(16 if filesystem == "ext4" else 300, steady_mbps=(3520, 3220))
     with open_folder(kernel, None, disk, filesystem) as (folder, _):
         in_guest(kernel, "on_files", folder)

@@ -10,9 +10,9 @@ from sklearn.linear_model import LogisticRegression
 import lakeml as api
 from lakeml import LakemlError, deploy
 from lakeml.collect.capture import Capture
+from lakeml.config.schema import ProbeConfig, WorkloadConfig
 from lakeml.kernel.abi import Mode
 from lakeml.live.shadow import run_in_shadow, serving
-from lakeml.schema import ProbeConfig, WorkloadConfig
 from support import above, inside, lakeml, refusal
 
 pytestmark = [pytest.mark.kernel, pytest.mark.one_kernel]

@@ -13,8 +13,8 @@ def slow(*values):
     ("page", "marker", "said"),
     [
         ("README.md", "out=sched.parquet", "shadow"),
-        slow("docs/mirror.md", "m0.parquet", "enforce"),
-        slow("docs/live.md", "out=adapted", "serves; report: "),
+        slow("docs/reference/mirror.md", "m0.parquet", "enforce"),
+        slow("docs/reference/live.md", "out=adapted", "serves; report: "),
     ],
 )
 def test_a_block_runs(kernel, page, marker, said, tmp_path):
@@ -22,7 +22,7 @@ def test_a_block_runs(kernel, page, marker, said, tmp_path):
     less = {"collect": ["workload.seconds=5"], "train": ["model.max_epochs=3"]}
     less = less if page == "README.md" else {}
     # `lakeml adapt` names its report on stderr, after its progress.
-    stream = "stderr" if page == "docs/live.md" else "stdout"
+    stream = "stderr" if page == "docs/reference/live.md" else "stdout"
     shown = [
         getattr(lakeml(*words, *less.get(words[0], []), cwd=tmp_path), stream)
         for words in block

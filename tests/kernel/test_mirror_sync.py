@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 from lakeml import LakemlError
+from lakeml.config.schema import WorkloadConfig
 from lakeml.errors import KernelFailure
-from lakeml.schema import WorkloadConfig
 from lakeml.subsystems.blockio import mirror as mirrors
 from lakeml.subsystems.blockio.disks import open_disks
-from lakeml.subsystems.blockio.options import DiskConfig
+from lakeml.subsystems.blockio.params import DiskConfig
 from lakeml.target import guest as guests
 from lakeml.target.connect import connect_kernel
 from support import ROOT, inside, lakeml, refusal, start_until

@@ -8,14 +8,14 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 import lakeml as api
-from lakeml import config
 from lakeml.collect.recorder import record
+from lakeml.config import loading
+from lakeml.config.schema import WorkloadConfig
 from lakeml.kernel.abi import Mode
 from lakeml.registry import drain_from
-from lakeml.schema import WorkloadConfig
 from lakeml.subsystems.readahead import control
 from lakeml.subsystems.readahead.live import open_rig
-from lakeml.subsystems.readahead.options import KmlConfig, PagecacheConfig
+from lakeml.subsystems.readahead.params import KmlConfig, PagecacheConfig
 from lakeml.subsystems.readahead.rig import SLOTS, Policy
 from lakeml.subsystems.readahead.simulator import Simulator
 from lakeml.subsystems.readahead.windows import FEATURES, features
@@ -72,7 +72,7 @@ def held(kernel):
 @pytest.mark.every_kernel
 def test_readahead_follows_the_model_and_is_given_back(kernel, compiled, jumping):
     for slot in SLOTS.values():
-        kernel.push(slot, jumping._image)
+        kernel.push(slot, jumping.image)
     with two_files(kernel) as files:
         kernel.write(control.settings(250, [LARGE, SMALL]) | files.readahead(OWN))
         with reader(files, compiled("pages")) as tell:
@@ -122,7 +122,7 @@ def test_readahead_follows_the_model_and_is_given_back(kernel, compiled, jumping
 @pytest.mark.slow
 @pytest.mark.debug_too
 def test_state_is_bounded_and_goes_with_its_files(kernel, compiled, jumping):
-    kernel.push("readahead.file", jumping._image)
+    kernel.push("readahead.file", jumping.image)
     with two_files(kernel) as files:
         shown = lakeml(
             "readahead", LARGE, SMALL, "--window-ms=100", "--device", files.folder
@@ -174,7 +174,7 @@ def test_the_probe_sees_what_the_module_sees(kernel, compiled, tmp_path):
         command = f"{compiled('pages')} {files.folder} tour; sleep 1; cat {files.folder}/log"
         chosen = ["probe=pagecache", "workload=command", f"workload.command={command}"]
         chosen += ["pagecache.processes=[pages]", f"pagecache.devices=[{files.folder}]"]
-        info = record(kernel, config.compose(chosen), tmp_path / "t.parquet")
+        info = record(kernel, loading.compose(chosen), tmp_path / "t.parquet")
         names = [f"{files.folder}/{name}" for name in ("a", "b", "log")]
         a, b, log = map(int, kernel.tool("stat", "-c%i", *names).split())
     trace = api.read_trace(tmp_path / "t.parquet")

@@ -11,17 +11,18 @@ import pytest
 import safetensors.torch
 import torch
 
-from lakeml import LakemlError, config, read_trace
+from lakeml import LakemlError, read_trace
 from lakeml.collect.recorder import record
+from lakeml.config import loading
+from lakeml.config.schema import WorkloadConfig
 from lakeml.kernel.abi import Mode
 from lakeml.kernel.build import build_users_modules
 from lakeml.offload import services
 from lakeml.offload.caller import KernelCaller
 from lakeml.offload.options import Settings
-from lakeml.schema import WorkloadConfig
 from lakeml.subsystems.blockio.disks import open_disks
 from lakeml.subsystems.blockio.mirror import Mirror
-from lakeml.subsystems.blockio.options import DiskConfig
+from lakeml.subsystems.blockio.params import DiskConfig
 from lakeml.subsystems.lake import volume
 from lakeml.target.connect import connect_kernel
 from lakeml.target.kernels import guest_kernel
@@ -203,14 +204,14 @@ def mirrored(kernel):
         open_disks(kernel, DiskConfig(slowdown=10), 2, seed=0, mib=8) as disks,
         Mirror("m", disks.paths, disks.capacity).created(kernel) as mirror,
     ):
-        kernel.push("m.0", RULE._image)
+        kernel.push("m.0", RULE.image)
         # The other has no model but the worker's, so its reads fall back to the heuristic.
         for slot in mirror.slots:
             kernel.set_mode(slot, Mode.ENFORCE, keep=True)
             services.configure(kernel, slot, Settings("worker", **PATIENT))
         yield mirror.path, "m.0"
         assert mirror.moved(kernel)
-        kernel.push("m.0", RULE._image)
+        kernel.push("m.0", RULE.image)
         policies = [services.named(kernel, slot).settings.policy for slot in mirror.slots]
         assert policies == ["engine", "worker"]
 
@@ -277,7 +278,7 @@ def test_each_cipher_reads_the_volume_that_another_wrote(guest, tmp_path):
 def test_the_probe_counts_each_system_call_of_the_chosen_processes(kernel, tmp_path):
     command = "workload.command=dd if=/dev/zero of=/dev/null bs=1 count=1000"
     options = ["workload=command", command, "syscalls.prefixes=[dd]", "syscalls.window=8"]
-    record(kernel, config.compose(["probe=syscalls", *options]), tmp_path / "t.parquet")
+    record(kernel, loading.compose(["probe=syscalls", *options]), tmp_path / "t.parquet")
     trace = read_trace(tmp_path / "t.parquet")
     assert set(trace.comm) == {"dd"} and trace.page_faults.sum() > 0
     assert trace.filter(like="sys_").sum(axis=1).tolist() == trace.calls.tolist()

@@ -13,11 +13,11 @@ from lakeml.collect.btf import Btf
 from lakeml.collect.capture import Capture
 from lakeml.collect.recorder import record
 from lakeml.collect.resolve import resolve, resolve_on
+from lakeml.config.schema import Config, ProbeConfig, WorkloadConfig
 from lakeml.kernel.abi import Mode
 from lakeml.live.shadow import run_in_shadow
 from lakeml.models import reference
 from lakeml.models.training import train
-from lakeml.schema import Config, ProbeConfig, WorkloadConfig
 from lakeml.target.connect import connect_kernel
 from support import inside, random_rows, start_until
 
@@ -44,7 +44,7 @@ def recorded(guest, sched, model, tmp_path_factory):
     path = tmp_path_factory.mktemp("trace") / "t.parquet"
     with connect_kernel("guest") as kernel:
         kernel.load_modules(keep=True)
-        capture = capturing(kernel, sched.probe, model._image)
+        capture = capturing(kernel, sched.probe, model.image)
         record(kernel, sched, path)
         captured = capture.drain()
         kernel.unload_modules()
@@ -98,7 +98,7 @@ def test_the_modules_features_equal_the_probes(recorded, model):
 @pytest.mark.slow
 @pytest.mark.debug_too
 def test_a_thousand_pushes_under_inference_on_every_cpu(kernel, model, sched, compiled, tmp_path):
-    first = model._parts.integer
+    first = model.parts.integer
     last = first.layers[-1]
     opposite = dataclasses.replace(last, weights=-last.weights, bias=1 - last.bias)
     *hidden, numbers = first.fallback.layers
@@ -136,7 +136,7 @@ def test_vector_registers_survive_inference_in_interrupts(kernel, sched, data, c
     # The slot has no room for this network's fallback, so its range must cover any load.
     rows = pd.concat([data.train.x, data.train.x * 1000 + 1, -data.train.x - 2])
     model = api.quantize(nn.Sequential(*layers), rows, precision="int16")
-    capture = capturing(kernel, sched.probe, model._image)
+    capture = capturing(kernel, sched.probe, model.image)
     with kernel.settings(sched.probe.settings | sched.tuning.settings):
         status, output = inside(kernel, compiled("registers"), 3 * kernel.machine.cpus + 1, 6)
     assert status == 0, output
@@ -151,7 +151,7 @@ def test_vector_registers_survive_inference_in_interrupts(kernel, sched, data, c
 
 @pytest.mark.slow
 def test_active_balancing_is_kept_apart(kernel, sched, model, compiled):
-    capture = capturing(kernel, sched.probe, model._image)
+    capture = capturing(kernel, sched.probe, model.image)
     with kernel.settings(sched.probe.settings | sched.tuning.settings):
         kernel.run_workload(WorkloadConfig.running("active", [str(compiled("crowd")), "active"]))
     active = capture.drain().query("outcome == 'moved_active'")

@@ -17,10 +17,10 @@ from lakeml import LakemlError
 from lakeml.collect.btf import Btf
 from lakeml.collect.recorder import check_points
 from lakeml.collect.resolve import resolve_on
+from lakeml.config.schema import WorkloadConfig
 from lakeml.kernel.abi import Mode
 from lakeml.kernel.build import KMOD
 from lakeml.registry import drain_from
-from lakeml.schema import WorkloadConfig
 from lakeml.subsystems.blockio.folders import Standin, open_folder
 from lakeml.subsystems.readahead import control as readahead
 from lakeml.subsystems.tiering import control as tiering
@@ -103,7 +103,7 @@ def test_the_override_stops_if_the_hot_counter_counts_other_refusals(
     model = api.quantize(DecisionTreeClassifier().fit(rows, rows.coin), rows)
     changes = {"returned": {"migration": "ret"}, "decimals": {}, "categories": {}, "scored": "1"}
     probe = dataclasses.replace(sched.probe, fields={"coin": "1"}, **changes)
-    kernel.push("sched", model._image, resolve_on(kernel, probe).pack())
+    kernel.push("sched", model.image, resolve_on(kernel, probe).pack())
     with kernel.settings(sched.probe.settings | sched.tuning.settings):
         kernel.set_mode("sched", Mode.ENFORCE)
         # It fails if one of its threads runs on a CPU that its affinity forbids.

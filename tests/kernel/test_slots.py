@@ -26,19 +26,19 @@ HARMLESS = "/proc/sys/kernel/printk_delay"
 
 @pytest.mark.every_kernel
 def test_module_extension_and_reference_agree_on_10000_rows(kernel, model, trace_path):
-    rows = model._fixed(api.read_trace(trace_path).head(10_000))
-    expected = reference.evaluate(model._parts.integer, rows)
-    kernel.push("scratch", model._image)
+    rows = model.fixed_point(api.read_trace(trace_path).head(10_000))
+    expected = reference.evaluate(model.parts.integer, rows)
+    kernel.push("scratch", model.image)
     assert len(rows) == 10_000 and len(np.unique(expected[:, 1])) > 100
     assert kernel.infer("scratch", rows.tobytes()) == expected.tobytes()
-    assert np.array_equal(Net(model._image).infer(rows), expected)
+    assert np.array_equal(Net(model.image).infer(rows), expected)
 
 
 def test_the_module_gives_the_float_decision_out_of_range(kernel):
     rows = np.random.default_rng(0).integers(0, 1000, (2000, 2))
     larger = nn.Linear(2, 1)
     larger.weight.data[0, 0], larger.weight.data[0, 1], larger.bias.data[0] = 1, -1, 0
-    kernel.push("scratch", api.quantize(larger, rows, precision="int8")._image)
+    kernel.push("scratch", api.quantize(larger, rows, precision="int8").image)
     far = 1000 + rows * 10
     answers = np.frombuffer(kernel.infer("scratch", far.tobytes()), np.int64)
     assert np.array_equal(answers[::2], far[:, 0] > far[:, 1])
@@ -79,7 +79,7 @@ def renamed(net, *names):
 
 
 def test_a_refused_push_leaves_the_old_model_serving(kernel, model, sched):
-    good = model._image
+    good = model.image
     with pytest.raises(LakemlError, match="no field table"):
         kernel.push("sched", good)
     table = resolve_on(kernel, sched.probe).pack()
@@ -111,7 +111,7 @@ def test_a_refused_push_leaves_the_old_model_serving(kernel, model, sched):
     status = kernel.slot("sched")
     assert (status.model, status.generation, status.previous) == (model.id, generation, None)
     assert status.fields == abi.TABLE.unpack_from(table)[3]
-    rows = random_rows(model._parts.integer, 0, 50)
+    rows = random_rows(model.parts.integer, 0, 50)
     assert kernel.infer("sched", rows.tobytes()) == Net(good).infer(rows).tobytes()
 
 

@@ -9,20 +9,20 @@ import pytest
 
 import lakeml as api
 import lambda_checks
+from lakeml.config.schema import WorkloadConfig
 from lakeml.kernel.abi import Mode
 from lakeml.offload import services
 from lakeml.offload.caller import KernelCaller
-from lakeml.schema import WorkloadConfig
 from lakeml.subsystems.blockio.disks import open_disks
 from lakeml.subsystems.blockio.mirror import Mirror
-from lakeml.subsystems.blockio.options import DiskConfig
+from lakeml.subsystems.blockio.params import DiskConfig
 from lakeml.subsystems.klocs import control as klocs
 from lakeml.subsystems.tiering import control as tiering
 from lakeml.subsystems.tiering import live as hotset
-from lakeml.subsystems.tiering.options import HotsetConfig
+from lakeml.subsystems.tiering.params import HotsetConfig
 from lakeml.subsystems.wave import control as wave
 from lakeml.subsystems.wave.live import agent, enclave
-from lakeml.subsystems.wave.options import AgentOptions
+from lakeml.subsystems.wave.params import AgentOptions
 from support import above
 
 pytestmark = [pytest.mark.kernel, pytest.mark.slow]
@@ -54,7 +54,7 @@ def loops(kernel):
 
 
 def test_every_hook_enforces_together(kernel, model):
-    images = {slot: [above(name, it)._image for it in (0, 9)] for slot, name in FEATURES.items()}
+    images = {slot: [above(name, it).image for it in (0, 9)] for slot, name in FEATURES.items()}
     worker = [sys.executable, "-P", "-m", "lakeml.offload", '{"torch": false, "region_mib": 8}']
     with ExitStack() as stack:
         enter = stack.enter_context
@@ -92,7 +92,7 @@ def test_every_hook_enforces_together(kernel, model):
                             assert status.mode == "enforce"
                     for slot, its in images.items():
                         kernel.push(slot, its[turn % 2])
-                    kernel.push("sched", model._image)
+                    kernel.push("sched", model.image)
                 while not has_failed() and not services.status(kernel)[0].pid:
                     time.sleep(0.5)
                 assert KernelCaller(kernel).call("ping", 0) and not has_ended()

@@ -40,7 +40,7 @@ def test_our_modules_of_other_sources_are_replaced_only_while_idle(kernel, monke
         upgraded.load_modules(keep=True)
     assert kernel.tool("cat", marker) == b"10\n"
 
-    kernel.push("scratch", above("x", 0)._image)
+    kernel.push("scratch", above("x", 0).image)
     with pytest.raises(LakemlError, match="another build of lakeml"):
         kernel.load_modules()
     kernel.load_modules(keep=True)

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import lakeml as api
-from lakeml import config
 from lakeml.collect.recorder import record
+from lakeml.config import loading
 from lakeml.kernel.abi import Mode
 from lakeml.subsystems.tiering import control, live, shared
-from lakeml.subsystems.tiering.options import HotsetConfig
+from lakeml.subsystems.tiering.params import HotsetConfig
 from support import lakeml, refusal
 
 pytestmark = pytest.mark.kernel
@@ -57,7 +57,7 @@ def test_the_commands_tier_a_running_process(kernel, history):
 
     assert "those with memory are 0-1" in refusal("tier", "--slow-node=2")
     assert "no process 999999" in refusal("tier", 999999)
-    kernel.push(control.SLOT, history._image)
+    kernel.push(control.SLOT, history.image)
     lakeml("tier", "hotset", "--fast-mib=1", "--scan-ms=30", "--fast-node=1", "--slow-node=0")
     kernel.write(control.settings(fast_node=0, slow_node=1))
     with kernel.in_background(
@@ -98,7 +98,7 @@ def test_the_commands_tier_a_running_process(kernel, history):
 @pytest.mark.slow
 def test_a_recording_finds_the_hot_pages(kernel, method, tmp_path):
     chosen = ["probe=pages", "workload=hotset", "workload.seconds=1.9", "hotset.pages=1000"]
-    record(kernel, config.compose([*chosen, f"pages.method={method}"]), tmp_path / "t.parquet")
+    record(kernel, loading.compose([*chosen, f"pages.method={method}"]), tmp_path / "t.parquet")
     trace = api.read_trace(tmp_path / "t.parquet")
     assert trace.attrs["config"]["sampling"]["method"] == method and not trace.attrs["lost"]
     assert trace.pid.nunique() == 1 and ("scan" in trace) == (method == "bits")

@@ -5,14 +5,14 @@ import time
 import pytest
 
 from lakeml import read_results
+from lakeml.config.schema import WorkloadConfig
 from lakeml.kernel.abi import Mode
-from lakeml.schema import WorkloadConfig
 from lakeml.subsystems.tiering import control as tiering
 from lakeml.subsystems.tiering import shared
 from lakeml.subsystems.tiering.live import LiveRig
-from lakeml.subsystems.tiering.options import HotsetConfig
+from lakeml.subsystems.tiering.params import HotsetConfig
 from lakeml.subsystems.wave import control, live
-from lakeml.subsystems.wave.options import AgentOptions
+from lakeml.subsystems.wave.params import AgentOptions
 from support import ROOT, inside, lakeml, refusal, start_until
 
 pytestmark = pytest.mark.kernel

@@ -15,7 +15,7 @@ from lakeml.errors import LakemlError
 from lakeml.subsystems.wave import agents, enclave
 from lakeml.subsystems.wave._native import ffi, lib
 from lakeml.subsystems.wave.enclave import Agent, Enclave, kind
-from lakeml.subsystems.wave.options import AgentOptions
+from lakeml.subsystems.wave.params import AgentOptions
 
 EVERY_CPU = os.sched_getaffinity(0)
 PATIENT_MS = 60_000

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
-from lakeml import LakemlError, config
+from lakeml import LakemlError
+from lakeml.config import loading
+from lakeml.config.schema import WorkloadConfig
 from lakeml.live import ab, ab_report
 from lakeml.live.stopwatch import EDGES_NS, Durations
 from lakeml.report.results import Results
-from lakeml.schema import WorkloadConfig
 
 
 def test_a_difference_is_claimed_only_where_its_paired_interval_leaves_out_zero():
@@ -31,7 +32,7 @@ def test_quantiles_of_the_histogram_are_good_to_a_bucket():
 
 
 def test_only_a_fixed_amount_of_work_is_timed():
-    job = ab.timed_job(config.load("workload", "hackbench", WorkloadConfig))
+    job = ab.timed_job(loading.load("workload", "hackbench", WorkloadConfig))
     assert job.command and not job.loops and job.seconds is None
     with pytest.raises(LakemlError, match=r"set workload\.job"):
         ab.timed_job(WorkloadConfig("endless", [["yes"]], seconds=5))

@@ -6,12 +6,13 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import lakeml as api
-from lakeml import LakemlError, config
+from lakeml import LakemlError
+from lakeml.config import loading
+from lakeml.config.schema import ModelConfig, QuantizeConfig, TaskConfig
 from lakeml.deploy import for_scoring, own_probe
 from lakeml.kernel import abi
 from lakeml.kernel.status import Counters
 from lakeml.models.training import train
-from lakeml.schema import ModelConfig, QuantizeConfig, TaskConfig
 from lakeml.target.conditions import Conditions
 
 MIGRATION_COST = "/sys/kernel/debug/sched/migration_cost_ns"
@@ -52,7 +53,7 @@ def test_a_regression_and_a_label_from_the_future_are_refused(trace, model):
 
 def test_a_model_carries_the_settings_that_its_task_depends_on(trace, model):
     assert Conditions.of(model.provenance, "sched") == Conditions()
-    decision = config.load("task", "decision", TaskConfig)
+    decision = loading.load("task", "decision", TaskConfig)
     assert trained(trace, decision).provenance["settings"] == {MIGRATION_COST: "20000000"}
 
 

@@ -59,7 +59,7 @@ def test_a_features_name_stays_text_in_a_header(tmp_path):
     library = compiled(tmp_path)
     library.name.restype = ctypes.c_char_p
     assert library.name(0).decode() == x.columns[0]
-    assert answers(library, [[50], [51]], model._net.outputs)[:, 0].tolist() == [0, 1]
+    assert answers(library, [[50], [51]], model.engine.outputs)[:, 0].tolist() == [0, 1]
     with pytest.raises(LakemlError, match=r"choose \.onnx or \.h"):
         model.export(tmp_path / "m.pt")
 
@@ -91,8 +91,8 @@ def test_onnx_runtime_gives_the_float_models_answers(kind, tmp_path):
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     rows = np.vstack([X, 10 * X])
     decision, scores = session.run(None, {"features": rows})
-    assert scores == pytest.approx(model._parts.floating.scores(rows), abs=1e-5)
-    assert decision == pytest.approx(model._predict_float(rows))
+    assert scores == pytest.approx(model.parts.floating.scores(rows), abs=1e-5)
+    assert decision == pytest.approx(model.predict_float(rows))
     assert json.loads(session.get_modelmeta().custom_metadata_map["features"]) == model.features
 
 

@@ -229,7 +229,7 @@ def test_trees_compare_large_integers_as_the_estimator_does():
         ensemble.HistGradientBoostingClassifier(max_iter=3, min_samples_leaf=1),
     ):
         model = lakeml.quantize(estimator.fit(rows, np.arange(40) >= 20), rows)
-        split = model._parts.integer.layers[0].threshold[0]
+        split = model.parts.integer.layers[0].threshold[0]
         edge = pd.DataFrame({"address": [split, split + 1]})
         assert model.predict(edge).tolist() == estimator.predict(edge).tolist() == [0, 1]
 

@@ -36,8 +36,8 @@ def saved(model, folder, rows):
     """The model after a trip through its file, checked against the NumPy reference."""
     model.save(folder / "m.safetensors")
     model = lakeml.load_model(folder / "m.safetensors")
-    fixed = model._fixed(rows)
-    assert np.array_equal(model._net.infer(fixed), reference.evaluate(model._parts.integer, fixed))
+    fixed = model.fixed_point(rows)
+    assert np.array_equal(model.engine.infer(fixed), reference.evaluate(model.parts.integer, fixed))
     return model
 
 

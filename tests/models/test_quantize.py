@@ -97,9 +97,9 @@ def test_any_network_gives_an_image_that_the_engine_accepts(widths, precision, s
     module[0].weight.data *= gain
     rows = np.random.default_rng(0).normal(size=(50, widths[0])) * size
     model = lakeml.quantize(module, rows, precision=precision)
-    fixed = model._fixed(rows)
-    expected = reference.evaluate(model._parts.integer, fixed)
-    assert np.array_equal(Net(model._image).infer(fixed), expected)
+    fixed = model.fixed_point(rows)
+    expected = reference.evaluate(model.parts.integer, fixed)
+    assert np.array_equal(Net(model.image).infer(fixed), expected)
 
 
 def test_fixed_point_rounds_half_away_from_zero_and_saturates():

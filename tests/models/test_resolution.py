@@ -23,8 +23,8 @@ SPARSE = np.where(COUNTS[:, 0] > 930, 1.0 + COUNTS[:, 1] // 250, 0)
 
 def engine(model, rows):
     """Return the C engine's decisions, for which no float model stands in."""
-    decisions = model._net.infer(model._fixed(rows))[:, 0]
-    return decisions * model._parts.score_unit if model.head == "regression" else decisions
+    decisions = model.engine.infer(model.fixed_point(rows))[:, 0]
+    return decisions * model.parts.score_unit if model.head == "regression" else decisions
 
 
 def nearly_constant(scale, varying, *steps):

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import lakeml
+from lakeml.config.schema import ModelConfig, QuantizeConfig, TaskConfig
 from lakeml.models.baselines import classification_metrics
 from lakeml.models.training import train
-from lakeml.schema import ModelConfig, QuantizeConfig, TaskConfig
 
 QUICK = ModelConfig([8], learning_rate=0.02, max_epochs=15, patience=2)
 
@@ -66,7 +66,7 @@ def test_a_constant_feature_gets_no_weights():
     constant = dataclasses.replace(data, train=lakeml.Split(data.train.x.assign(a=7), data.train.y))
     logged = dataclasses.replace(QUICK, log_features=["a"], max_epochs=3)
     for model in (fit(constant, logged), fit(constant, logged, init=fit(data, logged))):
-        assert not model._network().layers[0].weights[:, 0].any()
+        assert not model.float_network().layers[0].weights[:, 0].any()
         assert np.array_equal(model.scores(data.test.x), model.scores(data.test.x.assign(a=7)))
 
 
@@ -80,8 +80,8 @@ def test_activation_logarithm_and_aware_training_are_options():
     config = dataclasses.replace(QUICK, activation="tanh", log_features=["a"], outputs=2)
     model = train(data, config, QuantizeConfig("int8", aware_epochs=2), 0)
     assert (model.predict(data.test.x) == data.test.y).mean() > 0.97
-    assert (model.head, model._parts.integer.inputs.log.tolist()) == ("multiclass", [1, 0])
-    assert fit(data, init=model)._parts.integer.inputs.log.tolist() == [1, 0]
+    assert (model.head, model.parts.integer.inputs.log.tolist()) == ("multiclass", [1, 0])
+    assert fit(data, init=model).parts.integer.inputs.log.tolist() == [1, 0]
 
 
 def test_tensorboard_gets_the_curves(tmp_path):

@@ -3,7 +3,7 @@ import pytest
 
 from lakeml.report.page import Page, Section
 from lakeml.report.results import Results
-from lakeml.report.text import format_table
+from lakeml.ui.tables import format_table
 
 
 def test_seeds_become_a_mean_with_students_interval(tmp_path):

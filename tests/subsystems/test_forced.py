@@ -2,8 +2,9 @@ import pandas as pd
 import pytest
 
 import lakeml as api
-from lakeml import LakemlError, config
-from lakeml.schema import TaskConfig
+from lakeml import LakemlError
+from lakeml.config import loading
+from lakeml.config.schema import TaskConfig
 from lakeml.subsystems.sched import forced, forced_runs
 from support import lakeml
 
@@ -11,7 +12,7 @@ IDENTIFIERS = {"pid", "ts_ns", "start_runtime_ns", "task_vruntime_ns", "src_cpu"
 
 
 def task(name):
-    return config.load("task", name, TaskConfig)
+    return loading.load("task", name, TaskConfig)
 
 
 def test_calls_lead_to_a_forced_move_only_of_their_task_route_and_migration_count():

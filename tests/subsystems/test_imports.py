@@ -7,8 +7,8 @@ import pytest
 import lakeml as api
 from lakeml import LakemlError
 from lakeml.cli import files
+from lakeml.plugins.catalog import TRACE_FORMATS, WEIGHT_FORMATS
 from lakeml.subsystems.blockio import blkparse
-from lakeml.subsystems.catalog import TRACE_FORMATS, WEIGHT_FORMATS
 from support import SHARED, lakeml, public, refusal
 
 

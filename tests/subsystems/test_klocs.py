@@ -6,7 +6,7 @@ from lakeml import LakemlError, bundled_trace, load_model, read_results, write_t
 from lakeml.subsystems.klocs import analysis
 from lakeml.subsystems.klocs._native import lib
 from lakeml.subsystems.klocs.events import EVENTS, KINDS, NOTICES, SCHEMA, Decoder
-from lakeml.subsystems.klocs.options import POLICIES, WORKLOADS, KlocsConfig
+from lakeml.subsystems.klocs.params import POLICIES, WORKLOADS, KlocsConfig
 from lakeml.subsystems.klocs.replay import replay
 from lakeml.subsystems.klocs.simulator import Simulator
 from support import lakeml, refusal

@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 
 import lakeml as api
-from lakeml import config
+from lakeml.config import loading
 from lakeml.data.text import Text
 from lakeml.errors import LakemlError
-from lakeml.experiment import Run
 from lakeml.experiments import kml as experiment
+from lakeml.lab.run import Run
 from lakeml.subsystems.readahead import kml, published
-from lakeml.subsystems.readahead.options import POLICIES, WORKLOADS
+from lakeml.subsystems.readahead.params import POLICIES, WORKLOADS
 from lakeml.subsystems.readahead.simulator import Simulator
 from support import SHARED, lakeml, public, refusal
 
@@ -63,7 +63,7 @@ def test_folds_are_contiguous_within_each_class():
 
 
 def run(folder, *overrides):
-    settings = config.compose(["experiment=kml", "seeds=1", *overrides])
+    settings = loading.compose(["experiment=kml", "seeds=1", *overrides])
     experiment.run(Run(settings, folder))
     results = pd.read_csv(folder / "results.csv")
     return results.set_index(["source", "workload", "metric", "policy"]).value.sort_index()

@@ -2,10 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lakeml import LakemlError, bundled_trace, config
-from lakeml.experiment import Run
+from lakeml import LakemlError, bundled_trace
+from lakeml.config import loading
 from lakeml.experiments import channels, contention, linnos, malware
 from lakeml.experiments import crossover as crossover_experiment
+from lakeml.lab.run import Run
 from lakeml.subsystems.lake import crossover, detection
 from lakeml.subsystems.lake.contention import Stream
 
@@ -15,7 +16,7 @@ MODULES["crossover"] = crossover_experiment
 
 def run(folder, name, *overrides):
     settings = [f"experiment={name}", "target=none", "seeds=1", "worker.device=cpu", *overrides]
-    MODULES[name].run(Run(config.compose(settings), folder))
+    MODULES[name].run(Run(loading.compose(settings), folder))
     results = pd.read_csv(folder / "results.csv").set_index(["workload", "policy", "metric"])
     return results.value.sort_index(), (folder / "report.html").read_text()
 

@@ -14,7 +14,7 @@ from lakeml.subsystems.lambdaio import applications, calls, compiler, tpch
 from lakeml.subsystems.lambdaio.abi import Side
 from lakeml.subsystems.lambdaio.dispatcher import FEATURES, Profile, Request
 from lakeml.subsystems.lambdaio.drive import Drive
-from lakeml.subsystems.lambdaio.options import APPLICATIONS, MODES, Stream
+from lakeml.subsystems.lambdaio.params import APPLICATIONS, MODES, Stream
 from lakeml.subsystems.lambdaio.simulator import Cost, Simulation
 from support import lakeml, refusal
 

@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 
 import lakeml
-from lakeml import config
+from lakeml.config import loading
 from lakeml.errors import LakemlError
-from lakeml.experiment import Run
 from lakeml.experiments import linnos
+from lakeml.lab.run import Run
 from lakeml.report.results import Results
 from lakeml.subsystems.blockio import generate, loop_plots, loop_report
-from lakeml.subsystems.blockio.options import LoopConfig
+from lakeml.subsystems.blockio.params import LoopConfig
 from lakeml.subsystems.blockio.rig import POLICIES, Replay
 from lakeml.subsystems.blockio.scenarios import scenarios
 from lakeml.subsystems.blockio.scores import Scores
@@ -24,7 +24,7 @@ SMALL = ["seeds=2", "loop.rows=200", "loop.epochs=1", "quantize=int16"]
 
 
 def run(folder, *overrides):
-    linnos.run(Run(config.compose(["experiment=linnos", *overrides]), folder))
+    linnos.run(Run(loading.compose(["experiment=linnos", *overrides]), folder))
     return pd.read_csv(folder / "results.csv"), (folder / "report.html").read_text()
 
 
@@ -96,7 +96,7 @@ def test_a_trace_is_cleaned_halved_and_dealt_to_the_drives(tmp_path, trace, caps
     odd = odd.assign(size_bytes=[0, 512, 512], offset_bytes=[0, -1, 0])
     odd.loc[2, "submit_ns"] = pd.NA
     messy = pd.concat([odd, trace.assign(submit_ns=trace.submit_ns + start)[::-1]])
-    settings = config.compose(
+    settings = loading.compose(
         ["experiment=linnos", "disk.rerate=2", saved(messy, tmp_path / "t.parquet")]
     )
     (case,) = scenarios(settings, LoopConfig(), Simulator())

@@ -4,8 +4,8 @@ import pytest
 import lakeml as api
 from lakeml import LakemlError
 from lakeml.models.published import convert
+from lakeml.plugins.catalog import WEIGHT_FORMATS
 from lakeml.subsystems.blockio import linnos
-from lakeml.subsystems.catalog import WEIGHT_FORMATS
 from support import SHARED, lakeml, public
 
 
@@ -62,7 +62,7 @@ def test_a_vector_may_be_a_row_or_a_column(own):
     bias.write_text("\ufeff" + ", ".join(bias.read_text().split()) + ",\r\n\r\n")
     assert imported(own / "d.csv").id == model.id
     assert "31-8-5-2" in repr(model)
-    assert model._parts.integer.inputs.high.min() >= 9
+    assert model.parts.integer.inputs.high.min() >= 9
 
 
 def test_other_rows_can_calibrate(own, tmp_path_factory):

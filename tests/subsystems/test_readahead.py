@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lakeml as api
-from lakeml import config
+from lakeml.config import loading
 from lakeml.errors import LakemlError
 from lakeml.subsystems.readahead import programs
 from lakeml.subsystems.readahead.events import EVENTS
-from lakeml.subsystems.readahead.options import KmlConfig, PagecacheConfig
+from lakeml.subsystems.readahead.params import KmlConfig, PagecacheConfig
 from lakeml.subsystems.readahead.rig import Phase, Policy
 from lakeml.subsystems.readahead.simulator import Accesses, simulate
 from lakeml.subsystems.readahead.windows import FEATURES, features
@@ -151,9 +151,9 @@ def test_a_choice_holds_from_the_next_window_and_for_its_own_file():
     ],
 )
 def test_bad_keys_are_named(override, message):
-    settings, name = config.compose(["experiment=kml", override]), override.split(".")[0]
+    settings, name = loading.compose(["experiment=kml", override]), override.split(".")[0]
     with pytest.raises(LakemlError, match=f"{override.split('=')[0]}.*{message}"):
-        config.section(settings, name, KmlConfig if name == "kml" else PagecacheConfig)
+        loading.section(settings, name, KmlConfig if name == "kml" else PagecacheConfig)
 
 
 def test_phases_come_from_the_programs_output():

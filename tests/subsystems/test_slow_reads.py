@@ -3,11 +3,12 @@ import pandas as pd
 import pytest
 
 import lakeml as api
-from lakeml import LakemlError, config
-from lakeml.experiment import Run
+from lakeml import LakemlError
+from lakeml.config import loading
+from lakeml.config.schema import QuantizeConfig, TaskConfig
 from lakeml.experiments import linnos_predict
+from lakeml.lab.run import Run
 from lakeml.models.training import train
-from lakeml.schema import QuantizeConfig, TaskConfig
 from lakeml.subsystems.blockio import labels, predict_report, predictors, tracker
 from lakeml.subsystems.blockio.reads import labelled
 from stalling_drive import stalling_drive
@@ -22,7 +23,7 @@ def reads_of(trace, **options):
 
 
 def fits_a_mirrors_slot(model):
-    return set(model.features) <= set(tracker.FEATURES) and model._net.cost <= SLOT_CEILING
+    return set(model.features) <= set(tracker.FEATURES) and model.engine.cost <= SLOT_CEILING
 
 
 def test_slow_means_above_the_p90_of_the_reads_before_the_test():
@@ -178,10 +179,10 @@ def test_an_unfit_trace_or_option_is_refused(change, options, reason):
     [("linnos", "linnos", "31-256-2"), ("slow_reads", "lakeml", "54-32-1")],
 )
 def test_a_task_trains_its_own_model_for_a_mirrors_slot(task, policy, layers):
-    settings = config.compose([f"task={task}", "model.max_epochs=2"])
+    settings = loading.compose([f"task={task}", "model.max_epochs=2"])
     data = api.dataset(stalling_drive(), task)
     model = train(data, settings.model, settings.quantize, 0)
-    assert settings.task == config.load("task", task, TaskConfig)
+    assert settings.task == loading.load("task", task, TaskConfig)
     assert model.features == predictors.FEATURES[policy]
     assert layers in repr(model) and fits_a_mirrors_slot(model)
 
@@ -196,7 +197,7 @@ def test_the_experiment_writes_its_run_folder(tmp_path):
         "model.max_epochs=2",
         "predict.shuffled=true",
     ]
-    linnos_predict.run(Run(config.compose(["experiment=linnos_predict", *options]), tmp_path))
+    linnos_predict.run(Run(loading.compose(["experiment=linnos_predict", *options]), tmp_path))
 
     results = pd.read_csv(tmp_path / "results.csv")
     scores = results.pivot(index="policy", columns="metric", values="value")
@@ -221,7 +222,7 @@ def test_the_experiment_writes_its_run_folder(tmp_path):
 
 def test_a_trace_without_latencies_is_sent_to_the_closed_loop(tmp_path):
     api.write_trace(stalling_drive().drop(columns="latency_ns"), tmp_path / "t.parquet")
-    settings = config.compose(["experiment=linnos_predict", f"trace={tmp_path}/t.parquet"])
+    settings = loading.compose(["experiment=linnos_predict", f"trace={tmp_path}/t.parquet"])
     with pytest.raises(LakemlError, match=r"t\.parquet: has no latencies.*experiment=linnos trace"):
         linnos_predict.run(Run(settings, tmp_path))
 

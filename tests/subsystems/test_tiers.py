@@ -8,15 +8,15 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import lakeml as api
-from lakeml import config
+from lakeml.config import loading
 from lakeml.data.text import Text
 from lakeml.errors import LakemlError
-from lakeml.experiment import Run
 from lakeml.experiments import kleio as experiment
+from lakeml.lab.run import Run
 from lakeml.report.results import Results
 from lakeml.subsystems.tiering import formats, lstms, rules, shared, sol
 from lakeml.subsystems.tiering.accesses import load
-from lakeml.subsystems.tiering.options import POLICIES, TiersConfig
+from lakeml.subsystems.tiering.params import POLICIES, TiersConfig
 from lakeml.subsystems.tiering.simulator import Tier, simulate
 from lakeml.subsystems.tiering.study import Study
 from lakeml.subsystems.tiering.tracker import FEATURES, Tracker
@@ -28,7 +28,7 @@ def frame(pages, **columns):
 
 
 def plain(pages, epochs, capacity, rule):
-    """The simulator, as docs/kleio.md tells it."""
+    """The simulator, as docs/papers/kleio.md tells it."""
     each, fast, last, average = len(pages) // epochs, set(), {}, Counter()
     hits, migrations = [], [0]
     for start in range(0, each * epochs, each):
@@ -208,7 +208,7 @@ def run(folder, *overrides):
     api.write_trace(frame(looping(40)), folder / "loop.parquet")
     (folder / "mine.py").write_text(MINE)
     usual = ["experiment=kleio", f"trace={folder}/loop.parquet", "epochs=40", "seeds=1"]
-    experiment.run(Run(config.compose([*usual, *overrides]), folder))
+    experiment.run(Run(loading.compose([*usual, *overrides]), folder))
     results = pd.read_csv(folder / "results.csv").query("workload == 'loop'")
     return results.pivot(index="policy", columns="metric", values="value")
 

@@ -6,7 +6,7 @@ import pytest
 from lakeml import LakemlError, read_results
 from lakeml.report.results import Results
 from lakeml.subsystems.wave import costs, timing, workloads
-from lakeml.subsystems.wave.options import LinkConfig, WaveConfig
+from lakeml.subsystems.wave.params import LinkConfig, WaveConfig
 from lakeml.subsystems.wave.policies import Scheduler
 from lakeml.subsystems.wave.simulator import Machine, Requests, simulate
 from lakeml.subsystems.wave.study import Study

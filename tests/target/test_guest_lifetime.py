@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from lakeml import read_results
-from lakeml.schema import GuestConfig
+from lakeml.config.schema import GuestConfig
 from lakeml.subsystems.klocs.live import LiveRig
-from lakeml.subsystems.klocs.options import KlocsConfig, KobjectsConfig
+from lakeml.subsystems.klocs.params import KlocsConfig, KobjectsConfig
 from lakeml.target import guest
 from lakeml.target.connect import connect_kernel
 from support import TESTED_KERNELS, check_klocs, guest_processes, lakeml, need_guest, start_until

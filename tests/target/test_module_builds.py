@@ -7,9 +7,9 @@ import shutil
 import pytest
 
 from lakeml import LakemlError
-from lakeml.files import run_tool
 from lakeml.kernel.build import KMOD, build_modules, module_names
 from lakeml.runner.installation import write_package
+from lakeml.system.files import run_tool
 from lakeml.target import doctor
 from lakeml.target.kernels import DEFAULT_KERNEL, guest_kernel
 from support import TESTED_KERNELS, need_guest

@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from lakeml import LakemlError, config
+from lakeml import LakemlError
+from lakeml.config import loading
 from lakeml.runner.wire import Frame, Wire
 from lakeml.target.ssh import destination
 from support import refusal
@@ -15,7 +16,7 @@ from support import refusal
     [("box", "-- box"), ("a.b@box_2.lan:2222", "-l a.b -p 2222 -- box_2.lan"), ("[::1]", "-- ::1")],
 )
 def test_an_address_becomes_arguments(address, arguments):
-    target = config.compose(["target=ssh", f"target.host={address}"]).target
+    target = loading.compose(["target=ssh", f"target.host={address}"]).target
     assert destination(target.host) == arguments.split() and target.address == f"ssh://{address}"
 
 
@@ -34,7 +35,7 @@ def test_a_failed_login_is_explained(status, said):
 def test_ssh_and_a_host_go_together():
     for override, remedy in (("target=ssh", "needs target.host"), ("target.host=a", "target=ssh")):
         with pytest.raises(LakemlError, match=remedy):
-            config.compose([override])
+            loading.compose([override])
 
 
 def test_a_wire_gives_up_on_a_reader_that_takes_nothing():

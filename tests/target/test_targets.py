@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from lakeml import LakemlError
+from lakeml.config.schema import TuningConfig
 from lakeml.models import reference
-from lakeml.schema import TuningConfig
 from lakeml.target.connect import connect
 from lakeml.target.kernel import Kernel
 from support import random_net, random_rows

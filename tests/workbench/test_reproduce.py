@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import lakeml as api
-from lakeml import config
 from lakeml.collect import shared
+from lakeml.config import loading
 from lakeml.workbench.claims import FAILED, HELD, UNTESTED, Claim, recipes
 from support import lakeml, refusal, start_until
 
@@ -90,11 +90,11 @@ def test_a_claim_is_judged_by_the_worst_workload_and_never_by_the_papers_own_fig
 
 def test_every_experiment_has_a_recipe_that_composes():
     found = recipes(None)
-    assert set(config.choices("experiment")) <= set(found)
+    assert set(loading.choices("experiment")) <= set(found)
     assert list(found).index("mllb") < list(found).index("ab")
     for name, it in found.items():
         overrides = [f"experiment={it.experiment or name}", *it.always, *it.quick]
-        assert config.compose(overrides).experiment
+        assert loading.compose(overrides).experiment
 
 
 def test_a_sweep_runs_under_submitit(project):
@@ -110,7 +110,7 @@ def test_a_sweep_records_again_only_if_the_recording_would_differ(tmp_path, monk
         out.write_bytes(os.urandom(8))
 
     def recorded(*overrides, role="trace"):
-        settings, out = config.compose(["experiment=kleio", *overrides]), tmp_path / "out"
+        settings, out = loading.compose(["experiment=kleio", *overrides]), tmp_path / "out"
         shared.record_once(SimpleNamespace(machine=None), settings, out, tmp_path / "all", role)
         return out.read_bytes()
 

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import lakeml as api
-from lakeml import config
+from lakeml.config import loading
+from lakeml.config.schema import ModelConfig, QuantizeConfig
 from lakeml.models.training import train
-from lakeml.schema import ModelConfig, QuantizeConfig
 from lakeml.target.none import NoKernel
 from lakeml.workbench import evaluate, tune
 from support import lakeml, refusal
@@ -52,13 +52,13 @@ def test_a_model_brings_its_tasks_keys_but_no_code(model):
 
 
 def test_the_search_keeps_the_best_model_within_the_budget(folder, monkeypatch):
-    monkeypatch.setattr(tune.Search, "_time", lambda _, model: float(model._net.cost))
+    monkeypatch.setattr(tune.Search, "_time", lambda _, model: float(model.engine.cost))
     data = api.dataset(folder / "plus.parquet", folder / "sign.yaml")
-    settings = config.compose(["model.max_epochs=2"])
+    settings = loading.compose(["model.max_epochs=2"])
     search = tune.Search(data, settings, tune.TuneConfig(100, trials=14), NoKernel())
     search.run(folder)
     trials, best = pd.read_csv(folder / "trials.csv"), api.load_model(folder / "model.safetensors")
-    assert set(trials.kind) == {"network", "trees"} and trials.ns.max() > 100 >= best._net.cost
+    assert set(trials.kind) == {"network", "trees"} and trials.ns.max() > 100 >= best.engine.cost
     expected = trials.query("ns <= 100").quality.max()
     assert best.provenance["validation"]["balanced_accuracy"] == pytest.approx(expected)
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import lakeml as api
-from lakeml import config
 from lakeml.cli.top import Screen
+from lakeml.config import loading
 from lakeml.kernel.guards import Trip
 from lakeml.kernel.status import Counters, SlotStatus
 from support import ROOT, above, lakeml
@@ -35,7 +35,7 @@ def test_list_describes_each_config_and_a_users_own(tmp_path):
         line.split(None, 1) for line in lakeml("list", "--config-dir", tmp_path).stdout.split("\n")
     ]
     assert all(len(row) == 2 for row in rows if row) and ["workload=mine", "My own load."] in rows
-    assert {f"experiment={it}" for it in config.choices("experiment")} < {
+    assert {f"experiment={it}" for it in loading.choices("experiment")} < {
         it[0] for it in rows if it
     }
 
@@ -66,4 +66,4 @@ def test_the_shell_completes_commands():
 )
 def test_a_misspelt_key_gets_the_nearest(override, meant):
     with pytest.raises(api.LakemlError, match=f"no key .*: did you mean {meant}"):
-        config.compose(["experiment=kleio", override])
+        loading.compose(["experiment=kleio", override])

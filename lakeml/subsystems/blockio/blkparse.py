@@ -11,9 +11,9 @@ from lakeml.data import looks
 from lakeml.data.importing import Imported
 from lakeml.data.text import NO_HINTS, Text
 from lakeml.errors import LakemlError
-from lakeml.progress import note
 from lakeml.subsystems.blockio._native import ffi, lib
 from lakeml.subsystems.blockio.schema import KIND, SCHEMA
+from lakeml.ui.progress import note
 
 # A request waits for its completion until this many later ones have been issued.
 WINDOW = 1 << 19

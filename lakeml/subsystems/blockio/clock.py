@@ -3,7 +3,7 @@
 import numpy as np
 
 from lakeml.models.arrays import Ints
-from lakeml.progress import note
+from lakeml.ui.progress import note
 
 _COARSE_NS = 10_000
 _TIED_SHARE = 0.05

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from lakeml.options import Target
+from lakeml.ui.options import Target
 
 app = typer.Typer(
     name="mirror", rich_markup_mode=None, help="Mirror disks, and let models move their reads."

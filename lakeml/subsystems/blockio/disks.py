@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from lakeml.errors import LakemlError
 from lakeml.subsystems.blockio import replayer
-from lakeml.subsystems.blockio.options import DiskConfig
+from lakeml.subsystems.blockio.params import DiskConfig
 from lakeml.target.kernel import Kernel
 from lakeml.target.parameters import Parameters
 

@@ -1,4 +1,4 @@
-"""The published block traces that are tables. docs/traces.md lists their columns."""
+"""The published block traces that are tables. docs/reference/traces.md lists their columns."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass

@@ -7,22 +7,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from lakeml import config
+from lakeml.config import loading
+from lakeml.config.schema import Config
 from lakeml.errors import LakemlError
-from lakeml.files import cache_dir, temporary_folder
 from lakeml.kernel.abi import Mode
 from lakeml.models.model import Model
 from lakeml.offload import services
 from lakeml.offload.caller import Caller
 from lakeml.offload.options import MAX_DEADLINE_US, MAX_WAIT_US, Settings
 from lakeml.registry import drain_from
-from lakeml.schema import Config
 from lakeml.subsystems.blockio import replayer
 from lakeml.subsystems.blockio.disks import open_disks
 from lakeml.subsystems.blockio.mirror import Mirror
-from lakeml.subsystems.blockio.options import DiskConfig
+from lakeml.subsystems.blockio.params import DiskConfig
 from lakeml.subsystems.blockio.rig import CLASSIFIER, MODELS, REPLICAS, Policy, Replay
 from lakeml.subsystems.blockio.schema import SCHEMA
+from lakeml.system.files import cache_dir, temporary_folder
 from lakeml.target.kernel import Kernel
 
 _NAME = "lakeml-linnos"
@@ -48,7 +48,7 @@ class LiveRig:
 
     @classmethod
     def on(cls, kernel: Kernel, settings: Config) -> "LiveRig":
-        options = config.section(settings, "disk", DiskConfig)
+        options = loading.section(settings, "disk", DiskConfig)
         if options.paths and not options.write:
             raise LakemlError(
                 f"the experiment writes, which destroys the data on {', '.join(options.paths)}: "
@@ -90,7 +90,7 @@ class LiveRig:
             mirror.set_heuristic(self.kernel, policy.name)
         for slot, model in zip(mirror.slots, policy.models, strict=False):
             if model:
-                self.kernel.push(slot, model._image)
+                self.kernel.push(slot, model.image)
                 self._offload(slot, model, mirror.slowdown)
                 # The mirror is the experiment's own, and a poor model is to be measured too.
                 self.kernel.set_mode(slot, Mode.ENFORCE, guard=False)

@@ -14,9 +14,9 @@ from lakeml.data.looks import plain_name
 from lakeml.data.table import Untyped, every_column, find, read_plain
 from lakeml.data.text import Text
 from lakeml.errors import LakemlError, suggest
-from lakeml.progress import note
 from lakeml.subsystems.blockio.formats import MS, SECTOR, US, WORDS, Columns, S, one_device
 from lakeml.subsystems.blockio.schema import KIND
+from lakeml.ui.progress import note
 
 _DATE = 0
 _SPANS = {"ns": 1, "us": US, "μs": US, "ms": MS, "s": S}

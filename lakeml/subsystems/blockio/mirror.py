@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from lakeml.config.schema import WorkloadConfig
 from lakeml.errors import KernelFailure, LakemlError
-from lakeml.progress import note, step
-from lakeml.schema import WorkloadConfig
 from lakeml.subsystems.blockio import disks, replayer
 from lakeml.subsystems.blockio.alerts import ReplicasBehind, replicas_behind
 from lakeml.subsystems.blockio.mirror_state import SECTOR, MirrorState, mirror_states
-from lakeml.subsystems.blockio.options import DiskConfig
+from lakeml.subsystems.blockio.params import DiskConfig
 from lakeml.target.kernel import Kernel
+from lakeml.ui.progress import note, step
 
 _STANDINS = 3
 _STANDIN_MIB = 64

@@ -16,7 +16,7 @@ class MirrorState:
 
     device: str
     first_sector: int
-    # For each replica, one of the states that docs/mirror.md lists.
+    # For each replica, one of the states that docs/reference/mirror.md lists.
     states: list[str]
     # How many bytes have been compared or copied, or None once the mirror has started.
     scanned: int | None

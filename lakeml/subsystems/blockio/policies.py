@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from lakeml.config.schema import QuantizeConfig
 from lakeml.data.datasets import Dataset, Split
 from lakeml.data.trace import TraceInfo
 from lakeml.errors import LakemlError
 from lakeml.models.model import Model
-from lakeml.progress import note
-from lakeml.schema import QuantizeConfig
 from lakeml.subsystems.blockio import predictors, regression, schema, tracker
 from lakeml.subsystems.blockio.labels import Labelling
-from lakeml.subsystems.blockio.options import MIN_ROWS, LoopConfig
+from lakeml.subsystems.blockio.params import MIN_ROWS, LoopConfig
 from lakeml.subsystems.blockio.rig import CLASSIFIER, LINNOS, REPLICAS, Policy
+from lakeml.ui.progress import note
 
 _HEDGE_PERCENTILE = 95
 _TRAIN_SHARE = 0.85

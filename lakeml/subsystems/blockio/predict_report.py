@@ -119,7 +119,7 @@ def _tuning(entries: dict[str, Entry]) -> Section:
     rows = [
         (policy, each.settings, f"{each.validation_auc:.4f}", "" if rank else f"{cost:,}")
         for policy, entry in entries.items()
-        for cost in [entry.model._net.cost]
+        for cost in [entry.model.engine.cost]
         for rank, each in enumerate(entry.tried)
     ]
     columns = ["policy", "candidate", "validation roc_auc", "cost of the chosen"]

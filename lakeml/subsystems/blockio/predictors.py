@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from lakeml import config
+from lakeml.config import loading
+from lakeml.config.schema import ModelConfig, QuantizeConfig, TaskConfig, check_names
 from lakeml.data.datasets import Dataset, Split, split_rows
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Head
@@ -17,7 +18,6 @@ from lakeml.models.job import Job
 from lakeml.models.model import Model
 from lakeml.models.original import Original
 from lakeml.models.training import train
-from lakeml.schema import ModelConfig, QuantizeConfig, TaskConfig, check_names
 from lakeml.subsystems.blockio import linnos, tracker
 from lakeml.subsystems.blockio.blend import Blend
 from lakeml.subsystems.blockio.labels import Labelling
@@ -169,7 +169,7 @@ def candidates(
         return [_forest(data, latency, blend, seed) for blend in _BLENDS]
     if data.task == "queue-threshold":
         return [_queue(data, name) for name in _QUEUES]
-    published = replace(config.load("model", data.task, ModelConfig), max_epochs=max_epochs)
+    published = replace(loading.load("model", data.task, ModelConfig), max_epochs=max_epochs)
     shapes = [
         replace(published, loss=loss, learning_rate=published.learning_rate * factor)
         for loss in ("hinge", "entropy")

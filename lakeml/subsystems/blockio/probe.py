@@ -4,12 +4,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeml import config
 from lakeml.collect.btf import Btf
 from lakeml.collect.program import prelude, readers, sample_threshold
 from lakeml.collect.recorder import Source
-from lakeml.schema import Config
-from lakeml.subsystems.blockio.options import DiskConfig
+from lakeml.config import loading
+from lakeml.config.schema import Config
+from lakeml.subsystems.blockio.params import DiskConfig
 from lakeml.subsystems.blockio.schema import SCHEMA
 from lakeml.target.kernel import Kernel
 
@@ -75,8 +75,8 @@ int on_complete(struct bpf_raw_tracepoint_args *ctx)
 
 
 def source(kernel: Kernel, settings: Config) -> Source:
-    probe = config.need(settings.probe, "probe")
-    only = config.section(settings, "disk", DiskConfig).only
+    probe = loading.need(settings.probe, "probe")
+    only = loading.section(settings, "disk", DiskConfig).only
 
     def decode(records: bytes) -> pa.Table:
         raw = np.frombuffer(records, _RECORD)

@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 from omegaconf import OmegaConf
 
-from lakeml.config import explained
+from lakeml.config.loading import explained
+from lakeml.config.schema import TaskConfig
 from lakeml.data.datasets import MIN_ROWS
 from lakeml.data.task_columns import reads_columns
 from lakeml.errors import LakemlError, suggest
-from lakeml.progress import note
-from lakeml.schema import TaskConfig
 from lakeml.subsystems.blockio import clock, tracker
 from lakeml.subsystems.blockio.labels import Labelling
 from lakeml.subsystems.blockio.schema import SCHEMA
+from lakeml.ui.progress import note
 
 _HOUR_NS = 3600 * 10**9
 # Past these, a value is no measurement, and the tracker's sums might overflow.

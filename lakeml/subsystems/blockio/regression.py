@@ -12,12 +12,12 @@ import pandas as pd
 import torch
 from torch import nn
 
+from lakeml.config.schema import QuantizeConfig
 from lakeml.models.model import Model
 from lakeml.models.networks import LogInput, Standardize
 from lakeml.models.quantizer import quantize
-from lakeml.progress import step
-from lakeml.schema import QuantizeConfig
 from lakeml.subsystems.blockio import predictors
+from lakeml.ui.progress import step
 
 FEATURES = predictors.FEATURES["lakeml"]
 _BATCH = 128

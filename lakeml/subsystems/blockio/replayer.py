@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from lakeml.config.schema import WorkloadConfig
 from lakeml.errors import LakemlError
-from lakeml.files import cache_dir, temporary_folder
-from lakeml.schema import WorkloadConfig
+from lakeml.system.files import cache_dir, temporary_folder
 from lakeml.target.kernel import Kernel
 
 BLOCK = 4096

@@ -10,18 +10,18 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
-from lakeml.config import need, section
+from lakeml.config.loading import need, section
+from lakeml.config.schema import Config
 from lakeml.data.trace import open_trace
 from lakeml.errors import LakemlError
 from lakeml.models.arrays import Floats
-from lakeml.progress import note
-from lakeml.schema import Config
 from lakeml.subsystems.blockio import clock, generate
 from lakeml.subsystems.blockio.generate import MAX_REQUESTS, PAGE
-from lakeml.subsystems.blockio.options import MIN_ROWS, DiskConfig, LoopConfig
+from lakeml.subsystems.blockio.params import MIN_ROWS, DiskConfig, LoopConfig
 from lakeml.subsystems.blockio.rig import REPLICAS, Rig
 from lakeml.subsystems.blockio.schema import SCHEMA
 from lakeml.subsystems.blockio.scores import quantiles_us
+from lakeml.ui.progress import note
 
 SECONDS = 10
 _CHUNK_BYTES = 1 << 20

@@ -31,25 +31,25 @@ _TIMED_REQUESTS = 4096
 
 def _inference_ns(model: Model, rows: pd.DataFrame) -> int:
     """The median time of one row at a time, with warm caches."""
-    fixed = model._fixed(rows) if len(rows) else np.zeros((1, len(model.features)), np.int64)
+    fixed = model.fixed_point(rows) if len(rows) else np.zeros((1, len(model.features)), np.int64)
     plan = Plan(np.arange(len(fixed)), calls=32, samples=31)
-    times = Portable(NoKernel(), Subject.ENGINE, fixed, model._image).time(plan)
+    times = Portable(NoKernel(), Subject.ENGINE, fixed, model.image).time(plan)
     return math.ceil(np.median(times) / plan.calls)
 
 
 def _judge(model: Model, charge_ns: int) -> dict[str, Any]:
-    infer, engine, scratch = model._net.for_c()
+    infer, engine, scratch = model.engine.for_c()
     arrays: dict[str, np.ndarray] = {
         "chosen": np.array([tracker.FEATURES.index(name) for name in model.features], np.int64),
-        "factor": 10 ** model._parts.integer.inputs.decimals.astype(np.int64),
-        "row": np.empty(model._net.inputs, np.int64),
-        "answers": np.empty(1 + model._net.outputs, np.int64),
+        "factor": 10 ** model.parts.integer.inputs.decimals.astype(np.int64),
+        "row": np.empty(model.engine.inputs, np.int64),
+        "answers": np.empty(1 + model.engine.outputs, np.int64),
         "scratch": np.empty(scratch, np.uint8),
     }
     return {name: pointer(array) for name, array in arrays.items()} | {
         "infer": infer,
         "engine": engine,
-        "inputs": model._net.inputs,
+        "inputs": model.engine.inputs,
         "is_regression": model.head == "regression",
         "charge_ns": charge_ns,
     }

@@ -6,23 +6,23 @@ from pathlib import Path
 
 import pandas as pd
 
-from lakeml import config
+from lakeml.config import loading
+from lakeml.config.schema import Config, WorkloadConfig
 from lakeml.data.trace import TraceInfo, read_trace
 from lakeml.errors import LakemlError
-from lakeml.progress import note
-from lakeml.schema import Config, WorkloadConfig
 from lakeml.subsystems.blockio import replayer
 from lakeml.subsystems.blockio.disks import Disks, open_disks
 from lakeml.subsystems.blockio.generate import generate
-from lakeml.subsystems.blockio.options import DiskConfig, FioConfig
+from lakeml.subsystems.blockio.params import DiskConfig, FioConfig
 from lakeml.target.kernel import Kernel
+from lakeml.ui.progress import note
 
 _REQUEST = ["submit_ns", "offset_bytes", "size_bytes", "is_read"]
 
 
 @contextmanager
 def _disk(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[tuple[Disks, DiskConfig]]:
-    options = config.section(settings, "disk", DiskConfig)
+    options = loading.section(settings, "disk", DiskConfig)
     with open_disks(kernel, options, 1, settings.seed) as disks:
         info.source = disks.source
         info.config["disk"] = vars(options) | {"paths": disks.paths, "slowdown": disks.slowdown}
@@ -52,9 +52,9 @@ def _replay(
 @contextmanager
 def generated(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
     """One of LAKE's. Its seconds are the clock's, so slower disks get fewer requests."""
-    workload = config.need(settings.workload, "workload")
+    workload = loading.need(settings.workload, "workload")
     with _disk(kernel, settings, info) as (disks, options):
-        seconds = config.need(workload.seconds, "workload.seconds") / disks.slowdown
+        seconds = loading.need(workload.seconds, "workload.seconds") / disks.slowdown
         requests = generate(workload.name, seconds, settings.seed, options.rerate, disks.capacity)
         yield from _replay(kernel, requests, disks, info)
 
@@ -62,7 +62,7 @@ def generated(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[Wor
 @contextmanager
 def recorded(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
     """The requests of `trace=`, whichever device they went to."""
-    path = config.need(settings.trace, "trace")
+    path = loading.need(settings.trace, "trace")
     trace = read_trace(path)
     if (
         trace.empty
@@ -72,7 +72,7 @@ def recorded(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[Work
         raise LakemlError(f"{path}: a replay needs {', '.join(_REQUEST)} in every row")
     with _disk(kernel, settings, info) as (disks, options):
         due = ((trace.submit_ns - trace.submit_ns.min()) / options.rerate).astype("int64")
-        seconds = config.need(settings.workload, "workload").seconds or float("inf")
+        seconds = loading.need(settings.workload, "workload").seconds or float("inf")
         requests = trace[_REQUEST].assign(submit_ns=due)[due <= seconds * 1e9 / disks.slowdown]
         yield from _replay(kernel, requests, disks, info)
 
@@ -80,8 +80,8 @@ def recorded(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[Work
 @contextmanager
 def fio(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
     """A job file of the user's, or else one job from the keys `fio.*`."""
-    job = config.section(settings, "fio", FioConfig)
-    seconds = config.need(settings.workload, "workload").seconds
+    job = loading.section(settings, "fio", FioConfig)
+    seconds = loading.need(settings.workload, "workload").seconds
     with _disk(kernel, settings, info) as (disks, _):
         info.config["fio"] = vars(job)
         if not job.job and not disks.writable and job.rw not in ("read", "randread"):

@@ -8,8 +8,8 @@ import pandas as pd
 
 from lakeml.data.trace import read_trace
 from lakeml.errors import LakemlError
-from lakeml.files import PathLike
 from lakeml.subsystems.klocs.events import KINDS, SCHEMA
+from lakeml.system.files import PathLike
 
 __all__ = ["attributed_share", "characterise", "footprint", "objects"]
 

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
+from lakeml.config.schema import check_names, check_range
 from lakeml.errors import LakemlError
-from lakeml.options import Target
-from lakeml.report.text import format_facts, format_table
-from lakeml.schema import check_names, check_range
-from lakeml.subsystems.klocs.options import LIVE_RULES
+from lakeml.subsystems.klocs.params import LIVE_RULES
+from lakeml.ui.options import Target
+from lakeml.ui.tables import format_facts, format_table
 
 app = typer.Typer(rich_markup_mode=None)
 

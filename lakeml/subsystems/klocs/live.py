@@ -12,7 +12,7 @@ from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Mode
 from lakeml.models.model import Model
 from lakeml.subsystems.klocs import control, residence, workloads
-from lakeml.subsystems.klocs.options import LIVE_RULES, KlocsConfig, KobjectsConfig
+from lakeml.subsystems.klocs.params import LIVE_RULES, KlocsConfig, KobjectsConfig
 from lakeml.subsystems.tiering.control import NO_BALANCING
 from lakeml.target.kernel import Kernel
 
@@ -52,7 +52,7 @@ class LiveRig:
     ) -> dict[str, int]:
         """The module's counts. A model stays in the slot, so run the rules first."""
         if model:
-            self.kernel.borrow(control.SLOT, model._image)
+            self.kernel.borrow(control.SLOT, model.image)
         with self.enforcing(policy, fast_pages) as folder:
             self.kernel.run_workload(workloads.job(self.kernel, workload, self.files, folder, seed))
             return control.facts(self.kernel)

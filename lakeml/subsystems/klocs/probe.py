@@ -5,7 +5,6 @@ import uuid
 from itertools import groupby, pairwise
 from pathlib import Path
 
-from lakeml import config
 from lakeml.collect.btf import Btf, Kind
 from lakeml.collect.program import (
     defines,
@@ -16,12 +15,13 @@ from lakeml.collect.program import (
     splice_points,
 )
 from lakeml.collect.recorder import Source
+from lakeml.config import loading
+from lakeml.config.schema import Config
 from lakeml.errors import LakemlError
-from lakeml.schema import Config
 from lakeml.subsystems.klocs import analysis
 from lakeml.subsystems.klocs._native import lib
 from lakeml.subsystems.klocs.events import EVENTS, KINDS, NOTICES, OPTIONAL, PAGE_BYTES, Decoder
-from lakeml.subsystems.klocs.options import KobjectsConfig
+from lakeml.subsystems.klocs.params import KobjectsConfig
 from lakeml.target.kernel import Kernel
 
 _HERE = Path(__file__).parent
@@ -95,13 +95,13 @@ def _remark(path: Path) -> str:
 
 
 def source(kernel: Kernel, settings: Config) -> Source:
-    probe = config.need(settings.probe, "probe")
-    options = config.section(settings, "kobjects", KobjectsConfig)
+    probe = loading.need(settings.probe, "probe")
+    options = loading.section(settings, "kobjects", KobjectsConfig)
     if probe.sample_rate < 1:
         raise LakemlError(
             "a sample would part objects from their ends: leave probe.sample_rate out"
         )
-    if config.need(settings.workload, "workload").script:
+    if loading.need(settings.workload, "workload").script:
         kernel.tool("sh", "-c", "modprobe -q ext4 || true")
     btf = Btf(kernel.btf)
     program = prelude(probe.buffer_mib) + readers(btf, *_MEMBERS) + folio_readers(btf)

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from lakeml.report.page import Page, Section
 from lakeml.report.plots import figure, plain
 from lakeml.report.results import Results, wide_table
-from lakeml.subsystems.klocs.options import POLICIES, KlocsConfig
+from lakeml.subsystems.klocs.params import POLICIES, KlocsConfig
 
 _PUBLISHED = [
     ("rocksdb", "klocs", "over_naive", 1.96, "ratio"),

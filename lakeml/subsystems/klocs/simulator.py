@@ -13,7 +13,7 @@ from lakeml.errors import LakemlError
 from lakeml.models.model import Model
 from lakeml.subsystems.klocs._native import ffi, lib
 from lakeml.subsystems.klocs.events import KINDS
-from lakeml.subsystems.klocs.options import POLICIES, KlocsConfig
+from lakeml.subsystems.klocs.params import POLICIES, KlocsConfig
 from lakeml.subsystems.klocs.replay import Replay
 
 FEATURES = [ffi.string(name).decode() for name in lib.lakeml_knode_names]
@@ -79,10 +79,10 @@ class Simulator:
             if (
                 not model
                 or not {*model.features} <= {*FEATURES}
-                or model._net.outputs > lib.LAKEML_WAITS
+                or model.engine.outputs > lib.LAKEML_WAITS
             ):
                 raise LakemlError("policy lakeml needs a model of a knode's features and waits")
-            infer, engine, scratch = model._net.for_c()
+            infer, engine, scratch = model.engine.for_c()
             more = {"infer": infer, "engine": engine, "scratch": ffi.new("char[]", scratch)}
             more |= {
                 "inputs": len(model.features),

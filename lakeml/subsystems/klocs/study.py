@@ -11,7 +11,7 @@ from lakeml.models.model import Model
 from lakeml.report.results import Results
 from lakeml.subsystems.klocs import analysis
 from lakeml.subsystems.klocs.events import PAGE_BYTES
-from lakeml.subsystems.klocs.options import POLICIES, KlocsConfig
+from lakeml.subsystems.klocs.params import POLICIES, KlocsConfig
 from lakeml.subsystems.klocs.replay import replay
 from lakeml.subsystems.klocs.simulator import Outcome, Simulator
 

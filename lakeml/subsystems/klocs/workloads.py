@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from lakeml import config
 from lakeml.collect.recorder import fixed_workload
+from lakeml.config import loading
+from lakeml.config.schema import Config, WorkloadConfig
 from lakeml.data.trace import TraceInfo
-from lakeml.schema import Config, WorkloadConfig
 from lakeml.subsystems.blockio.folders import Standin, open_folder
-from lakeml.subsystems.klocs.options import WORKLOADS, KobjectsConfig
+from lakeml.subsystems.klocs.params import WORKLOADS, KobjectsConfig
 from lakeml.target.kernel import Kernel
 
 # The name of each job's first process, by which it and its children are enabled.
@@ -65,7 +65,7 @@ def new_folder(kernel: Kernel, options: KobjectsConfig) -> Iterator[tuple[str, s
 @contextmanager
 def collected(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
     workload = fixed_workload(settings, WORKLOADS, "kobjects.scale")
-    options = config.section(settings, "kobjects", KobjectsConfig)
+    options = loading.section(settings, "kobjects", KobjectsConfig)
     with new_folder(kernel, options) as (folder, info.source):
         info.config |= {"kobjects": asdict(options), "seed": settings.seed}
         yield job(kernel, workload.name, options, folder, settings.seed)

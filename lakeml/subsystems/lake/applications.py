@@ -13,8 +13,8 @@ from lakeml.models.quantizer import quantize
 from lakeml.offload import abi, gcm
 from lakeml.offload.caller import Caller
 from lakeml.offload.contest import Contest
-from lakeml.subsystems.catalog import BENCH_WORKLOADS
-from lakeml.subsystems.lake.options import width_of
+from lakeml.plugins.catalog import BENCH_WORKLOADS
+from lakeml.subsystems.lake.params import width_of
 
 NEIGHBOURS = 16
 FEATURES = 64
@@ -81,4 +81,4 @@ def prepared(name: str, caller: Caller, folder: Path, items: int, references: in
     model.save(path := folder / f"{name}.safetensors")
     caller.register(name, str(path))
     # At least so many, that a small batch does not meet the same rows each time.
-    return Application(Contest.of_model(name, model, inputs[: max(items, 1024)]), model._net.cost)
+    return Application(Contest.of_model(name, model, inputs[: max(items, 1024)]), model.engine.cost)

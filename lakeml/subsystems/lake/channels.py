@@ -13,7 +13,7 @@ from lakeml.offload.options import Settings, WorkerConfig
 from lakeml.report.page import Page, Section
 from lakeml.report.plots import figure
 from lakeml.report.results import Results
-from lakeml.subsystems.lake.options import ChannelsConfig
+from lakeml.subsystems.lake.params import ChannelsConfig
 from lakeml.target.kernel import Kernel
 
 HEADLINE = ["call_ns", "latency_ns", "round_trip_ns", "speedup"]

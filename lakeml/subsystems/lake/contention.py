@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from lakeml.config.schema import WorkloadConfig
 from lakeml.errors import LakemlError
-from lakeml.files import temporary_folder
 from lakeml.offload.caller import Caller
 from lakeml.offload.contest import Contest, Round
 from lakeml.offload.options import Settings, WorkerConfig
@@ -21,9 +21,9 @@ from lakeml.report.page import Page, Section
 from lakeml.report.plots import OTHERS, OURS, figure
 from lakeml.report.results import Results
 from lakeml.runner import process
-from lakeml.schema import WorkloadConfig
 from lakeml.subsystems.lake import competitor
-from lakeml.subsystems.lake.options import ContentionConfig
+from lakeml.subsystems.lake.params import ContentionConfig
+from lakeml.system.files import temporary_folder
 from lakeml.target.kernel import Kernel
 
 POLICIES = ("engine", "worker", "auto")

@@ -17,7 +17,7 @@ from lakeml.offload.options import Settings
 from lakeml.report.page import Page, Section
 from lakeml.report.plots import policy_bars
 from lakeml.report.results import Results
-from lakeml.subsystems.lake.options import MalwareConfig
+from lakeml.subsystems.lake.params import MalwareConfig
 from lakeml.subsystems.lake.probe import CALLS, COUNTERS
 from lakeml.subsystems.lake.programs import ODD, ORDINARY
 

@@ -5,11 +5,11 @@ from dataclasses import asdict
 import numpy as np
 import pyarrow as pa
 
-from lakeml import config
 from lakeml.collect.program import defines, prelude, sample_threshold
 from lakeml.collect.recorder import Source
-from lakeml.schema import Config
-from lakeml.subsystems.lake.options import SyscallsConfig
+from lakeml.config import loading
+from lakeml.config.schema import Config
+from lakeml.subsystems.lake.params import SyscallsConfig
 from lakeml.target.kernel import Kernel
 
 # Higher numbers count as the last.
@@ -124,8 +124,8 @@ def _decode(data: bytes) -> pa.Table:
 
 
 def source(kernel: Kernel, settings: Config) -> Source:
-    probe = config.need(settings.probe, "probe")
-    options = config.section(settings, "syscalls", SyscallsConfig)
+    probe = loading.need(settings.probe, "probe")
+    options = loading.section(settings, "syscalls", SyscallsConfig)
     tests = [
         " && ".join(f"comm[{at}] == {byte}" for at, byte in enumerate(prefix.encode()))
         for prefix in options.prefixes

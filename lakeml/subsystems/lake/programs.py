@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from lakeml.config import section
+from lakeml.config.loading import section
+from lakeml.config.schema import Config, WorkloadConfig
 from lakeml.data.trace import TraceInfo
-from lakeml.files import cache_dir, temporary_folder
-from lakeml.schema import Config, WorkloadConfig
-from lakeml.subsystems.lake.options import ProgramsConfig
+from lakeml.subsystems.lake.params import ProgramsConfig
+from lakeml.system.files import cache_dir, temporary_folder
 from lakeml.target.kernel import Kernel
 
 ORDINARY, ODD = "ok-", "odd-"

@@ -1,4 +1,4 @@
-"""λ-IO's calls. The names in ``__all__`` are public; see docs/lambda.md."""
+"""λ-IO's calls. The names in ``__all__`` are public; see docs/reference/lambda.md."""
 
 import operator
 import threading
@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
+from lakeml.config.schema import check_names, check_range
 from lakeml.errors import LakemlError
-from lakeml.files import PathLike
-from lakeml.schema import check_names, check_range
 from lakeml.subsystems.lambdaio import abi
 from lakeml.subsystems.lambdaio.drive import Drive
 from lakeml.subsystems.lambdaio.machine import Outcome, failure
 from lakeml.subsystems.lambdaio.module import InKernel
 from lakeml.subsystems.lambdaio.program import as_bytes, read_program
+from lakeml.system.files import PathLike
 
 __all__ = ["Drive", "Lambda", "build", "load"]
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from lakeml.errors import LakemlError
-from lakeml.options import Target
+from lakeml.ui.options import Target
 
 sbpf = typer.Typer(rich_markup_mode=None, help="Checked programs over file data.")
 app = typer.Typer(rich_markup_mode=None)
@@ -61,9 +61,9 @@ def pack(
     budget: _Budget = 0,
 ) -> None:
     """Write the image that the C interface loads, with its constants set."""
-    from lakeml.files import check_writable, replacing
     from lakeml.subsystems.lambdaio.machine import Machine
     from lakeml.subsystems.lambdaio.program import read_program
+    from lakeml.system.files import check_writable, replacing
 
     check_writable(out, [program])
     image = read_program(program).image(_constants(constants), budget)
@@ -84,10 +84,10 @@ def run(
     interpret: Annotated[bool, typer.Option("--interpret", help="Use the reference.")] = False,
 ) -> None:
     """Run one program in user space, and print r0 in hex."""
-    from lakeml.files import check_writable, replacing
     from lakeml.subsystems.lambdaio.abi import Checks
     from lakeml.subsystems.lambdaio.machine import Machine, check_size, interruptibly
     from lakeml.subsystems.lambdaio.program import read_limited, read_program
+    from lakeml.system.files import check_writable, replacing
 
     if (input and mem) or (not input and (out or out_size is not None)):
         raise LakemlError("give --mem, or else --input with --out and --out-size")
@@ -123,8 +123,8 @@ def device(
     cores: int = 4,
 ) -> None:
     """Stand in for a computational drive under this kernel's files, until Ctrl-C."""
-    from lakeml.progress import note
     from lakeml.subsystems.lambdaio import drive
+    from lakeml.ui.progress import note
 
     settings = drive.Drive(media_gbps, link_gbps, speed, cores)
     with drive.attached(settings, disk, write) as (descriptor, channels):

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from lakeml.debian import toolsets
 from lakeml.errors import LakemlError
-from lakeml.files import PathLike, cached, check_writable, digest, replacing, run_tool
 from lakeml.subsystems.lambdaio.elf import link
 from lakeml.subsystems.lambdaio.machine import Machine
+from lakeml.system.files import PathLike, cached, check_writable, digest, replacing, run_tool
 
 PROGRAMS = Path(__file__).with_name("programs")
 _COMMON = ("-O2", "-include", str(PROGRAMS / "prelude.h"))

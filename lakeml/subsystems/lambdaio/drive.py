@@ -16,8 +16,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from lakeml.config.schema import check_range
 from lakeml.errors import LakemlError, reported
-from lakeml.schema import check_range
 from lakeml.subsystems.lambdaio import abi, module
 from lakeml.subsystems.lambdaio._native import ffi, lib
 

@@ -10,7 +10,7 @@ from lakeml.subsystems.lambdaio import abi
 from lakeml.subsystems.lambdaio.abi import Side
 from lakeml.subsystems.lambdaio.dispatcher import FEATURES
 from lakeml.subsystems.lambdaio.drive import Drive
-from lakeml.subsystems.lambdaio.options import Stream
+from lakeml.subsystems.lambdaio.params import Stream
 from lakeml.subsystems.lambdaio.simulator import Cost, Decider, Simulation
 
 _REQUESTS, _BUFFER, _ROWS = 120, 1 << 20, 8
@@ -63,6 +63,6 @@ def decider(model: Model) -> Decider:
 
     def decide(features: list[int], _: Side) -> Side:
         row = np.array([[features[column] for column in columns]])
-        return Side.DEVICE if model._net.infer(row)[0, 0] > 0 else Side.KERNEL
+        return Side.DEVICE if model.engine.infer(row)[0, 0] > 0 else Side.KERNEL
 
     return decide

@@ -22,7 +22,7 @@ from lakeml.kernel import abi as core
 from lakeml.kernel import device as core_device
 from lakeml.subsystems.lambdaio import abi, calls, drive
 from lakeml.subsystems.lambdaio._native import ffi
-from lakeml.subsystems.lambdaio.options import Case, Finished, Stream
+from lakeml.subsystems.lambdaio.params import Case, Finished, Stream
 
 _PAGE = 4096
 _SIDES = {"kernel": "kernel", "device": "device", "dispatched": "auto", "lakeml": "auto"}

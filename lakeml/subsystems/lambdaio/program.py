@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from lakeml.config.schema import check_range
 from lakeml.errors import LakemlError, suggest
-from lakeml.schema import check_range
 from lakeml.subsystems.lambdaio import abi
 
 

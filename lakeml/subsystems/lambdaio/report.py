@@ -10,7 +10,7 @@ from lakeml.report.page import Page, Section
 from lakeml.report.plots import OURS, figure
 from lakeml.report.results import Results
 from lakeml.subsystems.lambdaio import tpch
-from lakeml.subsystems.lambdaio.options import CACHES
+from lakeml.subsystems.lambdaio.params import CACHES
 from lakeml.subsystems.lambdaio.study import (
     DISPATCHERS,
     POLICIES,

@@ -10,20 +10,20 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from lakeml.errors import LakemlError
-from lakeml.files import cache_dir, temporary_folder
 from lakeml.kernel.abi import Mode
 from lakeml.live.shadow import take_over
 from lakeml.models.model import Model
-from lakeml.progress import step
 from lakeml.runner.wire import Frame
 from lakeml.subsystems.blockio.disks import slowdown_on, standin_source
 from lakeml.subsystems.blockio.folders import Standin, open_folder
-from lakeml.subsystems.blockio.options import DiskConfig
+from lakeml.subsystems.blockio.params import DiskConfig
 from lakeml.subsystems.lambdaio import abi, compiler, costs, learning, modes
 from lakeml.subsystems.lambdaio.applications import Application, make
-from lakeml.subsystems.lambdaio.options import MODES, Case, Finished, SbpfConfig, Stream
+from lakeml.subsystems.lambdaio.params import MODES, Case, Finished, SbpfConfig, Stream
 from lakeml.subsystems.lambdaio.simulator import Simulation
+from lakeml.system.files import cache_dir, temporary_folder
 from lakeml.target.kernel import Kernel
+from lakeml.ui.progress import step
 
 _COMPARED_REQUESTS, _COMPARED_BUFFER = 16, 128 << 10
 _SPARE_MIB = 64
@@ -148,7 +148,7 @@ class Live(Rig):
         kernel, options, drive = self._kernel, self._options, self._options.drive
         kernel.load_modules("lakeml_lambda")
         take_over(kernel, abi.SLOT)
-        kernel.borrow(abi.SLOT, model._image)
+        kernel.borrow(abi.SLOT, model.image)
         kernel.set_mode(abi.SLOT, Mode.OFF)
         slowdown = options.slowdown or (1 if options.folder else slowdown_on(kernel, DiskConfig()))
         rates = {"media_gbps": drive.media_gbps / slowdown, "link_gbps": drive.link_gbps / slowdown}

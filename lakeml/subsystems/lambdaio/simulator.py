@@ -16,7 +16,7 @@ import numpy as np
 from lakeml.subsystems.lambdaio.abi import Side
 from lakeml.subsystems.lambdaio.dispatcher import Profile, Request
 from lakeml.subsystems.lambdaio.drive import Drive
-from lakeml.subsystems.lambdaio.options import Finished, Stream
+from lakeml.subsystems.lambdaio.params import Finished, Stream
 
 # Takes the dispatcher's features and the cost model's side. Returns the side to use.
 Decider = Callable[[list[int], Side], Side]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from lakeml.report.results import Results
 from lakeml.subsystems.lambdaio import tpch
-from lakeml.subsystems.lambdaio.options import CACHES, MODES, Case, Finished, SbpfConfig, Stream
+from lakeml.subsystems.lambdaio.params import CACHES, MODES, Case, Finished, SbpfConfig, Stream
 
 DISPATCHERS = ("dispatched", "lakeml")
 POLICIES = (*MODES, "lakeml")

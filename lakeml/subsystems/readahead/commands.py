@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from lakeml.options import Target
-from lakeml.report.text import format_facts
+from lakeml.ui.options import Target
+from lakeml.ui.tables import format_facts
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -23,10 +23,10 @@ def readahead(
 ) -> None:
     """Set the readahead hooks up, and show what they hold."""
     from lakeml.deploy import open_kernel
-    from lakeml.subsystems.readahead import control, options
+    from lakeml.subsystems.readahead import control, params
 
     if kib:
-        options.check_sizes("readahead", kib)
+        params.check_sizes("readahead", kib)
     with open_kernel(target, "readahead's settings") as kernel:
         control.facts(kernel)
         number = control.device_of(kernel, device) if device and device != "all" else device

@@ -16,7 +16,7 @@ from lakeml.data.text import Hints, Text
 from lakeml.errors import LakemlError
 from lakeml.models.floating import FloatDense, FloatNet
 from lakeml.models.published import Published, read_dense, read_vector
-from lakeml.subsystems.readahead.options import CLASSES
+from lakeml.subsystems.readahead.params import CLASSES
 
 NAME = "kml"
 FEATURES = ["events", "index_variance", "index_sample_variance", "mean_step", "readahead"]

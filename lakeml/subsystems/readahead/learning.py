@@ -7,15 +7,15 @@ import pandas as pd
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 
+from lakeml.config.schema import Config
 from lakeml.data.datasets import Dataset, Split
 from lakeml.data.trace import TraceInfo
 from lakeml.errors import LakemlError
 from lakeml.models.model import Model
 from lakeml.models.quantizer import quantize
 from lakeml.models.training import train
-from lakeml.schema import Config
 from lakeml.subsystems.readahead import kml
-from lakeml.subsystems.readahead.options import CLASSES
+from lakeml.subsystems.readahead.params import CLASSES
 
 # None of these depends on a machine's speed.
 OUR_FEATURES = ["forward", "backward", "jumps", "device_writing"]

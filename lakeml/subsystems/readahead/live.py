@@ -8,7 +8,7 @@ from lakeml.kernel.abi import Mode
 from lakeml.live.shadow import take_over
 from lakeml.registry import drain_from
 from lakeml.subsystems.readahead import control
-from lakeml.subsystems.readahead.options import KmlConfig, PagecacheConfig
+from lakeml.subsystems.readahead.params import KmlConfig, PagecacheConfig
 from lakeml.subsystems.readahead.rig import SLOTS, Outcome, Policy
 from lakeml.subsystems.readahead.workloads import Files, open_files
 from lakeml.target.kernel import Kernel
@@ -28,7 +28,7 @@ class LiveRig:
         kernel = self.files.kernel
         job = self.files.job(workload, 2 * seed + (not training), policy.hinted)
         if policy.model:
-            kernel.borrow(SLOTS[policy.scope], policy.model._image)
+            kernel.borrow(SLOTS[policy.scope], policy.model.image)
         settings = control.settings(self.window_ms, policy.class_kib, self.files.device)
         fixed = self.default_kib if policy.fixed_kib is None else policy.fixed_kib
         with kernel.settings(settings | self.files.readahead(fixed)):

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from lakeml import config
 from lakeml.collect.btf import Btf
 from lakeml.collect.program import (
     defines,
@@ -18,10 +17,11 @@ from lakeml.collect.program import (
     splice_points,
 )
 from lakeml.collect.recorder import Source
-from lakeml.schema import Config
+from lakeml.config import loading
+from lakeml.config.schema import Config
 from lakeml.subsystems.readahead.control import device_of
 from lakeml.subsystems.readahead.events import EVENTS, SCHEMA
-from lakeml.subsystems.readahead.options import PagecacheConfig
+from lakeml.subsystems.readahead.params import PagecacheConfig
 from lakeml.target.kernel import Kernel
 
 _MINOR_BITS = 20
@@ -51,8 +51,8 @@ def _decode(records: bytes) -> pa.Table:
 
 
 def source(kernel: Kernel, settings: Config) -> Source:
-    probe = config.need(settings.probe, "probe")
-    options = config.section(settings, "pagecache", PagecacheConfig)
+    probe = loading.need(settings.probe, "probe")
+    options = loading.section(settings, "pagecache", PagecacheConfig)
     btf = Btf(kernel.btf)
     devices = " || ".join(_is_device(kernel, name) for name in options.devices)
     program = prelude(probe.buffer_mib) + readers(btf, *_MEMBERS) + folio_readers(btf)

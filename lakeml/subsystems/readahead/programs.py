@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from lakeml.errors import LakemlError
 from lakeml.subsystems.readahead.events import PAGE_KIB
-from lakeml.subsystems.readahead.options import CHANGING, FIO, PagecacheConfig
+from lakeml.subsystems.readahead.params import CHANGING, FIO, PagecacheConfig
 from lakeml.subsystems.readahead.rig import Phase
 
 FIO_FILES = ("scanned", "probed")

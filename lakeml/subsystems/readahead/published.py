@@ -9,7 +9,7 @@ from lakeml.errors import LakemlError
 from lakeml.report.page import Page, Section
 from lakeml.report.results import Results
 from lakeml.subsystems.readahead import kml
-from lakeml.subsystems.readahead.options import CLASSES
+from lakeml.subsystems.readahead.params import CLASSES
 
 HEADLINE = ["right", "accuracy", "pattern_accuracy"]
 # KML's shipped weights, on the windows that they were trained on.

@@ -6,7 +6,7 @@ import pandas as pd
 
 from lakeml.report.page import Page, Section
 from lakeml.subsystems.readahead import plots
-from lakeml.subsystems.readahead.options import CHANGING, CLASSES, MODELS, POLICIES
+from lakeml.subsystems.readahead.params import CHANGING, CLASSES, MODELS, POLICIES
 from lakeml.subsystems.readahead.study import UNSEEN, Study
 
 COUNTS = ["device_requests", "device_bytes"]

@@ -9,13 +9,13 @@ import pandas as pd
 from lakeml.data.trace import read_trace
 from lakeml.engine.buffers import pointer
 from lakeml.errors import LakemlError
-from lakeml.files import bundled_trace
 from lakeml.subsystems.readahead import events
 from lakeml.subsystems.readahead._native import ffi, lib
 from lakeml.subsystems.readahead.events import PAGE_KIB
-from lakeml.subsystems.readahead.options import KmlConfig, PagecacheConfig
+from lakeml.subsystems.readahead.params import KmlConfig, PagecacheConfig
 from lakeml.subsystems.readahead.rig import SLOTS, Outcome, Phase, Policy
 from lakeml.subsystems.readahead.windows import FEATURES, MIN_ASKS, Columns, features, framed
+from lakeml.system.files import bundled_trace
 
 DEFAULT_KIB = 128
 MAX_FILES = 100_000

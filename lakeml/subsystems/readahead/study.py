@@ -9,11 +9,11 @@ from sklearn.metrics import confusion_matrix
 
 from lakeml.errors import LakemlError
 from lakeml.models.model import Model
-from lakeml.progress import step
 from lakeml.report.results import Results
-from lakeml.subsystems.readahead.options import CHANGING, CLASSES, KmlConfig
+from lakeml.subsystems.readahead.params import CHANGING, CLASSES, KmlConfig
 from lakeml.subsystems.readahead.rig import Outcome, Policy, Rig
 from lakeml.subsystems.readahead.windows import MIN_ASKS
+from lakeml.ui.progress import step
 
 UNSEEN = "unseen runs"
 

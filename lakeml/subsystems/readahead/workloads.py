@@ -9,18 +9,18 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from lakeml import config
 from lakeml.collect.recorder import fixed_workload
+from lakeml.config import loading
+from lakeml.config.schema import Config, WorkloadConfig, check_range
 from lakeml.data.trace import TraceInfo
 from lakeml.errors import LakemlError
-from lakeml.progress import step
-from lakeml.schema import Config, WorkloadConfig, check_range
 from lakeml.subsystems.blockio.folders import Standin, open_folder
 from lakeml.subsystems.readahead import programs
 from lakeml.subsystems.readahead.control import device_of
-from lakeml.subsystems.readahead.options import FIO, WORKLOADS, PagecacheConfig
+from lakeml.subsystems.readahead.params import FIO, WORKLOADS, PagecacheConfig
 from lakeml.subsystems.readahead.rig import Outcome
 from lakeml.target.kernel import Kernel
+from lakeml.ui.progress import step
 
 # Beside the data: a journal, and what RocksDB sets aside for its log. XFS wants 300 in all.
 _SPARE_MIB = 300
@@ -104,7 +104,7 @@ def open_files(kernel: Kernel, options: PagecacheConfig, seed: int) -> Iterator[
 def collected(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
     """The trace also keeps the run's phases, and what its device read."""
     workload = fixed_workload(settings, WORKLOADS, "pagecache.operations")
-    options = config.section(settings, "pagecache", PagecacheConfig)
+    options = loading.section(settings, "pagecache", PagecacheConfig)
     with open_files(kernel, options, settings.seed) as files:
         info.source = files.source
         info.config |= {"pagecache": asdict(options), "seed": settings.seed}

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from lakeml import config
+from lakeml.config import loading
+from lakeml.config.schema import TaskConfig
 from lakeml.data.datasets import MIN_ROWS, Dataset, split_rows
 from lakeml.data.task_columns import reads_columns
 from lakeml.data.trace import read_trace
 from lakeml.errors import LakemlError
-from lakeml.files import bundled_trace
-from lakeml.schema import TaskConfig
+from lakeml.system.files import bundled_trace
 
 TASKS = ("decision", "forced_now", "forced_later")
 # Its table 5.3, and dst_cpu, which its table 5.7 adds.
@@ -76,7 +76,7 @@ def ranking(runs: dict[str, pd.DataFrame], label: str) -> pd.DataFrame:
 
 def sample(task: str, count: int, rng: np.random.Generator) -> pd.DataFrame:
     """For `lakeml bench`: calls of the bundled trace."""
-    known = config.load("task", task, TaskConfig)
+    known = loading.load("task", task, TaskConfig)
     calls = labelled(read_trace(bundled_trace("sched-6.12")))
     rows = calls.iloc[rng.integers(len(calls), size=count)].reset_index(drop=True)
     rows.attrs = {}

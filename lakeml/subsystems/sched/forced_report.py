@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from lakeml.config.schema import TaskConfig
 from lakeml.data.summary import facts
 from lakeml.data.trace import TraceInfo
 from lakeml.live import ab_report
@@ -11,7 +12,6 @@ from lakeml.live.ab import Comparison
 from lakeml.report import plots
 from lakeml.report.page import Page, Section
 from lakeml.report.results import Results
-from lakeml.schema import TaskConfig
 from lakeml.subsystems.sched.forced_runs import Pair
 from lakeml.subsystems.sched.forced_scores import ALL, MIN_CLASS
 

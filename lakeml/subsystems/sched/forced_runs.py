@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from lakeml import config
+from lakeml.config import loading
+from lakeml.config.schema import Config, TaskConfig, WorkloadConfig
 from lakeml.data.datasets import Dataset, Split, about, read_source, split_rows
 from lakeml.data.trace import TraceInfo
 from lakeml.errors import LakemlError
-from lakeml.experiment import Run
-from lakeml.progress import note
-from lakeml.schema import Config, TaskConfig, WorkloadConfig
+from lakeml.lab.run import Run
 from lakeml.subsystems.sched import forced
 from lakeml.target.kernel import Kernel
+from lakeml.ui.progress import note
 
 
 @dataclass
@@ -43,7 +43,7 @@ def workloads(settings: Config, options: ForcedConfig) -> list[WorkloadConfig]:
         return [replace(settings.workload, seconds=options.seconds or settings.workload.seconds)]
     if not options.workloads:
         raise LakemlError("forced.workloads is empty: name some, or add workload=NAME")
-    named = [config.load("workload", name, WorkloadConfig) for name in options.workloads]
+    named = [loading.load("workload", name, WorkloadConfig) for name in options.workloads]
     return [replace(each, seconds=options.seconds or each.seconds) for each in named]
 
 
@@ -87,7 +87,7 @@ def record_pairs(kernel: Kernel, run: Run, chosen: list[WorkloadConfig]) -> list
         for workload in chosen:
             paths[workload.name, part] = folder / "traces" / f"{workload.name}-{part}.parquet"
             run.record(kernel, paths[workload.name, part], replace(settings, workload=workload))
-    task = config.need(settings.task, "task")
+    task = loading.need(settings.task, "task")
     return [read_pair(paths[w.name, "training"], paths[w.name, "test"], task) for w in chosen]
 
 

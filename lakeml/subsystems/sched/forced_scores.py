@@ -9,15 +9,15 @@ import pandas as pd
 from sklearn import metrics
 
 from lakeml.collect.capture import Capture
+from lakeml.config.schema import ProbeConfig, TaskConfig, TuningConfig, WorkloadConfig
 from lakeml.deploy import for_model
 from lakeml.kernel.status import Counters
 from lakeml.live.shadow import serving, watch
 from lakeml.models.model import Model
-from lakeml.progress import note
 from lakeml.report.results import Results
-from lakeml.schema import ProbeConfig, TaskConfig, TuningConfig, WorkloadConfig
 from lakeml.subsystems.sched import forced
 from lakeml.target.kernel import Kernel
+from lakeml.ui.progress import note
 
 ALL = "all"
 # The means over its five workloads, of the network that it put in the kernel.

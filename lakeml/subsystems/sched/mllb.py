@@ -5,18 +5,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from lakeml import config
+from lakeml.config import loading
+from lakeml.config.schema import TaskConfig
 from lakeml.data.rows import read_numbers
 from lakeml.errors import LakemlError
 from lakeml.models.floating import FloatDense, FloatNet
 from lakeml.models.published import Published
-from lakeml.schema import TaskConfig
 
 _HIDDEN = 10
 
 
 def _features() -> list[str]:
-    return config.load("task", "mllb", TaskConfig).features
+    return loading.load("task", "mllb", TaskConfig).features
 
 
 def read_weights(path: Path) -> Published:

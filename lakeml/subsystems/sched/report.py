@@ -88,7 +88,7 @@ def _quantization(results: Results, model: Model) -> Section:
         "accuracy that it loses by that. Below is the model that a live run uses."
     )
     table = results.table(["float_agreement", "quantization_loss"])
-    shown = {key: value for key, value in model._facts().items() if key in ("model", "cost")}
+    shown = {key: value for key, value in model.summary().items() if key in ("model", "cost")}
     return Section("What quantization cost", [text], table, shown)
 
 

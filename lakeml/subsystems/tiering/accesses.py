@@ -14,9 +14,9 @@ from lakeml.data.datasets import about, check_parquet
 from lakeml.data.trace import batches, open_trace
 from lakeml.engine.buffers import pointer
 from lakeml.errors import LakemlError
-from lakeml.files import PathLike
 from lakeml.subsystems.tiering._native import ffi, lib
 from lakeml.subsystems.tiering.epoch import Epoch
+from lakeml.system.files import PathLike
 
 PAGE_SHIFT = 12
 MAX_PAGES = 1 << 24

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lakeml.config.schema import check_range
 from lakeml.errors import LakemlError
-from lakeml.files import PathLike
 from lakeml.report.results import Results
-from lakeml.schema import check_range
 from lakeml.subsystems.tiering.accesses import PAGE_SHIFT, load
 from lakeml.subsystems.tiering.epoch import Epoch, padded
-from lakeml.subsystems.tiering.options import TiersConfig
+from lakeml.subsystems.tiering.params import TiersConfig
 from lakeml.subsystems.tiering.simulator import simulate
+from lakeml.system.files import PathLike
 
 __all__ = ["Epoch", "counts", "hit_rates"]
 

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from lakeml.options import Target
-from lakeml.report.text import format_facts
+from lakeml.ui.options import Target
+from lakeml.ui.tables import format_facts
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -26,8 +26,8 @@ def tier(
     target: Target = "guest",
 ) -> None:
     """Set the tiering hook up, and show what it has done."""
+    from lakeml.config.schema import check_range
     from lakeml.deploy import hold_while_on, open_kernel
-    from lakeml.schema import check_range
     from lakeml.subsystems.tiering import control
 
     check_range("--fast-mib", fast_mib or 0, 0, 65536)

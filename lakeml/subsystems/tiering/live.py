@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from lakeml import config
+from lakeml.config import loading
+from lakeml.config.schema import Config, WorkloadConfig
 from lakeml.data.trace import TraceInfo
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Mode
 from lakeml.models.model import Model
-from lakeml.schema import Config, WorkloadConfig
 from lakeml.subsystems.tiering import control
-from lakeml.subsystems.tiering.options import HotsetConfig
+from lakeml.subsystems.tiering.params import HotsetConfig
 from lakeml.target.kernel import Kernel
 
 NAME = "hotset"
@@ -32,8 +32,8 @@ def job(
 @contextmanager
 def collected(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
     """Where its pages lie makes no difference to a recording, so one node will do."""
-    hotset = config.section(settings, NAME, HotsetConfig)
-    seconds = config.need(config.need(settings.workload, "workload").seconds, "workload.seconds")
+    hotset = loading.section(settings, NAME, HotsetConfig)
+    seconds = loading.need(loading.need(settings.workload, "workload").seconds, "workload.seconds")
     info.config[NAME] = asdict(hotset)
     yield job(
         kernel, replace(hotset, slow_node=hotset.fast_node), "/dev/null", seconds, settings.seed
@@ -68,7 +68,7 @@ class LiveRig:
         """Every run starts as first-touch does. It stays so, without a model or an agent."""
         kernel, hotset = self.kernel, self.hotset
         if model:
-            kernel.borrow(control.SLOT, model._image)
+            kernel.borrow(control.SLOT, model.image)
         settings = control.settings(
             **{key: getattr(hotset, key) for key in ("fast_node", "slow_node", "fast_pages")},
             **{key: getattr(self, key) for key in ("scan_ms", "scans", "pages_per_second")},

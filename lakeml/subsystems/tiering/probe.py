@@ -10,19 +10,19 @@ from pathlib import PurePath
 import numpy as np
 import pyarrow as pa
 
-from lakeml import config
 from lakeml.collect.btf import Btf
 from lakeml.collect.program import defines, prelude, process_filter, sample_threshold
 from lakeml.collect.recorder import Source
+from lakeml.config import loading
+from lakeml.config.schema import Config, WorkloadConfig
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Mode
 from lakeml.live.shadow import take_over
 from lakeml.registry import drain_from
 from lakeml.runner.wire import Frame
-from lakeml.schema import Config, WorkloadConfig
 from lakeml.subsystems.tiering import control
 from lakeml.subsystems.tiering.accesses import PAGE_SHIFT
-from lakeml.subsystems.tiering.options import PagesConfig
+from lakeml.subsystems.tiering.params import PagesConfig
 from lakeml.target.kernel import Kernel
 
 _DRAIN_S = 0.5
@@ -133,9 +133,9 @@ def _sample(
 
 
 def source(kernel: Kernel, settings: Config) -> Source:
-    probe = config.need(settings.probe, "probe")
-    options = config.section(settings, "pages", PagesConfig)
-    process = _process(kernel, options, config.need(settings.workload, "workload"))
+    probe = loading.need(settings.probe, "probe")
+    options = loading.section(settings, "pages", PagesConfig)
+    process = _process(kernel, options, loading.need(settings.workload, "workload"))
     facts = {"method": options.method, "process": process, "scan_ms": options.scan_ms}
     if options.method == "bits":
         if probe.sample_rate < 1:

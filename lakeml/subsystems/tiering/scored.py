@@ -12,7 +12,7 @@ def model_scores(model: Model, rows: np.ndarray) -> np.ndarray:
     """The engine's own integers, which the module ranks by too. Whole features need no scaling."""
     if model.features != FEATURES:
         rows = rows.take([FEATURES.index(name) for name in model.features], axis=1)
-    return np.asarray(model._net.infer(rows)[:, 0])
+    return np.asarray(model.engine.infer(rows)[:, 0])
 
 
 class Scored(Policy):

@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from lakeml import projects
+from lakeml.config import projects
 from lakeml.errors import LakemlError
 from lakeml.models.model import Model
 from lakeml.models.training import torch_device
 from lakeml.offload.caller import Caller
-from lakeml.progress import step
 from lakeml.report.results import Results
 from lakeml.subsystems.tiering import rules, shared
 from lakeml.subsystems.tiering.accesses import Accesses
 from lakeml.subsystems.tiering.kleio import Coeus, Kleio
-from lakeml.subsystems.tiering.options import TiersConfig
+from lakeml.subsystems.tiering.params import TiersConfig
 from lakeml.subsystems.tiering.scored import Scored
 from lakeml.subsystems.tiering.simulator import Policy, Tier, simulate
 from lakeml.subsystems.tiering.sol import Sol
+from lakeml.ui.progress import step
 
 _PLAIN: dict[str, Callable[[], Policy]] = {
     "first-touch": rules.FirstTouch,

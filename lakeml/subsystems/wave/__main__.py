@@ -54,9 +54,9 @@ def main() -> None:
 
         print(json.dumps(send(**given)))
     else:
-        from lakeml.subsystems.wave import agents, options
+        from lakeml.subsystems.wave import agents, params
 
-        agents.serve(options.AgentOptions(**given))
+        agents.serve(params.AgentOptions(**given))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from lakeml.errors import LakemlError
 from lakeml.subsystems.wave._native import lib
 from lakeml.subsystems.wave.enclave import REPLACED, Agent, Enclave, checked
-from lakeml.subsystems.wave.options import AgentOptions
+from lakeml.subsystems.wave.params import AgentOptions
 from lakeml.subsystems.wave.policies import Scheduler
 
 if TYPE_CHECKING:

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
+from lakeml.config.schema import check_names
 from lakeml.errors import LakemlError
-from lakeml.options import Target
-from lakeml.report.text import format_table
-from lakeml.schema import check_names
-from lakeml.subsystems.wave.options import PORT, AgentOptions, LinkConfig
+from lakeml.subsystems.wave.params import PORT, AgentOptions, LinkConfig
+from lakeml.ui.options import Target
+from lakeml.ui.tables import format_table
 
 app = typer.Typer(rich_markup_mode=None)
 enclave = typer.Typer(rich_markup_mode=None, help="Set CPUs, threads or memory aside for an agent.")

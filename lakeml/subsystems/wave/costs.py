@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from lakeml.subsystems.wave._native import lib
-from lakeml.subsystems.wave.options import LinkConfig
+from lakeml.subsystems.wave.params import LinkConfig
 
 # Table 3, by the middle of each range. Its switches in Wave are results, and are not used.
 _DECIDE_UNCACHED, _DECIDE, _DECIDE_ON_HOST = 1013, 426, 770

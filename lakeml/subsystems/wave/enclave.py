@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
+from lakeml.config.schema import check_range
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import SLOT_LEN, encode_name
-from lakeml.schema import check_range
 from lakeml.subsystems.wave._native import ffi, lib
 
 __all__ = ["Agent", "Enclave", "create", "kind", "listed"]

@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
+from lakeml.config.schema import WorkloadConfig
 from lakeml.debian import toolsets
 from lakeml.errors import LakemlError
-from lakeml.files import write_text
 from lakeml.kernel.abi import Mode
-from lakeml.schema import WorkloadConfig
 from lakeml.subsystems.tiering import live as tiering
 from lakeml.subsystems.wave import control, workloads
 from lakeml.subsystems.wave.memory import SOL_SCANS
-from lakeml.subsystems.wave.options import AgentOptions, WaveConfig
+from lakeml.subsystems.wave.params import AgentOptions, WaveConfig
 from lakeml.subsystems.wave.simulator import GET, RANGE, Outcome
+from lakeml.system.files import write_text
 from lakeml.target.kernel import Kernel
 
 _KEYS, _THREADS = 20_000, 16

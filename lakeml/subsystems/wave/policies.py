@@ -6,10 +6,10 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lakeml import projects
+from lakeml.config import projects
 from lakeml.errors import LakemlError, suggest
-from lakeml.files import PACKAGE, run_tool, temporary_folder
 from lakeml.subsystems.wave._native import ffi, lib
+from lakeml.system.files import PACKAGE, run_tool, temporary_folder
 
 if TYPE_CHECKING:
     from lakeml.models.model import Model
@@ -66,13 +66,13 @@ class Scheduler:
             raise LakemlError(
                 f"policy lakeml needs a model: a regression of ns on some of {', '.join(FEATURES)}"
             )
-        settings, decimals = self._settings, model._parts.integer.inputs.decimals
-        settings.infer, settings.engine, scratch = model._net.for_c()
+        settings, decimals = self._settings, model.parts.integer.inputs.decimals
+        settings.infer, settings.engine, scratch = model.engine.for_c()
         self._kept += [model, ffi.new("char[]", scratch)]
         settings.scratch, settings.inputs = self._kept[-1], len(model.features)
         settings.feature = [FEATURES.index(name) for name in model.features]
         settings.scale = [10 ** int(each) for each in decimals]
-        settings.ns_a_unit = model._parts.score_unit
+        settings.ns_a_unit = model.parts.score_unit
 
     def _from_c(self, source: Path) -> None:
         library = _library(source.absolute(), source.read_bytes())

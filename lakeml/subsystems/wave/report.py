@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from lakeml.report.page import Page, Section
 from lakeml.report.plots import figure, plain
 from lakeml.report.results import Results, wide_table
-from lakeml.subsystems.wave.options import WaveConfig
+from lakeml.subsystems.wave.params import WaveConfig
 from lakeml.subsystems.wave.study import AGENT_GHZ, RATE, SOL_CPUS, VM_ACTIVE
 
 LADDER = ("baseline", "agent-wb", "host-wc", "prestage")

@@ -5,7 +5,6 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from lakeml.files import bundled_trace
 from lakeml.models.model import Model
 from lakeml.report.results import Results
 from lakeml.runner.machine import processor
@@ -13,9 +12,10 @@ from lakeml.subsystems.tiering import accesses
 from lakeml.subsystems.tiering.sol import Sol
 from lakeml.subsystems.wave import costs, timing, workloads
 from lakeml.subsystems.wave.costs import Costs
-from lakeml.subsystems.wave.options import WaveConfig
+from lakeml.subsystems.wave.params import WaveConfig
 from lakeml.subsystems.wave.policies import Scheduler
 from lakeml.subsystems.wave.simulator import Machine, Requests, saturation, simulate
+from lakeml.system.files import bundled_trace
 
 RATE = "requests/s"
 HOST_GHZ, AGENT_GHZ = 3.5, (3, 2.5, 2)

@@ -43,7 +43,7 @@ def tick_ns() -> float:
 def prediction_ns(model: Model, tags: np.ndarray) -> int:
     rows = np.ascontiguousarray(tags[:, [FEATURES.index(name) for name in model.features]])
     began = time.thread_time_ns()
-    model._net.infer(rows)
+    model.engine.infer(rows)
     return round((time.thread_time_ns() - began) / len(rows))
 
 

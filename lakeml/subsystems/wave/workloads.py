@@ -6,7 +6,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from lakeml.models.model import Model
 from lakeml.models.quantizer import quantize
-from lakeml.subsystems.wave.options import WaveConfig
+from lakeml.subsystems.wave.params import WaveConfig
 from lakeml.subsystems.wave.policies import FEATURES
 from lakeml.subsystems.wave.simulator import GET, RANGE, Requests
 

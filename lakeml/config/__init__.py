@@ -1,0 +1,1 @@
+"""Configuration: the types of the Hydra configs, and how they are found, loaded and checked."""

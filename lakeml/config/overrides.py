@@ -1,0 +1,68 @@
+"""Refuses command-line overrides that would have no effect.
+
+An ignored override is worse than an error: a sweep over it looks like an ablation.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from lakeml.config.schema import Config
+from lakeml.errors import LakemlError
+
+_ALWAYS_USED = ("experiment", "hydra", "target")
+# A model that starts from init= has that model's layers and input scaling.
+_FIXED_BY_INIT = ("hidden", "activation", "outputs", "log_features", "scaling")
+
+
+def overridden_keys(overrides: Sequence[str]) -> list[str]:
+    """Return the keys that Hydra overrides set, less those that only feed a ``${key}``."""
+    referenced = re.findall(r"\$\{([\w.]+)\}", " ".join(overrides))
+    keys = (re.split("[=@/]", override.lstrip("+~"))[0] for override in overrides)
+    return [key for key in keys if key not in referenced]
+
+
+def _is_under(key: str, parents: Iterable[str]) -> bool:
+    return any(key == parent or key.startswith(f"{parent}.") for parent in parents)
+
+
+def refuse(config: Config, keys: Sequence[str], reason: str) -> None:
+    """Raise if the command line has set one of these keys, or a key below one."""
+    for key in config.overridden:
+        if _is_under(key, keys):
+            raise LakemlError(f"{key} would have no effect, because {reason}: leave it out")
+
+
+def check_model_overrides(config: Config) -> None:
+    """Raise if an override sets a key that the chosen kind of model does not have."""
+    model = config.model
+    unused = [f"model.{key}" for key in vars(model) if key not in model.used_keys]
+    refuse(config, unused, f"model.kind is {model.kind}")
+    if model.kind != "network":
+        refuse(config, ["quantize"], f"a {model.kind} is always quantized exactly")
+    if config.init:
+        fixed = [f"model.{key}" for key in _FIXED_BY_INIT]
+        refuse(config, fixed, "the model of init= sets the layers and the input scaling")
+
+
+def is_used(config: Config, key: str) -> bool:
+    """Return whether the config's experiment reads this key on the config's target."""
+    experiment, target = config.experiment, config.target.name
+    if not experiment or experiment.uses is None:
+        return True
+    used = [*_ALWAYS_USED, *experiment.uses]
+    used += experiment.uses_with_kernel if target != "none" else []
+    used += ["guest"] if target == "guest" else []
+    return _is_under(key, used)
+
+
+def check_experiment_overrides(config: Config) -> None:
+    """Raise if an override sets a key that the experiment does not read."""
+    if not (experiment := config.experiment):
+        return
+    for key in (key for key in config.overridden if not is_used(config, key)):
+        if _is_under(key, ["guest", *experiment.uses_with_kernel]):
+            refuse(config, [key], f"the target is {config.target.name}, and not guest")
+        raise LakemlError(
+            f"experiment {experiment.name} does not use {key}: leave it out. "
+            f"It uses {', '.join([*(experiment.uses or ()), *experiment.uses_with_kernel])}"
+        )

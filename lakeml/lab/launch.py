@@ -1,0 +1,76 @@
+"""Starts an experiment's script under Hydra, once or for each job of a sweep."""
+
+import os
+import sys
+import uuid
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from lakeml.config import loading, projects
+from lakeml.errors import LakemlError, reported
+from lakeml.lab.run import Run
+from lakeml.system.files import write_text
+
+
+def _job(raw: DictConfig) -> None:
+    """Run the experiment's script once, in the folder that Hydra has made for it."""
+    job, sweep = HydraConfig.get(), None
+    if job.mode == RunMode.MULTIRUN:
+        sweep = Path(job.runtime.cwd, job.sweep.dir)
+        if job.runtime.choices["hydra/launcher"] != "basic":
+            # Jobs that run side by side cannot share the guest that is kept.
+            os.environ["LAKEML_GUEST"] = f"job-{uuid.uuid4().hex}"
+            # A cluster's process may have started elsewhere.
+            os.chdir(job.runtime.cwd)
+    for source in job.runtime.config_sources:
+        if source.provider == "command-line":
+            projects.make_importable(Path(source.path))
+    run = Run(loading.checked(raw, list(job.overrides.task)), Path(job.runtime.output_dir), sweep)
+    # In a folder that is used again, a run that fails must not pass for the one before it.
+    for name in ("results.csv", "report.html"):
+        if (old := run.folder / name).exists():
+            old.replace(old.with_stem(f"{old.stem}.previous"))
+    write_text(run.folder / "config.yaml", OmegaConf.to_yaml(raw, resolve=True))
+    import_module(run.experiment.script).run(run)
+
+
+def launch(arguments: Sequence[str]) -> None:
+    """Run an experiment. ``arguments`` are Hydra's overrides, and its flags such as -m."""
+    if not any(argument.startswith(("experiment=", "--help", "-h")) for argument in arguments):
+        names = ", ".join(loading.choices("experiment"))
+        raise LakemlError(f"name an experiment: add experiment=NAME, one of {names}")
+    sweeping = "-m" in arguments or "--multirun" in arguments
+    # Hydra's parser wants the overrides in one run, with no flag among them.
+    overrides = [word for word in arguments if "=" in word and not word.startswith("-")]
+    flags = [word for word in arguments if word not in overrides]
+    sys.argv[1:] = [*flags, *loading.literal(loading.with_files(overrides), sweeping)]
+    # Without it Hydra prints a traceback of its own, and exits.
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    failures: list[LakemlError | OSError] = []
+
+    def single_job(raw: DictConfig) -> None:
+        """Keep the error from Hydra, which would print a line of its own before it."""
+        try:
+            _job(raw)
+        except (LakemlError, OSError) as error:
+            failures.append(error)
+
+    with loading.composing():
+        hydra.main(str(loading.CONF), "config", version_base="1.3")(
+            _job if sweeping else single_job
+        )()
+    if failures:
+        raise failures[0]
+
+
+def main(experiment: str) -> None:
+    """Run an experiment with the overrides in ``sys.argv``, as `lakeml run` does."""
+    arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
+    with reported("--debug" in sys.argv):
+        launch([f"experiment={experiment}", *arguments])

@@ -1,0 +1,66 @@
+"""The offline steps of an experiment: get a trace, train models, and score them on test rows."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lakeml.data.datasets import Dataset
+from lakeml.errors import LakemlError
+from lakeml.lab.run import Run
+from lakeml.lab.sources import source_of
+from lakeml.models import training
+from lakeml.models.baselines import balanced_accuracy, classification_metrics, fit_baselines
+from lakeml.models.model import Model, load_model
+from lakeml.system.files import bundled_trace
+from lakeml.target.kernel import Kernel
+
+
+def trace(run: Run, kernel: Kernel | None, name: str = "trace") -> Path:
+    """Return the path of the trace to learn from.
+
+    That is the file of ``trace=`` if there is one. Otherwise a kernel records the probe under the
+    workload into ``NAME.parquet``. Without a kernel, it is ``experiment.bundled_trace``.
+    """
+    if run.config.trace:
+        return Path(run.config.trace)
+    if kernel:
+        run.record(kernel, path := run.folder / f"{name}.parquet")
+        return path
+    if not run.experiment.bundled_trace:
+        raise LakemlError("without a kernel there is nothing to record: add trace=FILE")
+    return bundled_trace(run.experiment.bundled_trace)
+
+
+def fit(run: Run, data: Dataset, seed: int, **hyperparameters: Any) -> Model:
+    """Train and quantize a model by the keys ``model``, ``quantize`` and ``init``. Do not save it.
+
+    Keywords replace keys of ``model``, as in ``fit(run, data, seed, batch_size=32)``.
+    """
+    init = load_model(run.config.init) if run.config.init else None
+    config = replace(run.config.model, **hyperparameters)
+    return training.train(data, config, run.config.quantize, seed, init)
+
+
+def train(run: Run, data: Dataset, seed: int, name: str = "") -> Model:
+    """Train and quantize a model as ``fit`` does, and save it with ``Run.save_model``."""
+    model = fit(run, data, seed)
+    run.save_model(model, seed, name)
+    return model
+
+
+def baselines(data: Dataset, seed: int) -> dict[str, Any]:
+    """Fit the simple models that a network has to beat, and return them by name.
+
+    Each has a method ``predict``, and is tuned on the validation rows.
+    """
+    return fit_baselines(data, seed)
+
+
+def score(run: Run, data: Dataset, policy: str, decisions: np.ndarray) -> None:
+    """Add the accuracy, balanced accuracy, precision and recall of decisions for the test rows."""
+    scores = classification_metrics(data.test.y, decisions)
+    scores["balanced_accuracy"] = balanced_accuracy(data.test.y, decisions)
+    workload = data.trace_info.workload or data.task
+    run.results.add(workload, policy, scores, "fraction", source_of(data))

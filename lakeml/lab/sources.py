@@ -1,0 +1,25 @@
+"""Decides the column ``source`` of results.csv, which says how far a figure can be trusted."""
+
+import pandas as pd
+
+from lakeml.data.datasets import Dataset
+from lakeml.data.trace import TraceInfo
+from lakeml.runner.machine import processor
+from lakeml.target.kernel import Kernel
+
+SIMULATED = "simulated"
+
+
+def source_of(origin: Kernel | Dataset | pd.DataFrame | None, *, standin: bool = False) -> str:
+    """Return the source of figures that come from a kernel, a dataset or a trace.
+
+    ``None`` stands for this process's own processor. With ``standin``, a software device has taken
+    the place of real hardware, so the figures are at best "virtualized".
+    """
+    if isinstance(origin, Dataset):
+        source = origin.trace_info.results_source
+    elif isinstance(origin, pd.DataFrame):
+        source = TraceInfo.of(origin).results_source
+    else:
+        source = origin.machine.source if origin else processor()[1]
+    return "virtualized" if standin and source == "measured" else source

@@ -1,0 +1,114 @@
+"""What training minimizes: a loss function, with its targets and the weight of each row."""
+
+import math
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike
+from torch.nn import functional
+
+from lakeml.config.schema import CLASS_LOSSES, REGRESSION_LOSSES, ModelConfig
+from lakeml.data.datasets import Dataset, Split
+from lakeml.errors import LakemlError
+
+# Under these losses, a network's score is the logarithm of the label's expected value.
+LOGARITHMIC_LOSSES = ("poisson", "gamma")
+# The exponential of a larger score would overflow in a sum of 32-bit floats.
+_MAX_LOGARITHM = 30
+
+
+class Objective:
+    """The loss that a model config chooses for a dataset.
+
+    A regression's targets are normalized, so that one learning rate suits labels of any size.
+    """
+
+    def __init__(self, data: Dataset, config: ModelConfig) -> None:
+        suitable = REGRESSION_LOSSES if data.is_regression else CLASS_LOSSES
+        self.name = suitable[0] if config.loss == "auto" else config.loss
+        if self.name not in suitable:
+            raise LakemlError(
+                f"model.loss={self.name} does not suit task {data.task}: "
+                f"choose {' or '.join(suitable)}"
+            )
+        self.predicts_logarithm = self.name in LOGARITHMIC_LOSSES
+        train = data.train
+        self._mean_weight = 1.0 if train.weights is None else float(train.weights.mean())
+        if not self._mean_weight > 0:
+            raise LakemlError(f"the training rows of task {data.task} all have the weight 0")
+        self._class_weights = None if data.is_regression else _class_weights(data, config)
+        self._mean, self._deviation = 0.0, 1.0
+        if data.is_regression:
+            _check_regression(data, config, self.name)
+            self._mean = float(np.average(train.y, weights=train.weights))
+            self._deviation = float(np.std(train.y)) or 1.0
+
+    @property
+    def score_scaling(self) -> tuple[float, float]:
+        """The scale and offset that turn scores for normalized targets into the model's own."""
+        if self.predicts_logarithm:
+            return 1.0, math.log(self._mean)
+        return self._deviation, self._mean
+
+    def targets(self, split: Split) -> np.ndarray:
+        """Return class indices as they are, or a regression's labels normalized."""
+        if self.name in CLASS_LOSSES:
+            return split.y
+        if self.predicts_logarithm:
+            return np.asarray(split.y / self._mean, np.float32)
+        return np.asarray((split.y - self._mean) / self._deviation, np.float32)
+
+    def row_weights(self, split: Split, dtype: DTypeLike = np.float32) -> np.ndarray:
+        """Return each row's sample weight times the weight of its class."""
+        weights = np.ones(len(split), dtype)
+        if split.weights is not None:
+            weights *= split.weights / self._mean_weight
+        if self._class_weights is not None:
+            weights *= self._class_weights[split.y]
+        return weights
+
+    def loss(
+        self, scores: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor
+    ) -> torch.Tensor:
+        """Return the weighted mean loss of a batch."""
+        if self.name == "squared":
+            losses = (scores[:, 0] - targets) ** 2
+        elif self.predicts_logarithm:
+            logarithm = scores[:, 0].clamp(-_MAX_LOGARITHM, _MAX_LOGARITHM)
+            if self.name == "poisson":
+                losses = logarithm.exp() - targets * logarithm
+            else:
+                losses = logarithm + targets * (-logarithm).exp()
+        else:
+            # One output is the score of class 1, against a score of 0 for class 0.
+            scores = functional.pad(scores, (1, 0)) if scores.shape[1] == 1 else scores
+            is_hinge = self.name == "hinge"
+            function = functional.multi_margin_loss if is_hinge else functional.cross_entropy
+            losses = function(scores, targets, reduction="none")
+        return (losses * weights).mean()
+
+
+def _class_weights(data: Dataset, config: ModelConfig) -> np.ndarray:
+    counts = np.bincount(data.train.y, data.train.weights, minlength=data.classes)
+    weights = np.ones(data.classes, np.float32)
+    if config.balanced:
+        weights[counts > 0] = counts.sum() / np.count_nonzero(counts) / counts[counts > 0]
+    weights[1] *= config.positive_weight
+    return weights
+
+
+def _check_regression(data: Dataset, config: ModelConfig, loss: str) -> None:
+    """Raise if the config weighs classes, or if the labels are outside the loss's domain."""
+    if config.balanced or config.positive_weight != 1:
+        raise LakemlError(
+            f"task {data.task} is a regression, and has no classes for model.balanced or "
+            "model.positive_weight to weigh"
+        )
+    if loss not in LOGARITHMIC_LOSSES:
+        return
+    if config.kind != "network":
+        raise LakemlError(f"a {config.kind} cannot use model.loss={loss}: set model.loss=squared")
+    lowest = min(data.train.y.min(), data.validation.y.min())
+    if lowest < 0 or not data.train.y.any() or (lowest == 0 and loss == "gamma"):
+        domain = "above 0" if loss == "gamma" else "of 0 or more, and not all 0"
+        raise LakemlError(f"model.loss={loss} needs labels {domain}: use model.loss=squared")

@@ -1,0 +1,56 @@
+"""The keys `kobjects.*` and `klocs.*`. docs/reference/knodes.md and docs/papers/klocs.md explain them."""
+
+from dataclasses import dataclass, field
+
+from lakeml.config.schema import check_names, check_range
+
+WORKLOADS = ("rocksdb", "redis", "fileserver")
+POLICIES = (
+    *("all-slow", "naive", "nimble", "nimble++", "autonuma"),
+    *("klocs-nomigration", "klocs", "lakeml", "all-fast"),
+)
+# In the order of the module's `policy`.
+LIVE_RULES = ("klocs", "klocs-nomigration", "naive")
+
+
+@dataclass
+class KobjectsConfig:
+    processes: list[str] = field(default_factory=list)
+    scan_ms: int = 1000
+    folder: str | None = None
+    scale: float = 1
+    port: int = 7380
+
+    def __post_init__(self) -> None:
+        check_range("kobjects.scan_ms", self.scan_ms, 10, 600_000)
+        check_range("kobjects.scale", self.scale, 0.1, 1000)
+        check_range("kobjects.port", self.port, 1, 65535)
+
+
+@dataclass
+class KlocsConfig:
+    workloads: list[str] = field(default_factory=lambda: list(WORKLOADS))
+    fast_share: float = 0.5
+    fast_sweep: list[float] = field(default_factory=lambda: [0.125, 0.25, 1])
+    ratio: float = 4
+    ratio_sweep: list[float] = field(default_factory=lambda: [2, 8])
+    tick_ms: int = 100
+    cold_ticks: int = 10
+    scan_ms: int = 2000
+    pages_per_second: int = 25600
+    fast_node: int = 0
+    slow_node: int = 1
+
+    def __post_init__(self) -> None:
+        check_names("klocs.workloads", self.workloads, WORKLOADS)
+        check_range("the number of klocs.workloads", len(self.workloads), 1, len(WORKLOADS))
+        for share in (self.fast_share, *self.fast_sweep):
+            check_range("the fast tier's share", share, 0.001, 10)
+        for ratio in (self.ratio, *self.ratio_sweep):
+            check_range("the ratio of the bandwidths", ratio, 1, 1000)
+        check_range("klocs.tick_ms", self.tick_ms, 10, 60_000)
+        check_range("klocs.cold_ticks", self.cold_ticks, 1, 1000)
+        check_range("klocs.scan_ms", self.scan_ms, self.tick_ms, 600_000)
+        check_range("klocs.pages_per_second", self.pages_per_second, 0, 2**31)
+        for key in ("fast_node", "slow_node"):
+            check_range(f"klocs.{key}", getattr(self, key), 0, 1023)

@@ -1,0 +1,77 @@
+"""The keys `pagecache.*` and `kml.*`. docs/reference/readahead.md and docs/papers/kml.md say what each means."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from lakeml.config.schema import check_names, check_range
+from lakeml.errors import LakemlError
+from lakeml.subsystems.readahead.events import EVENTS, PAGE_KIB
+
+CLASSES = ("readrandom", "readrandomwriterandom", "readseq", "readreverse")
+CHANGING = "changing"
+FIO = ("fio-sequential", "fio-strided", "fio-random", "mix")
+WORKLOADS = (*CLASSES, "updaterandom", "mixgraph", *FIO, CHANGING)
+MODELS = ("threshold", "kml", "kml-tree", "lakeml")
+POLICIES = ("default", "best-fixed", *MODELS, "oracle")
+MAX_KIB = 16384
+
+
+def check_sizes(key: str, sizes: Sequence[int]) -> None:
+    if not 1 <= len(sizes) <= 16 or any(kib % PAGE_KIB or not 0 < kib <= MAX_KIB for kib in sizes):
+        raise LakemlError(f"{key} takes 1 to 16 multiples of {PAGE_KIB} KiB, up to {MAX_KIB}")
+
+
+@dataclass
+class PagecacheConfig:
+    folder: str | None = None
+    filesystem: str = "ext4"
+    data_mib: int = 64
+    cache_mib: int = 8
+    operations: int = 2000
+    readahead_kib: int | None = None
+    engine: str = "psync"
+    devices: list[str] = field(default_factory=list)
+    processes: list[str] = field(default_factory=list)
+    events: list[str] = field(default_factory=lambda: list(EVENTS))
+
+    def __post_init__(self) -> None:
+        check_names("pagecache.filesystem", [self.filesystem], ("ext4", "xfs"))
+        check_names("pagecache.engine", [self.engine], ("psync", "mmap"))
+        check_names("pagecache.events", self.events, EVENTS)
+        check_range("pagecache.data_mib", self.data_mib, 2, 1 << 20)
+        check_range("pagecache.cache_mib", self.cache_mib, 1, 1 << 20)
+        check_range("pagecache.operations", self.operations, 1, 10**9)
+        check_range("pagecache.readahead_kib", self.readahead_kib, 0, MAX_KIB)
+        if max(len(self.devices), len(self.processes)) > 64:
+            raise LakemlError("pagecache.devices and pagecache.processes may each list 64")
+
+
+@dataclass
+class KmlConfig:
+    workloads: list[str] = field(default_factory=lambda: list(WORKLOADS))
+    policies: list[str] = field(default_factory=lambda: list(POLICIES))
+    sizes_kib: list[int] = field(default_factory=lambda: [8, 16, 32, 64, 128, 512])
+    window_ms: int | None = None
+    request_us: float = 100
+    byte_ns: float = 2
+    folds: int = 5
+    linux: str = "6.12"
+
+    def __post_init__(self) -> None:
+        check_names("kml.workloads", self.workloads, WORKLOADS)
+        check_names("kml.policies", self.policies, POLICIES)
+        check_sizes("kml.sizes_kib", self.sizes_kib)
+        check_range("kml.window_ms", self.window_ms, 10, 60_000)
+        check_range("kml.request_us", self.request_us, 0, 100_000)
+        check_range("kml.byte_ns", self.byte_ns, 0, 1000)
+        if not self.request_us and not self.byte_ns:
+            raise LakemlError("kml.request_us and kml.byte_ns are both 0: give the device a cost")
+        check_range("kml.folds", self.folds, 2, 20)
+        check_names("kml.linux", [self.linux], ("6.12", "7.3"))
+
+    def cost_seconds(self, requests: int, size_bytes: int) -> float:
+        return requests * self.request_us / 1e6 + size_bytes * self.byte_ns / 1e9
+
+    def window_on(self, source: str) -> int:
+        """The default workloads last seconds under emulation, and a tenth of that elsewhere."""
+        return self.window_ms or (200 if source == "emulated" else 20)

@@ -1,0 +1,84 @@
+"""The keys `pages.*`, `hotset.*` and `tiers.*`. docs/reference/tiering.md and docs/papers/kleio.md explain them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from lakeml.config.schema import check_names, check_range
+from lakeml.errors import LakemlError
+
+POLICIES = ("first-touch", "lru", "history", "moving-average", "sol", "kleio", "lakeml", "oracle")
+
+
+@dataclass
+class PagesConfig:
+    method: str = "bits"
+    process: str | None = None
+    scan_ms: int = 50
+
+    def __post_init__(self) -> None:
+        check_names("pages.method", [self.method], ("bits", "faults"))
+        check_range("pages.scan_ms", self.scan_ms, 10, 60_000)
+
+
+@dataclass
+class HotsetConfig:
+    pages: int = 4096
+    fast_share: float = 0.2
+    fast_node: int = 0
+    slow_node: int = 1
+    unruly: bool = False
+
+    def __post_init__(self) -> None:
+        check_range("hotset.pages", self.pages, 100, 1 << 24)
+        check_range("hotset.fast_share", self.fast_share, 0, 1)
+        check_range("hotset.fast_node", self.fast_node, 0, 63)
+        check_range("hotset.slow_node", self.slow_node, 0, 63)
+
+    @property
+    def fast_pages(self) -> int:
+        return int(self.pages * self.fast_share)
+
+
+@dataclass
+class TiersConfig:
+    epochs: int = 200
+    train_share: float = 0.7
+    fast_share: float = 0.2
+    fast_sweep: list[float] = field(default_factory=lambda: [0.05, 0.1, 0.4])
+    policies: list[str] = field(default_factory=lambda: list(POLICIES))
+    custom: dict[str, Any] = field(default_factory=dict)
+    learned_pages: int = 100
+    learned_sweep: list[int] = field(default_factory=lambda: [10, 30, 200])
+    lstm_width: int = 16
+    lstm_on: str = "here"
+    paper_protocol: bool = True
+    min_count: float = 0.1
+    fast_ns: float = 50
+    slow_ns: float = 150
+    migration_ns: float = 1000
+    epoch_ns: float = 3000
+    scan_ns: float = 0
+    live_seconds: float = 12
+    pages_per_second: int = 8192
+
+    def __post_init__(self) -> None:
+        check_range("epochs", self.epochs, 20, 100_000)
+        check_range("tiers.train_share", self.train_share, 0.5, 0.95)
+        for share in (self.fast_share, *self.fast_sweep):
+            check_range("the fast tier's share", share, 0.0001, 1)
+        for count in (self.learned_pages, *self.learned_sweep):
+            check_range("the number of learned pages", count, 1, 100_000)
+        check_names("tiers.policies", self.policies, POLICIES)
+        for name in (name for name in self.custom if name.startswith(POLICIES)):
+            raise LakemlError(f"tiers.custom: {name!r} is named like a policy of ours: rename it")
+        check_range("tiers.lstm_width", self.lstm_width, 1, 1024)
+        check_names("tiers.lstm_on", [self.lstm_on], ("here", "worker"))
+        check_range("tiers.min_count", self.min_count, 1e-6, 1e6)
+        for key in ("fast_ns", "slow_ns", "migration_ns", "epoch_ns", "scan_ns"):
+            check_range(f"tiers.{key}", getattr(self, key), 0, 1e9)
+        check_range("tiers.live_seconds", self.live_seconds, 1, 3600)
+        check_range("tiers.pages_per_second", self.pages_per_second, 0, 2**31)
+
+    @property
+    def training_epochs(self) -> int:
+        return round(self.epochs * self.train_share)

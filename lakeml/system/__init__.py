@@ -1,0 +1,1 @@
+"""This machine's files, temporary folders and system packages."""
