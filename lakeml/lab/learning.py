@@ -4,15 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from lakeml.data.datasets import Dataset
 from lakeml.errors import LakemlError
 from lakeml.lab.run import Run
 from lakeml.lab.sources import source_of
 from lakeml.models import training
-from lakeml.models.baselines import balanced_accuracy, classification_metrics, fit_baselines
-from lakeml.models.model import Model, load_model
+from lakeml.models.baselines import fit_baselines
+from lakeml.models.model import LOGARITHMIC_LOSSES, Model, load_model
+from lakeml.models.scoring import metric_unit, score_split
 from lakeml.system.files import bundled_trace
 from lakeml.target.kernel import Kernel
 
@@ -53,14 +52,25 @@ def train(run: Run, data: Dataset, seed: int, name: str = "") -> Model:
 def baselines(data: Dataset, seed: int) -> dict[str, Any]:
     """Fit the simple models that a network has to beat, and return them by name.
 
-    Each has a method ``predict``, and is tuned on the validation rows.
+    They are ``logistic``, ``tree`` and ``majority``, or for a regression ``linear``, ``tree`` and
+    ``mean``. Each has a method ``predict``, and is tuned on the validation rows.
     """
     return fit_baselines(data, seed)
 
 
-def score(run: Run, data: Dataset, policy: str, decisions: np.ndarray) -> None:
-    """Add the accuracy, balanced accuracy, precision and recall of decisions for the test rows."""
-    scores = classification_metrics(data.test.y, decisions)
-    scores["balanced_accuracy"] = balanced_accuracy(data.test.y, decisions)
+def score(run: Run, data: Dataset, policy: str, predictor: Any) -> None:
+    """Score a policy on the test rows, with their sample weights, and add the results to the run.
+
+    ``predictor`` is a model, a baseline, a function of the rows, or an array of predictions.
+    A classification gets ``accuracy``, ``balanced_accuracy``, ``precision`` and ``recall``. A
+    regression gets ``rmse`` and ``mae``, in the label's units, and ``r2``.
+    """
+    is_array = not callable(getattr(predictor, "predict", predictor))
+    if is_array and data.is_regression and (loss := run.config.model.loss) in LOGARITHMIC_LOSSES:
+        raise LakemlError(
+            f"with model.loss={loss}, an array of predictions may hold logarithms: pass lab.score "
+            "the model itself, or a function that predicts in the label's units"
+        )
     workload = data.trace_info.workload or data.task
-    run.results.add(workload, policy, scores, "fraction", source_of(data))
+    for metric, value in score_split(data, predictor).items():
+        run.results.add(workload, policy, {metric: value}, metric_unit(metric), source_of(data))

@@ -1,55 +1,64 @@
-"""The simple rules that a network has to beat, and the metrics that compare them."""
+"""The simple models that a network has to beat, and the metrics of a classification."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from sklearn import metrics
-from sklearn.dummy import DummyClassifier
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.class_weight import compute_sample_weight
 
 from lakeml.data.datasets import Dataset
 
 
-def _best(candidates: Iterable[Any], data: Dataset, balanced: bool = False) -> Any:
-    fitted = [candidate.fit(data.train.x, data.train.y) for candidate in candidates]
-    x, y = data.validation.x, data.validation.y
-    weights = compute_sample_weight("balanced", y) if balanced else None
-    return max(
-        fitted, key=lambda each: metrics.accuracy_score(y, each.predict(x), sample_weight=weights)
-    )
+def _fit_best(candidates: Iterable[Any], data: Dataset, balanced: bool = False) -> Any:
+    """Fit the candidates, and return the one with the best validation accuracy or R squared."""
+    train, validation = data.train, data.validation
+    # With a mean of 1, the weights leave the strength of regularization as it is.
+    fit_weights = None if train.weights is None else train.weights / train.weights.mean()
+    fitted = []
+    for model in candidates:
+        step = f"{model.steps[-1][0]}__" if isinstance(model, Pipeline) else ""
+        fitted.append(model.fit(train.x, train.y, **{f"{step}sample_weight": fit_weights}))
+    x, y, weights = validation.x, validation.y, validation.weights
+    if balanced:
+        weights = compute_sample_weight("balanced", y)
+        weights *= 1 if validation.weights is None else validation.weights
+    return max(fitted, key=lambda model: model.score(x, y, sample_weight=weights))
 
 
 def fit_tree(data: Dataset, seed: int, balanced: bool = False) -> Any:
-    """Of depth 3. ``balanced`` weighs the classes alike, in the fit and in the tuning."""
+    """Fit a decision tree of depth 3. ``balanced`` gives every class the same total weight."""
+    options: dict[str, Any] = {"max_depth": 3, "random_state": seed}
+    kind, criteria = DecisionTreeRegressor, ["squared_error"]
+    if not data.is_regression:
+        kind, criteria = DecisionTreeClassifier, ["gini", "entropy"]
+        options["class_weight"] = "balanced" if balanced else None
     trees = (
-        DecisionTreeClassifier(
-            criterion=rule,
-            max_depth=3,
-            min_samples_leaf=leaf,
-            class_weight="balanced" if balanced else None,
-            random_state=seed,
-        )
-        for rule in ("gini", "entropy")
+        kind(criterion=criterion, min_samples_leaf=leaf, **options)
+        for criterion in criteria
         for leaf in (1, 20)
     )
-    return _best(trees, data, balanced)
+    return _fit_best(trees, data, balanced)
 
 
 def fit_baselines(data: Dataset, seed: int) -> dict[str, Any]:
-    """Each is fitted on the training rows, and tuned on the validation rows."""
-    logistic = (
-        make_pipeline(StandardScaler(), LogisticRegression(C=strength, max_iter=1000))
-        for strength in (1, 0.01, 100)
-    )
+    """Fit a linear model, a tree and a constant, each tuned on the validation rows."""
+    strengths = 1, 0.01, 100
+    if data.is_regression:
+        names, constant = ("linear", "mean"), DummyRegressor()
+        linear = [Ridge(alpha) for alpha in strengths]
+    else:
+        names, constant = ("logistic", "majority"), DummyClassifier(strategy="most_frequent")
+        linear = [LogisticRegression(C=strength, max_iter=1000) for strength in strengths]
     return {
-        "logistic": _best(logistic, data),
+        names[0]: _fit_best((make_pipeline(StandardScaler(), model) for model in linear), data),
         "tree": fit_tree(data, seed),
-        "majority": _best([DummyClassifier(strategy="most_frequent")], data),
+        names[1]: _fit_best([constant], data),
     }
 
 
@@ -62,11 +71,13 @@ def balanced_accuracy(
     return float(np.mean(hits[totals > 0] / totals[totals > 0]))
 
 
-def classification_metrics(labels: np.ndarray, decisions: np.ndarray) -> dict[str, float]:
-    """Precision and recall are of class 1, or the mean over classes if there are more than two."""
+def classification_metrics(
+    labels: np.ndarray, decisions: np.ndarray, weights: np.ndarray | None = None
+) -> dict[str, float]:
+    """Return accuracy, and the precision and recall of class 1, or their mean over 3+ classes."""
     average = "binary" if max(labels.max(), decisions.max()) < 2 else "macro"
     precision, recall, _, _ = metrics.precision_recall_fscore_support(
-        labels, decisions, average=average, zero_division=0
+        labels, decisions, average=average, sample_weight=weights, zero_division=0
     )
-    accuracy = np.mean(labels == decisions)
+    accuracy = np.average(labels == decisions, weights=weights)
     return {"accuracy": float(accuracy), "precision": float(precision), "recall": float(recall)}

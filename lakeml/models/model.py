@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from torch import nn
 
+# Under these losses, a network's score is the logarithm of the label's expected value.
+LOGARITHMIC_LOSSES = ("poisson", "gamma")
 _INCONSISTENT = (AttributeError, LookupError, RecursionError, TypeError, ValueError, struct.error)
 
 
@@ -86,6 +88,13 @@ class Model:
     def scores(self, rows: Rows) -> Floats:
         """The integer network's outputs before any sigmoid or softmax, in the float one's units."""
         return np.concatenate([self.answers(part)[1] for part in self._inputs(rows)])
+
+    def to_label_units(self, predictions: np.ndarray) -> np.ndarray:
+        """Exponentiate predictions if the model was trained with the Poisson or gamma loss."""
+        training = self.provenance.get("training")
+        is_logarithm = isinstance(training, dict) and training.get("loss") in LOGARITHMIC_LOSSES
+        # The limit keeps the square of an error finite.
+        return np.exp(np.clip(predictions, -300, 300)) if is_logarithm else predictions
 
     def out_of_range(self, rows: Rows) -> "pd.DataFrame":
         """Return, for each row and feature, whether the value is outside the calibrated range.

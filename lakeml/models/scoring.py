@@ -1,0 +1,47 @@
+"""Scores predictions against labels, for a classification or a regression."""
+
+from typing import Any
+
+import numpy as np
+from sklearn import metrics
+
+from lakeml.data.datasets import Dataset, Split
+from lakeml.errors import LakemlError
+from lakeml.models.baselines import balanced_accuracy, classification_metrics
+from lakeml.models.model import Model
+
+_UNITS = {"rmse": "label units", "mae": "label units", "r2": "ratio"}
+
+
+def metric_unit(metric: str) -> str:
+    """Return the unit of a metric that ``score_split`` computes."""
+    return _UNITS.get(metric, "fraction")
+
+
+def score_split(data: Dataset, predictor: Any, split: Split | None = None) -> dict[str, float]:
+    """Score a predictor on the test rows, or on another split, with the rows' sample weights.
+
+    ``predictor`` is a Model, any object with a method ``predict``, a function of the rows, or an
+    array of predictions. Only a Model and its own methods have logarithms turned into label units.
+    A regression gets ``rmse``, ``mae`` and ``r2``. A classification gets ``accuracy``,
+    ``precision``, ``recall`` and ``balanced_accuracy``.
+    """
+    split = data.test if split is None else split
+    labels, weights = split.y, split.weights
+    if not len(split) or (weights is not None and not weights.any()):
+        raise LakemlError(f"task {data.task} has no rows to score, or they all have the weight 0")
+    predict = getattr(predictor, "predict", predictor)
+    predictions = np.ravel(split.predict_in_chunks(predict) if callable(predict) else predict)
+    if len(predictions) != len(split):
+        raise LakemlError(f"there are {len(split):,} rows, and {len(predictions):,} predictions")
+    if not data.is_regression:
+        scores = classification_metrics(labels, predictions, weights)
+        return scores | {"balanced_accuracy": balanced_accuracy(labels, predictions, weights)}
+    if isinstance(model := getattr(predict, "__self__", None), Model):
+        predictions = model.to_label_units(predictions)
+    errors = predictions.astype(np.float64) - labels
+    return {
+        "rmse": float(np.sqrt(np.average(errors**2, weights=weights))),
+        "mae": float(np.average(np.abs(errors), weights=weights)),
+        "r2": float(metrics.r2_score(labels, predictions, sample_weight=weights)),
+    }
