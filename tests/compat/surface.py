@@ -1,4 +1,4 @@
-"""All that programs may rely on, a fact a line. Run this to add what is new to surface.txt."""
+"""Lists what the code offers, in the form of surface.txt. Run it to see what that file lacks."""
 
 import dataclasses
 import inspect
@@ -20,11 +20,22 @@ SNAPSHOT = Path(__file__).with_name("surface.txt")
 
 def _signature(name, function):
     parameters = inspect.signature(function).parameters.values()
-    named = [it for it in parameters if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)]
-    yield f"{name} takes {sum(it.default is it.empty for it in named)} without a default"
-    for place, it in enumerate(parameters):
-        by_place = it.kind <= it.POSITIONAL_OR_KEYWORD
-        yield f"{name}({it.name}) {place if by_place else it.kind.name.lower()}"
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    required = sum(parameter.default is parameter.empty for parameter in named)
+    for count in range(required, len(named) + 1):
+        yield f"{name} can be called with {count} arguments"
+    for position, parameter in enumerate(parameters):
+        is_positional = parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+        place = position if is_positional else parameter.kind.name.lower()
+        yield f"{name}({parameter.name}) {place}"
+
+
+def _members(name, cls):
+    annotated = [key for base in cls.__mro__ for key in inspect.get_annotations(base)]
+    for key in (key for key in (*annotated, *dir(cls)) if not key.startswith("_")):
+        yield f"{name}.{key}"
+        if inspect.isfunction(member := getattr(cls, key, None)):
+            yield from _signature(f"{name}.{key}", member)
 
 
 def python():
@@ -33,26 +44,19 @@ def python():
             continue
         home = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
         for name in (module := import_module(home)).__all__:
-            yield (whole := f"{home}.{name}")
-            if inspect.isfunction(it := getattr(module, name)):
-                yield from _signature(whole, it)
-            elif inspect.isclass(it):
-                for key, member in (
-                    dict.fromkeys(vars(it).get("__annotations__", ())) | dict(vars(it))
-                ).items():
-                    if not key.startswith("_"):
-                        yield f"{whole}.{key}"
-                        if inspect.isfunction(member):
-                            yield from _signature(f"{whole}.{key}", member)
+            yield (dotted := f"{home}.{name}")
+            if inspect.isfunction(value := getattr(module, name)):
+                yield from _signature(dotted, value)
+            elif inspect.isclass(value):
+                yield from _members(dotted, value)
 
 
 def commands(command=None, name="lakeml"):
     command = command or typer.main.get_command(app)
     yield name
-    for each in command.params:
-        yield from (
-            f"{name} {flag}" for flag in (*each.opts, *each.secondary_opts) if flag[0] == "-"
-        )
+    for parameter in command.params:
+        flags = (*parameter.opts, *parameter.secondary_opts)
+        yield from (f"{name} {flag}" for flag in flags if flag[0] == "-")
     for word, inner in getattr(command, "commands", {}).items():
         yield from commands(inner, f"{name} {word}")
 
@@ -66,21 +70,23 @@ def _keys(node, prefix):
 
 
 def config():
-    schema = import_module(Config.__module__)
-    for name, kind in vars(schema).items():
+    for name, kind in vars(import_module(Config.__module__)).items():
         if dataclasses.is_dataclass(kind):
-            yield from (f"key of {name}: {it.name}" for it in dataclasses.fields(kind))
+            prefix = f"{name.removesuffix('Config').lower()}.".lstrip(".")
+            yield from (f"key {prefix}{field.name}" for field in dataclasses.fields(kind))
     for path in (ROOT / "conf").rglob("*.yaml"):
         group, text = path.parent.name, path.read_text()
         if group not in ("conf", "reproduce") and not path.stem.startswith("_"):
             yield f"choice {group}={path.stem}"
         if group == "conf" or "@package _global_" in text:
             yield from _keys(yaml.safe_load(text), "")
+        elif group in ("adapt", "tune"):
+            yield from _keys(yaml.safe_load(text), f"{group}.")
 
 
 def abi():
     headers = sorted((ROOT / "kmod/uapi").glob("*.h"))
-    text = re.sub(r"/\*.*?\*/", "", "".join(it.read_text() for it in headers), flags=re.S)
+    text = re.sub(r"/\*.*?\*/", "", "".join(path.read_text() for path in headers), flags=re.S)
     bodies = re.findall(r"^enum \w* ?\{(.*?)\}", text, re.M | re.S)
     names = [
         name for body in bodies for name in re.findall(r"(?:^|,)\s*(LAKEML_\w+)\b(?!\()", body)
@@ -93,15 +99,16 @@ def abi():
         )
         names += [f"offsetof(struct {name}, {member})" for member in members]
     program = "#include <stddef.h>\n#include <stdio.h>\n"
-    program += "".join(f'#include "{it}"\n' for it in headers) + "int main(void) {"
-    program += "".join(f'printf("{it} = %lld\\n", (long long)({it}));\n' for it in names) + "}"
+    program += "".join(f'#include "{path}"\n' for path in headers) + "int main(void) {"
+    program += "".join(f'printf("{name} = %lld\\n", (long long)({name}));\n' for name in names)
+    program += "}"
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(
             ["gcc", "-xc", "-", "-o", f"{folder}/abi"], input=program.encode(), check=True
         )
         yield from subprocess.check_output(f"{folder}/abi", text=True).splitlines()
     yield from (f"call {number} {name}" for number, name in re.findall(r"CALL\((\d+), (\w+)", text))
-    offered = "".join(it.read_text() for it in (ROOT / "kmod/include").glob("lakeml*.h"))
+    offered = "".join(path.read_text() for path in (ROOT / "kmod/include").glob("lakeml*.h"))
     for path in (ROOT / "kmod").rglob("*.c"):
         exported = re.findall(r"^EXPORT_SYMBOL_GPL\((\w+)\)", path.read_text(), re.M)
         yield from (f"exported {name}" for name in exported if name in offered)
@@ -112,8 +119,8 @@ def now():
 
 
 def promised():
-    return set(SNAPSHOT.read_text().splitlines())
+    return {line for line in SNAPSHOT.read_text().splitlines() if not line.startswith("#")}
 
 
 if __name__ == "__main__":
-    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(now() | promised())))
+    print("\n".join(sorted(now() - promised())))

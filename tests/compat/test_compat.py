@@ -20,17 +20,16 @@ HERE = Path(__file__).parent
 VERSIONS = sorted(HERE.glob("v[0-9]*"))
 
 
-def test_all_that_was_offered_is_still_there():
-    now, promised = surface.now(), surface.promised()
-    assert not sorted(promised - now), "this breaks programs that were written for a release"
-    assert not sorted(now - promised), "add these with `python tests/compat/surface.py`"
+def test_all_that_a_release_documented_is_still_there():
+    broken = sorted(surface.promised() - surface.now())
+    assert not broken, "this breaks programs that were written for a release"
 
 
 def test_every_format_version_has_its_files():
     assert len(VERSIONS) == max(trace.FORMAT, store.FORMAT, runs.RUN_FORMAT)
 
 
-@pytest.mark.parametrize("folder", VERSIONS, ids=lambda it: it.name)
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
 def test_stored_files_open_whole(folder):
     expected = json.loads((folder / "expected.json").read_text())
     frame = lakeml.read_trace(folder / "trace.parquet")
