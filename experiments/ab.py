@@ -2,13 +2,10 @@
 
 from contextlib import ExitStack
 
-from lakeml.collect.recorder import info_of, prepared
 from lakeml.config.loading import need, section
-from lakeml.deploy import hook_settings
 from lakeml.errors import LakemlError
-from lakeml.lab import Run, main
+from lakeml.lab import Run, hook_session, main, prepare_workload, probe_and_tuning
 from lakeml.live import ab, ab_report
-from lakeml.live.shadow import serving, setup_of, take_over
 from lakeml.models.model import load_model
 from lakeml.report.page import Page
 
@@ -24,20 +21,14 @@ def run(run: Run) -> None:
     with run.kernel() as kernel, ExitStack() as stack:
         if not kernel:
             raise LakemlError("a comparison needs a kernel: use target=guest or target=local")
-        slots, info = options.slots, info_of(kernel, "ab")
         if model:
-            probe, tuning = setup_of(config, model)
-            stack.enter_context(serving(kernel, model, probe, tuning))
-            slots = [probe.name]
+            probe, tuning = probe_and_tuning(config, model)
+            opening = [hook_session(kernel, probe, model, tuning=tuning)]
         else:
-            for slot in slots:
-                take_over(kernel, slot)
-            stack.enter_context(hook_settings(kernel, slots))
-            stack.enter_context(kernel.settings(kernel.allowed_tuning(config.tuning)))
-        workload = stack.enter_context(prepared(kernel, config, info))
-        found = ab.compare(
-            kernel, slots, workload, options, run.results, source=info.source, borrower=model
-        )
+            opening = [hook_session(kernel, slot, tuning=config.tuning) for slot in options.slots]
+        sessions = [stack.enter_context(session) for session in opening]
+        workload, source = stack.enter_context(prepare_workload(kernel, config))
+        found = ab.compare(sessions, workload, options, run.results, source=source)
 
     verdict = ab_report.verdict(run.results, found)
     print("", *verdict, sep="\n")

@@ -9,9 +9,9 @@ from lakeml.lab import Run, main
 from lakeml.offload import cuda, services
 from lakeml.offload.caller import started
 from lakeml.offload.options import Settings, WorkerConfig
-from lakeml.subsystems.blockio.disks import standin_source
 from lakeml.subsystems.lake import encryption, volume
 from lakeml.subsystems.lake.params import EncryptionConfig, refuse_files
+from lakeml.target.standins import standin_source
 from lakeml.ui.progress import step
 
 
@@ -43,7 +43,7 @@ def run(run: Run) -> None:
                     share = {volume.KERNEL_PERCENT: "50" if policy == "worker+kernel" else "0"}
                     with (
                         step(f"Writing and reading under {policy}, seed {seed}"),
-                        kernel.settings(share),
+                        kernel.settings.applied(share),
                         volume.opened(kernel, disk, mib, encryption.CIPHERS[policy], key) as path,
                     ):
                         timed = encryption.timed(kernel, path, mib, sizes, is_written=bool(first))

@@ -6,11 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from lakeml.config.loading import need, section
-from lakeml.deploy import for_model
 from lakeml.errors import LakemlError
-from lakeml.lab import Run, main
+from lakeml.lab import Run, hook_session, main, reserve_slot
 from lakeml.live import ab
-from lakeml.live.shadow import serving, take_over
 from lakeml.models.baselines import fit_tree
 from lakeml.models.model import Model, load_model
 from lakeml.models.training import train
@@ -78,7 +76,7 @@ def run(run: Run) -> None:
 
     with run.kernel() as kernel:
         if kernel:
-            take_over(kernel, probe.name)
+            reserve_slot(kernel, probe.name)
             pairs = pairs or forced_runs.record_pairs(kernel, run, workloads)
         best = _offline(run, pairs)
         best.save(run.folder / "model.safetensors")
@@ -86,17 +84,9 @@ def run(run: Run) -> None:
             forced_scores.run_live(kernel, best, task, probe, config.tuning, workloads, results)
         if kernel and options.ab:
             # As in the thesis, only the model that moves tasks early gets to decide.
-            with serving(kernel, best, for_model(probe, best), config.tuning):
+            with hook_session(kernel, probe, best, tuning=config.tuning) as session:
                 comparisons = [
-                    ab.compare(
-                        kernel,
-                        [probe.name],
-                        each,
-                        timing,
-                        results,
-                        enforce=task.foresees,
-                        borrower=best,
-                    )
+                    ab.compare([session], each, timing, results, enforce=task.foresees)
                     for each in workloads
                     if each.job or each.command
                 ]

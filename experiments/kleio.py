@@ -9,12 +9,13 @@ from lakeml.errors import LakemlError
 from lakeml.lab import Run, main
 from lakeml.offload.caller import started
 from lakeml.offload.options import WorkerConfig
-from lakeml.subsystems.tiering import control, live, report, shared
+from lakeml.subsystems.tiering import live, report, shared
 from lakeml.subsystems.tiering.accesses import load
 from lakeml.subsystems.tiering.params import HotsetConfig, TiersConfig
 from lakeml.subsystems.tiering.study import Study, custom_policy
 from lakeml.system.files import bundled_trace
 from lakeml.target.kernel import Kernel
+from lakeml.target.numa import check_nodes
 from lakeml.ui.progress import note, step
 
 
@@ -64,7 +65,7 @@ def run(run: Run) -> None:
         is_live = kernel is not None and workload == live.NAME
         if kernel:
             if is_live:
-                control.check_nodes(kernel, hotset.fast_node, hotset.slow_node)
+                check_nodes(kernel, hotset.fast_node, hotset.slow_node)
             path = run.folder / f"{workload}.parquet"
             run.record(kernel, path)
         else:

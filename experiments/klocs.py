@@ -7,15 +7,15 @@ from lakeml.config.loading import section
 from lakeml.config.schema import WorkloadConfig
 from lakeml.errors import LakemlError
 from lakeml.lab import Run, main
-from lakeml.live.shadow import take_over
+from lakeml.live.session import reserve_slot
 from lakeml.models.model import Model
-from lakeml.subsystems.klocs import control, learning, report
+from lakeml.subsystems.klocs import learning, report
 from lakeml.subsystems.klocs.live import LiveRig
-from lakeml.subsystems.klocs.params import KlocsConfig, KobjectsConfig
+from lakeml.subsystems.klocs.params import SLOT, KlocsConfig, KobjectsConfig
 from lakeml.subsystems.klocs.study import Recording
-from lakeml.subsystems.tiering.control import check_nodes
 from lakeml.system.files import bundled_trace
 from lakeml.target.kernel import Kernel
+from lakeml.target.numa import check_nodes
 from lakeml.ui.progress import step
 
 _BUNDLED_RUNS = 3
@@ -50,12 +50,12 @@ def _run_live(run: Run, rig: LiveRig, tried: list[tuple[Model, list[Recording]]]
                 with step(f"Running {each.name} under {policy}, seed {seed}"):
                     it = rig.run(each.name, rule, each.stock_pages, seed, learned)
                 shares = {
-                    "cache_fast_share": it["fast_accesses"] / max(it["accesses"], 1),
-                    "attributed_share": it["attributed_bytes"] / max(it["tracked_bytes"], 1),
-                    "metadata_share": it["metadata_bytes"] / each.whole.peak,
+                    "cache_fast_share": it.fast_accesses / max(it.accesses, 1),
+                    "attributed_share": it.attributed_bytes / max(it.tracked_bytes, 1),
+                    "metadata_share": it.metadata_bytes / each.whole.peak,
                 }
                 run.results.add(f"{each.name}-live", policy, shares, "fraction", source)
-                moves = {"migrations": float(it["promoted"] + it["demoted"])}
+                moves = {"migrations": float(it.promoted + it.demoted)}
                 run.results.add(f"{each.name}-live", policy, moves, "pages", source)
 
 
@@ -73,9 +73,9 @@ def run(run: Run) -> None:
     with run.kernel() as kernel:
         if kernel:
             check_nodes(kernel, options.fast_node, options.slow_node)
-            kernel.load_modules("lakeml_klocs")
-            take_over(kernel, control.SLOT)
-            if kernel.slot(control.SLOT).generation:
+            kernel.modules.load("lakeml_klocs")
+            reserve_slot(kernel, SLOT)
+            if kernel.slots.status(SLOT).generation:
                 raise LakemlError(
                     "slot klocs is in use, and the paper's rule decides only in an empty one: "
                     "load the modules afresh"

@@ -5,8 +5,8 @@ from pathlib import Path
 from lakeml.config.loading import need
 from lakeml.data.datasets import dataset
 from lakeml.data.trace import read_trace
-from lakeml.lab import Run, main
-from lakeml.live.shadow import run_in_shadow, take_over
+from lakeml.lab import Run, main, reserve_slot
+from lakeml.live.shadow import run_in_shadow
 from lakeml.models.baselines import classification_metrics, fit_baselines
 from lakeml.models.model import load_model
 from lakeml.models.training import train
@@ -26,7 +26,7 @@ def run(run: Run) -> None:
 
     with run.kernel() as kernel:
         if kernel:
-            take_over(kernel, probe.name)
+            reserve_slot(kernel, probe.name)
 
         # Record the balancer under the workload, unless a trace is given.
         if config.trace:

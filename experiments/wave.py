@@ -3,7 +3,7 @@
 from lakeml.config.loading import section
 from lakeml.errors import LakemlError
 from lakeml.lab import Run, main
-from lakeml.subsystems.tiering import accesses, control, shared
+from lakeml.subsystems.tiering import accesses, shared
 from lakeml.subsystems.tiering.live import NAME, LiveRig
 from lakeml.subsystems.tiering.params import HotsetConfig, TiersConfig
 from lakeml.subsystems.wave import live, report
@@ -11,6 +11,7 @@ from lakeml.subsystems.wave.params import WaveConfig
 from lakeml.subsystems.wave.policies import Scheduler
 from lakeml.subsystems.wave.study import Study
 from lakeml.target.kernel import Kernel
+from lakeml.target.numa import check_nodes
 from lakeml.ui.progress import step
 
 
@@ -67,10 +68,10 @@ def run(run: Run) -> None:
 
     with run.kernel() as kernel:
         if kernel:
-            kernel.check_has_lakeml("an agent")
+            kernel.programs.check_has_lakeml("an agent")
             if "sol" in options.parts:
-                control.check_nodes(kernel, hotset.fast_node, hotset.slow_node)
-            kernel.load_modules()
+                check_nodes(kernel, hotset.fast_node, hotset.slow_node)
+            kernel.modules.load()
             _schedule_live(run, kernel, options)
             if "sol" in options.parts:
                 _tier_live(run, kernel, options, hotset)

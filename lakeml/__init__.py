@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from lakeml.data.datasets import Dataset, Split, dataset
     from lakeml.data.trace import read_trace, write_trace
-    from lakeml.deploy import push
+    from lakeml.deploy.pushing import push
+    from lakeml.deploy.registries import drain, registries
     from lakeml.errors import LakemlError
     from lakeml.models.model import Model, load_model
     from lakeml.models.networks import LogInput
     from lakeml.models.quantizer import quantize
-    from lakeml.registry import drain, registries
     from lakeml.report.runs import read_results
     from lakeml.system.files import bundled_trace
     from lakeml.workbench.inspection import inspect
@@ -44,14 +44,14 @@ _HOMES = {
     "Split": "data.datasets",
     "bundled_trace": "system.files",
     "dataset": "data.datasets",
-    "drain": "registry",
+    "drain": "deploy.registries",
     "inspect": "workbench.inspection",
     "load_model": "models.model",
-    "push": "deploy",
+    "push": "deploy.pushing",
     "quantize": "models.quantizer",
     "read_results": "report.runs",
     "read_trace": "data.trace",
-    "registries": "registry",
+    "registries": "deploy.registries",
     "write_trace": "data.trace",
 }
 

@@ -257,7 +257,7 @@ def inside(kernel, *argv):
     """Run a command in the guest. Returns its status, and both its streams as one text."""
     output = []
     with open(os.devnull) as stdin:
-        status = kernel.execute(
+        status = kernel.programs.execute(
             [str(each) for each in argv], lambda frame: output.append(frame.payload), stdin.fileno()
         )
     return status, b"".join(output).decode()

@@ -18,7 +18,6 @@ from lakeml.report.page import Page, Section
 from lakeml.report.results import Results
 from lakeml.runner.machine import processor
 from lakeml.target.connect import connect
-from lakeml.target.kernel import Kernel
 from lakeml.ui.progress import step
 from lakeml.ui.tables import format_frame
 
@@ -90,17 +89,17 @@ def run(
     results, outcomes = Results("bench"), {}
     torch.set_num_threads(1)
     with connect(target, guest) as slots:
-        if isinstance(slots, Kernel):
-            slots.load_modules()
-            cpu, source = slots.machine.cpu, slots.machine.source
-            where = f"inside the module on Linux {slots.machine.release}, FPU sections included"
+        if kernel := slots.kernel:
+            kernel.modules.load()
+            cpu, source = kernel.machine.cpu, kernel.machine.source
+            where = f"inside the module on Linux {kernel.machine.release}, FPU sections included"
         else:
             (cpu, source), where = processor(), "natively"
             os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
         rounds = rounds or (1 if source == "emulated" else 15)
         for workload in workloads:
             with step(f"Timing {workload.name}") as show:
-                outcome = contest(slots, workload, rounds, not isinstance(slots, Kernel), show)
+                outcome = contest(slots, workload, rounds, not kernel, show)
             outcomes[workload.name] = outcome
             _record(results, workload, outcome, source)
 

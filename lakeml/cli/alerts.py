@@ -8,13 +8,13 @@ from lakeml.kernel.status import SlotStatus
 from lakeml.plugins.discovery import subsystem_modules
 
 if TYPE_CHECKING:
-    from lakeml.target.slots import Slots
+    from lakeml.target.kernel import Kernel
 
 
-def gather_alerts(target: "Slots", slots: Sequence[SlotStatus]) -> list[dict[str, Any]]:
+def gather_alerts(kernel: "Kernel", slots: Sequence[SlotStatus]) -> list[dict[str, Any]]:
     """Return the fields and the ``message`` of what each subsystem's ``alerts.alerts`` finds."""
     return [
         asdict(alert) | {"message": alert.message}
         for part in subsystem_modules("alerts")
-        for alert in part.alerts(target, slots)
+        for alert in part.alerts(kernel, slots)
     ]

@@ -36,8 +36,8 @@ def run(context: typer.Context, command: list[str]) -> None:
     warn_if_unshared()
     with connect_kernel("guest", context.obj) as kernel:
         # A script or a shell may run any of them, and nothing can be fetched from inside.
-        kernel.provide(*toolsets.WORKLOAD_PROGRAMS)
-        kernel.load_modules(keep=True)
+        kernel.programs.provide(*toolsets.WORKLOAD_PROGRAMS)
+        kernel.modules.load(keep=True)
         status = run_attached(kernel, command)
     raise typer.Exit(status)
 

@@ -49,20 +49,20 @@ def probe(
 
 def shadow(model: Path, overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
     """Try a model live, changing nothing: M.safetensors workload=NAME [probe=... target=...]"""
-    from lakeml.collect.recorder import info_of, prepared
+    from lakeml.collect.recorder import prepare_workload
     from lakeml.config.loading import compose, need
-    from lakeml.deploy import for_scoring
-    from lakeml.live.shadow import run_in_shadow, setup_of
+    from lakeml.deploy.probes import for_scoring
+    from lakeml.live.shadow import probe_and_tuning, run_in_shadow
     from lakeml.models.model import load_model
     from lakeml.target.connect import connect_configured
 
     config, loaded = compose(overrides or [], config_dir), load_model(model)
     need(config.workload, "workload")
-    probe, tuning = setup_of(config, loaded)
+    probe, tuning = probe_and_tuning(config, loaded)
     probe = for_scoring(probe, loaded)
     with (
         connect_configured(config) as kernel,
-        prepared(kernel, config, info_of(kernel, probe.name)) as workload,
+        prepare_workload(kernel, config) as (workload, _),
     ):
         counters = run_in_shadow(kernel, loaded, probe, workload, tuning)
     note(f"These figures compare the model's decisions with `{probe.label}`")
@@ -108,8 +108,7 @@ def guard(
 ) -> None:
     """Set the limits past which a hook leaves enforce. A limit on health replaces the default."""
     from lakeml.config.schema import check_range
-    from lakeml.deploy import open_kernel
-    from lakeml.kernel.abi import Ioctl
+    from lakeml.deploy.targets import open_kernel
     from lakeml.kernel.guards import Guard, figure_names
 
     if disagreement is not None and not 0 <= disagreement <= 1:
@@ -121,23 +120,21 @@ def guard(
     if off and limits:
         raise LakemlError("--off removes every limit: give it alone")
     with open_kernel(target, "guards") as kernel:
-        names = figure_names(kernel.slot(slot).health_is_ratio)
+        names = figure_names(kernel.slots.status(slot).health_is_ratio)
         if limits.keys() - set(names):
             option = names[-1].replace("_", "-")
             raise LakemlError(f"the limit on the health of slot {slot} is set with --{option}")
-        kernel.ioctl(
-            Ioctl.GUARD, slot, b"" if off else Guard(window_ms, min_calls, limits, {}).pack()
-        )
-        kernel.save(slot, change="guard")
+        kernel.slots.set_guard(slot, None if off else Guard(window_ms, min_calls, limits, {}))
+        kernel.slots.save(slot, change="guard")
     named = ", ".join(f"{name} {value:,}" for name, value in limits.items()) or "no limit"
     print(f"Slot {slot} has no guard" if off else f"Slot {slot} has a guard with {named}")
 
 
 def unhook(slot: Slot, target: Target = "guest") -> None:
     """Remove a hook that a push made, with its slot and models."""
-    from lakeml import deploy
+    from lakeml.deploy import modes
 
-    deploy.unhook(slot, target)
+    modes.unhook(slot, target)
     print(f"Slot {slot} is gone")
 
 

@@ -24,8 +24,8 @@ def install(target: Target = "local") -> None:
     from lakeml.target.connect import connect_kernel
 
     with connect_kernel(target) as kernel:
-        kernel.session.call("install", runner_bundle().read_bytes(), source=kernel.module_sources())
-        missing = kernel.missing_modules()
+        kernel.modules.install(runner_bundle())
+        missing = kernel.modules.missing()
     print(f"The modules are installed for Linux {kernel.machine.release}, and slots outlast a boot")
     for module, reason in missing.items():
         print(f"{module} is missing: {reason}")
@@ -36,7 +36,7 @@ def uninstall(target: Target = "local") -> None:
     from lakeml.target.connect import connect_kernel
 
     with connect_kernel(target) as kernel:
-        found = kernel.session.call("uninstall")[0]
+        found = kernel.modules.uninstall()
     print("lakeml is uninstalled" if found else "lakeml was not installed; no module is loaded now")
 
 

@@ -30,13 +30,13 @@ def worker(
         raise LakemlError("each --model takes NAME=SOURCE, with a name of its own")
     options = WorkerConfig(device, channel, poll_us, region_mib, cpu or [], torch, dict(pairs))
 
-    from lakeml.deploy import open_kernel
+    from lakeml.deploy.targets import open_kernel
     from lakeml.offload.caller import command
     from lakeml.target.terminal import run_attached
 
     with open_kernel(target, "workers") as kernel:
-        kernel.check_has_lakeml("the worker")
-        kernel.load_modules(keep=True)
+        kernel.programs.check_has_lakeml("the worker")
+        kernel.modules.load(keep=True)
         code = run_attached(kernel, command(options))
     raise typer.Exit(code)
 
@@ -48,7 +48,7 @@ def register(
     target: Target = "guest",
 ) -> None:
     """Give the running worker a model, or replace the one of that name."""
-    from lakeml.deploy import open_kernel
+    from lakeml.deploy.targets import open_kernel
     from lakeml.offload.caller import KernelCaller
 
     with open_kernel(target, "workers") as kernel:
@@ -61,7 +61,7 @@ def status(
     as_json: Annotated[bool, typer.Option("--json")] = False, target: Target = "guest"
 ) -> None:
     """Show the worker, and each service."""
-    from lakeml.deploy import open_kernel
+    from lakeml.deploy.targets import open_kernel
     from lakeml.offload import services
 
     with open_kernel(target, "services") as kernel:
@@ -96,7 +96,7 @@ def set_(
     target: Target = "guest",
 ) -> None:
     """Change a service's policy or its batching. What it has measured is measured again."""
-    from lakeml.deploy import open_kernel
+    from lakeml.deploy.targets import open_kernel
     from lakeml.offload import services
     from lakeml.offload.options import Settings
 

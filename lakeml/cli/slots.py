@@ -7,6 +7,8 @@ from typing import Annotated
 import typer
 
 from lakeml.cli.alerts import gather_alerts
+from lakeml.errors import LakemlError, suggest
+from lakeml.kernel.abi import Mode
 from lakeml.kernel.status import SlotStatus
 from lakeml.ui.options import Slot, Target
 from lakeml.ui.progress import note
@@ -22,9 +24,9 @@ def push(
     ] = None,
 ) -> None:
     """Swap a model into a slot, loading the modules if need be."""
-    from lakeml import deploy
+    from lakeml.deploy import pushing
 
-    generation = deploy.push(model, slot, target, probe=probe)
+    generation = pushing.push(model, slot, target, probe=probe)
     if target == "none":
         print(f"The engine accepts {model}; with no kernel, nothing keeps it")
     else:
@@ -33,9 +35,9 @@ def push(
 
 def rollback(slot: Slot, target: Target = "guest") -> None:
     """Bring back a slot's previous model. A second rollback undoes the first."""
-    from lakeml import deploy
+    from lakeml.deploy import pushing
 
-    print(f"Slot {slot} serves generation {deploy.rollback(slot, target)} again")
+    print(f"Slot {slot} serves generation {pushing.rollback(slot, target)} again")
 
 
 def mode(
@@ -47,9 +49,15 @@ def mode(
     ] = False,
 ) -> None:
     """Turn a slot's hook off, let its model predict in the kernel's shadow, or let it decide."""
-    from lakeml.deploy import set_mode
+    from lakeml.deploy.modes import set_mode
+    from lakeml.deploy.targets import open_kernel
 
-    set_mode(mode, slot, target, guard=not no_guard)
+    modes = {member.name.lower(): member for member in Mode}
+    if mode not in modes:
+        raise LakemlError(f"there is no mode {mode!r}: {suggest(mode, modes)}")
+    with open_kernel(target, "hooks") as kernel:
+        kernel.slots.status(slot)
+        set_mode(kernel, slot, modes[mode], guard=not no_guard)
     print(f"Slot {slot} is in mode {mode}")
 
 
@@ -87,7 +95,7 @@ def _remarks(slot: SlotStatus) -> Iterator[str]:
 
 
 def _follow(target: str, as_json: bool) -> None:
-    from lakeml.deploy import open_kernel
+    from lakeml.deploy.targets import open_kernel
 
     def show(slot: SlotStatus | None) -> None:
         if slot:
@@ -96,7 +104,7 @@ def _follow(target: str, as_json: bool) -> None:
             note("Waiting for a guard to trip; Ctrl-C ends")
 
     with open_kernel(target, "events") as kernel:
-        kernel.listen(show)
+        kernel.slots.follow_trips(show)
 
 
 def status(
@@ -107,14 +115,14 @@ def status(
     ] = False,
 ) -> None:
     """Show each slot's model, mode, counters and guard."""
-    from lakeml.deploy import open_slots
+    from lakeml.deploy.targets import open_slots
 
     if follow:
         _follow(target, as_json)
         return
     with open_slots(target) as opened:
-        slots, missing = opened.status(), opened.missing_modules()
-        alerts = gather_alerts(opened, slots)
+        slots, missing = opened.statuses(), opened.kernel.modules.missing() if opened.kernel else {}
+        alerts = gather_alerts(opened.kernel, slots) if opened.kernel else []
     if as_json:
         absent = {"missing_modules": missing} if missing else {}
         urgent = {"alerts": alerts} if alerts else {}
@@ -135,9 +143,9 @@ def status(
 
 def registries(target: Target = "guest") -> None:
     """Show each feature registry and its counts."""
-    from lakeml import registry
+    import lakeml
 
-    found = registry.registries(target)
+    found = lakeml.registries(target)
     found["keys"] = found["keys"].map(len)
     print(format_frame(found) if len(found) else "There are no registries")
 
@@ -151,11 +159,11 @@ def drain(
     target: Target = "guest",
 ) -> None:
     """Move the vectors that a feature registry holds into a trace."""
-    from lakeml import registry
+    import lakeml
     from lakeml.data.trace import write_trace
     from lakeml.system.files import check_writable
 
     check_writable(out)
-    vectors = registry.drain(name, sys, target)
+    vectors = lakeml.drain(name, sys, target)
     write_trace(vectors, out)
     print(f"Wrote {len(vectors):,} rows to {out}; {vectors.attrs['lost']:,} have been lost so far")

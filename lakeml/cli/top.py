@@ -56,13 +56,13 @@ class Screen:
 
 
 def _frames(target: str, interval: float) -> Generator[str, None, None]:
-    from lakeml.deploy import open_kernel
+    from lakeml.deploy.targets import open_kernel
 
     with open_kernel(target, "slots") as kernel:
-        screen = Screen(kernel.status(), time.monotonic())
+        screen = Screen(kernel.slots.statuses(), time.monotonic())
         while True:
             time.sleep(interval)
-            slots = kernel.status()
+            slots = kernel.slots.statuses()
             frame = f"{datetime.now():%X}\n{screen.next(slots, time.monotonic())}"
             alerts = format_table([alert["message"]] for alert in gather_alerts(kernel, slots))
             yield f"{frame}\n\n{alerts}".rstrip()

@@ -84,7 +84,6 @@ def tune(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
     from lakeml.report.runs import finish
     from lakeml.runner.machine import processor
     from lakeml.target.connect import connect
-    from lakeml.target.kernel import Kernel
     from lakeml.workbench import tune
 
     config = compose(["+tune=default", "target=none", *(overrides or [])], config_dir)
@@ -94,9 +93,9 @@ def tune(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
     data = compact_dataset(need(config.trace, "trace"), need(config.task, "task"))
     with connect(config.target.address, config.guest) as slots:
         source = processor()[1]
-        if isinstance(slots, Kernel):
-            slots.load_modules()
-            source = slots.machine.source
+        if kernel := slots.kernel:
+            kernel.modules.load()
+            source = kernel.machine.source
         (search := tune.Search(data, config, options, slots)).run(folder)
     page = tune.reported(search, results := Results("tune"), source)
     if not search.best:

@@ -15,14 +15,14 @@ class Capture:
         self._kernel, self._slot, self._size = kernel, slot, 0
         self._fields = [*table.fields, Field("generation", 0), Field("decision", 0)]
         # This ends one that a killed command left, and ours when we leave.
-        kernel.ioctl(Ioctl.CAPTURE, slot, undo=0)
+        kernel.slots.ioctl(Ioctl.CAPTURE, slot, undo=0)
 
     def start(self, calls: int = MAX_TRANSFER) -> None:
         """Keep the next calls: that many, or as many as fit."""
         calls = min(calls, MAX_TRANSFER // 2 // (8 * len(self._fields)))
-        self._size = self._kernel.ioctl(Ioctl.CAPTURE, self._slot, arg=calls)[0]
+        self._size = self._kernel.slots.ioctl(Ioctl.CAPTURE, self._slot, arg=calls)[0]
 
     def drain(self) -> pd.DataFrame:
-        rows = self._kernel.ioctl(Ioctl.DRAIN, self._slot, out_size=self._size)[1]
+        rows = self._kernel.slots.ioctl(Ioctl.DRAIN, self._slot, out_size=self._size)[1]
         calls: pd.DataFrame = decode(self._fields, rows).to_pandas()
         return calls

@@ -1,8 +1,8 @@
 """Records a probe under a workload, straight into a trace file."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -20,6 +20,7 @@ from lakeml.config.schema import Config, ProbeConfig, TuningConfig, WorkloadConf
 from lakeml.data.trace import TraceInfo, TraceWriter
 from lakeml.errors import LakemlError
 from lakeml.kernel import abi
+from lakeml.runner.probe import ProbeProgram
 from lakeml.runner.wire import Frame
 from lakeml.target.kernel import Kernel
 from lakeml.ui.progress import note, step
@@ -117,13 +118,24 @@ def fixed_workload(config: Config, names: Sequence[str], size_key: str) -> Workl
     return workload
 
 
-def prepared(
+def _prepared(
     kernel: Kernel, config: Config, info: TraceInfo
 ) -> AbstractContextManager[WorkloadConfig]:
     """The config's workload, ready to run. Its script may add to ``info``."""
     workload = need(config.workload, "workload")
     script = workload.script
     return resolve_name(script)(kernel, config, info) if script else nullcontext(workload)
+
+
+@contextmanager
+def prepare_workload(kernel: Kernel, config: Config) -> Iterator[tuple[WorkloadConfig, str]]:
+    """Set up what the config's workload needs, such as files or stand-in disks, for the block.
+
+    Yield the workload, ready to run, and the `source` of figures that are measured under it.
+    """
+    info = info_of(kernel, "live")
+    with _prepared(kernel, config, info) as workload:
+        yield workload, info.source or kernel.machine.source
 
 
 def tuning_of(config: Config, probe: ProbeConfig) -> TuningConfig | None:
@@ -139,8 +151,7 @@ def _tunable_settings(kernel: Kernel, config: Config) -> dict[str, str]:
     tuning = config.tuning
     if probe.function and not (tuning and tuning.settings):
         tuning = tuning_of(replace(config, tuning=None), probe)
-    found = kernel.read_settings([*tuning.settings] if tuning else [])
-    return {pattern: values[0] for pattern, values in found.items() if len(values) == 1}
+    return kernel.settings.read(tuning.settings if tuning else ())
 
 
 def record(kernel: Kernel, config: Config, out: Path) -> TraceInfo:
@@ -151,7 +162,7 @@ def record(kernel: Kernel, config: Config, out: Path) -> TraceInfo:
         info_of(kernel, probe.name),
         workload=workload.name,
         sample_rate=probe.sample_rate,
-        settings=probe.settings | kernel.allowed_tuning(config.tuning),
+        settings=probe.settings | kernel.settings.allowed_tuning(config.tuning),
         config={"probe": asdict(probe), "workload": asdict(workload)},
         complete=False,
     )
@@ -160,7 +171,7 @@ def record(kernel: Kernel, config: Config, out: Path) -> TraceInfo:
     writer = TraceWriter(out, source.decode(b"").schema)
     destination = out
     try:
-        with kernel.settings(info.settings), prepared(kernel, config, info) as ready:
+        with kernel.settings.applied(info.settings), _prepared(kernel, config, info) as ready:
             info.config["kernel_settings"] = _tunable_settings(kernel, config)
             _stream(kernel, source, ready, writer, info)
         info.complete = True
@@ -202,7 +213,8 @@ def _stream(
             return
         show("compiling the probe")
         workload = replace(workload, loops=[*source.loops, *workload.loops])
-        probe = {"program": source.program, "points": source.points}
-        kernel.run_workload(workload, on_event, probe | {"counters": source.counters or {}})
+        counters = source.counters or {}
+        probe = ProbeProgram(program=source.program, points=source.points, counters=counters)
+        kernel.programs.run_workload(workload, on_event, probe)
     if counts := ", ".join(f"{count:,} of {name}" for name, count in missing.items() if count):
         note(f"Values that could not be read are missing: {counts}")

@@ -181,7 +181,7 @@ def resolve_on(kernel: Kernel, probe: ProbeConfig) -> FieldTable:
 
 def check_traceable(kernel: Kernel, function: str) -> None:
     """Ask the module, which knows what the kernel allows and takes that back at once."""
-    kernel.load_modules()
+    kernel.modules.load()
     name = f"probe-{uuid.uuid4().hex[:8]}"
-    kernel.ioctl(abi.Ioctl.HOOK, name, function.encode(), undo=0)
-    kernel.ioctl(abi.Ioctl.HOOK, name)
+    kernel.slots.ioctl(abi.Ioctl.HOOK, name, function.encode(), undo=0)
+    kernel.slots.ioctl(abi.Ioctl.HOOK, name)

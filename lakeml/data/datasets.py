@@ -18,6 +18,7 @@ from lakeml.data import probe_task
 from lakeml.data.task_columns import read_for_task
 from lakeml.data.trace import TraceInfo, read_trace
 from lakeml.errors import LakemlError, suggest
+from lakeml.kernel.hook_definition import HookDefinition
 from lakeml.system.files import PathLike
 from lakeml.ui.notebook import as_html
 from lakeml.ui.progress import note
@@ -63,8 +64,8 @@ class Dataset:
     validation: Split
     test: Split
     trace_info: TraceInfo
-    # For a model's provenance: how a hook gets these features, and what it compares answers with.
-    _hooking: dict[str, Any] = field(default_factory=dict)
+    # How a hook gets these features, and what it compares a model's decisions with.
+    hook: HookDefinition = field(default_factory=HookDefinition)
     # The task's keys, so that other traces can be labelled and split in the same way.
     task_keys: dict[str, Any] = field(default_factory=dict)
 
@@ -174,11 +175,7 @@ def about(name: PathLike) -> Iterator[None]:
 def split_rows(frame: pd.DataFrame, task: TaskConfig, unread: Sequence[str] = ()) -> Dataset:
     """Split a frame by time. ``unread`` names the trace's other columns, for error messages."""
     data = _split(_usable_rows(frame, task, unread), task, TraceInfo.of(frame))
-    if not (probe := probe_task.probe_of(frame)):
-        return data
-    hooking = {"probe": probe, "hook": probe_task.hook_of(task, probe), "foresees": task.foresees}
-    hooking["settings"] = probe_task.settings_of(task, frame)
-    return replace(data, _hooking={key: value for key, value in hooking.items() if value})
+    return replace(data, hook=probe_task.hook_of(task, frame))
 
 
 def _usable_rows(frame: pd.DataFrame, task: TaskConfig, unread: Sequence[str]) -> Split:

@@ -1,4 +1,4 @@
-"""Between a task and the probe that recorded its trace."""
+"""Derives a task's defaults, and its hook's definition, from the probe that recorded its trace."""
 
 import fnmatch
 import glob
@@ -10,43 +10,35 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lakeml.config.schema import TaskConfig
+from lakeml.config.schema import ProbeConfig, TaskConfig
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import CLASSES
+from lakeml.kernel.hook_definition import HookDefinition, probe_from
 from lakeml.ui.progress import note
 
-_COLUMNS = ("fields", "returned", "decimals", "categories")
-_DEFINITION = ("name", "function", *_COLUMNS, "label", "scored", "watch_only", "settings")
-_JUDGING = ("label", "scored")
+
+def _probe_in(attrs: Mapping[Any, Any]) -> ProbeConfig | None:
+    """Return the probe that defines a trace's columns, if a probe on a function recorded it."""
+    stored = attrs.get("config", {}).get("probe", {})
+    return probe_from(stored) if stored.get("function") else None
 
 
-def probe_of(trace: pd.DataFrame) -> dict[str, Any]:
-    """What defines the trace's columns; empty unless a probe on a function recorded it."""
-    return _probe_in(trace.attrs)
+def _recorded(probe: ProbeConfig) -> list[str]:
+    return [name for name in probe.fields | probe.returned if not name.startswith("_")]
 
 
-def _probe_in(attrs: Mapping[Any, Any]) -> dict[str, Any]:
-    probe = attrs.get("config", {}).get("probe", {})
-    if not probe.get("function"):
-        return {}
-    return {key: probe[key] for key in _DEFINITION if key in probe}
-
-
-def _recorded(probe: dict[str, Any]) -> list[str]:
-    return [name for name in probe["fields"] | probe["returned"] if not name.startswith("_")]
-
-
-def _label_and_filter(probe: dict[str, Any]) -> tuple[str, str]:
+def _label_and_filter(probe: ProbeConfig) -> tuple[str, str]:
     """Return the columns that hold the probe's `label` and its `scored`."""
-    label, scored = (probe[key] if probe[key] in _recorded(probe) else key for key in _JUDGING)
-    return label, scored
+    recorded = _recorded(probe)
+    label = probe.label if probe.label in recorded else "label"
+    return label, probe.scored if probe.scored in recorded else "scored"
 
 
-def _default_features(probe: dict[str, Any]) -> list[str]:
+def _default_features(probe: ProbeConfig) -> list[str]:
     """Return the fields that are known at the call, without clocks, categories and the label."""
-    clocks = [name for name, text in probe["fields"].items() if text.strip() == "now()"]
-    others = {*clocks, *probe["categories"], _label_and_filter(probe)[0]}
-    return [name for name in _recorded(probe) if name in probe["fields"] and name not in others]
+    clocks = [name for name, text in probe.fields.items() if text.strip() == "now()"]
+    others = {*clocks, *probe.categories, _label_and_filter(probe)[0]}
+    return [name for name in _recorded(probe) if name in probe.fields and name not in others]
 
 
 def columns(task: TaskConfig, attrs: Mapping[str, Any]) -> tuple[list[str], list[str]]:
@@ -57,18 +49,18 @@ def columns(task: TaskConfig, attrs: Mapping[str, Any]) -> tuple[list[str], list
 
 
 def _threshold(values: np.ndarray, percentile: float) -> int:
-    """The value that has the nearest to that share of the rows at or below it, and some above."""
+    """Return the value that is nearest to a percentile, among those with some rows above them."""
     levels, counts = np.unique(values, return_counts=True)
     shares = np.cumsum(counts)[: max(len(levels) - 1, 1)] / len(values)
     return int(levels[np.abs(shares - percentile / 100).argmin()])
 
 
 def completed(task: TaskConfig, trace: pd.DataFrame) -> tuple[TaskConfig, pd.DataFrame]:
-    """A task that names no label learns the probe's, by default from all of its fields.
+    """Complete a task that names no label: it learns the probe's, by default from all fields.
 
     A number is split at the task's percentile, unless its live_label is `(LABEL) > LIMIT`.
     """
-    probe = probe_of(trace)
+    probe = _probe_in(trace.attrs)
     if not probe:
         raise LakemlError(f"no probe on a function recorded it, so task {task.name} needs a label")
     label, scored = _label_and_filter(probe)
@@ -76,15 +68,15 @@ def completed(task: TaskConfig, trace: pd.DataFrame) -> tuple[TaskConfig, pd.Dat
     values = rows[label]
     if isinstance(values.dtype, pd.CategoricalDtype):
         values = values.cat.codes.where(values.notna())
-    values = (values * 10 ** probe["decimals"].get(label, 0)).round()
+    values = (values * 10 ** probe.decimals.get(label, 0)).round()
 
-    live_label = probe["label"]
+    live_label = probe.label
     every = values.dropna().to_numpy(np.int64)
     seen = every[: int(len(every) * (1 - task.test_share - task.validation_share))]
     given = re.fullmatch(rf"\({re.escape(live_label)}\) > (-?\d{{1,19}})", task.live_label or "")
     if len(seen) and (given or not 0 <= every.min() <= every.max() < CLASSES):
         limit = int(given[1]) if given else _threshold(seen, task.percentile)
-        live_label = f"({probe['label']}) > {limit}"
+        live_label = f"({probe.label}) > {limit}"
         values = (values > limit).astype(float).where(values.notna())
         note(f"Class 1 is {live_label}: {np.mean(seen > limit):.0%} of the training rows")
 
@@ -95,29 +87,35 @@ def completed(task: TaskConfig, trace: pd.DataFrame) -> tuple[TaskConfig, pd.Dat
             note(f"Leaving out {', '.join(gaps)}: missing in most rows")
         features = [name for name in known if name not in gaps]
     if not features:
-        raise LakemlError(f"probe {probe['name']} has no field to learn from: add some")
+        raise LakemlError(f"probe {probe.name} has no field to learn from: add some")
     done = replace(task, features=features, label=label, time="_row")
-    done = replace(done, live_where=probe["scored"], live_label=live_label)
+    done = replace(done, live_where=probe.scored, live_label=live_label)
     return done, rows.assign(**{label: values, "_row": np.arange(len(rows))})
 
 
-def hook_of(task: TaskConfig, probe: dict[str, Any]) -> dict[str, str]:
-    """What a hook must compare this task's model with, and where, if not what the probe says."""
+def hook_of(task: TaskConfig, trace: pd.DataFrame) -> HookDefinition:
+    """Return what a hook needs to feed and to score a model of this task."""
+    if not (probe := _probe_in(trace.attrs)):
+        return HookDefinition()
     recorded = _recorded(probe)
-    wanted = {
-        "label": task.live_label or (task.label if task.label in recorded else None),
-        "scored": task.live_where or (task.where if task.where in recorded else None),
-    }
+    label = task.live_label or (task.label if task.label in recorded else None)
+    scored = task.live_where or (task.where if task.where in recorded else None)
     if not (task.where or task.live_where):
-        wanted["scored"] = "1"
-    return {key: text for key, text in wanted.items() if text and text != probe[key]}
+        scored = "1"
+    return HookDefinition(
+        probe,
+        None if label == probe.label else label,
+        None if scored == probe.scored else scored,
+        task.foresees,
+        _settings_of(task, trace, probe),
+    )
 
 
-def settings_of(task: TaskConfig, trace: pd.DataFrame) -> dict[str, str]:
+def _settings_of(task: TaskConfig, trace: pd.DataFrame, probe: ProbeConfig) -> dict[str, str]:
     """Return the kernel settings of a recording that a model of this task depends on."""
     settings = trace.attrs.get("settings", {}) | trace.attrs["config"].get("kernel_settings", {})
     # A hook applies its probe's own settings by itself.
-    ignored = [*map(glob.escape, probe_of(trace).get("settings", {})), *task.independent_of]
+    ignored = [*map(glob.escape, probe.settings), *task.independent_of]
     return {
         path: value
         for path, value in settings.items()

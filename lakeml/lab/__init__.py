@@ -1,27 +1,38 @@
 """The public API for writing an experiment. Every bundled experiment is written with it."""
 
+from lakeml.collect.recorder import prepare_workload
+from lakeml.kernel.guards import Guard
+from lakeml.kernel.status import Counters, SlotStatus
 from lakeml.lab.comparison import Backend, Outcome, compare
 from lakeml.lab.hooks import enforce, load_module, shadow
 from lakeml.lab.launch import main
 from lakeml.lab.learning import baselines, fit, score, trace, train
 from lakeml.lab.run import Run
 from lakeml.lab.sources import SIMULATED, source_of
+from lakeml.live.session import HookSession, hook_session, reserve_slot
+from lakeml.live.shadow import probe_and_tuning
 from lakeml.report.page import Page, Section
 from lakeml.report.plots import draw_sweep, figure, policy_bars
 from lakeml.report.results import Metric, Results, Variant, metrics
 from lakeml.target.kernel import Kernel
+from lakeml.target.parameters import ModuleParameters, parameter, statistic
 from lakeml.ui.progress import note, step
 
 __all__ = [
     "SIMULATED",
     "Backend",
+    "Counters",
+    "Guard",
+    "HookSession",
     "Kernel",
     "Metric",
+    "ModuleParameters",
     "Outcome",
     "Page",
     "Results",
     "Run",
     "Section",
+    "SlotStatus",
     "Variant",
     "baselines",
     "compare",
@@ -29,14 +40,20 @@ __all__ = [
     "enforce",
     "figure",
     "fit",
+    "hook_session",
     "load_module",
     "main",
     "metrics",
     "note",
+    "parameter",
     "policy_bars",
+    "prepare_workload",
+    "probe_and_tuning",
+    "reserve_slot",
     "score",
     "shadow",
     "source_of",
+    "statistic",
     "step",
     "trace",
     "train",

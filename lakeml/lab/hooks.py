@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from lakeml.collect.recorder import info_of, prepared
+from lakeml.collect.recorder import prepare_workload
 from lakeml.config.loading import need
+from lakeml.kernel.status import Counters
 from lakeml.lab.run import Run
-from lakeml.live.shadow import run_enforcing, run_in_shadow, setup_of
+from lakeml.live.shadow import probe_and_tuning, run_enforcing, run_in_shadow
 from lakeml.models.model import Model
 from lakeml.system.files import PathLike
 from lakeml.target.kernel import Kernel
@@ -14,25 +15,26 @@ from lakeml.ui.progress import note
 
 def load_module(kernel: Kernel, folder: PathLike) -> None:
     """Build the folder's modules against lakeml's, and load them for as long as the run lasts."""
-    kernel.load_users_modules(Path(folder))
+    kernel.modules.load_project(Path(folder))
 
 
-def shadow(run: Run, kernel: Kernel, model: Model) -> None:
-    """Run the workload afresh with the model in shadow, and add its live figures."""
-    probe, tuning = setup_of(run.config, model)
-    with prepared(kernel, run.config, info_of(kernel, probe.name)) as workload:
+def shadow(run: Run, kernel: Kernel, model: Model) -> Counters:
+    """Run the workload with the model in shadow, add its live metrics, and return its counters."""
+    probe, tuning = probe_and_tuning(run.config, model)
+    with prepare_workload(kernel, run.config) as (workload, _):
         counters = run_in_shadow(kernel, model, probe, workload, tuning)
     figures = {"live_agreement": counters.agreement or 0}
     if counters.balanced_accuracy is not None:
         figures["live_balanced_accuracy"] = counters.balanced_accuracy
     name = need(run.config.workload, "workload").name
     run.results.add(name, "lakeml", figures, "fraction", kernel.machine.source)
+    return counters
 
 
 def enforce(run: Run, kernel: Kernel, model: Model) -> None:
     """Run the workload afresh while the model decides under the default guard; add counts."""
-    probe, tuning = setup_of(run.config, model)
-    with prepared(kernel, run.config, info_of(kernel, probe.name)) as workload:
+    probe, tuning = probe_and_tuning(run.config, model)
+    with prepare_workload(kernel, run.config) as (workload, _):
         status = run_enforcing(kernel, model, probe, workload, tuning)
     if status.event:
         note(status.event)

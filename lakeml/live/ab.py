@@ -8,19 +8,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from lakeml.config.schema import WorkloadConfig
-from lakeml.deploy import reclaim_parameters
 from lakeml.errors import LakemlError
-from lakeml.kernel.abi import Mode
 from lakeml.kernel.status import Counters, SlotStatus
-from lakeml.live.shadow import counters_of
+from lakeml.live.session import MODES, HookSession
 from lakeml.live.stopwatch import Durations, Stopwatch, probe_cost_ns
-from lakeml.models.model import Model
 from lakeml.report.results import Results
-from lakeml.target.conditions import Conditions, saved_conditions
-from lakeml.target.kernel import Kernel
 from lakeml.ui.progress import step
 
-MODES = ("off", "shadow", "enforce")
 LATENCIES = ("latency_mean", "latency_p50", "latency_p99")
 COSTS = ("cost_probe", "cost_features", "cost_inference", "cost_total")
 _MAX_REPEATS = 10_000
@@ -82,43 +76,41 @@ def _checks(statuses: Sequence[SlotStatus]) -> int:
 
 
 class _Runs:
-    def __init__(
-        self, kernel: Kernel, statuses: Sequence[SlotStatus], counts: dict[str, str], guard: bool
-    ) -> None:
-        self._kernel, self._counts, self._guard = kernel, counts, guard
-        self._slots = {status.slot: status.generation for status in statuses}
+    def __init__(self, sessions: Sequence[HookSession], counts: dict[str, str]) -> None:
+        self._sessions, self._kernel, self._counts = sessions, sessions[0].kernel, counts
+        self._generations = {session.slot: session.status().generation for session in sessions}
 
     def _statuses(self) -> list[SlotStatus]:
-        """Raise if a program has got round the run's claim, and replaced a model."""
-        statuses = [self._kernel.slot(slot) for slot in self._slots]
+        """Return the slots' statuses. Raise if a program has replaced a model despite the claim."""
+        statuses = [session.status() for session in self._sessions]
         for status in statuses:
-            if status.generation != self._slots[status.slot]:
+            if status.generation != self._generations[status.slot]:
                 raise LakemlError(f"the model in slot {status.slot} was replaced during the run")
         return statuses
 
     def _counters(self) -> list[Counters]:
-        return [counters_of(self._kernel, slot) for slot in self._slots]
+        return [session.counters() for session in self._sessions]
 
-    def _turn(self, mode: str) -> None:
-        for slot in self._slots:
-            self._kernel.set_mode(slot, Mode[mode.upper()], guard=self._guard)
+    def _set_mode(self, mode: str) -> None:
+        for session in self._sessions:
+            session.set_mode(mode)
 
     def once(
         self, found: Comparison, job: WorkloadConfig, mode: str
     ) -> dict[str, dict[str, float]]:
         """The run's figures, by unit."""
         kernel, before = self._kernel, self._counters()
-        self._turn(mode)
+        self._set_mode(mode)
         checks_before = _checks(self._statuses())
         watch = Stopwatch(kernel, "ab", found.function)
         others = {name: Stopwatch(kernel, f"ab.{name}", f) for name, f in self._counts.items()}
-        seconds = kernel.run_workload(job) or math.nan
+        seconds = kernel.programs.run_workload(job) or math.nan
         counted = {name: each.stop() for name, each in others.items()}
         took = watch.stop()
         statuses = self._statuses()
         found.trips += [status.reason for status in statuses if status.reason]
         found.checks += _checks(statuses) - checks_before
-        self._turn("off")
+        self._set_mode("off")
         if not took.timed:
             raise LakemlError(f"{found.workload} never called {found.function}: use a busier one")
         found.durations[mode] += took
@@ -153,21 +145,19 @@ def _costs(deltas: Sequence[Counters], probe_ns: int) -> dict[str, float]:
 
 
 def compare(
-    kernel: Kernel,
-    slots: Sequence[str],
+    sessions: Sequence[HookSession],
     workload: WorkloadConfig,
     options: AbConfig,
     results: Results,
     *,
     enforce: bool = True,
     source: str | None = None,
-    borrower: Model | None = None,
 ) -> Comparison:
     """Run a workload under each mode, which becomes a policy in ``results``.
 
-    The slots hold their models, with hooks off. ``borrower`` is a model that has borrowed its slot.
+    The sessions hook the same function, hold their models, and are in mode off.
     """
-    statuses = [kernel.slot(slot) for slot in slots]
+    kernel, statuses = sessions[0].kernel, [session.status() for session in sessions]
     for status in statuses:
         if not status.function or not status.model:
             raise LakemlError(f"slot {status.slot} needs a hook, and a model in it: push one")
@@ -175,22 +165,19 @@ def compare(
     if more:
         raise LakemlError(f"ab.slots hook both {function} and {more[0]}: compare one at a time")
     modes = MODES if enforce and all(status.can_enforce for status in statuses) else MODES[:2]
-    for status in statuses if "enforce" in modes else ():
-        if borrower:
-            Conditions.of(borrower.provenance, status.slot).check(kernel, status.slot)
-        else:
-            conditions = saved_conditions(kernel, status.slot, status.model)
-            conditions.check(kernel, status.slot)
-            reclaim_parameters(kernel, status.slot, conditions)
+    for session in sessions:
+        session.set_guard(options.guard)
+        if "enforce" in modes:
+            session.check_can_enforce()
     counts = options.counts.get(function, {})
     metrics = ["run_time", *counts, *LATENCIES]
     found = Comparison(workload.name, function, source or kernel.machine.source, modes, metrics)
     found.models = {status.slot: str(status.model) for status in statuses}
 
-    runs, job = _Runs(kernel, statuses, counts, options.guard), timed_job(workload)
+    runs, job = _Runs(sessions, counts), timed_job(workload)
     with step(f"Comparing {', '.join(modes)} under {workload.name}") as show:
         # The first run warms the caches up, and shows how many make a run long enough to time.
-        first = kernel.run_workload(job) or math.inf
+        first = kernel.programs.run_workload(job) or math.inf
         found.repeats = int(np.clip(math.ceil(options.seconds / first), 1, _MAX_REPEATS))
         job = _repeated(job, found.repeats)
         for turn in range(options.rounds):

@@ -10,22 +10,23 @@ from pathlib import Path
 
 import pandas as pd
 
-from lakeml import deploy
 from lakeml.collect.capture import Capture
-from lakeml.collect.recorder import info_of, prepared
+from lakeml.collect.recorder import prepare_workload
 from lakeml.config import loading
 from lakeml.config.schema import Config, ModelConfig, TaskConfig, WorkloadConfig
 from lakeml.data.datasets import dataset
+from lakeml.deploy import modes, probes, pushing
+from lakeml.deploy.conditions import Conditions
+from lakeml.deploy.registries import drain_from, listed
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Ioctl, Mode
+from lakeml.kernel.hook_definition import HookDefinition
 from lakeml.kernel.status import SlotStatus
 from lakeml.live import adapt_report, versions
 from lakeml.live.learner import AdaptConfig, Learner
-from lakeml.live.shadow import setup_of
+from lakeml.live.shadow import probe_and_tuning
 from lakeml.models.model import Model, load_model
 from lakeml.models.training import train
-from lakeml.registry import drain_from, listed
-from lakeml.target.conditions import Conditions
 from lakeml.target.connect import connect_configured
 from lakeml.target.kernel import Kernel
 from lakeml.ui.progress import note, step
@@ -39,8 +40,8 @@ class _LiveSlot:
     def __init__(
         self, kernel: Kernel, settings: Config, options: AdaptConfig, model: Model, stack: ExitStack
     ) -> None:
-        self._kernel, self._rows, self._capture = kernel, options.rows, None
-        kernel.load_modules(keep=True)
+        self.kernel, self._rows, self._capture = kernel, options.rows, None
+        kernel.modules.load(keep=True)
         label: str | None = "label"
         scored: str | None = "scored"
         if options.slot in [registry.name for registry in listed(kernel)]:
@@ -48,25 +49,25 @@ class _LiveSlot:
             if self.status().model != model.id:
                 self.promote(model)
         else:
-            probe, tuning = setup_of(settings, model)
-            probe = deploy.for_scoring(probe, model)
+            probe, tuning = probe_and_tuning(settings, model)
+            probe = probes.for_scoring(probe, model)
             self.name = options.slot or probe.name
             if self.name != probe.name:
-                kernel.slot(self.name)
-            table = deploy.install(kernel, self.name, model, probe, again=False).table
-            stack.enter_context(kernel.settings(kernel.allowed_tuning(tuning)))
-            if kernel.slot(self.name).mode == "enforce":
-                Conditions.of(model.provenance, self.name).check(kernel, self.name)
+                kernel.slots.status(self.name)
+            table = pushing.install(kernel, self.name, model, probe, again=False).table
+            stack.enter_context(kernel.settings.applied(kernel.settings.allowed_tuning(tuning)))
+            if kernel.slots.status(self.name).mode == "enforce":
+                Conditions.of(model.provenance, self.name).check_settings(kernel, self.name)
             self._capture = Capture(kernel, self.name, table)
             label, scored = (table.name_of(node) for node in (table.label, table.scored))
         task = model.provenance.get("task", "live")
         self.task = TaskConfig(task, model.features, label or "label", scored, "_row", 0.2, 0.01)
-        kernel.ioctl(Ioctl.TRIAL, self.name, undo=0)
-        if kernel.slot(self.name).mode == "off":
-            deploy.turn(kernel, self.name, Mode.SHADOW)
+        kernel.slots.ioctl(Ioctl.TRIAL, self.name, undo=0)
+        if kernel.slots.status(self.name).mode == "off":
+            modes.set_mode(kernel, self.name, Mode.SHADOW)
 
     def status(self) -> SlotStatus:
-        status = self._kernel.slot(self.name)
+        status = self.kernel.slots.status(self.name)
         if status.mode == "enforce" and not self._capture:
             raise LakemlError(
                 f"while slot {self.name} enforces, it sees no outcome of what its model changes, "
@@ -75,21 +76,16 @@ class _LiveSlot:
         return status
 
     def try_out(self, model: Model | None) -> None:
-        self._kernel.ioctl(Ioctl.TRIAL, self.name, model.image if model else b"")
-
-    def present_settings(self, model: Model) -> dict[str, str]:
-        """Return the present values of the kernel settings that a model depends on."""
-        found = self._kernel.read_settings([*Conditions.of(model.provenance, self.name).settings])
-        return {pattern: values[0] for pattern, values in found.items() if len(values) == 1}
+        self.kernel.slots.ioctl(Ioctl.TRIAL, self.name, model.image if model else b"")
 
     def promote(self, model: Model) -> None:
-        deploy.replace_model(self._kernel, self.name, model)
+        pushing.replace_model(self.kernel, self.name, model)
 
     def collect(self, seconds: float) -> pd.DataFrame:
         if self._capture:
             self._capture.start(self._rows)
         time.sleep(seconds)
-        rows = self._capture.drain() if self._capture else drain_from(self._kernel, self.name)
+        rows = self._capture.drain() if self._capture else drain_from(self.kernel, self.name)
         if self.task.where:
             rows = rows[(rows[self.task.where] != 0).fillna(False)]
         named = rows.select_dtypes("category")
@@ -103,9 +99,9 @@ def _retrain(settings: Config, slot: _LiveSlot, rows: pd.DataFrame, init: Model)
     changed = {key: value for key, value in asdict(settings.model).items() if value != usual[key]}
     how = replace(ModelConfig(**usual | learned | changed), device=settings.model.device)
     data = dataset(rows.assign(_row=range(len(rows))), slot.task)
-    hooking = {key: value for key, value in init.provenance.items() if key in ("probe", "hook")}
-    hooking["settings"] = slot.present_settings(init)
-    return train(replace(data, _hooking=hooking), how, settings.quantize, settings.seed, init)
+    hook = HookDefinition.from_provenance(init.provenance)
+    hook = replace(hook, settings=slot.kernel.settings.read(hook.settings))
+    return train(replace(data, hook=hook), how, settings.quantize, settings.seed, init)
 
 
 def _follow(
@@ -165,7 +161,7 @@ def _first_model(settings: Config, kept: versions.Versions) -> Model:
         raise LakemlError(f"{kept.folder} has no model to go on from: add init=M.safetensors")
     model = load_model(settings.init or kept.serving)
     model.float_network()
-    if model.head == "regression" or model.provenance.get("foresees"):
+    if model.head == "regression" or HookDefinition.from_provenance(model.provenance).foresees:
         raise LakemlError(
             f"a hook cannot tell how well model {model.id} does, as its label is no class of the "
             "call itself: retrain it with `lakeml train init=`"
@@ -190,6 +186,8 @@ def run(settings: Config) -> None:
             end = time.monotonic() + (options.seconds or math.inf)
             follow("", lambda: time.monotonic() > end)
         for workload in phases:
-            phase, info = replace(settings, workload=workload), info_of(kernel, slot.name)
-            with prepared(kernel, phase, info) as ready, kernel.in_background(ready) as has_ended:
+            with (
+                prepare_workload(kernel, replace(settings, workload=workload)) as (ready, _),
+                kernel.programs.in_background(ready) as has_ended,
+            ):
                 follow(workload.name, has_ended)

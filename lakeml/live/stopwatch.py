@@ -50,14 +50,16 @@ class Stopwatch:
 
     def __init__(self, kernel: Kernel, name: str, function: str) -> None:
         self._kernel, self._name = kernel, name
-        kernel.ioctl(Ioctl.STOPWATCH, name, function.encode(), undo=0)
+        kernel.slots.ioctl(Ioctl.STOPWATCH, name, function.encode(), undo=0)
 
     def stop(self) -> Durations:
-        packed = self._kernel.ioctl(Ioctl.STOPWATCH, self._name, out_size=abi.DURATIONS.size)[1]
+        packed = self._kernel.slots.ioctl(Ioctl.STOPWATCH, self._name, out_size=abi.DURATIONS.size)[
+            1
+        ]
         total_ns, skipped, *buckets = abi.DURATIONS.unpack(packed)
         return Durations(total_ns, skipped, np.array(buckets))
 
 
 def probe_cost_ns(kernel: Kernel) -> int:
     """What a return probe with empty handlers adds to a call."""
-    return kernel.ioctl(Ioctl.PROBE_COST, "scratch")[0]
+    return kernel.slots.ioctl(Ioctl.PROBE_COST, "scratch")[0]

@@ -295,7 +295,7 @@ def record_provenance(model: Model, data: Dataset) -> None:
     """Record in a model what it learned from, its validation score, and how a hook feeds it."""
     trace_keys = ("kind", "kernel", "workload", "source", "recorded")
     model.provenance.update(
-        data._hooking | ({"task_keys": data.task_keys} if data.task_keys else {}),
+        data.hook.to_provenance() | ({"task_keys": data.task_keys} if data.task_keys else {}),
         validation=_validation_scores(model, data),
         task=data.task,
         trace={key: getattr(data.trace_info, key) for key in trace_keys},

@@ -95,7 +95,7 @@ class KernelCaller(Caller):
     def job(self, command: Ioctl, data: bytes, out_size: int) -> tuple[int, bytes]:
         if max(len(data), out_size) > MAX_TRANSFER:
             raise LakemlError(f"the job is over {MAX_TRANSFER >> 20} MiB: make it smaller")
-        return self.kernel.ioctl(command, "scratch", data, out_size=out_size, cpu=self.cpu)
+        return self.kernel.slots.ioctl(command, "scratch", data, out_size=out_size, cpu=self.cpu)
 
 
 @ffi.def_extern(error=-errno.EIO)  # type: ignore[untyped-decorator]
@@ -135,11 +135,13 @@ def command(options: WorkerConfig) -> list[str]:
 
 @contextmanager
 def _on_kernel(kernel: Kernel, options: WorkerConfig) -> Iterator[Caller]:
-    kernel.check_has_lakeml("the worker")
-    kernel.load_modules()
+    kernel.programs.check_has_lakeml("the worker")
+    kernel.modules.load()
     if services.status(kernel)[0].device:
         raise LakemlError("this kernel has a worker already: end it first")
-    with kernel.in_background(WorkloadConfig.running("worker", command(options))) as has_ended:
+    with kernel.programs.in_background(
+        WorkloadConfig.running("worker", command(options))
+    ) as has_ended:
         with step("Starting the worker"):
             while not (caller := KernelCaller(kernel)).device and not has_ended():
                 time.sleep(0.5)

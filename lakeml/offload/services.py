@@ -55,7 +55,7 @@ class Service:
 def status(kernel: Kernel) -> tuple[WorkerStatus, dict[str, Service]]:
     size, data = 1 << 14, b""
     while size > len(data):
-        size, data = kernel.ioctl(Ioctl.SERVICES, "scratch", out_size=size)
+        size, data = kernel.slots.ioctl(Ioctl.SERVICES, "scratch", out_size=size)
     found, start = {}, abi.WORKER_INFO.size
     for name, settings, least, program, uses, *rows, fallbacks in abi.SERVICE_INFO.iter_unpack(
         data[start:size]
@@ -74,7 +74,7 @@ def named(kernel: Kernel, name: str) -> Service:
 
 
 def configure(kernel: Kernel, name: str, settings: Settings) -> None:
-    kernel.ioctl(Ioctl.SERVICE, name, settings.pack())
+    kernel.slots.ioctl(Ioctl.SERVICE, name, settings.pack())
 
 
 @contextmanager
@@ -84,7 +84,7 @@ def configured(kernel: Kernel, name: str, settings: Settings) -> Iterator[None]:
     try:
         yield
     finally:
-        if kernel.session.is_usable:
+        if kernel.is_connected:
             configure(kernel, name, before)
 
 
@@ -106,9 +106,9 @@ def _object_of(path: Path) -> bytes:
 def install(kernel: Kernel, name: str, program: Path | None) -> None:
     """C or an object file. None removes it."""
     if not program:
-        kernel.ioctl(Ioctl.PROGRAM, name, arg=abi.NEVER)
+        kernel.slots.ioctl(Ioctl.PROGRAM, name, arg=abi.NEVER)
         return
     try:
-        kernel.session.call("policy", _object_of(program), service=name)
+        kernel.slots.install_policy(name, _object_of(program))
     except LakemlError as error:
         raise type(error)(f"{program}: {error}", log=error.log) from error

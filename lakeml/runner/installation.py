@@ -37,8 +37,8 @@ RemainAfterExit=yes
 # `python -m` imports from the working folder too, so that must be one of ours.
 WorkingDirectory={_PROGRAM.parent}
 Environment=PYTHONPATH={_PROGRAM}
-ExecStart={SYSTEM_PYTHON} -s -m lakeml.boot start
-ExecStop={SYSTEM_PYTHON} -s -m lakeml.boot stop
+ExecStart={SYSTEM_PYTHON} -s -m lakeml.deploy.boot start
+ExecStop={SYSTEM_PYTHON} -s -m lakeml.deploy.boot stop
 
 [Install]
 WantedBy=multi-user.target

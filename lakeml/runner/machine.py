@@ -8,7 +8,7 @@ import sys
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from lakeml.errors import LakemlError
 from lakeml.kernel import abi, device
@@ -34,18 +34,37 @@ def processor() -> tuple[str, str]:
     return name, "virtualized" if re.search(r"\bhypervisor\b", cpuinfo) else "measured"
 
 
-def info(call: Call) -> dict[str, Any]:
+class Info(TypedDict):
+    """The target's kernel release and processors, and the runner's Python."""
+
+    release: str
+    cpu: str
+    cpus: int
+    source: str
+    python: str
+
+
+def info(call: Call) -> Info:
+    """Describe the machine that the runner is on."""
     cpu, source = processor()
-    machine = {"release": os.uname().release, "cpu": cpu, "cpus": os.cpu_count(), "source": source}
-    return machine | {"python": sys.executable}
+    release, cpus = os.uname().release, os.cpu_count() or 1
+    return Info(release=release, cpu=cpu, cpus=cpus, source=source, python=sys.executable)
 
 
-def login(call: Call) -> dict[str, Any]:
-    """What a client on another machine cannot take from its own."""
+class Login(TypedDict):
+    """The account that an ssh client has logged in to, and a digest of the kernel's headers."""
+
+    env: dict[str, str]
+    home: str
+    uid: int
+    headers: str | None
+
+
+def login(call: Call) -> Login:
+    """Return what a client on another machine cannot take from its own environment."""
     user = pwd.getpwuid(int(os.environ.get("SUDO_UID", 0)))
     env = {"PATH": SYSTEM_PATH, "HOME": user.pw_dir, "USER": user.pw_name, "LANG": "C.UTF-8"}
-    headers = fingerprint(running_headers())
-    return {"env": env, "home": user.pw_dir, "uid": user.pw_uid, "headers": headers}
+    return Login(env=env, home=user.pw_dir, uid=user.pw_uid, headers=fingerprint(running_headers()))
 
 
 def btf(call: Call) -> None:

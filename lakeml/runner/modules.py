@@ -12,6 +12,7 @@ from lakeml.errors import LakemlError
 from lakeml.kernel.build import CORE
 from lakeml.runner.call import Call
 from lakeml.runner.klog import open_log, read_log
+from lakeml.runner.libc import system_call
 from lakeml.system.files import locked, run_tool, write_text
 
 # The reason for each missing module. It lasts until the next boot, and anyone may read it.
@@ -39,17 +40,14 @@ def loaded_version(module: str) -> str | None:
     return _versions().get(_build_id(module).hex())
 
 
-def _system_call(name: str, *arguments: object) -> str | None:
-    """Return the error's text, if any. insmod and rmmod start slowly under emulation."""
-    if getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments):
-        return os.strerror(ctypes.get_errno())
-    return None
-
-
 def _unload(module: str) -> None:
-    name = module.replace("-", "_").encode()
-    if is_loaded(module) and (error := _system_call("delete_module", name, os.O_NONBLOCK)):
-        raise LakemlError(f"cannot unload {module} ({error}): something still uses it")
+    try:
+        if is_loaded(module):
+            system_call("delete_module", module.replace("-", "_").encode(), os.O_NONBLOCK)
+    except OSError as error:
+        raise LakemlError(
+            f"cannot unload {module} ({error.strerror}): something still uses it"
+        ) from error
 
 
 def _insert(file: Path) -> str | None:
@@ -57,7 +55,11 @@ def _insert(file: Path) -> str | None:
     needed = b"".join(re.findall(rb"\0depends=([\w,-]*)\0", image)).decode()
     for other in (name for name in needed.split(",") if name and not is_loaded(name)):
         run_tool("modprobe", other, failure=f"it needs the module {other}, which does not load")
-    return _system_call("init_module", image, ctypes.c_ulong(len(image)), b"")
+    try:
+        system_call("init_module", image, ctypes.c_ulong(len(image)), b"")
+    except OSError as error:
+        return error.strerror
+    return None
 
 
 def _load(call: Call, module: str, insert: Callable[[], str | None], keep: bool) -> str | None:

@@ -3,13 +3,15 @@
 import ctypes
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TypedDict
 
 from lakeml.errors import LakemlError
 from lakeml.kernel.headers import check_headers, running_headers
 from lakeml.runner.call import Call
+from lakeml.runner.libc import system_call
 from lakeml.system.packages import install_hint
 
 _BATCH_BYTES = 1 << 20
@@ -22,15 +24,20 @@ _KINDS = {"kprobe": "kprobe", "kretprobe": "kretprobe", "tracepoint": "raw_trace
 _DEBUGFS = Path("/sys/kernel/debug")
 
 
-def _libc_call(name: str, *arguments: object) -> None:
-    if getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+class ProbeProgram(TypedDict):
+    """A bcc program, and where to attach it."""
+
+    program: str
+    # For each attachment: its kind, its event and the program's function.
+    points: Sequence[Sequence[str]]
+    # For each of the program's perf arrays: the type and the config of its event.
+    counters: Mapping[str, Sequence[int]]
 
 
 def _unmount(folder: Path) -> None:
     # It stays if someone else, such as another probe, has started to use it.
     with suppress(OSError):
-        _libc_call("umount", bytes(folder))
+        system_call("umount", bytes(folder))
 
 
 @contextmanager
@@ -47,7 +54,7 @@ def _tracefs(folder: Path) -> Iterator[None]:
         if not os.path.exists(events) and not os.path.ismount(place):
             flags = ctypes.c_ulong(os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
             try:
-                _libc_call("mount", kind.encode(), bytes(place), kind.encode(), flags, None)
+                system_call("mount", kind.encode(), bytes(place), kind.encode(), flags, None)
             except OSError as error:
                 raise LakemlError(
                     f"bcc needs {kind} for kprobes, and it cannot be mounted on {place} "
@@ -67,9 +74,12 @@ def _tracefs(folder: Path) -> Iterator[None]:
 
 class Probe:
     def __init__(
-        self, call: Call, program: str, points: list[list[str]], counters: dict[str, list[int]]
+        self,
+        call: Call,
+        program: str,
+        points: Sequence[Sequence[str]],
+        counters: Mapping[str, Sequence[int]],
     ) -> None:
-        """``counters`` has the type and the config of the event for each of its perf arrays."""
         self._counters = counters
         self._call = call
         self._points = points

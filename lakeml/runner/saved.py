@@ -111,7 +111,7 @@ def slot(
             # A limit of the user's on health also takes the default guard's place.
             has_limit = any("health" in name for name in (now["guard"] or {}).get("limits", ()))
             is_unguarded = now["mode"] != "off" and not now["default_guard"] and not has_limit
-        needed = settings.declared(settings.hook_owner(slot))
+        needed = settings.declared(call, settings.hook_owner(slot))
         record.update(slot=slot, models=previous + serving, mode=mode)
         record.update(guard=now["guard"], settings=needed, no_default_guard=is_unguarded)
         return False

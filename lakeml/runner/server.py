@@ -5,71 +5,18 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
 from lakeml.errors import LakemlError, describe
-from lakeml.runner import (
-    claims,
-    execute,
-    installation,
-    machine,
-    modules,
-    policy,
-    saved,
-    settings,
-    shipping,
-    stale,
-    workload,
-)
 from lakeml.runner.call import Call
 from lakeml.runner.klog import KernelLog
+from lakeml.runner.requests import CALLS
 from lakeml.runner.wire import Frame, Wire
 
 _HEARTBEAT_S = 2
-
-_CALLS: dict[str, Callable[..., Any]] = {
-    "info": machine.info,
-    "login": machine.login,
-    "btf": machine.btf,
-    "symbols": machine.symbols,
-    "load": modules.load_ours,
-    "load_users": modules.load_users,
-    "unload_stale": stale.unload_stale,
-    "unload": modules.unload,
-    "missing_modules": modules.missing,
-    "ioctl": machine.ioctl,
-    "claim": claims.claim,
-    "release": claims.release,
-    "read_settings": settings.read,
-    "saved_conditions": saved.conditions,
-    "declared": lambda call, owner: settings.declared(owner),
-    "policy": policy.install,
-    "status": machine.status,
-    "events": machine.events,
-    "declare": settings.declare,
-    "apply": settings.apply,
-    "restore": settings.restore,
-    "workload": workload.run,
-    "start": workload.start,
-    "stop": workload.stop,
-    "execute": execute.execute,
-    "tool": execute.tool,
-    "folder": shipping.folder,
-    "append": shipping.append,
-    "make_folder": shipping.make_folder,
-    "remove_folder": shipping.remove_folder,
-    "program": shipping.program,
-    "build": shipping.build_ours,
-    "build_users": shipping.build_users,
-    "save_slot": saved.slot,
-    "save_parameters": saved.parameters,
-    "install": installation.install,
-    "load_installed": installation.load,
-    "uninstall": installation.uninstall,
-    "goodbye": lambda call: call.cleanup.close(),
-}
+# Frames that belong to the running call, or that only show that the client is alive.
+_NOT_CALLS = ("input", "cancel", "heartbeat")
 
 
 class Server:
@@ -121,7 +68,7 @@ class Server:
             self._reset()
             self._log_position = self._log.reported
             self._wire.send(frame)
-        elif frame.kind in _CALLS:
+        elif frame.kind not in _NOT_CALLS:
             self._stop()
             call = Call(self._wire, frame.payload, self._cleanup, self._claims)
             self._running = call, threading.Thread(target=self._run, args=(call, frame))
@@ -134,7 +81,12 @@ class Server:
     def _run(self, call: Call, frame: Frame) -> None:
         outcome: dict[str, Any]
         try:
-            outcome = {"result": _CALLS[frame.kind](call, **frame.values)}
+            if frame.kind not in CALLS:
+                raise LakemlError(
+                    f"the target's runner has no call {frame.kind!r}, so it is from another "
+                    "version of lakeml: if a guest is up, run `lakeml guest down`"
+                )
+            outcome = {"result": CALLS[frame.kind](call, **frame.values)}
         except LakemlError as error:
             outcome = {"error": str(error), "log": error.log, "errno": error.errno}
         except Exception as error:

@@ -47,7 +47,7 @@ def hook_owner(slot: str) -> str:
     return f"hook {slot}"
 
 
-def declared(owner: str) -> dict[str, str]:
+def declared(call: Call, owner: str) -> dict[str, str]:
     with _state() as state:
         return state.declared.get(owner, {})
 

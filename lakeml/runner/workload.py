@@ -7,15 +7,28 @@ import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, TypedDict
 
 from lakeml.errors import LakemlError
 from lakeml.runner import process
 from lakeml.runner.call import Call
-from lakeml.runner.probe import Probe
+from lakeml.runner.probe import Probe, ProbeProgram
 
 _TICK_S = 0.25
 _background: dict[str, tuple[Call, Future[float | None]]] = {}
+
+
+class Workload(TypedDict):
+    """What to run, and in which environment, folder and user account."""
+
+    # Commands that are started again whenever they end.
+    loops: list[list[str]]
+    # A shell command whose end ends the workload.
+    command: str | None
+    seconds: float | None
+    env: dict[str, str]
+    cwd: str
+    uid: int
 
 
 class _Job:
@@ -57,21 +70,14 @@ class _Job:
         return self.seconds is not None
 
 
-def run(
-    call: Call,
-    loops: list[list[str]],
-    command: str | None,
-    seconds: float | None,
-    env: dict[str, str],
-    cwd: str,
-    uid: int,
-    probe: dict[str, Any] | None,
-) -> float | None:
-    """Repeat each of ``loops`` until ``command`` ends, time is up or the call is cancelled.
+def run(call: Call, workload: Workload, probe: ProbeProgram | None) -> float | None:
+    """Run a workload until its command ends, its time is up or the call is cancelled.
 
-    Returns how long the command took, if it ended.
+    Return the seconds that the command took, if it ended.
     """
-    cwd = cwd if os.path.isdir(cwd) else "/tmp"
+    loops, command, seconds = workload["loops"], workload["command"], workload["seconds"]
+    env, uid = workload["env"], workload["uid"]
+    cwd = workload["cwd"] if os.path.isdir(workload["cwd"]) else "/tmp"
     for argv in loops:
         process.check_installed(argv[0], env, cwd)
     with ExitStack() as stack:
@@ -103,10 +109,10 @@ def _stop(jobs: list[_Job]) -> None:
         process.stop(job.child)
 
 
-def start(call: Call, owner: str, **workload: Any) -> None:
+def start(call: Call, owner: str, workload: Workload) -> None:
     """Run a workload beside the client's next calls, until ``stop``."""
     own, pool = Call(None, b"", call.cleanup), ThreadPoolExecutor(1)
-    _background[owner] = own, pool.submit(run, own, probe=None, **workload)
+    _background[owner] = own, pool.submit(run, own, workload, None)
     call.cleanup.callback(_background.pop, owner)
     call.cleanup.callback(pool.shutdown)
     call.cleanup.callback(own.cancelled.set)

@@ -16,15 +16,17 @@ _RUNNER = (
     *("__init__.py", "errors.py", "system/*.py", "ui/__init__.py", "ui/progress.py"),
     *("runner/*.py", "kernel/*.py"),
 )
-# What boot.py needs besides.
-_BOOT = (
-    *("boot.py", "config/__init__.py", "config/schema.py", "kmod/core/own_calls.h"),
-    *(
-        f"collect/{it}.py"
-        for it in ("__init__", "btf", "describe", "expression", "resolve", "table")
-    ),
-    *(f"target/{it}.py" for it in ("__init__", "bundle", "kernel", "local", "session", "slots")),
-    *("target/conditions.py", "target/parameters.py"),
+# What deploy/boot.py needs besides.
+_BOOT = {
+    "deploy": "__init__ boot conditions",
+    "config": "__init__ schema",
+    "collect": "__init__ btf describe expression resolve table",
+    "target": "__init__ bundle files kernel kernel_slots local modules parameters programs session "
+    "settings slots",
+}
+_BOOT_FILES = (
+    *(f"{package}/{name}.py" for package, names in _BOOT.items() for name in names.split()),
+    "kmod/core/own_calls.h",
 )
 # A guest copies the file here, into memory: each import opens it anew, which is slow over 9p.
 GUEST_COPY = Path("/run/lakeml-guest/runner.zip")
@@ -38,7 +40,7 @@ def runner_command(python: PathLike, bundle: Path, mode: str) -> list[str]:
 
 def runner_bundle(python: PathLike = sys.executable) -> Path:
     """Return the zip file. Another version of Python uses the sources that it also holds."""
-    sources = [path for pattern in (*_RUNNER, *_BOOT) for path in PACKAGE.glob(pattern)]
+    sources = [path for pattern in (*_RUNNER, *_BOOT_FILES) for path in PACKAGE.glob(pattern)]
 
     def build(folder: Path) -> None:
         tree = folder / "tree"

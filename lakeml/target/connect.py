@@ -58,10 +58,11 @@ def connect_configured(config: Config) -> AbstractContextManager[Kernel]:
 
 @contextmanager
 def connect(name: str, config: GuestConfig | None = None) -> Iterator[Slots]:
+    """Connect to the slots of any target, also `none`."""
     if name == "none":
         from lakeml.target.none import NoKernel
 
         yield NoKernel()
     else:
         with connect_kernel(name, config) as kernel:
-            yield kernel
+            yield kernel.slots

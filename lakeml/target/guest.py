@@ -20,13 +20,14 @@ from lakeml.target.guest_kernel import GuestKernel
 from lakeml.target.initramfs import emulator_modules
 from lakeml.target.kernel import Kernel
 from lakeml.target.kernels import DEFAULT_KERNEL, guest_kernel
+from lakeml.target.programs import Programs
 from lakeml.target.qemu import EMULATOR_FAULT, Guest, Launch, is_emulated, launch
 from lakeml.ui.progress import note, step
 
 _BOOTS = 3
 
 
-class _GuestTarget(Kernel):
+class _GuestPrograms(Programs):
     """A guest's programs are the host's own, and where the host lacks them, Debian's."""
 
     def environment(self) -> dict[str, str]:
@@ -57,7 +58,9 @@ def kept_guest() -> Guest | None:
 
 def _attach(stack: ExitStack, guest: Guest, linux: GuestKernel) -> Kernel:
     session = stack.enter_context(guest.session())
-    return stack.enter_context(_GuestTarget(session, linux.headers, is_guest=True))
+    kernel = stack.enter_context(Kernel(session, linux.headers, is_guest=True))
+    kernel.programs = _GuestPrograms(kernel)
+    return kernel
 
 
 def _try_boot(
@@ -128,7 +131,7 @@ def up(config: GuestConfig) -> Guest:
             return guest
         down()
         launched, kernel = _boot(stack, config, keep=True)
-        kernel.load_modules(keep=True)
+        kernel.modules.load(keep=True)
         # The record comes first: a guest that is kept can always be found.
         write_text(_record(), json.dumps(list(asdict(launched.guest).values()), default=str))
         launched.keep()

@@ -25,10 +25,10 @@ class NoKernel(Slots):
         self._models: defaultdict[str, list[_Pushed]] = defaultdict(list)
         self._generations = itertools.count(1)
 
-    def slot(self, name: str) -> SlotStatus:
-        abi.encode_name(name, abi.SLOT_LEN, "slot")
-        status = SlotStatus(name, abi.MAX_COST)
-        if models := self._models[name]:
+    def status(self, slot: str) -> SlotStatus:
+        abi.encode_name(slot, abi.SLOT_LEN, "slot")
+        status = SlotStatus(slot, abi.MAX_COST)
+        if models := self._models[slot]:
             net = models[-1].net
             status.model, status.generation = net.id, models[-1].generation
             status.cost, status.inputs, status.outputs = net.cost, net.inputs, net.outputs
@@ -36,8 +36,8 @@ class NoKernel(Slots):
             status.previous = models[0].net.id if len(models) > 1 else None
         return status
 
-    def status(self) -> list[SlotStatus]:
-        return [self.slot(name) for name in self._models]
+    def statuses(self) -> list[SlotStatus]:
+        return [self.status(slot) for slot in self._models]
 
     def push(self, slot: str, image: bytes) -> int:
         pushed = _Pushed(Net(image), next(self._generations))

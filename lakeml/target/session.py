@@ -8,9 +8,11 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Concatenate
 
 from lakeml.errors import KernelFailure, LakemlError
+from lakeml.runner.call import Call
+from lakeml.runner.requests import P, R, Request, request
 from lakeml.runner.wire import Frame, Wire
 
 # The runner sends a heartbeat every two seconds while it works.
@@ -20,14 +22,14 @@ _GREETING_S = 1
 
 
 class Session:
-    """``lost`` makes the error for a runner that has gone, given how it went."""
+    """A connection to a runner. ``lost`` makes the error for when it breaks, given the cause."""
 
     def __init__(self, wire: Wire, lost: Callable[[str], LakemlError]) -> None:
         self._wire = wire
         self._lost = lost
         self._wants_input = False
         self.is_usable = False
-        self.heeds_log = True
+        self.raises_on_warnings = True
         hello = Frame("hello", {"nonce": uuid.uuid4().hex})
         deadline = time.monotonic() + _BOOT_S
         with self._watched():
@@ -45,26 +47,33 @@ class Session:
         self.is_usable = True
 
     def call(
+        self, function: Callable[Concatenate[Call, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
+        """Have the runner call one of its functions, and return the result."""
+        return self.send(request(function, *args, **kwargs))[0]
+
+    def send(
         self,
-        name: str,
-        /,
+        call: Request[R],
         payload: bytes = b"",
         *,
         on_event: Callable[[Frame], None] | None = None,
         stdin: int | None = None,
-        **values: Any,
-    ) -> tuple[Any, bytes]:
-        """Run one call to its end. After Ctrl-C its last events still reach ``on_event``."""
-        request = Frame(name, values, payload)
-        request.encode()  # Refuse an oversized one while the stream is still in step.
+    ) -> tuple[R, bytes]:
+        """Run a call that carries binary data or events, and return its result and its data.
+
+        After Ctrl-C, the call's last events still reach ``on_event``.
+        """
+        frame = Frame(call.name, call.arguments, payload)
+        frame.encode()  # Refuse an oversized one while the stream is still in step.
         self.is_usable = self._wants_input = False
         with self._watched():
-            self._wire.send(request)
+            self._wire.send(frame)
             with self._deferred_interrupt() as interrupted:
                 done = self._await_done(on_event, stdin, interrupted)
         self.is_usable = True
 
-        if self.heeds_log and (trouble := done.values["trouble"]):
+        if self.raises_on_warnings and (trouble := done.values["trouble"]):
             first = next((line for line in trouble if "cut here" not in line), trouble[0])
             raise KernelFailure(f"the kernel logged a warning: {first}", log="\n".join(trouble))
         if interrupted:

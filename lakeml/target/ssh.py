@@ -13,7 +13,7 @@ from lakeml.runner.wire import Frame, Wire
 from lakeml.system.files import FAR_CACHE, SYSTEM_PYTHON
 from lakeml.target.bundle import runner_bundle
 from lakeml.target.kernel import Kernel
-from lakeml.target.remote import FarKernel
+from lakeml.target.remote import RemoteKernel
 from lakeml.target.session import Session
 
 SCHEME = "ssh://"
@@ -112,7 +112,7 @@ def connect(address: str) -> Iterator[Kernel]:
                         pipe.write(bundle.read_bytes())
             wire = Wire(ssh.stdout.fileno(), ssh.stdin.fileno(), patience)
             session = Session(wire, lost)
-            with _beating(wire), FarKernel(session, address) as kernel:
+            with _beating(wire), RemoteKernel(session, address) as kernel:
                 yield kernel
         finally:
             # After a goodbye nothing is left to do there; without one, this tells the runner.

@@ -18,10 +18,10 @@ def _show(frame: Frame) -> None:
 def run_attached(kernel: Kernel, argv: list[str]) -> int:
     """On a terminal the command gets one too; otherwise its streams stay apart and unchanged."""
     if not all(os.isatty(descriptor) for descriptor in range(3)):
-        return kernel.execute(argv, _show, stdin=0)
+        return kernel.programs.execute(argv, _show, stdin=0)
     saved = termios.tcgetattr(0)
     tty.setraw(0, termios.TCSANOW)
     try:
-        return kernel.execute(argv, _show, stdin=0, terminal=termios.tcgetwinsize(1))
+        return kernel.programs.execute(argv, _show, stdin=0, terminal=termios.tcgetwinsize(1))
     finally:
         termios.tcsetattr(0, termios.TCSADRAIN, saved)

@@ -13,6 +13,7 @@ from lakeml.config import loading
 from lakeml.config.schema import ModelConfig, QuantizeConfig, TaskConfig
 from lakeml.data.datasets import Dataset, compact_dataset
 from lakeml.errors import LakemlError
+from lakeml.kernel.hook_definition import HookDefinition
 from lakeml.models.baselines import balanced_accuracy, classification_metrics
 from lakeml.models.model import Model
 from lakeml.report.page import Page, Section
@@ -33,7 +34,7 @@ def task_of(model: Model, overrides: Sequence[str], config_dir: Path | None) -> 
     task = loading.need(loading.compose(overrides, config_dir).task, "task")
     if not task.label and not task.live_label:
         # A number must be split where it was for the model, and not at each trace's own percentile.
-        task = replace(task, live_label=model.provenance.get("hook", {}).get("label"))
+        task = replace(task, live_label=HookDefinition.from_provenance(model.provenance).label)
     return replace(task, features=model.features)
 
 

@@ -65,7 +65,7 @@ def test_a_file_gives_the_dataset_that_its_whole_frame_does(name):
             ours, expected = getattr(data, part), getattr(whole, part)
             pd.testing.assert_frame_equal(ours.x, expected.x, check_dtype=is_wide, check_exact=True)
             assert np.array_equal(ours.y, expected.y)
-        assert data._hooking == whole._hooking
+        assert data.hook == whole.hook
 
 
 def test_only_a_tasks_columns_are_read_and_no_integer_is_cut(tmp_path):

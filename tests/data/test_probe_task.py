@@ -26,7 +26,7 @@ def test_a_number_is_split_at_the_median_of_the_training_rows_alone():
     data = api.dataset(recorded("duration_ns", label=took), "probe")
     assert data.features == ["size"]
     assert data.train.y.mean() == 0.5 and data.test.y.all()
-    assert data._hooking["hook"] == {"label": "(duration_ns) > 1049"}
+    assert data.hook.to_provenance()["hook"] == {"label": "(duration_ns) > 1049"}
 
 
 def test_another_trace_is_split_where_the_models_was():
@@ -38,7 +38,7 @@ def test_another_trace_is_split_where_the_models_was():
 
 def test_classes_are_learned_as_they_are():
     data = api.dataset(recorded("ret", label=np.arange(1000) % 3), "probe")
-    assert data.classes == 3 and "hook" not in data._hooking
+    assert data.classes == 3 and "hook" not in data.hook.to_provenance()
 
 
 def test_a_late_value_that_is_no_class_makes_the_label_a_number():

@@ -24,7 +24,7 @@ def _booted(wanted):
     if guest.series == "debug":
         # At nice 19, hackbench can keep it preempted as an RCU reader until that counts as a stall.
         with connect_kernel("guest") as kernel:
-            kernel.tool("sh", "-c", "renice 0 $(pgrep -x khugepaged)")
+            kernel.programs.run("sh", "-c", "renice 0 $(pgrep -x khugepaged)")
     return guest
 
 
@@ -35,7 +35,7 @@ def guest(request):
         yield _booted(GuestConfig(request.param, slow_mib=256))
         if request.param == "debug":
             with connect_kernel("guest") as kernel:
-                if found := kernel.tool("sh", "-ec", _LEAKS).decode():
+                if found := kernel.programs.run("sh", "-ec", _LEAKS).decode():
                     pytest.fail(found)
     finally:
         guests.down()
@@ -58,12 +58,12 @@ def _revived(request):
 def kernel(guest):
     """With freshly loaded modules, which must unload cleanly afterwards."""
     with connect_kernel("guest") as kernel:
-        kernel.load_modules(keep=True)
-        assert not kernel.missing_modules() or guest.series == "debug"
+        kernel.modules.load(keep=True)
+        assert not kernel.modules.missing() or guest.series == "debug"
         yield kernel
-        kernel.unload_modules()
+        kernel.modules.unload()
         # Or else a later test's installation would restore the slots that this one has pushed.
-        kernel.tool("rm", "-rf", str(saved.IN_MEMORY))
+        kernel.programs.run("rm", "-rf", str(saved.IN_MEMORY))
 
 
 @pytest.fixture(scope="session")

@@ -8,9 +8,9 @@ import lakeml as api
 from lakeml import LakemlError
 from lakeml.collect.recorder import record
 from lakeml.config import loading
+from lakeml.deploy.registries import drain_from
 from lakeml.kernel.abi import Ioctl, Mode
 from lakeml.kernel.guards import Guard
-from lakeml.registry import drain_from
 from lakeml.subsystems.blockio import mirror as mirrors
 from lakeml.subsystems.blockio import replayer, tracker
 from lakeml.subsystems.blockio.disks import open_disks
@@ -44,7 +44,10 @@ def mirror(kernel, disks):
 
 def replicas(kernel):
     """Each one's state, reads and errors."""
-    cells = [each.split(":") for each in kernel.tool("dmsetup", "status", "m").decode().split()[5:]]
+    cells = [
+        each.split(":")
+        for each in kernel.programs.run("dmsetup", "status", "m").decode().split()[5:]
+    ]
     return [(state, int(reads), int(errors)) for state, reads, errors in cells]
 
 
@@ -53,16 +56,18 @@ def test_fio_verifies_while_reads_move_and_models_are_swapped(kernel, mirror):
     images = [rule("pending_pages", 8), rule("size_bytes", 0), rule("size_bytes", MIB)]
     images.append(rule("pending_pages", 20, DecisionTreeRegressor))
     for slot in mirror.slots:
-        kernel.push(slot, images[0])
-        kernel.set_mode(slot, Mode.ENFORCE, keep=True)
+        kernel.slots.push(slot, images[0])
+        kernel.slots.set_mode(slot, Mode.ENFORCE, keep=True)
     stop, moved = threading.Event(), []
 
     def swap():
         with connect_kernel("guest") as other:
             while not stop.is_set():
-                moved.append(sum(s.counters.overridden for s in other.status() if s.counters))
+                moved.append(
+                    sum(s.counters.overridden for s in other.slots.statuses() if s.counters)
+                )
                 for slot in mirror.slots:
-                    other.push(slot, images[len(moved) % len(images)])
+                    other.slots.push(slot, images[len(moved) % len(images)])
 
     swapper = threading.Thread(target=swap)
     swapper.start()
@@ -78,13 +83,13 @@ def test_fio_verifies_while_reads_move_and_models_are_swapped(kernel, mirror):
     assert len(moved) >= 3 * len(images) and sum(moved) > 20
     assert all(state == "ok" and reads and not errors for state, reads, errors in replicas(kernel))
     for other in mirror.replicas[1:]:
-        kernel.tool("dd", f"if={other}", "iflag=nocache", "count=0")
-        kernel.tool("cmp", mirror.replicas[0], other)
+        kernel.programs.run("dd", f"if={other}", "iflag=nocache", "count=0")
+        kernel.programs.run("cmp", mirror.replicas[0], other)
 
 
 def replay(kernel, path, requests):
     with replayer.prepared(kernel, "test", requests, path, write=True) as prepared:
-        kernel.run_workload(prepared.workload)
+        kernel.programs.run_workload(prepared.workload)
         return prepared.results()
 
 
@@ -93,10 +98,10 @@ def test_the_modules_tracker_equals_pythons_and_shadow_moves_nothing(kernel, mir
     requests = generate("azure", 0.04, 0, capacity_bytes=mirror.capacity)
     requests.submit_ns *= 40
     for slot in mirror.slots:
-        kernel.push(slot, rule("size_bytes", 20_000))
-        kernel.set_mode(slot, Mode.SHADOW, keep=True)
+        kernel.slots.push(slot, rule("size_bytes", 20_000))
+        kernel.slots.set_mode(slot, Mode.SHADOW, keep=True)
     with pytest.raises(LakemlError, match="cannot supply the feature 'latency_ns'"):
-        kernel.push("m.0", rule("latency_ns", 5))
+        kernel.slots.push("m.0", rule("latency_ns", 5))
     results = replay(kernel, mirror.path, requests)
     assert (results.latency_ns > results.lateness_ns).all() and (results.lateness_ns >= 0).all()
 
@@ -110,7 +115,7 @@ def test_the_modules_tracker_equals_pythons_and_shadow_moves_nothing(kernel, mir
         assert (live.scored == live.is_read).all()
         assert (live.label == (live.latency_ns > 1000 * mirror.slow_us)).all()
         assert (live.is_read == 0).sum() == (~requests.is_read).sum()
-        counters = kernel.slot(slot).counters
+        counters = kernel.slots.status(slot).counters
         assert counters.overridden == 0 < counters.predicted[1] < counters.scored
 
 
@@ -125,20 +130,20 @@ def test_a_failing_replica_gives_a_retry_or_an_error_and_never_stale_data(kernel
         table = f"0 20800 {linear} 0\n20800 8 {middle}\n20808 {rest} {linear} 20808"
         dm = "dmsetup --noudevsync"
         script = f'echo "$1" | {dm} create $0 || (echo "$1" | {dm} reload $0 && {dm} resume $0)'
-        kernel.tool("sh", "-c", script, f"leg{index}", table)
+        kernel.programs.run("sh", "-c", script, f"leg{index}", table)
 
     def write(byte):
         script = f"head -c 4096 /dev/zero | tr '\\0' {byte} | dd of=/dev/mapper/m bs=4096"
-        kernel.tool("sh", "-c", f"{script} seek=2600 iflag=fullblock oflag=direct")
+        kernel.programs.run("sh", "-c", f"{script} seek=2600 iflag=fullblock oflag=direct")
 
     def read():
         script = "dd if=/dev/mapper/m bs=4096 skip=2600 count=1 iflag=direct"
-        return set(kernel.tool(*script.split()))
+        return set(kernel.programs.run(*script.split()))
 
     leg(0, True)
     leg(1, True)
     mirror = Mirror("m", ["/dev/mapper/leg0", "/dev/mapper/leg1"], disks.capacity)
-    removal = kernel.finally_running("dmsetup", "remove", "--retry", "leg0", "leg1")
+    removal = kernel.programs.finally_running("dmsetup", "remove", "--retry", "leg0", "leg1")
     with removal, mirror.created(kernel):
         write("a")
         leg(0, False)
@@ -161,17 +166,19 @@ def test_the_replayer_writes_only_when_told_and_never_to_a_disk_in_use(kernel, d
         replayer.prepared(kernel, "test", requests, disks.paths[0], write=False) as prepared,
         pytest.raises(LakemlError) as refused,
     ):
-        kernel.run_workload(prepared.workload)
+        kernel.programs.run_workload(prepared.workload)
     assert "disk.write=true" in refused.value.log
 
     with Mirror("m", disks.paths[:2], disks.capacity).created(kernel):
         assert replayer.capacity(kernel, disks.paths[0], write=False) == disks.capacity
         with pytest.raises(LakemlError, match="mounted or held"):
             replayer.capacity(kernel, disks.paths[0], write=True)
-    kernel.tool("cmp", "-n", str(disks.capacity), disks.paths[0], "/dev/zero")
-    kernel.tool("sh", "-c", f"mke2fs -q {disks.paths[2]} && mount {disks.paths[2]} {tmp_path}")
+    kernel.programs.run("cmp", "-n", str(disks.capacity), disks.paths[0], "/dev/zero")
+    kernel.programs.run(
+        "sh", "-c", f"mke2fs -q {disks.paths[2]} && mount {disks.paths[2]} {tmp_path}"
+    )
     with (
-        kernel.finally_running("umount", str(tmp_path)),
+        kernel.programs.finally_running("umount", str(tmp_path)),
         pytest.raises(LakemlError, match="mounted"),
     ):
         replayer.capacity(kernel, disks.paths[2], write=True)
@@ -197,19 +204,19 @@ def test_the_probe_records_each_request_that_the_replayer_made(kernel, tmp_path)
 def test_a_mirror_outlasts_its_command_and_takes_its_standins_with_it(kernel):
     with connect_kernel("guest") as first:
         mirrors.up(first, "kept", [], None)
-    assert {"kept.0", "kept.2"} <= {each.slot for each in kernel.status()}
+    assert {"kept.0", "kept.2"} <= {each.slot for each in kernel.slots.statuses()}
     with pytest.raises(LakemlError, match="in use"):
         mirrors.up(kernel, "second", [], None)
     mirrors.down(kernel, "kept")
-    assert b"standin" not in kernel.tool("ls", "/sys/block")
+    assert b"standin" not in kernel.programs.run("ls", "/sys/block")
 
 
 @pytest.mark.one_kernel
 @pytest.mark.slow
 def test_a_mirror_is_guarded_and_compared(kernel, mirror, tmp_path):
     for slot in mirror.slots:
-        kernel.push(slot, rule("size_bytes", 0))
-    kernel.ioctl(Ioctl.GUARD, "m.0", Guard(50, 5, {"health_ns": 1}, {}).pack())
+        kernel.slots.push(slot, rule("size_bytes", 0))
+    kernel.slots.ioctl(Ioctl.GUARD, "m.0", Guard(50, 5, {"health_ns": 1}, {}).pack())
     job = f"dd if={mirror.path} of=/dev/null iflag=direct bs=4k count=700"
     options = ["experiment=ab", "ab.slots=[m.0,m.1,m.2]", "ab.rounds=2", "ab.seconds=0"]
     options += ["workload=command", f"workload.command={job}", f"hydra.run.dir={tmp_path}"]

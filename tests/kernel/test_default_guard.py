@@ -11,19 +11,19 @@ from sklearn.linear_model import LinearRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import lakeml as api
-from lakeml import LakemlError, deploy
+from lakeml import LakemlError
 from lakeml.config.schema import ModelConfig, QuantizeConfig, WorkloadConfig
+from lakeml.deploy.modes import set_mode
+from lakeml.deploy.pushing import rollback
 from lakeml.kernel.abi import Mode
 from lakeml.live.shadow import run_enforcing
 from lakeml.models.training import train
-from lakeml.subsystems.readahead import control as readahead
 from lakeml.subsystems.readahead import live as readahead_live
-from lakeml.subsystems.readahead.params import KmlConfig, PagecacheConfig
+from lakeml.subsystems.readahead.params import KmlConfig, PagecacheConfig, ReadaheadParameters
 from lakeml.subsystems.readahead.rig import Policy
-from lakeml.subsystems.tiering import control as tiering
 from lakeml.subsystems.tiering import live as tiering_live
 from lakeml.subsystems.tiering import shared
-from lakeml.subsystems.tiering.params import HotsetConfig
+from lakeml.subsystems.tiering.params import HotsetConfig, TieringParameters
 from support import above, inside, lakeml, refusal
 
 pytestmark = pytest.mark.kernel
@@ -52,12 +52,12 @@ def test_a_model_that_refuses_every_move_is_stopped_by_default(kernel, compiled)
 
     def guarded_burst():
         api.push(always(0, "src_rq_nr_running"), "sched")
-        deploy.set_mode("enforce", "sched", "guest")
+        set_mode(kernel, "sched", Mode.ENFORCE)
         started = time.time()
         assert fullest_cpu(60) <= 6
-        status = kernel.slot("sched")
-        deploy.turn(kernel, "sched", Mode.OFF)
-        kernel.tool("rmmod", "lakeml_sched")
+        status = kernel.slots.status("sched")
+        set_mode(kernel, "sched", Mode.OFF)
+        kernel.programs.run("rmmod", "lakeml_sched")
         print(
             status.default_guard, status.trip and f"within {status.trip.time + 1 - started:.1f} s"
         )
@@ -66,7 +66,7 @@ def test_a_model_that_refuses_every_move_is_stopped_by_default(kernel, compiled)
     api.push(always(0, "src_rq_nr_running"), "sched")
     lakeml("mode", "enforce", "--slot=sched", "--no-guard")
     assert fullest_cpu(3) > 6 and "without a guard" in lakeml("status").stdout
-    deploy.turn(kernel, "sched", Mode.OFF)
+    set_mode(kernel, "sched", Mode.OFF)
 
     # A host that stalls the guest's CPUs during the check makes the heuristic look as bad.
     status = guarded_burst()
@@ -90,29 +90,31 @@ def test_the_bundled_scheduler_models_keep_enforcing_under_load(kernel, sched, t
 def test_only_a_placement_that_is_worse_than_chance_trips(kernel):
     x = pd.DataFrame({shared.RULES["history"]: np.arange(5)})
     coldest_first = api.quantize(LinearRegression().fit(x, 9.0 - x.iloc[:, 0]), x)
-    settings = tiering.settings(fast_pages=1024, scan_ms=30, scans=2, process=tiering_live.NAME)
+    settings = TieringParameters(
+        fast_pages=1024, scan_ms=30, scans=2, process=tiering_live.NAME
+    ).sysfs()
     hotset = HotsetConfig(pages=2048, fast_share=0.5)
     for model, mode in ((shared.rule_model("history"), "enforce"), (coldest_first, "shadow")):
-        kernel.borrow(tiering.SLOT, model.image)
-        with kernel.settings(settings):
-            kernel.set_mode(tiering.SLOT, Mode.ENFORCE)
-            kernel.run_workload(tiering_live.job(kernel, hotset, "/run/hotset", 10, 1))
-            status = kernel.slot(tiering.SLOT)
+        kernel.slots.borrow("tiering", model.image)
+        with kernel.settings.applied(settings):
+            kernel.slots.set_mode("tiering", Mode.ENFORCE)
+            kernel.programs.run_workload(tiering_live.job(kernel, hotset, "/run/hotset", 10, 1))
+            status = kernel.slots.status("tiering")
         print(status.default_guard, status.reason)
         assert status.mode == mode and status.counters.overridden
-        kernel.give_back(tiering.SLOT)
+        kernel.slots.give_back("tiering")
 
 
 @pytest.mark.one_kernel
 @pytest.mark.slow
 def test_only_a_readahead_that_wastes_the_device_trips(kernel, monkeypatch):
-    trips, set_mode = [], kernel.set_mode
+    trips, original = [], kernel.slots.set_mode
 
     def noting_trips(slot, mode, **options):
-        trips.extend(filter(None, [kernel.slot(slot).reason]))
-        set_mode(slot, mode, **options)
+        trips.extend(filter(None, [kernel.slots.status(slot).reason]))
+        original(slot, mode, **options)
 
-    monkeypatch.setattr(kernel, "set_mode", noting_trips)
+    monkeypatch.setattr(kernel.slots, "set_mode", noting_trips)
     files = PagecacheConfig(operations=20_000, readahead_kib=16)
     with readahead_live.open_rig(kernel, files, KmlConfig(), 0) as rig:
         rig.guard = True
@@ -130,24 +132,27 @@ def test_a_model_enforces_only_under_the_settings_of_its_training(kernel, model,
     try:
         said = refusal("mode", "enforce", "--slot=sched")
         assert f"{MIGRATION_COST} was 20000000 and is now 500000" in said
-        with kernel.settings({MIGRATION_COST: "20000000"}):
-            deploy.turn(kernel, "sched", Mode.ENFORCE)
+        with kernel.settings.applied({MIGRATION_COST: "20000000"}):
+            set_mode(kernel, "sched", Mode.ENFORCE)
 
         # MLLB's inputs account for the migration cost, so its model may enforce under any.
         api.push(model, "sched")
         with pytest.raises(LakemlError, match="other kernel settings"):
-            deploy.rollback("sched", "guest")
+            rollback("sched", "guest")
         with pytest.raises(LakemlError, match="other kernel settings"):
             api.push(decision, "sched")
-        assert (kernel.slot("sched").model, kernel.slot("sched").mode) == (model.id, "enforce")
+        assert (kernel.slots.status("sched").model, kernel.slots.status("sched").mode) == (
+            model.id,
+            "enforce",
+        )
     finally:
-        deploy.turn(kernel, "sched", Mode.OFF)
+        set_mode(kernel, "sched", Mode.OFF)
 
 
 @pytest.mark.one_kernel
 def test_a_push_sets_the_hooks_own_parameters(kernel):
     def parameters():
-        facts = readahead.facts(kernel)
+        facts = ReadaheadParameters.read(kernel).as_text()
         return facts["class_kib"], facts["window_ms"]
 
     first, second, broken = (above("jumps", limit) for limit in (1, 2, 3))
@@ -157,14 +162,16 @@ def test_a_push_sets_the_hooks_own_parameters(kernel):
     api.push(first, "readahead.file")
     api.push(second, "readahead.file")
     assert parameters() == ("16,64", "50")
-    deploy.rollback("readahead.file", "guest")
+    rollback("readahead.file", "guest")
     assert parameters() == ("8,512", "200")
 
     with pytest.raises(LakemlError):
         api.push(broken, "readahead.file")
-    assert parameters() == ("8,512", "200") and kernel.slot("readahead.file").model == first.id
+    assert (
+        parameters() == ("8,512", "200") and kernel.slots.status("readahead.file").model == first.id
+    )
     api.push(second, "readahead")
-    deploy.turn(kernel, "readahead.file", Mode.SHADOW)
+    set_mode(kernel, "readahead.file", Mode.SHADOW)
     assert parameters() == ("8,512", "200")
     with pytest.raises(LakemlError, match="turn that slot off first"):
         api.push(second, "readahead")
@@ -174,16 +181,16 @@ def test_a_push_sets_the_hooks_own_parameters(kernel):
 @pytest.mark.slow
 def test_the_module_template_enforces_and_its_guard_trips(kernel, tmp_path):
     lakeml("new", "mine", "--module", cwd=tmp_path)
-    kernel.load_users_modules(tmp_path / "mine/mine/kmod")
+    kernel.modules.load_project(tmp_path / "mine/mine/kmod")
     api.push(always(1, "last_cpu"), "mine", probe=tmp_path / "mine/mine/conf/probe/mine.yaml")
     busy = WorkloadConfig("busy", command="hackbench -g 1 -f 10 -T -l 100")
-    kernel.set_mode("mine", Mode.ENFORCE, guard=False)
-    kernel.run_workload(busy)
-    counters = kernel.slot("mine").counters
+    kernel.slots.set_mode("mine", Mode.ENFORCE, guard=False)
+    kernel.programs.run_workload(busy)
+    counters = kernel.slots.status("mine").counters
     assert counters.overridden == counters.differed > 0
 
     lakeml("guard", "--slot=mine", "--disagreement=0", "--min-calls=1", "--window-ms=50")
-    kernel.run_workload(busy)
+    kernel.programs.run_workload(busy)
     slots = json.loads(lakeml("status", "--json").stdout)["slots"]
     assert "disagreement was" in next(slot["reason"] for slot in slots if slot["slot"] == "mine")
-    kernel.tool("rmmod", "mine_hook")
+    kernel.programs.run("rmmod", "mine_hook")

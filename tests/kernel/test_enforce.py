@@ -13,7 +13,7 @@ from lakeml import LakemlError
 from lakeml.collect.capture import Capture
 from lakeml.collect.resolve import resolve_on
 from lakeml.config.schema import ModelConfig, QuantizeConfig, WorkloadConfig
-from lakeml.deploy import own_probe
+from lakeml.deploy.probes import own_probe
 from lakeml.kernel.abi import Ioctl, Mode
 from lakeml.kernel.guards import Guard
 from lakeml.live.shadow import run_in_shadow
@@ -37,15 +37,15 @@ def answering(kernel, sched):
         fields = {name: sched.probe.fields[name] for name in kept} | {"coin": ANSWERS[answer]}
         probe = dataclasses.replace(sched.probe, fields=fields, decimals={}, scored="1")
         table = resolve_on(kernel, probe)
-        kernel.push("sched", image, table.pack())
+        kernel.slots.push("sched", image, table.pack())
         return table
 
-    with kernel.settings(sched.probe.settings | sched.tuning.settings):
+    with kernel.settings.applied(sched.probe.settings | sched.tuning.settings):
         yield push
 
 
 def guard(kernel, **limits):
-    kernel.ioctl(Ioctl.GUARD, "sched", Guard(200, 20, limits, {}).pack())
+    kernel.slots.ioctl(Ioctl.GUARD, "sched", Guard(200, 20, limits, {}).pack())
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def throttled(kernel):
     """A cgroup with a quota, set while the guest is idle, as that patches the kernel's code."""
     script = """cd /sys/fs/cgroup; mountpoint -q . || mount -t cgroup2 none .; cd "$PWD"
         echo +cpu > cgroup.subtree_control; mkdir -p slow; echo 5000 20000 > slow/cpu.max"""
-    kernel.tool("sh", "-ec", script)
+    kernel.programs.run("sh", "-ec", script)
     return "/sys/fs/cgroup/slow"
 
 
@@ -62,7 +62,7 @@ def test_any_model_is_safe_among_pinned_tasks_throttling_and_hotplug(
     kernel, answering, throttled, compiled
 ):
     def throttlings():
-        words = kernel.tool("cat", f"{throttled}/cpu.stat").split()
+        words = kernel.programs.run("cat", f"{throttled}/cpu.stat").split()
         return int(words[words.index(b"nr_throttled") + 1])
 
     online = "/sys/devices/system/cpu/cpu3/online"
@@ -79,13 +79,13 @@ def test_any_model_is_safe_among_pinned_tasks_throttling_and_hotplug(
         capture, before = Capture(kernel, "sched", answering(answer)), throttlings()
         guard(kernel, disagreement=1, inference_ns=10**9, health_ns=100 * 10**9)
         capture.start()
-        kernel.set_mode("sched", Mode.ENFORCE)
-        with kernel.finally_running("sh", "-c", f"echo 1 > {online}"):
-            kernel.run_workload(WorkloadConfig("mix", loops, seconds=SECONDS))
-        assert kernel.slot("sched").mode == "enforce" and throttlings() > before
-        kernel.set_mode("sched", Mode.OFF)
+        kernel.slots.set_mode("sched", Mode.ENFORCE)
+        with kernel.programs.finally_running("sh", "-c", f"echo 1 > {online}"):
+            kernel.programs.run_workload(WorkloadConfig("mix", loops, seconds=SECONDS))
+        assert kernel.slots.status("sched").mode == "enforce" and throttlings() > before
+        kernel.slots.set_mode("sched", Mode.OFF)
 
-        calls, counters = capture.drain(), kernel.slot("sched").counters
+        calls, counters = capture.drain(), kernel.slots.status("sched").counters
         allowed = (calls.decision == 1) & (calls.outcome == "refused_hot")
         refused = (calls.decision == 0) & (calls.migration == 1)
         assert len(calls) == counters.asked and (calls.outcome == "refused_hard").sum() > 50
@@ -98,19 +98,19 @@ def test_any_model_is_safe_among_pinned_tasks_throttling_and_hotplug(
 @pytest.mark.live_on("latest")
 def test_refusals_take_effect_in_enforce_alone_and_each_limit_trips(kernel, answering, compiled):
     def cpus_used(mode):
-        kernel.set_mode("sched", mode, guard=False)
+        kernel.slots.set_mode("sched", mode, guard=False)
         return int(inside(kernel, compiled("crowd"))[1])
 
     answering("no")
     assert cpus_used(Mode.ENFORCE) == 1
     guard(kernel, disagreement=0)
-    assert cpus_used(Mode.SHADOW) > 1 and not kernel.slot("sched").trip
+    assert cpus_used(Mode.SHADOW) > 1 and not kernel.slots.status("sched").trip
 
     follower = start_until("Waiting", "status", "--follow", "--json")
     for figure, limit in (("disagreement", 0.01), ("inference_ns", 1), ("health_ns", 10**6)):
         guard(kernel, **{figure: limit})
         assert cpus_used(Mode.ENFORCE) > 1
-        slot, event = kernel.slot("sched"), json.loads(follower.stdout.readline())
+        slot, event = kernel.slots.status("sched"), json.loads(follower.stdout.readline())
         assert slot.mode == event["mode"] == "shadow" and slot.reason == event["reason"]
         assert (slot.trip.figure, slot.trip.limit) == (figure, limit) and slot.trip.value > limit
     follower.send_signal(signal.SIGINT)
@@ -118,11 +118,11 @@ def test_refusals_take_effect_in_enforce_alone_and_each_limit_trips(kernel, answ
 
     assert "run-queue wait was" in lakeml("status").stdout
     lakeml("guard", "--slot=sched", "--disagreement=0.25")
-    assert kernel.slot("sched").guard.limits == {"disagreement": 0.25}
-    kernel.set_mode("sched", Mode.OFF)
-    assert not kernel.slot("sched").trip
+    assert kernel.slots.status("sched").guard.limits == {"disagreement": 0.25}
+    kernel.slots.set_mode("sched", Mode.OFF)
+    assert not kernel.slots.status("sched").trip
     with pytest.raises(LakemlError, match="needs no guard"):
-        kernel.ioctl(Ioctl.GUARD, "scratch")
+        kernel.slots.ioctl(Ioctl.GUARD, "scratch")
 
 
 @pytest.mark.one_kernel
@@ -130,18 +130,21 @@ def test_a_model_of_another_question_never_decides(kernel, model, trace_path):
     data = api.dataset(trace_path, "forced_now")
     watcher = train(data, ModelConfig([2], max_epochs=1), QuantizeConfig(), 0)
     api.push(watcher, "sched")
-    assert not kernel.slot("sched").can_enforce
+    assert not kernel.slots.status("sched").can_enforce
     with pytest.raises(LakemlError, match="something other than the decision"):
-        kernel.set_mode("sched", Mode.ENFORCE)
+        kernel.slots.set_mode("sched", Mode.ENFORCE)
     api.push(model, "sched")
-    kernel.set_mode("sched", Mode.ENFORCE, keep=True)
+    kernel.slots.set_mode("sched", Mode.ENFORCE, keep=True)
     with pytest.raises(LakemlError, match="something other than the decision"):
-        kernel.rollback("sched")
-    kernel.set_mode("sched", Mode.OFF, keep=True)
+        kernel.slots.rollback("sched")
+    kernel.slots.set_mode("sched", Mode.OFF, keep=True)
 
     job = WorkloadConfig("busy", command="hackbench -g 1 -f 10 -T -l 50")
     assert run_in_shadow(kernel, watcher, own_probe(watcher), job, None).scored
-    assert (kernel.slot("sched").model, kernel.slot("sched").previous) == (model.id, watcher.id)
+    assert (kernel.slots.status("sched").model, kernel.slots.status("sched").previous) == (
+        model.id,
+        watcher.id,
+    )
 
 
 @pytest.mark.one_kernel

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import lakeml as api
-from lakeml import LakemlError, deploy, read_results
+from lakeml import LakemlError, read_results
 from lakeml.collect.capture import Capture
 from lakeml.config import loading
 from lakeml.config.schema import (
@@ -19,6 +19,7 @@ from lakeml.config.schema import (
     TaskConfig,
     WorkloadConfig,
 )
+from lakeml.deploy.pushing import install
 from lakeml.kernel.abi import Ioctl, Mode
 from lakeml.live.shadow import run_in_shadow
 from lakeml.models.training import train
@@ -53,10 +54,10 @@ def test_the_tutorial(kernel, tmp_path):
     for command in (each for block in others for each in block if each != ["guest", "down"]):
         lakeml(*command, cwd=tmp_path)
         if command == ["status"]:
-            assert kernel.slot("vfs_read").counters.scored > 100
+            assert kernel.slots.status("vfs_read").counters.scored > 100
             shown = lakeml("top", "--count", "1").stdout.splitlines()
             assert next(it for it in shown if "vfs_read" in it).split()[1] == "shadow"
-    assert "vfs_read" not in {each.slot for each in kernel.status()}
+    assert "vfs_read" not in {each.slot for each in kernel.slots.statuses()}
 
 
 @pytest.mark.one_kernel
@@ -67,7 +68,7 @@ def test_a_new_project_runs_and_enforces_with_its_own_module(kernel, tmp_path):
     lakeml("run", "experiment=mine", *options, "--config-dir", "mine/mine/conf", cwd=tmp_path)
     value = read_results(tmp_path / "run").set_index(["policy", "metric"]).value
     assert value["lakeml", "live_balanced_accuracy"] > 0.6 and value["lakeml", "guard_trips"] == 0
-    assert "mine" not in {each.slot for each in kernel.status()}
+    assert "mine" not in {each.slot for each in kernel.slots.statuses()}
 
 
 @pytest.mark.slow
@@ -79,41 +80,41 @@ def test_the_examples_score_calls(kernel):
         assert counters.scored > 200 and not counters.missing
         if name == "short_read":
             assert min(counters.labelled[:2]) > 20 and counters.balanced_accuracy > 0.6
-        kernel.ioctl(Ioctl.HOOK, name)
+        kernel.slots.ioctl(Ioctl.HOOK, name)
 
 
 def test_a_null_pointer_is_counted_and_a_trial_is_scored_on_the_same_calls(kernel):
     def counted():
-        kernel.set_mode("sources", Mode.SHADOW, keep=True)
-        kernel.run_workload(WorkloadConfig("dd", command=reading(7000, 700)))
-        kernel.set_mode("sources", Mode.OFF, keep=True)
-        return kernel.slot("sources")
+        kernel.slots.set_mode("sources", Mode.SHADOW, keep=True)
+        kernel.programs.run_workload(WorkloadConfig("dd", command=reading(7000, 700)))
+        kernel.slots.set_mode("sources", Mode.OFF, keep=True)
+        return kernel.slots.status("sources")
 
     nowhere = replace(SOURCES, fields=SOURCES.fields | {"waiter": "file.f_ep.first.next != 0"})
     capture = Capture(
-        kernel, "sources", deploy.install(kernel, "sources", above("waiter", 0), nowhere).table
+        kernel, "sources", install(kernel, "sources", above("waiter", 0), nowhere).table
     )
     capture.start()
     counters = counted().counters
     assert (counters.missing, counters.scored) == (400, 0)
     assert capture.drain().query("size == 700").waiter.isna().sum() == 200
 
-    kernel.push("sources", above("size", 1000).image)
-    kernel.ioctl(Ioctl.TRIAL, "sources", above("size", 100).image)
+    kernel.slots.push("sources", above("size", 1000).image)
+    kernel.slots.ioctl(Ioctl.TRIAL, "sources", above("size", 100).image)
     slot = counted()
     assert slot.counters.agreed == slot.counters.scored == slot.trial_counters.scored == 400
     assert slot.trial_counters.agreed == 200
     with pytest.raises(LakemlError, match="cannot enforce"):
-        kernel.set_mode("sources", Mode.ENFORCE)
+        kernel.slots.set_mode("sources", Mode.ENFORCE)
 
 
 @pytest.mark.one_kernel
 @pytest.mark.slow
 def test_a_hook_past_the_limit_is_refused(kernel):
     for number in range(32):
-        kernel.ioctl(Ioctl.HOOK, f"own{number}", b"vfs_read")
+        kernel.slots.ioctl(Ioctl.HOOK, f"own{number}", b"vfs_read")
     with pytest.raises(LakemlError, match="32"):
-        kernel.ioctl(Ioctl.HOOK, "own", b"vfs_read")
+        kernel.slots.ioctl(Ioctl.HOOK, "own", b"vfs_read")
 
 
 def test_functions_that_are_unsafe_to_hook_are_refused(kernel):
@@ -124,8 +125,8 @@ def test_functions_that_are_unsafe_to_hook_are_refused(kernel):
         ("vfs_raed", "has no function"),
     ]:
         with pytest.raises(LakemlError, match=reason):
-            kernel.ioctl(Ioctl.HOOK, "unsafe", function.encode())
-    assert "unsafe" not in {each.slot for each in kernel.status()}
+            kernel.slots.ioctl(Ioctl.HOOK, "unsafe", function.encode())
+    assert "unsafe" not in {each.slot for each in kernel.slots.statuses()}
     assert "did you mean vfs_read" in refusal("probe", "vfs_raed")
     assert "inference itself calls" in refusal("probe", "ktime_get_mono_fast_ns")
     assert "no hook that a push made" in refusal("unhook", "--slot=sched")
@@ -144,7 +145,9 @@ def test_adapt_follows_a_change_of_workload_and_survives_a_kill(kernel, tmp_path
     def history(condition, job):
         """Run a job until adapt's history meets a condition."""
         path = tmp_path / "out/history.csv"
-        with kernel.in_background(WorkloadConfig("w", [["sh", "-c", job]], seconds=240)) as ended:
+        with kernel.programs.in_background(
+            WorkloadConfig("w", [["sh", "-c", job]], seconds=240)
+        ) as ended:
             while not (path.exists() and condition(seen := pd.read_csv(path))):
                 assert child.poll() is None and not ended(), child.communicate()[0]
                 time.sleep(0.3)
@@ -160,8 +163,14 @@ def test_adapt_follows_a_change_of_workload_and_survives_a_kill(kernel, tmp_path
         child.communicate()
     assert seen.quality.iloc[0] == seen.quality.iloc[-1] == 1 and seen.quality.min() == 0
 
-    slot, promoted = kernel.slot("sources"), api.load_model(tmp_path / "out/serving.safetensors")
+    slot, promoted = (
+        kernel.slots.status("sources"),
+        api.load_model(tmp_path / "out/serving.safetensors"),
+    )
     assert (slot.mode, slot.model, slot.previous) == ("shadow", promoted.id, first.id)
     assert promoted.provenance["training"]["init"] == first.id
-    kernel.rollback("sources")
-    assert kernel.slot("sources").model == api.load_model(tmp_path / "out/v0001.safetensors").id
+    kernel.slots.rollback("sources")
+    assert (
+        kernel.slots.status("sources").model
+        == api.load_model(tmp_path / "out/v0001.safetensors").id
+    )

@@ -6,10 +6,11 @@ import pytest
 
 from lakeml import read_results, read_trace
 from lakeml.kernel.abi import Mode
-from lakeml.subsystems.blockio.folders import Standin, open_folder
-from lakeml.subsystems.klocs import analysis, control
+from lakeml.subsystems.klocs import analysis
 from lakeml.subsystems.klocs.live import LiveRig
-from lakeml.subsystems.klocs.params import KlocsConfig, KobjectsConfig
+from lakeml.subsystems.klocs.params import SLOT, KlocsConfig, KlocsParameters, KobjectsConfig
+from lakeml.target.folders import open_folder
+from lakeml.target.standins import Standin
 from support import ROOT, above, check_klocs, lakeml, refusal
 
 pytestmark = pytest.mark.kernel
@@ -45,16 +46,18 @@ def test_tracking_has_a_limit_and_outlasts_lost_events(rig):
 @pytest.mark.slow
 @pytest.mark.debug_too
 def test_a_file_system_is_unmounted_while_its_pages_move(kernel):
-    kernel.write(control.PARAMETERS.settings(enabled="dd", tick_ms=10, pages_per_second=2000))
-    kernel.set_mode(control.SLOT, Mode.ENFORCE)
+    kernel.settings.write(
+        KlocsParameters(enabled=["dd"], tick_ms=10, pages_per_second=2000).sysfs()
+    )
+    kernel.slots.set_mode(SLOT, Mode.ENFORCE)
     for filesystem in ("ext4", "xfs"):
         with open_folder(kernel, None, Standin(400), filesystem) as (folder, _):
-            kernel.tool("dd", "if=/dev/zero", f"of={folder}/file", "bs=1M", "count=64")
-            kernel.write(control.PARAMETERS.settings(fast_pages=0))
+            kernel.programs.run("dd", "if=/dev/zero", f"of={folder}/file", "bs=1M", "count=64")
+            kernel.settings.write(KlocsParameters(fast_pages=0).sysfs())
             time.sleep(0.5)
-            assert 0 < control.facts(kernel)["fast"] < 64 * 256
-        assert not control.facts(kernel)["knodes"] + control.facts(kernel)["fast"]
-        kernel.write(control.PARAMETERS.settings(fast_pages=2**20))
+            assert 0 < KlocsParameters.read(kernel).fast < 64 * 256
+        assert not KlocsParameters.read(kernel).knodes + KlocsParameters.read(kernel).fast
+        kernel.settings.write(KlocsParameters(fast_pages=2**20).sysfs())
 
 
 @pytest.mark.slow
@@ -63,33 +66,36 @@ def test_the_command_enables_a_cgroup_and_a_model_decides(kernel, tmp_path):
     assert "no process 999999" in refusal("kloc", 999999)
     assert "no cgroup /absent" in refusal("kloc", "/absent")
     assert "those with memory" in refusal("kloc", "--slow-node=5")
-    kernel.tool("mkdir", "/sys/fs/cgroup/mine")
+    kernel.programs.run("mkdir", "/sys/fs/cgroup/mine")
     with (
-        kernel.finally_running("sh", "-c", "rmdir /sys/fs/cgroup/mine; true"),
+        kernel.programs.finally_running("sh", "-c", "rmdir /sys/fs/cgroup/mine; true"),
         open_folder(kernel, None, Standin(64), "ext4") as (folder, _),
     ):
         lakeml("kloc", "/mine", "other", "--fast-mib=8")
         # Its classes are 0 and 1, so even a closed file is active.
-        kernel.push(control.SLOT, above("age", 5).image)
+        kernel.slots.push(SLOT, above("age", 5).image)
         lakeml("mode", "enforce", "--slot=klocs")
         script = "cd $0; echo > out; echo $$ > /sys/fs/cgroup/mine/cgroup.procs; echo > 'in é\\'"
-        kernel.tool("sh", "-ec", script, folder)
+        kernel.programs.run("sh", "-ec", script, folder)
         time.sleep(5)
         shown = json.loads(lakeml("kloc", "--json").stdout)
         (knode,) = shown["coldest"]
         assert (knode["name"], knode["inuse"], knode["fast"]) == ("in é\\", 0, 1)
         assert shown["enabled"] == ["/mine", "other"] and shown["fast_pages"] == 2048
-        assert "in é" in lakeml("kloc").stdout and kernel.slot(control.SLOT).counters.scored
+        assert "in é" in lakeml("kloc").stdout and kernel.slots.status(SLOT).counters.scored
 
         shutil.copy(ROOT / "tests/kernel/klocs_user.c", tmp_path)
         kbuild = "obj-m := klocs_user.o\nccflags-y += -I$(LAKEML)/include\n"
         (tmp_path / "Kbuild").write_text(
             f"{kbuild}KBUILD_EXTRA_SYMBOLS := $(LAKEML)/Module.symvers"
         )
-        kernel.tool("sh", "-ec", "cd $0; rm in*; head -c 12000 /dev/zero > three", folder)
-        kernel.tool("insmod", *kernel._build_users(tmp_path), f"path={folder}/three", "pages=3")
-        kernel.tool("rmmod", "klocs_user")
-        assert control.PARAMETERS.read(kernel, "enabled", "fast_pages") == ["named", "77"]
+        kernel.programs.run("sh", "-ec", "cd $0; rm in*; head -c 12000 /dev/zero > three", folder)
+        kernel.programs.run(
+            "insmod", *kernel.modules.build_project(tmp_path), f"path={folder}/three", "pages=3"
+        )
+        kernel.programs.run("rmmod", "klocs_user")
+        state = KlocsParameters.read(kernel)
+        assert (state.enabled, state.fast_pages) == (["named"], 77)
         lakeml("mode", "off", "--slot=klocs")
 
 

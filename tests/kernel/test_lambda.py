@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 
 import lambda_checks
-from lakeml.subsystems.blockio.folders import Standin, open_folder
+from lakeml.target.folders import open_folder
+from lakeml.target.standins import Standin
 from sbpf_cases import conformance, edge_cases, image, outcome, programs
 from support import SHARED, above, inside, lakeml
 
@@ -47,11 +48,11 @@ def test_the_module_answers_as_the_interpreter_does(kernel, tmp_path):
 @pytest.mark.slow
 @pytest.mark.debug_too
 def test_both_sides_see_the_same_file(kernel, filesystem):
-    kernel.push("lambdaio", above("cached", 512).image)
+    kernel.slots.push("lambdaio", above("cached", 512).image)
     disk = Standin(16 if filesystem == "ext4" else 300, steady_mbps=(3520, 3220))
     with open_folder(kernel, None, disk, filesystem) as (folder, _):
         in_guest(kernel, "on_files", folder)
-    counters = kernel.slot("lambdaio").counters
+    counters = kernel.slots.status("lambdaio").counters
     assert (counters.calls, counters.scored, counters.agreed) == (30, 16, 0)
 
 

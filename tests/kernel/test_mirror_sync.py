@@ -45,7 +45,7 @@ class Bench:
             self.sh(f"dmsetup create {Path(leg).name} --table '0 {SECTORS} linear {disk} 0'")
 
     def sh(self, script):
-        return self.kernel.tool("sh", "-ec", script).decode()
+        return self.kernel.programs.run("sh", "-ec", script).decode()
 
     def set_table(self, leg, *lines):
         table, name = "\n".join(lines), Path(leg).name
@@ -66,7 +66,7 @@ class Bench:
 
     def digests(self, *paths):
         script = "set -o pipefail; for p; do dd if=$p bs=1M iflag=direct | cksum; done"
-        return self.kernel.tool("bash", "-ec", script, "-", *paths).decode().splitlines()
+        return self.kernel.programs.run("bash", "-ec", script, "-", *paths).decode().splitlines()
 
     def states(self):
         return [word.split(":")[0] for word in self.sh("dmsetup status m").split()[5:]]
@@ -94,7 +94,7 @@ def table(*words, name="m"):
 def benched(kernel, disks):
     names = "m other leg0 leg1 leg2 gate"
     removal = f"for name in {names}; do ! dmsetup info $name || dmsetup remove --retry $name; done"
-    with kernel.finally_running("sh", "-c", removal):
+    with kernel.programs.finally_running("sh", "-c", removal):
         yield Bench(kernel, disks)
 
 
@@ -110,18 +110,20 @@ def bench(kernel):
 @contextmanager
 def loop_devices(kernel, files):
     """Unlike stand-in disks, these take flushes and discards."""
-    kernel.tool("modprobe", "loop")
-    disks = [kernel.tool("losetup", "--find", "--show", str(it)).decode().strip() for it in files]
-    with kernel.finally_running("losetup", "--detach", *disks):
+    kernel.programs.run("modprobe", "loop")
+    disks = [
+        kernel.programs.run("losetup", "--find", "--show", str(it)).decode().strip() for it in files
+    ]
+    with kernel.programs.finally_running("losetup", "--detach", *disks):
         yield disks
 
 
 @pytest.fixture
 def loop_bench(kernel):
-    with kernel.scratch() as folder:
+    with kernel.files.scratch() as folder:
         files = [f"{folder}/a", f"{folder}/b"]
-        kernel.tool("mkdir", folder)
-        kernel.tool("truncate", f"--size={SIZE}", *files)
+        kernel.programs.run("mkdir", folder)
+        kernel.programs.run("truncate", f"--size={SIZE}", *files)
         with loop_devices(kernel, files) as disks, benched(kernel, disks) as bench:
             yield bench
 
@@ -140,7 +142,7 @@ def test_a_file_system_beside_a_blank_disk_is_refused_until_it_is_copied(bench, 
     done = lakeml("mirror", "up", "m", B, A, C, "--sync-from", alias)
     assert f"Copying {A} over {B}, {C}" in done.stderr
     assert bench.digests(A, B, C, M) == before[:1] * 4
-    assert bench.kernel.tool("debugfs", "-R", "cat file", M) == data
+    assert bench.kernel.programs.run("debugfs", "-R", "cat file", M) == data
 
 
 @pytest.mark.one_kernel
@@ -172,7 +174,7 @@ def test_unfit_devices_are_refused_whatever_the_options(bench, tmp_path):
     bench.scribble(A)
     bench.sh(f"mkfs.ext4 -q -O ^has_journal {C}; ln -s {A} /run/same; mount -r {C} {tmp_path}")
     before = bench.digests(*bench.disks.values())
-    with bench.kernel.finally_running("sh", "-c", f"umount {tmp_path}; rm /run/same"):
+    with bench.kernel.programs.finally_running("sh", "-c", f"umount {tmp_path}; rm /run/same"):
         refused("mounted or held", A, C)
         refused("are one device", A, B, "/run/same")
         bench.refuses_table(f"dmsetup create m {table(A, C, 'sync_from', A)}", "in use")
@@ -273,7 +275,7 @@ def test_a_read_is_repeated_if_its_replica_falls_behind_meanwhile(bench):
         dd if=/dev/zero of={M} bs=4k seek=300 count=1 oflag=direct
         dmsetup resume gate; wait"""
     reads = int(bench.sh("dmsetup status m").split()[5].split(":")[1])
-    read = bench.kernel.tool("sh", "-c", script, f" ok:{reads + 1}:0 ").decode()
+    read = bench.kernel.programs.run("sh", "-c", script, f" ok:{reads + 1}:0 ").decode()
     assert read.strip() == expected and bench.states() == ["behind", "ok"]
 
 
@@ -312,7 +314,7 @@ def test_an_unfinished_copy_leaves_its_source_whole_and_no_mirror(bench, ending)
     with ExitStack() as stack:
         child = start_until("Copying", "mirror", "up", "m", A, B, "--sync-from", A)
         stack.enter_context(child)
-        stack.enter_context(bench.kernel.finally_running("dmsetup", "resume", "gate"))
+        stack.enter_context(bench.kernel.programs.finally_running("dmsetup", "resume", "gate"))
         assert child.stdout.readline().strip() in ("0 of 4 MiB (0%)", "1 of 4 MiB (25%)")
         until(lambda: bench.sh("dmsetup status m").endswith("behind:0:0 starting:2048\n"))
         if ending == "remove":
@@ -387,7 +389,7 @@ def test_a_crash_in_the_middle_of_writes_is_found_and_loses_nothing_that_was_flu
             bench.up(A, B)
             bench.sh(f"dd if={flushed} of={M} bs=1M oflag=direct conv=fsync; dmsetup suspend leg1")
             write = ["dd", f"if={torn}", f"of={M}", "bs=1M", "seek=1", "oflag=direct"]
-            with kernel.in_background(WorkloadConfig.running("write", write)):
+            with kernel.programs.in_background(WorkloadConfig.running("write", write)):
                 until(lambda: first.read_bytes() != flushed.read_bytes())
                 # This kills QEMU, with the write on one replica and not on the other.
                 guests.down()
@@ -406,5 +408,5 @@ def test_a_crash_in_the_middle_of_writes_is_found_and_loses_nothing_that_was_flu
                 bench.sh(f"dmsetup create m {table(A, B)}")
             assert (first.read_bytes(), second.read_bytes()) == crashed
             bench.up(A, B, sync_from=B)
-            served = kernel.tool("dd", f"if={M}", "bs=1M", "iflag=direct")
+            served = kernel.programs.run("dd", f"if={M}", "bs=1M", "iflag=direct")
         assert served == first.read_bytes() == second.read_bytes() == flushed.read_bytes()

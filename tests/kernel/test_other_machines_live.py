@@ -66,7 +66,9 @@ class Far:
                 (link.sendall if frame.kind == "stdout" else sys.stderr.buffer.write)(frame.payload)
 
         with suppress(OSError), link, connect_kernel("guest") as kernel:
-            kernel.execute(["unshare", "-m", "sh", "-ec", self.script], heard, link.fileno())
+            kernel.programs.execute(
+                ["unshare", "-m", "sh", "-ec", self.script], heard, link.fileno()
+            )
 
     def cut(self):
         for link, thread in self._links:
@@ -83,7 +85,7 @@ class Far:
 @pytest.fixture
 def far(kernel, tmp_path_factory, monkeypatch):
     """The modules are not loaded."""
-    kernel.unload_modules()
+    kernel.modules.unload()
     machine = Far(tmp_path_factory.mktemp("keys"))
     monkeypatch.setenv("LAKEML_SSH", machine.ssh)
     yield machine
@@ -102,10 +104,13 @@ def wait_until(holds):
 def test_train_here_push_there_and_roll_back(far, kernel, model, model_path):
     there = ["--slot", "sched", "--target", far.target]
     lakeml("push", model_path, *there)
-    assert kernel.slot("sched").model == model.id
+    assert kernel.slots.status("sched").model == model.id
     api.push(second := above("delta_ns", 1000), "sched", "guest")
     lakeml("rollback", *there)
-    assert (kernel.slot("sched").model, kernel.slot("sched").previous) == (model.id, second.id)
+    assert (kernel.slots.status("sched").model, kernel.slots.status("sched").previous) == (
+        model.id,
+        second.id,
+    )
 
 
 @pytest.mark.slow
@@ -115,14 +120,14 @@ def test_the_far_side_has_only_what_is_sent(far, kernel, tmp_path):
     with connect_kernel(far.target) as opened:
         for python in ("python3", sys.executable):
             with pytest.raises(LakemlError, match=r"No module named 'torch'|no such program"):
-                opened.tool(python, "-c", "import torch")
-        assert b"LAKEML" not in opened.tool("env")
-        assert opened.tool("cat", there := opened.carry(tmp_path / "data")) == data
+                opened.programs.run(python, "-c", "import torch")
+        assert b"LAKEML" not in opened.programs.run("env")
+        assert opened.programs.run("cat", there := opened.files.upload(tmp_path / "data")) == data
         create(tmp_path / "mine", module=True)
-        opened.load_users_modules(tmp_path / "mine/mine/kmod")
-        assert kernel.slot("mine").function == "select_task_rq_fair"
-        assert opened.tool(opened.compiled(tmp_path / "seven.c")) == b"7\n"
-    assert not kernel.tool("find", "/var/cache/lakeml", "-path", there)
+        opened.modules.load_project(tmp_path / "mine/mine/kmod")
+        assert kernel.slots.status("mine").function == "select_task_rq_fair"
+        assert opened.programs.run(opened.files.compile(tmp_path / "seven.c")) == b"7\n"
+    assert not kernel.programs.run("find", "/var/cache/lakeml", "-path", there)
 
 
 @pytest.mark.slow
@@ -130,14 +135,14 @@ def test_a_cut_link_ends_what_was_not_to_be_kept(far, kernel, model):
     api.push(model, "sched", "guest")
     api.push(above("past_end", 0), "short_read", "guest", probe="short_read")
     with pytest.raises(LakemlError, match="was lost"), connect_kernel(far.target) as opened:
-        opened.set_mode("short_read", Mode.SHADOW, keep=True)
-        opened.borrow("sched", above("delta_ns", 1000).image)
-        opened.set_mode("sched", Mode.ENFORCE)
-        assert kernel.slot("sched").mode == "enforce"
+        opened.slots.set_mode("short_read", Mode.SHADOW, keep=True)
+        opened.slots.borrow("sched", above("delta_ns", 1000).image)
+        opened.slots.set_mode("sched", Mode.ENFORCE)
+        assert kernel.slots.status("sched").mode == "enforce"
         threading.Timer(1, far.cut).start()
-        opened.run_workload(WorkloadConfig("idle", command="sleep 1000"))
-    wait_until(lambda: kernel.slot("sched").model == model.id)
-    assert [kernel.slot(name).mode for name in ("sched", "short_read")] == ["off", "shadow"]
+        opened.programs.run_workload(WorkloadConfig("idle", command="sleep 1000"))
+    wait_until(lambda: kernel.slots.status("sched").model == model.id)
+    assert [kernel.slots.status(name).mode for name in ("sched", "short_read")] == ["off", "shadow"]
 
 
 @pytest.mark.slow
@@ -149,7 +154,7 @@ def test_a_silent_link_leaves_no_probe(far, kernel, tmp_path):
     far.script = f"mount --bind {wrapper} /usr/bin/python3\n{far.script}"
 
     def is_probed():
-        return b"vfs_read" in kernel.tool("cat", "/sys/kernel/debug/kprobes/list")
+        return b"vfs_read" in kernel.programs.run("cat", "/sys/kernel/debug/kprobes/list")
 
     options = ["target=ssh", f"target.host={far.host}", "probe=short_read", "workload=command"]
     options += ["workload.command=while :; do cat /etc/passwd; sleep 1; done", "out=t.parquet"]
@@ -181,14 +186,14 @@ def test_an_installation_restores_slots_at_boot_and_leaves_nothing(far, kernel, 
         cd /lib/modules/*/; ln -s "$(realpath build)" /run/lm/build; cp modules.builtin* /run/lm
         cp kernel/drivers/md/dm-mod.ko* /run/lm; touch /run/lm/modules.order /run/lm/modules.dep
         mount --bind /run/lm ."""
-    kernel.tool("sh", "-ec", script)
-    kernel.tool("install", "-Dt/run/built", *kernel._build([])[0])
-    kernel.tool("sh", "-c", 'printf %s "$0" >$1; chmod +x $1', MAKE, "/usr/local/bin/make")
+    kernel.programs.run("sh", "-ec", script)
+    kernel.programs.run("install", "-Dt/run/built", *kernel.modules.build([])[0])
+    kernel.programs.run("sh", "-c", 'printf %s "$0" >$1; chmod +x $1', MAKE, "/usr/local/bin/make")
     # This runs twice, and must not then unmount the kernel's own modules.
     undo = "rm /usr/local/bin/make && umount -l /var/lib /lib/modules/*/"
     # If the test fails, later ones must not find an installation.
     undo += "; rm -rf /usr/src/lakeml-* /etc/systemd/system/lakeml.service"
-    with kernel.finally_running("sh", "-c", f"{undo}; true"):
+    with kernel.programs.finally_running("sh", "-c", f"{undo}; true"):
         first, reads = above("delta_ns", 1000), above("past_end", 0)
         api.push(first, "sched", "guest")
         lakeml("install", "--target", far.target)
@@ -197,19 +202,21 @@ def test_an_installation_restores_slots_at_boot_and_leaves_nothing(far, kernel, 
         lakeml("mode", "enforce", "--slot", "sched")
         lakeml("guard", "--slot", "sched", "--inference-ns", "1000000000")
         lakeml("readahead", "8", "16", "32", "64")
-        before = kernel.status()
+        before = kernel.slots.statuses()
 
-        unit = kernel.tool("cat", "/etc/systemd/system/multi-user.target.wants/lakeml.service")
+        unit = kernel.programs.run(
+            "cat", "/etc/systemd/system/multi-user.target.wants/lakeml.service"
+        )
         keys = dict(line.partition("=")[::2] for line in unit.decode().splitlines())
 
         def run(key):
-            kernel.tool("env", "-iC/", keys["Environment"], *keys[key].split())
+            kernel.programs.run("env", "-iC/", keys["Environment"], *keys[key].split())
 
         def reboot():
             run("ExecStop")
-            kernel.restore("hook sched")
-            kernel.unload_modules()
-            kernel.tool("rm", "-r", "/run/lakeml")
+            kernel.settings.restore("hook sched")
+            kernel.modules.unload()
+            kernel.programs.run("rm", "-r", "/run/lakeml")
             run("ExecStart")
 
         def facts(slots):
@@ -218,25 +225,35 @@ def test_an_installation_restores_slots_at_boot_and_leaves_nothing(far, kernel, 
             }
 
         reboot()
-        assert facts(kernel.status()) == facts(before)
+        assert facts(kernel.slots.statuses()) == facts(before)
         assert facts(before)["sched"][:3] == (model.id, first.id, "enforce")
         assert (
-            kernel.tool("cat", "/sys/module/lakeml_readahead/parameters/class_kib")[:4] == b"8,16"
+            kernel.programs.run("cat", "/sys/module/lakeml_readahead/parameters/class_kib")[:4]
+            == b"8,16"
         )
-        kernel.tool("hackbench", "-g1", "-l20")
-        assert kernel.slot("sched").counters.scored
+        kernel.programs.run("hackbench", "-g1", "-l20")
+        assert kernel.slots.status("sched").counters.scored
 
         lakeml("guard", "--slot", "sched", "--inference-ns=1", "--min-calls=1", "--window-ms=50")
-        wait_until(lambda: kernel.tool("hackbench", "-g1", "-l20") and kernel.slot("sched").trip)
+        wait_until(
+            lambda: (
+                kernel.programs.run("hackbench", "-g1", "-l20")
+                and kernel.slots.status("sched").trip
+            )
+        )
         reboot()
-        assert kernel.slot("sched").mode == "shadow"
+        assert kernel.slots.status("sched").mode == "shadow"
 
         # As after a kernel upgrade for which one module did not build.
-        kernel.tool("sh", "-c", "rm /lib/modules/*/updates/dkms/lakeml_readahead.ko*; depmod")
+        kernel.programs.run(
+            "sh", "-c", "rm /lib/modules/*/updates/dkms/lakeml_readahead.ko*; depmod"
+        )
         reboot()
-        assert list(kernel.missing_modules()) == ["lakeml_readahead"]
-        assert kernel.slot("sched").model == model.id
+        assert list(kernel.modules.missing()) == ["lakeml_readahead"]
+        assert kernel.slots.status("sched").model == model.id
 
         lakeml("uninstall", "--target", far.target)
         places = ["/etc/systemd", "/usr/src", "/usr/local/lib", "/run/vl", "/run/lm", "/var/cache"]
-        assert not kernel.tool("find", *places, "/sys/module", "-maxdepth", "4", "-name", "lakeml*")
+        assert not kernel.programs.run(
+            "find", *places, "/sys/module", "-maxdepth", "4", "-name", "lakeml*"
+        )

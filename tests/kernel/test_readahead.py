@@ -11,11 +11,10 @@ import lakeml as api
 from lakeml.collect.recorder import record
 from lakeml.config import loading
 from lakeml.config.schema import WorkloadConfig
+from lakeml.deploy.registries import drain_from
 from lakeml.kernel.abi import Mode
-from lakeml.registry import drain_from
-from lakeml.subsystems.readahead import control
 from lakeml.subsystems.readahead.live import open_rig
-from lakeml.subsystems.readahead.params import KmlConfig, PagecacheConfig
+from lakeml.subsystems.readahead.params import KmlConfig, PagecacheConfig, ReadaheadParameters
 from lakeml.subsystems.readahead.rig import SLOTS, Policy
 from lakeml.subsystems.readahead.simulator import Simulator
 from lakeml.subsystems.readahead.windows import FEATURES, features
@@ -39,7 +38,7 @@ def jumping():
 def two_files(kernel, filesystem="ext4"):
     with open_files(kernel, replace(SMALL_FILES, filesystem=filesystem), 0) as files:
         fill = "dd if=/dev/zero of=$name bs=1M count=32"
-        kernel.tool(
+        kernel.programs.run(
             "sh", "-ec", f"cd $0; mkfifo in out; for name in a b; do {fill}; done", files.folder
         )
         yield files
@@ -51,9 +50,13 @@ def reader(files, program):
 
     def tell(command):
         script = 'cd $0; echo "$1" > in; read -r answer < out; echo $answer'
-        return [*map(int, files.kernel.tool("sh", "-c", script, files.folder, command).split())]
+        return [
+            *map(int, files.kernel.programs.run("sh", "-c", script, files.folder, command).split())
+        ]
 
-    with files.kernel.in_background(WorkloadConfig.running("pages", [str(program), files.folder])):
+    with files.kernel.programs.in_background(
+        WorkloadConfig.running("pages", [str(program), files.folder])
+    ):
         yield tell
 
 
@@ -66,15 +69,17 @@ def until(look, wanted):
 
 
 def held(kernel):
-    return [int(count) for count in list(control.facts(kernel).values())[3:]]
+    return list(ReadaheadParameters.read(kernel).as_dict().values())[3:]
 
 
 @pytest.mark.every_kernel
 def test_readahead_follows_the_model_and_is_given_back(kernel, compiled, jumping):
     for slot in SLOTS.values():
-        kernel.push(slot, jumping.image)
+        kernel.slots.push(slot, jumping.image)
     with two_files(kernel) as files:
-        kernel.write(control.settings(250, [LARGE, SMALL]) | files.readahead(OWN))
+        kernel.settings.write(
+            ReadaheadParameters(250, [LARGE, SMALL]).sysfs() | files.readahead(OWN)
+        )
         with reader(files, compiled("pages")) as tell:
 
             def both():
@@ -82,15 +87,15 @@ def test_readahead_follows_the_model_and_is_given_back(kernel, compiled, jumping
 
             # The files were open before the hook was on. In shadow, nothing changes.
             tell("random")
-            kernel.set_mode("readahead", Mode.SHADOW, keep=True)
-            until(lambda: kernel.slot("readahead").counters.differed > 0, True)
+            kernel.slots.set_mode("readahead", Mode.SHADOW, keep=True)
+            until(lambda: kernel.slots.status("readahead").counters.differed > 0, True)
             assert both() == [OWN, OWN]
 
-            kernel.set_mode("readahead", Mode.ENFORCE, keep=True)
+            kernel.slots.set_mode("readahead", Mode.ENFORCE, keep=True)
             assert both() == [SMALL, SMALL]
             changed, _ = tell("scan")
-            before = kernel.slot("readahead").counters.asked
-            until(lambda: kernel.slot("readahead").counters.asked > before + 2, True)
+            before = kernel.slots.status("readahead").counters.asked
+            until(lambda: kernel.slots.status("readahead").counters.asked > before + 2, True)
             assert both() == [LARGE, LARGE] and tell("reads b")[1] == LARGE
             windows = drain_from(kernel, "readahead")
             asked = windows[windows.decision >= 0]
@@ -100,61 +105,61 @@ def test_readahead_follows_the_model_and_is_given_back(kernel, compiled, jumping
 
             # A file's choice goes before its device's.
             tell("mix")
-            kernel.set_mode("readahead.file", Mode.ENFORCE, keep=True)
+            kernel.slots.set_mode("readahead.file", Mode.ENFORCE, keep=True)
             until(both, [LARGE, SMALL])
-            kernel.set_mode("readahead", Mode.OFF, keep=True)
+            kernel.slots.set_mode("readahead", Mode.OFF, keep=True)
             until(both, [LARGE, SMALL])
 
             # What the program itself has asked for meanwhile is what comes back.
             tell("advise")
             until(both, [LARGE, SMALL])
-            kernel.set_mode("readahead.file", Mode.SHADOW, keep=True)
+            kernel.slots.set_mode("readahead.file", Mode.SHADOW, keep=True)
             assert held(kernel)[2] == 0 and both() == [2 * OWN, OWN]
 
-            kernel.set_mode("readahead.file", Mode.ENFORCE, keep=True)
+            kernel.slots.set_mode("readahead.file", Mode.ENFORCE, keep=True)
             until(both, [LARGE, SMALL])
-            kernel.tool("rmmod", "lakeml_readahead")
+            kernel.programs.run("rmmod", "lakeml_readahead")
             assert both() == [2 * OWN, OWN]
-            assert int(kernel.tool("cat", files.setting)) == OWN
+            assert int(kernel.programs.run("cat", files.setting)) == OWN
 
 
 @pytest.mark.one_kernel
 @pytest.mark.slow
 @pytest.mark.debug_too
 def test_state_is_bounded_and_goes_with_its_files(kernel, compiled, jumping):
-    kernel.push("readahead.file", jumping.image)
+    kernel.slots.push("readahead.file", jumping.image)
     with two_files(kernel) as files:
         shown = lakeml(
             "readahead", LARGE, SMALL, "--window-ms=100", "--device", files.folder
         ).stdout
         assert f"{LARGE},{SMALL}" in shown and files.device in shown
         assert "multiples of 4" in refusal("readahead", 6)
-        path = next(iter(control.settings(class_kib=[1])))
+        path = next(iter(ReadaheadParameters(class_kib=[1]).sysfs()))
         assert inside(kernel, "sh", "-c", f"echo 8,x > {path}")[0]
-        assert control.facts(kernel)["class_kib"] == f"{LARGE},{SMALL}"
+        assert ReadaheadParameters.read(kernel).class_kib == [LARGE, SMALL]
 
-        kernel.set_mode("readahead.file", Mode.ENFORCE, keep=True)
+        kernel.slots.set_mode("readahead.file", Mode.ENFORCE, keep=True)
         with reader(files, compiled("pages")) as tell:
             tell("mix")
             until(lambda: held(kernel), [1, 2, 2, 0])
             lakeml("guard", "--slot=readahead.file", "--disagreement=0.1", "--min-calls=1")
-            until(lambda: kernel.slot("readahead.file").mode, "shadow")
+            until(lambda: kernel.slots.status("readahead.file").mode, "shadow")
             assert held(kernel)[2] == 0 and tell("fault b")[1] == 128
             lakeml("guard", "--slot=readahead.file", "--off")
 
-            kernel.set_mode("readahead.file", Mode.ENFORCE, keep=True)
-            with kernel.settings(control.settings(60_000)):
+            kernel.slots.set_mode("readahead.file", Mode.ENFORCE, keep=True)
+            with kernel.settings.applied(ReadaheadParameters(60_000).sysfs()):
                 time.sleep(0.3)
                 tell("rest")
                 tell("crowd")
                 _, tracked, _, crowded_out = held(kernel)
                 assert 3000 < tracked <= 4096 and crowded_out > 400
-                kernel.set_mode("readahead.file", Mode.OFF, keep=True)
+                kernel.slots.set_mode("readahead.file", Mode.OFF, keep=True)
 
-            kernel.set_mode("readahead.file", Mode.ENFORCE, keep=True)
+            kernel.slots.set_mode("readahead.file", Mode.ENFORCE, keep=True)
             tell("mix")
             until(lambda: held(kernel)[:3], [1, 2, 2])
-            kernel.tool("rm", f"{files.folder}/a")
+            kernel.programs.run("rm", f"{files.folder}/a")
     # The hook is still on, and has kept neither the mount nor the disk.
     until(lambda: held(kernel)[:3], [0, 0, 0])
 
@@ -168,15 +173,18 @@ def cut_like(windows, rows):
 @pytest.mark.slow
 @pytest.mark.live_on("latest")
 def test_the_probe_sees_what_the_module_sees(kernel, compiled, tmp_path):
-    with two_files(kernel, "xfs") as files, kernel.settings(control.settings(100)):
+    with (
+        two_files(kernel, "xfs") as files,
+        kernel.settings.applied(ReadaheadParameters(100).sysfs()),
+    ):
         for slot in SLOTS.values():
-            kernel.set_mode(slot, Mode.SHADOW)
+            kernel.slots.set_mode(slot, Mode.SHADOW)
         command = f"{compiled('pages')} {files.folder} tour; sleep 1; cat {files.folder}/log"
         chosen = ["probe=pagecache", "workload=command", f"workload.command={command}"]
         chosen += ["pagecache.processes=[pages]", f"pagecache.devices=[{files.folder}]"]
         info = record(kernel, loading.compose(chosen), tmp_path / "t.parquet")
         names = [f"{files.folder}/{name}" for name in ("a", "b", "log")]
-        a, b, log = map(int, kernel.tool("stat", "-c%i", *names).split())
+        a, b, log = map(int, kernel.programs.run("stat", "-c%i", *names).split())
     trace = api.read_trace(tmp_path / "t.parquet")
     assert info.lost == 0 and set(trace.device) == {files.device} and trace.pid.nunique() == 1
 

@@ -22,8 +22,8 @@ def test_another_module_captures_and_python_drains(guest, kernel, tmp_path):
     options = [f"KBUILD_EXTRA_SYMBOLS={ours}/Module.symvers", "CONFIG_DEBUG_INFO_BTF_MODULES="]
     subprocess.run(["make", "-sC", linux.headers, f"M={tmp_path}", *options], check=True)
 
-    kernel.tool("insmod", f"{tmp_path}/registry_user.ko")
-    with kernel.finally_running("rmmod", "registry_user"):
+    kernel.programs.run("insmod", f"{tmp_path}/registry_user.ko")
+    with kernel.programs.finally_running("rmmod", "registry_user"):
         keys = {"pending": (4, 1), "latency": (8, 3), "tag": (11, 1)}
         assert api.registries().to_numpy().tolist() == [["sda", "test", 4, 10, 4, 4, keys]]
         vectors = api.drain("sda")

@@ -66,10 +66,10 @@ def forker(guest, network, tmp_path_factory):
     argv += models if os.environ.get("LAKEML_TEST_TORCH") else []
     with (
         connect_kernel("guest") as own,
-        own.finally_running("rm", "-f", FIFO),
-        own.in_background(WorkloadConfig.running("workers", argv)) as has_ended,
+        own.programs.finally_running("rm", "-f", FIFO),
+        own.programs.in_background(WorkloadConfig.running("workers", argv)) as has_ended,
     ):
-        while not has_ended() and not own.exists(FIFO):
+        while not has_ended() and not own.files.exists(FIFO):
             time.sleep(2)
         yield
 
@@ -78,12 +78,12 @@ def forker(guest, network, tmp_path_factory):
 def worker(forker, kernel):
     @contextmanager
     def on(channel="ring"):
-        kernel.write({FIFO: channel})
+        kernel.settings.write({FIFO: channel})
         pid = until(lambda: (link := services.status(kernel)[0]).device and link.pid)
         try:
             yield pid
         finally:
-            kernel.tool("kill", "-KILL", str(pid))
+            kernel.programs.run("kill", "-KILL", str(pid))
             until(lambda: not services.status(kernel)[0].device)
 
     return on
@@ -98,9 +98,9 @@ def built(guest):
 @pytest.fixture
 def example(built, kernel):
     """Reads one of its files."""
-    kernel.tool("insmod", str(built))
-    with kernel.finally_running("rmmod", "worker_example"):
-        yield lambda name: kernel.tool("cat", f"{FILES}/{name}").decode()
+    kernel.programs.run("insmod", str(built))
+    with kernel.programs.finally_running("rmmod", "worker_example"):
+        yield lambda name: kernel.programs.run("cat", f"{FILES}/{name}").decode()
 
 
 def is_idle(kernel):
@@ -120,13 +120,13 @@ def test_a_module_gets_pytorchs_answers_by_each_channel(kernel, worker, example,
         example("predict")
 
     with worker() as pid:
-        kernel.tool("kill", "-STOP", str(pid))
+        kernel.programs.run("kill", "-STOP", str(pid))
         with pytest.raises(LakemlError, match="did not answer in time"):
             KernelCaller(kernel).call("stage", bytes(100), timeout_s=0.05)
         with pytest.raises(LakemlError, match="region is full"):
             KernelCaller(kernel).call("stage", bytes(8 << 20))
         assert not is_idle(kernel)
-        kernel.tool("kill", "-CONT", str(pid))
+        kernel.programs.run("kill", "-CONT", str(pid))
         until(lambda: is_idle(kernel))
         assert services.status(kernel)[0].dropped == 1
 
@@ -137,7 +137,7 @@ def test_a_registry_is_batched_by_size_and_by_time_under_a_policy_in_ebpf(
     def batches(*values):
         script = f'for each in "$@"; do echo $each > {FILES}/event; done'
         before = sum(services.named(kernel, "example").rows.values())
-        kernel.tool("sh", "-c", script, "sh", *map(str, values))
+        kernel.programs.run("sh", "-c", script, "sh", *map(str, values))
         until(lambda: sum(services.named(kernel, "example").rows.values()) == before + len(values))
         return [line.split() for line in until(lambda: example("batches")).splitlines()]
 
@@ -163,8 +163,8 @@ def test_a_registry_is_batched_by_size_and_by_time_under_a_policy_in_ebpf(
 
 @pytest.fixture
 def aead_user(kernel):
-    kernel.tool("insmod", *kernel._build_users(ROOT / "tests/kernel/aead_user"))
-    with kernel.finally_running("rmmod", "aead_user"):
+    kernel.programs.run("insmod", *kernel.modules.build_project(ROOT / "tests/kernel/aead_user"))
+    with kernel.programs.finally_running("rmmod", "aead_user"):
         yield
 
 
@@ -172,7 +172,7 @@ def aead_user(kernel):
 def test_the_cipher_passes_the_vectors_with_a_worker_and_without(kernel, worker, aead_user):
     def check():
         script = ROOT / "tests/kernel/cipher_checks.py"
-        kernel.tool("env", f"PYTHONPATH={ROOT}/tests", sys.executable, "-S", str(script))
+        kernel.programs.run("env", f"PYTHONPATH={ROOT}/tests", sys.executable, "-S", str(script))
         return services.named(kernel, volume.SERVICE)
 
     services.configure(kernel, volume.SERVICE, Settings("worker", **PATIENT))
@@ -180,7 +180,7 @@ def test_the_cipher_passes_the_vectors_with_a_worker_and_without(kernel, worker,
         # 54 requests are the vectors', and 10 of the 20 others ask for the kernel's cipher.
         assert check().rows == {"none": 0, "engine": 0, "worker": 64}
         services.configure(kernel, volume.SERVICE, Settings("worker", deadline_us=1000))
-        kernel.tool("kill", "-STOP", str(pid))
+        kernel.programs.run("kill", "-STOP", str(pid))
         assert check().fallbacks == 64
     assert check().fallbacks == 64 and is_idle(kernel)
 
@@ -192,9 +192,9 @@ def verifying(kernel, path):
     job = f"fio --name=v --filename={path} --direct=1 --ioengine=libaio --iodepth=16 --size=1M"
     job += " --rw=randwrite --bsrange=4k-16k --verify=crc32c --verify_backlog=16 --verify_fatal=1"
     job += f" --time_based --runtime=1h --trigger-file={stop} --aux-path=/run"
-    with kernel.in_background(WorkloadConfig.running("fio", job.split())) as has_ended:
+    with kernel.programs.in_background(WorkloadConfig.running("fio", job.split())) as has_ended:
         yield
-        kernel.tool("touch", stop)
+        kernel.programs.run("touch", stop)
         until(has_ended)
 
 
@@ -204,14 +204,14 @@ def mirrored(kernel):
         open_disks(kernel, DiskConfig(slowdown=10), 2, seed=0, mib=8) as disks,
         Mirror("m", disks.paths, disks.capacity).created(kernel) as mirror,
     ):
-        kernel.push("m.0", RULE.image)
+        kernel.slots.push("m.0", RULE.image)
         # The other has no model but the worker's, so its reads fall back to the heuristic.
         for slot in mirror.slots:
-            kernel.set_mode(slot, Mode.ENFORCE, keep=True)
+            kernel.slots.set_mode(slot, Mode.ENFORCE, keep=True)
             services.configure(kernel, slot, Settings("worker", **PATIENT))
         yield mirror.path, "m.0"
         assert mirror.moved(kernel)
-        kernel.push("m.0", RULE.image)
+        kernel.slots.push("m.0", RULE.image)
         policies = [services.named(kernel, slot).settings.policy for slot in mirror.slots]
         assert policies == ["engine", "worker"]
 
@@ -238,7 +238,7 @@ def test_no_io_is_lost_while_the_worker_is_killed(kernel, worker, device):
             with worker(CHANNELS[kill % 3]) as pid:
                 until(lambda before=before: service().rows["worker"] > before)
                 if kill % 2:
-                    kernel.tool("kill", "-STOP", str(pid))
+                    kernel.programs.run("kill", "-STOP", str(pid))
                     until(lambda: services.status(kernel)[0].in_flight)
         assert service().fallbacks
     assert is_idle(kernel) and not services.status(kernel)[0].timeouts

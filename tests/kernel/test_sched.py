@@ -31,8 +31,8 @@ UNLOCKED += ["dst_load", "buddy_hot"]
 def capturing(kernel, probe, image):
     """Push an image, turn the hook on, and keep the calls that the module then sees."""
     table = resolve_on(kernel, probe)
-    kernel.push("sched", image, table.pack())
-    kernel.set_mode("sched", Mode.SHADOW, keep=True)
+    kernel.slots.push("sched", image, table.pack())
+    kernel.slots.set_mode("sched", Mode.SHADOW, keep=True)
     capture = Capture(kernel, "sched", table)
     capture.start()
     return capture
@@ -43,11 +43,11 @@ def recorded(guest, sched, model, tmp_path_factory):
     """One run of the workload, as the probe and as the module saw it."""
     path = tmp_path_factory.mktemp("trace") / "t.parquet"
     with connect_kernel("guest") as kernel:
-        kernel.load_modules(keep=True)
+        kernel.modules.load(keep=True)
         capture = capturing(kernel, sched.probe, model.image)
         record(kernel, sched, path)
         captured = capture.drain()
-        kernel.unload_modules()
+        kernel.modules.unload()
     return api.read_trace(path), captured
 
 
@@ -116,14 +116,14 @@ def test_a_thousand_pushes_under_inference_on_every_cpu(kernel, model, sched, co
     capture = capturing(kernel, sched.probe, nets[1].image())
     busy = "stress-ng -q --cpu 3 --cpu-load 50 --cpu-load-slice 1 --temp-path /tmp"
     busy += ' & trap "kill $!; wait" EXIT'
-    with kernel.settings(sched.probe.settings | sched.tuning.settings):
+    with kernel.settings.applied(sched.probe.settings | sched.tuning.settings):
         status, output = inside(
             kernel, "sh", "-c", f'{busy}; "$@"', "-", compiled("swap"), "sched", 1000, *files
         )
     assert status == 0, output
     counts = np.array(output.split(), int)
     assert len(counts) == 2 * kernel.machine.cpus and counts.min() > 0
-    assert kernel.slot("sched").generation == 1001
+    assert kernel.slots.status("sched").generation == 1001
 
     calls = capture.drain().dropna(subset="decision")
     assert calls.generation.nunique() > 50
@@ -137,12 +137,15 @@ def test_vector_registers_survive_inference_in_interrupts(kernel, sched, data, c
     rows = pd.concat([data.train.x, data.train.x * 1000 + 1, -data.train.x - 2])
     model = api.quantize(nn.Sequential(*layers), rows, precision="int16")
     capture = capturing(kernel, sched.probe, model.image)
-    with kernel.settings(sched.probe.settings | sched.tuning.settings):
+    with kernel.settings.applied(sched.probe.settings | sched.tuning.settings):
         status, output = inside(kernel, compiled("registers"), 3 * kernel.machine.cpus + 1, 6)
     assert status == 0, output
-    kernel.set_mode("sched", Mode.OFF, keep=True)
+    kernel.slots.set_mode("sched", Mode.OFF, keep=True)
 
-    calls, counters = capture.drain().dropna(subset="decision"), kernel.slot("sched").counters
+    calls, counters = (
+        capture.drain().dropna(subset="decision"),
+        kernel.slots.status("sched").counters,
+    )
     # A CPU that balances while it is not idle does so in the tick's softirq, on top of a spinner.
     on_spinners = calls.cpu_not_idle.sum()
     assert on_spinners - (counters.decisions - counters.vectorized) > 20
@@ -152,8 +155,10 @@ def test_vector_registers_survive_inference_in_interrupts(kernel, sched, data, c
 @pytest.mark.slow
 def test_active_balancing_is_kept_apart(kernel, sched, model, compiled):
     capture = capturing(kernel, sched.probe, model.image)
-    with kernel.settings(sched.probe.settings | sched.tuning.settings):
-        kernel.run_workload(WorkloadConfig.running("active", [str(compiled("crowd")), "active"]))
+    with kernel.settings.applied(sched.probe.settings | sched.tuning.settings):
+        kernel.programs.run_workload(
+            WorkloadConfig.running("active", [str(compiled("crowd")), "active"])
+        )
     active = capture.drain().query("outcome == 'moved_active'")
     assert len(active) and not active.judged.any() and active.decision.isna().all()
 
@@ -211,9 +216,9 @@ def test_what_this_kernel_lacks_is_explained(kernel, sched):
 
 @pytest.mark.one_kernel
 def test_leaving_a_session_unloads_what_it_loaded(kernel):
-    kernel.unload_modules()
+    kernel.modules.unload()
     with connect_kernel("guest") as other:
-        other.load_modules()
-        other.set_mode("sched", Mode.SHADOW)
-        assert kernel.slot("sched").mode == "shadow"
-    assert kernel.status() == []
+        other.modules.load()
+        other.slots.set_mode("sched", Mode.SHADOW)
+        assert kernel.slots.status("sched").mode == "shadow"
+    assert kernel.slots.statuses() == []

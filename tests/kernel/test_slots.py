@@ -28,9 +28,9 @@ HARMLESS = "/proc/sys/kernel/printk_delay"
 def test_module_extension_and_reference_agree_on_10000_rows(kernel, model, trace_path):
     rows = model.fixed_point(api.read_trace(trace_path).head(10_000))
     expected = reference.evaluate(model.parts.integer, rows)
-    kernel.push("scratch", model.image)
+    kernel.slots.push("scratch", model.image)
     assert len(rows) == 10_000 and len(np.unique(expected[:, 1])) > 100
-    assert kernel.infer("scratch", rows.tobytes()) == expected.tobytes()
+    assert kernel.slots.infer("scratch", rows.tobytes()) == expected.tobytes()
     assert np.array_equal(Net(model.image).infer(rows), expected)
 
 
@@ -38,9 +38,9 @@ def test_the_module_gives_the_float_decision_out_of_range(kernel):
     rows = np.random.default_rng(0).integers(0, 1000, (2000, 2))
     larger = nn.Linear(2, 1)
     larger.weight.data[0, 0], larger.weight.data[0, 1], larger.bias.data[0] = 1, -1, 0
-    kernel.push("scratch", api.quantize(larger, rows, precision="int8").image)
+    kernel.slots.push("scratch", api.quantize(larger, rows, precision="int8").image)
     far = 1000 + rows * 10
-    answers = np.frombuffer(kernel.infer("scratch", far.tobytes()), np.int64)
+    answers = np.frombuffer(kernel.slots.infer("scratch", far.tobytes()), np.int64)
     assert np.array_equal(answers[::2], far[:, 0] > far[:, 1])
 
 
@@ -51,8 +51,8 @@ def test_the_module_equals_the_reference_on_any_net(kernel):
         net, rows, expected = case
         # An emulated CPU has AVX2 at most, and one under KVM has the host's paths.
         for path in paths()[: 2 if kernel.machine.source == "emulated" else None]:
-            kernel.ioctl(abi.Ioctl.PUSH, "scratch", net.image(), arg=path)
-            answer = kernel.ioctl(
+            kernel.slots.ioctl(abi.Ioctl.PUSH, "scratch", net.image(), arg=path)
+            answer = kernel.slots.ioctl(
                 abi.Ioctl.INFER, "scratch", rows.tobytes(), len(rows), expected.nbytes
             )
             assert answer[1] == expected.tobytes(), path
@@ -81,9 +81,9 @@ def renamed(net, *names):
 def test_a_refused_push_leaves_the_old_model_serving(kernel, model, sched):
     good = model.image
     with pytest.raises(LakemlError, match="no field table"):
-        kernel.push("sched", good)
+        kernel.slots.push("sched", good)
     table = resolve_on(kernel, sched.probe).pack()
-    generation = kernel.push("sched", good, table)
+    generation = kernel.slots.push("sched", good, table)
     one = random_net(0, [1, 1])
     for image, code, reason in [
         (b"", errno.EINVAL, "truncated"),
@@ -97,22 +97,22 @@ def test_a_refused_push_leaves_the_old_model_serving(kernel, model, sched):
         (renamed(random_net(0, [1, 256, 256, 1]), "pid"), errno.E2BIG, "allows 32768"),
     ]:
         with pytest.raises(LakemlError, match=reason) as caught:
-            kernel.push("sched", image)
+            kernel.slots.push("sched", image)
         assert caught.value.errno == code
 
     fewer = {name: text for name, text in sched.probe.fields.items() if name != "buddy_hot"}
     with pytest.raises(LakemlError, match="cannot supply the feature 'buddy_hot'"):
-        kernel.push(
+        kernel.slots.push(
             "sched", good, resolve_on(kernel, dataclasses.replace(sched.probe, fields=fewer)).pack()
         )
     with pytest.raises(LakemlError, match="size does not match"):
-        kernel.push("sched", good, table[:-8])
+        kernel.slots.push("sched", good, table[:-8])
 
-    status = kernel.slot("sched")
+    status = kernel.slots.status("sched")
     assert (status.model, status.generation, status.previous) == (model.id, generation, None)
     assert status.fields == abi.TABLE.unpack_from(table)[3]
     rows = random_rows(model.parts.integer, 0, 50)
-    assert kernel.infer("sched", rows.tobytes()) == Net(good).infer(rows).tobytes()
+    assert kernel.slots.infer("sched", rows.tobytes()) == Net(good).infer(rows).tobytes()
 
 
 @pytest.mark.one_kernel
@@ -120,21 +120,24 @@ def test_a_model_and_its_fields_come_and_go_together(kernel, model, tmp_path):
     probe = tmp_path / "own.yaml"
     probe.write_text("{name: own, function: can_migrate_task, label: ret, fields: {x0: p.prio}}")
     api.push(model, "sched")
-    fields = kernel.slot("sched").fields
+    fields = kernel.slots.status("sched").fields
     api.push(api.quantize(nn.Linear(1, 1), [[0], [139]]), "sched", probe=probe)
-    assert kernel.slot("sched").fields == len(["x0", "label"])
-    kernel.rollback("sched")
-    assert (kernel.slot("sched").model, kernel.slot("sched").fields) == (model.id, fields)
+    assert kernel.slots.status("sched").fields == len(["x0", "label"])
+    kernel.slots.rollback("sched")
+    assert (kernel.slots.status("sched").model, kernel.slots.status("sched").fields) == (
+        model.id,
+        fields,
+    )
 
 
 @pytest.mark.one_kernel
 def test_a_setting_goes_back_when_its_last_owner_is_done(kernel):
     path = HARMLESS
-    kernel.declare("other", {path: "1"})
-    with kernel.settings({path: "1"}):
-        kernel.apply("other", keep=True)
+    kernel.settings.declare("other", {path: "1"})
+    with kernel.settings.applied({path: "1"}):
+        kernel.settings.apply("other", keep=True)
     assert inside(kernel, "cat", path)[1] == "1\n"
-    kernel.restore("other")
+    kernel.settings.restore("other")
     assert inside(kernel, "cat", path)[1] == "0\n"
 
 
@@ -189,12 +192,12 @@ def test_the_commands_push_shadow_and_roll_back(kernel, model, model_path, tmp_p
 @pytest.mark.one_kernel
 @pytest.mark.slow
 def test_the_local_target_loads_the_modules_itself(kernel, model, model_path):
-    kernel.unload_modules()
+    kernel.modules.unload()
     status, output = inside(
         kernel, "lakeml", "push", model_path, "--slot", "sched", "--target", "local"
     )
     assert status == 0, output
-    assert kernel.slot("sched").model == model.id
+    assert kernel.slots.status("sched").model == model.id
 
 
 @pytest.mark.one_kernel
@@ -212,26 +215,26 @@ def test_a_command_feels_local(kernel):
 def test_a_module_that_does_not_build_or_load_is_named_and_the_others_work(
     kernel, model, model_path, monkeypatch, tmp_path
 ):
-    files, _ = kernel._build([])
+    files, _ = kernel.modules.build([])
     broken = tmp_path / "lakeml_readahead.ko"
     image = Path(files[0]).with_name(broken.name).read_bytes()
     broken.write_bytes(image.replace(b"lakeml_hook_register", b"lakeml_hook_xxgister"))
     files = [it for it in files if Path(it).stem not in (broken.stem, "lakeml_tiering")]
     failures = {"lakeml_tiering": "it does not build (scan.c:1: error: broken)"}
-    monkeypatch.setattr(kernel, "_build", lambda modules: ([*files, str(broken)], failures))
-    kernel.unload_modules()
-    kernel.load_modules(keep=True)
+    monkeypatch.setattr(kernel.modules, "build", lambda modules: ([*files, str(broken)], failures))
+    kernel.modules.unload()
+    kernel.modules.load(keep=True)
 
-    missing = kernel.missing_modules()
+    missing = kernel.modules.missing()
     assert missing.keys() == {"lakeml_readahead", "lakeml_tiering"}
     assert "Unknown symbol lakeml_hook_xxgister" in missing["lakeml_readahead"]
     assert f"lakeml_tiering is missing: {failures['lakeml_tiering']}" in lakeml("status").stdout
     with pytest.raises(LakemlError, match=r"lakeml_tiering is missing.*error: broken"):
-        kernel.slot("tiering")
+        kernel.slots.status("tiering")
     api.push(model, "sched", "guest")
-    assert kernel.slot("sched").model == model.id
+    assert kernel.slots.status("sched").model == model.id
     # That push had the real files, so nothing is missing now.
-    assert not kernel.missing_modules()
+    assert not kernel.modules.missing()
 
 
 def test_a_warning_in_the_log_fails_the_run_and_is_shown(kernel):

@@ -16,10 +16,9 @@ from lakeml.offload.caller import KernelCaller
 from lakeml.subsystems.blockio.disks import open_disks
 from lakeml.subsystems.blockio.mirror import Mirror
 from lakeml.subsystems.blockio.params import DiskConfig
-from lakeml.subsystems.klocs import control as klocs
-from lakeml.subsystems.tiering import control as tiering
+from lakeml.subsystems.klocs.params import KlocsParameters
 from lakeml.subsystems.tiering import live as hotset
-from lakeml.subsystems.tiering.params import HotsetConfig
+from lakeml.subsystems.tiering.params import HotsetConfig, TieringParameters
 from lakeml.subsystems.wave import control as wave
 from lakeml.subsystems.wave.live import agent, enclave
 from lakeml.subsystems.wave.params import AgentOptions
@@ -36,7 +35,7 @@ FIO += "--verify_fatal=1 --verify_state_save=0 --fsync=100 --minimal"
 
 
 def kernel_kib(kernel):
-    lines = map(bytes.split, kernel.tool("cat", "/proc/meminfo").splitlines())
+    lines = map(bytes.split, kernel.programs.run("cat", "/proc/meminfo").splitlines())
     return sum(int(it[1]) for it in lines if it[0] in (b"SUnreclaim:", b"VmallocUsed:"))
 
 
@@ -60,39 +59,45 @@ def test_every_hook_enforces_together(kernel, model):
         enter = stack.enter_context
         disks = enter(open_disks(kernel, DiskConfig(slowdown=10), 2, seed=0, mib=64))
         mirror = enter(Mirror("m", disks.paths, disks.capacity).created(kernel))
-        kernel.tool("sh", "-ec", "mkfs.ext4 -q $0; mkdir -p $1; mount $0 $1", mirror.path, FOLDER)
-        enter(kernel.finally_running("sh", "-c", f"umount {FOLDER}; echo 1 > {ONLINE}"))
-        enter(kernel.settings(tiering.settings(process="hotset", fast_pages=200)))
-        enter(kernel.settings(klocs.PARAMETERS.settings(enabled="fio", fast_pages=1024)))
+        kernel.programs.run(
+            "sh", "-ec", "mkfs.ext4 -q $0; mkdir -p $1; mount $0 $1", mirror.path, FOLDER
+        )
+        enter(kernel.programs.finally_running("sh", "-c", f"umount {FOLDER}; echo 1 > {ONLINE}"))
+        enter(kernel.settings.applied(TieringParameters(process="hotset", fast_pages=200).sysfs()))
+        enter(kernel.settings.applied(KlocsParameters(enabled=["fio"], fast_pages=1024).sysfs()))
         api.push(model, "sched")
         name = enter(enclave(kernel, "threads", cpus=[3]))
         for slot in (*images, "sched", "wave"):
             if slot in images:
-                kernel.push(slot, images[slot][0])
+                kernel.slots.push(slot, images[slot][0])
             # These models are arbitrary, and must go on deciding however badly they do.
-            kernel.set_mode(slot, Mode.ENFORCE, keep=True, guard=False)
+            kernel.slots.set_mode(slot, Mode.ENFORCE, keep=True, guard=False)
         member = "echo $$ > /run/soak.pid; exec 3<> <(:); while :; do read -t 0.05 -u 3; done"
-        enter(kernel.in_background(WorkloadConfig.running("member", ["bash", "-c", member])))
-        has_ended = enter(kernel.in_background(loops(kernel)))
+        enter(
+            kernel.programs.in_background(WorkloadConfig.running("member", ["bash", "-c", member]))
+        )
+        has_ended = enter(kernel.programs.in_background(loops(kernel)))
 
         deadline, held, calls = time.monotonic() + SECONDS, [], dict.fromkeys([*images, "sched"], 0)
         while time.monotonic() < deadline or len(held) < 2:
             with (
-                kernel.in_background(WorkloadConfig.running("worker", worker)) as has_failed,
+                kernel.programs.in_background(
+                    WorkloadConfig.running("worker", worker)
+                ) as has_failed,
                 agent(kernel, AgentOptions(name, "shinjuku")),
             ):
                 if not held:
-                    ids = [int(kernel.tool("cat", "/run/soak.pid"))]
+                    ids = [int(kernel.programs.run("cat", "/run/soak.pid"))]
                     wave.ask(kernel, "join", name=name, ids=ids, alone=True)
                 for turn in range(4):
                     time.sleep(2)
-                    for status in kernel.status():
+                    for status in kernel.slots.statuses():
                         if status.slot in calls:
                             calls[status.slot] += status.counters.calls
                             assert status.mode == "enforce"
                     for slot, its in images.items():
-                        kernel.push(slot, its[turn % 2])
-                    kernel.push("sched", model.image)
+                        kernel.slots.push(slot, its[turn % 2])
+                    kernel.slots.push("sched", model.image)
                 while not has_failed() and not services.status(kernel)[0].pid:
                     time.sleep(0.5)
                 assert KernelCaller(kernel).call("ping", 0) and not has_ended()
@@ -103,6 +108,6 @@ def test_every_hook_enforces_together(kernel, model):
         assert min(calls.values()) > 0 and done > 0
         assert held[-1] - held[len(held) // 2] < 16 << 10
         for module in ("sched", "readahead", "tiering", "klocs"):
-            kernel.tool("rmmod", f"lakeml_{module}")
+            kernel.programs.run("rmmod", f"lakeml_{module}")
         time.sleep(3)
         assert not has_ended()

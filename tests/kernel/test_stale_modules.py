@@ -3,7 +3,7 @@
 import pytest
 
 from lakeml import LakemlError
-from lakeml.target import kernel as kernels
+from lakeml.target import modules
 from lakeml.target.connect import connect_kernel
 from support import above
 
@@ -21,28 +21,28 @@ ANSWER = "/sys/module/mine/parameters/answer"
 def test_a_users_module_is_replaced_only_after_a_change(kernel, tmp_path):
     (tmp_path / "Kbuild").write_text("obj-m := mine.o\n")
     (tmp_path / "mine.c").write_text(MODULE % 1)
-    kernel.tool("insmod", *kernel._build_users(tmp_path), "answer=7")
-    with kernel.finally_running("sh", "-c", "rmmod mine; true"):
-        kernel.load_users_modules(tmp_path)
-        assert kernel.tool("cat", ANSWER) == b"7\n"
+    kernel.programs.run("insmod", *kernel.modules.build_project(tmp_path), "answer=7")
+    with kernel.programs.finally_running("sh", "-c", "rmmod mine; true"):
+        kernel.modules.load_project(tmp_path)
+        assert kernel.programs.run("cat", ANSWER) == b"7\n"
         (tmp_path / "mine.c").write_text(MODULE % 2)
-        kernel.load_users_modules(tmp_path)
-        assert kernel.tool("cat", ANSWER) == b"2\n"
+        kernel.modules.load_project(tmp_path)
+        assert kernel.programs.run("cat", ANSWER) == b"2\n"
 
 
 def test_our_modules_of_other_sources_are_replaced_only_while_idle(kernel, monkeypatch, capsys):
     marker = "/sys/module/lakeml_klocs/parameters/cold_ticks"
-    kernel.write({marker: "77"})
-    kernel.load_modules()
-    assert kernel.tool("cat", marker) == b"77\n"
+    kernel.settings.write({marker: "77"})
+    kernel.modules.load()
+    assert kernel.programs.run("cat", marker) == b"77\n"
     with monkeypatch.context() as upgrade, connect_kernel("guest") as upgraded:
-        upgrade.setattr(kernels, "digest", lambda files: "0" * 12)
-        upgraded.load_modules(keep=True)
-    assert kernel.tool("cat", marker) == b"10\n"
+        upgrade.setattr(modules, "digest", lambda files: "0" * 12)
+        upgraded.modules.load(keep=True)
+    assert kernel.programs.run("cat", marker) == b"10\n"
 
-    kernel.push("scratch", above("x", 0).image)
+    kernel.slots.push("scratch", above("x", 0).image)
     with pytest.raises(LakemlError, match="another build of lakeml"):
-        kernel.load_modules()
-    kernel.load_modules(keep=True)
+        kernel.modules.load()
+    kernel.modules.load(keep=True)
     assert "serves until it is unloaded" in capsys.readouterr().err
-    assert kernel.slot("scratch").generation
+    assert kernel.slots.status("scratch").generation

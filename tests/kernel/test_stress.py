@@ -46,10 +46,10 @@ def test_every_entry_point_refuses_outsiders(kernel):
 @pytest.mark.every_kernel
 def test_a_guest_survives_code_that_is_patched_while_it_runs(kernel):
     """Without tcg_int3.ko, an emulated guest dies of this within about a second."""
-    (module,) = kernel._build_users(ROOT / "tests/kernel/patcher")
-    kernel.tool("insmod", module, "seconds=4")
-    kernel.tool("rmmod", "patcher")
-    assert kernel.exists("/sys/module/tcg_int3") == (kernel.machine.source == "emulated")
+    (module,) = kernel.modules.build_project(ROOT / "tests/kernel/patcher")
+    kernel.programs.run("insmod", module, "seconds=4")
+    kernel.programs.run("rmmod", "patcher")
+    assert kernel.files.exists("/sys/module/tcg_int3") == (kernel.machine.source == "emulated")
 
 
 def test_a_storm_of_calls_does_no_harm(kernel, samples):
@@ -61,8 +61,8 @@ def test_a_storm_of_calls_does_no_harm(kernel, samples):
 @pytest.mark.parametrize("paths", ["push", "attach", "mirror", "load"])
 def test_each_allocation_may_fail(kernel, samples, paths):
     # The kernel warns of some allocations that fail, so only its reports of a bug count here.
-    kernel.session.heeds_log = False
-    kernel.tool("dmesg", "--clear")
-    said = stress(kernel, "faults", samples, paths, *kernel._build([])[0])
-    assert not re.findall(rb"(?:BUG|WARNING|UBSAN):.*", kernel.tool("dmesg"))
+    kernel.ignore_warnings()
+    kernel.programs.run("dmesg", "--clear")
+    said = stress(kernel, "faults", samples, paths, *kernel.modules.build([])[0])
+    assert not re.findall(rb"(?:BUG|WARNING|UBSAN):.*", kernel.programs.run("dmesg"))
     assert sum(map(int, re.findall(r"(\d+) failures", said))) > 50

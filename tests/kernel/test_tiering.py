@@ -10,8 +10,8 @@ import lakeml as api
 from lakeml.collect.recorder import record
 from lakeml.config import loading
 from lakeml.kernel.abi import Mode
-from lakeml.subsystems.tiering import control, live, shared
-from lakeml.subsystems.tiering.params import HotsetConfig
+from lakeml.subsystems.tiering import live, shared
+from lakeml.subsystems.tiering.params import SLOT, HotsetConfig, TieringParameters
 from support import lakeml, refusal
 
 pytestmark = pytest.mark.kernel
@@ -36,7 +36,7 @@ def test_a_moving_hot_set_is_kept_on_the_fast_node(kernel, history):
     assert np.array(steered.fast_shares)[missed].max() > 0.8
     assert steered.hit_rate > untouched.hit_rate
     assert steered.fast_pages <= HOTSET.fast_pages
-    assert control.facts(kernel)["pages"] == "0"
+    assert TieringParameters.read(kernel).pages == 0
 
     # run() has raised if a word of the data is wrong, in the process or in a child.
     unruly = replace(rig, hotset=replace(HOTSET, unruly=True), pages_per_second=300)
@@ -48,50 +48,52 @@ def test_a_moving_hot_set_is_kept_on_the_fast_node(kernel, history):
 @pytest.mark.slow
 def test_the_commands_tier_a_running_process(kernel, history):
     def on_fast_node():
-        text = kernel.tool("cat", f"/proc/{control.facts(kernel)['pid']}/numa_maps").decode()
+        text = kernel.programs.run(
+            "cat", f"/proc/{TieringParameters.read(kernel).pid}/numa_maps"
+        ).decode()
         lines = [line for line in text.splitlines() if "file=" not in line]
         return sum(int(count) for line in lines for count in re.findall(r"N0=(\d+)", line))
 
     def until(holds):
-        assert any(time.sleep(0.2) or holds() for _ in range(100)), control.facts(kernel)
+        assert any(time.sleep(0.2) or holds() for _ in range(100)), TieringParameters.read(kernel)
 
     assert "those with memory are 0-1" in refusal("tier", "--slow-node=2")
     assert "no process 999999" in refusal("tier", 999999)
-    kernel.push(control.SLOT, history.image)
+    kernel.slots.push(SLOT, history.image)
     lakeml("tier", "hotset", "--fast-mib=1", "--scan-ms=30", "--fast-node=1", "--slow-node=0")
-    kernel.write(control.settings(fast_node=0, slow_node=1))
-    with kernel.in_background(
+    kernel.settings.write(TieringParameters(fast_node=0, slow_node=1).sysfs())
+    with kernel.programs.in_background(
         live.job(kernel, replace(HOTSET, fast_share=1), "/run/hotset", 100, 0)
     ):
-        kernel.set_mode(control.SLOT, Mode.SHADOW)
-        until(lambda: kernel.slot(control.SLOT).counters.scored)
-        assert on_fast_node() > HOTSET.pages and kernel.slot(control.SLOT).counters.differed
-        kernel.set_mode(control.SLOT, Mode.ENFORCE)
+        kernel.slots.set_mode(SLOT, Mode.SHADOW)
+        until(lambda: kernel.slots.status(SLOT).counters.scored)
+        assert on_fast_node() > HOTSET.pages and kernel.slots.status(SLOT).counters.differed
+        kernel.slots.set_mode(SLOT, Mode.ENFORCE)
         until(lambda: 0 < on_fast_node() <= 256)
-    until(lambda: control.facts(kernel)["pages"] == "0")
+    until(lambda: TieringParameters.read(kernel).pages == 0)
 
     # Node 1 is now the fast one, with a budget that it has no room for. Page cache that
     # earlier tests have left there would be reclaimed under the filler, and make room after all.
-    kernel.tool("sh", "-c", "sync; echo 3 > /proc/sys/vm/drop_caches")
+    kernel.programs.run("sh", "-c", "sync; echo 3 > /proc/sys/vm/drop_caches")
     filler = replace(HOTSET, pages=300 << 8, fast_share=1, fast_node=1, slow_node=0)
-    kernel.tool("cp", live.job(kernel, HOTSET, "", 1, 0).command.split()[1], "/run/filler")
+    kernel.programs.run("cp", live.job(kernel, HOTSET, "", 1, 0).command.split()[1], "/run/filler")
     fill = live.job(kernel, filler, "/run/filled", 100, 0)
     fill.command = re.sub(r"exec \S+", "exec /run/filler", fill.command)
-    with kernel.in_background(fill):
+    with kernel.programs.in_background(fill):
         until(
             lambda: (
                 int(
-                    kernel.tool(
+                    kernel.programs.run(
                         "sh", "-c", "pgrep -x filler | xargs -r ps -o rss= -p; echo 0"
                     ).split()[0]
                 )
                 > 300 << 10
             )
         )
-        kernel.write(control.settings(fast_node=1, slow_node=0, fast_pages=4096))
+        kernel.settings.write(TieringParameters(fast_node=1, slow_node=0, fast_pages=4096).sysfs())
         job = live.job(kernel, replace(HOTSET, slow_node=0), "/run/hotset", 2, 0)
-        until(lambda: kernel.run_workload(job) and int(control.facts(kernel)["failed"]))
-    assert json.loads(kernel.tool("cat", "/run/hotset"))["intact"]
+        until(lambda: kernel.programs.run_workload(job) and TieringParameters.read(kernel).failed)
+    assert json.loads(kernel.programs.run("cat", "/run/hotset"))["intact"]
 
 
 @pytest.mark.parametrize("method", ["bits", "faults"])
@@ -105,4 +107,6 @@ def test_a_recording_finds_the_hot_pages(kernel, method, tmp_path):
     counts = (trace.address // 4096).value_counts()
     hot = np.sort(counts.index[:100])
     assert len(counts) > 1000 and np.ptp(hot[10:-10]) < 100
-    assert kernel.tool("cat", "/sys/kernel/mm/transparent_hugepage/enabled").startswith(b"[always]")
+    assert kernel.programs.run("cat", "/sys/kernel/mm/transparent_hugepage/enabled").startswith(
+        b"[always]"
+    )

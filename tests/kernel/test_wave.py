@@ -7,10 +7,9 @@ import pytest
 from lakeml import read_results
 from lakeml.config.schema import WorkloadConfig
 from lakeml.kernel.abi import Mode
-from lakeml.subsystems.tiering import control as tiering
 from lakeml.subsystems.tiering import shared
 from lakeml.subsystems.tiering.live import LiveRig
-from lakeml.subsystems.tiering.params import HotsetConfig
+from lakeml.subsystems.tiering.params import HotsetConfig, TieringParameters
 from lakeml.subsystems.wave import control, live
 from lakeml.subsystems.wave.params import AgentOptions
 from support import ROOT, inside, lakeml, refusal, start_until
@@ -21,7 +20,7 @@ HOTSET = HotsetConfig(pages=2048)
 
 
 def check(kernel, *names):
-    kernel.set_mode(control.SLOT, Mode.ENFORCE)
+    kernel.slots.set_mode(control.SLOT, Mode.ENFORCE)
     status, said = inside(kernel, sys.executable, ROOT / "tests/kernel/wave_checks.py", *names)
     print(said)
     assert status == 0 and said.count(" passed\n") == len(names)
@@ -30,7 +29,7 @@ def check(kernel, *names):
 @pytest.mark.live_on("latest")
 def test_threads_run_as_the_agent_commits(kernel):
     check(kernel, "order", "refusals", "kills")
-    assert kernel.slot(control.SLOT).counters.calls > 16
+    assert kernel.slots.status(control.SLOT).counters.calls > 16
 
 
 @pytest.mark.slow
@@ -61,13 +60,13 @@ link.sendall({lines!r}.encode()); link.shutdown(socket.SHUT_WR); print(link.make
     agent = start_until("decides", "agent", "db", policy, "--store=/run/db")
     try:
         assert "is its agent" in refusal("agent", "db", "--store=/run/db")
-        kernel.tool("kill", "-STOP", str(control.listed(kernel)["db"]["agent"]))
+        kernel.programs.run("kill", "-STOP", str(control.listed(kernel)["db"]["agent"]))
         hung, agent = (
             agent,
             start_until("decides", "agent", "db", policy, "--store=/run/db", "--replace"),
         )
         assert hung.wait(60)
-        said = kernel.tool(sys.executable, "-c", talk).decode().strip().splitlines()
+        said = kernel.programs.run(sys.executable, "-c", talk).decode().strip().splitlines()
         answers = {name: text for name, _, text in (line.split(" ", 2) for line in said)}
         assert answers.pop("e").startswith("ERROR give ID SLO_US")
         assert answers == {"a": "OK", "b": "OK " + "b" * 100, "c": answers["c"], "d": "NONE"}
@@ -102,20 +101,24 @@ def test_a_memory_agent_pages_out_what_is_idle(kernel):
     idle += "; time.sleep(999)"
 
     def swapped_kib():
-        status = kernel.tool("sh", "-c", "cat /proc/$(pgrep -x idle)/status || true").decode()
+        status = kernel.programs.run(
+            "sh", "-c", "cat /proc/$(pgrep -x idle)/status || true"
+        ).decode()
         return int((status + "VmSwap: 0").split("VmSwap:")[1].split()[0])
 
     swap = (
         "modprobe zram; echo 64M > /sys/block/zram0/disksize; mkswap /dev/zram0; swapon /dev/zram0"
     )
-    kernel.tool("sh", "-ec", swap)
-    kernel.write(tiering.settings(process="idle", scan_ms=10, scans=64))
-    kernel.set_mode(tiering.SLOT, Mode.ENFORCE)
+    kernel.programs.run("sh", "-ec", swap)
+    kernel.settings.write(TieringParameters(process="idle", scan_ms=10, scans=64).sysfs())
+    kernel.slots.set_mode("tiering", Mode.ENFORCE)
     with (
-        kernel.finally_running("sh", "-c", "swapoff /dev/zram0; rmmod zram; true"),
+        kernel.programs.finally_running("sh", "-c", "swapoff /dev/zram0; rmmod zram; true"),
         live.enclave(kernel, "memory") as name,
         live.agent(kernel, AgentOptions(name, "sol", page_out=True)),
-        kernel.in_background(WorkloadConfig.running("idle", [kernel.python, "-ISc", idle])),
+        kernel.programs.in_background(
+            WorkloadConfig.running("idle", [kernel.python, "-ISc", idle])
+        ),
     ):
         assert any(time.sleep(0.5) or swapped_kib() > 4096 for _ in range(60))
 

@@ -9,11 +9,11 @@ import lakeml as api
 from lakeml import LakemlError
 from lakeml.config import loading
 from lakeml.config.schema import ModelConfig, QuantizeConfig, TaskConfig
-from lakeml.deploy import for_scoring, own_probe
+from lakeml.deploy.conditions import Conditions
+from lakeml.deploy.probes import for_scoring, own_probe
 from lakeml.kernel import abi
 from lakeml.kernel.status import Counters
 from lakeml.models.training import train
-from lakeml.target.conditions import Conditions
 
 MIGRATION_COST = "/sys/kernel/debug/sched/migration_cost_ns"
 

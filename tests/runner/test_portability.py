@@ -99,7 +99,7 @@ class FakeMachine:
         monkeypatch.setitem(sys.modules, "bcc", self.bcc)
         monkeypatch.setattr(probe, "check_headers", lambda *arguments: None)
         monkeypatch.setattr(probe, "_DEBUGFS", root / "debug")
-        monkeypatch.setattr(probe, "_libc_call", lambda name, *rest: getattr(self, name)(*rest))
+        monkeypatch.setattr(probe, "system_call", lambda name, *rest: getattr(self, name)(*rest))
 
     def step(self, name):
         if name == self.refuses:

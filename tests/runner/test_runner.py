@@ -10,7 +10,8 @@ import pytest
 from lakeml import LakemlError
 from lakeml.errors import KernelFailure
 from lakeml.kernel.headers import check_headers
-from lakeml.runner import machine
+from lakeml.runner import execute, machine, workload
+from lakeml.runner.requests import Request, request
 from lakeml.runner.server import Server
 from lakeml.runner.wire import Frame, Wire
 from lakeml.target.session import Session
@@ -37,10 +38,9 @@ class Pair:
         self.session = Session(Wire(self.client.fileno(), self.client.fileno()), KernelFailure)
 
     def workload(self, loops=(), command=None, seconds=None, on_event=None):
-        place = {"env": dict(os.environ), "cwd": "/", "uid": 0, "probe": None}
-        self.session.call(
-            "workload", on_event=on_event, loops=loops, command=command, seconds=seconds, **place
-        )
+        place = {"env": dict(os.environ), "cwd": "/", "uid": 0}
+        job = workload.Workload(loops=loops, command=command, seconds=seconds, **place)
+        self.session.send(request(workload.run, job, None), on_event=on_event)
 
     def close(self):
         self.client.close()
@@ -66,7 +66,7 @@ def test_a_greeting_that_is_lost_is_repeated():
     thread.start()
     with server, client:
         session = Session(Wire(client.fileno(), client.fileno()), KernelFailure)
-        assert session.call("info")[0]["release"] == os.uname().release
+        assert session.call(machine.info)["release"] == os.uname().release
         client.shutdown(socket.SHUT_WR)
         thread.join()
 
@@ -79,15 +79,9 @@ def test_a_command_gets_its_input_and_gives_its_streams_and_status(pair, tmp_pat
         seen[frame.kind] += frame.payload
 
     with source.open("rb") as stdin:
-        status, _ = pair.session.call(
-            "execute",
-            on_event=on_event,
-            stdin=stdin.fileno(),
-            argv=["sh", "-c", "cat; echo $0 >&2; exit 7", "$(a b)"],
-            env=dict(os.environ),
-            cwd="/",
-            terminal=None,
-        )
+        argv = ["sh", "-c", "cat; echo $0 >&2; exit 7", "$(a b)"]
+        call = request(execute.execute, argv, dict(os.environ), "/", None)
+        status, _ = pair.session.send(call, on_event=on_event, stdin=stdin.fileno())
     assert (status, seen["stderr"]) == (7, b"$(a b)\n")
     assert seen["stdout"] == sent
 
@@ -121,11 +115,18 @@ def test_a_client_that_vanishes_leaves_no_process(pair, tmp_path):
     assert not Path("/proc", file.read_text().strip()).exists()
 
 
+def test_an_unknown_call_gets_an_error_and_a_heartbeat_gets_no_reply(pair):
+    with pytest.raises(LakemlError, match="has no call 'absent'"):
+        pair.session.send(Request("absent", {}))
+    pair.client.sendall(Frame("heartbeat", {}).encode() + Frame("cancel", {}).encode())
+    assert pair.session.call(machine.info)["release"] == os.uname().release
+
+
 def test_a_warning_fails_one_call(pair):
     pair.log.lines += ["------------[ cut here ]------------", "WARNING: at x"]
     with pytest.raises(KernelFailure, match="WARNING: at x"):
-        pair.session.call("info")
-    assert pair.session.call("info")[0]["release"] == os.uname().release
+        pair.session.call(machine.info)
+    assert pair.session.call(machine.info)["release"] == os.uname().release
 
 
 @pytest.mark.parametrize("data", [b"\xff" * 8, b"\x01\0\0\0\0\0\0\0{"])
@@ -143,6 +144,6 @@ def test_a_garbled_stream_ends_the_session(data):
 def test_missing_btf_and_headers_come_with_a_remedy(pair, monkeypatch, tmp_path):
     monkeypatch.setattr(machine, "BTF", tmp_path / "vmlinux")
     with pytest.raises(LakemlError, match=r"no BTF.*CONFIG_DEBUG_INFO_BTF"):
-        pair.session.call("btf")
+        pair.session.call(machine.btf)
     with pytest.raises(LakemlError, match=r"apt-get install linux-headers-6\.8\.0"):
         check_headers("6.8.0", tmp_path)

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -5,7 +7,7 @@ from lakeml import LakemlError
 from lakeml.config.schema import TuningConfig
 from lakeml.models import reference
 from lakeml.target.connect import connect
-from lakeml.target.kernel import Kernel
+from lakeml.target.settings import Settings
 from support import random_net, random_rows
 
 
@@ -27,6 +29,5 @@ def test_without_a_kernel_slots_push_refuse_and_roll_back():
     [(True, False, True), (False, False, False), (False, True, True)],
 )
 def test_a_real_machine_is_tuned_only_when_asked(is_guest, asked, applied):
-    kernel = Kernel.__new__(Kernel)
-    kernel.is_guest = is_guest
-    assert bool(kernel.allowed_tuning(TuningConfig("t", {"/sys/x": "1"}, asked))) == applied
+    settings = Settings(SimpleNamespace(is_guest=is_guest, session=None))
+    assert bool(settings.allowed_tuning(TuningConfig("t", {"/sys/x": "1"}, asked))) == applied

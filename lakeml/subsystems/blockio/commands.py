@@ -31,7 +31,7 @@ def up(
     target: Target = "guest",
 ) -> None:
     """Compare the devices, and mirror them as /dev/mapper/NAME if they are equal."""
-    from lakeml.deploy import open_kernel
+    from lakeml.deploy.targets import open_kernel
     from lakeml.subsystems.blockio import mirror
 
     with open_kernel(target, "mirrors") as kernel:
@@ -42,7 +42,7 @@ def up(
 @app.command()
 def down(name: str, target: Target = "guest") -> None:
     """Remove a mirror and its stand-in disks, and name any replica that is behind."""
-    from lakeml.deploy import open_kernel
+    from lakeml.deploy.targets import open_kernel
     from lakeml.subsystems.blockio import mirror
 
     with open_kernel(target, "mirrors") as kernel:

@@ -9,13 +9,13 @@ import pandas as pd
 
 from lakeml.config import loading
 from lakeml.config.schema import Config
+from lakeml.deploy.registries import drain_from
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Mode
 from lakeml.models.model import Model
 from lakeml.offload import services
 from lakeml.offload.caller import Caller
 from lakeml.offload.options import MAX_DEADLINE_US, MAX_WAIT_US, Settings
-from lakeml.registry import drain_from
 from lakeml.subsystems.blockio import replayer
 from lakeml.subsystems.blockio.disks import open_disks
 from lakeml.subsystems.blockio.mirror import Mirror
@@ -54,7 +54,7 @@ class LiveRig:
                 f"the experiment writes, which destroys the data on {', '.join(options.paths)}: "
                 "allow that with disk.write=true"
             )
-        kernel.load_modules("lakeml_mirror")
+        kernel.modules.load("lakeml_mirror")
         with open_disks(kernel, options, REPLICAS, settings.seed) as disks:
             third = disks.capacity // REPLICAS // replayer.BLOCK * replayer.BLOCK
             return cls(kernel, options, disks.source, third, _SECONDS / disks.slowdown)
@@ -77,7 +77,7 @@ class LiveRig:
                 replayer.prepared(self.kernel, _NAME, plan, mirror.path, write=True) as replay,
             ):
                 self._install(mirror, policy)
-                self.kernel.run_workload(replay.workload)
+                self.kernel.programs.run_workload(replay.workload)
                 results, moved = replay.results() // disks.slowdown, mirror.moved(self.kernel)
                 trace, there = self._trace(mirror), self._worker_share(mirror)
         # A write that was left out has no latency.
@@ -90,10 +90,10 @@ class LiveRig:
             mirror.set_heuristic(self.kernel, policy.name)
         for slot, model in zip(mirror.slots, policy.models, strict=False):
             if model:
-                self.kernel.push(slot, model.image)
+                self.kernel.slots.push(slot, model.image)
                 self._offload(slot, model, mirror.slowdown)
                 # The mirror is the experiment's own, and a poor model is to be measured too.
-                self.kernel.set_mode(slot, Mode.ENFORCE, guard=False)
+                self.kernel.slots.set_mode(slot, Mode.ENFORCE, guard=False)
 
     def _offload(self, slot: str, model: Model, slowdown: int) -> None:
         if self.worker:

@@ -14,6 +14,7 @@ from lakeml.subsystems.blockio.alerts import ReplicasBehind, replicas_behind
 from lakeml.subsystems.blockio.mirror_state import SECTOR, MirrorState, mirror_states
 from lakeml.subsystems.blockio.params import DiskConfig
 from lakeml.target.kernel import Kernel
+from lakeml.target.standins import Standin, standin_paths
 from lakeml.ui.progress import note, step
 
 _STANDINS = 3
@@ -62,15 +63,15 @@ class Mirror:
 
     def create(self, kernel: Kernel) -> None:
         """Make the mirror. Raise, and leave no device behind, unless its replicas are in sync."""
-        kernel.require("dmsetup")
+        kernel.programs.require("dmsetup")
         table = self._table(kernel)
         if self.assume_clean and not self.sync_from:
-            kernel.tool("dmsetup", "create", self.name, "--table", table)
+            kernel.programs.run("dmsetup", "create", self.name, "--table", table)
             return
         # In steps, because `dmsetup create` would remove a refused mirror, and its reason with it.
-        kernel.tool("dmsetup", "create", self.name, "--notable")
-        with kernel.finally_running("sh", "-c", _REMOVE_UNSTARTED, self.name):
-            kernel.tool("dmsetup", "load", self.name, "--table", table)
+        kernel.programs.run("dmsetup", "create", self.name, "--notable")
+        with kernel.programs.finally_running("sh", "-c", _REMOVE_UNSTARTED, self.name):
+            kernel.programs.run("dmsetup", "load", self.name, "--table", table)
             try:
                 self._resume(kernel)
             except (LakemlError, KeyboardInterrupt) as error:
@@ -91,7 +92,7 @@ class Mirror:
             others = ", ".join(path for path in self.replicas if path != self.sync_from)
             title = f"Copying {self.sync_from} over {others}"
         resume = WorkloadConfig.running("resume", ["dmsetup", "resume", self.name])
-        with step(title) as show, kernel.in_background(resume) as has_ended:
+        with step(title) as show, kernel.programs.in_background(resume) as has_ended:
             while not has_ended():
                 time.sleep(_POLL_S)
                 if (state := self._state(kernel)) and (done := state.scanned) is not None:
@@ -133,20 +134,20 @@ class Mirror:
     @contextmanager
     def created(self, kernel: Kernel) -> Iterator["Mirror"]:
         self.create(kernel)
-        with kernel.finally_running(*_removal(self.name)):
+        with kernel.programs.finally_running(*_removal(self.name)):
             yield self
 
     def set_heuristic(self, kernel: Kernel, name: str) -> None:
-        kernel.tool("dmsetup", "message", self.name, "0", "heuristic", name)
+        kernel.programs.run("dmsetup", "message", self.name, "0", "heuristic", name)
 
     def moved(self, kernel: Kernel) -> int:
         """The reads that have gone to a replica other than their home."""
-        return int(kernel.tool("dmsetup", "status", self.name).split()[4])
+        return int(kernel.programs.run("dmsetup", "status", self.name).split()[4])
 
 
 def _device_numbers(kernel: Kernel, paths: Sequence[str]) -> list[str]:
     """Return each path's MAJOR:MINOR, and raise if one is not a block device."""
-    lines = kernel.tool("stat", "-Lc%f %Hr:%Lr", "--", *paths).decode().splitlines()
+    lines = kernel.programs.run("stat", "-Lc%f %Hr:%Lr", "--", *paths).decode().splitlines()
     numbers = []
     for path, (mode, number) in zip(paths, map(str.split, lines), strict=True):
         if not stat.S_ISBLK(int(mode, 16)):
@@ -162,7 +163,7 @@ def _common_capacity(kernel: Kernel, paths: Sequence[str]) -> int:
         if (first := numbers.index(number)) != index:
             raise LakemlError(f"{paths[first]} and {paths[index]} are one device: name it once")
     for path in paths:
-        if int(kernel.tool("blockdev", "--getro", kernel.absolute(path))):
+        if int(kernel.programs.run("blockdev", "--getro", kernel.files.absolute(path))):
             raise LakemlError(f"{path}: is read-only, and a mirror writes to every replica")
     sizes = {path: replayer.capacity(kernel, path, write=True) for path in paths}
     if len(set(sizes.values())) > 1:
@@ -185,7 +186,7 @@ def _removal(name: str) -> list[str]:
 
 
 def _names(kernel: Kernel) -> list[str]:
-    lines = kernel.tool("dmsetup", "ls", "--target", "lakeml").decode().splitlines()
+    lines = kernel.programs.run("dmsetup", "ls", "--target", "lakeml").decode().splitlines()
     return [line.split()[0] for line in lines if line.endswith(")")]
 
 
@@ -210,18 +211,18 @@ def up(
         raise LakemlError("--sync-from copies a device and --assume-clean copies none: choose one")
     if sync_from is not None and not paths:
         raise LakemlError("--sync-from takes one of the mirror's devices: list them all after NAME")
-    kernel.load_modules("lakeml_mirror", keep=True)
+    kernel.modules.load("lakeml_mirror", keep=True)
     if name in _names(kernel):
         raise LakemlError(f"there is a mirror {name} already: choose another name")
     slowdown = disks.slowdown_on(kernel, DiskConfig(list(paths)))
     try:
         if not paths:
-            kernel.load_modules("lakeml_standin", keep=True)
-            paths = disks.standin_paths(kernel, _STANDINS)
-            kernel.declare(
-                _owner(name), disks.standin_settings(_STANDINS, slowdown, 0, _STANDIN_MIB)
+            kernel.modules.load("lakeml_standin", keep=True)
+            paths = standin_paths(kernel, _STANDINS)
+            kernel.settings.declare(
+                _owner(name), Standin(_STANDIN_MIB, 0, slowdown).settings(_STANDINS)
             )
-            kernel.apply(_owner(name), keep=True)
+            kernel.settings.apply(_owner(name), keep=True)
             # New stand-in disks hold only zeros.
             assume_clean = True
         capacity = _common_capacity(kernel, paths)
@@ -230,8 +231,8 @@ def up(
         mirror = replace(mirror, sync_from=source, assume_clean=assume_clean)
         mirror.create(kernel)
     except BaseException:
-        if kernel.session.is_usable:
-            kernel.restore(_owner(name))
+        if kernel.is_connected:
+            kernel.settings.restore(_owner(name))
         raise
     return mirror
 
@@ -242,6 +243,6 @@ def down(kernel: Kernel, name: str) -> list[ReplicasBehind]:
         raise LakemlError(f"there is no mirror {name!r}: `lakeml status` shows their slots")
     states = [state for state in mirror_states(kernel) if state.device == name]
     alerts = [alert for state in states if (alert := replicas_behind(kernel, state))]
-    kernel.tool(*_removal(name))
-    kernel.restore(_owner(name))
+    kernel.programs.run(*_removal(name))
+    kernel.settings.restore(_owner(name))
     return alerts

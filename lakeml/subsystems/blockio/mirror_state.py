@@ -25,7 +25,7 @@ class MirrorState:
 def _lines(kernel: Kernel, command: str) -> dict[tuple[str, int], list[str]]:
     """Return the words that `dmsetup` shows of each mirror, by device and first sector."""
     # Without --noflush, asking for the status makes any thin pool commit its metadata.
-    text = kernel.tool("dmsetup", command, "--target", "lakeml", "--noflush").decode()
+    text = kernel.programs.run("dmsetup", command, "--target", "lakeml", "--noflush").decode()
     found = re.findall(r"^(.+): (\d+) \d+ lakeml (.+)$", text, re.MULTILINE)
     return {(device, int(first)): words.split() for device, first, words in found}
 
@@ -43,7 +43,9 @@ def mirror_states(kernel: Kernel) -> list[MirrorState]:
 def replica_paths(kernel: Kernel, mirror: MirrorState) -> list[str]:
     """Return the paths of a mirror's replicas, or none if it has been removed since."""
     table = _lines(kernel, "table").get((mirror.device, mirror.first_sector), [])
-    listing = kernel.tool("lsblk", "--all", "--list", "--noheadings", "--output", "MAJ:MIN,PATH")
+    listing = kernel.programs.run(
+        "lsblk", "--all", "--list", "--noheadings", "--output", "MAJ:MIN,PATH"
+    )
     paths = dict(re.findall(r"^ *(\d+:\d+) +(.+?) *$", listing.decode(), re.MULTILINE))
     # A disk that has been unplugged has only its number left.
     return [paths.get(number, number) for number in table[_LEADING_ARGUMENTS:]]

@@ -20,13 +20,13 @@ MAX_REQUESTS = 8_000_000
 
 
 def _command(kernel: Kernel, path: str, write: bool) -> list[str]:
-    program = kernel.compiled(Path(__file__).with_suffix(".c"))
+    program = kernel.files.compile(Path(__file__).with_suffix(".c"))
     return [program, *(["--write"] if write else []), path]
 
 
 def capacity(kernel: Kernel, path: str, write: bool) -> int:
     """A disk's size. Fails if it is to be written to and is in use."""
-    size = int(kernel.tool(*_command(kernel, path, write)))
+    size = int(kernel.programs.run(*_command(kernel, path, write)))
     if size < 1 << 20:
         raise LakemlError(f"{path}: has {size} bytes, and a disk needs at least 1 MiB")
     return size
@@ -48,7 +48,7 @@ class Replay:
 
     def results(self) -> pd.DataFrame:
         """Once the workload has run: a row for each request, in the order that they were given."""
-        raw = np.frombuffer(self.kernel.tool("cat", self._results), np.int64).reshape(-1, 2)
+        raw = np.frombuffer(self.kernel.programs.run("cat", self._results), np.int64).reshape(-1, 2)
         return pd.DataFrame(raw[np.argsort(self._order)], columns=["lateness_ns", "latency_ns"])
 
 
@@ -68,10 +68,10 @@ def prepared(
     # In the cache, which a guest can see.
     with (
         temporary_folder(cache_dir()) as folder,
-        kernel.finally_running("rm", "-f", results),
+        kernel.programs.finally_running("rm", "-f", results),
     ):
         plan[order].tofile(folder / "plan")
-        argv = [*_command(kernel, path, write), kernel.carry(folder / "plan"), results]
+        argv = [*_command(kernel, path, write), kernel.files.upload(folder / "plan"), results]
         yield Replay(kernel, WorkloadConfig.running(name, argv), results, order)
 
 

@@ -94,7 +94,7 @@ def fio(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[WorkloadC
         argv += [] if disks.writable else ["--readonly"]
         argv += [f"--runtime={round(seconds * 1000)}ms"] if seconds else []
         if job.job:
-            argv.append(kernel.carry(Path(job.job).resolve(strict=True)))
+            argv.append(kernel.files.upload(Path(job.job).resolve(strict=True)))
         else:
             argv += ["--name=lakeml", "--ioengine=libaio", "--norandommap", f"--rw={job.rw}"]
             argv += [f"--bs={job.bs}", f"--iodepth={job.iodepth}", f"--randseed={settings.seed}"]

@@ -11,10 +11,15 @@ from pathlib import Path
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Mode
 from lakeml.models.model import Model
-from lakeml.subsystems.klocs import control, residence, workloads
-from lakeml.subsystems.klocs.params import LIVE_RULES, KlocsConfig, KobjectsConfig
-from lakeml.subsystems.tiering.control import NO_BALANCING
+from lakeml.subsystems.klocs import residence, workloads
+from lakeml.subsystems.klocs.params import (
+    SLOT,
+    KlocsConfig,
+    KlocsParameters,
+    KobjectsConfig,
+)
 from lakeml.target.kernel import Kernel
+from lakeml.target.numa import NO_BALANCING
 
 _SETTLING_S = 3
 
@@ -32,45 +37,49 @@ class LiveRig:
         """Yields a new folder."""
         kernel = self.kernel
         keys = ("fast_node", "slow_node", "pages_per_second", "tick_ms", "cold_ticks")
-        settings = control.PARAMETERS.settings(
+        settings = KlocsParameters(
             **{key: getattr(self.options, key) for key in keys},
-            enabled=workloads.PROCESS,
+            enabled=[workloads.PROCESS],
             fast_pages=fast_pages,
-            policy=LIVE_RULES.index(policy),
-        )
-        kernel.load_modules("lakeml_klocs")
+            policy=policy,
+        ).sysfs()
+        kernel.modules.load("lakeml_klocs")
         with (
             workloads.new_folder(kernel, self.files) as (folder, _),
-            kernel.settings(NO_BALANCING | settings),
+            kernel.settings.applied(NO_BALANCING | settings),
         ):
-            kernel.set_mode(control.SLOT, Mode.ENFORCE, guard=self.guard)
+            kernel.slots.set_mode(SLOT, Mode.ENFORCE, guard=self.guard)
             yield folder
-            kernel.set_mode(control.SLOT, Mode.OFF)
+            kernel.slots.set_mode(SLOT, Mode.OFF)
 
     def run(
         self, workload: str, policy: str, fast_pages: int, seed: int, model: Model | None = None
-    ) -> dict[str, int]:
+    ) -> KlocsParameters:
         """The module's counts. A model stays in the slot, so run the rules first."""
         if model:
-            self.kernel.borrow(control.SLOT, model.image)
+            self.kernel.slots.borrow(SLOT, model.image)
         with self.enforcing(policy, fast_pages) as folder:
-            self.kernel.run_workload(workloads.job(self.kernel, workload, self.files, folder, seed))
-            return control.facts(self.kernel)
+            self.kernel.programs.run_workload(
+                workloads.job(self.kernel, workload, self.files, folder, seed)
+            )
+            return KlocsParameters.read(self.kernel)
 
     def placement(self) -> dict[str, float]:
         """Where a closed file and an active one lie, by the kernel's own account."""
         kernel, budget = self.kernel, residence.BUDGET_MIB * 256
-        program = [kernel.python, "-IS", kernel.carry(Path(residence.__file__))]
+        program = [kernel.python, "-IS", kernel.files.upload(Path(residence.__file__))]
         with (
             self.enforcing("klocs", budget) as folder,
-            kernel.in_background(workloads.enabled("files", folder, shlex.join(program))) as ended,
+            kernel.programs.in_background(
+                workloads.enabled("files", folder, shlex.join(program))
+            ) as ended,
         ):
-            while not ended() and not kernel.exists(f"{folder}/ready"):
+            while not ended() and not kernel.files.exists(f"{folder}/ready"):
                 time.sleep(0.5)
             time.sleep(_SETTLING_S + 5 * self.options.tick_ms / 1000)
             # Looking is a use, which must move nothing.
-            kernel.set_mode(control.SLOT, Mode.SHADOW)
-            seen = json.loads(kernel.tool(*program, folder))
+            kernel.slots.set_mode(SLOT, Mode.SHADOW)
+            seen = json.loads(kernel.programs.run(*program, folder))
         if not all(is_intact for _, is_intact in seen.values()):
             raise LakemlError("a file's data was damaged: do not enforce on this kernel")
         closed, active = seen["closed"][0], seen["active"][0]

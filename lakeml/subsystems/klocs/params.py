@@ -1,8 +1,10 @@
-"""The keys `kobjects.*` and `klocs.*`. docs/reference/knodes.md and docs/papers/klocs.md explain them."""
+"""The module's parameters and statistics, and the keys `kobjects.*` and `klocs.*`."""
 
 from dataclasses import dataclass, field
 
 from lakeml.config.schema import check_names, check_range
+from lakeml.target.numa import NO_BALANCING, PAGES_PER_MIB
+from lakeml.target.parameters import LINES, ModuleParameters, parameter, statistic
 
 WORKLOADS = ("rocksdb", "redis", "fileserver")
 POLICIES = (
@@ -11,6 +13,53 @@ POLICIES = (
 )
 # In the order of the module's `policy`.
 LIVE_RULES = ("klocs", "klocs-nomigration", "naive")
+SLOT = "klocs"
+
+
+@dataclass(frozen=True)
+class KlocsParameters(ModuleParameters):
+    """The parameters and statistics of lakeml_klocs.ko."""
+
+    module = "lakeml_klocs"
+    kernel_settings = NO_BALANCING
+
+    enabled: list[str] | None = parameter(
+        "Processes, by id or name, and cgroups, by /path.", encoding=LINES, positional=True
+    )
+    policy: str | None = parameter("The placement rule.", choices=LIVE_RULES)
+    fast_node: int | None = parameter("The NUMA node of the fast tier.", (-1, 1023))
+    slow_node: int | None = parameter("The NUMA node of the slow tier.", (-1, 1023))
+    fast_pages: int | None = parameter(
+        "The budget on the fast node.",
+        (0, 2**32 - PAGES_PER_MIB),
+        option="fast_mib",
+        option_scale=PAGES_PER_MIB,
+    )
+    pages_per_second: int | None = parameter("The limit on page migrations.", (0, 2**31))
+    tick_ms: int | None = parameter(
+        "The time between rounds of migration.", (10, 60_000), provenance_key="tick_ms"
+    )
+    cold_ticks: int | None = parameter(
+        "The ticks without use that make a knode cold.", (1, 1000), provenance_key="cold_ticks"
+    )
+    memory_kib: int | None = parameter("The limit on memory for tracking.", (64, 1 << 22))
+
+    knodes: int = statistic()
+    fast: int = statistic()
+    metadata_bytes: int = statistic()
+    accesses: int = statistic()
+    fast_accesses: int = statistic()
+    promoted: int = statistic()
+    demoted: int = statistic()
+    failed: int = statistic()
+    skipped: int = statistic()
+    stale: int = statistic()
+    tracked_bytes: int = statistic()
+    attributed_bytes: int = statistic()
+
+    def check(self) -> None:
+        super().check()
+        check_range("the number of processes and cgroups", len(self.enabled or ()), 0, 16)
 
 
 @dataclass

@@ -63,7 +63,7 @@ _FUNCTIONS = {
 
 def _kind_at(kernel: Kernel) -> str:
     """The C function that tells a slab object's kind by the address of its allocator's caller."""
-    lines = kernel.tool("grep", "-i", " t ", "/proc/kallsyms").splitlines()
+    lines = kernel.programs.run("grep", "-i", " t ", "/proc/kallsyms").splitlines()
     names = sorted((int(words[0], 16), words[2]) for words in map(bytes.split, lines))
     if not names[-1][0]:
         raise LakemlError(
@@ -83,9 +83,11 @@ def _kind_at(kernel: Kernel) -> str:
 def _rearm(kernel: Kernel, options: KobjectsConfig) -> list[str]:
     """Through a link, which gives it the name by which the probe leaves it out."""
     folder = f"/run/lakeml-{uuid.uuid4().hex}"
-    kernel.tool("rm", "-rf", folder, on_leaving=True)
-    kernel.tool("sh", "-ec", 'mkdir -m 755 $0; ln -s "$1" $0/$2', folder, kernel.python, _REARM)
-    script, seconds = kernel.carry(_HERE / "rearm.py"), str(options.scan_ms / 1000)
+    kernel.programs.run("rm", "-rf", folder, on_leaving=True)
+    kernel.programs.run(
+        "sh", "-ec", 'mkdir -m 755 $0; ln -s "$1" $0/$2', folder, kernel.python, _REARM
+    )
+    script, seconds = kernel.files.upload(_HERE / "rearm.py"), str(options.scan_ms / 1000)
     return [f"{folder}/{_REARM}", "-IS", script, seconds, *options.processes]
 
 
@@ -102,7 +104,7 @@ def source(kernel: Kernel, settings: Config) -> Source:
             "a sample would part objects from their ends: leave probe.sample_rate out"
         )
     if loading.need(settings.workload, "workload").script:
-        kernel.tool("sh", "-c", "modprobe -q ext4 || true")
+        kernel.programs.run("sh", "-c", "modprobe -q ext4 || true")
     btf = Btf(kernel.btf)
     program = prelude(probe.buffer_mib) + readers(btf, *_MEMBERS) + folio_readers(btf)
     program += process_filter(btf, options.processes) + process_filter(btf, [_REARM], "is_rearm")
@@ -111,7 +113,7 @@ def source(kernel: Kernel, settings: Config) -> Source:
         KTHREAD_FLAG=_PF_KTHREAD,
         APPEND_FLAG=os.O_APPEND,
         BY_NAME=int(bool(options.processes)),
-        RUNNER=int(kernel.tool("sh", "-c", "echo $PPID")),
+        RUNNER=int(kernel.programs.run("sh", "-c", "echo $PPID")),
         **{name.upper(): code for code, name in enumerate(KINDS)},
         **{name.upper(): code for code, name in enumerate((*EVENTS, *NOTICES))},
     )

@@ -10,9 +10,10 @@ from lakeml.collect.recorder import fixed_workload
 from lakeml.config import loading
 from lakeml.config.schema import Config, WorkloadConfig
 from lakeml.data.trace import TraceInfo
-from lakeml.subsystems.blockio.folders import Standin, open_folder
 from lakeml.subsystems.klocs.params import WORKLOADS, KobjectsConfig
+from lakeml.target.folders import open_folder
 from lakeml.target.kernel import Kernel
+from lakeml.target.standins import Standin
 
 # The name of each job's first process, by which it and its children are enabled.
 PROCESS = "lakeml-job"
@@ -36,14 +37,14 @@ def job(
     kernel: Kernel, name: str, options: KobjectsConfig, folder: str, seed: int
 ) -> WorkloadConfig:
     if name == "rocksdb":
-        kernel.require("rocksdb")
+        kernel.programs.require("rocksdb")
         count = round(2000 * options.scale)
         script = _ROCKSDB.format(seed=seed + 1, count=count, reads=3 * count, rate=2000 * count)
     elif name == "redis":
-        kernel.require("redis")
+        kernel.programs.require("redis")
         script = _REDIS.format(port=options.port, count=round(800 * options.scale))
     else:
-        program = kernel.compiled(Path(__file__).with_name("fileserver.c"))
+        program = kernel.files.compile(Path(__file__).with_name("fileserver.c"))
         script = shlex.join([program, str(round(400 * options.scale)), str(seed)])
     return enabled(name, folder, script)
 

@@ -46,14 +46,16 @@ def competing(
         Path(log).touch()
         argv = [sys.executable, "-P", competitor.__file__, log, str(phase_ns), *places]
         if kernel:
-            argv[3] = log = stack.enter_context(kernel.scratch())
-            kernel.tool("touch", log)
-            stack.enter_context(kernel.in_background(WorkloadConfig.running("competitor", argv)))
+            argv[3] = log = stack.enter_context(kernel.files.scratch())
+            kernel.programs.run("touch", log)
+            stack.enter_context(
+                kernel.programs.in_background(WorkloadConfig.running("competitor", argv))
+            )
         else:
             stack.callback(process.stop, subprocess.Popen(argv, start_new_session=True))
 
         def pieces() -> pd.DataFrame:
-            text = kernel.tool("cat", log) if kernel else Path(log).read_bytes()
+            text = kernel.programs.run("cat", log) if kernel else Path(log).read_bytes()
             whole = io.BytesIO(text[: text.rfind(b"\n") + 1])
             rows = pd.read_csv(whole, sep=" ", names=["began", "ended"], dtype=np.int64)
             return rows.assign(phase=rows.began // phase_ns)

@@ -47,7 +47,7 @@ class Timed:
 def timed(kernel: Kernel, path: str, mib: int, block_kib: list[int], is_written: bool) -> Timed:
     worker, before = services.status(kernel)
     arguments = map(str, [path, worker.pid, is_written, *(kib << 10 for kib in block_kib)])
-    answer = json.loads(kernel.tool(sys.executable, "-P", transfer.__file__, *arguments))
+    answer = json.loads(kernel.programs.run(sys.executable, "-P", transfer.__file__, *arguments))
     sectors = (mib << 8) * (2 * len(block_kib) + 2)
     there = services.named(kernel, volume.SERVICE).rows["worker"]
     return Timed(

@@ -51,16 +51,18 @@ def _script(odd: str, headers: list[str], folder: str, rounds: int, seed: int) -
 
 @contextmanager
 def prepared(kernel: Kernel, config: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
-    kernel.require("sqlite", "xz", "libc-headers")
+    kernel.programs.require("sqlite", "xz", "libc-headers")
     rounds = section(config, "programs", ProgramsConfig).rounds
     info.config["programs"] = {"rounds": rounds, "seed": config.seed}
     folder = f"/dev/shm/lakeml-{uuid.uuid4().hex}"
     with (
         temporary_folder(cache_dir()) as temporary,
-        kernel.finally_running("rm", "-rf", folder),
+        kernel.programs.finally_running("rm", "-rf", folder),
     ):
-        odd = kernel.compiled(Path(__file__).with_name("odd.c"))
-        headers = sorted(kernel.tool("sh", "-c", "echo /usr/include/linux/*.h").decode().split())
+        odd = kernel.files.compile(Path(__file__).with_name("odd.c"))
+        headers = sorted(
+            kernel.programs.run("sh", "-c", "echo /usr/include/linux/*.h").decode().split()
+        )
         lines = _script(odd, headers, folder, rounds, config.seed)
         (script := temporary / "programs.sh").write_text("".join(f"{line}\n" for line in lines))
-        yield WorkloadConfig.running("programs", ["sh", kernel.carry(script)])
+        yield WorkloadConfig.running("programs", ["sh", kernel.files.upload(script)])

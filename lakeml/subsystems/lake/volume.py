@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lakeml.subsystems.blockio import disks
 from lakeml.target.kernel import Kernel
+from lakeml.target.standins import Standin, standin_paths
 
 CIPHER = "lakeml_gcm(aes)"
 SERVICE = "aes-gcm"
@@ -22,22 +22,24 @@ _ADD_RULE = 'mkdir -p "${1%/*}" && echo "$2" > "$1" && { udevadm control --reloa
 @contextmanager
 def _mapped(kernel: Kernel, name: str, mib: int, target: str) -> Iterator[str]:
     quiet = ("dmsetup", "--noudevsync")
-    kernel.tool(*quiet, "create", name, "--table", f"0 {mib << 11} {target}")
-    with kernel.finally_running(*quiet, "remove", "--retry", name):
-        node = kernel.tool("dmsetup", "info", "-c", "--noheadings", "-o", "blkdevname", name)
+    kernel.programs.run(*quiet, "create", name, "--table", f"0 {mib << 11} {target}")
+    with kernel.programs.finally_running(*quiet, "remove", "--retry", name):
+        node = kernel.programs.run(
+            "dmsetup", "info", "-c", "--noheadings", "-o", "blkdevname", name
+        )
         yield f"/dev/{node.decode().strip()}"
 
 
 @contextmanager
 def tagged_disk(kernel: Kernel, mib: int) -> Iterator[str]:
     """In memory."""
-    kernel.require("dmsetup")
-    kernel.load_modules("lakeml_cipher")
-    (disk,) = disks.standin_paths(kernel, 1)
-    kernel.tool("sh", "-c", _ADD_RULE, "sh", _RULES, _RULE)
+    kernel.programs.require("dmsetup")
+    kernel.modules.load("lakeml_cipher")
+    (disk,) = standin_paths(kernel, 1)
+    kernel.programs.run("sh", "-c", _ADD_RULE, "sh", _RULES, _RULE)
     with (
-        kernel.finally_running("rm", "-f", _RULES),
-        kernel.settings(disks.standin_settings(1, 1, 0, mib + mib // 8 + 32, _MBPS)),
+        kernel.programs.finally_running("rm", "-f", _RULES),
+        kernel.settings.applied(Standin(mib + mib // 8 + 32, steady_mbps=_MBPS).settings(1)),
         _mapped(
             kernel, "lakeml-tags", mib, f"integrity {disk} 0 {_TAG_BYTES} D 1 block_size:4096"
         ) as path,

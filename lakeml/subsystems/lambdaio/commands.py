@@ -136,13 +136,13 @@ def device(
 @sbpf.command()
 def enable(target: Target = "guest") -> None:
     """Load the modules, which the λ calls need."""
-    from lakeml.deploy import open_slots
+    from lakeml.deploy.targets import open_slots
     from lakeml.subsystems.lambdaio.abi import DEVICE, SLOT
 
     if target == "none":
         raise LakemlError("the target none has no modules: use guest or local")
     with open_slots(target, load=True) as slots:
-        slots.slot(SLOT)
+        slots.status(SLOT)
     print(f"{DEVICE} is ready")
 
 

@@ -11,18 +11,17 @@ from pathlib import Path
 
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Mode
-from lakeml.live.shadow import take_over
+from lakeml.live.session import reserve_slot
 from lakeml.models.model import Model
 from lakeml.runner.wire import Frame
-from lakeml.subsystems.blockio.disks import slowdown_on, standin_source
-from lakeml.subsystems.blockio.folders import Standin, open_folder
-from lakeml.subsystems.blockio.params import DiskConfig
 from lakeml.subsystems.lambdaio import abi, compiler, costs, learning, modes
 from lakeml.subsystems.lambdaio.applications import Application, make
 from lakeml.subsystems.lambdaio.params import MODES, Case, Finished, SbpfConfig, Stream
 from lakeml.subsystems.lambdaio.simulator import Simulation
 from lakeml.system.files import cache_dir, temporary_folder
+from lakeml.target.folders import open_folder
 from lakeml.target.kernel import Kernel
+from lakeml.target.standins import Standin, standin_slowdown, standin_source
 from lakeml.ui.progress import step
 
 _COMPARED_REQUESTS, _COMPARED_BUFFER = 16, 128 << 10
@@ -123,7 +122,7 @@ class Live(Rig):
         self, options: SbpfConfig, names: Sequence[str], size: int, seed: int, kernel: Kernel
     ) -> None:
         super().__init__(options, names, size, seed)
-        kernel.check_has_lakeml("this experiment")
+        kernel.programs.check_has_lakeml("this experiment")
         self._kernel = kernel
         # The device is a stand-in, whatever the disk is.
         self.source = standin_source(kernel)
@@ -137,7 +136,7 @@ class Live(Rig):
                 show(f"{len(streams['stdout'].splitlines())} done")
 
             argv = [sys.executable, "-P", "-m", modes.__name__, str(job)]
-            if self._kernel.execute(argv, heard, nothing.fileno()):
+            if self._kernel.programs.execute(argv, heard, nothing.fileno()):
                 said = streams["stderr"].decode(errors="replace").strip().removeprefix("lakeml: ")
                 raise LakemlError(said or "the applications were killed: is there enough memory?")
         return [
@@ -146,11 +145,11 @@ class Live(Rig):
 
     def run(self, cases: Sequence[Case], model: Model) -> list[list[Finished]]:
         kernel, options, drive = self._kernel, self._options, self._options.drive
-        kernel.load_modules("lakeml_lambda")
-        take_over(kernel, abi.SLOT)
-        kernel.borrow(abi.SLOT, model.image)
-        kernel.set_mode(abi.SLOT, Mode.OFF)
-        slowdown = options.slowdown or (1 if options.folder else slowdown_on(kernel, DiskConfig()))
+        kernel.modules.load("lakeml_lambda")
+        reserve_slot(kernel, abi.SLOT)
+        kernel.slots.borrow(abi.SLOT, model.image)
+        kernel.slots.set_mode(abi.SLOT, Mode.OFF)
+        slowdown = options.slowdown or (1 if options.folder else standin_slowdown(kernel))
         rates = {"media_gbps": drive.media_gbps / slowdown, "link_gbps": drive.link_gbps / slowdown}
         steady = (round(1000 * drive.media_gbps), round(1000 * drive.link_gbps))
         mib = int(1.1 * len(self.apps) * self._size / 2**20) + _SPARE_MIB

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 import pandas as pd
 
 from lakeml.errors import LakemlError
-from lakeml.subsystems.readahead.events import PAGE_KIB
-from lakeml.subsystems.readahead.params import MAX_KIB, KmlConfig
+from lakeml.subsystems.readahead.params import MAX_KIB, PAGE_KIB, KmlConfig
 from lakeml.subsystems.readahead.rig import Policy
 from lakeml.subsystems.readahead.simulator import Accesses, simulate
 from lakeml.subsystems.readahead.windows import features

@@ -1,9 +1,11 @@
 """`lakeml readahead`."""
 
-from typing import Annotated
+from dataclasses import replace
 
 import typer
 
+from lakeml.plugins.options import with_options
+from lakeml.subsystems.readahead.params import ReadaheadParameters
 from lakeml.ui.options import Target
 from lakeml.ui.tables import format_facts
 
@@ -11,25 +13,19 @@ app = typer.Typer(rich_markup_mode=None)
 
 
 @app.command()
-def readahead(
-    kib: Annotated[
-        list[int] | None, typer.Argument(metavar="[KIB]...", help="The readahead of each class.")
-    ] = None,
-    window_ms: Annotated[int | None, typer.Option(min=10, max=60_000)] = None,
-    device: Annotated[
-        str | None, typer.Option(help="A block device, a path on one, MAJOR:MINOR, or all.")
-    ] = None,
-    target: Target = "guest",
-) -> None:
-    """Set the readahead hooks up, and show what they hold."""
-    from lakeml.deploy import open_kernel
-    from lakeml.subsystems.readahead import control, params
+@with_options(ReadaheadParameters)
+def readahead(parameters: ReadaheadParameters, target: Target = "guest") -> None:
+    """Set the readahead hooks' parameters, and show them with their statistics."""
+    from lakeml.deploy.modes import set_parameters
+    from lakeml.deploy.targets import open_kernel
+    from lakeml.subsystems.readahead.control import device_of
 
-    if kib:
-        params.check_sizes("readahead", kib)
     with open_kernel(target, "readahead's settings") as kernel:
-        control.facts(kernel)
-        number = control.device_of(kernel, device) if device and device != "all" else device
-        path = kernel.absolute(str(device)) if number != device else None
-        kernel.write(control.settings(window_ms, kib or (), number), control.settings(device=path))
-        print(format_facts(control.facts(kernel)))
+        ReadaheadParameters.read(kernel)  # It raises if the module is not loaded.
+        device, at_boot = parameters.device, {}
+        if device and device != "all" and (number := device_of(kernel, device)) != device:
+            # A device may have another number after a boot, so its path is saved.
+            at_boot = ReadaheadParameters(device=kernel.files.absolute(device)).sysfs()
+            parameters = replace(parameters, device=number)
+        set_parameters(kernel, "readahead", parameters, at_boot)
+        print(format_facts(ReadaheadParameters.read(kernel).as_text()))

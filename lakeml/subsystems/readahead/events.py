@@ -11,11 +11,9 @@ import pyarrow.parquet as pq
 from lakeml.data.kinds import Check, Grid, Kind, absent, negative
 from lakeml.data.trace import batches
 from lakeml.errors import LakemlError
+from lakeml.subsystems.readahead.params import EVENTS
 
 NAME = "pagecache"
-PAGE_KIB = 4
-# In the order of enum lakeml_page_event. The first three are the application's own.
-EVENTS = ("read", "fault", "dirty", "add", "readahead")
 OWN = EVENTS[:3]
 NUMBERS = ("ts_ns", "inode", "page_index", "pages", "file_pages", "readahead_pages")
 _NAMES = pa.dictionary(pa.int32(), pa.string())

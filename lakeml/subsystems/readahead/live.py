@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from lakeml.deploy.registries import drain_from
 from lakeml.kernel.abi import Mode
-from lakeml.live.shadow import take_over
-from lakeml.registry import drain_from
-from lakeml.subsystems.readahead import control
-from lakeml.subsystems.readahead.params import KmlConfig, PagecacheConfig
+from lakeml.live.session import reserve_slot
+from lakeml.subsystems.readahead.params import KmlConfig, PagecacheConfig, ReadaheadParameters
 from lakeml.subsystems.readahead.rig import SLOTS, Outcome, Policy
 from lakeml.subsystems.readahead.workloads import Files, open_files
 from lakeml.target.kernel import Kernel
@@ -28,17 +27,21 @@ class LiveRig:
         kernel = self.files.kernel
         job = self.files.job(workload, 2 * seed + (not training), policy.hinted)
         if policy.model:
-            kernel.borrow(SLOTS[policy.scope], policy.model.image)
-        settings = control.settings(self.window_ms, policy.class_kib, self.files.device)
+            kernel.slots.borrow(SLOTS[policy.scope], policy.model.image)
+        settings = ReadaheadParameters(
+            self.window_ms, [*policy.class_kib] or None, self.files.device
+        ).sysfs()
         fixed = self.default_kib if policy.fixed_kib is None else policy.fixed_kib
-        with kernel.settings(settings | self.files.readahead(fixed)):
+        with kernel.settings.applied(settings | self.files.readahead(fixed)):
             for scope, slot in SLOTS.items():
                 enforces = policy.model and scope == policy.scope
-                kernel.set_mode(slot, Mode.ENFORCE if enforces else Mode.SHADOW, guard=self.guard)
+                kernel.slots.set_mode(
+                    slot, Mode.ENFORCE if enforces else Mode.SHADOW, guard=self.guard
+                )
                 drain_from(kernel, slot, "readahead")
-            kernel.run_workload(job)
+            kernel.programs.run_workload(job)
             for slot in SLOTS.values():
-                kernel.set_mode(slot, Mode.OFF)
+                kernel.slots.set_mode(slot, Mode.OFF)
         windows = {scope: drain_from(kernel, slot, "readahead") for scope, slot in SLOTS.items()}
         return replace(self.files.outcome(workload), windows=windows)
 
@@ -47,10 +50,10 @@ class LiveRig:
 def open_rig(
     kernel: Kernel, options: PagecacheConfig, kml: KmlConfig, seed: int
 ) -> Iterator[LiveRig]:
-    kernel.load_modules("lakeml_readahead")
+    kernel.modules.load("lakeml_readahead")
     for slot in SLOTS.values():
-        take_over(kernel, slot)
+        reserve_slot(kernel, slot)
     with open_files(kernel, options, seed) as files:
-        own = int(kernel.tool("cat", files.setting))
+        own = int(kernel.programs.run("cat", files.setting))
         default = own if options.readahead_kib is None else options.readahead_kib
         yield LiveRig(files, files.source, kml.window_on(files.source), default)

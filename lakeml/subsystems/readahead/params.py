@@ -1,12 +1,15 @@
-"""The keys `pagecache.*` and `kml.*`. docs/reference/readahead.md and docs/papers/kml.md say what each means."""
+"""The module's parameters and statistics, and the keys `pagecache.*` and `kml.*`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from lakeml.config.schema import check_names, check_range
 from lakeml.errors import LakemlError
-from lakeml.subsystems.readahead.events import EVENTS, PAGE_KIB
+from lakeml.target.parameters import NUMBERS, TEXT, ModuleParameters, parameter, statistic
 
+PAGE_KIB = 4
+# In the order of enum lakeml_page_event. The first three are the application's own.
+EVENTS = ("read", "fault", "dirty", "add", "readahead")
 CLASSES = ("readrandom", "readrandomwriterandom", "readseq", "readreverse")
 CHANGING = "changing"
 FIO = ("fio-sequential", "fio-strided", "fio-random", "mix")
@@ -19,6 +22,38 @@ MAX_KIB = 16384
 def check_sizes(key: str, sizes: Sequence[int]) -> None:
     if not 1 <= len(sizes) <= 16 or any(kib % PAGE_KIB or not 0 < kib <= MAX_KIB for kib in sizes):
         raise LakemlError(f"{key} takes 1 to 16 multiples of {PAGE_KIB} KiB, up to {MAX_KIB}")
+
+
+@dataclass(frozen=True)
+class ReadaheadParameters(ModuleParameters):
+    """The parameters and statistics of lakeml_readahead.ko."""
+
+    module = "lakeml_readahead"
+    statistics_file = "held"
+
+    window_ms: int | None = parameter(
+        "The length of a feature window.", (10, 60_000), provenance_key="window_ms"
+    )
+    class_kib: list[int] | None = parameter(
+        "The readahead of each class.",
+        encoding=NUMBERS,
+        provenance_key="kib",
+        option="kib",
+        positional=True,
+    )
+    device: str | None = parameter(
+        "A block device, a path on one, MAJOR:MINOR, or all.", encoding=TEXT
+    )
+
+    devices: int = statistic()
+    files: int = statistic()
+    overridden_files: int = statistic("overridden open files")
+    crowded_out: int = statistic("crowded out")
+
+    def check(self) -> None:
+        super().check()
+        if self.class_kib:
+            check_sizes("readahead", self.class_kib)
 
 
 @dataclass

@@ -20,8 +20,8 @@ from lakeml.collect.recorder import Source
 from lakeml.config import loading
 from lakeml.config.schema import Config
 from lakeml.subsystems.readahead.control import device_of
-from lakeml.subsystems.readahead.events import EVENTS, SCHEMA
-from lakeml.subsystems.readahead.params import PagecacheConfig
+from lakeml.subsystems.readahead.events import SCHEMA
+from lakeml.subsystems.readahead.params import EVENTS, PagecacheConfig
 from lakeml.target.kernel import Kernel
 
 _MINOR_BITS = 20

@@ -4,8 +4,7 @@ import re
 from collections.abc import Sequence
 
 from lakeml.errors import LakemlError
-from lakeml.subsystems.readahead.events import PAGE_KIB
-from lakeml.subsystems.readahead.params import CHANGING, FIO, PagecacheConfig
+from lakeml.subsystems.readahead.params import CHANGING, FIO, PAGE_KIB, PagecacheConfig
 from lakeml.subsystems.readahead.rig import Phase
 
 FIO_FILES = ("scanned", "probed")

@@ -11,8 +11,7 @@ from lakeml.engine.buffers import pointer
 from lakeml.errors import LakemlError
 from lakeml.subsystems.readahead import events
 from lakeml.subsystems.readahead._native import ffi, lib
-from lakeml.subsystems.readahead.events import PAGE_KIB
-from lakeml.subsystems.readahead.params import KmlConfig, PagecacheConfig
+from lakeml.subsystems.readahead.params import PAGE_KIB, KmlConfig, PagecacheConfig
 from lakeml.subsystems.readahead.rig import SLOTS, Outcome, Phase, Policy
 from lakeml.subsystems.readahead.windows import FEATURES, MIN_ASKS, Columns, features, framed
 from lakeml.system.files import bundled_trace

@@ -14,12 +14,13 @@ from lakeml.config import loading
 from lakeml.config.schema import Config, WorkloadConfig, check_range
 from lakeml.data.trace import TraceInfo
 from lakeml.errors import LakemlError
-from lakeml.subsystems.blockio.folders import Standin, open_folder
 from lakeml.subsystems.readahead import programs
 from lakeml.subsystems.readahead.control import device_of
 from lakeml.subsystems.readahead.params import FIO, WORKLOADS, PagecacheConfig
 from lakeml.subsystems.readahead.rig import Outcome
+from lakeml.target.folders import open_folder
 from lakeml.target.kernel import Kernel
+from lakeml.target.standins import Standin
 from lakeml.ui.progress import step
 
 # Beside the data: a journal, and what RocksDB sets aside for its log. XFS wants 300 in all.
@@ -41,7 +42,7 @@ class Files:
         """The workload's, made when first needed."""
         folder = f"{self.folder}/{'fio' if name in FIO else 'rocksdb'}"
         if folder not in self._made:
-            self.kernel.require("fio" if name in FIO else "rocksdb")
+            self.kernel.programs.require("fio" if name in FIO else "rocksdb")
             size = f"bs=1M count={self.options.data_mib}"
             zeros = [f"dd if=/dev/zero of={file} {size}" for file in programs.FIO_FILES]
             # What first loads a program is charged for its pages, and that must not be a run.
@@ -49,13 +50,19 @@ class Files:
             steps = [*zeros, "fio --version"] if name in FIO else fill
             with step(f"Writing the data of {name}"):
                 script = " && ".join(['mkdir "$0"', 'cd "$0"', *steps])
-                self.kernel.run_workload(WorkloadConfig.running(name, ["sh", "-c", script, folder]))
+                self.kernel.programs.run_workload(
+                    WorkloadConfig.running(name, ["sh", "-c", script, folder])
+                )
             self._made.add(folder)
         return folder
 
     @cached_property
     def _cold(self) -> list[str]:
-        return [self.kernel.python, "-IS", self.kernel.carry(Path(__file__).with_name("cold.py"))]
+        return [
+            self.kernel.python,
+            "-IS",
+            self.kernel.files.upload(Path(__file__).with_name("cold.py")),
+        ]
 
     def job(self, name: str, seed: int, hinted: bool = False) -> WorkloadConfig:
         cold = [
@@ -70,7 +77,7 @@ class Files:
 
     def outcome(self, name: str) -> Outcome:
         """Of the last job, without its windows."""
-        told = json.loads(self.kernel.tool("cat", f"{self.folder}/out"))
+        told = json.loads(self.kernel.programs.run("cat", f"{self.folder}/out"))
         return Outcome(told["requests"], told["bytes"], programs.phases(name, told["lines"]), {})
 
     def readahead(self, kib: int | None) -> dict[str, str]:
@@ -85,7 +92,7 @@ def _readahead_setting(kernel: Kernel, device: str, folder: str) -> str:
             "give pagecache.folder on ext4 or XFS"
         )
     script = "cd -P $0; test -d bdi || cd ..; cd -P bdi; pwd"
-    found = kernel.tool("sh", "-ec", script, f"/sys/dev/block/{device}")
+    found = kernel.programs.run("sh", "-ec", script, f"/sys/dev/block/{device}")
     return f"{found.decode().strip()}/read_ahead_kb"
 
 
@@ -109,7 +116,7 @@ def collected(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[Wor
         info.source = files.source
         info.config |= {"pagecache": asdict(options), "seed": settings.seed}
         job = files.job(workload.name, settings.seed)
-        with kernel.settings(files.readahead(options.readahead_kib)):
+        with kernel.settings.applied(files.readahead(options.readahead_kib)):
             yield job
         outcome = files.outcome(workload.name)
         info.config["phases"] = [asdict(phase) for phase in outcome.phases]

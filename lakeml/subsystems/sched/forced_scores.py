@@ -1,7 +1,7 @@
 """The figures of the forced-migration experiment."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,8 @@ from sklearn import metrics
 
 from lakeml.collect.capture import Capture
 from lakeml.config.schema import ProbeConfig, TaskConfig, TuningConfig, WorkloadConfig
-from lakeml.deploy import for_model
 from lakeml.kernel.status import Counters
-from lakeml.live.shadow import serving, watch
+from lakeml.live.session import hook_session
 from lakeml.models.model import Model
 from lakeml.report.results import Results
 from lakeml.subsystems.sched import forced
@@ -95,15 +94,16 @@ def run_live(
 ) -> None:
     """Run each workload a third time, while the model decides in the kernel's shadow."""
     found = {}
-    with serving(kernel, model, replace(for_model(probe, model), scored="1"), tuning) as table:
+    with hook_session(kernel, probe, model, tuning=tuning, scored="1") as session:
+        assert session.table
         for workload in workloads:
             if not task.foresees:
-                found[workload.name] = _confusion(watch(kernel, probe.name, workload))
+                found[workload.name] = _confusion(session.measure(workload))
                 continue
             # The module cannot know this label yet, so its decisions are kept and judged after.
-            capture = Capture(kernel, probe.name, table)
+            capture = Capture(kernel, probe.name, session.table)
             capture.start()
-            seen, kept = watch(kernel, probe.name, workload).calls, capture.drain()
+            seen, kept = session.measure(workload).calls, capture.drain()
             if len(kept) < 0.99 * seen:
                 note(f"The live figure is of the first {len(kept):,} of {seen:,} calls")
             calls = forced.labelled(kept).dropna(subset="decision")

@@ -14,9 +14,9 @@ from lakeml.data.trace import TraceInfo
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Mode
 from lakeml.models.model import Model
-from lakeml.subsystems.tiering import control
-from lakeml.subsystems.tiering.params import HotsetConfig
+from lakeml.subsystems.tiering.params import SLOT, HotsetConfig, TieringParameters
 from lakeml.target.kernel import Kernel
+from lakeml.target.numa import NO_BALANCING
 
 NAME = "hotset"
 
@@ -24,7 +24,7 @@ NAME = "hotset"
 def job(
     kernel: Kernel, hotset: HotsetConfig, out: str, seconds: float, seed: int
 ) -> WorkloadConfig:
-    program = kernel.compiled(Path(__file__).with_name("hotset.c"))
+    program = kernel.files.compile(Path(__file__).with_name("hotset.c"))
     numbers = [hotset.pages, hotset.fast_pages, hotset.fast_node, hotset.slow_node, seconds, seed]
     return WorkloadConfig.running(NAME, [*map(str, (program, out, *numbers, int(hotset.unruly)))])
 
@@ -68,18 +68,21 @@ class LiveRig:
         """Every run starts as first-touch does. It stays so, without a model or an agent."""
         kernel, hotset = self.kernel, self.hotset
         if model:
-            kernel.borrow(control.SLOT, model.image)
-        settings = control.settings(
+            kernel.slots.borrow(SLOT, model.image)
+        settings = TieringParameters(
             **{key: getattr(hotset, key) for key in ("fast_node", "slow_node", "fast_pages")},
             **{key: getattr(self, key) for key in ("scan_ms", "scans", "pages_per_second")},
             process=NAME,
-        )
-        with kernel.settings(control.NO_BALANCING | settings), kernel.scratch() as out:
+        ).sysfs()
+        with kernel.settings.applied(NO_BALANCING | settings), kernel.files.scratch() as out:
             mode = Mode.ENFORCE if model or enforce else Mode.SHADOW
-            kernel.set_mode(control.SLOT, mode, guard=self.guard)
-            kernel.run_workload(job(kernel, hotset, out, seconds, seed))
-            kernel.set_mode(control.SLOT, Mode.OFF)
-            told, facts = json.loads(kernel.tool("cat", out)), control.facts(kernel)
+            kernel.slots.set_mode(SLOT, mode, guard=self.guard)
+            kernel.programs.run_workload(job(kernel, hotset, out, seconds, seed))
+            kernel.slots.set_mode(SLOT, Mode.OFF)
+            told, facts = (
+                json.loads(kernel.programs.run("cat", out)),
+                TieringParameters.read(kernel),
+            )
         if not told.pop("intact"):
             raise LakemlError("the workload's data was damaged: do not enforce on this kernel")
-        return Outcome(**told, migrations=int(facts["promoted"]) + int(facts["demoted"]))
+        return Outcome(**told, migrations=facts.promoted + facts.demoted)

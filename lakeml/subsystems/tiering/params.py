@@ -1,12 +1,47 @@
-"""The keys `pages.*`, `hotset.*` and `tiers.*`. docs/reference/tiering.md and docs/papers/kleio.md explain them."""
+"""The module's parameters and statistics, and the keys `pages.*`, `hotset.*` and `tiers.*`."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 from lakeml.config.schema import check_names, check_range
 from lakeml.errors import LakemlError
+from lakeml.target.numa import NO_BALANCING, PAGES_PER_MIB
+from lakeml.target.parameters import TEXT, ModuleParameters, parameter, statistic
 
 POLICIES = ("first-touch", "lru", "history", "moving-average", "sol", "kleio", "lakeml", "oracle")
+SLOT = "tiering"
+
+
+@dataclass(frozen=True)
+class TieringParameters(ModuleParameters):
+    """The parameters and statistics of lakeml_tiering.ko."""
+
+    module = "lakeml_tiering"
+    kernel_settings = NO_BALANCING
+
+    process: str | None = parameter(
+        "The id or name of the process to manage.", encoding=TEXT, positional=True
+    )
+    fast_node: int | None = parameter("The NUMA node of the fast tier.", (0, 1023))
+    slow_node: int | None = parameter("The NUMA node of the slow tier.", (0, 1023))
+    fast_pages: int | None = parameter(
+        "The budget on the fast node.", (0, 1 << 24), option="fast_mib", option_scale=PAGES_PER_MIB
+    )
+    pages_per_second: int | None = parameter("The limit on page migrations.", (0, 2**31))
+    scan_ms: int | None = parameter(
+        "The time between scans of the accessed bits.", (10, 60_000), provenance_key="scan_ms"
+    )
+    scans: int | None = parameter("The scans in an epoch.", (1, 1000), provenance_key="scans")
+
+    pid: int = statistic()
+    pages: int = statistic()
+    fast: int = statistic()
+    scans_done: int = statistic()
+    seen: int = statistic()
+    seen_fast: int = statistic()
+    promoted: int = statistic()
+    demoted: int = statistic()
+    failed: int = statistic()
 
 
 @dataclass

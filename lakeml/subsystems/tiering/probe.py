@@ -15,14 +15,13 @@ from lakeml.collect.program import defines, prelude, process_filter, sample_thre
 from lakeml.collect.recorder import Source
 from lakeml.config import loading
 from lakeml.config.schema import Config, WorkloadConfig
+from lakeml.deploy.registries import drain_from
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Mode
-from lakeml.live.shadow import take_over
-from lakeml.registry import drain_from
+from lakeml.live.session import reserve_slot
 from lakeml.runner.wire import Frame
-from lakeml.subsystems.tiering import control
 from lakeml.subsystems.tiering.accesses import PAGE_SHIFT
-from lakeml.subsystems.tiering.params import PagesConfig
+from lakeml.subsystems.tiering.params import SLOT, PagesConfig, TieringParameters
 from lakeml.target.kernel import Kernel
 
 _DRAIN_S = 0.5
@@ -74,7 +73,10 @@ def _process(kernel: Kernel, options: PagesConfig, workload: WorkloadConfig) -> 
     name = PurePath(next((word for word in words if "=" not in word and word != "exec"), "")).name
     if not re.fullmatch(r"[\w.+-]+", name) or name in _WRAPPERS:
         raise LakemlError("say which process to record: add pages.process=NAME, or its id")
-    if os.fsencode(name)[:15] in kernel.tool("sh", "-c", "cat /proc/[0-9]*/comm; :").splitlines():
+    if (
+        os.fsencode(name)[:15]
+        in kernel.programs.run("sh", "-c", "cat /proc/[0-9]*/comm; :").splitlines()
+    ):
         raise LakemlError(
             f"a process named {name} runs already, and would be the one recorded: "
             "run the program through a link with another name"
@@ -105,30 +107,30 @@ def _sample(
     workload: WorkloadConfig,
     emit: Callable[[Frame], None],
 ) -> None:
-    kernel.load_modules("lakeml_tiering")
-    take_over(kernel, control.SLOT)
-    with kernel.settings(control.settings(process=process, scan_ms=scan_ms)):
-        kernel.set_mode(control.SLOT, Mode.SHADOW)
-        kernel.set_mode(control.SLOT, Mode.OFF)
-        lost, started = drain_from(kernel, control.SLOT).attrs["lost"], time.monotonic()
+    kernel.modules.load("lakeml_tiering")
+    reserve_slot(kernel, SLOT)
+    with kernel.settings.applied(TieringParameters(process=process, scan_ms=scan_ms).sysfs()):
+        kernel.slots.set_mode(SLOT, Mode.SHADOW)
+        kernel.slots.set_mode(SLOT, Mode.OFF)
+        lost, started = drain_from(kernel, SLOT).attrs["lost"], time.monotonic()
 
         def drain() -> None:
-            vectors = drain_from(kernel, control.SLOT)
+            vectors = drain_from(kernel, SLOT)
             columns = ["ts_end", "scan", "pid", "first_page", "accessed"]
             emit(Frame("records", {}, vectors[columns].to_numpy(np.int64).tobytes()))
             so_far = {"seconds": time.monotonic() - started, "lost": vectors.attrs["lost"] - lost}
             emit(Frame("progress", so_far))
 
-        kernel.set_mode(control.SLOT, Mode.SHADOW)
-        with kernel.in_background(workload) as has_ended:
+        kernel.slots.set_mode(SLOT, Mode.SHADOW)
+        with kernel.programs.in_background(workload) as has_ended:
             while not has_ended():
                 time.sleep(_DRAIN_S)
-                if refusal := kernel.slot(control.SLOT).refusal:
+                if refusal := kernel.slots.status(SLOT).refusal:
                     raise LakemlError(f"{refusal}: choose another pages.process")
                 drain()
-        kernel.set_mode(control.SLOT, Mode.OFF)
+        kernel.slots.set_mode(SLOT, Mode.OFF)
         drain()
-        if not int(control.facts(kernel)["scans_done"]):
+        if not TieringParameters.read(kernel).scans_done:
             raise LakemlError(f"no process {process!r} lived for a scan: check pages.process")
 
 

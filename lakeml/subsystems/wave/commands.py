@@ -26,7 +26,7 @@ _POLICY = (
 
 
 def _ask(target: str, verb: str, **given: Any) -> str:
-    from lakeml.deploy import open_kernel
+    from lakeml.deploy.targets import open_kernel
     from lakeml.subsystems.wave import control
 
     with open_kernel(target, "enclaves") as kernel:
@@ -35,12 +35,12 @@ def _ask(target: str, verb: str, **given: Any) -> str:
 
 def _attach(target: str, verb: str, **given: Any) -> None:
     from lakeml.debian import toolsets
-    from lakeml.deploy import open_kernel
+    from lakeml.deploy.targets import open_kernel
     from lakeml.subsystems.wave import control
     from lakeml.target.terminal import run_attached
 
     with open_kernel(target, f"{verb}s") as kernel:
-        kernel.check_has_lakeml(f"the {verb}")
+        kernel.programs.check_has_lakeml(f"the {verb}")
         if verb == "store":
             toolsets.rocksdb_library()  # A guest cannot fetch it.
         code = run_attached(kernel, control.command(verb, **given))
@@ -62,7 +62,7 @@ def create(
     target: Target = "guest",
 ) -> None:
     """Make one of threads, on these CPUs, or the one of memory."""
-    from lakeml.deploy import open_kernel
+    from lakeml.deploy.targets import open_kernel
     from lakeml.subsystems.wave import control
 
     check_names("--link", [link], ("coherent", "pcie"))
@@ -71,7 +71,7 @@ def create(
     given: dict[str, Any] = {"cpus": cpu or [], "watchdog_ms": watchdog_ms, "starve_ms": starve_ms}
     given |= {"link": LinkConfig().live()} if link == "pcie" else {}
     with open_kernel(target, "enclaves") as kernel:
-        kernel.load_modules("lakeml_tiering" if memory else "lakeml_wave", keep=True)
+        kernel.modules.load("lakeml_tiering" if memory else "lakeml_wave", keep=True)
         control.create(kernel, name, "memory" if memory else "threads", **given)
     print(f"Enclave {name} is ready for `lakeml agent`")
 

@@ -19,9 +19,9 @@ def command(verb: str, **given: Any) -> list[str]:
 
 
 def ask(kernel: Kernel, verb: str, **given: Any) -> str:
-    kernel.check_has_lakeml("an enclave")
+    kernel.programs.check_has_lakeml("an enclave")
     try:
-        return kernel.tool(*command(verb, **given)).decode()
+        return kernel.programs.run(*command(verb, **given)).decode()
     except LakemlError as error:
         # It has said who it is already.
         error.args = (str(error).removeprefix("lakeml: "),)

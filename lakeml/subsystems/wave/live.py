@@ -34,14 +34,14 @@ def enclave(kernel: Kernel, subsystem: str, **given: Any) -> Iterator[str]:
     name = f"run-{uuid.uuid4().hex[:8]}"
     control.create(kernel, name, subsystem, **given)
     destroy = control.command("destroy", name=name)
-    with kernel.finally_running("sh", "-c", '"$@" || true', "-", *destroy):
+    with kernel.programs.finally_running("sh", "-c", '"$@" || true', "-", *destroy):
         yield name
 
 
 @contextmanager
 def agent(kernel: Kernel, options: AgentOptions) -> Iterator[None]:
     command = control.command("agent", **asdict(options))
-    with kernel.in_background(WorkloadConfig.running("agent", command)) as has_ended:
+    with kernel.programs.in_background(WorkloadConfig.running("agent", command)) as has_ended:
         while not has_ended() and not control.listed(kernel)[options.enclave]["agent"]:
             time.sleep(0.5)
         yield
@@ -79,7 +79,7 @@ class RpcRig:
         chosen.model = str(self.model) if policy == "lakeml" else None
         # The enclave holds only the experiment's own threads, and overload is to be measured too.
         mode = Mode.OFF if policy == "kernel" else Mode.ENFORCE
-        self.kernel.set_mode(control.SLOT, mode, guard=False)
+        self.kernel.slots.set_mode(control.SLOT, mode, guard=False)
         with agent(self.kernel, replace(chosen, store=self.store)):
             answers = control.ask(self.kernel, "load", port=port, plan=str(plan.absolute()))
         plan.unlink()
@@ -109,11 +109,13 @@ def rpc_rig(kernel: Kernel, options: WaveConfig, folder: Path) -> Iterator[RpcRi
     command = partial(control.command, "store", threads=_THREADS, keys=_KEYS)
     given = {"cpus": [kernel.machine.cpus - 1], "link": options.link.live()}
     with (
-        kernel.scratch() as store,
+        kernel.files.scratch() as store,
         enclave(kernel, "threads", **given) as name,
-        kernel.in_background(WorkloadConfig.running("store", command(folder=store))) as has_ended,
+        kernel.programs.in_background(
+            WorkloadConfig.running("store", command(folder=store))
+        ) as has_ended,
     ):
-        while not has_ended() and not kernel.exists(f"{store}/wave.sock"):
+        while not has_ended() and not kernel.files.exists(f"{store}/wave.sock"):
             time.sleep(0.5)
         yield RpcRig(kernel, options, folder, name, store)
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from lakeml.collect.resolve import resolve_on
 from lakeml.config.schema import ProbeConfig
+from lakeml.deploy.conditions import Conditions
 from lakeml.errors import LakemlError, describe, reported
 from lakeml.kernel.abi import Ioctl, Mode
 from lakeml.kernel.build import CORE, module_of_slot
@@ -20,14 +21,13 @@ from lakeml.runner import saved
 from lakeml.runner.settings import hook_owner
 from lakeml.system.files import PACKAGE
 from lakeml.target import local
-from lakeml.target.conditions import Conditions
 from lakeml.target.kernel import Kernel
 from lakeml.ui.progress import note
 
 
 def _restore_parameters(kernel: Kernel, record: dict[str, Any]) -> None:
     """A path stands for its device, whose number may have changed."""
-    missing = kernel.missing_modules()
+    missing = kernel.modules.missing()
     for path, value in record["values"].items():
         if Path(path).parent.parent.name in missing:
             continue
@@ -46,42 +46,42 @@ def _packed(kernel: Kernel, model: dict[str, Any]) -> tuple[bytes, bytes]:
 def _restore_slot(kernel: Kernel, record: dict[str, Any]) -> None:
     """The mode comes last, so that a slot which is not whole stays off."""
     name = record["slot"]
-    status = kernel.find(name)
+    status = kernel.slots.find(name)
     *earlier, serving = record["models"]
     if status and status.model:
         return
-    kernel.check_not_missing(module_of_slot(name))
+    kernel.modules.check_not_missing(module_of_slot(name))
     if not status and not serving["probe"]:
         note(f"Slot {name} is not there yet: restart lakeml.service once it is")
         return
     packed = _packed(kernel, serving)
     if not status:
-        kernel.ioctl(Ioctl.HOOK, name, serving["probe"]["function"].encode())
+        kernel.slots.ioctl(Ioctl.HOOK, name, serving["probe"]["function"].encode())
     try:
         for model in earlier:
-            kernel.push(name, *_packed(kernel, model))
+            kernel.slots.push(name, *_packed(kernel, model))
     except LakemlError as error:
         note(f"Slot {name} has no model to roll back to: {error}")
-    kernel.push(name, *packed)
+    kernel.slots.push(name, *packed)
     if record["guard"]:
-        kernel.ioctl(Ioctl.GUARD, name, Guard(**record["guard"]).pack())
-    kernel.declare(hook_owner(name), record["settings"])
+        kernel.slots.set_guard(name, Guard(**record["guard"]))
+    kernel.settings.declare(hook_owner(name), record["settings"])
     if record["mode"] not in (None, "off"):
-        kernel.apply(hook_owner(name), keep=True)
+        kernel.settings.apply(hook_owner(name), keep=True)
         guard = not record.get("no_default_guard")
-        kernel.set_mode(name, Mode.SHADOW, keep=True, guard=guard)
+        kernel.slots.set_mode(name, Mode.SHADOW, keep=True, guard=guard)
         if record["mode"] == "enforce":
-            Conditions(**serving.get("conditions", {})).check(kernel, name)
-            kernel.set_mode(name, Mode.ENFORCE, keep=True, guard=guard)
+            Conditions(**serving.get("conditions", {})).check_settings(kernel, name)
+            kernel.slots.set_mode(name, Mode.ENFORCE, keep=True, guard=guard)
     note(f"Slot {name} serves {serving['id']}, in mode {record['mode'] or 'none'}")
 
 
 def _start(kernel: Kernel) -> None:
     """A slot that fails is logged, and the unit stays active, so that it is stopped too."""
-    if not kernel.session.call("load_installed", version=None, keep=True)[0]:
+    if not kernel.modules.load_installed():
         raise LakemlError("the modules are not installed: run `lakeml install`")
-    kernel.check_not_missing(CORE)
-    for module, reason in kernel.missing_modules().items():
+    kernel.modules.check_not_missing(CORE)
+    for module, reason in kernel.modules.missing().items():
         note(f"<3>{module} is missing: {reason}")
     for path in [
         *saved.ON_DISK.glob(saved.PARAMETERS),
@@ -99,13 +99,13 @@ def _start(kernel: Kernel) -> None:
 
 def _stop(kernel: Kernel) -> None:
     """A hook that its guard has returned to shadow must not come back enforcing."""
-    for status in kernel.status():
+    for status in kernel.slots.statuses():
         if status.trip and status.mode == "shadow":
-            kernel.save(status.slot)
+            kernel.slots.save(status.slot)
 
 
 if __name__ == "__main__":
     with reported(debug=False), local.connect(is_guest=False, bundle=PACKAGE.parent) as opened:
         # Other drivers are starting too, and their warnings are no reason to stop.
-        opened.session.heeds_log = False
+        opened.ignore_warnings()
         {"start": _start, "stop": _stop}[sys.argv[1]](opened)

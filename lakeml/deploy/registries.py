@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lakeml.collect.recorder import info_of
-from lakeml.deploy import open_kernel
+from lakeml.deploy.targets import open_kernel
 from lakeml.errors import LakemlError, suggest
 from lakeml.kernel import abi
 from lakeml.target.kernel import Kernel
@@ -56,7 +56,7 @@ def _text(name: bytes) -> str:
 def listed(kernel: Kernel) -> list[Registry]:
     size, data = 1 << 16, b""
     while size > len(data):
-        size, data = kernel.ioctl(abi.Ioctl.REGISTRIES, "scratch", out_size=size)
+        size, data = kernel.slots.ioctl(abi.Ioctl.REGISTRIES, "scratch", out_size=size)
     found, at = [], 0
     while at < size:
         name, sys, features, *counts = abi.REGISTRY_INFO.unpack_from(data, at)
@@ -82,7 +82,7 @@ def drain_from(kernel: Kernel, name: str, sys: str | None = None) -> pd.DataFram
     # Only what it holds now, or a busy one would never be done.
     left = registry.held * registry.vector_size
     while left:
-        size, data = kernel.ioctl(
+        size, data = kernel.slots.ioctl(
             abi.Ioctl.TAKE, name, registry.sys.encode(), out_size=min(left, _TAKE_BYTES)
         )
         parts.append(data)

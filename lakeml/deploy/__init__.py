@@ -1,0 +1,1 @@
+"""Lasting changes to a kernel: pushes, modes, rollbacks, and their restoration at boot."""
