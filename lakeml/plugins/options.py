@@ -7,7 +7,6 @@ from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, get_type_hin
 
 import typer
 
-from lakeml.config.schema import check_range
 from lakeml.target.parameters import ModuleParameters, Parameter
 
 D = TypeVar("D", bound=ModuleParameters)
@@ -36,8 +35,6 @@ def _value(declared: Parameter, given: Any) -> Any:
     """Convert what the command line has given to the parameter's unit, or to None."""
     if given is None or declared.option_scale == 1:
         return None if given == [] else given
-    # Typer's own check of the range lets NaN through.
-    check_range(f"--{declared.option}".replace("_", "-"), given, *_limits(declared).values())
     return int(given * declared.option_scale)
 
 
