@@ -68,7 +68,9 @@ def data(trace_path):
 def model(data):
     from lakeml.models.training import train
 
-    return train(data, ModelConfig([10], learning_rate=0.01, max_epochs=3), QuantizeConfig(), 0)
+    return train(
+        data, ModelConfig(hidden=[10], learning_rate=0.01, max_epochs=3), QuantizeConfig(), 0
+    )
 
 
 @pytest.fixture(scope="session")

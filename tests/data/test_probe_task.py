@@ -31,7 +31,7 @@ def test_a_number_is_split_at_the_median_of_the_training_rows_alone():
 
 def test_another_trace_is_split_where_the_models_was():
     first = api.dataset(recorded("duration_ns", label=np.arange(1000) % 100 + 1000), "probe")
-    model = train(first, ModelConfig([2], max_epochs=1), QuantizeConfig(), 0)
+    model = train(first, ModelConfig(hidden=[2], max_epochs=1), QuantizeConfig(), 0)
     slower = recorded("duration_ns", label=np.arange(1000) % 100 + 1040)
     assert api.dataset(slower, task_of(model, [], None)).train.y.mean() == 0.9
 

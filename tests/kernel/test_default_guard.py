@@ -32,7 +32,7 @@ MIGRATION_COST = "/sys/kernel/debug/sched/migration_cost_ns"
 
 
 def trained(trace_path, task):
-    config = ModelConfig([10], learning_rate=0.01, max_epochs=3)
+    config = ModelConfig(hidden=[10], learning_rate=0.01, max_epochs=3)
     return train(api.dataset(trace_path, task), config, QuantizeConfig(), 0)
 
 

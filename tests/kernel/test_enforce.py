@@ -128,7 +128,7 @@ def test_refusals_take_effect_in_enforce_alone_and_each_limit_trips(kernel, answ
 @pytest.mark.one_kernel
 def test_a_model_of_another_question_never_decides(kernel, model, trace_path):
     data = api.dataset(trace_path, "forced_now")
-    watcher = train(data, ModelConfig([2], max_epochs=1), QuantizeConfig(), 0)
+    watcher = train(data, ModelConfig(hidden=[2], max_epochs=1), QuantizeConfig(), 0)
     api.push(watcher, "sched")
     assert not kernel.slots.status("sched").can_enforce
     with pytest.raises(LakemlError, match="something other than the decision"):

@@ -138,7 +138,9 @@ def test_adapt_follows_a_change_of_workload_and_survives_a_kill(kernel, tmp_path
     size = np.tile([700, 7000], 500)
     rows = pd.DataFrame({"size": size, "label": size > 1000, "ts_ns": range(1000)})
     data = api.dataset(rows, TaskConfig("sources", ["size"], "label"))
-    first = train(data, ModelConfig([4], learning_rate=0.05, max_epochs=15), QuantizeConfig(), 0)
+    first = train(
+        data, ModelConfig(hidden=[4], learning_rate=0.05, max_epochs=15), QuantizeConfig(), 0
+    )
     first.save(tmp_path / "first.safetensors")
     (tmp_path / "sources.yaml").write_text(json.dumps(vars(SOURCES)))
 

@@ -19,7 +19,9 @@ MIGRATION_COST = "/sys/kernel/debug/sched/migration_cost_ns"
 
 
 def trained(trace, task):
-    return train(api.dataset(trace, task), ModelConfig([2], max_epochs=1), QuantizeConfig(), 0)
+    return train(
+        api.dataset(trace, task), ModelConfig(hidden=[2], max_epochs=1), QuantizeConfig(), 0
+    )
 
 
 @pytest.fixture(scope="module")
