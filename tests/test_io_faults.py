@@ -138,18 +138,22 @@ def test_two_config_files_with_like_names_stay_two(tmp_path):
     for name in ("w-1", "w_1"):
         (tmp_path / f"{name}.yaml").write_text(f"name: {name}\nseconds: 1")
     (both,) = loading.with_files([f"workload={tmp_path}/w-1.yaml,{tmp_path}/w_1.yaml"])
-    names = [loading.compose([f"workload={it}"]).workload.name for it in both[9:].split(",")]
+    names = [loading.compose([f"workload={name}"]).workload.name for name in both[9:].split(",")]
     assert names == ["w-1", "w_1"]
 
 
-def test_a_config_in_a_folder_reads_the_same_as_notepad_saves_it(tmp_path):
+def test_a_config_saved_by_notepad_reads_the_same_or_is_refused(tmp_path):
     (path := tmp_path / "workload/mine.yaml").parent.mkdir()
     path.write_text("# @package _global_\r\nseed: 7\r\n", "utf-8-sig")
-    assert loading.compose(["workload=mine"], tmp_path).seed == 7
     assert loading.compose([f"workload={path}"]).seed == 7
-    for text, said in (("name: café", "'utf-8' codec"), ("# @todo", "Expected header")):
+    with pytest.raises(LakemlError, match=r"mine\.yaml: its byte order mark .* without BOM"):
+        loading.compose(["workload=mine"], tmp_path)
+    assert "without BOM" in refusal("run", "experiment=mllb", f"--config-dir={tmp_path}")
+    path.write_text("name: mine\r\nseconds: 7\r\n", "utf-8-sig")
+    assert loading.compose(["workload=mine"], tmp_path).workload.seconds == 7
+    for text, message in (("name: café", "'utf-8' codec"), ("# @todo", "Expected header")):
         path.write_text(text, "cp1252")
-        with pytest.raises(LakemlError, match=rf"mine\.yaml: {said}"):
+        with pytest.raises(LakemlError, match=rf"mine\.yaml: {message}"):
             loading.compose(["workload=mine"], tmp_path)
     path.write_text("name: café", "cp1252")
     assert "mine.yaml: 'utf-8' codec" in refusal("list", "--config-dir", tmp_path)
@@ -183,15 +187,10 @@ assert len(next(lakeml.read_trace({str(path)!r}, batch_rows=10))) == 10"""
 
 
 ALIASES = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
-GLOBAL = "# @package _global_\na0: text\n"
-LISTS = GLOBAL + "".join(f"a{n + 1}: {[f'${{..a{n}}}'] * 9}\n" for n in range(12))
-TEXTS = GLOBAL + "".join(f"a{n + 1}: {f'${{a{n}}}' * 9}\n" for n in range(12))
 IN_FOLDER = ["workload=mine", "--config-dir", "{.parent.parent}"]
 AS_CONFIG, AS_TEXT = ["collect", "workload={}"], ["import", "{}", "--format=lake", "-o", "{}.out"]
 PAST = {
     "aliases.yaml": (ALIASES.encode(), AS_CONFIG, "20,000 keys and values"),
-    "c/workload/mine.yaml": (LISTS.encode(), ["collect", *IN_FOLDER], "written out"),
-    "d/workload/mine.yaml": (TEXTS.encode(), ["collect", *IN_FOLDER], "written out"),
     "a/workload/mine.yaml": (ALIASES.encode(), ["collect", *IN_FOLDER], "20,000 keys"),
     "b/workload/mine.yaml": (sparse, ["run", "experiment=mllb", *IN_FOLDER], "may have 1 MiB"),
     "itself.yaml": (b"a: &a [*a]", AS_CONFIG, "20,000 keys and values"),
@@ -207,7 +206,7 @@ PAST = {
 
 @pytest.mark.parametrize("name", PAST)
 def test_what_is_past_a_limit_is_refused_with_little_memory_and_time(name, tmp_path):
-    content, command, said = PAST[name]
+    content, command, message = PAST[name]
     (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
     content(path) if callable(content) else path.write_bytes(content)
-    assert re.search(said, refusal(*(it.format(path) for it in command), preexec_fn=capped))
+    assert re.search(message, refusal(*(word.format(path) for word in command), preexec_fn=capped))

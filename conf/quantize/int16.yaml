@@ -1,1 +1,2 @@
+# 16-bit weights.
 precision: int16

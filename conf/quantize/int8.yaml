@@ -1,1 +1,2 @@
+# 8-bit weights.
 precision: int8

@@ -1,1 +1,2 @@
+# A throw-away virtual machine on this host.
 name: guest

@@ -1,1 +1,2 @@
+# This machine's own kernel.
 name: local

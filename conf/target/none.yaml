@@ -1,1 +1,2 @@
+# No kernel: bundled traces and simulators only.
 name: none

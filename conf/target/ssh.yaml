@@ -1,1 +1,2 @@
+# Another machine, reached by ssh. It needs target.host.
 name: ssh

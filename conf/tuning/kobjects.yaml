@@ -1,3 +1,3 @@
-# A huge page has one fault for 512 pages.
+# Limits huge pages, each of which has one fault for 512 pages.
 defaults:
   - pages

@@ -1,1 +1,2 @@
+# Leaves the kernel's settings alone.
 name: none

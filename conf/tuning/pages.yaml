@@ -1,4 +1,4 @@
-# A huge page has one accessed bit, and one fault, for 512 pages.
+# Limits huge pages, each of which has one accessed bit and one fault for 512 pages.
 name: pages
 settings:
   /sys/kernel/mm/transparent_hugepage/enabled: madvise

@@ -1,5 +1,5 @@
-# A small guest balances too seldom to learn from. These make it balance more often and find
-# more tasks hot, so they change the heuristic that is being learned.
+# Makes the scheduler balance more often, and count more tasks as cache-hot.
+# A small guest balances too seldom to learn from. This changes the heuristic that is learned.
 name: sched
 settings:
   /sys/kernel/debug/sched/verbose: "1" # shows the domains' files

@@ -1,5 +1,6 @@
 """Composes ``key=value`` arguments and the files in conf/ into a checked Config."""
 
+import codecs
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,13 +10,10 @@ from typing import Any, TypeVar, cast
 
 import hydra
 import yaml
-from hydra._internal.core_plugins import file_config_source
-from hydra._internal.sources_registry import SourcesRegistry
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException
-from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import (
@@ -46,48 +44,48 @@ _PATH_KEYS = (
     "model.tensorboard",
 )
 _FIRST_COMMENT = re.compile(r"(?:# *@package.*\n)?# *(?!@| )(.*)")
+_HEADER = re.compile(r"\s*#\s*@(.*)")
+# The groups that also take the path of a YAML file.
 _GROUPS = ("probe", "workload", "tuning", "task", "model")
-_OWN_KEYS = {each.name for each in fields(Config)} - {"sections", "overridden"}
-# By group and name, the file that is stored so.
+_OWN_KEYS = {field.name for field in fields(Config)} - {"sections", "overridden"}
+# The path of each file that is in Hydra's ConfigStore, by its group and its name there.
 _stored: dict[tuple[str, str], str] = {}
 
-# Its root has no type, so that a config file can add a section beside these keys.
+# The schema's root has no type, so that a config file can add a section beside these keys.
 _SCHEMA = OmegaConf.structured(Config)
 ConfigStore.instance().store(name="schema", node=OmegaConf.masked_copy(_SCHEMA, list(_OWN_KEYS)))
 
 
 def choices(group: str) -> list[str]:
+    """Return the names of a group's configs."""
     return list(files(group))
 
 
-class _Projects(SearchPathPlugin):
+class _ProjectSearchPath(SearchPathPlugin):
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
         for folder in projects.installed():
             search_path.append("lakeml", f"file://{folder}")
 
 
-Plugins.instance().register(_Projects)
+Plugins.instance().register(_ProjectSearchPath)
 
 
 def files(group: str, config_dir: Path | None = None) -> dict[str, Path]:
-    """By name. As in Hydra, a config of lakeml's own goes before a user's."""
-    paths = (
-        it
-        for at in filter(None, (config_dir, *projects.installed(), CONF))
-        for it in (at / group).glob("[!_]*.yaml")
-    )
+    """Return a group's files by name. As in Hydra, lakeml's own take precedence over a user's."""
+    folders = filter(None, (config_dir, *projects.installed(), CONF))
+    paths = (path for folder in folders for path in (folder / group).glob("[!_]*.yaml"))
     return dict(sorted({path.stem: path for path in paths}.items()))
 
 
 def descriptions(group: str, config_dir: Path | None = None) -> dict[str, str]:
-    """Each config's first comment."""
+    """Return the first comment of each of a group's configs, by name."""
     texts = {name: _text(path) for name, path in files(group, config_dir).items()}
-    firsts = {name: _FIRST_COMMENT.match(text) for name, text in texts.items()}
-    return {name: first[1] if first else "" for name, first in firsts.items()}
+    comments = {name: _FIRST_COMMENT.match(text) for name, text in texts.items()}
+    return {name: match[1] if match else "" for name, match in comments.items()}
 
 
 def need(value: T | None, key: str) -> T:
-    """A part of the config that this command cannot do without."""
+    """Return the value of a required key. If it is not set, raise and list the choices."""
     if value is None:
         known = choices(key)
         example = f"NAME, one of {', '.join(known)}" if known else "FILE"
@@ -96,21 +94,21 @@ def need(value: T | None, key: str) -> T:
 
 
 def with_files(overrides: Sequence[str]) -> list[str]:
-    """Let ``group=FILE.yaml`` stand for a config of that group."""
+    """Register the file of each ``group=FILE.yaml`` with Hydra, and rewrite the override."""
 
-    def stored(group: str, value: str) -> str:
+    def store(group: str, value: str) -> str:
         if not value.endswith((".yaml", ".yml")) or Path(f"{CONF}/{group}/{value}").is_file():
             return value
         name = "_" + re.sub(r"\W", "_", value)
         if _stored.setdefault((group, name), value) != value:
             name += f"_{digest([], value)}"
-        values, header = _read(Path(value))
-        ConfigStore.instance().store(name, values, group, header["package"])
+        values, package = _read(Path(value))
+        ConfigStore.instance().store(name, values, group, package)
         return name
 
     parts = [override.partition("=") for override in overrides]
     return [
-        f"{key}={','.join(stored(key, each) for each in value.split(','))}"
+        f"{key}={','.join(store(key, choice) for choice in value.split(','))}"
         if key in _GROUPS and value
         else key + equals + value
         for key, equals, value in parts
@@ -122,17 +120,43 @@ def _text(path: Path) -> str:
         return limits.checked_text(path)
 
 
-def _read(path: Path) -> tuple[DictConfig, dict[str, str | None]]:
-    """Its values, and its header for Hydra."""
+def _package(path: Path, text: str) -> str | None:
+    """Return the package that a file's header names, as in ``# @package _global_``."""
+    header = {}
+    for line in filter(str.strip, text.splitlines()):
+        if not (match := _HEADER.match(line)):
+            break
+        if len(words := match[1].split()) != 2:
+            raise LakemlError(
+                f"{path}: Expected header `# @package NAME`, not {line!r}: "
+                "Hydra reads a first comment that starts with @"
+            )
+        header[words[0]] = words[1]
+    return header.get("package")
+
+
+def _read(path: Path) -> tuple[DictConfig, str | None]:
+    """Return a config file's values, and the package that its header names."""
     text = _text(path)
-    try:
-        header = ConfigSource._get_header_dict(text)
-    except ValueError as error:
-        raise LakemlError(
-            f"{path}: {error}: a first comment that starts with @ is Hydra's"
-        ) from None
     with explained(str(path)):
-        return cast(DictConfig, OmegaConf.create(text)), header
+        root = yaml.compose(text)
+        if root and root.value and not isinstance(root, yaml.MappingNode):
+            raise LakemlError(f"{path}: must hold keys and their values, not a list or a word")
+        return cast(DictConfig, OmegaConf.create(text)), _package(path, text)
+
+
+def check_folders(config_dir: Path | None) -> None:
+    """Check the files that Hydra may read from a ``--config-dir`` and from installed projects."""
+    for folder in filter(None, (config_dir, *projects.installed())):
+        for path in sorted([*folder.glob("[!.]*.yaml"), *folder.glob("[!.]*/[!.]*.yaml")]):
+            with path.open("rb") as file:
+                has_mark = file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8
+            # A faulty file in one project must not stop the experiments of all others.
+            if (folder == config_dir or has_mark) and _package(path, _text(path)) and has_mark:
+                raise LakemlError(
+                    f"{path}: its byte order mark would hide the line `# @package` from Hydra: "
+                    "save the file as UTF-8 without BOM"
+                )
 
 
 def literal(overrides: Sequence[str], sweeping: bool = False) -> list[str]:
@@ -143,8 +167,8 @@ def literal(overrides: Sequence[str], sweeping: bool = False) -> list[str]:
         is_text = key in ("workload.command", "workload.job") or (
             key in _PATH_KEYS and "${" not in value
         )
-        is_hydra = value == "null" or re.fullmatch(r"'[^']*'|\"[^\"]*\"", value)
-        if equals and is_text and not is_hydra and not (sweeping and "," in value):
+        is_quoted_or_null = value == "null" or re.fullmatch(r"'[^']*'|\"[^\"]*\"", value)
+        if equals and is_text and not is_quoted_or_null and not (sweeping and "," in value):
             value = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
             value = re.sub(r"(\\*)('|\Z)", lambda m: m[1] * 2 + (m[2] and "\\'"), value)
             override = f"{key}='{value}'"
@@ -152,60 +176,42 @@ def literal(overrides: Sequence[str], sweeping: bool = False) -> list[str]:
     return quoted
 
 
-def _near_keys(error: OmegaConfBaseException) -> str | None:
+def _key_suggestion(error: OmegaConfBaseException) -> str | None:
     known = list(map(str, error.parent_node)) if isinstance(error.parent_node, DictConfig) else []
     return suggest(str(error.key), known) if known and str(error.key) not in known else None
 
 
 @contextmanager
 def explained(source: str = "config") -> Iterator[None]:
-    """Turn Hydra's and OmegaConf's errors into one line."""
+    """Turn the block's errors from Hydra, OmegaConf and YAML into a one-line LakemlError."""
     try:
         yield
     except MissingMandatoryValue as error:
         raise LakemlError(f"{error.full_key} is not set: add {error.full_key}=VALUE") from error
     except MissingConfigException as error:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
-        hint = suggest(name, [each for each in error.options or choices(group) if each[0] != "_"])
+        options = error.options or choices(group)
+        hint = suggest(name, [option for option in options if option[0] != "_"])
         raise LakemlError(f"there is no {group or 'config'} {name!r}: {hint}") from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
         cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error
-        if isinstance(cause, ConfigAttributeError | ConfigKeyError) and (near := _near_keys(cause)):
+        if isinstance(cause, ConfigAttributeError | ConfigKeyError) and (
+            near := _key_suggestion(cause)
+        ):
             raise LakemlError(f"{source}: there is no key {cause.full_key}: {near}") from error
         lines = [line.strip() for line in str(cause).splitlines()]
         lines = [line for line in lines if not re.match(r"(reference|object)_type=|See ", line)]
         raise LakemlError(f"{source}: {'; '.join(filter(None, lines))}") from error
 
 
-class FileConfigSource(file_config_source.FileConfigSource):
-    """Hydra's has no limits, and misses a header after a BOM. A rival must have the same name."""
-
-    def load_config(self, config_path: str) -> ConfigResult:
-        values, header = _read(Path(self.path, self._normalize_file_name(config_path)))
-        return ConfigResult(self.provider, self.full_path(), values, header)
-
-
-@contextmanager
-def composing() -> Iterator[None]:
-    """Hydra reads files as we do, for as long as the block lasts."""
-    sources = SourcesRegistry.instance().types
-    usual, sources["file"] = sources["file"], FileConfigSource
-    try:
-        with explained():
-            yield
-    finally:
-        sources["file"] = usual
-
-
 def checked(raw: DictConfig, overrides: Sequence[str] = ()) -> Config:
     """Validate a composed config and the overrides that made it, and return it as typed values."""
-    limits.check_references(OmegaConf.to_container(raw))
     with explained():
         values = cast(dict[str, Any], OmegaConf.to_container(raw, resolve=True))
         own = OmegaConf.masked_copy(raw, [key for key in values if key in _OWN_KEYS])
         config = cast(Config, OmegaConf.to_object(OmegaConf.merge(_SCHEMA, own)))
     config.sections = {key: value for key, value in values.items() if key not in _OWN_KEYS}
-    config.overridden = overridden_keys(overrides)
+    config.overridden = overridden_keys(overrides, OmegaConf.to_yaml(raw))
     check_model_overrides(config)
     return config
 
@@ -222,16 +228,18 @@ def section(config: Config, name: str, kind: type[T]) -> T:
 
 
 def compose(overrides: Sequence[str], config_dir: Path | None = None) -> Config:
+    """Return the checked config that these overrides make of the files in the conf folders."""
+    check_folders(config_dir)
     if config_dir:
         projects.make_importable(config_dir)
     search = [f"hydra.searchpath=['file://{config_dir.absolute()}']"] if config_dir else []
-    with composing(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+    with explained(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
         raw = hydra.compose("config", [*literal(with_files(overrides)), *search])
         return checked(raw, overrides)
 
 
 def load(group: str, name: PathLike, kind: type[T]) -> T:
-    """One config of a group, by its name or by the path of a YAML file."""
+    """Load one config of a group, given its name or the path of a YAML file."""
     path = Path(name)
     if path.suffix not in (".yaml", ".yml"):
         if str(name) not in choices(group):
@@ -239,6 +247,5 @@ def load(group: str, name: PathLike, kind: type[T]) -> T:
             raise LakemlError(f"there is no {group} {str(name)!r}: {hint}")
         path = files(group)[str(name)]
     loaded, _ = _read(path)
-    loaded.pop("defaults", None)  # Hydra's: a task may name the model that suits it.
-    limits.check_references(OmegaConf.to_container(loaded))
+    loaded.pop("defaults", None)  # Only Hydra reads it: a task may name its default model there.
     return typed(loaded, kind, str(path))

@@ -12,13 +12,24 @@ from lakeml.errors import LakemlError
 _ALWAYS_USED = ("experiment", "hydra", "target")
 # A model that starts from init= has that model's layers and input scaling.
 _FIXED_BY_INIT = ("hidden", "activation", "outputs", "log_features", "scaling")
+_REFERENCE = re.compile(r"(?<!\\)\$\{\s*(?:oc\.select:\s*)?\.*([\w.]+)")
 
 
-def overridden_keys(overrides: Sequence[str]) -> list[str]:
-    """Return the keys that Hydra overrides set, less those that only feed a ``${key}``."""
-    referenced = re.findall(r"\$\{([\w.]+)\}", " ".join(overrides))
-    keys = (re.split("[=@/]", override.lstrip("+~"))[0] for override in overrides)
-    return [key for key in keys if key not in referenced]
+def overridden_keys(overrides: Sequence[str], config_text: str = "") -> list[str]:
+    """Return the keys that Hydra overrides set, less those that take effect through a ``${key}``.
+
+    ``config_text`` is the composed config as YAML, with its references unresolved.
+    """
+    values = [override for override in overrides if not override.lstrip("+").startswith("hydra")]
+    in_config = _REFERENCE.findall(" ".join([config_text, *values]))
+    # Naming the run folder is a use for a new key, such as +tag=a, but not for model.hidden.
+    anywhere = in_config + _REFERENCE.findall(" ".join(overrides))
+    keys = []
+    for override in overrides:
+        key = re.split("[=@/]", override.lstrip("+~"))[0]
+        if not _is_under(key, anywhere if re.match(r"\+\w", override) else in_config):
+            keys.append(key)
+    return keys
 
 
 def _is_under(key: str, parents: Iterable[str]) -> bool:
@@ -60,9 +71,12 @@ def check_experiment_overrides(config: Config) -> None:
     if not (experiment := config.experiment):
         return
     for key in (key for key in config.overridden if not is_used(config, key)):
-        if _is_under(key, ["guest", *experiment.uses_with_kernel]):
+        if _is_under(key, ["guest"]):
             refuse(config, [key], f"the target is {config.target.name}, and not guest")
+        if _is_under(key, experiment.uses_with_kernel):
+            refuse(config, [key], "target=none has no kernel")
+        used = ["target", *(experiment.uses or ()), *experiment.uses_with_kernel]
         raise LakemlError(
             f"experiment {experiment.name} does not use {key}: leave it out. "
-            f"It uses {', '.join([*(experiment.uses or ()), *experiment.uses_with_kernel])}"
+            f"It uses {', '.join(dict.fromkeys(used))}"
         )

@@ -1,4 +1,4 @@
-"""The types of the Hydra configs. docs/reference/configuration.md says what each key means."""
+"""The types of the Hydra configs. The comment above each field goes into the key reference."""
 
 import os
 import shlex
@@ -22,6 +22,7 @@ def _require(holds: bool, message: str) -> None:
 
 
 def check_names(key: str, names: Sequence[str], known: Collection[str]) -> None:
+    """Raise unless the key lists at least one name, and only known ones."""
     if not names:
         raise LakemlError(f"{key} is empty: choose from {', '.join(known)}")
     for name in (name for name in names if name not in known):
@@ -29,13 +30,18 @@ def check_names(key: str, names: Sequence[str], known: Collection[str]) -> None:
 
 
 def check_range(key: str, value: float | None, low: float, high: float) -> None:
+    """Raise if the key has a value outside this closed range."""
     if value is not None and not low <= value <= high:
         raise LakemlError(f"{key} is {value}: choose {low:,} to {high:,}")
 
 
 @dataclass
 class TargetConfig:
+    """The machine whose kernel is probed and given models."""
+
+    # `guest`, `local`, `ssh` or `none`. Choose it as `target=NAME`.
     name: str = "guest"
+    # For `target=ssh`: `[USER@]HOST[:PORT]`, or a name from your ssh config.
     host: str | None = None
 
     def __post_init__(self) -> None:
@@ -44,22 +50,30 @@ class TargetConfig:
 
     @property
     def address(self) -> str:
-        """As --target takes it."""
+        """The target in the form that ``--target`` takes."""
         return f"ssh://{self.host}" if self.host else self.name
 
 
 @dataclass
 class GuestConfig:
+    """The virtual machine of `target=guest`."""
+
+    # `6.12`, `6.1`, `latest`, `host`, `debug`, or a folder with a kernel build or `.deb` files. If
+    # null: the kernel of the guest that `lakeml guest up` keeps running, or else 6.12.
     kernel: str | None = None
+    # The number of CPUs of a new guest.
     cpus: int = 4
+    # The memory of a new guest, in MiB.
     memory_mib: int = 2048
+    # Whether to use KVM where it works. `false` forces emulation.
     kvm: bool = True
-    # A second NUMA node, and how many of the CPUs are its own.
+    # The memory of a second NUMA node, in MiB. With 0 there is only one node.
     slow_mib: int = 0
+    # How many of the CPUs belong to that second node.
     slow_cpus: int = 0
 
     def __post_init__(self) -> None:
-        # A kept guest is used from other folders too.
+        # A guest that keeps running is used from other working directories too.
         folder = os.path.expanduser(self.kernel or "")
         if folder.strip("0123456789.") and os.path.isdir(folder):
             self.kernel = os.path.abspath(folder)
@@ -76,20 +90,37 @@ class GuestConfig:
 
 @dataclass
 class ProbeConfig:
+    """What to record in the kernel."""
+
+    # The kind of trace that it records, and the slot that it feeds.
     name: str = REQUIRED
+    # The kernel function whose calls are recorded.
     function: str = ""
+    # Expressions that are read when the function is entered, by column name. Only these can be a
+    # model's inputs.
     fields: dict[str, str] = field(default_factory=dict)
+    # Expressions that are read when it returns. `ret` is its result, and `duration_ns` the time
+    # that it took.
     returned: dict[str, str] = field(default_factory=dict)
+    # For each fixed-point field, its number of decimal places. The trace holds the fraction.
     decimals: dict[str, int] = field(default_factory=dict)
+    # For each categorical field, the names of its values 0, 1, ...
     categories: dict[str, list[str]] = field(default_factory=dict)
+    # The expression that a hook compares a model's decision with.
     label: str = ""
+    # An expression that is not 0 on the calls for which that comparison counts.
     scored: str = "1"
+    # Values for files under `/proc/sys` or `/sys`, which are set while the probe or hook runs.
     settings: dict[str, str] = field(default_factory=dict)
+    # The share of calls, chosen at random, that the probe records.
     sample_rate: float = 1.0
+    # The size of the kernel's ring buffer, in MiB. A record that finds it full is counted as lost.
     buffer_mib: int = 16
-    # In place of a function and its fields: the dotted name of what makes a recorder.Source.
+    # In place of a function and its fields: the dotted name of a Python function that returns the
+    # bcc program and its decoder.
     script: str | None = None
-    # The label is not the decision that the hook can override, so the hook must not enforce.
+    # `true` if the label is not the decision that the hook can override. The hook then refuses to
+    # enforce.
     watch_only: bool = False
 
     def __post_init__(self) -> None:
@@ -106,16 +137,25 @@ class ProbeConfig:
 
 @dataclass
 class WorkloadConfig:
+    """What runs on the target while a probe records or a hook is measured."""
+
+    # The workload's name in traces and results.
     name: str = REQUIRED
+    # Argument lists of programs that run side by side. Each is restarted when it ends.
     loops: list[list[str]] = field(default_factory=list)
+    # A shell command that runs once. The workload ends when it does.
     command: str | None = None
+    # The time after which the workload is stopped, in seconds.
     seconds: float | None = None
+    # Whether to run as root on a real machine. In a guest it always does.
     root: bool = False
-    # A shell command that does a fixed amount of the same work, to be timed.
+    # A shell command that does a fixed amount of the same work, for A/B comparisons.
     job: str | None = None
-    # The dotted name of a context manager that sets the target up, and yields what to run.
+    # The dotted name of a Python context manager that sets up the target, and yields the workload
+    # to run.
     script: str | None = None
-    # The keys, as SECTION.KEY, that may name a file for its script. Those must exist at the start.
+    # The keys, as `SECTION.KEY`, that may name an input file of the script. Those files must exist
+    # at the start.
     inputs: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -127,35 +167,59 @@ class WorkloadConfig:
 
     @classmethod
     def running(cls, name: str, argv: list[str]) -> "WorkloadConfig":
-        """One program, run once, as root."""
+        """Return a workload that runs one program once, as root."""
         return cls(name, command=f"exec {shlex.join(argv)}", root=True)
 
 
 @dataclass
 class TuningConfig:
+    """Kernel settings for the length of a run. By default, the tuning named like the probe."""
+
+    # The tuning's name. `tuning=none` leaves the kernel's settings alone.
     name: str = REQUIRED
+    # Values for files under `/proc/sys` or `/sys`. A path may hold `*`.
     settings: dict[str, str] = field(default_factory=dict)
+    # Whether to apply the settings outside a guest too.
     real_machine: bool = False
 
 
 @dataclass
 class TaskConfig:
+    """What to learn from a trace: features, a label, and how to split the rows."""
+
+    # The task's name, which its models record.
     name: str = REQUIRED
+    # The columns that make up the feature vector, in order.
     features: list[str] = field(default_factory=list)
+    # The column to predict: classes 0, 1, ..., or any number in a regression. If empty, the label
+    # of the probe that recorded the trace.
     label: str = REQUIRED
+    # A column that selects the rows to use: those in which it is not 0.
     where: str | None = None
+    # The column that orders the rows. Training rows come first, then validation, then test.
     time: str = "ts_ns"
+    # The share of the rows that is used for early stopping and for choosing among models.
     validation_share: float = 0.15
+    # The share of the rows that is held out for the reported scores.
     test_share: float = 0.25
+    # The dotted name of a Python function that computes the task's columns from the trace.
     derive: str | None = None
+    # Parameters for the `derive` function.
     options: dict[str, Any] = field(default_factory=dict)
+    # With an empty `label`: the percentile at which a numeric label is split into two classes.
     percentile: float = 50
+    # Whether to predict the label as a number, and not as a class.
     regression: bool = False
+    # A column of sample weights, which must not be negative.
     weight: str | None = None
+    # The label as a probe expression, for scoring in the kernel if `label` is not a field of the
+    # probe.
     live_label: str | None = None
+    # `where` as a probe expression, for the same purpose.
     live_where: str | None = None
+    # `true` if the label is a later event, which no hook can know when the call returns.
     foresees: bool = False
-    # Patterns of the kernel settings that the right answer does not depend on, given the features.
+    # Patterns of the kernel settings that the label does not depend on, given the features.
     independent_of: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -169,25 +233,50 @@ class TaskConfig:
 
 @dataclass
 class ModelConfig:
+    """The model to train, and its hyperparameters. By default the task's model, or else `mllb`."""
+
+    # `network`, `tree` or `forest`.
     kind: str = "network"
+    # The width of each hidden layer of a network.
     hidden: list[int] = field(default_factory=list)
+    # The hidden layers' activation: `relu`, `sigmoid` or `tanh`.
     activation: str = "relu"
+    # The width of the last layer. If null: one for each class, or 1 for two classes or a
+    # regression.
     outputs: int | None = None
+    # The features whose logarithm the network takes. `"*"` stands for all.
     log_features: list[str] = field(default_factory=list)
+    # Input scaling: `standard` (mean 0, variance 1) or `range` (0 to 1).
     scaling: str = "standard"
+    # `entropy` or `hinge` for classes, and `squared`, `poisson` or `gamma` for a regression. `auto`
+    # takes the first of these that applies.
     loss: str = "auto"
+    # The weight of class 1 in the loss.
     positive_weight: float = 1.0
+    # Whether to weight each class by how rare it is.
     balanced: bool = False
+    # Adam's weight decay.
     weight_decay: float = 0.0
+    # Adam's learning rate.
     learning_rate: float = 1e-3
+    # The number of rows in a training step.
     batch_size: int = 64
+    # The largest number of passes over the training rows.
     max_epochs: int = 60
+    # Training stops this many epochs after the one with the lowest validation loss.
     patience: int = 5
+    # The PyTorch device to train on, such as `cpu` or `cuda`.
     device: str = "cpu"
+    # A folder for each dense network's training and validation loss. It needs the extra
+    # `[tensorboard]`.
     tensorboard: str | None = None
+    # The greatest depth of a tree.
     max_depth: int = 8
+    # The smallest number of training rows in a tree's leaf.
     min_samples_leaf: int = 5
+    # The number of trees in a forest.
     trees: int = 16
+    # Whether each tree of a forest is trained on a bootstrap sample of the rows.
     bootstrap: bool = True
 
     def __post_init__(self) -> None:
@@ -223,7 +312,11 @@ class ModelConfig:
 
 @dataclass
 class QuantizeConfig:
+    """How a trained network is turned into integers."""
+
+    # `auto`, `int8`, `int16`, `mixed` or `int32`. Choose it as `quantize=NAME`.
     precision: str = "auto"
+    # The number of epochs of quantization-aware training.
     aware_epochs: int = 0
 
     def __post_init__(self) -> None:
@@ -232,10 +325,16 @@ class QuantizeConfig:
 
 @dataclass
 class ExperimentConfig:
+    """The experiment that `lakeml run` starts."""
+
+    # The experiment's name in results and in the run folder's path.
     name: str = REQUIRED
+    # The dotted name of the Python module whose function `run` is the experiment.
     script: str = REQUIRED
+    # The bundled trace to learn from when there is neither a kernel nor `trace=`.
     bundled_trace: str | None = None
-    # The config keys that the script reads. With this list, overrides of other keys are refused.
+    # The config keys that the script reads. With this list, an override of any other key is
+    # refused.
     uses: list[str] | None = None
     # The keys that it reads only when the target has a kernel.
     uses_with_kernel: list[str] = field(default_factory=list)
@@ -243,6 +342,8 @@ class ExperimentConfig:
 
 @dataclass
 class Config:
+    """A whole config: one choice from each group, and the top-level keys."""
+
     experiment: ExperimentConfig | None = None
     target: TargetConfig = field(default_factory=TargetConfig)
     guest: GuestConfig = field(default_factory=GuestConfig)
@@ -252,15 +353,21 @@ class Config:
     task: TaskConfig | None = None
     model: ModelConfig = field(default_factory=ModelConfig)
     quantize: QuantizeConfig = field(default_factory=QuantizeConfig)
+    # A trace file to learn from, instead of recording one.
     trace: str | None = None
+    # A trace of a separate run to score on, in the experiment `forced_migrations`.
     test_trace: str | None = None
+    # A model file whose weights and input scaling training starts from.
     init: str | None = None
+    # The file that `collect` or `train` writes, or the folder of `adapt`.
     out: str | None = None
+    # The first random seed.
     seed: int = 0
+    # How many seeds an experiment runs, counting up from `seed`.
     seeds: int = 3
-    # The top-level keys that are a subsystem's or an experiment's own: see config.section.
+    # The top-level keys that belong to a subsystem or an experiment. `loading.section` reads them.
     sections: dict[str, Any] = field(default_factory=dict)
-    # The keys that the command line has set, such as model.hidden.
+    # The keys that the command line has set, such as `model.hidden`.
     overridden: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:

@@ -1,5 +1,6 @@
 """Starts an experiment's script under Hydra, once or for each job of a sweep."""
 
+import itertools
 import os
 import sys
 import uuid
@@ -24,20 +25,28 @@ def _job(raw: DictConfig) -> None:
     if job.mode == RunMode.MULTIRUN:
         sweep = Path(job.runtime.cwd, job.sweep.dir)
         if job.runtime.choices["hydra/launcher"] != "basic":
-            # Jobs that run side by side cannot share the guest that is kept.
+            # Parallel jobs cannot share the guest that `lakeml guest up` keeps running.
             os.environ["LAKEML_GUEST"] = f"job-{uuid.uuid4().hex}"
             # A cluster's process may have started elsewhere.
             os.chdir(job.runtime.cwd)
     for source in job.runtime.config_sources:
         if source.provider == "command-line":
             projects.make_importable(Path(source.path))
-    run = Run(loading.checked(raw, list(job.overrides.task)), Path(job.runtime.output_dir), sweep)
-    # In a folder that is used again, a run that fails must not pass for the one before it.
+    config = loading.checked(raw, [*job.overrides.task, *job.overrides.hydra])
+    run = Run(config, Path(job.runtime.output_dir), sweep)
+    # If the folder is reused and this run fails, the old results must not look like its own.
     for name in ("results.csv", "report.html"):
         if (old := run.folder / name).exists():
             old.replace(old.with_stem(f"{old.stem}.previous"))
     write_text(run.folder / "config.yaml", OmegaConf.to_yaml(raw, resolve=True))
     import_module(run.experiment.script).run(run)
+
+
+def _config_dir(flags: Sequence[str]) -> Path | None:
+    """Return the folder that Hydra's flag --config-dir names, if it is given."""
+    words = (word for flag in flags for word in flag.split("=", 1))
+    pairs = itertools.pairwise(words)
+    return next((Path(value) for flag, value in pairs if flag in ("--config-dir", "-cd")), None)
 
 
 def launch(arguments: Sequence[str]) -> None:
@@ -50,18 +59,19 @@ def launch(arguments: Sequence[str]) -> None:
     overrides = [word for word in arguments if "=" in word and not word.startswith("-")]
     flags = [word for word in arguments if word not in overrides]
     sys.argv[1:] = [*flags, *loading.literal(loading.with_files(overrides), sweeping)]
-    # Without it Hydra prints a traceback of its own, and exits.
+    # Without this variable Hydra prints a traceback of its own, and exits.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     failures: list[LakemlError | OSError] = []
 
     def single_job(raw: DictConfig) -> None:
-        """Keep the error from Hydra, which would print a line of its own before it."""
+        """Run the job, and hold back its error so that Hydra prints no line before ours."""
         try:
             _job(raw)
         except (LakemlError, OSError) as error:
             failures.append(error)
 
-    with loading.composing():
+    loading.check_folders(_config_dir(flags))
+    with loading.explained():
         hydra.main(str(loading.CONF), "config", version_base="1.3")(
             _job if sweeping else single_job
         )()

@@ -125,6 +125,8 @@ class Run:
         stem = f"{name}-seed{seed}" if name else f"seed{seed}"
         model.save(self.folder / "models" / f"{stem}.safetensors")
         score = model.provenance.get("validation", {}).get("score", -math.inf)
+        # NaN compares as neither better nor worse, so it would stay the best if it came first.
+        score = -math.inf if math.isnan(score) else score
         rank = score, -model.provenance.get("training", {}).get("validation_loss", math.inf)
         if name not in self._best or rank > self._best[name][0]:
             self._best[name] = rank, model

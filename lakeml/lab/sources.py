@@ -7,6 +7,7 @@ from lakeml.data.trace import TraceInfo
 from lakeml.runner.machine import processor
 from lakeml.target.kernel import Kernel
 
+# The source of figures that a simulator has computed.
 SIMULATED = "simulated"
 
 
