@@ -13,7 +13,11 @@ _MAX_NEIGHBOURS = 10_000
 
 
 class LakemlError(Exception):
-    """One line with the cause and the remedy. ``log`` is any output that is worth showing too."""
+    """A failure that the user can act on, such as bad input.
+
+    Its message is one line with the cause and the remedy. ``log`` holds any program output that
+    explains the failure.
+    """
 
     def __init__(self, message: str, *, log: str = "", errno: int = 0) -> None:
         super().__init__(message)
@@ -26,7 +30,7 @@ class KernelFailure(LakemlError):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name."""
+    """Return the end of a message about an unknown name: similar names, or else the choices."""
     names = sorted(known)
     near = difflib.get_close_matches(name, names)
     if near:
@@ -35,19 +39,20 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def _near_paths(name: str | bytes) -> list[str]:
-    """The same path, with a neighbour in place of its first part that does not exist."""
+    """Return existing paths that differ from this one by a typo in its first missing part."""
     path = Path(os.fsdecode(name))
-    wrong = [each for each in (path, *path.parents) if not os.path.exists(each)][-1:]
-    for part in wrong:
+    missing = [part for part in (path, *path.parents) if not os.path.exists(part)]
+    for part in missing[-1:]:
         with suppress(OSError):
-            names = (each.name for each in islice(os.scandir(part.parent), _MAX_NEIGHBOURS))
+            names = (entry.name for entry in islice(os.scandir(part.parent), _MAX_NEIGHBOURS))
             near = difflib.get_close_matches(part.name, list(names), cutoff=0.75)
-            meant = (part.with_name(each) / path.relative_to(part) for each in near)
-            return [str(each) for each in meant if os.path.exists(each)]
+            guesses = (part.with_name(other) / path.relative_to(part) for other in near)
+            return [str(guess) for guess in guesses if os.path.exists(guess)]
     return []
 
 
 def describe(error: BaseException) -> str:
+    """Return an error as one line for the user."""
     if isinstance(error, LakemlError):
         text = str(error)
     elif isinstance(error, OSError) and error.filename:

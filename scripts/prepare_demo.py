@@ -1,6 +1,6 @@
 """The steps of `make demo` that need no Python package, and so need not wait for their install.
 
-`check` fails at once for what would fail a long installation later. `fetch` gets the demo's guest.
+`check` finds at once what would fail after a long installation. `fetch` gets the demo's guest.
 """
 
 import os

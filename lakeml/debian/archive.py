@@ -84,6 +84,8 @@ def _verified_release(url: str, suite: str) -> Message:
 
 @dataclass(frozen=True)
 class Package:
+    """One version of a package in a mirror's index."""
+
     mirror: str
     fields: Message
 
@@ -106,7 +108,7 @@ class Package:
         return re.findall(r"(?:^|,)\s*([\w.+-]+)", listed)
 
     def download(self, folder: Path) -> Path:
-        """Return its file in ``folder``. One that an interrupted try left whole is kept."""
+        """Download the package into ``folder`` unless it is there already, and return its path."""
         path = folder / f"{self.name}_{self.fields['SHA256'][:16]}.deb"
         if not path.exists():
             data = _fetch(f"{self.mirror}/{self.fields['Filename']}", self.fields["SHA256"])
@@ -151,16 +153,16 @@ class Suite:
 
         With ``follow``, return instead the dependencies whose names match that pattern.
         """
-        found: dict[str, Package] = {}
+        selected: dict[str, Package] = {}
         waiting = list(names)
         while waiting:
-            if (name := waiting.pop()) not in found:
-                package = found[name] = self.package(name)
+            if (name := waiting.pop()) not in selected:
+                package = selected[name] = self.package(name)
                 if follow:
                     waiting += filter(re.compile(follow).match, package.dependencies)
                 else:
                     waiting += self._needed_to_run(package)
-        return list(found.values())
+        return list(selected.values())
 
 
 @cache

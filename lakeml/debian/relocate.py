@@ -57,7 +57,7 @@ def _page_after(position: int) -> int:
 
 
 def _string_at(file: BinaryIO, segments: list[_Segment], address: int) -> str:
-    loads = [it for it in segments if it.type == _PT_LOAD and it.address <= address]
+    loads = [load for load in segments if load.type == _PT_LOAD and load.address <= address]
     text = _read(file, address - loads[-1].address + loads[-1].offset, _PAGE)
     return os.fsdecode(text.partition(b"\0")[0])
 
@@ -78,19 +78,19 @@ def _relocate(file: BinaryIO, root: Path) -> None:
     # program that has none, DT_RPATH takes the place of the entry that only debuggers read.
     is_program = _PT_INTERP in by_type and _DT_DEBUG in values
     replaceable = (_DT_RUNPATH, _DT_RPATH, *[_DT_DEBUG] * is_program)
-    if not (tag := next((it for it in replaceable if it in values), None)):
+    if not (tag := next(filter(values.__contains__, replaceable), None)):
         return
     if _PT_NOTE not in by_type:
         raise LakemlError(f"{file.name}: has no note segment to give up for its new paths")
 
     own = "" if tag == _DT_DEBUG else _string_at(file, segments, values[_DT_STRTAB] + values[tag])
-    folders = [f"{root}{it}" if it.startswith("/") else it for it in own.split(":") if it]
+    folders = [f"{root}{path}" if path.startswith("/") else path for path in own.split(":") if path]
     search_path = (
         os.fsencode(":".join([*folders, f"{root}/{LIBRARIES}", f"{root}/usr/lib"])) + b"\0"
     )
     loader = os.fsencode(root / _LOADER) + b"\0"
     offset, size = _page_after(file.seek(0, os.SEEK_END)), len(search_path + loader)
-    address = _page_after(max(it.address + it.memory_size for it in segments))
+    address = _page_after(max(segment.address + segment.memory_size for segment in segments))
     _write(file, offset, search_path + loader)
 
     # Loadable segments must be listed by rising address, so the new one comes last.
@@ -101,7 +101,7 @@ def _relocate(file: BinaryIO, root: Path) -> None:
         interpreter.offset = offset + len(search_path)
         interpreter.address = interpreter.physical_address = address + len(search_path)
         interpreter.file_size = interpreter.memory_size = len(loader)
-    _write(file, table_offset, b"".join(_SEGMENT.pack(*astuple(it)) for it in segments))
+    _write(file, table_offset, b"".join(_SEGMENT.pack(*astuple(segment)) for segment in segments))
     place = dynamic.offset + _DYNAMIC_ENTRY.size * entries.index((tag, values[tag]))
     _write(file, place, _DYNAMIC_ENTRY.pack(_DT_RPATH, address - values[_DT_STRTAB]))
 

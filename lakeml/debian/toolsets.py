@@ -24,7 +24,11 @@ def tools_folder() -> Path:
 
 @dataclass(frozen=True)
 class Toolset:
-    """``suites`` are tried in order for the first package. ``finish`` gets the relocated root."""
+    """Debian packages for one job, unpacked into a root of their own.
+
+    They come from the first of ``suites`` that has the first package. ``finish`` is called with the
+    root once its programs can run.
+    """
 
     name: str
     description: str
@@ -48,7 +52,7 @@ class Toolset:
         if os.uname().machine != "x86_64":
             raise LakemlError("guests need an x86-64 host: use target=local, ssh or none")
         first = self.packages[0]
-        suite = next((it for it in map(open_suite, self.suites) if first in it), None)
+        suite = next((suite for suite in map(open_suite, self.suites) if first in suite), None)
         packages = (suite or open_suite(self.suites[0])).closure(self.packages)
         fetch_and_unpack(self.description, packages, root)
         relocate((root / "usr").rglob("*"), root)

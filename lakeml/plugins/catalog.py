@@ -13,14 +13,14 @@ if TYPE_CHECKING:  # It loads torch.
     from lakeml.bench.workloads import Generator
 
 
-def _gathered(table: str) -> dict[str, Any]:
+def _merge_tables(table: str) -> dict[str, Any]:
     """Merge the dictionary with this name from all plugins."""
     tables = (getattr(plugin, table, {}) for plugin in subsystem_modules("plugin"))
     return {name: entry for entries in tables for name, entry in entries.items()}
 
 
-TRACE_FORMATS: dict[str, Importer] = _gathered("TRACE_FORMATS")
-TRACE_KINDS: dict[str, Kind] = _gathered("TRACE_KINDS")
-WEIGHT_FORMATS: dict[str, Callable[[Path], Published]] = _gathered("WEIGHT_FORMATS")
+TRACE_FORMATS: dict[str, Importer] = _merge_tables("TRACE_FORMATS")
+TRACE_KINDS: dict[str, Kind] = _merge_tables("TRACE_KINDS")
+WEIGHT_FORMATS: dict[str, Callable[[Path], Published]] = _merge_tables("WEIGHT_FORMATS")
 # Each is trained with the config of its name in conf/model.
-BENCH_WORKLOADS: dict[str, "Generator"] = _gathered("BENCH_WORKLOADS")
+BENCH_WORKLOADS: dict[str, "Generator"] = _merge_tables("BENCH_WORKLOADS")

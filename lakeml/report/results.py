@@ -145,8 +145,8 @@ class Results:
 
     def values(self, workload: str, policy: str, metric: str) -> list[float]:
         """Return each seed's value of a metric, or an empty list if it was not measured."""
-        wanted = workload, policy, metric
-        return next((list(seeds) for key, seeds in self._values.items() if key[:3] == wanted), [])
+        names = workload, policy, metric
+        return next((list(seeds) for key, seeds in self._values.items() if key[:3] == names), [])
 
     def mean(self, workload: str, policy: str, metric: str) -> float:
         """Return a metric's mean over the seeds, or NaN if it was not measured."""

@@ -30,7 +30,7 @@ def finish(
     workloads: Sequence[str] = (),
     **record: object,
 ) -> None:
-    """Write the results and the report, and print ``headline`` metrics: of all, or these."""
+    """Write run.json, results.csv and the report, and print the ``headline`` metrics."""
     record = {"format": RUN_FORMAT, "headline": list(headline), **record}
     write_text(folder / "run.json", json.dumps(record, indent=2))
     results.save(folder / "results.csv")
@@ -40,7 +40,10 @@ def finish(
 
 
 def check_own(folder: Path, mark: str = "") -> None:
-    """A command writes its report again only where it has left ``mark``."""
+    """Raise if writing a report here would replace another command's results.
+
+    ``mark`` names a file that shows the folder to be this command's own, which it may overwrite.
+    """
     check_writable(folder / "report.html")
     for name in ("results.csv", "report.html", "model.safetensors"):
         if (folder / name).exists() and not (mark and (folder / mark).exists()):
@@ -48,24 +51,24 @@ def check_own(folder: Path, mark: str = "") -> None:
 
 
 def _files(path: Path) -> list[Path]:
+    """Return the results files at or under a path."""
     path.stat()
+    files = [file for file in (path, path / "results.csv") if file.is_file()]
     # The file at the top of a reproduction only repeats those of its runs.
-    found = [it for it in (path, path / "results.csv") if it.is_file()]
-    if not found or (path / "reproduce.json").exists():
-        for each in sorted(path.rglob("config.yaml")):
-            if each.with_name(".hydra").exists() and not each.with_name("results.csv").exists():
-                note(f"Leaving out {each.parent}, which has no results")
-        found = [
-            it for it in path.rglob("results.csv") if not it.with_name("reproduce.json").exists()
-        ]
-    if not found:
+    if not files or (path / "reproduce.json").exists():
+        for folder in sorted(config.parent for config in path.rglob("config.yaml")):
+            if (folder / ".hydra").exists() and not (folder / "results.csv").exists():
+                note(f"Leaving out {folder}, which has no results")
+        nested = path.rglob("results.csv")
+        files = [file for file in nested if not file.with_name("reproduce.json").exists()]
+    if not files:
         raise LakemlError(f"{path}: has no results.csv: name a run that has finished")
     # A sweep's jobs are numbered.
-    return sorted(found, key=lambda file: [part.zfill(9) for part in file.parts])
+    return sorted(files, key=lambda file: [part.zfill(9) for part in file.parts])
 
 
 def record_of(file: Path) -> dict[str, Any]:
-    """The run.json beside a results file, if there is one."""
+    """Return the run.json beside a results file, or an empty dict if there is none."""
     path = file.with_name("run.json")
     return read_record(path, path.read_bytes(), "run", RUN_FORMAT) if path.exists() else {}
 
@@ -74,7 +77,7 @@ def _overrides(file: Path) -> dict[str, str]:
     path = file.with_name(".hydra") / "overrides.yaml"
     try:
         listed = (path.exists() and yaml.safe_load(path.read_bytes())) or ()
-        pairs = [each.partition("=") for each in listed]
+        pairs = [override.partition("=") for override in listed]
     except (AttributeError, RecursionError, TypeError, yaml.YAMLError) as error:
         raise LakemlError(f"{path}: is damaged: delete it") from error
     return {key.lstrip("+"): value for key, _, value in pairs if key != "experiment"}
@@ -94,17 +97,20 @@ def _read(file: Path) -> pd.DataFrame:
 
 
 def result_files(runs: Iterable[PathLike | Iterable[PathLike]]) -> list[Path]:
-    groups = ([each] if isinstance(each, str | os.PathLike) else each for each in runs)
-    files = {it.resolve(): it for group in groups for path in group for it in _files(Path(path))}
+    """Return the results files of these runs, each once."""
+    groups = ([run] if isinstance(run, str | os.PathLike) else run for run in runs)
+    paths = (Path(path) for group in groups for path in group)
+    files = {file.resolve(): file for path in paths for file in _files(path)}
     if not files:
         raise LakemlError("name at least one run folder")
     return list(files.values())
 
 
 def read_results(*runs: PathLike | Iterable[PathLike]) -> pd.DataFrame:
-    """The figures of run folders, of folders that hold runs, or of results files.
+    """Read the results of run folders, of folders of runs, or of results files into one frame.
 
-    ``run`` says which each row is from, and ``config.KEY`` holds each override that they differ in.
+    The column ``run`` says where each row is from. There is a column ``config.KEY`` for each
+    override in which the runs differ.
     """
     files = result_files(runs)
     settings = pd.DataFrame([_overrides(file) for file in files], range(len(files)), dtype=object)
@@ -112,7 +118,7 @@ def read_results(*runs: PathLike | Iterable[PathLike]) -> pd.DataFrame:
     frames = []
     for index, file in enumerate(files):
         frame = _read(file)
-        if "run" not in frame:  # A comparison's rows keep theirs.
+        if "run" not in frame:  # The output of `lakeml compare` has that column already.
             frame["run"] = str(file.parent if file.name == "results.csv" else file)
         elif file.name == "results.csv":
             frame["run"] = [str(file.parent / name) for name in frame.run]

@@ -1,4 +1,4 @@
-"""Where lakeml's files live, and how they are written without ever being half there."""
+"""Locates lakeml's files and cache, and writes files atomically."""
 
 import errno
 import fcntl
@@ -22,7 +22,7 @@ PathLike = str | os.PathLike[str]
 PACKAGE = Path(__file__).parents[1]
 # The only Python that sees the distribution's bcc.
 SYSTEM_PYTHON = "/usr/bin/python3"
-# What a machine that is reached by ssh keeps of ours.
+# lakeml's cache on a machine that is reached by ssh.
 FAR_CACHE = Path("/var/cache/lakeml")
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # This environment variable is set for every program that lakeml runs in a guest.
@@ -32,7 +32,7 @@ _MAKE_ROOM = "free some space, or set LAKEML_CACHE to a folder on another disk"
 
 
 def bundled_trace(name: str) -> Path:
-    """The path of a trace that ships with lakeml, such as ``"sched-6.12"``."""
+    """Return the path of a trace that ships with lakeml, such as ``"sched-6.12"``."""
     traces = {path.stem: path for path in (PACKAGE / "traces").glob("*.parquet")}
     if name not in traces:
         raise LakemlError(f"there is no bundled trace {name!r}: {suggest(name, traces)}")
@@ -40,17 +40,18 @@ def bundled_trace(name: str) -> Path:
 
 
 def cache_dir() -> Path:
+    """Return the folder for downloads and builds, which LAKEML_CACHE overrides."""
     home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(os.environ.get("LAKEML_CACHE") or Path(home, "lakeml")).absolute()
 
 
 def search_path() -> str:
-    """PATH with the sbin folders, which Debian leaves out for ordinary users."""
+    """Return PATH with the sbin folders, which Debian leaves out for ordinary users."""
     return os.pathsep.join(filter(None, [os.environ.get("PATH"), SYSTEM_PATH]))
 
 
 def run_tool(*argv: PathLike, failure: str, cwd: Path | None = None) -> str:
-    """Run a program and return its output. If it fails, say ``failure`` and show the output."""
+    """Run a program and return its output. If it fails, raise ``failure`` with the output."""
     env = os.environ | {"PATH": search_path(), "LC_ALL": "C", "MAKEFLAGS": ""}
     try:
         done = subprocess.run(argv, cwd=cwd, env=env, capture_output=True, text=True)
@@ -62,9 +63,9 @@ def run_tool(*argv: PathLike, failure: str, cwd: Path | None = None) -> str:
 
 
 def check_writable(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
-    """Fail before long work if its result could not be stored, or would replace an input."""
+    """Raise if a file cannot be written here, or would replace an input. Call it before work."""
     path = Path(path)
-    if path.resolve() in (Path(each).resolve() for each in inputs):
+    if path.resolve() in (Path(source).resolve() for source in inputs):
         raise LakemlError(f"{path}: the output would replace an input: name another file")
     if path.exists() and not path.is_file():
         raise LakemlError(f"{path}: is a folder or a device: name a file")
@@ -87,6 +88,7 @@ def temporary_beside(path: PathLike) -> TemporaryFolder:
 
 
 def commit(temporary: Path, path: PathLike) -> None:
+    """Flush a temporary file to disk, and rename it to ``path``."""
     with temporary.open("rb") as file:
         os.fsync(file.fileno())
     temporary.replace(Path(path).resolve())
@@ -106,12 +108,13 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 
 def write_text(path: PathLike, text: str) -> None:
+    """Write a UTF-8 text file atomically."""
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
 
 
 def read_record(path: PathLike, text: str | bytes, kind: str, newest: int) -> dict[str, Any]:
-    """A JSON object of ours, whose `format` is its version."""
+    """Parse a stored JSON object. Raise if it is damaged, or its ``format`` is too new."""
     try:
         record: dict[str, Any] = json.loads(text)
         is_newer = record.get("format", newest) > newest
@@ -123,6 +126,7 @@ def read_record(path: PathLike, text: str | bytes, kind: str, newest: int) -> di
 
 
 def digest(files: Iterable[Path], *extra: str) -> str:
+    """Return a short hash of the files' names and contents, and of the extra strings."""
     hasher = hashlib.sha256(repr(extra).encode())
     for path in sorted(files):
         hasher.update(path.name.encode() + path.read_bytes())
@@ -131,6 +135,7 @@ def digest(files: Iterable[Path], *extra: str) -> str:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
+    """Hold an exclusive lock, shared among processes, on ``path`` for the block."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.with_name(f"{path.name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -138,7 +143,7 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def cached(name: str, build: Callable[[Path], None]) -> Path:
-    """The cache folder ``name``, which ``build`` fills once, even among parallel commands."""
+    """Return the cache folder ``name``. ``build`` fills it once, even among parallel commands."""
     folder = cache_dir() / name
     if not folder.exists():
         with locked(folder):
@@ -157,7 +162,7 @@ def is_cached_in_place(folder: Path) -> bool:
 
 
 def cached_in_place(folder: Path, build: Callable[[Path], None]) -> Path:
-    """Like ``cached``, for contents that refer to their own path and so cannot be renamed."""
+    """Fill a folder once as ``cached`` does, for contents that refer to their own path."""
     if is_cached_in_place(folder):
         return folder
     check_buildable(folder)
@@ -190,6 +195,7 @@ def check_buildable(folder: Path) -> None:
 def check_free_space(
     folder: Path, needed_bytes: int, subject: str, remedy: str = _MAKE_ROOM
 ) -> None:
+    """Raise unless the folder's disk has this much free space."""
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if (free := shutil.disk_usage(existing).free) < needed_bytes:
         raise LakemlError(
@@ -199,7 +205,7 @@ def check_free_space(
 
 
 def compiled(source: Path) -> Path:
-    """A program of one C file, built in the cache, which a guest can see."""
+    """Compile one C file into the cache, which a guest can see, and return the program's path."""
 
     def build(folder: Path) -> None:
         command = ("gcc", "-O2", "-pthread", source, "-o", folder / source.stem)

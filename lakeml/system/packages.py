@@ -17,9 +17,9 @@ _INSTALL_COMMANDS = {
 
 @dataclass(frozen=True)
 class SystemPackage:
-    """``evidence`` is a program, or a pattern of paths, that shows the package to be installed.
+    """A package's name in each package manager, or an empty name where that one lacks it.
 
-    A name is empty where that distribution's own repositories have no such package.
+    ``evidence`` is a program, or a pattern of paths, whose presence shows that it is installed.
     """
 
     evidence: str
@@ -74,9 +74,9 @@ def install_commands(*names: str) -> dict[str, str]:
     packages = [PACKAGES[name] for name in names]
     commands = {}
     for manager, command in _INSTALL_COMMANDS.items():
-        wanted = [getattr(package, manager.removesuffix("-get")) for package in packages]
-        if all(wanted):
-            commands[manager] = f"{command} {' '.join(wanted)}"
+        own_names = [getattr(package, manager.removesuffix("-get")) for package in packages]
+        if all(own_names):
+            commands[manager] = f"{command} {' '.join(own_names)}"
     return commands
 
 

@@ -1,7 +1,7 @@
-"""Temporary folders that do not outlast a killed process for good.
+"""Temporary folders that are cleaned up even after their process is killed.
 
 A process holds a lock on each of its folders, which the kernel drops however the process ends.
-Whoever makes the next folder removes those that nobody holds.
+The next process to make a folder removes those that are not locked.
 """
 
 import fcntl
@@ -46,6 +46,7 @@ class TemporaryFolder:
         self.remove()
 
     def remove(self) -> None:
+        """Remove the folder, unless it has been kept or removed already."""
         if self._lock is not None:
             shutil.rmtree(self.path, ignore_errors=True)
             self._release()

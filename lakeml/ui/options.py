@@ -4,5 +4,9 @@ from typing import Annotated
 
 import typer
 
-Slot = Annotated[str, typer.Option(help="The slot; `lakeml status` lists them.")]
-Target = Annotated[str, typer.Option(help="guest, local, ssh://[USER@]HOST[:PORT] or none.")]
+Slot = Annotated[
+    str, typer.Option(help="The slot that holds the model. `lakeml status` lists them.")
+]
+Target = Annotated[
+    str, typer.Option(help="The kernel to use: guest, local, ssh://[USER@]HOST[:PORT] or none.")
+]

@@ -9,12 +9,13 @@ _LOG_INTERVAL_S = 10
 
 
 def note(message: str) -> None:
+    """Print a message for the user on stderr."""
     print(message, file=sys.stderr, flush=True)
 
 
 @contextmanager
 def step(title: str) -> Iterator[Callable[[str], None]]:
-    """Announce long work. Yields a function that takes its latest state."""
+    """Show that long work is under way for the block, and yield a function to report progress."""
     started = shown = time.monotonic()
     if not sys.stderr.isatty():
 

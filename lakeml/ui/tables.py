@@ -1,4 +1,4 @@
-"""Tables for a terminal. Cells are printed as they are, less any control characters."""
+"""Formats tables for a terminal, with control characters escaped."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -14,6 +14,7 @@ def _printable(cell: object) -> str:
 
 
 def format_table(rows: Iterable[Sequence[object]]) -> str:
+    """Align rows of cells in columns."""
     cells = [[_printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
@@ -36,6 +37,7 @@ def format_frame(frame: "pd.DataFrame") -> str:
 
 
 def format_facts(facts: Mapping[str, str]) -> str:
+    """Align labels and their values, which may have several lines, in two columns."""
     return format_table(
         ("" if index else label, line)
         for label, value in facts.items()
