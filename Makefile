@@ -8,7 +8,7 @@ INPUTS := pyproject.toml constraints.txt $(ENGINE)
 TEST_PACKAGES := git clang libclang-rt-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user \
 	openssh-client systemd dkms procps gpg gpg-agent libbpf1 xz-utils
 
-.PHONY: demo test test-live test-all test-debug fuzz soak lint setup preflight demo-guest
+.PHONY: demo test test-live test-all test-debug fuzz soak lint docs setup preflight demo-guest
 
 # The guest is fetched while the Python packages are installed.
 demo: preflight
@@ -49,6 +49,12 @@ lint: .venv/installed
 	@scripts/install-packages sparse
 	$(BIN)/python scripts/check_modules.py
 
+# Writes the generated reference pages, and builds the manual into build/site.
+# With ARGS=--check it writes no page, and fails if one is out of date.
+docs: .venv/installed
+	$(BIN)/python -m scripts.reference $(ARGS)
+	$(BIN)/mkdocs build --strict
+
 setup: .venv/installed
 	@$(BIN)/lakeml setup
 
@@ -71,7 +77,7 @@ $(BIN)/python:
 
 # A guest cannot write bytecode, and would compile it again for each command.
 .venv/installed: .venv/lakeml-installed
-	@echo "Installing the packages for tests and benchmarks into .venv"
+	@echo "Installing the packages for tests, benchmarks and the manual into .venv"
 	@scripts/uv pip install --quiet --python .venv --constraint constraints.txt --compile-bytecode \
 		--requirements pyproject.toml --extra bench --extra dev
 	@touch $@

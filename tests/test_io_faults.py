@@ -119,8 +119,8 @@ def test_a_flipped_bit_is_never_read_as_other_data(model, tmp_path):
         (saved, api.load_model, slice(-500, None)),
     ):
         whole, rng = path.read_bytes(), random.Random(0)
-        for at in rng.sample(range(len(whole))[data], 20):
-            path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        for offset in rng.sample(range(len(whole))[data], 20):
+            path.write_bytes(whole[:offset] + bytes([whole[offset] ^ 1]) + whole[offset + 1 :])
             with pytest.raises(LakemlError, match=str(path)):
                 read(path)
 

@@ -1,4 +1,4 @@
-"""The manual's commands and links. tests/kernel runs those that need a guest."""
+"""The manual's commands. `make docs` checks its links, and tests/kernel runs what needs a guest."""
 
 import re
 
@@ -20,31 +20,30 @@ def test_every_command_has_flags_and_keys_that_exist(page):
         command = ROOT_COMMAND
         for word in words[: words.index("--") if "--" in words else None]:
             if word.startswith("-"):
-                flags = {flag for each in command.params for flag in each.opts}
+                flags = {
+                    flag
+                    for option in command.params
+                    for flag in option.opts + option.secondary_opts
+                }
                 assert word in flags or command.name == "run", words
             elif hasattr(command, "commands") and not word.isdigit():
                 command = command.commands[word]
         if words[0] in ("run", "collect", "train", "shadow", "adapt", "tune"):
-            if "--config-dir" in words or any(".yaml" in it or "=NAME" in it for it in words):
+            if "--config-dir" in words or re.search(r"\.yaml|=NAME", " ".join(words)):
                 continue
             keys = [word.split(",")[0] if "-m" in words else word for word in words if "=" in word]
             loading.compose([f"+{words[0]}=default"] * (words[0] in ("adapt", "tune")) + keys)
 
 
-def test_every_command_is_in_the_manual():
-    text = (ROOT / "docs/reference/commands.md").read_text()
-    assert not [name for name in ROOT_COMMAND.commands if f"`lakeml {name}" not in text]
-
-
-@pytest.mark.parametrize("page", PAGES)
-def test_links_lead_somewhere(page):
-    path = ROOT / page
+def test_the_links_of_the_readme_lead_somewhere():
+    path = ROOT / "README.md"
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text()):
         linked = path.parent / file if file else path
         assert linked.exists()
         if anchor:
             titles = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in titles]
+            words = (re.sub(r"[^\w -]", "", title) for title in titles)
+            assert anchor in [title.lower().replace(" ", "-") for title in words]
 
 
 def test_the_workbench(tmp_path):

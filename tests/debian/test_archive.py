@@ -125,7 +125,7 @@ def _edit_release(mirror):
 
 
 @pytest.mark.parametrize(
-    ("damage", "said"),
+    ("damage", "message"),
     [
         (_edit_release, "is not signed by Debian"),
         (lambda mirror: archive.KEYRING.write_bytes(b""), "is not signed by Debian"),
@@ -142,9 +142,9 @@ def _edit_release(mirror):
         (lambda mirror: shutil.rmtree(mirror.suite), "the mirror lacks"),
     ],
 )
-def test_a_bad_mirror_is_refused_with_the_setting_that_changes_it(mirror, damage, said):
+def test_a_bad_mirror_is_refused_with_the_setting_that_changes_it(mirror, damage, message):
     damage(mirror)
-    with pytest.raises(LakemlError, match=f"{said}.*set LAKEML_DEBIAN_MIRROR"):
+    with pytest.raises(LakemlError, match=f"{message}.*set LAKEML_DEBIAN_MIRROR"):
         TOOLS.fetched()
     assert not TOOLS.is_fetched
 

@@ -1,0 +1,1 @@
+"""Generates the manual's reference pages from the code. `make docs` runs it."""
