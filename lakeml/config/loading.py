@@ -159,6 +159,15 @@ def check_folders(config_dir: Path | None) -> None:
                 )
 
 
+def _escaped(value: Any) -> Any:
+    """Escape each ``${`` in a value, so that OmegaConf does not take it for a reference."""
+    if isinstance(value, dict):
+        return {key: _escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_escaped(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
 def literal(overrides: Sequence[str], sweeping: bool = False) -> list[str]:
     """Quote paths and shell commands, so that Hydra's grammar leaves them as they were typed."""
     quoted = []
@@ -169,8 +178,7 @@ def literal(overrides: Sequence[str], sweeping: bool = False) -> list[str]:
         )
         is_quoted_or_null = value == "null" or re.fullmatch(r"'[^']*'|\"[^\"]*\"", value)
         if equals and is_text and not is_quoted_or_null and not (sweeping and "," in value):
-            value = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
-            value = re.sub(r"(\\*)('|\Z)", lambda m: m[1] * 2 + (m[2] and "\\'"), value)
+            value = re.sub(r"(\\*)('|\Z)", lambda m: m[1] * 2 + (m[2] and "\\'"), _escaped(value))
             override = f"{key}='{value}'"
         quoted.append(override)
     return quoted
@@ -208,7 +216,7 @@ def checked(raw: DictConfig, overrides: Sequence[str] = ()) -> Config:
     """Validate a composed config and the overrides that made it, and return it as typed values."""
     with explained():
         values = cast(dict[str, Any], OmegaConf.to_container(raw, resolve=True))
-        own = OmegaConf.masked_copy(raw, [key for key in values if key in _OWN_KEYS])
+        own = {key: _escaped(value) for key, value in values.items() if key in _OWN_KEYS}
         config = cast(Config, OmegaConf.to_object(OmegaConf.merge(_SCHEMA, own)))
     config.sections = {key: value for key, value in values.items() if key not in _OWN_KEYS}
     config.overridden = overridden_keys(overrides, OmegaConf.to_yaml(raw))

@@ -47,6 +47,11 @@ def test_accepted(checked, words, keys):
     assert checked(words).overridden == ["experiment", *keys.split()]
 
 
+def test_references_are_resolved_once(checked):
+    config = checked(r"+width=8 model.hidden=[${width}] workload=command workload.command=\${HOME}")
+    assert (config.model.hidden, config.workload.command) == ([8], r"\${HOME}")
+
+
 def test_a_key_that_only_a_file_refers_to_is_accepted(checked):
     assert checked("+scale=3 seed=7").sections["mine"] == {"size": 3, "first": 7}
 
