@@ -14,7 +14,20 @@ _USER_MEMBERS = {
     "to_torch",
     "Dataset": "task features classes train validation test is_regression from_splits",
     "LogInput": "__init__",
-    "Kernel": "status",
+    "Kernel": "btf symbols",
+    "Modules": "load load_project unload missing",
+    "KernelSlots": "statuses find status rollback set_mode set_guard",
+    "Settings": "read read_all applied",
+    "Programs": "require run run_workload in_background finally_running",
+    "Files": "upload compile exists scratch temporary_folder",
+}
+# The classes of a Kernel's attributes, whose methods are shown as ``Kernel.files.upload``.
+_KERNEL_PARTS = {
+    "modules": "Modules",
+    "slots": "KernelSlots",
+    "settings": "Settings",
+    "programs": "Programs",
+    "files": "Files",
 }
 _LINE_LENGTH = 88
 
@@ -98,7 +111,13 @@ def _members(module: str, cls: ast.ClassDef) -> dict[str, tuple[str, ast.stmt]]:
     for base in cls.bases:
         for home, parent in _definitions(module, ast.unparse(base)):
             members |= _members(home, parent) if isinstance(parent, ast.ClassDef) else {}
-    return members | {_name_of(node): (module, node) for node in cls.body if _name_of(node)}
+    for node in filter(_name_of, cls.body):
+        _, inherited = members.get(_name_of(node), ("", None))
+        # An override without a docstring is described by the method that it overrides.
+        is_override = isinstance(node, ast.FunctionDef) and isinstance(inherited, ast.FunctionDef)
+        if not is_override or ast.get_docstring(node) or node.name == "__init__":
+            members[_name_of(node)] = module, node
+    return members
 
 
 def _function(name: str, function: ast.FunctionDef) -> Iterator[str]:
@@ -112,7 +131,7 @@ def _function(name: str, function: ast.FunctionDef) -> Iterator[str]:
     yield from paragraphs(ast.get_docstring(function) or "")
 
 
-def _class(module: str, cls: ast.ClassDef) -> Iterator[str]:
+def _class(module: str, cls: ast.ClassDef, title: str) -> Iterator[str]:
     members, docstring = _members(module, cls), ast.get_docstring(cls) or ""
     constructors = [members[name] for name in ("__init__", "__new__") if name in members]
     if cls.name in _USER_MEMBERS:
@@ -133,8 +152,13 @@ def _class(module: str, cls: ast.ClassDef) -> Iterator[str]:
     )
     for _, node in public:
         if isinstance(node, ast.FunctionDef):
-            yield f"#### {code(f'{cls.name}.{node.name}')}"
+            yield f"#### {code(f'{title}.{node.name}')}"
             yield from _function(node.name, node)
+    for attribute, name in _KERNEL_PARTS.items() if cls.name == "Kernel" else ():
+        home, part = _definitions(module, name)[0]
+        assert isinstance(part, ast.ClassDef)
+        yield f"### {code(f'Kernel.{attribute}')}"
+        yield from _class(home, part, f"Kernel.{attribute}")
 
 
 def _field(node: ast.AnnAssign) -> str:
@@ -148,7 +172,7 @@ def _entry(module: str, name: str) -> Iterator[str]:
     if isinstance(node, ast.FunctionDef):
         yield from _function(name, node)
     elif isinstance(node, ast.ClassDef):
-        yield from _class(home, node)
+        yield from _class(home, node, name)
     else:
         yield f"```python\n{ast.unparse(node)}\n```"
         yield prose(_comment(home, node))
