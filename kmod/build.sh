@@ -6,7 +6,8 @@
 #
 # Afterwards each MODULE has either MODULE.built beside MODULE.ko, or MODULE.failed with make's
 # output. That output is empty if the kernel's configuration rules the module out. The core, lakeml,
-# is always built. The exit status is 0 whichever modules fail.
+# is always built, and so is any module that a MODULE needs: if that one fails, MODULE fails with its
+# errors. The exit status is 0 whichever modules fail.
 headers=$1
 shift
 # DKMS adds variables for make, such as the compiler of a kernel that clang has built.

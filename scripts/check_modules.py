@@ -1,4 +1,4 @@
-"""Fails if W=1 or sparse has anything to say of the modules, built for the default guest kernel."""
+"""Builds the modules for the default guest kernel, and fails on any warning of W=1 or sparse."""
 
 import os
 import shutil
@@ -26,9 +26,9 @@ with tempfile.TemporaryDirectory() as scratch:
     done = subprocess.run(
         command, env=os.environ | {"MAKEFLAGS": ""}, capture_output=True, text=True
     )
-    if said := (done.stdout + done.stderr).replace(f"{scratch}/", "") or done.returncode:
-        sys.exit(said)
-    # These are the very modules that the tests would build next.
+    if output := (done.stdout + done.stderr).replace(f"{scratch}/", "") or done.returncode:
+        sys.exit(output)
+    # Put this build in the cache, so that the tests need not repeat it.
     for module in folder.glob("*.ko"):
         module.with_suffix(".built").touch()
     name = cache_name("modules", KMOD, kernel.release, kernel.headers)

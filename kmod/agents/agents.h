@@ -7,12 +7,12 @@
 #include "../include/lakeml_enclave.h"
 #include "../portable/queue.h"
 
-/* An open /dev/lakeml-wave. Each has its own memory, so one that is put out writes to nobody. */
+/* An open /dev/lakeml-wave. Each has its own memory, so the writes of an evicted agent affect nothing. */
 struct lakeml_agent {
 	struct mutex setup;
 	struct lakeml_enclave *enclave;		/* set once */
 	struct module *pinned;
-	/* Set once. The host uses the second, which with DMA is memory of its own. */
+	/* Both are set once. The kernel uses @region, which with DMA is separate from what the agent maps. */
 	struct lakeml_wave_region *mapped, *region;
 	wait_queue_head_t doorbell;
 
@@ -21,18 +21,17 @@ struct lakeml_agent {
 	unsigned long queues;
 	u8 queue_of[LAKEML_WAVE_CPUS];
 	struct lakeml_sender sender[LAKEML_WAVE_QUEUES];
-	/* What the agent has to have read, and since when. */
-	u64 mark[LAKEML_WAVE_QUEUES], marked_ns, asked_ns;
+	/*
+	 * For the watchdog: the positions that the agent must read up to, when those were set, and
+	 * when a SYNC was requested.
+	 */
+	u64 mark[LAKEML_WAVE_QUEUES], marked_ns, sync_requested_ns;
 };
 
 static inline bool lakeml_uses_dma(const struct lakeml_agent *agent)
 {
 	return agent->region != agent->mapped;
 }
-
-/* device.c */
-int lakeml_agents_init(void);
-void lakeml_agents_exit(void);
 
 /* enclave.c */
 int lakeml_enclave_create(const struct lakeml_enclave_spec *spec);
@@ -46,7 +45,7 @@ void lakeml_agent_stop(struct lakeml_agent *agent);
 void lakeml_link_delay(u64 ns);
 void lakeml_queues_reset(struct lakeml_agent *agent);
 bool lakeml_queues_unread(struct lakeml_agent *agent);
-bool lakeml_queues_neglected(struct lakeml_agent *agent, u64 now, u64 limit_ns);
+bool lakeml_queues_overdue(struct lakeml_agent *agent, u64 now, u64 limit_ns);
 int lakeml_queue_change(struct lakeml_agent *agent, unsigned int cmd, const struct lakeml_wave_request *req);
 int lakeml_queue_pull(struct lakeml_agent *agent, u32 queue, struct lakeml_message *messages, u32 room);
 int lakeml_txns_stage(struct lakeml_agent *agent, const struct lakeml_txn *txns, u32 count);

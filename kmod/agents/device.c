@@ -18,8 +18,8 @@ static int create(const struct lakeml_wave_request *req)
 	return copy_from_user(&spec, u64_to_user_ptr(req->data), sizeof(spec)) ? -EFAULT : lakeml_enclave_create(&spec);
 }
 
-/* Hands over, and frees, what an ioctl has gathered: that many items, unless it is an error. */
-static int give(const struct lakeml_wave_request *req, void *items, int count, size_t size)
+/* Copy @count items to user space, unless @count is an error, and free them. Returns @count or -EFAULT. */
+static int copy_out_and_free(const struct lakeml_wave_request *req, void *items, int count, size_t size)
 {
 	if (count > 0 && copy_to_user(u64_to_user_ptr(req->data), items, count * size))
 		count = -EFAULT;
@@ -31,7 +31,7 @@ static int list(const struct lakeml_wave_request *req)
 {
 	struct lakeml_enclave_info *infos = kcalloc(LAKEML_WAVE_ENCLAVES, sizeof(*infos), GFP_KERNEL);
 
-	return infos ? give(req, infos, min_t(u64, lakeml_enclaves_list(infos), req->count), sizeof(*infos)) : -ENOMEM;
+	return infos ? copy_out_and_free(req, infos, min_t(u64, lakeml_enclaves_list(infos), req->count), sizeof(*infos)) : -ENOMEM;
 }
 
 static int open_enclave(struct lakeml_agent *agent, const struct lakeml_wave_request *req)
@@ -77,7 +77,7 @@ static int start(struct lakeml_agent *agent, u32 flags)
 	return (agent->mapped ? 0 : make_regions(agent, dma)) ?: lakeml_agent_start(agent, flags & LAKEML_START_REPLACE);
 }
 
-/* Takes the enclave's lock either way. */
+/* Take the enclave's lock in any case, and return -EPIPE unless this is its current agent. */
 static int lock_as_agent(struct lakeml_agent *agent) __acquires(lock)
 {
 	spin_lock_irq(&agent->enclave->lock);
@@ -106,7 +106,7 @@ static int read_messages(struct lakeml_agent *agent, unsigned int cmd, const str
 	}
 	spin_unlock_irq(&enclave->lock);
 	lakeml_link_delay(enclave->info.spec.link.batch_ns);
-	count = give(req, messages, count, sizeof(*messages));
+	count = copy_out_and_free(req, messages, count, sizeof(*messages));
 	if (count == -EFAULT) {
 		if (!lock_as_agent(agent))
 			lakeml_ask_resync(enclave);
@@ -137,7 +137,7 @@ static int write_txns(struct lakeml_agent *agent, unsigned int cmd, const struct
 	else if (!err)
 		err = lakeml_txns_stage(agent, txns, req->count);
 	spin_unlock_irq(&enclave->lock);
-	return min(give(req, txns, err ?: commits ? req->count : 0, sizeof(*txns)), 0);
+	return min(copy_out_and_free(req, txns, err ?: commits ? req->count : 0, sizeof(*txns)), 0);
 }
 
 static long serve(struct lakeml_agent *agent, unsigned int cmd, const struct lakeml_wave_request *req)
@@ -269,19 +269,14 @@ static const struct file_operations wave_ops = {
 	.poll = wave_poll,
 };
 
-static struct miscdevice device = {
+static struct miscdevice wave_device = {
 	.minor = MISC_DYNAMIC_MINOR,
 	.name = "lakeml-wave",
 	.fops = &wave_ops,
 	.mode = 0600,
 };
 
-int lakeml_agents_init(void)
-{
-	return misc_register(&device);
-}
-
-void lakeml_agents_exit(void)
-{
-	misc_deregister(&device);
-}
+/* An open descriptor pins this module, and so does each subsystem, whose enclaves go before it does. */
+module_misc_device(wave_device);
+MODULE_DESCRIPTION("lakeml's enclaves, in which user-space agents make a subsystem's decisions");
+MODULE_LICENSE("GPL");

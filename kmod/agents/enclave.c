@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Enclaves, who is in charge of each, and the watchdog. An enclave outlasts its agents. */
+/*
+ * Enclaves, the handover between an agent and the default policy, and the watchdog. An enclave
+ * outlives its agents.
+ */
 #include <linux/export.h>
 #include <linux/module.h>
 #include <linux/slab.h>
@@ -7,8 +10,8 @@
 #include "../include/compat.h"
 #include "agents.h"
 
-/* The watchdog looks this often within its limit. */
-#define LOOKS 8
+/* How many times the watchdog runs within an enclave's watchdog_us. */
+#define CHECKS_PER_LIMIT 8
 
 static DEFINE_MUTEX(list_lock);
 static LIST_HEAD(subsystems);
@@ -33,7 +36,7 @@ void lakeml_enclave_put(struct lakeml_enclave *enclave)
 }
 EXPORT_SYMBOL_GPL(lakeml_enclave_put);
 
-static void settle(struct lakeml_enclave *enclave)
+static void update_in_charge(struct lakeml_enclave *enclave)
 {
 	bool in_charge = enclave->agent && lakeml_hook_mode(enclave->subsystem->hook) == LAKEML_MODE_ENFORCE;
 
@@ -46,25 +49,25 @@ static void settle(struct lakeml_enclave *enclave)
 		enclave->subsystem->take_turns(enclave);
 }
 
-static void put_out(struct lakeml_enclave *enclave, enum lakeml_takeover why)
+static void evict_agent(struct lakeml_enclave *enclave, enum lakeml_takeover why)
 {
 	if (!enclave->agent)
 		return;
-	/* That is how it finds out. */
+	/* The agent learns of its eviction when its SYNC fails. */
 	lakeml_ask_resync(enclave);
 	enclave->agent = NULL;
 	WRITE_ONCE(enclave->info.agent, 0);
 	enclave->info.takeover = why;
-	settle(enclave);
+	update_in_charge(enclave);
 }
 
-static void watch_later(struct lakeml_enclave *enclave)
+static void arm_watchdog(struct lakeml_enclave *enclave)
 {
-	hrtimer_start(&enclave->watchdog, (u64)enclave->info.spec.watchdog_us * NSEC_PER_USEC / LOOKS,
+	hrtimer_start(&enclave->watchdog, (u64)enclave->info.spec.watchdog_us * NSEC_PER_USEC / CHECKS_PER_LIMIT,
 		      HRTIMER_MODE_REL);
 }
 
-static enum hrtimer_restart watch(struct hrtimer *timer)
+static enum hrtimer_restart watchdog_tick(struct hrtimer *timer)
 {
 	struct lakeml_enclave *enclave = container_of(timer, struct lakeml_enclave, watchdog);
 	enum lakeml_takeover why;
@@ -73,16 +76,16 @@ static enum hrtimer_restart watch(struct hrtimer *timer)
 
 	spin_lock_irqsave(&enclave->lock, flags);
 	if (enclave->agent) {
-		settle(enclave);
+		update_in_charge(enclave);
 		now = ktime_get_ns();
 		why = enclave->subsystem->overdue(enclave, now);
-		if (lakeml_queues_neglected(enclave->agent, now, (u64)enclave->info.spec.watchdog_us * NSEC_PER_USEC))
+		if (lakeml_queues_overdue(enclave->agent, now, (u64)enclave->info.spec.watchdog_us * NSEC_PER_USEC))
 			why = LAKEML_TAKEOVER_DEAF;
 		enclave->info.watchdogs += !!why;
 		if (why)
-			put_out(enclave, why);
+			evict_agent(enclave, why);
 		else
-			watch_later(enclave);
+			arm_watchdog(enclave);
 	}
 	spin_unlock_irqrestore(&enclave->lock, flags);
 	return HRTIMER_NORESTART;
@@ -98,14 +101,14 @@ int lakeml_agent_start(struct lakeml_agent *agent, bool replace)
 		err = -EBUSY;
 		goto out;
 	}
-	put_out(enclave, LAKEML_TAKEOVER_REPLACED);
+	evict_agent(enclave, LAKEML_TAKEOVER_REPLACED);
 	enclave->agent = agent;
 	WRITE_ONCE(enclave->info.agent, task_tgid_nr(current));
 	enclave->info.agents++;
 	agent->needs_sync = false;
 	lakeml_ask_resync(enclave);
-	settle(enclave);
-	watch_later(enclave);
+	update_in_charge(enclave);
+	arm_watchdog(enclave);
 out:
 	spin_unlock_irq(&enclave->lock);
 	return err;
@@ -115,7 +118,7 @@ void lakeml_agent_stop(struct lakeml_agent *agent)
 {
 	spin_lock_irq(&agent->enclave->lock);
 	if (agent->enclave->agent == agent)
-		put_out(agent->enclave, LAKEML_TAKEOVER_EXIT);
+		evict_agent(agent->enclave, LAKEML_TAKEOVER_EXIT);
 	spin_unlock_irq(&agent->enclave->lock);
 }
 
@@ -158,7 +161,7 @@ static int create(struct lakeml_subsystem *subsystem, const struct lakeml_enclav
 	spin_lock_init(&enclave->lock);
 	init_rwsem(&enclave->calls);
 	kref_init(&enclave->ref);
-	hrtimer_setup(&enclave->watchdog, watch, CLOCK_MONOTONIC, HRTIMER_MODE_REL);
+	hrtimer_setup(&enclave->watchdog, watchdog_tick, CLOCK_MONOTONIC, HRTIMER_MODE_REL);
 	err = subsystem->create(enclave);
 	if (err)
 		kvfree(enclave);
@@ -169,14 +172,14 @@ static int create(struct lakeml_subsystem *subsystem, const struct lakeml_enclav
 
 int lakeml_enclave_create(const struct lakeml_enclave_spec *spec)
 {
-	struct lakeml_subsystem *each, *found = NULL;
+	struct lakeml_subsystem *subsystem, *found = NULL;
 	int err;
 
 	mutex_lock(&list_lock);
 	err = check(spec);
-	list_for_each_entry(each, &subsystems, link)
-		if (!err && !strcmp(each->name, spec->subsystem))
-			found = each;
+	list_for_each_entry(subsystem, &subsystems, link)
+		if (!err && !strcmp(subsystem->name, spec->subsystem))
+			found = subsystem;
 	err = err ?: found ? create(found, spec) : -ENODEV;
 	mutex_unlock(&list_lock);
 	return err;
@@ -184,12 +187,12 @@ int lakeml_enclave_create(const struct lakeml_enclave_spec *spec)
 
 struct lakeml_enclave *lakeml_enclave_find(const char *name)
 {
-	struct lakeml_enclave *each, *found = NULL;
+	struct lakeml_enclave *enclave, *found = NULL;
 
 	mutex_lock(&list_lock);
-	list_for_each_entry(each, &enclaves, link)
-		if (!strcmp(each->info.spec.name, name))
-			lakeml_enclave_get(found = each);
+	list_for_each_entry(enclave, &enclaves, link)
+		if (!strcmp(enclave->info.spec.name, name))
+			lakeml_enclave_get(found = enclave);
 	mutex_unlock(&list_lock);
 	return found;
 }
@@ -199,7 +202,7 @@ static void destroy(struct lakeml_enclave *enclave)
 	lockdep_assert_held(&list_lock);
 	down_write(&enclave->calls);
 	spin_lock_irq(&enclave->lock);
-	put_out(enclave, LAKEML_TAKEOVER_EXIT);
+	evict_agent(enclave, LAKEML_TAKEOVER_EXIT);
 	spin_unlock_irq(&enclave->lock);
 	hrtimer_cancel(&enclave->watchdog);
 	list_del_rcu(&enclave->link);
@@ -219,14 +222,14 @@ void lakeml_enclave_destroy(struct lakeml_enclave *enclave)
 
 u32 lakeml_enclaves_list(struct lakeml_enclave_info *infos)
 {
-	struct lakeml_enclave *each;
+	struct lakeml_enclave *enclave;
 	u32 count = 0;
 
 	mutex_lock(&list_lock);
-	list_for_each_entry(each, &enclaves, link) {
-		spin_lock_irq(&each->lock);
-		infos[count++] = each->info;
-		spin_unlock_irq(&each->lock);
+	list_for_each_entry(enclave, &enclaves, link) {
+		spin_lock_irq(&enclave->lock);
+		infos[count++] = enclave->info;
+		spin_unlock_irq(&enclave->lock);
 	}
 	mutex_unlock(&list_lock);
 	return count;
@@ -242,28 +245,28 @@ EXPORT_SYMBOL_GPL(lakeml_subsystem_register);
 
 void lakeml_subsystem_unregister(struct lakeml_subsystem *subsystem)
 {
-	struct lakeml_enclave *each, *next;
+	struct lakeml_enclave *enclave, *next;
 
 	mutex_lock(&list_lock);
 	list_del(&subsystem->link);
-	list_for_each_entry_safe(each, next, &enclaves, link)
-		if (each->subsystem == subsystem)
-			destroy(each);
+	list_for_each_entry_safe(enclave, next, &enclaves, link)
+		if (enclave->subsystem == subsystem)
+			destroy(enclave);
 	mutex_unlock(&list_lock);
 }
 EXPORT_SYMBOL_GPL(lakeml_subsystem_unregister);
 
-/* Without the list's lock, as the caller holds that of the slots. */
+/* This walks the list under RCU, because the caller holds the lock of the slots. */
 void lakeml_subsystem_stand_down(struct lakeml_subsystem *subsystem)
 {
-	struct lakeml_enclave *each;
+	struct lakeml_enclave *enclave;
 
 	rcu_read_lock();
-	list_for_each_entry_rcu(each, &enclaves, link) {
-		spin_lock_irq(&each->lock);
-		if (each->agent && each->subsystem == subsystem)
-			settle(each);
-		spin_unlock_irq(&each->lock);
+	list_for_each_entry_rcu(enclave, &enclaves, link) {
+		spin_lock_irq(&enclave->lock);
+		if (enclave->agent && enclave->subsystem == subsystem)
+			update_in_charge(enclave);
+		spin_unlock_irq(&enclave->lock);
 	}
 	rcu_read_unlock();
 }

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
-/* What crosses between the host and an agent, by either transport, and what the link charges for it. */
+/*
+ * Messages and transactions between the kernel and an agent, by MMIO or DMA, with the link's
+ * emulated delays.
+ */
 #include <linux/export.h>
 #include <linux/prefetch.h>
 
@@ -26,7 +29,7 @@ void lakeml_ask_resync(struct lakeml_enclave *enclave)
 	if (!agent)
 		return;
 	if (!agent->needs_sync)
-		agent->asked_ns = ktime_get_ns();
+		agent->sync_requested_ns = ktime_get_ns();
 	agent->needs_sync = true;
 	WRITE_ONCE(agent->mapped->resync, 1);
 	wake_up_interruptible(&agent->doorbell);
@@ -59,7 +62,7 @@ void lakeml_send_message(struct lakeml_enclave *enclave, u32 cpu, struct lakeml_
 		lakeml_link_delay((LAKEML_HEADER_WORDS + words) * enclave->info.spec.link.write_ns);
 	lakeml_queue_put(&agent->region->queue[queue_of(agent, cpu)], &agent->sender[queue_of(agent, cpu)], message,
 			 words);
-	/* poll() looks under the lock that is held here. */
+	/* No barrier is needed: poll() checks the queues under the lock that is held here. */
 	if (waitqueue_active(&agent->doorbell))
 		wake_up_interruptible(&agent->doorbell);
 }
@@ -93,7 +96,7 @@ static void empty(struct lakeml_agent *agent, u32 queue)
 	WRITE_ONCE(agent->region->queue[queue].taken, agent->sender[queue].sent);
 }
 
-/* What is queued or staged is older than the snapshot that the agent is being given. */
+/* Discard everything queued or staged, which is older than the snapshot that the agent is being given. */
 void lakeml_queues_reset(struct lakeml_agent *agent)
 {
 	u32 i;
@@ -116,13 +119,13 @@ bool lakeml_queues_unread(struct lakeml_agent *agent)
 	return agent->needs_sync;
 }
 
-/* Whether a message, or the request to SYNC, has lain unread for too long. */
-bool lakeml_queues_neglected(struct lakeml_agent *agent, u64 now, u64 limit_ns)
+/* Return whether a message, or the request to SYNC, has been unread for longer than @limit_ns. */
+bool lakeml_queues_overdue(struct lakeml_agent *agent, u64 now, u64 limit_ns)
 {
 	u32 i;
 
 	if (agent->needs_sync)
-		return now > agent->asked_ns + limit_ns;
+		return now > agent->sync_requested_ns + limit_ns;
 	for (i = 0; i < LAKEML_WAVE_QUEUES; i++) {
 		u64 sent = agent->sender[i].sent;
 

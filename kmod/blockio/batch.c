@@ -1,63 +1,65 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Reads that wait to be routed together, so that the worker can be asked. Routing may take several
- * questions in turn, so each round asks the next one for every read that still has one.
+ * Routes reads in batches, so that the worker can run the model. Routing one read may need several
+ * predictions in sequence, so each round computes one (model, replica) pair for all reads that need
+ * it next.
  */
 #include <linux/slab.h>
 
 #include "mirror.h"
 
-#define MOST 256
+#define MAX_BATCH 256
 
 struct batch {
-	struct job *jobs[MOST], *asked[MOST];
-	struct lakeml_verdict verdicts[MOST];
-	s64 rows[MOST][LAKEML_IO_FEATURES];
+	struct job *jobs[MAX_BATCH], *asked[MAX_BATCH];
+	struct lakeml_verdict verdicts[MAX_BATCH];
+	s64 rows[MAX_BATCH][LAKEML_IO_FEATURES];
 };
 
-struct recall {
+/* The first prediction that routing a read needed and did not have. */
+struct lookup {
 	struct job *job;
-	bool lacks;
-	u32 judge, index;
+	bool is_missing;
+	u32 predictor, index;
 };
 
-static struct lakeml_opinion recall(void *context, u32 judge, u32 index)
+static struct lakeml_opinion cached_prediction(void *context, u32 predictor, u32 index)
 {
-	struct recall *r = context;
+	struct lookup *r = context;
 
-	if (r->job->heard & BIT(index))
-		return r->job->opinions[index];
-	if (!r->lacks)
-		*r = (struct recall){ r->job, true, judge, index };
+	if (r->job->predicted & BIT(index))
+		return r->job->predictions[index];
+	if (!r->is_missing)
+		*r = (struct lookup){ r->job, true, predictor, index };
 	return (struct lakeml_opinion){ LAKEML_NO_OPINION };
 }
 
-/* Returns whether there was anything to ask. */
-static bool round_of_questions(struct batch *batch, u32 jobs)
+/* Compute one round of missing predictions. Returns false if none was missing. */
+static bool predict_round(struct batch *batch, u32 jobs)
 {
-	struct recall first = {};
+	struct lookup first = {};
 	u32 count = 0, i;
 
 	for (i = 0; i < jobs; i++) {
 		struct job *job = batch->jobs[i];
-		struct recall r = { job };
+		struct lookup r = { job };
 
-		lakeml_route(job->readable, job->home, recall, &r);
-		if (!first.lacks)
+		lakeml_route(job->readable, job->home, cached_prediction, &r);
+		if (!first.is_missing)
 			first = r;
-		if (!r.lacks || r.judge != first.judge || r.index != first.index)
+		if (!r.is_missing || r.predictor != first.predictor || r.index != first.index)
 			continue;
-		job->heard |= BIT(r.index);
-		job->opinions[r.index].kind = LAKEML_NO_OPINION;
-		if (mirror_question(job, r.judge, r.index, batch->rows[count]))
+		job->predicted |= BIT(r.index);
+		job->predictions[r.index].kind = LAKEML_NO_OPINION;
+		if (mirror_features(job, r.predictor, r.index, batch->rows[count]))
 			batch->asked[count++] = job;
 	}
-	if (count && lakeml_service_ask(first.job->mirror->replica[first.judge].service, batch->rows[0], count,
+	if (count && lakeml_service_ask(first.job->mirror->replica[first.predictor].service, batch->rows[0], count,
 					batch->verdicts) != LAKEML_SIDE_NONE)
 		for (i = 0; i < count; i++)
-			batch->asked[i]->opinions[first.index] =
-				mirror_opinion(batch->asked[i], first.index, &batch->verdicts[i]);
-	return first.lacks;
+			batch->asked[i]->predictions[first.index] =
+				mirror_prediction(batch->asked[i], first.index, &batch->verdicts[i]);
+	return first.is_missing;
 }
 
 static void flush(void *context, u32 left)
@@ -67,19 +69,20 @@ static void flush(void *context, u32 left)
 	u32 count, i;
 
 	for (; left; left -= count) {
-		count = min_t(u32, left, MOST);
+		count = min_t(u32, left, MAX_BATCH);
 		spin_lock_irq(&home->lock);
 		for (i = 0; i < count; i++) {
 			batch->jobs[i] = list_first_entry(&home->waiting, struct job, link);
 			list_del(&batch->jobs[i]->link);
 		}
 		spin_unlock_irq(&home->lock);
-		while (round_of_questions(batch, count))
+		while (predict_round(batch, count))
 			;
 		for (i = 0; i < count; i++) {
 			struct job *job = batch->jobs[i];
 
-			mirror_read(job, lakeml_route(job->readable, job->home, recall, &(struct recall){ job }));
+			mirror_read(job, lakeml_route(job->readable, job->home, cached_prediction,
+						      &(struct lookup){ job }));
 		}
 	}
 }

@@ -98,15 +98,15 @@ static void copy_done(struct bio *bio)
 		mirror_write_done(job, index, status);
 }
 
-bool mirror_question(struct job *job, u32 judge, u32 index, s64 *features)
+bool mirror_features(struct job *job, u32 predictor, u32 index, s64 *features)
 {
 	struct lakeml_request_state request = request_of(job);
 
-	return lakeml_hook_mode(&job->mirror->replica[judge].hook) >= job->mode &&
+	return lakeml_hook_mode(&job->mirror->replica[predictor].hook) >= job->mode &&
 	       replica_preview(&job->mirror->replica[index], &request, features);
 }
 
-struct lakeml_opinion mirror_opinion(struct job *job, u32 index, const struct lakeml_verdict *verdict)
+struct lakeml_opinion mirror_prediction(struct job *job, u32 index, const struct lakeml_verdict *verdict)
 {
 	if (verdict->decision == LAKEML_MISSING)
 		return (struct lakeml_opinion){ LAKEML_NO_OPINION };
@@ -118,16 +118,16 @@ struct lakeml_opinion mirror_opinion(struct job *job, u32 index, const struct la
 }
 
 /* Not inlined, so that the features are off the stack before the bio goes down. */
-static noinline struct lakeml_opinion ask(void *context, u32 judge, u32 index)
+static noinline struct lakeml_opinion predict(void *context, u32 predictor, u32 index)
 {
 	struct job *job = context;
 	s64 features[LAKEML_IO_FEATURES];
 	struct lakeml_verdict verdict;
 
-	if (!mirror_question(job, judge, index, features) ||
-	    !lakeml_hook_ask(&job->mirror->replica[judge].hook, features, &verdict))
+	if (!mirror_features(job, predictor, index, features) ||
+	    !lakeml_hook_ask(&job->mirror->replica[predictor].hook, features, &verdict))
 		return (struct lakeml_opinion){ LAKEML_NO_OPINION };
-	return mirror_opinion(job, index, &verdict);
+	return mirror_prediction(job, index, &verdict);
 }
 
 static u32 by_heuristic(struct mirror *mirror, u32 readable, u32 home)
@@ -169,7 +169,7 @@ static void route_read(struct job *job)
 {
 	struct mirror *mirror = job->mirror;
 	struct replica *home;
-	bool helps;
+	bool model_helps;
 
 	job->readable = atomic_read(&mirror->in_sync);
 	div_u64_rem(div64_u64(job->sector, mirror->chunk_sectors), mirror->count, &job->home);
@@ -177,16 +177,16 @@ static void route_read(struct job *job)
 		job->home = lakeml_next_replica(job->readable, job->home);
 	home = &mirror->replica[job->home];
 	job->mode = lakeml_hook_mode(&home->hook);
-	helps = lakeml_service_uses_model(home->service);
-	job->uses_model = job->mode == LAKEML_MODE_SHADOW || (job->mode == LAKEML_MODE_ENFORCE && helps);
+	model_helps = lakeml_service_uses_model(home->service);
+	job->uses_model = job->mode == LAKEML_MODE_SHADOW || (job->mode == LAKEML_MODE_ENFORCE && model_helps);
 	if (job->mode == LAKEML_MODE_ENFORCE)
 		job->started = ktime_get_ns();
 	if (!job->uses_model)
 		mirror_read(job, job->home);
-	else if (helps && lakeml_service_batches(home->service))
+	else if (model_helps && lakeml_service_batches(home->service))
 		batch_add(home, job);
 	else
-		mirror_read(job, lakeml_route(job->readable, job->home, ask, job));
+		mirror_read(job, lakeml_route(job->readable, job->home, predict, job));
 }
 
 int lakeml_mirror_map(struct dm_target *ti, struct bio *bio)

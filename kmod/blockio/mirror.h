@@ -34,7 +34,7 @@ static inline const char *replica_fault_name(enum replica_fault fault)
 struct replica {
 	struct dm_dev *dev;
 	enum replica_fault fault;
-	char name[LAKEML_SLOT_LEN];	/* of its slot and of its registry */
+	char name[LAKEML_SLOT_LEN];	/* names both its slot and its registry */
 	struct lakeml_hook hook;
 	struct lakeml_registry *registry;
 	struct lakeml_classifier classifier;
@@ -48,7 +48,7 @@ struct replica {
 	struct batch *batch;
 
 	spinlock_t lock;		/* guards these three, and the registry's open vector */
-	struct list_head waiting;	/* reads of this home, for a batch */
+	struct list_head waiting;	/* reads with this home that wait for a batch */
 	u64 clock;
 	struct lakeml_tracker tracker;
 };
@@ -75,7 +75,7 @@ struct mirror {
 	atomic_t in_sync;
 	enum start start;
 	u32 source;			/* the replica that the others are compared with, or copied from */
-	sector_t scanned;		/* how far that has come */
+	sector_t scanned;		/* progress of that comparison or copy */
 
 	spinlock_t writes_lock;		/* guards the tree, and the blockers of the jobs in it */
 	struct rb_root_cached writes;	/* the unfinished writes, by their sectors */
@@ -108,16 +108,19 @@ struct job {
 	/* A read. */
 	u32 tried;			/* the replicas that have failed a read */
 	u32 home;
-	struct lakeml_verdict verdict;	/* whether to move the read; no binding if none was asked */
+	struct lakeml_verdict verdict;	/* the home replica's prediction; binding is 0 if none ran */
 
-	/* A read's routing. The mode is home's, and a slot that is trusted less has no say. */
+	/*
+	 * A read's routing. The mode is that of the home replica, and slots in a lower mode are not
+	 * consulted.
+	 */
 	enum lakeml_mode mode;
 	u32 readable;
 	bool uses_model;
 	u64 started;
 	struct list_head link;
-	u32 heard;			/* the replicas that a batch has an opinion of */
-	struct lakeml_opinion opinions[LAKEML_MAX_REPLICAS];
+	u32 predicted;			/* bit mask of the valid entries in predictions[] */
+	struct lakeml_opinion predictions[LAKEML_MAX_REPLICAS];
 };
 
 /* A bio on its way to one replica. */
@@ -150,12 +153,15 @@ void mirror_writes_exit(struct mirror *mirror);
 void mirror_write(struct job *job);
 void mirror_write_done(struct job *job, u32 index, blk_status_t status);
 
-/* mirror.c. The first gives the features to put to a judge, if it is to be asked. */
-bool mirror_question(struct job *job, u32 judge, u32 index, s64 *features);
-struct lakeml_opinion mirror_opinion(struct job *job, u32 index, const struct lakeml_verdict *verdict);
-/* Sends a read, given the models' choice. */
+/*
+ * mirror.c. Compute the features of a read on replica @index, for the model of replica @predictor.
+ * Returns false if that model is not to be used.
+ */
+bool mirror_features(struct job *job, u32 predictor, u32 index, s64 *features);
+struct lakeml_opinion mirror_prediction(struct job *job, u32 index, const struct lakeml_verdict *verdict);
+/* Send a read, given the replica that the models chose. */
 void mirror_read(struct job *job, u32 chosen);
-/* Sends a job to one replica. The job may be gone when this returns. */
+/* Send a job to one replica. The job may be freed by the time this returns. */
 void mirror_send(struct job *job, u32 index);
 int lakeml_mirror_map(struct dm_target *ti, struct bio *bio);
 

@@ -6,7 +6,7 @@
 
 #include "mirror.h"
 
-/* A vector is a finished request: the features that it met, and then these. */
+/* A vector describes a finished request: its features at submission, followed by these. */
 enum { SUBMIT = LAKEML_IO_FEATURES, LATENCY, OFFSET, FAILED, DEVICE, LABEL, SCORED, KEYS };
 static const char *const outcome_names[] = {
 	"submit_ns", "latency_ns", "offset_bytes", "failed", "device", "label", "scored"
@@ -97,7 +97,10 @@ void replica_exit(struct replica *replica)
 	bioset_exit(&replica->copies);
 }
 
-/* No two events share a time, so the order of a trace's times is the order that they had here. */
+/*
+ * Return the replica's time. It increases strictly, so sorting a trace by time gives the order of
+ * its events.
+ */
 static u64 tick(struct replica *replica)
 {
 	lockdep_assert_held(&replica->lock);
@@ -105,7 +108,7 @@ static u64 tick(struct replica *replica)
 	return replica->clock;
 }
 
-/* The features that a request would meet now. False if the tracker has seen too little. */
+/* Compute the features that a request would have now. Returns false if the history is too short. */
 bool replica_preview(struct replica *replica, const struct lakeml_request_state *request, s64 *features)
 {
 	unsigned long flags;
@@ -135,7 +138,7 @@ static void capture(struct replica *replica, u32 index, s64 value)
 	lakeml_capture_feature(replica->registry, index, &value, sizeof(value));
 }
 
-/* Returns the latency. */
+/* Record a finished request in the tracker and the registry, and return its latency. */
 u64 replica_complete(struct replica *replica, struct copy *copy, u64 slow_ns)
 {
 	u64 issued = copy->request.issued, now;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Disks in memory that take as long as the simulator's drive would, stalls and all. */
+/* RAM disks whose requests take as long as on the simulator's drive, including its stalls. */
 #include <linux/highmem.h>
 #include <linux/ioprio.h>
 #include <linux/module.h>
@@ -25,7 +25,7 @@ struct standin {
 	struct lakeml_ssd ssd;
 };
 
-/* Guarded by the module's parameter lock. All but disks and leaving describe the next disks that are made. */
+/* Guarded by the module's parameter lock. All but `disks` apply to the disks that are created next. */
 static unsigned int mib = 64, slowdown = 1, seed, media_mbps, link_mbps, disks;
 static bool stores = true;
 static struct standin *standins[MAX_DISKS];
@@ -93,7 +93,7 @@ static int init_request(struct blk_mq_tag_set *tags, struct request *rq, unsigne
 	return 0;
 }
 
-/* A request is over before the function that ended it has returned. */
+/* A request counts as finished before its timer function returns, so wait for that. */
 static void exit_request(struct blk_mq_tag_set *tags, struct request *rq, unsigned int hctx)
 {
 	hrtimer_cancel(blk_mq_rq_to_pdu(rq));
@@ -186,17 +186,19 @@ static int set_disks(const char *text, const struct kernel_param *param)
 }
 
 lakeml_param_of(mib, mib, uint);
-MODULE_PARM_DESC(mib, "The size of each disk");
+MODULE_PARM_DESC(mib, "Size of each disk, in MiB");
 lakeml_param_of(stores, stores, bool);
-MODULE_PARM_DESC(stores, "Keep what is written; otherwise reads give zeros, and no memory is needed");
+MODULE_PARM_DESC(stores, "Store written data; otherwise reads return zeros, and no memory is needed");
 lakeml_param_of(slowdown, slowdown, uint);
-MODULE_PARM_DESC(slowdown, "How many times slower than the simulated drive");
+MODULE_PARM_DESC(slowdown, "Factor by which the disks are slower than the simulated drive");
 lakeml_param_of(seed, seed, uint);
+MODULE_PARM_DESC(seed, "Random seed of the simulated drives");
 lakeml_param_of(media_mbps, media_mbps, uint);
+MODULE_PARM_DESC(media_mbps, "Media bandwidth in MB/s; with link_mbps, replaces the simulated drive by one that never stalls");
 lakeml_param_of(link_mbps, link_mbps, uint);
-MODULE_PARM_DESC(link_mbps, "With media_mbps: never stall, and move that many megabytes a second");
+MODULE_PARM_DESC(link_mbps, "Link bandwidth in MB/s; used only with media_mbps");
 lakeml_param(disks, set_disks, param_get_uint, &disks, NULL);
-MODULE_PARM_DESC(disks, "How many there are, from /dev/standin0 on; set it last");
+MODULE_PARM_DESC(disks, "Number of disks, from /dev/standin0 on; set it after the other parameters");
 
 static int __init standin_init(void)
 {

@@ -212,7 +212,7 @@ int mirror_preresume(struct dm_target *ti)
 	int err;
 	u32 i;
 
-	/* A table that has run before keeps what it knows: a replica that is behind stays so. */
+	/* A table that has run before keeps its state: a replica that is out of sync stays so. */
 	if (atomic_read(&mirror->in_sync))
 		return 0;
 	for (i = 0; i < mirror->count; i++)

@@ -128,7 +128,7 @@ void mirror_write(struct job *job)
 }
 
 /* Stop reading from a replica, unless it is the last one in sync: that one defines the contents. */
-static void leave_behind(struct mirror *mirror, u32 index)
+static void mark_out_of_sync(struct mirror *mirror, u32 index)
 {
 	int in_sync = atomic_read(&mirror->in_sync);
 
@@ -143,7 +143,7 @@ void mirror_write_done(struct job *job, u32 index, blk_status_t status)
 {
 	if (status) {
 		WRITE_ONCE(job->bio->bi_status, status);
-		leave_behind(job->mirror, index);
+		mark_out_of_sync(job->mirror, index);
 	}
 	if (!atomic_dec_and_test(&job->waiting))
 		return;

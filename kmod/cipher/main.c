@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * AES-GCM for the crypto API, done by the worker in batches, and by the kernel's own cipher when
- * that fails. It has a name of its own, so nobody who asks for gcm(aes) can get it.
+ * AES-GCM for the crypto API, computed by the worker in batches, and by the kernel's own cipher
+ * when that fails. It has a name of its own, so a request for gcm(aes) never selects it.
  */
 #include <linux/types.h>	/* gcm.h needs it first */
 #include <crypto/gcm.h>
@@ -14,10 +14,10 @@
 
 static unsigned int kernel_percent;
 lakeml_param_of(kernel_percent, kernel_percent, uint);
-MODULE_PARM_DESC(kernel_percent, "The share of requests that the kernel's cipher takes beside the worker");
+MODULE_PARM_DESC(kernel_percent, "Percentage of requests that go to the kernel's cipher instead of the worker");
 
 struct secret {
-	struct crypto_aead *own;
+	struct crypto_aead *fallback;
 	u8 key[32];
 	u32 size;
 };
@@ -27,7 +27,7 @@ struct job {
 	struct aead_request *request;
 	bool decrypts;
 	int result;
-	struct aead_request own;	/* last: its context follows */
+	struct aead_request fallback;	/* last: its context follows */
 };
 
 struct batch {
@@ -59,25 +59,25 @@ static size_t record_size(const struct job *job)
 	return sizeof(struct lakeml_gcm) + ALIGN((size_t)job->request->assoclen + text_size(job), 8);
 }
 
-static int start_own(struct job *job, u32 flags, crypto_completion_t done, void *data)
+static int start_fallback(struct job *job, u32 flags, crypto_completion_t done, void *data)
 {
 	struct aead_request *request = job->request;
 
-	aead_request_set_tfm(&job->own, secret_of(job)->own);
-	aead_request_set_callback(&job->own, flags, done, data);
-	aead_request_set_ad(&job->own, request->assoclen);
-	aead_request_set_crypt(&job->own, request->src, request->dst, request->cryptlen, request->iv);
-	return job->decrypts ? crypto_aead_decrypt(&job->own) : crypto_aead_encrypt(&job->own);
+	aead_request_set_tfm(&job->fallback, secret_of(job)->fallback);
+	aead_request_set_callback(&job->fallback, flags, done, data);
+	aead_request_set_ad(&job->fallback, request->assoclen);
+	aead_request_set_crypt(&job->fallback, request->src, request->dst, request->cryptlen, request->iv);
+	return job->decrypts ? crypto_aead_decrypt(&job->fallback) : crypto_aead_encrypt(&job->fallback);
 }
 
-static int seal_here(struct lakeml_work *work)
+static int crypt_in_kernel(struct lakeml_work *work)
 {
 	struct job *job;
 
 	list_for_each_entry(job, &container_of(work, struct batch, work)->jobs, link) {
 		DECLARE_CRYPTO_WAIT(wait);
 
-		job->result = crypto_wait_req(start_own(job, CRYPTO_TFM_REQ_MAY_BACKLOG, crypto_req_done, &wait), &wait);
+		job->result = crypto_wait_req(start_fallback(job, CRYPTO_TFM_REQ_MAY_BACKLOG, crypto_req_done, &wait), &wait);
 	}
 	return 0;
 }
@@ -98,7 +98,7 @@ static void write_record(const struct job *job, struct lakeml_gcm *record)
 		scatterwalk_map_and_copy(record->tag, request->src, size, tag_size(job), 0);
 }
 
-/* Every size is the request's own. */
+/* Copy a result back. All sizes come from the request, since the worker can change the record. */
 static void read_record(const struct job *job, struct lakeml_gcm *record)
 {
 	struct aead_request *request = job->request;
@@ -115,7 +115,7 @@ static void read_record(const struct job *job, struct lakeml_gcm *record)
 	     record = (void *)record + record_size(job), job = list_next_entry(job, link))
 
 /* A request may work in place, so nothing is written until the whole batch is known to be done. */
-static int seal_there(struct lakeml_work *work, u32 timeout_us)
+static int crypt_on_worker(struct lakeml_work *work, u32 timeout_us)
 {
 	struct batch *batch = container_of(work, struct batch, work);
 	struct lakeml_buffer *records;
@@ -149,7 +149,7 @@ static int seal_there(struct lakeml_work *work, u32 timeout_us)
 
 static void flush(void *unused, u32 count)
 {
-	struct batch batch = { { count, 0, seal_here, seal_there }, LIST_HEAD_INIT(batch.jobs) };
+	struct batch batch = { { count, 0, crypt_in_kernel, crypt_on_worker }, LIST_HEAD_INIT(batch.jobs) };
 	struct job *job, *next;
 
 	spin_lock_bh(&waiting_lock);
@@ -157,7 +157,7 @@ static void flush(void *unused, u32 count)
 		list_move_tail(waiting.next, &batch.jobs);
 	spin_unlock_bh(&waiting_lock);
 	if (lakeml_service_run(service, &batch.work) == LAKEML_SIDE_NONE)
-		seal_here(&batch.work);
+		crypt_in_kernel(&batch.work);
 	list_for_each_entry_safe(job, next, &batch.jobs, link) {
 		local_bh_disable();
 		aead_request_complete(job->request, job->result);
@@ -169,13 +169,13 @@ static int submit(struct aead_request *request, bool decrypts)
 {
 	struct job *job = aead_request_ctx(request);
 	static atomic_t turn;
-	/* 37 and 100 have no common factor, so the turns are spread evenly. */
-	bool stays = (u32)atomic_inc_return(&turn) % 100 * 37 % 100 < READ_ONCE(kernel_percent);
+	/* 37 and 100 have no common factor, so the kernel's share is spread evenly over the requests. */
+	bool uses_fallback = (u32)atomic_inc_return(&turn) % 100 * 37 % 100 < READ_ONCE(kernel_percent);
 
 	job->request = request;
 	job->decrypts = decrypts;
-	if (stays || !lakeml_service_batches(service))
-		return start_own(job, request->base.flags, request->base.complete, request->base.data);
+	if (uses_fallback || !lakeml_service_batches(service))
+		return start_fallback(job, request->base.flags, request->base.complete, request->base.data);
 	spin_lock_bh(&waiting_lock);
 	list_add_tail(&job->link, &waiting);
 	spin_unlock_bh(&waiting_lock);
@@ -196,7 +196,7 @@ static int decrypt(struct aead_request *request)
 static int set_key(struct crypto_aead *tfm, const u8 *key, unsigned int size)
 {
 	struct secret *secret = crypto_aead_ctx(tfm);
-	int err = size > sizeof(secret->key) ? -EINVAL : crypto_aead_setkey(secret->own, key, size);
+	int err = size > sizeof(secret->key) ? -EINVAL : crypto_aead_setkey(secret->fallback, key, size);
 
 	if (!err) {
 		memcpy_and_pad(secret->key, sizeof(secret->key), key, size, 0);
@@ -207,26 +207,26 @@ static int set_key(struct crypto_aead *tfm, const u8 *key, unsigned int size)
 
 static int set_tag_size(struct crypto_aead *tfm, unsigned int size)
 {
-	return crypto_aead_setauthsize(((struct secret *)crypto_aead_ctx(tfm))->own, size);
+	return crypto_aead_setauthsize(((struct secret *)crypto_aead_ctx(tfm))->fallback, size);
 }
 
 static int tfm_init(struct crypto_aead *tfm)
 {
 	struct secret *secret = crypto_aead_ctx(tfm);
 
-	/* AF_ALG is open to all, whose requests would share batches and deadlines with a disk's. */
+	/* Any user can reach a cipher through AF_ALG, and would share batches and deadlines with a disk. */
 	if (!capable(CAP_SYS_ADMIN))
 		return -EPERM;
-	secret->own = crypto_alloc_aead("gcm(aes)", 0, 0);
-	if (IS_ERR(secret->own))
-		return PTR_ERR(secret->own);
-	crypto_aead_set_reqsize(tfm, sizeof(struct job) + crypto_aead_reqsize(secret->own));
+	secret->fallback = crypto_alloc_aead("gcm(aes)", 0, 0);
+	if (IS_ERR(secret->fallback))
+		return PTR_ERR(secret->fallback);
+	crypto_aead_set_reqsize(tfm, sizeof(struct job) + crypto_aead_reqsize(secret->fallback));
 	return 0;
 }
 
 static void tfm_exit(struct crypto_aead *tfm)
 {
-	crypto_free_aead(((struct secret *)crypto_aead_ctx(tfm))->own);
+	crypto_free_aead(((struct secret *)crypto_aead_ctx(tfm))->fallback);
 }
 
 static struct aead_alg algorithm = {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Joins a model's named inputs to the fields that a slot can supply. */
+/* Bindings, which connect a model's named inputs to the fields or features that a slot supplies. */
 #include <linux/percpu.h>
 #include <linux/sched/clock.h>
 #include <linux/slab.h>
@@ -20,7 +20,7 @@ static const struct lakeml_field *find_field(const struct lakeml_table *table, c
 }
 
 /* Add the operands of every needed node. They always come earlier, so one pass does. */
-static void close_needed(const struct lakeml_table *table, unsigned long *needed)
+static void add_operands(const struct lakeml_table *table, unsigned long *needed)
 {
 	int i;
 
@@ -41,7 +41,7 @@ static void list_needed(struct lakeml_binding *binding, const unsigned long *nee
 	u32 count = 0, i;
 
 	for_each_set_bit(i, needed, LAKEML_MAX_NODES) {
-		binding->first_returned += i < binding->table->entry_nodes;
+		binding->first_return_node += i < binding->table->entry_nodes;
 		binding->order[count++] = i;
 	}
 	binding->order[count] = LAKEML_MAX_NODES;
@@ -72,7 +72,7 @@ static int bind_fields(struct lakeml_binding *binding, struct lakeml_request *re
 	}
 	__set_bit(table->label, needed);
 	__set_bit(table->scored, needed);
-	close_needed(table, needed);
+	add_operands(table, needed);
 	list_needed(binding, needed);
 	return 0;
 }
@@ -109,7 +109,7 @@ static int bind_inputs(struct lakeml_binding *binding, const struct lakeml_hook 
 	return binding->workspace && binding->out_of_range ? 0 : -ENOMEM;
 }
 
-/* Takes its own reference to the model. */
+/* Create a binding, which takes its own reference to the model. */
 struct lakeml_binding *lakeml_binding_create(const struct lakeml_hook *hook, struct lakeml_model *model,
 					     struct lakeml_request *req)
 {
@@ -149,8 +149,8 @@ void lakeml_binding_destroy(struct lakeml_binding *binding)
 	kvfree(binding);
 }
 
-/* Return whether a value reaches the model other than as it is: without its fraction, or saturated. */
-static bool is_lost(const struct lakeml_binding *binding, u32 input, const s64 *values, const s64 *row)
+/* Return whether converting a value to the model's units has dropped its fraction, or saturated it. */
+static bool loses_precision(const struct lakeml_binding *binding, u32 input, const s64 *values, const s64 *row)
 {
 	struct lakeml_source source = binding->source[input];
 	u8 decimals = binding->model->engine.net.input[input].decimals;
@@ -168,7 +168,7 @@ static void count_out_of_range(const struct lakeml_binding *binding, const s64 *
 
 	this_cpu_inc(binding->extra->out_of_range);
 	for (i = 0; i < net->inputs; i++)
-		if (lakeml_is_out_of_range(net, i, row[i]) || is_lost(binding, i, values, row))
+		if (lakeml_is_out_of_range(net, i, row[i]) || loses_precision(binding, i, values, row))
 			this_cpu_inc(binding->out_of_range[i]);
 }
 
@@ -195,7 +195,7 @@ s64 lakeml_binding_decide(const struct lakeml_binding *binding, const s64 *value
 		if (source.decimals == net->input[i].decimals)
 			continue;
 		row[i] = lakeml_rescale(row[i], source.decimals, net->input[i].decimals);
-		if (is_lost(binding, i, values, row))
+		if (loses_precision(binding, i, values, row))
 			flags = LAKEML_OUT_OF_RANGE | LAKEML_UNRELIABLE;
 	}
 	flags |= lakeml_engine_run(&binding->model->engine, row, 1, answer, answer + 1 + net->outputs);
@@ -217,7 +217,10 @@ out:
 	return decision;
 }
 
-/* Write a struct lakeml_range_count for each input that fits in the buffer, and give the bytes written. */
+/*
+ * Write a struct lakeml_range_count for each input that fits in the buffer. The result is the bytes
+ * written.
+ */
 int lakeml_binding_ranges(const struct lakeml_binding *binding, struct lakeml_request *req)
 {
 	struct lakeml_range_count __user *out = u64_to_user_ptr(req->out);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* What a hook does on each call: read the features, ask the model, and count how it did. */
+/* What a hook does on each call: read the features, run the model, and count how it did. */
 #include <linux/export.h>
 #include <linux/ktime.h>
 #include <linux/percpu.h>
@@ -8,7 +8,7 @@
 
 #include "core.h"
 
-static void compare(struct lakeml_counters __percpu *counters, s64 decision, s64 label)
+static void count_agreement(struct lakeml_counters __percpu *counters, s64 decision, s64 label)
 {
 	this_cpu_inc(counters->scored);
 	if (decision == label)
@@ -74,10 +74,10 @@ void lakeml_hook_judge(struct lakeml_hook *hook, const struct lakeml_verdict *ve
 	rcu_read_lock();
 	binding = rcu_dereference(hook->slot->binding);
 	if (binding->serial == verdict->binding && verdict->decision != LAKEML_MISSING)
-		compare(binding->counters, verdict->decision, label);
+		count_agreement(binding->counters, verdict->decision, label);
 	binding = rcu_dereference(hook->slot->trial);
 	if (binding && binding->serial == verdict->trial && verdict->trial_decision != LAKEML_MISSING)
-		compare(binding->counters, verdict->trial_decision, label);
+		count_agreement(binding->counters, verdict->trial_decision, label);
 	rcu_read_unlock();
 }
 EXPORT_SYMBOL_GPL(lakeml_hook_judge);
@@ -103,7 +103,7 @@ s64 lakeml_hook_decide(struct lakeml_hook *hook, const s64 *features, s64 heuris
 }
 EXPORT_SYMBOL_GPL(lakeml_hook_decide);
 
-static __always_inline s64 read_outside(const struct lakeml_node *node, s64 address, void *regs)
+static __always_inline s64 read_kernel_value(const struct lakeml_node *node, s64 address, void *regs)
 {
 	u64 value = 0;
 
@@ -126,11 +126,11 @@ static void evaluate(const struct lakeml_binding *binding, struct lakeml_call *c
 {
 	const struct lakeml_node *node = lakeml_table_nodes(binding->table);
 	u64 started = call->timed ? local_clock() : 0;
-	const u16 *next = binding->order + (from ? binding->first_returned : 0);
+	const u16 *next = binding->order + (from ? binding->first_return_node : 0);
 	u32 i;
 
 	for (i = call->whole ? from : *next; i < to; i = call->whole ? i + 1 : *++next)
-		call->values[i] = lakeml_node_value(&node[i], call->values, regs, read_outside);
+		call->values[i] = lakeml_node_value(&node[i], call->values, regs, read_kernel_value);
 	if (call->timed)
 		call->feature_ns += local_clock() - started;
 }
@@ -138,7 +138,7 @@ static void evaluate(const struct lakeml_binding *binding, struct lakeml_call *c
 bool lakeml_call_enter(struct lakeml_hook *hook, struct lakeml_call *call, struct pt_regs *regs)
 {
 	const struct lakeml_binding *binding;
-	bool wanted;
+	bool has_table;
 
 	rcu_read_lock();
 	binding = rcu_dereference(hook->slot->binding);
@@ -146,13 +146,13 @@ bool lakeml_call_enter(struct lakeml_hook *hook, struct lakeml_call *call, struc
 	call->feature_ns = 0;
 	call->binding = binding->serial;
 	call->whole = rcu_access_pointer(hook->slot->capture) || rcu_access_pointer(hook->slot->trial);
-	wanted = binding->table;
-	if (wanted)
+	has_table = binding->table;
+	if (has_table)
 		evaluate(binding, call, regs, 0, binding->table->entry_nodes);
-	if (wanted && call->timed)
+	if (has_table && call->timed)
 		call->entered_ns = ktime_get_mono_fast_ns();
 	rcu_read_unlock();
-	return wanted;
+	return has_table;
 }
 EXPORT_SYMBOL_GPL(lakeml_call_enter);
 
@@ -161,7 +161,7 @@ static bool is_regression(const struct lakeml_binding *binding)
 	return binding->model->engine.net.image->head == LAKEML_HEAD_REGRESSION;
 }
 
-/* Ask the model about a call that the kernel has decided, and count how it did. */
+/* Run the model on a call that the kernel has decided, and count whether the two agree. */
 static s64 score(const struct lakeml_binding *binding, const s64 *values)
 {
 	struct lakeml_counters __percpu *counters = binding->counters;
@@ -175,9 +175,12 @@ static s64 score(const struct lakeml_binding *binding, const s64 *values)
 		decision = lakeml_binding_decide(binding, values, &abstained);
 	if (decision == LAKEML_MISSING && !abstained)
 		this_cpu_inc(counters->missing);
-	/* A regression's answer is in units of its own, so that equality with the label would mean nothing. */
+	/*
+	 * A regression's output has units of its own, so it cannot be compared with the label for
+	 * equality.
+	 */
 	else if (decision != LAKEML_MISSING && !is_regression(binding))
-		compare(counters, decision, label);
+		count_agreement(counters, decision, label);
 	return decision;
 }
 

@@ -17,7 +17,7 @@ struct lakeml_model {
 	struct kref ref;
 	u64 generation;
 	void *image;
-	struct lakeml_table *table;	/* defines its features; NULL unless its slot's hook needs one */
+	struct lakeml_table *table;	/* computes its features; NULL unless the slot's hook needs one */
 	size_t table_size;
 	struct lakeml_engine engine;
 };
@@ -41,13 +41,13 @@ struct lakeml_binding {
 	struct lakeml_extra_counters __percpu *extra;
 	u64 __percpu *out_of_range;		/* a count for each input */
 	u16 order[LAKEML_MAX_NODES + 1];	/* the needed nodes, and then LAKEML_MAX_NODES */
-	u16 first_returned;			/* where in that the return's begin */
+	u16 first_return_node;			/* index in order[] of the first node evaluated at return */
 	void *workspace;			/* one for each CPU and context */
 	size_t workspace_size;
 	struct lakeml_source source[];		/* one for each input */
 };
 
-/* Calls as the module saw them: every field, the generation, the decision. */
+/* Recorded calls. A row holds every field, the model's generation and the decision. */
 struct lakeml_capture {
 	atomic64_t seen;
 	u32 capacity;
@@ -56,15 +56,17 @@ struct lakeml_capture {
 };
 
 /* The state of the default guard. */
-struct lakeml_watch {
-	struct lakeml_default_guard shown;
+struct lakeml_guard_state {
+	struct lakeml_default_guard status;
 	struct lakeml_total start;		/* the health totals when the window began */
 	unsigned long began, ends, baseline_expires;
-	u32 bad_windows;			/* those in a row that were over the limit */
-	u32 patience, decay, lost_checks;
-	u64 least, demand_per_second;		/* the lowest figure of those windows, and the last demand */
-	u64 asked, differed;			/* the counters before those windows */
-	bool is_settling;
+	u32 bad_windows;			/* consecutive windows over the limit */
+	u32 patience, decay, lost_checks;	/* see the constants in default_guard.c */
+	u64 lowest_bad_figure;			/* the lowest figure of the bad windows after the first */
+	u64 previous_figure;			/* for a hook with effects_last: that of the last bad window */
+	u64 demand_per_second;			/* of the last bad window */
+	u64 asked, differed;			/* the slot's counters before the bad windows */
+	bool is_settling;			/* a check is in its first window, which is not measured */
 };
 
 #define LAKEML_MAX_PROBES 8
@@ -74,11 +76,11 @@ struct lakeml_slot {
 	char name[LAKEML_SLOT_LEN];
 	u64 max_cost;
 	struct lakeml_binding __rcu *binding;	/* never NULL */
-	struct lakeml_binding __rcu *trial;	/* scored on the same calls and fields, and never heeded */
+	struct lakeml_binding __rcu *trial;	/* a candidate that runs in shadow beside the serving model */
 	struct lakeml_capture __rcu *capture;
 	struct lakeml_model *previous;
 	bool is_borrowed;
-	struct lakeml_model *own;		/* while it is borrowed: the model that serves afterwards, if any */
+	struct lakeml_model *own_model;		/* while borrowed: the model to restore, if any */
 	struct lakeml_hook *hook;
 	enum lakeml_mode mode;
 	bool is_paused;				/* the default guard lets the heuristic decide, although in enforce */
@@ -87,12 +89,12 @@ struct lakeml_slot {
 	u32 dropped;				/* how many of their missed calls are in the counters */
 	const char *fault;			/* set once, by lakeml_hook_fault() */
 
-	struct lakeml_guard guard;		/* there is none while its window_ms is 0 */
-	struct lakeml_trip trip;		/* and none while its time is 0 */
+	struct lakeml_guard guard;		/* no user limits while its window_ms is 0 */
+	struct lakeml_trip trip;		/* no trip while its time is 0 */
 	struct lakeml_total health;
-	struct lakeml_total window[LAKEML_FIGURES];	/* the totals when it began */
+	struct lakeml_total window[LAKEML_FIGURES];	/* the totals when the window began */
 	unsigned long window_end;
-	struct lakeml_watch watch;
+	struct lakeml_guard_state default_guard;
 };
 
 /* Guards the list of slots and every change to one. Readers use RCU. */
@@ -100,15 +102,15 @@ extern struct mutex lakeml_lock;
 extern struct list_head lakeml_slots;
 #define lakeml_locked(pointer) rcu_dereference_protected(pointer, lockdep_is_held(&lakeml_lock))
 
-static inline bool lakeml_only_watches(const struct lakeml_model *model)
+static inline bool lakeml_is_watch_only(const struct lakeml_model *model)
 {
 	return model && model->table && model->table->watch_only;
 }
 
-/* main.c. Writes the reason for user space, and returns err. */
+/* main.c. Write the reason for user space into the request, and return err. */
 __printf(3, 4) int lakeml_fail(struct lakeml_request *req, int err, const char *format, ...);
 /* Add up a struct of u64s over the CPUs. */
-void lakeml_sum_percpu(void *total, const void __percpu *each, size_t size);
+void lakeml_sum_percpu(void *total, const void __percpu *percpu, size_t size);
 
 /* model.c */
 struct lakeml_model *lakeml_model_create(struct lakeml_request *req, u64 max_cost);
@@ -134,14 +136,14 @@ int lakeml_slot_trial(struct lakeml_slot *slot, struct lakeml_request *req);
 int lakeml_slot_rollback(struct lakeml_slot *slot, struct lakeml_request *req);
 
 /* hook.c */
-void lakeml_hook_stand_down(struct lakeml_slot *slot);
+void lakeml_hook_stop_enforcing(struct lakeml_slot *slot);
 void lakeml_hook_pause(struct lakeml_slot *slot);
 void lakeml_hook_detach(struct lakeml_slot *slot);
 const char *lakeml_hook_health(const struct lakeml_hook *hook);
 void lakeml_hook_add_probe(struct kretprobe *probe);
 void lakeml_hook_count_dropped(struct lakeml_slot *slot);
 int lakeml_hook_set_mode(struct lakeml_slot *slot, struct lakeml_request *req);
-/* The request that this task is attaching a hook for, or NULL. */
+/* Return the request for which this task is attaching a hook, or NULL. */
 struct lakeml_request *lakeml_attach_request(void);
 
 /* guard.c */
@@ -152,7 +154,7 @@ void lakeml_guard_exit(void);
 
 /* default_guard.c */
 bool lakeml_default_guard_is_on(const struct lakeml_slot *slot);
-void lakeml_default_guard_watch(struct lakeml_slot *slot);
+void lakeml_default_guard_tick(struct lakeml_slot *slot);
 void lakeml_default_guard_restart(struct lakeml_slot *slot);
 
 /* probe.c, function.c, stopwatch.c */
@@ -180,11 +182,5 @@ int lakeml_netlink_init(void);
 void lakeml_netlink_exit(void);
 void lakeml_netlink_event(struct lakeml_slot *slot);
 extern struct genl_family lakeml_family;
-
-/* ../remote */
-int lakeml_link_init(void);
-void lakeml_link_exit(void);
-int lakeml_netlink_reply(struct sk_buff *skb, struct genl_info *info);
-int lakeml_services_ioctl(unsigned int cmd, struct lakeml_request *req);
 
 #endif

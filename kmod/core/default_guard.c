@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The guard that every enforcing hook has unless the user opts out. Its limit is twice the health
- * figure that was measured while the kernel's heuristic decided.
+ * The guard that every enforcing hook has unless the user opts out. Its limit is twice the
+ * baseline, which is the health figure measured while the kernel's heuristic decided.
  *
- * A heavier workload raises that figure just as a bad model does. So before it trips, the guard checks:
- * it lets the heuristic decide for a moment, under the present workload. If that is no better, the
- * model is not to blame, and the new figure becomes the baseline.
+ * A heavier workload raises that figure just as a bad model does. So before it trips, the guard
+ * runs a check: it lets the heuristic decide for a moment, under the present workload, and takes
+ * that figure as the new baseline. The model loses the check if its own figure is still over the
+ * new limit.
  */
 #include <linux/math64.h>
 
@@ -16,17 +17,24 @@
 #define LONG_WINDOW_MS	2000
 /* The heuristic gets one window to undo the model's work, and is then measured for this long. */
 #define CHECK_MS	1000
-/* A window with less demand is joined to the next. */
+/* A window with less demand than this is merged with the next. */
 #define MIN_DEMAND	8
-/* The windows in a row that must be over the limit. Each check without an answer doubles this. */
+/* Consecutive windows over the limit that start a check. An inconclusive check doubles the number. */
 #define PATIENCE	3
 #define MAX_PATIENCE	96
-/* The checks in a row that a model must lose, unless it loses one by far. A bursty workload can lose it one. */
-#define LOST_CHECKS	3
-/* In each window of enforce, the baseline falls by one part in 2^decay. Each check that clears the model adds one. */
+/*
+ * The guard trips when the model loses this many checks in a row, because a bursty workload can
+ * make a good model lose one. It trips at the first if the model's figure is over both 3 times the
+ * heuristic's and 10 times the hook's floor.
+ */
+#define MAX_LOST_CHECKS	3
+/*
+ * In each good window of enforce, the baseline falls by one part in 2^decay. Each check that the
+ * model passes adds 1 to decay, so that checks become rarer.
+ */
 #define DECAY		6
 #define MAX_DECAY	12
-/* A baseline outlasts its hook's being off for this long, as between the rounds of an A/B comparison. */
+/* A baseline stays valid this long after its hook is turned off, as between the rounds of an A/B test. */
 #define BASELINE_MS	60000
 
 struct window {
@@ -41,15 +49,15 @@ static u64 limit_for(const struct lakeml_hook *hook, u64 baseline)
 
 static void set_baseline(struct lakeml_slot *slot, u64 baseline)
 {
-	slot->watch.shown.baseline = baseline;
-	slot->watch.shown.limit = limit_for(slot->hook, baseline);
+	slot->default_guard.status.baseline = baseline;
+	slot->default_guard.status.limit = limit_for(slot->hook, baseline);
 }
 
 static void begin_window(struct lakeml_slot *slot, u32 ms)
 {
-	slot->watch.start = slot->health;
-	slot->watch.began = jiffies;
-	slot->watch.ends = jiffies + msecs_to_jiffies(ms);
+	slot->default_guard.start = slot->health;
+	slot->default_guard.began = jiffies;
+	slot->default_guard.ends = jiffies + msecs_to_jiffies(ms);
 }
 
 static u32 window_ms(const struct lakeml_slot *slot)
@@ -59,109 +67,116 @@ static u32 window_ms(const struct lakeml_slot *slot)
 
 static u64 demand_so_far(const struct lakeml_slot *slot)
 {
-	return slot->health.demand - slot->watch.start.demand ?: slot->health.count - slot->watch.start.count;
+	const struct lakeml_total *start = &slot->default_guard.start;
+
+	return slot->health.demand - start->demand ?: slot->health.count - start->count;
 }
 
 static struct window end_window(struct lakeml_slot *slot)
 {
-	const struct lakeml_total *start = &slot->watch.start;
+	const struct lakeml_total *start = &slot->default_guard.start;
 	struct window window = {
 		div64_u64(slot->health.sum - start->sum, max(slot->health.count - start->count, 1ULL)),
-		div64_u64(demand_so_far(slot) * HZ, max(jiffies - slot->watch.began, 1UL)),
+		div64_u64(demand_so_far(slot) * HZ, max(jiffies - slot->default_guard.began, 1UL)),
 	};
 
-	slot->watch.shown.figure = window.figure;
+	slot->default_guard.status.figure = window.figure;
 	begin_window(slot, window_ms(slot));
 	return window;
 }
 
-static void forget_suspicion(struct lakeml_slot *slot)
+static void reset_bad_windows(struct lakeml_slot *slot)
 {
 	struct lakeml_counters counters;
 
 	lakeml_slot_counters(slot, &counters);
-	slot->watch.asked = counters.asked;
-	slot->watch.differed = counters.differed;
-	slot->watch.bad_windows = 0;
+	slot->default_guard.asked = counters.asked;
+	slot->default_guard.differed = counters.differed;
+	slot->default_guard.bad_windows = 0;
 }
 
-/* A model that has all but always agreed with the heuristic cannot be the cause. */
+/* Return whether over 1% of the decisions in the bad windows differed. If not, the model is not the cause. */
 static bool model_has_differed(struct lakeml_slot *slot)
 {
 	struct lakeml_counters counters;
 
 	lakeml_slot_counters(slot, &counters);
-	return 100 * (counters.differed - slot->watch.differed) > counters.asked - slot->watch.asked;
+	return 100 * (counters.differed - slot->default_guard.differed) > counters.asked - slot->default_guard.asked;
 }
 
 static void begin_check(struct lakeml_slot *slot)
 {
 	lakeml_hook_pause(slot);
-	slot->watch.shown.checks++;
-	slot->watch.is_settling = true;
+	slot->default_guard.status.checks++;
+	slot->default_guard.is_settling = true;
 	begin_window(slot, WINDOW_MS);
 }
 
 static void conclude_check(struct lakeml_slot *slot, u64 heuristic)
 {
-	struct lakeml_watch *watch = &slot->watch;
-	bool lost_by_far = watch->least > max(3 * heuristic, 10 * slot->hook->health_floor);
+	struct lakeml_guard_state *state = &slot->default_guard;
+	bool lost_by_far = state->lowest_bad_figure > max(3 * heuristic, 10 * slot->hook->health_floor);
 
 	set_baseline(slot, heuristic);
-	if (watch->least <= watch->shown.limit) {
-		watch->lost_checks = 0;
-		watch->decay = min_t(u32, watch->decay + 1, MAX_DECAY);
-	} else if (++watch->lost_checks == LOST_CHECKS || lost_by_far) {
-		lakeml_guard_trip(slot, LAKEML_FIGURE_HEALTH, watch->least, watch->shown.limit);
+	if (state->lowest_bad_figure <= state->status.limit) {
+		state->lost_checks = 0;
+		state->decay = min_t(u32, state->decay + 1, MAX_DECAY);
+	} else if (++state->lost_checks == MAX_LOST_CHECKS || lost_by_far) {
+		lakeml_guard_trip(slot, LAKEML_FIGURE_HEALTH, state->lowest_bad_figure, state->status.limit);
 	}
 }
 
 static void continue_check(struct lakeml_slot *slot)
 {
-	struct lakeml_watch *watch = &slot->watch;
+	struct lakeml_guard_state *state = &slot->default_guard;
 	bool has_samples = demand_so_far(slot) >= MIN_DEMAND;
 	struct window heuristic = end_window(slot);
 
-	if (watch->is_settling) {
-		watch->is_settling = false;
+	if (state->is_settling) {
+		state->is_settling = false;
 		begin_window(slot, CHECK_MS);
 		return;
 	}
-	if (!has_samples || 2 * heuristic.demand_per_second < watch->demand_per_second) {
-		/* The workload has fallen away meanwhile, so the two figures cannot be compared. */
-		watch->patience = min_t(u32, 2 * watch->patience, MAX_PATIENCE);
+	if (!has_samples || 2 * heuristic.demand_per_second < state->demand_per_second) {
+		/* The load has dropped meanwhile, so the two figures cannot be compared. */
+		state->patience = min_t(u32, 2 * state->patience, MAX_PATIENCE);
 	} else {
-		watch->patience = PATIENCE;
+		state->patience = PATIENCE;
 		conclude_check(slot, heuristic.figure);
 	}
 	WRITE_ONCE(slot->is_paused, false);
-	forget_suspicion(slot);
+	reset_bad_windows(slot);
 }
 
-static void judge(struct lakeml_slot *slot, struct window window)
+static void judge_window(struct lakeml_slot *slot, struct window window)
 {
-	struct lakeml_watch *watch = &slot->watch;
-	u64 baseline = watch->shown.baseline;
+	struct lakeml_guard_state *state = &slot->default_guard;
+	u64 baseline = state->status.baseline;
 
-	if (window.figure <= watch->shown.limit) {
-		/* The baseline of a busy spell must not hide a bad model for ever, so it falls until a check is due. */
+	if (window.figure <= state->status.limit) {
+		/* A high baseline from a busy period would hide a bad model for ever, so it decays. */
 		if (baseline != LAKEML_NO_FIGURE)
-			set_baseline(slot, baseline - (baseline >> watch->decay));
-		forget_suspicion(slot);
+			set_baseline(slot, baseline - (baseline >> state->decay));
+		reset_bad_windows(slot);
 		return;
 	}
-	watch->bad_windows++;
+	state->bad_windows++;
 	if (slot->hook->effects_last) {
-		/* A model that is catching up with a change of the workload may go on. */
-		if (watch->bad_windows >= PATIENCE && window.figure >= watch->least - watch->least / 10)
-			lakeml_guard_trip(slot, LAKEML_FIGURE_HEALTH, window.figure, watch->shown.limit);
-		watch->least = window.figure;
+		/*
+		 * Tolerate a model that is adapting to a new workload: one that improves by 10% per
+		 * window.
+		 */
+		if (state->bad_windows >= PATIENCE &&
+		    window.figure >= state->previous_figure - state->previous_figure / 10)
+			lakeml_guard_trip(slot, LAKEML_FIGURE_HEALTH, window.figure, state->status.limit);
+		state->previous_figure = window.figure;
 		return;
 	}
-	/* The harm began somewhere in the first window, whose figure therefore says too little. */
-	watch->least = watch->bad_windows <= 2 ? window.figure : min(watch->least, window.figure);
-	watch->demand_per_second = window.demand_per_second;
-	if (watch->bad_windows >= watch->patience && model_has_differed(slot))
+	/* Leave out the first bad window: the harm began partway through it, so its figure is too low. */
+	if (state->bad_windows <= 2 || window.figure < state->lowest_bad_figure)
+		state->lowest_bad_figure = window.figure;
+	state->demand_per_second = window.demand_per_second;
+	if (state->bad_windows >= state->patience && model_has_differed(slot))
 		begin_check(slot);
 }
 
@@ -173,13 +188,13 @@ bool lakeml_default_guard_is_on(const struct lakeml_slot *slot)
 	return lakeml_hook_health(slot->hook) && !slot->is_unguarded && !has_own_limit;
 }
 
-void lakeml_default_guard_watch(struct lakeml_slot *slot)
+void lakeml_default_guard_tick(struct lakeml_slot *slot)
 {
-	u64 baseline = slot->watch.shown.baseline;
+	u64 baseline = slot->default_guard.status.baseline;
 	struct window window;
 
-	slot->watch.baseline_expires = jiffies + msecs_to_jiffies(BASELINE_MS);
-	if (time_before(jiffies, slot->watch.ends))
+	slot->default_guard.baseline_expires = jiffies + msecs_to_jiffies(BASELINE_MS);
+	if (time_before(jiffies, slot->default_guard.ends))
 		return;
 	if (slot->is_paused) {
 		continue_check(slot);
@@ -193,20 +208,20 @@ void lakeml_default_guard_watch(struct lakeml_slot *slot)
 	else if (slot->mode == LAKEML_MODE_SHADOW)
 		set_baseline(slot, baseline - baseline / 4 + window.figure / 4);
 	else if (lakeml_default_guard_is_on(slot))
-		judge(slot, window);
+		judge_window(slot, window);
 }
 
 void lakeml_default_guard_restart(struct lakeml_slot *slot)
 {
-	struct lakeml_watch *watch = &slot->watch;
+	struct lakeml_guard_state *state = &slot->default_guard;
 
-	if (!watch->baseline_expires || time_after(jiffies, watch->baseline_expires))
+	if (!state->baseline_expires || time_after(jiffies, state->baseline_expires))
 		set_baseline(slot, LAKEML_NO_FIGURE);
-	watch->shown.figure = LAKEML_NO_FIGURE;
-	watch->patience = PATIENCE;
-	watch->decay = DECAY;
-	watch->lost_checks = 0;
+	state->status.figure = LAKEML_NO_FIGURE;
+	state->patience = PATIENCE;
+	state->decay = DECAY;
+	state->lost_checks = 0;
 	WRITE_ONCE(slot->is_paused, false);
-	forget_suspicion(slot);
+	reset_bad_windows(slot);
 	begin_window(slot, window_ms(slot));
 }

@@ -7,10 +7,12 @@
 #include <linux/uaccess.h>
 
 #include "../portable/timing.h"
-#include "../remote/portable/remote.h"
-#include "core.h"
+#include "worker.h"
 
-/* Runs without the lock, so that it neither waits for a push nor delays one. */
+/*
+ * Run a slot's model on the user's rows. This takes no lock, so it neither waits for a push nor
+ * delays one.
+ */
 static int infer(struct lakeml_request *req)
 {
 	struct lakeml_model *model = NULL;
@@ -34,8 +36,8 @@ static int infer(struct lakeml_request *req)
 	return err;
 }
 
-/* For an ioctl that portable code serves, from one buffer into another, and that touches no slot. */
-static int run_job(struct lakeml_request *req, int (*run)(const void *, size_t, void *, size_t, const char **))
+/* Serve an ioctl that uses no slot: copy its input in, call @run, and copy its output back. */
+static int run_job(struct lakeml_request *req, lakeml_job_fn *run)
 {
 	void *job = vmemdup_user(u64_to_user_ptr(req->in), req->in_size);
 	const char *why = "there is not enough memory for the answer";
@@ -62,7 +64,25 @@ static int time_model(const void *in, size_t in_size, void *out, size_t out_size
 	return lakeml_time(in, in_size, out, out_size, why);
 }
 
-static int change(struct lakeml_slot *slot, unsigned int cmd, struct lakeml_request *req)
+static int forward_to_worker(unsigned int cmd, struct lakeml_request *req)
+{
+	const struct lakeml_worker_ops *worker = lakeml_worker_get();
+	int err;
+
+	if (!worker)
+		return lakeml_fail(req, -ENODEV,
+				   "lakeml_worker.ko is not loaded on this kernel: `lakeml worker` loads it");
+	if (cmd == LAKEML_IOC_RELAY)
+		err = run_job(req, worker->relay);
+	else if (cmd == LAKEML_IOC_CONTEST)
+		err = run_job(req, worker->contest);
+	else
+		err = worker->services_ioctl(cmd, req);
+	lakeml_worker_put(worker);
+	return err;
+}
+
+static int change_slot(struct lakeml_slot *slot, unsigned int cmd, struct lakeml_request *req)
 {
 	switch (cmd) {
 	case LAKEML_IOC_PUSH:
@@ -114,12 +134,9 @@ static int dispatch(unsigned int cmd, struct lakeml_request *req)
 		return infer(req);
 	if (cmd == LAKEML_IOC_TIME)
 		return run_job(req, time_model);
-	if (cmd == LAKEML_IOC_RELAY)
-		return run_job(req, lakeml_relay);
-	if (cmd == LAKEML_IOC_CONTEST)
-		return run_job(req, lakeml_contest);
-	if (cmd == LAKEML_IOC_SERVICES || cmd == LAKEML_IOC_SERVICE || cmd == LAKEML_IOC_PROGRAM)
-		return lakeml_services_ioctl(cmd, req);
+	if (cmd == LAKEML_IOC_RELAY || cmd == LAKEML_IOC_CONTEST || cmd == LAKEML_IOC_SERVICES ||
+	    cmd == LAKEML_IOC_SERVICE || cmd == LAKEML_IOC_PROGRAM)
+		return forward_to_worker(cmd, req);
 	if (cmd == LAKEML_IOC_TAKE)
 		return lakeml_registry_take(req);
 	if (cmd == LAKEML_IOC_HOOK)
@@ -132,7 +149,7 @@ static int dispatch(unsigned int cmd, struct lakeml_request *req)
 	if (mutex_lock_killable(&lakeml_lock))
 		return -EINTR;
 	slot = lakeml_slot_find(req);
-	err = slot ? change(slot, cmd, req) : -ENOENT;
+	err = slot ? change_slot(slot, cmd, req) : -ENOENT;
 	mutex_unlock(&lakeml_lock);
 	return err;
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Hooks that user space makes, on any function. They never enforce. */
+/* Hooks that user space creates on any kernel function. They never enforce. */
 #include <linux/slab.h>
 
 #include "core.h"
@@ -53,51 +53,51 @@ static void function_detach(struct lakeml_hook *hook)
 	unregister_kretprobe(&container_of(hook, struct function_hook, hook)->probe);
 }
 
-static int prepare(struct function_hook *made, struct lakeml_request *req)
+static int prepare(struct function_hook *function_hook, struct lakeml_request *req)
 {
-	int err = lakeml_probe_name(req, made->function);
+	int err = lakeml_probe_name(req, function_hook->function);
 	u32 i;
 
 	if (err)
 		return err;
 	for (i = 0; i < ARRAY_SIZE(own_calls); i++)
-		if (str_has_prefix(made->function, own_calls[i]))
+		if (str_has_prefix(function_hook->function, own_calls[i]))
 			return lakeml_fail(req, -EDEADLK, "inference itself calls %s: choose its caller",
-					   made->function);
-	strscpy(made->name, req->slot, sizeof(made->name));
-	made->hook = (struct lakeml_hook){
-		.name = made->name,
-		.function = made->function,
+					   function_hook->function);
+	strscpy(function_hook->name, req->slot, sizeof(function_hook->name));
+	function_hook->hook = (struct lakeml_hook){
+		.name = function_hook->name,
+		.function = function_hook->function,
 		.max_cost = 32768,
 		/* The function may be one that is saving or loading a task's registers. */
 		.without_fpu = true,
 		.attach = function_attach,
 		.detach = function_detach,
 	};
-	err = lakeml_hook_register(&made->hook);
+	err = lakeml_hook_register(&function_hook->hook);
 	return err == -EEXIST ? lakeml_fail(req, err, "there is a slot '%s' already", req->slot) : err;
 }
 
 static int create(struct lakeml_request *req)
 {
-	struct function_hook *made;
-	u32 place = 0;
+	struct function_hook *function_hook;
+	u32 index = 0;
 	int err;
 
-	while (hooks[place])
-		if (++place == LAKEML_MAX_HOOKS)
+	while (hooks[index])
+		if (++index == LAKEML_MAX_HOOKS)
 			return lakeml_fail(req, -ENOSPC, "there may be %d hooks of this kind: remove one",
 					   LAKEML_MAX_HOOKS);
-	made = kzalloc(sizeof(*made), GFP_KERNEL);
-	err = made ? prepare(made, req) : -ENOMEM;
+	function_hook = kzalloc(sizeof(*function_hook), GFP_KERNEL);
+	err = function_hook ? prepare(function_hook, req) : -ENOMEM;
 	if (err)
-		kfree(made);
+		kfree(function_hook);
 	else
-		hooks[place] = made;
+		hooks[index] = function_hook;
 	return err;
 }
 
-/* The one of that name, or all. */
+/* Destroy the hook of that name, or all of them if it is NULL. */
 static int destroy(const char *name)
 {
 	int err = -ENOENT;

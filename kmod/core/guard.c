@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The guard. It reads the hooks' counters from a workqueue, so a call pays nothing for it. */
+/* The guard. It reads the hooks' counters from a workqueue, so it adds nothing to a hooked call. */
 #include <linux/export.h>
 #include <linux/irq_work.h>
 #include <linux/math64.h>
@@ -18,7 +18,7 @@ static bool is_watched(const struct lakeml_slot *slot)
 	return slot->mode != LAKEML_MODE_OFF && slot->hook->can_enforce;
 }
 
-/* Running totals: each figure is the growth of one's sum over that of its count. */
+/* Read the running totals from which each figure is computed. */
 static void read_totals(struct lakeml_slot *slot, struct lakeml_total *now)
 {
 	struct lakeml_counters counters;
@@ -35,7 +35,7 @@ static void read_totals(struct lakeml_slot *slot, struct lakeml_total *now)
 	now[LAKEML_FIGURE_HEALTH] = slot->health;
 }
 
-/* After a change of the model, the mode or the limits, only what follows counts. */
+/* Start new windows, after a change of the model, the mode or the limits. */
 void lakeml_guard_restart(struct lakeml_slot *slot)
 {
 	lockdep_assert_held(&lakeml_lock);
@@ -52,16 +52,16 @@ void lakeml_guard_trip(struct lakeml_slot *slot, enum lakeml_figure figure, u64 
 {
 	static const char *const names[] = { "disagreement", "inference time", "health" };
 
-	lakeml_hook_stand_down(slot);
+	lakeml_hook_stop_enforcing(slot);
 	slot->trip = (struct lakeml_trip){ figure, value, limit, ktime_get_real_seconds() };
 	pr_info("lakeml: the guard on %s put slot '%s' back in shadow\n", names[figure], slot->name);
 	lakeml_netlink_event(slot);
 }
 
-static void watch(struct lakeml_slot *slot)
+static void check_user_limits(struct lakeml_slot *slot)
 {
 	const struct lakeml_limits *limits = &slot->guard.limits;
-	const u64 enough[] = { limits->min_calls, DIV_ROUND_UP(limits->min_calls, LAKEML_TIME_EVERY), 1 };
+	const u64 min_count[] = { limits->min_calls, DIV_ROUND_UP(limits->min_calls, LAKEML_TIME_EVERY), 1 };
 	struct lakeml_total now[LAKEML_FIGURES];
 	u32 i;
 
@@ -72,8 +72,8 @@ static void watch(struct lakeml_slot *slot)
 	for (i = 0; i < LAKEML_FIGURES; i++) {
 		u64 count = now[i].count - slot->window[i].count;
 
-		/* Too few to judge by: they count towards the next window. */
-		if (count < enough[i])
+		/* Too few samples: they carry over to the next window. */
+		if (count < min_count[i])
 			continue;
 		slot->guard.figure[i] = div64_u64(now[i].sum - slot->window[i].sum, count);
 		slot->window[i] = now[i];
@@ -90,8 +90,8 @@ static void tick(struct work_struct *work)
 	list_for_each_entry(slot, &lakeml_slots, link) {
 		if (!is_watched(slot))
 			continue;
-		watch(slot);
-		lakeml_default_guard_watch(slot);
+		check_user_limits(slot);
+		lakeml_default_guard_tick(slot);
 		queue_delayed_work(system_highpri_wq, &ticker, msecs_to_jiffies(TICK_MS));
 	}
 	mutex_unlock(&lakeml_lock);
@@ -105,7 +105,7 @@ static void handle_faults(struct work_struct *work)
 	list_for_each_entry(slot, &lakeml_slots, link) {
 		if (slot->mode != LAKEML_MODE_ENFORCE || !READ_ONCE(slot->fault))
 			continue;
-		lakeml_hook_stand_down(slot);
+		lakeml_hook_stop_enforcing(slot);
 		slot->trip = (struct lakeml_trip){ LAKEML_TRIP_FAULT, .time = ktime_get_real_seconds() };
 		pr_notice("lakeml: slot '%s' no longer enforces: %s\n", slot->name, slot->fault);
 		lakeml_netlink_event(slot);
@@ -122,7 +122,10 @@ static void queue_fault_work(struct irq_work *work)
 
 static struct irq_work fault_irq_work = IRQ_WORK_INIT(queue_fault_work);
 
-/* The caller may hold a run queue's lock, and so may wake no worker itself. */
+/*
+ * This goes through an irq_work, because the caller may hold a run queue's lock, and so cannot wake
+ * a task.
+ */
 void lakeml_hook_fault(struct lakeml_hook *hook, const char *reason)
 {
 	if (!cmpxchg(&hook->slot->fault, NULL, reason))

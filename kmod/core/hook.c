@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The one hook type, and its mode. */
+/* Hooks: registration, attaching, and changes of mode. */
 #include <linux/export.h>
 #include <linux/percpu.h>
 
@@ -25,8 +25,8 @@ static void undo_enforcing(struct lakeml_hook *hook)
 	}
 }
 
-/* The one way out of enforce. */
-void lakeml_hook_stand_down(struct lakeml_slot *slot)
+/* Drop from enforce to shadow, and undo what was enforced. Every exit from enforce goes through here. */
+void lakeml_hook_stop_enforcing(struct lakeml_slot *slot)
 {
 	lockdep_assert_held(&lakeml_lock);
 	if (slot->mode != LAKEML_MODE_ENFORCE)
@@ -76,7 +76,7 @@ void lakeml_hook_add_probe(struct kretprobe *probe)
 	}
 }
 
-/* Add the calls that the hook's probes have missed since the last look to the serving model's counters. */
+/* Add the calls that the hook's probes have missed since the last update to the model's counters. */
 void lakeml_hook_count_dropped(struct lakeml_slot *slot)
 {
 	u32 missed = 0, i;
@@ -136,7 +136,7 @@ int lakeml_hook_set_mode(struct lakeml_slot *slot, struct lakeml_request *req)
 	if (mode == LAKEML_MODE_ENFORCE && !hook->can_enforce)
 		return lakeml_fail(req, -EOPNOTSUPP, "the hook of slot '%s' cannot enforce: use shadow",
 				   slot->name);
-	if (mode == LAKEML_MODE_ENFORCE && lakeml_only_watches(lakeml_locked(slot->binding)->model))
+	if (mode == LAKEML_MODE_ENFORCE && lakeml_is_watch_only(lakeml_locked(slot->binding)->model))
 		return lakeml_fail(req, -EOPNOTSUPP,
 				   "the model in slot '%s' predicts something other than the decision: use shadow",
 				   slot->name);
@@ -153,7 +153,7 @@ int lakeml_hook_set_mode(struct lakeml_slot *slot, struct lakeml_request *req)
 			return err;
 	}
 	if (mode != LAKEML_MODE_ENFORCE)
-		lakeml_hook_stand_down(slot);
+		lakeml_hook_stop_enforcing(slot);
 	if (mode == LAKEML_MODE_OFF)
 		lakeml_hook_detach(slot);
 	slot->is_unguarded = is_unguarded;
@@ -168,7 +168,7 @@ enum lakeml_mode lakeml_hook_mode(const struct lakeml_hook *hook)
 	const struct lakeml_slot *slot = hook->slot;
 	enum lakeml_mode mode = READ_ONCE(slot->mode);
 
-	/* A fault counts at once, though it takes a work item to change the slot's mode. */
+	/* A fault takes effect at once, although a work item changes the slot's mode only later. */
 	if (mode == LAKEML_MODE_ENFORCE && (READ_ONCE(slot->fault) || READ_ONCE(slot->is_paused)))
 		return LAKEML_MODE_SHADOW;
 	return mode;

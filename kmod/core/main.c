@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 #include <linux/module.h>
 
-#include "../agents/agents.h"
 #include "core.h"
 
-/* Has no hook, so it takes any model: for checking and timing one through the device. */
+/* A slot without a hook, which takes any model: for checking and timing one through the device. */
 static struct lakeml_slot *scratch_slot;
 
 int lakeml_fail(struct lakeml_request *req, int err, const char *format, ...)
@@ -17,14 +16,14 @@ int lakeml_fail(struct lakeml_request *req, int err, const char *format, ...)
 	return err;
 }
 
-void lakeml_sum_percpu(void *total, const void __percpu *each, size_t size)
+void lakeml_sum_percpu(void *total, const void __percpu *percpu, size_t size)
 {
 	unsigned int cpu, i;
 
 	memset(total, 0, size);
 	for_each_possible_cpu(cpu)
 		for (i = 0; i < size / sizeof(u64); i++)
-			((u64 *)total)[i] += READ_ONCE(((const u64 *)per_cpu_ptr(each, cpu))[i]);
+			((u64 *)total)[i] += READ_ONCE(((const u64 *)per_cpu_ptr(percpu, cpu))[i]);
 }
 
 static int __init lakeml_init(void)
@@ -37,21 +36,11 @@ static int __init lakeml_init(void)
 	err = lakeml_netlink_init();
 	if (err)
 		goto err_slot;
-	err = lakeml_link_init();
-	if (err)
-		goto err_netlink;
-	err = lakeml_agents_init();
-	if (err)
-		goto err_link;
 	err = lakeml_device_init();
 	if (err)
-		goto err_agents;
+		goto err_netlink;
 	return 0;
 
-err_agents:
-	lakeml_agents_exit();
-err_link:
-	lakeml_link_exit();
 err_netlink:
 	lakeml_netlink_exit();
 err_slot:
@@ -65,13 +54,11 @@ static void __exit lakeml_exit(void)
 	lakeml_stopwatch_exit();
 	lakeml_function_exit();
 	lakeml_guard_exit();
-	lakeml_agents_exit();
-	lakeml_link_exit();
 	lakeml_netlink_exit();
 	lakeml_slot_destroy(scratch_slot);
 }
 
 module_init(lakeml_init);
 module_exit(lakeml_exit);
-MODULE_DESCRIPTION("Model slots, hooks, integer inference, calls to a worker, and agents");
+MODULE_DESCRIPTION("lakeml's model slots, hooks, guard, feature registries and integer inference");
 MODULE_LICENSE("GPL");

@@ -5,7 +5,7 @@
 #include <net/genetlink.h>
 
 #include "../uapi/lakeml_worker.h"
-#include "core.h"
+#include "worker.h"
 
 static int put_u64(struct sk_buff *skb, int type, u64 value)
 {
@@ -32,7 +32,7 @@ static bool put_counters(struct sk_buff *skb, int type, const struct lakeml_bind
 
 static bool put_health(struct sk_buff *skb, const struct lakeml_slot *slot)
 {
-	struct lakeml_default_guard guard = slot->watch.shown;
+	struct lakeml_default_guard guard = slot->default_guard.status;
 
 	guard.is_checking = slot->is_paused;
 	return !nla_put_string(skb, LAKEML_A_HEALTH, lakeml_hook_health(slot->hook)) &&
@@ -53,7 +53,7 @@ static bool put_hook(struct sk_buff *skb, const struct lakeml_slot *slot,
 	return !nla_put_string(skb, LAKEML_A_FUNCTION, hook->function) &&
 	       !nla_put_u32(skb, LAKEML_A_MODE, slot->mode) &&
 	       !nla_put_u8(skb, LAKEML_A_CAN_ENFORCE,
-			   hook->can_enforce && !fault && !lakeml_only_watches(binding->model)) &&
+			   hook->can_enforce && !fault && !lakeml_is_watch_only(binding->model)) &&
 	       !nla_put_u32(skb, LAKEML_A_FIELDS,
 			    binding->table ? binding->table->fields : hook->feature_count) &&
 	       put_counters(skb, LAKEML_A_COUNTERS, binding) &&
@@ -87,7 +87,7 @@ static bool put_slot(struct sk_buff *skb, void *header, struct lakeml_slot *slot
 	return true;
 }
 
-/* The slot keeps its trip for a later status, so an event that cannot be sent is no loss. */
+/* Multicast a slot's status. A failure is harmless, because a later status still shows the trip. */
 void lakeml_netlink_event(struct lakeml_slot *slot)
 {
 	struct sk_buff *skb = genlmsg_new(NLMSG_DEFAULT_SIZE, GFP_KERNEL);
@@ -122,13 +122,31 @@ static int status_dump(struct sk_buff *skb, struct netlink_callback *cb)
 	return skb->len;
 }
 
+/* Only the attached worker may send a reply, and without lakeml_worker.ko there is none. */
+static int forward_reply(struct sk_buff *skb, struct genl_info *info)
+{
+	const struct lakeml_worker_ops *worker;
+	int err;
+
+	if (!netlink_capable(skb, CAP_SYS_ADMIN))
+		return -EPERM;
+	worker = lakeml_worker_get();
+	if (!worker) {
+		GENL_SET_ERR_MSG(info, "lakeml_worker.ko is not loaded");
+		return -EPERM;
+	}
+	err = worker->netlink_reply(info);
+	lakeml_worker_put(worker);
+	return err;
+}
+
 static const struct nla_policy reply_policy[] = {
 	[LAKEML_A_MESSAGE] = NLA_POLICY_MIN_LEN(sizeof(struct lakeml_message)),
 };
 
 static const struct genl_ops ops[] = {
 	{ .cmd = LAKEML_CMD_STATUS, .start = status_start, .dumpit = status_dump },
-	{ .cmd = LAKEML_CMD_CALL, .doit = lakeml_netlink_reply, .policy = reply_policy, .maxattr = LAKEML_A_MESSAGE },
+	{ .cmd = LAKEML_CMD_CALL, .doit = forward_reply, .policy = reply_policy, .maxattr = LAKEML_A_MESSAGE },
 };
 
 static const struct genl_multicast_group groups[] = {

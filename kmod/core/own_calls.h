@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * How the names begin of the functions that run while a hook reads fields or infers. A hook on
- * one would ask a model in the middle of that. lakeml's Python reads this file too.
+ * Name prefixes of the functions that run while a hook reads fields or runs a model. A hook on one
+ * of them would recurse. lakeml's Python reads this file too.
  */
 "lakeml_",
 /* Memory, and the faults of reading it. */

@@ -11,8 +11,8 @@
 
 /* More than the code of any one file that has a probed function. */
 #define CLONE_REACH SZ_128K
-/* Each takes a page while its hook is on. */
-#define MOST_CALLS_AT_ONCE 4096U
+/* The instances of a kretprobe. Each takes a page while its hook is on. */
+#define MAX_ACTIVE_CALLS 4096U
 
 int lakeml_probe_attach(struct kretprobe *probe, const char *function, kretprobe_handler_t enter,
 			kretprobe_handler_t leave, size_t data_size)
@@ -26,7 +26,7 @@ int lakeml_probe_attach(struct kretprobe *probe, const char *function, kretprobe
 		.handler = leave,
 		.data_size = data_size,
 		/* Calls that may be under way at once, which takes many if the function sleeps. */
-		.maxactive = max(MOST_CALLS_AT_ONCE, 2 * num_possible_cpus()),
+		.maxactive = max(MAX_ACTIVE_CALLS, 2 * num_possible_cpus()),
 	};
 	err = register_kretprobe(probe);
 	if (!err)
@@ -35,12 +35,12 @@ int lakeml_probe_attach(struct kretprobe *probe, const char *function, kretprobe
 }
 EXPORT_SYMBOL_GPL(lakeml_probe_attach);
 
-static void match_tracepoint(struct tracepoint *each, void *data)
+static void match_tracepoint(struct tracepoint *tracepoint, void *data)
 {
 	struct lakeml_tracepoint *point = data;
 
-	if (!strcmp(each->name, point->name))
-		point->found = each;
+	if (!strcmp(tracepoint->name, point->name))
+		point->found = tracepoint;
 }
 
 int lakeml_tracepoint_attach(struct lakeml_tracepoint *point)
@@ -57,8 +57,8 @@ void lakeml_tracepoint_detach(struct lakeml_tracepoint *point)
 }
 EXPORT_SYMBOL_GPL(lakeml_tracepoint_detach);
 
-/* A probe that has one of these is never optimized into a jump, which would ignore a new address. */
-static void after(struct kprobe *probe, struct pt_regs *regs, unsigned long flags)
+/* A kprobe with a post handler is never optimized into a jump, which would ignore a changed address. */
+static void empty_post_handler(struct kprobe *probe, struct pt_regs *regs, unsigned long flags)
 {
 }
 
@@ -102,7 +102,7 @@ static bool find_clone(const struct kprobe *probe, char *name)
 	return false;
 }
 
-/* The cause goes to whoever is setting a hook's mode, or else to the kernel's log. */
+/* Report why a probe failed: to the caller that is setting a hook's mode, or else to the kernel's log. */
 static int refuse_point(const struct lakeml_point *point, int err, const char *cause, const char *clone)
 {
 	struct lakeml_request *req = lakeml_attach_request();
@@ -136,7 +136,7 @@ int lakeml_points_attach(struct lakeml_point *points, u32 count)
 
 	for (point = points; point < points + count; point++) {
 		point->probe = (struct kprobe){ .symbol_name = point->name, .pre_handler = point->enter,
-						.post_handler = point->redirects ? after : NULL };
+						.post_handler = point->redirects ? empty_post_handler : NULL };
 		point->tracepoint = (struct lakeml_tracepoint){ point->name, point->trace };
 		if (point->name)
 			err = attach_point(point);

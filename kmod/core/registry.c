@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Feature registries: their names and schemas, who scores them, and what user space sees. */
+/* Feature registries: names, schemas, classifiers, and the ioctls that read them. */
 #include <linux/export.h>
 #include <linux/slab.h>
 #include <linux/srcu.h>
@@ -28,7 +28,7 @@ void lakeml_put_registry(struct lakeml_registry *registry)
 }
 EXPORT_SYMBOL_GPL(lakeml_put_registry);
 
-static struct lakeml_registry *registry_named(const char *name, const char *sys)
+static struct lakeml_registry *find_registry(const char *name, const char *sys)
 {
 	struct lakeml_registry *registry;
 
@@ -44,7 +44,7 @@ struct lakeml_registry *lakeml_get_registry(const char *name, const char *sys)
 	struct lakeml_registry *registry;
 
 	mutex_lock(&registries_lock);
-	registry = registry_named(name, sys);
+	registry = find_registry(name, sys);
 	if (registry)
 		kref_get(&registry->ref);
 	mutex_unlock(&registries_lock);
@@ -114,7 +114,7 @@ struct lakeml_registry *lakeml_create_registry(const char *name, const char *sys
 		err = lay_out(registry, schema, features);
 
 	mutex_lock(&registries_lock);
-	if (!err && registry_named(name, sys))
+	if (!err && find_registry(name, sys))
 		err = -EEXIST;
 	if (!err)
 		list_add_tail(&registry->link, &registries);
@@ -126,11 +126,22 @@ struct lakeml_registry *lakeml_create_registry(const char *name, const char *sys
 }
 EXPORT_SYMBOL_GPL(lakeml_create_registry);
 
+void lakeml_registry_set_consumer(struct lakeml_registry *registry, struct lakeml_consumer *consumer)
+{
+	/* Only the registry's creator calls this, so no lock is needed. */
+	struct lakeml_consumer *old = rcu_replace_pointer(registry->consumer, consumer, true);
+
+	if (old) {
+		synchronize_rcu();
+		old->release(old);
+	}
+}
+
 void lakeml_destroy_registry(struct lakeml_registry *registry)
 {
 	u32 arch;
 
-	lakeml_batch_features(registry, NULL, NULL);
+	lakeml_registry_set_consumer(registry, NULL);
 	mutex_lock(&registries_lock);
 	list_del(&registry->link);
 	mutex_unlock(&registries_lock);
@@ -207,8 +218,8 @@ int lakeml_registries_list(struct lakeml_request *req)
 	return err;
 }
 
-/* Vectors leave the ring only once user space has them, a few at a time. */
-static int take(struct lakeml_registry *registry, struct lakeml_request *req)
+/* Copy vectors to user space in chunks, and drop each chunk from the ring only once it is copied. */
+static int take_vectors(struct lakeml_registry *registry, struct lakeml_request *req)
 {
 	size_t size = lakeml_vector_size(registry), count;
 	void *batch = lakeml_alloc(LAKEML_MAX_VECTOR);
@@ -241,13 +252,13 @@ int lakeml_registry_take(struct lakeml_request *req)
 		return -EFAULT;
 	if (mutex_lock_killable(&registries_lock))
 		return -EINTR;
-	registry = registry_named(req->slot, sys);
+	registry = find_registry(req->slot, sys);
 	if (!registry)
 		err = lakeml_fail(req, -ENOENT, "there is no registry '%s' of '%s'", req->slot, sys);
 	else if (req->out_size < lakeml_vector_size(registry))
 		err = lakeml_fail(req, -ENOSPC, "a vector needs %zu bytes", lakeml_vector_size(registry));
 	else
-		err = take(registry, req);
+		err = take_vectors(registry, req);
 	mutex_unlock(&registries_lock);
 	return err;
 }

@@ -77,7 +77,7 @@ static void replace_trial(struct lakeml_slot *slot, struct lakeml_binding *trial
 void lakeml_slot_destroy(struct lakeml_slot *slot)
 {
 	mutex_lock(&lakeml_lock);
-	lakeml_hook_stand_down(slot);
+	lakeml_hook_stop_enforcing(slot);
 	lakeml_hook_detach(slot);
 	replace_trial(slot, NULL);
 	list_del_rcu(&slot->link);
@@ -87,17 +87,17 @@ void lakeml_slot_destroy(struct lakeml_slot *slot)
 	mutex_unlock(&lakeml_lock);
 
 	lakeml_model_put(slot->previous);
-	lakeml_model_put(slot->own);
+	lakeml_model_put(slot->own_model);
 	kfree(slot);
 }
 
-/* Add up the serving model's counters, as the guards judge by them. */
+/* Add up the serving model's counters, as the guards use them. */
 void lakeml_slot_counters(struct lakeml_slot *slot, struct lakeml_counters *counters)
 {
 	u64 abstained, answers;
 
 	lakeml_sum_percpu(counters, lakeml_locked(slot->binding)->counters, sizeof(*counters));
-	/* A module that asks the model, and never says how the answer compared, must not go unguarded. */
+	/* A module that runs the model but never calls lakeml_hook_compare() must still be guarded. */
 	lakeml_sum_percpu(&abstained, &lakeml_locked(slot->binding)->extra->abstained, sizeof(abstained));
 	answers = counters->decisions - min(abstained, counters->decisions);
 	if (slot->hook->features && !slot->hook->compares_in_bulk && !counters->asked && answers > num_online_cpus())
@@ -118,7 +118,7 @@ static int slot_bind(struct lakeml_slot *slot, struct lakeml_model *model, struc
 	if (lakeml_locked(slot->capture) && !same_table(old->model, model))
 		return lakeml_fail(req, -EBUSY, "slot '%s' is capturing calls with other fields",
 				   slot->name);
-	if (slot->mode == LAKEML_MODE_ENFORCE && lakeml_only_watches(model))
+	if (slot->mode == LAKEML_MODE_ENFORCE && lakeml_is_watch_only(model))
 		return lakeml_fail(req, -EOPNOTSUPP,
 				   "slot '%s' enforces, and this model predicts something other than the decision",
 				   slot->name);
@@ -155,7 +155,7 @@ static int inherit_table(struct lakeml_slot *slot, struct lakeml_model *model,
 	return 0;
 }
 
-/* A model keeps its field table, so that a rollback brings back both. */
+/* Give a model the request's field table. Each model keeps its own, so that a rollback restores both. */
 static int take_table(struct lakeml_slot *slot, struct lakeml_model *model,
 		      struct lakeml_request *req)
 {
@@ -210,7 +210,7 @@ static int bind_new(struct lakeml_slot *slot, struct lakeml_model **kept, struct
 	return err;
 }
 
-/* A push into a borrowed slot ends the loan, and a rollback then brings back the slot's own model. */
+/* Push a model. That ends a borrowing, and a rollback then restores the slot's own model. */
 int lakeml_slot_push(struct lakeml_slot *slot, struct lakeml_request *req)
 {
 	int err = bind_new(slot, slot->is_borrowed ? NULL : &slot->previous, req);
@@ -218,16 +218,16 @@ int lakeml_slot_push(struct lakeml_slot *slot, struct lakeml_request *req)
 	if (err || !slot->is_borrowed)
 		return err;
 	lakeml_model_put(slot->previous);
-	slot->previous = slot->own;
-	slot->own = NULL;
+	slot->previous = slot->own_model;
+	slot->own_model = NULL;
 	slot->is_borrowed = false;
 	return 0;
 }
 
-/* Push a model for the time being. The slot keeps its own model, and the one before that. */
+/* Push a model temporarily. The slot keeps its own model, and the one before that. */
 int lakeml_slot_borrow(struct lakeml_slot *slot, struct lakeml_request *req)
 {
-	int err = bind_new(slot, slot->is_borrowed ? NULL : &slot->own, req);
+	int err = bind_new(slot, slot->is_borrowed ? NULL : &slot->own_model, req);
 
 	slot->is_borrowed |= !err;
 	return err;
@@ -245,16 +245,16 @@ int lakeml_slot_give_back(struct lakeml_slot *slot, struct lakeml_request *req)
 	lakeml_capture_start(slot, req);
 	if (slot->hook)
 		err = lakeml_hook_set_mode(slot, req);
-	err = err ?: slot_bind(slot, slot->own, NULL, req);
+	err = err ?: slot_bind(slot, slot->own_model, NULL, req);
 	if (err)
 		return err;
-	lakeml_model_put(slot->own);
-	slot->own = NULL;
+	lakeml_model_put(slot->own_model);
+	slot->own_model = NULL;
 	slot->is_borrowed = false;
 	return 0;
 }
 
-/* Without an image, the trial ends. */
+/* Start running a candidate model beside the serving one. Without an image, stop that. */
 int lakeml_slot_trial(struct lakeml_slot *slot, struct lakeml_request *req)
 {
 	struct lakeml_binding *trial = NULL;
@@ -278,7 +278,7 @@ int lakeml_slot_trial(struct lakeml_slot *slot, struct lakeml_request *req)
 	return 0;
 }
 
-/* Swaps the two models, so a second rollback undoes the first. */
+/* Swap the serving model and the previous one. A second rollback undoes the first. */
 int lakeml_slot_rollback(struct lakeml_slot *slot, struct lakeml_request *req)
 {
 	if (slot->is_borrowed)

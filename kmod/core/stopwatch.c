@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Times the calls of a function, hook and all, and the cost of a probe alone. */
+/* Measures the duration of a function's calls, including its hook, and the cost of an empty probe. */
 #include <linux/ktime.h>
 #include <linux/percpu.h>
 #include <linux/slab.h>
@@ -139,7 +139,7 @@ static int do_nothing(struct kretprobe_instance *instance, struct pt_regs *regs)
 	return 0;
 }
 
-/* The best of a few tries, each of PROBED_CALLS calls. */
+/* Return the shortest time that PROBED_CALLS calls took, over several tries. */
 static u64 time_calls(void)
 {
 	u64 best = U64_MAX, started;

@@ -7,7 +7,6 @@
 #include <linux/export.h>
 #include <linux/math64.h>
 
-#include "../include/lakeml_service.h"
 #include "registry.h"
 
 struct cell {
@@ -65,7 +64,7 @@ int lakeml_capture_feature_incr(struct lakeml_registry *registry, u32 index, s64
 }
 EXPORT_SYMBOL_GPL(lakeml_capture_feature_incr);
 
-/* The head moves only past a cell that is claimed, so every sequence number gets a vector. */
+/* Claim the next cell. The head moves only past a claimed cell, so every sequence number gets a vector. */
 static struct cell *claim(struct lakeml_registry *registry, u64 *sequence)
 {
 	for (;;) {
@@ -90,7 +89,7 @@ static struct cell *claim(struct lakeml_registry *registry, u64 *sequence)
 
 int lakeml_commit_fv_capture(struct lakeml_registry *registry, u64 ts)
 {
-	struct lakeml_service *service;
+	struct lakeml_consumer *consumer;
 	struct cell *cell;
 	u64 sequence;
 	u32 i;
@@ -103,9 +102,9 @@ int lakeml_commit_fv_capture(struct lakeml_registry *registry, u64 ts)
 		for (i = 0; i < registry->words; i++)
 			WRITE_ONCE(cell->words[i], atomic64_read(&registry->open[i]));
 		atomic64_set_release(&cell->state, written(sequence));
-		service = rcu_dereference_sched(registry->service);
-		if (service)
-			lakeml_service_queue(service);
+		consumer = rcu_dereference_sched(registry->consumer);
+		if (consumer)
+			consumer->notify(consumer);
 	} else {
 		atomic64_inc(&registry->lost);
 	}
@@ -193,12 +192,12 @@ static u64 oldest(const struct lakeml_registry *registry, u64 head)
 	return max_t(u64, atomic64_read(&registry->tail), head - min_t(u64, head, registry->info.window));
 }
 
-u32 lakeml_get_features(struct lakeml_registry *registry, u64 ts, void *batch, u32 most)
+u32 lakeml_get_features(struct lakeml_registry *registry, u64 ts, void *batch, u32 max_count)
 {
 	u64 head = atomic64_read_acquire(&registry->head), sequence;
 	u32 count = 0;
 
-	for (sequence = oldest(registry, head); sequence < head && count < most; sequence++) {
+	for (sequence = oldest(registry, head); sequence < head && count < max_count; sequence++) {
 		struct lakeml_vector *vector = batch + count * lakeml_vector_size(registry);
 		int err = read_vector(registry, sequence, registry->depth, vector);
 

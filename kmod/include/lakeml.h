@@ -13,21 +13,21 @@
 struct lakeml_slot;
 struct tracepoint;
 
-/* Running totals. A figure is the growth of @sum over the growth of @count. */
+/* Running totals. A figure is the increase of @sum divided by the increase of @count. */
 struct lakeml_total {
 	u64 sum;
 	u64 count;
-	u64 demand;	/* how much the workload asks for; leave it at 0 if @count says that */
+	u64 demand;	/* the amount of work offered; leave it at 0 if @count measures that */
 };
 
 /**
- * struct lakeml_hook - a place in the kernel where a model is asked
+ * struct lakeml_hook - a decision point in the kernel at which a model runs
  * @name: the name of the hook and of its slot
  * @function: the kernel function that decides; a field table reads its arguments
  * @max_cost: the most multiply-adds that one decision may take here
- * @features: the names of a tracker's features; NULL where a field table supplies them
+ * @features: the names of the features that the module computes; NULL if a field table supplies them
  * @decimals: if set, each feature counts units of 10^-decimals, and not of 1
- * @feature_count: how many
+ * @feature_count: the number of @features
  * @can_enforce: whether the module acts on decisions, and is safe whatever they are
  * @without_fpu: whether models must keep to the scalar path
  * @compares_in_bulk: whether the module calls lakeml_hook_compare() other than once for each decision
@@ -35,8 +35,8 @@ struct lakeml_total {
  * @measure_health: add new samples to a total; runs every 50 ms while the hook is on, and may sleep.
  *	Without it, the figure of a hook with a field table is the time of the hooked function.
  * @health_is_ratio: whether the figure counts millionths, and not nanoseconds
- * @health_floor: the default guard takes no figure up to this one for harm
- * @effects_last: whether the model's work outlasts it, as moved pages do. The default guard then cannot
+ * @health_floor: the default guard tolerates any figure up to this one
+ * @effects_last: whether decisions have lasting effects, as page moves do. The default guard then cannot
  *	check what the heuristic would achieve, and trips once the figure stays high without improving.
  * @attach: if set, start to report calls; runs when the mode leaves off, and may sleep
  * @detach: stop, and return only once no call is being reported
@@ -69,7 +69,7 @@ struct lakeml_hook {
 /* One call of the hooked function, from its entry to its return. */
 struct lakeml_call {
 	u64 binding;
-	bool whole;		/* every value is worked out, not only those that the model needs */
+	bool whole;		/* evaluate every field, not only those that the model needs */
 	bool timed;
 	bool differs;		/* after the return: whether the model's decision is not the kernel's */
 	u32 feature_ns;
@@ -79,7 +79,10 @@ struct lakeml_call {
 
 int lakeml_hook_register(struct lakeml_hook *hook);
 void lakeml_hook_unregister(struct lakeml_hook *hook);
-/* For an attach(). Undo it with unregister_kretprobe(). The calls that it misses count as `dropped`. */
+/*
+ * Attach a kretprobe, from a hook's attach(). Undo it with unregister_kretprobe(). The calls that
+ * the probe misses are counted as `dropped`.
+ */
 int lakeml_probe_attach(struct kretprobe *probe, const char *function, kretprobe_handler_t enter,
 			kretprobe_handler_t leave, size_t data_size);
 
@@ -90,18 +93,19 @@ struct lakeml_tracepoint {
 };
 
 /*
- * For a tracepoint that the kernel does not export. Detaching waits for the handler to return.
- * Newer kernels may run the handler preemptibly, and outside any RCU read section.
+ * Attach to a tracepoint by name, even if the kernel does not export it. Detaching waits for the
+ * handler to return. Newer kernels may run the handler preemptibly, and outside any RCU read
+ * section.
  */
 int lakeml_tracepoint_attach(struct lakeml_tracepoint *point);
 void lakeml_tracepoint_detach(struct lakeml_tracepoint *point);
 
-/* A function's entry, or else a tracepoint. One without a name is left out. */
+/* A kprobe on a function's entry if @enter is set, and otherwise a tracepoint. Skipped if unnamed. */
 struct lakeml_point {
 	const char *name;
 	kprobe_pre_handler_t enter;
 	void *trace;
-	bool redirects;		/* enter() may change the instruction pointer, and then gives 1 */
+	bool redirects;		/* enter() may change the instruction pointer, and then returns 1 */
 	struct kprobe probe;
 	struct lakeml_tracepoint tracepoint;
 	bool external;		/* only other files call the function, so no call can bypass it for a clone */
@@ -122,16 +126,20 @@ struct lakeml_point {
 }
 
 /*
- * All or none, first to last. Detaching goes last to first, and waits for the handlers. A function is
- * refused if the compiler has made a clone of it (NAME.part.0, say), whose calls the probe would miss.
+ * Attach all points in order, or none. Detaching goes in reverse order, and waits for the handlers.
+ * A function is refused if the compiler has cloned it (as NAME.part.0, say), because the probe
+ * would miss the calls to the clone.
  */
 int lakeml_points_attach(struct lakeml_point *points, u32 count);
 void lakeml_points_detach(struct lakeml_point *points, u32 count);
 
-/* In an enter(). */
+/* Read an argument of the probed function, inside an enter() handler. */
 #define lakeml_argument(type, number) ((type)regs_get_kernel_argument(regs, number))
 
-/* A module's parameter. sysfs asks only for root's id, and for nothing once a file is open. */
+/*
+ * Define a module parameter that checks CAP_SYS_ADMIN on every access. sysfs itself checks only the
+ * file's permissions, and only when it is opened.
+ */
 #define lakeml_param(name, setter, getter, value, release)					\
 	static int checked_set_##name(const char *text, const struct kernel_param *param)	\
 	{											\
@@ -146,7 +154,7 @@ void lakeml_points_detach(struct lakeml_point *points, u32 count);
 	};											\
 	module_param_cb(name, &name##_ops, value, 0600)
 
-/* One of a plain type; an unsigned int in a range; and one that can only be read. */
+/* Shorthands for a parameter of a plain type, an unsigned int within a range, and a read-only one. */
 #define lakeml_param_of(name, value, type)							\
 	param_check_##type(name, &(value));							\
 	lakeml_param(name, param_set_##type, param_get_##type, &(value), NULL)
@@ -169,35 +177,42 @@ void lakeml_points_detach(struct lakeml_point *points, u32 count);
 enum lakeml_mode lakeml_hook_mode(const struct lakeml_hook *hook);
 
 /*
- * For a hook with a field table. Report the return only if the entry gave true. That gives the
- * model's decision, or LAKEML_MISSING if it was not asked or abstained. It also compares the decision
- * with the table's label, which is the kernel's own decision, and counts the result for the guard.
+ * Report a call of the hooked function, for a hook with a field table. Call lakeml_call_return()
+ * only if lakeml_call_enter() returned true. It returns the model's decision, or LAKEML_MISSING if
+ * the model did not run or abstained. It also compares the decision with the table's label, which
+ * is the kernel's own decision, and counts the result for the guard.
  */
 bool lakeml_call_enter(struct lakeml_hook *hook, struct lakeml_call *call, struct pt_regs *regs);
 s64 lakeml_call_return(struct lakeml_hook *hook, struct lakeml_call *call, struct pt_regs *regs);
 /*
- * Return whether the module should now replace the kernel's decision with the model's: the two differ,
- * and the hook enforces. Ask only once the change is known to be safe, as it is counted as made.
+ * Return whether the module should now replace the kernel's decision with the model's: the two
+ * differ, and the hook enforces. Call this only once the change is known to be safe, because it
+ * counts the override.
  */
 bool lakeml_call_override(struct lakeml_hook *hook, const struct lakeml_call *call);
 
 /*
- * For a hook with a tracker: return the decision to act on. That is the model's while the hook enforces,
- * and otherwise @heuristic. This counts the call, and how the two decisions compare.
+ * Return the decision to act on, for a hook that computes its own features. That is the model's
+ * while the hook enforces, and otherwise @heuristic. This also counts the call, and whether the two
+ * agree.
  */
 s64 lakeml_hook_decide(struct lakeml_hook *hook, const s64 *features, s64 heuristic);
 
+/* The result of one inference, kept until its label is known. */
 struct lakeml_verdict {
-	u64 binding;		/* it tells the slot's models apart, and is 0 if there is none */
+	u64 binding;		/* identifies the model that ran; 0 if the slot has none */
 	s64 decision;		/* LAKEML_MISSING if the model abstains */
 	enum lakeml_head head;
-	u64 trial;		/* the same for a model on trial; 0 if there is none */
+	u64 trial;		/* the same for a candidate model on trial; 0 if there is none */
 	s64 trial_decision;
 };
 
-/* The steps of lakeml_hook_decide(). This asks the model, whatever the mode. False if none answers. */
+/*
+ * The next three are the steps of lakeml_hook_decide(). This one runs the model, whatever the mode,
+ * and returns false if there is no model or it abstains.
+ */
 bool lakeml_hook_ask(struct lakeml_hook *hook, const s64 *features, struct lakeml_verdict *verdict);
-/* Count a call, and later how its decision compares with what came about. */
+/* Count a call; and, once its label is known, count whether the prediction was right. */
 void lakeml_hook_count(struct lakeml_hook *hook);
 void lakeml_hook_judge(struct lakeml_hook *hook, const struct lakeml_verdict *verdict, s64 label);
 
@@ -208,8 +223,8 @@ void lakeml_hook_judge(struct lakeml_hook *hook, const struct lakeml_verdict *ve
 void lakeml_hook_fault(struct lakeml_hook *hook, const char *reason);
 
 /*
- * Count, in any mode, whether a decision was not the kernel's, and whether it prevailed. If a module
- * never reports this, the guard takes every answer of lakeml_hook_ask() for one that differed.
+ * Count, in any mode, whether a decision differed from the kernel's, and whether it was enforced.
+ * If a module never calls this, the guard assumes that every result of lakeml_hook_ask() differed.
  */
 void lakeml_hook_compare(struct lakeml_hook *hook, bool differs, bool overridden);
 

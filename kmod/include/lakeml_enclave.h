@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* The host's half of the Wave API, for a subsystem whose policy can be an agent. */
+/* The kernel's half of the Wave API, which lakeml_agents.ko exports to subsystems that agents can drive. */
 #ifndef LAKEML_ENCLAVE_H
 #define LAKEML_ENCLAVE_H
 
@@ -15,12 +15,12 @@ struct lakeml_enclave;
 /**
  * struct lakeml_subsystem - a mechanism that agents can drive
  * @hook: an agent is in charge only while this enforces
- * @size: of the zeroed state that each enclave has for it
- * @create: may sleep
- * @destroy: may sleep; runs once the agent is out and no call is under way
- * @call: its private calls; may sleep. @from_agent says whether the enclave's agent made it
- * @take_turns: if set, info.in_charge has changed. This and the rest run under the enclave's lock
- * @overdue: the watchdog's question: why the agent should go, or 0
+ * @size: bytes of zeroed state that each enclave gets for the subsystem
+ * @create: set up a new enclave; may sleep
+ * @destroy: tear it down, once the agent is evicted and no call is running; may sleep
+ * @call: handle the subsystem's own calls; may sleep. @from_agent says whether the enclave's agent made it
+ * @take_turns: if set, runs when info.in_charge changes. This and the rest run under the enclave's lock
+ * @overdue: for the watchdog: return why the agent should be evicted, or 0
  * @snapshot: if set, write the whole state as messages, one at most for each CPU and thread
  * @commit: if set, the handler of an agent's notification: decide a group, and set the outcomes
  */
@@ -40,10 +40,10 @@ struct lakeml_subsystem {
 };
 
 struct lakeml_enclave {
-	spinlock_t lock;		/* with interrupts off, and never inside a runqueue's */
+	spinlock_t lock;		/* take it with interrupts off, and never under a runqueue's lock */
 	struct lakeml_enclave_info info;
 	void *state;
-	/* The rest is private to lakeml.ko. */
+	/* The rest is private to lakeml_agents.ko. */
 	struct lakeml_subsystem *subsystem;	/* NULL once it is destroyed */
 	struct rw_semaphore calls;
 	struct lakeml_agent *agent;
@@ -54,9 +54,12 @@ struct lakeml_enclave {
 };
 
 void lakeml_subsystem_register(struct lakeml_subsystem *subsystem);
-/* Destroys its enclaves. */
+/* Unregister a subsystem, and destroy its enclaves. */
 void lakeml_subsystem_unregister(struct lakeml_subsystem *subsystem);
-/* For its hook's stand_down(). The watchdog notices by itself that a hook enforces again. */
+/*
+ * Return control to the default policy, from the hook's stand_down(). The watchdog hands it back to
+ * the agent once the hook enforces again.
+ */
 void lakeml_subsystem_stand_down(struct lakeml_subsystem *subsystem);
 
 /* For any context. The memory, state included, lasts a grace period beyond the last put. */
@@ -65,10 +68,13 @@ void lakeml_enclave_put(struct lakeml_enclave *enclave);
 
 /* These need the enclave's lock, and do nothing without an agent. */
 void lakeml_send_message(struct lakeml_enclave *enclave, u32 cpu, struct lakeml_message *message, u32 words);
-/* False while a message would overflow its queue. */
+/* Return false while a message would overflow its queue. */
 bool lakeml_can_send(struct lakeml_enclave *enclave, u32 cpu);
 void lakeml_ask_resync(struct lakeml_enclave *enclave);
-/* Gives the time, for the read that follows: what has passed by then is off the link's cost. */
+/*
+ * Prefetch a staged transaction, and return the time. Pass that to lakeml_read_txn(), which
+ * subtracts the time since then from the emulated cost of the read.
+ */
 u64 lakeml_prefetch_txn(struct lakeml_enclave *enclave, u32 cpu);
 bool lakeml_read_txn(struct lakeml_enclave *enclave, u32 cpu, u64 after, u64 prefetched, struct lakeml_txn *txn);
 

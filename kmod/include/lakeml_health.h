@@ -9,11 +9,16 @@
 
 #include "lakeml.h"
 
-/* A shorter wait than this is no harm. */
+/* The default guard tolerates an avoidable wait up to this long. */
 #define LAKEML_AVOIDABLE_WAIT_FLOOR	NSEC_PER_MSEC
 
 #ifdef CONFIG_SCHED_INFO
-/* Return how many tasks of this one's queue are beyond twice the shortest queue that it may use, plus one. */
+/*
+ * Return by how many tasks a task's run queue is too long. @own is that queue's length, and
+ * @lengths has every CPU's. A queue may hold 2 * shortest + 1 tasks, where shortest is the length
+ * of the shortest queue that the task's affinity allows. So beside an idle CPU, a queue of 4 has an
+ * excess of 3.
+ */
 static inline u32 lakeml_queue_excess(const struct task_struct *task, const u32 *lengths, u32 own)
 {
 	u32 shortest = own, cpu;
@@ -24,8 +29,8 @@ static inline u32 lakeml_queue_excess(const struct task_struct *task, const u32 
 }
 
 /*
- * Measure how long the tasks in run queues have waited so far. A wait counts only by the share of its
- * queue that is in excess, so a machine that is merely busy has a low figure.
+ * Add how long the queued tasks have waited so far. Each wait is weighted by the fraction of its
+ * queue that is excess, so a machine that is busy but balanced has a low figure.
  */
 static inline void lakeml_avoidable_wait(struct lakeml_hook *hook, struct lakeml_total *total)
 {
@@ -60,12 +65,12 @@ static inline void lakeml_avoidable_wait(struct lakeml_hook *hook, struct lakeml
 #define lakeml_avoidable_wait NULL
 #endif
 
-/* A placement that gets half of the hits that chance would give it is worth a trip. */
+/* The default guard tolerates a placement that gets at least half as many hits as a random one. */
 #define LAKEML_PLACEMENT_FLOOR	(2 * LAKEML_RATIO_ONE)
 
 /*
- * Add one period to the health figure of a hook that places pages on a fast node: the hits that pages
- * picked at random would have had, over the hits that there were. A good placement is well below 1.
+ * Add one period to the health figure of a hook that places pages on a fast node. The figure is the
+ * hits expected of a random placement, divided by the actual hits. A good placement is well below 1.
  */
 static inline void lakeml_placement_sample(struct lakeml_total *total, u64 accesses, u64 hits, u64 pages,
 					   u64 fast_pages)
@@ -77,6 +82,48 @@ static inline void lakeml_placement_sample(struct lakeml_total *total, u64 acces
 	total->sum += by_chance * LAKEML_RATIO_ONE;
 	total->count += max(hits, 1ULL);
 	total->demand += by_chance;
+}
+
+/* That figure, for a module that keeps running counts of accesses and of hits on the fast node. */
+struct lakeml_placement {
+	spinlock_t lock;		/* guards @total, which the guard reads */
+	struct lakeml_total total;
+	u64 accesses, hits;		/* the running counts at the last update */
+};
+
+#define LAKEML_PLACEMENT_INIT(name)	{ .lock = __SPIN_LOCK_UNLOCKED(name.lock) }
+
+/* The health fields of such a module's struct lakeml_hook. @measure calls lakeml_placement_read(). */
+#define LAKEML_PLACEMENT_HEALTH(measure)			\
+	.health = "fast-node hits by chance over actual hits",	\
+	.measure_health = measure,				\
+	.health_is_ratio = true,				\
+	.health_floor = LAKEML_PLACEMENT_FLOOR,			\
+	.effects_last = true
+
+/* Start the next period at these running counts, without adding to the figure. */
+static inline void lakeml_placement_restart(struct lakeml_placement *placement, u64 accesses, u64 hits)
+{
+	placement->accesses = accesses;
+	placement->hits = hits;
+}
+
+/* Add the period that ends at these running counts. Updates and restarts must not run concurrently. */
+static inline void lakeml_placement_update(struct lakeml_placement *placement, u64 accesses, u64 hits,
+					   u64 pages, u64 fast_pages)
+{
+	spin_lock(&placement->lock);
+	lakeml_placement_sample(&placement->total, accesses - placement->accesses, hits - placement->hits,
+				pages, fast_pages);
+	spin_unlock(&placement->lock);
+	lakeml_placement_restart(placement, accesses, hits);
+}
+
+static inline void lakeml_placement_read(struct lakeml_placement *placement, struct lakeml_total *total)
+{
+	spin_lock(&placement->lock);
+	*total = placement->total;
+	spin_unlock(&placement->lock);
 }
 
 #endif

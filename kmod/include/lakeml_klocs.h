@@ -19,7 +19,7 @@ struct lakeml_knode_info {
 /* These may sleep. Each line names a process, by id or name, or a cgroup, by a path from its root. */
 int lakeml_enable_kloc(const char *lines);
 void lakeml_kloc_memsize(unsigned int fast_pages);
-/* The coldest first. Gives how many, or a negative errno. */
+/* List the knodes, coldest first. Returns how many, or a negative errno. */
 int lakeml_get_lru_knodes(struct lakeml_knode_info *infos, u32 room);
 
 /*
@@ -28,9 +28,9 @@ int lakeml_get_lru_knodes(struct lakeml_knode_info *infos, u32 room);
  * a regular file on a block device.
  */
 struct lakeml_knode *lakeml_map_knode(struct inode *inode);
-/* It leaves the knode when kmem_cache_free() frees it. */
+/* Add a slab object to a knode. It is removed when kmem_cache_free() frees it. */
 bool lakeml_knode_add_obj(struct lakeml_knode *knode, const void *object, u32 bytes);
-/* A visitor must not sleep or call this API, and gives false to stop. It gets no reference. */
+/* A visitor must not sleep or call this API, and returns false to stop. It gets no reference. */
 void lakeml_itr_knode_slab(struct lakeml_knode *knode, bool (*visit)(const void *object, u32 bytes, void *data),
 			   void *data);
 void lakeml_itr_knode_cache(struct lakeml_knode *knode, pgoff_t *index, pgoff_t last,

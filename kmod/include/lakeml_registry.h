@@ -29,24 +29,24 @@ struct lakeml_registry *lakeml_create_registry(const char *name, const char *sys
 					       const struct lakeml_feature *schema, u32 features,
 					       u32 window);
 void lakeml_destroy_registry(struct lakeml_registry *registry);
-/* Another module's registry, or NULL. It stays safe to use until it is put, even if destroyed. */
+/* Look up another module's registry, or return NULL. It is safe to use until put, even if destroyed. */
 struct lakeml_registry *lakeml_get_registry(const char *name, const char *sys);
 void lakeml_put_registry(struct lakeml_registry *registry);
 
 /* From here to lakeml_truncate_features(), nothing takes a lock, and any context may call. */
 
-/* The key's position in the schema, which the calls below take, or -ENOENT. */
+/* Return the key's position in the schema, which the calls below take, or -ENOENT. */
 int lakeml_feature_index(const struct lakeml_registry *registry, const char *key);
 
 void lakeml_begin_fv_capture(struct lakeml_registry *registry, u64 ts);
-/* A feature keeps its value from vector to vector. Both give -EINVAL for a bad index or size. */
+/* Set or increment a feature, which keeps its value across vectors. -EINVAL for a bad index or size. */
 int lakeml_capture_feature(struct lakeml_registry *registry, u32 index, const void *value,
 			   size_t size);
 int lakeml_capture_feature_incr(struct lakeml_registry *registry, u32 index, s64 step);
-/* -EBUSY if the ring has come round to a commit that has not finished. */
+/* Append the open vector to the ring. -EBUSY if the ring has wrapped round to an unfinished commit. */
 int lakeml_commit_fv_capture(struct lakeml_registry *registry, u64 ts);
 
-/* Vectors lie side by side in a batch, each this many bytes long. */
+/* Return the size of a vector in bytes. A batch is an array of vectors. */
 size_t lakeml_vector_size(const struct lakeml_registry *registry);
 const void *lakeml_vector_bytes(const struct lakeml_registry *registry,
 				const struct lakeml_vector *vector, u32 index, u32 entry);
@@ -55,11 +55,11 @@ s64 lakeml_vector_value(const struct lakeml_registry *registry, const struct lak
 
 #define LAKEML_ALL_VECTORS U64_MAX
 
-/* Copies up to @most vectors, oldest first, until one that ended at @ts or later. Says how many. */
+/* Copy up to @most vectors that ended before @ts, oldest first, and return how many. */
 u32 lakeml_get_features(struct lakeml_registry *registry, u64 ts, void *batch, u32 most);
-/* The first vector that was open at @ts. */
+/* Copy the first vector that was open at @ts, and return whether there is one. */
 bool lakeml_get_features_at(struct lakeml_registry *registry, u64 ts, struct lakeml_vector *vector);
-/* Drops the vectors that lakeml_get_features() would give. Later ones keep their history. */
+/* Drop the vectors that lakeml_get_features() would return. Later ones keep their history. */
 void lakeml_truncate_features(struct lakeml_registry *registry, u64 ts);
 
 enum lakeml_arch {
@@ -69,13 +69,13 @@ enum lakeml_arch {
 	LAKEML_ARCHS,
 };
 
-/* Gives a score for each vector, and 0 or a negative errno. */
+/* score() writes a score for each vector, and returns 0 or a negative errno. */
 struct lakeml_classifier {
 	int (*score)(const struct lakeml_classifier *self, const struct lakeml_registry *registry,
 		     const void *batch, u32 count, s64 *scores);
 };
 
-/* Says where a batch of that size is best scored. */
+/* choose() returns where to score a batch of that size. */
 struct lakeml_policy {
 	enum lakeml_arch (*choose)(const struct lakeml_policy *self, u32 count);
 };
@@ -86,20 +86,20 @@ int lakeml_register_classifier(struct lakeml_registry *registry, enum lakeml_arc
 void lakeml_register_policy(struct lakeml_registry *registry, const struct lakeml_policy *policy);
 
 /*
- * Scores on the policy's choice, and on the CPU if that has no classifier or fails. Returns
- * the arch that did, or a negative errno. Not for NMIs; it sleeps only if a classifier does.
+ * Score a batch where the policy chooses, or on the CPU if that has no classifier or fails. Returns
+ * the arch that scored it, or a negative errno. Not for NMIs; it sleeps only if a classifier does.
  */
 int lakeml_score_features(struct lakeml_registry *registry, const void *batch, u32 count,
 			  s64 *scores);
 
-/* May sleep. With LAKEML_SIDE_NONE, the scores mean nothing. */
+/* Receives a scored batch, and may sleep. With LAKEML_SIDE_NONE, the scores are undefined. */
 typedef void lakeml_scored_fn(void *context, const void *batch, u32 count, const s64 *scores,
 			      enum lakeml_side side);
 
 /*
- * From now on take the committed vectors out in batches, and score them by a service of the
- * registry's name: as above, or by the worker's model of that name. NULL stops. For the registry's
- * maker; it may sleep.
+ * From now on, remove the committed vectors in batches, and score them through a service of the
+ * registry's name: with its classifiers, or with the worker's model of that name. NULL stops that.
+ * Only the registry's creator may call this, which may sleep. lakeml_worker.ko exports it.
  */
 int lakeml_batch_features(struct lakeml_registry *registry, lakeml_scored_fn *scored, void *context);
 

@@ -1,31 +1,36 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
-/* Calls to the worker, after LAKE (Fingler et al., ASPLOS 2023). docs/reference/worker.md explains them. */
+/*
+ * Calls to the worker, after LAKE (Fingler et al., ASPLOS 2023), which lakeml_worker.ko exports.
+ * docs/reference/worker.md explains them.
+ */
 #ifndef LAKEML_REMOTE_H
 #define LAKEML_REMOTE_H
 
 #include "../portable/port.h"
 #include "../uapi/lakeml_worker.h"
 
-/* A piece of the region. The worker can change it at any time, so read each value once. */
+/* A buffer in the region shared with the worker, which can change it at any time: read each value once. */
 struct lakeml_buffer {
 	void *data;
-	u32 size;		/* what a call sends of it; its owner may lower this */
+	u32 size;		/* the bytes that a call passes; the owner may lower this */
 	bool secret;		/* wipe it when it is freed */
 };
 
 /*
- * For any context but an NMI. NULL if the region is full, or no worker has ever come. A buffer
- * outlasts its put while the worker may still use it: after a call has failed, take a new one.
+ * Allocate or release a buffer, in any context but an NMI. Allocation returns NULL if the region is
+ * full, or if no worker has ever attached. A released buffer stays reserved while the worker may
+ * still use it, so after a failed call, allocate a new one.
  */
 struct lakeml_buffer *lakeml_buffer_get(size_t size);
 void lakeml_buffer_put(struct lakeml_buffer *buffer);
 
 /**
  * struct lakeml_remote - how a call is made
- * @timeout_us: it ends by then, whatever the worker does
- * @done: NULL to wait, which sleeps. Else the stub returns at once, in any context that may wake a task, and
- *	if it gave 0 this runs once, and must not sleep. Keep this structure and the places for
- *	results until then, and call synchronize_rcu() before the function's module goes.
+ * @timeout_us: the call ends within this time, whatever the worker does
+ * @done: NULL for a synchronous call, which sleeps. Otherwise the stub returns at once, and may be
+ *	called in any context that may wake a task. If it returned 0, @done runs once, and must not
+ *	sleep. Keep this structure and the result variables until then, and call synchronize_rcu()
+ *	before unloading the module that holds @done.
  * @finished: private
  * @result: private
  */
@@ -52,20 +57,20 @@ struct lakeml_remote {
 #define LAKEML_PARAM_END
 
 /*
- * Each gives 0, a CUresult, the handler's negative errno, or one of these: -ENODEV (no worker),
- * -EBUSY (too many in flight), -ENOMEM (a full region), -ETIMEDOUT, -EPIPE (the worker went),
- * -EPROTO (a reply that makes no sense) and -EINTR (the caller was killed).
+ * Each stub returns 0, a CUresult, the handler's negative errno, or one of these: -ENODEV (no
+ * worker), -EBUSY (too many calls in flight), -ENOMEM (the region is full), -ETIMEDOUT, -EPIPE (the
+ * worker exited), -EPROTO (a malformed reply) and -EINTR (the caller was killed).
  */
 #define LAKEML_STUB(name, ...)	int lakeml_##name(struct lakeml_remote *how LAKEML_EACH(LAKEML_PARAM_, ##__VA_ARGS__))
 #define LAKEML_DECLARE(number, name, ...)	LAKEML_STUB(name, ##__VA_ARGS__);
 LAKEML_CALLS(LAKEML_DECLARE)
 
 /**
- * struct lakeml_work - a batch, and the two ways to do it; each gives 0 or an error
- * @count: its size
+ * struct lakeml_work - a batch, and the two ways to run it; each returns 0 or an error
+ * @count: the number of items
  * @model: if this differs from the last batch's, the sides are timed afresh
- * @engine: NULL if the kernel cannot do it
- * @worker: must end within the timeout
+ * @engine: run it in the kernel; NULL if that is not possible
+ * @worker: run it on the worker, within the timeout
  */
 struct lakeml_work {
 	u32 count;
@@ -83,10 +88,10 @@ struct lakeml_search {
 	u32 reference_count, count, width, k;
 	u32 *nearest;
 	struct lakeml_buffer *shared;		/* for the worker: the references, in the region */
-	u64 staged;				/* what lakeml_stage() gave for that, or 0 */
+	u64 staged;				/* the handle from lakeml_stage() for those, or 0 */
 };
 
-/* Both may sleep. The second checks every index that the worker gives. */
+/* Search in the kernel, or on the worker, whose indices are checked. Both may sleep. */
 int lakeml_search_here(const struct lakeml_search *search);
 int lakeml_search_there(const struct lakeml_search *search, u32 timeout_us);
 

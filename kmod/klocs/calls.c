@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Whom an allocation is for, and what it is. Neither table has a lock: a race costs one wrong guess. */
+/* Attributes an allocation to a knode and a kind. Neither table has a lock: a race only misattributes one. */
 #include <linux/sched.h>
 
 #include "klocs.h"

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* What the kernel does with files and sockets. */
+/* Probes on the kernel's file and socket operations. */
 #include <linux/net.h>
 #include <linux/pagemap.h>
 #include <linux/security.h>
@@ -14,8 +14,8 @@
 #include "../include/compat.h"
 #include "klocs.h"
 
-/* Of one read or write, so many pages are looked up, to count where they lie. */
-#define MOST_LOOKED_UP 4096
+/* The most pages of one read or write that are looked up, to count which node they are on. */
+#define MAX_LOOKUPS 4096
 
 DEFINE_PER_CPU(u64, totals[TOTALS]);
 
@@ -54,7 +54,7 @@ static void adopt(struct lakeml_knode *knode, struct file *file)
 	raw_spin_unlock_irqrestore(&knode->lock, flags);
 }
 
-/* Anybody's use of a file counts, once an enabled process has given it a knode. */
+/* Record a use of a file. Once a selected process has given it a knode, uses by every process count. */
 static struct lakeml_knode *use(struct file *file, loff_t start, size_t length, bool writes)
 {
 	struct inode *inode = file ? file_inode(file) : NULL;
@@ -83,7 +83,7 @@ static struct lakeml_knode *use(struct file *file, loff_t start, size_t length, 
 	call = call_begin(knode, inode);
 	if (pages) {
 		call->first = index;
-		call->end = index + min_t(pgoff_t, pages, MOST_LOOKED_UP);
+		call->end = index + min_t(pgoff_t, pages, MAX_LOOKUPS);
 		lakeml_itr_knode_cache(knode, &index, call->end - 1, count_access, call);
 	}
 	rcu_read_unlock();
@@ -151,7 +151,7 @@ static int on_inode_free(struct kprobe *probe, struct pt_regs *regs)
 	return 0;
 }
 
-/* Work for a file that is no use of it. */
+/* Attribute background work, such as readahead or writeback, to a file without counting it as a use. */
 static int serve(struct inode *inode)
 {
 	struct lakeml_knode *knode = inode ? kmap_find(inode) : NULL;
@@ -267,7 +267,7 @@ lakeml_assert_prototype(filemap_splice_read, ssize_t, struct file *, loff_t *, s
 			unsigned int);
 #endif
 
-/* Each end is attached before its beginning. */
+/* The probe that ends an operation is attached before the one that begins it. */
 static struct lakeml_point points[] = {
 	LAKEML_TRACEPOINT(sys_enter, on_syscall),
 	LAKEML_TRACEPOINT(sys_exit, on_syscall),

@@ -24,7 +24,7 @@ struct settings {
 	int slow_node;			/* NUMA_NO_NODE for none */
 };
 
-/* Of pages, but for skipped objects, stale knodes, and the last two, which are bytes. */
+/* Counters. They count pages, except for skipped objects, stale knodes, and the last two, which are bytes. */
 enum total {
 	ACCESSES, FAST_ACCESSES, PROMOTED, DEMOTED, FAILED, SKIPPED, STALE, TRACKED, ATTRIBUTED, TOTALS
 };
@@ -37,7 +37,7 @@ struct lakeml_knode {
 	struct hlist_node link;
 	struct list_head objects;
 
-	/* What tells that the inode is still the same. */
+	/* These identify the inode, to detect that it was freed and reused. */
 	struct super_block *sb;
 	unsigned long number;
 	u32 generation;
@@ -51,7 +51,7 @@ struct lakeml_knode {
 	pid_t user;
 	bool is_socket, can_move, needs_count, looked_stale;
 	u8 rest;			/* ticks until its pages are tried again */
-	u8 waited, predicted;		/* since the model, of that binding, was asked; and its answer */
+	u8 waited, predicted;		/* ticks since that binding's prediction, and its class */
 	u64 binding;
 	char name[sizeof_field(struct lakeml_knode_info, name)];
 };

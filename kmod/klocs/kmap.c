@@ -26,7 +26,7 @@ atomic_long_t fast_pages, knode_count;
 static struct table kmap_table;
 /* The fast path: each CPU finds the knodes that it used last without a lock. */
 static DEFINE_PER_CPU(struct lakeml_knode *, recent[1 << RECENT_BITS]);
-/* Changed under the mutex, which keeps the pools for those who sleep; RCU keeps them for the others. */
+/* Changed under the mutex. The mutex keeps the pools alive for callers that sleep, and RCU for the others. */
 static bool is_on;
 static DEFINE_MUTEX(on_lock);
 
@@ -43,7 +43,10 @@ bool can_have_knode(const struct inode *inode)
 	       (S_ISREG(inode->i_mode) && inode->i_sb->s_type->fs_flags & FS_REQUIRES_DEV && !IS_DAX(inode));
 }
 
-/* With kprobes disarmed through debugfs an inode's end goes unseen, and its memory may be anything. */
+/*
+ * Return whether the knode's inode was freed unnoticed, as happens while kprobes are disarmed
+ * through debugfs. The inode's memory may then hold anything.
+ */
 bool knode_is_stale(const struct lakeml_knode *knode)
 {
 	struct inode *inode = knode->inode;
@@ -102,7 +105,7 @@ void knode_count_pages(struct lakeml_knode *knode, long pages, long fast)
 	heat->fast = fast;
 }
 
-/* This does not look at the inode, which may be gone. */
+/* Remove an inode's knode. This never reads the inode, which may have been freed. */
 void kmap_forget(const struct inode *inode)
 {
 	struct lakeml_knode *knode;

@@ -54,7 +54,7 @@ static void detach(struct lakeml_hook *unused)
 	kmap_stop();
 }
 
-/* Pages stay where they are, but none is still on its way. */
+/* Wait for the migrations in progress. Pages that have moved stay where they are. */
 static void stand_down(struct lakeml_hook *unused)
 {
 	ticks_wait();
@@ -63,17 +63,13 @@ static void stand_down(struct lakeml_hook *unused)
 struct lakeml_hook klocs_hook = {
 	.name = "klocs",
 	.function = "migrate_device_range",
-	/* Every knode is asked about in every tick. */
+	/* The model runs on every knode in every tick. */
 	.max_cost = 1 << 14,
 	.features = lakeml_knode_names,
 	.feature_count = LAKEML_KNODE_FEATURES,
 	.can_enforce = true,
 	.compares_in_bulk = true,
-	.health = "fast-node hits by chance over actual hits",
-	.measure_health = ticks_health,
-	.health_is_ratio = true,
-	.health_floor = LAKEML_PLACEMENT_FLOOR,
-	.effects_last = true,
+	LAKEML_PLACEMENT_HEALTH(ticks_health),
 	.attach = attach,
 	.detach = detach,
 	.stand_down = stand_down,
@@ -118,19 +114,23 @@ static int get_state(char *text, const struct kernel_param *param)
 }
 
 lakeml_param_of(fast_node, settings.fast_node, int);
-MODULE_PARM_DESC(fast_node, "Or -1, for the node of each knode's last user");
+MODULE_PARM_DESC(fast_node, "Fast NUMA node, or -1 for the node of each knode's last user");
 lakeml_param_of(slow_node, settings.slow_node, int);
+MODULE_PARM_DESC(slow_node, "Slow NUMA node, or -1 for none");
 lakeml_param_of(fast_pages, settings.fast_pages, uint);
-MODULE_PARM_DESC(fast_pages, "The budget of all knodes' cached pages");
+MODULE_PARM_DESC(fast_pages, "Most page-cache pages that all knodes together may keep on the fast node");
 lakeml_param_of(pages_per_second, settings.pages_per_second, uint);
+MODULE_PARM_DESC(pages_per_second, "Most page migrations per second, in both directions together");
 lakeml_param_range(tick_ms, settings.tick_ms, 10, 60000);
+MODULE_PARM_DESC(tick_ms, "Time between placement decisions, in ms");
 lakeml_param_range(cold_ticks, settings.cold_ticks, 1, 1000);
+MODULE_PARM_DESC(cold_ticks, "Ticks without a use after which a knode counts as cold");
 lakeml_param_range(memory_kib, settings.memory_kib, 64, 1 << 22);
-MODULE_PARM_DESC(memory_kib, "The limit of tracking");
+MODULE_PARM_DESC(memory_kib, "Memory limit for knodes and their metadata, in KiB");
 lakeml_param_range(policy, settings.policy, KLOCS, NAIVE);
-MODULE_PARM_DESC(policy, "0 klocs, 1 klocs without migration, 2 naive");
+MODULE_PARM_DESC(policy, "0: KLOCs, 1: KLOCs without migration, 2: naive");
 lakeml_param_shown(state, get_state);
-MODULE_PARM_DESC(state, "knodes, fast pages, bytes of tracking, and enum total");
+MODULE_PARM_DESC(state, "Read-only: knodes, fast pages, metadata bytes, and then the counters of enum total in klocs.h");
 
 static int __init klocs_init(void)
 {

@@ -7,7 +7,7 @@
 #include "../include/compat.h"
 #include "klocs.h"
 
-/* A full node refuses, and pushes nobody's pages out. */
+/* An allocation on a full node fails, and reclaims nothing. */
 #define ON_NODE(gfp) (((gfp) & ~__GFP_RECLAIM) | __GFP_THISNODE | __GFP_NOMEMALLOC | __GFP_NOWARN)
 #define COUNTED_AT_ONCE 4096
 
@@ -15,7 +15,7 @@
  * s_umount keeps an unmount from finding the inode busy, and a freeze from blocking our iput().
  * Inodes and superblocks are freed through RCU, and only after their knodes.
  */
-static struct inode *hold(struct lakeml_knode *knode)
+static struct inode *get_inode(struct lakeml_knode *knode)
 {
 	struct super_block *sb = NULL;
 	struct inode *inode;
@@ -37,7 +37,7 @@ static struct inode *hold(struct lakeml_knode *knode)
 	return inode;
 }
 
-static void let_go(struct inode *inode)
+static void put_inode(struct inode *inode)
 {
 	struct super_block *sb = inode->i_sb;
 
@@ -61,11 +61,14 @@ static bool count_folio(struct folio *folio, void *data)
 	return true;
 }
 
-/* For pages that are older than the knode, or that the kernel has moved. The next count mends a race with this. */
+/*
+ * Recount a knode's pages, to cover those that predate it or that the kernel moved. The next count
+ * corrects a race.
+ */
 void recount(struct lakeml_knode *knode)
 {
 	struct census census = { READ_ONCE(knode->home) };
-	struct inode *inode = hold(knode);
+	struct inode *inode = get_inode(knode);
 	pgoff_t index = 0;
 
 	if (!inode)
@@ -82,7 +85,7 @@ void recount(struct lakeml_knode *knode)
 		knode->needs_count = false;
 	}
 	raw_spin_unlock_irq(&knode->lock);
-	let_go(inode);
+	put_inode(inode);
 }
 
 #ifdef CONFIG_DEVICE_MIGRATION
@@ -114,7 +117,10 @@ static unsigned long isolate(struct address_space *mapping, struct folio *folio)
 	return entry;
 }
 
-/* Takes over the caller's reference. The file system moves its own buffers, as for the kernel's migration. */
+/*
+ * Migrate a folio, and drop the caller's reference. The file system moves its own buffers, as in
+ * the kernel's migration.
+ */
 static bool move_folio(struct address_space *mapping, struct folio *folio, int node)
 {
 	struct folio *copy = __folio_alloc_node(ON_NODE(mapping_gfp_mask(mapping)), 0, node);
@@ -189,7 +195,7 @@ static void move_range(struct trip *trip, pgoff_t index, pgoff_t last)
 	}
 }
 
-/* Pages leave in the file's order, and come back from where it was last used. Gives how many moved. */
+/* Demote pages in file order, or promote them starting from the last access. Returns how many moved. */
 u32 move_pages_of(struct lakeml_knode *knode, bool promotes, u32 most, unsigned long deadline)
 {
 	struct trip trip = { knode, NULL, READ_ONCE(knode->home), READ_ONCE(settings.slow_node), most, deadline };
@@ -199,7 +205,7 @@ u32 move_pages_of(struct lakeml_knode *knode, bool promotes, u32 most, unsigned 
 	if (!promotes && trip.to == trip.home)
 		return 0;
 	trip.to = promotes ? trip.home : trip.to;
-	inode = knode->can_move && has_memory(trip.to) ? hold(knode) : NULL;
+	inode = knode->can_move && has_memory(trip.to) ? get_inode(knode) : NULL;
 	if (!inode)
 		return 0;
 	trip.mapping = inode->i_mapping;
@@ -208,7 +214,7 @@ u32 move_pages_of(struct lakeml_knode *knode, bool promotes, u32 most, unsigned 
 		if (start)
 			move_range(&trip, 0, start - 1);
 	}
-	let_go(inode);
+	put_inode(inode);
 	this_cpu_add(totals[promotes ? PROMOTED : DEMOTED], most - trip.left);
 	return most - trip.left;
 }

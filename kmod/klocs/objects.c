@@ -44,7 +44,7 @@ static void release(struct object *object)
 	pool_give(&objects, object);
 }
 
-/* It takes the place of one at that address, whose end has gone unseen. */
+/* Add an object. It replaces any at the same address, which must have been freed unnoticed. */
 bool object_add(struct lakeml_knode *knode, const struct inode *inode, const void *address, u32 bytes, bool is_open)
 {
 	struct object *object = pool_take(&objects), *old;
@@ -112,7 +112,7 @@ void object_forget(const void *address)
 		forget(NULL, address);
 }
 
-/* Of a knode that has lost its inode, and so gets no more. */
+/* Remove all objects of a knode that has lost its inode, and so can gain no more. */
 void objects_forget_all(struct lakeml_knode *knode)
 {
 	struct object *first;

@@ -25,7 +25,10 @@ static int on_folio(struct kprobe *probe, struct pt_regs *regs)
 		node = READ_ONCE(settings.slow_node);
 	if (!has_memory(node))
 		return 0;
-	/* A large folio could never move. When there is none, the caller makes do with pages. */
+	/*
+	 * A large folio could never be migrated, so fail the allocation. The caller falls back to
+	 * single pages.
+	 */
 	if ((u32)regs->si && call->knode->can_move && READ_ONCE(settings.policy) == KLOCS) {
 		regs->di |= (__force u32)__GFP_NOWARN;
 		regs->si = NO_SUCH_ORDER;
@@ -36,7 +39,10 @@ static int on_folio(struct kprobe *probe, struct pt_regs *regs)
 	return 1;
 }
 
-/* Slab objects cannot leave, and most are soon freed: they go where their knode's hot pages do. */
+/*
+ * Return the node for a slab object. It cannot migrate and is usually short-lived, so it joins its
+ * knode's hot pages.
+ */
 static int slab_node(void)
 {
 	struct call *call = in_task() && is_enforced() ? call_now() : NULL;
@@ -76,7 +82,10 @@ static struct lakeml_point points[] = {
 	{ "__alloc_skb", on_skb },
 };
 
-/* The last two see every allocation of the machine's, and matter only on a CPU of another node. */
+/*
+ * Enable the last two probes only when needed: they fire on every allocation, and matter only on
+ * CPUs of another node.
+ */
 void placing_follow_settings(void)
 {
 	int fast = READ_ONCE(settings.fast_node), node;

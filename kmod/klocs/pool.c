@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The memory of tracking, within its limit. None is from the slab allocator, whose calls are traced. */
+/*
+ * Memory pools for the tracking metadata, within its limit. They avoid the slab allocator, which is
+ * traced.
+ */
 #include <linux/mm.h>
 #include <linux/vmalloc.h>
 
 #include "klocs.h"
 
-/* Of the limit, for each bucket of a table. */
-#define BYTES_A_BUCKET 2048
+/* A hash table gets one bucket for this many bytes of the limit. */
+#define BYTES_PER_BUCKET 2048
 
 struct chunk {
 	struct chunk *next;
@@ -20,7 +23,7 @@ static bool fits(const struct pool *pool, const struct chunk *chunk, const u8 *i
 	return item + pool->size <= (const u8 *)chunk + PAGE_SIZE;
 }
 
-/* Without waking kswapd, as the caller may hold a runqueue's lock. */
+/* Allocate a chunk without waking kswapd, as the caller may hold a runqueue's lock. */
 static struct chunk *new_chunk(void)
 {
 	int node = READ_ONCE(settings.fast_node);
@@ -75,7 +78,7 @@ void pool_give(struct pool *pool, void *item)
 	raw_spin_unlock_irqrestore(&pool->lock, flags);
 }
 
-/* Every item, free or not: the first for NULL, and NULL after the last. */
+/* Iterate over all items, free or not. NULL gives the first, and the last gives NULL. */
 void *pool_next(struct pool *pool, void *item)
 {
 	struct chunk *chunk = (struct chunk *)((unsigned long)item & PAGE_MASK);
@@ -102,7 +105,7 @@ int table_make(struct table *table)
 {
 	u32 i;
 
-	table->bits = ilog2(max(1024L * READ_ONCE(settings.memory_kib) / BYTES_A_BUCKET, 64L));
+	table->bits = ilog2(max(1024L * READ_ONCE(settings.memory_kib) / BYTES_PER_BUCKET, 64L));
 	table->buckets = vzalloc(sizeof(*table->buckets) << table->bits);
 	if (!table->buckets)
 		return -ENOMEM;

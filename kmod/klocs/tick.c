@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* On a clock: ages every knode, asks the model about it, and moves the pages that the budget calls for. */
+/* The periodic tick: ages every knode, runs the model on it, and migrates pages to meet the budget. */
 #include <linux/pid_namespace.h>
 #include <linux/slab.h>
 #include <linux/sort.h>
@@ -17,7 +17,7 @@ static void tick(struct work_struct *work);
 static DECLARE_DELAYED_WORK(ticker, tick);
 static DEFINE_MUTEX(moving);
 
-/* The last user's CPU, even if it has not used the file since it went there. */
+/* Set a knode's fast node from its last user's present CPU, even if that task has not used the file there. */
 static void follow_user(struct lakeml_knode *knode)
 {
 	struct task_struct *user = knode->user ? pid_task(find_pid_ns(knode->user, &init_pid_ns), PIDTYPE_PID) : NULL;
@@ -31,7 +31,7 @@ static void follow_user(struct lakeml_knode *knode)
 	knode->heat.is_following = READ_ONCE(settings.fast_node) == NUMA_NO_NODE;
 }
 
-/* Whether it has an inode, and pages to decide about. */
+/* Age a knode by one tick, and return whether it still has a valid inode. */
 static bool age(struct lakeml_knode *knode, u32 cold_ticks, bool counts)
 {
 	struct inode *inode;
@@ -60,7 +60,10 @@ static bool age(struct lakeml_knode *knode, u32 cold_ticks, bool counts)
 	return inode && !is_stale;
 }
 
-/* One answer at a time waits for the knode's next use, to be judged by it. */
+/*
+ * Return the predicted class of the wait until the knode's next use. One prediction at a time is
+ * kept for scoring.
+ */
 static s64 predict(struct lakeml_knode *knode)
 {
 	struct lakeml_verdict verdict = { knode->binding, knode->predicted, LAKEML_HEAD_MULTICLASS };
@@ -94,20 +97,23 @@ static bool claim_for(struct lakeml_knode *knode, u32 cold_ticks, struct lakeml_
 	return has_pages;
 }
 
-/* Gives how many pages moved. A knode none of whose pages would move is left alone for a while. */
-static u32 settle(const struct lakeml_claim *claim, u32 most, unsigned long deadline)
+/*
+ * Migrate a knode's pages towards its grant, and return how many moved. If none did, skip it for
+ * some ticks.
+ */
+static u32 apply_claim(const struct lakeml_claim *claim, u32 max_moves, unsigned long deadline)
 {
 	struct lakeml_knode *knode = claim->owner;
 	u32 moved;
 
-	if (!most || !time_before(jiffies, deadline))
+	if (!max_moves || !time_before(jiffies, deadline))
 		return 0;
 	if (knode->rest) {
 		knode->rest--;
 		return 0;
 	}
-	most = min_t(u32, most, abs((s64)claim->granted - claim->fast));
-	moved = move_pages_of(knode, claim->granted > claim->fast, most, deadline);
+	max_moves = min_t(u32, max_moves, abs((s64)claim->granted - claim->fast));
+	moved = move_pages_of(knode, claim->granted > claim->fast, max_moves, deadline);
 	raw_spin_lock_irq(&knode->lock);
 	knode->rest = moved ? 0 : REST_TICKS;
 	knode->heat.is_out |= moved && claim->granted < claim->fast;
@@ -134,10 +140,7 @@ static u64 fast_node_shortage(void)
 	return managed / LAKEML_HEADROOM - min(managed / LAKEML_HEADROOM, free);
 }
 
-static struct lakeml_total health;
-static DEFINE_SPINLOCK(health_lock);
-/* The totals at the last tick. */
-static u64 accesses_before, hits_before;
+static struct lakeml_placement placement = LAKEML_PLACEMENT_INIT(placement);
 
 static void sample_health(const struct lakeml_claim *claims, u32 count)
 {
@@ -152,20 +155,16 @@ static void sample_health(const struct lakeml_claim *claims, u32 count)
 		pages += claims[i].pages;
 		fast += claims[i].fast;
 	}
-	spin_lock(&health_lock);
 	/* The other policies are baselines that move nothing, and that are meant to be poor. */
 	if (READ_ONCE(settings.policy) == KLOCS)
-		lakeml_placement_sample(&health, accesses - accesses_before, hits - hits_before, pages, fast);
-	spin_unlock(&health_lock);
-	accesses_before = accesses;
-	hits_before = hits;
+		lakeml_placement_update(&placement, accesses, hits, pages, fast);
+	else
+		lakeml_placement_restart(&placement, accesses, hits);
 }
 
 void ticks_health(struct lakeml_hook *unused, struct lakeml_total *total)
 {
-	spin_lock(&health_lock);
-	*total = health;
-	spin_unlock(&health_lock);
+	lakeml_placement_read(&placement, total);
 }
 
 static void decide(struct lakeml_claim *claims, u32 count, u32 period_ms)
@@ -183,10 +182,10 @@ static void decide(struct lakeml_claim *claims, u32 count, u32 period_ms)
 	mutex_lock(&moving);
 	for (i = count; migrates && i--;)
 		if (claims[i].granted < claims[i].fast)
-			moves -= settle(&claims[i], moves, deadline);
+			moves -= apply_claim(&claims[i], moves, deadline);
 	for (i = 0; migrates && i < count; i++)
 		if (claims[i].granted > claims[i].fast)
-			moves -= settle(&claims[i], moves, deadline);
+			moves -= apply_claim(&claims[i], moves, deadline);
 	mutex_unlock(&moving);
 }
 
@@ -214,7 +213,7 @@ static void tick(struct work_struct *work)
 
 void ticks_start(void)
 {
-	accesses_before = hits_before = 0;
+	lakeml_placement_restart(&placement, 0, 0);
 	queue_delayed_work(lakeml_unbound_wq, &ticker, 0);
 }
 

@@ -148,7 +148,7 @@ u32 lambda_cores(dev_t disk)
 	return count;
 }
 
-/* In the order in which callers came. NULL if this one has to wait. */
+/* Take a free core, first come first served. Returns NULL if this caller has to wait. */
 static struct lambda_channel *try_take(struct waiter *me)
 {
 	struct lambda_channel *channel, *found = ERR_PTR(-ENODEV);
@@ -236,7 +236,10 @@ struct lambda_reply *lambda_channel_ask(struct lambda_channel *channel, const st
 	mutex_unlock(&channel->lock);
 	wake_up_all(&channel->changed);
 
-	/* Were the caller to leave a commit, the blocks could be another file's by the time they are written. */
+	/*
+	 * A commit cannot be abandoned: its blocks could belong to another file by the time they
+	 * are written.
+	 */
 	if (command->op == LAMBDA_COMMIT)
 		wait_event(channel->changed, is_answered(channel));
 	else if (wait_event_killable(channel->changed, is_answered(channel)))

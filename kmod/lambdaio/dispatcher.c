@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Sends each call to one side: as the caller says, or the cost model, or the slot's model. */
+/*
+ * Runs each call on the host or on the device, as chosen by the caller, the cost model or the
+ * slot's model.
+ */
 #include <linux/pagemap.h>
 #include <linux/slab.h>
 
@@ -23,7 +26,7 @@ static const char *const features[LAMBDA_FEATURES] = {
 	"in_flight", "cores",
 };
 
-/* Of all calls whose side was chosen here. */
+/* Totals over the calls whose side was chosen here. */
 static atomic64_t total_ns, total_kib;
 
 static void time_per_kib(struct lakeml_hook *unused, struct lakeml_total *total)
@@ -46,42 +49,42 @@ static struct lakeml_hook hook = {
 
 static atomic_t in_flight;
 
-/* Hold the program's lock. NULL without memory. */
+/* Find or create the profile of a call's file, under the program's lock. Returns NULL without memory. */
 static struct lambda_profile *find_profile(struct lambda_call *call)
 {
 	struct lambda_program *program = call->program;
 	struct inode *inode = file_inode(call->file);
-	struct file_profile *each;
+	struct file_profile *entry;
 
-	list_for_each_entry(each, &program->profiles, link) {
-		if (each->disk == inode->i_sb->s_dev && each->inode == inode->i_ino &&
-		    each->generation == inode->i_generation && each->write == call->write) {
-			list_move(&each->link, &program->profiles);
-			return &each->profile;
+	list_for_each_entry(entry, &program->profiles, link) {
+		if (entry->disk == inode->i_sb->s_dev && entry->inode == inode->i_ino &&
+		    entry->generation == inode->i_generation && entry->write == call->write) {
+			list_move(&entry->link, &program->profiles);
+			return &entry->profile;
 		}
 	}
 	if (program->profile_count == MAX_PROFILES) {
-		each = list_last_entry(&program->profiles, struct file_profile, link);
-		list_del(&each->link);
-	} else if ((each = kmalloc(sizeof(*each), GFP_KERNEL))) {
+		entry = list_last_entry(&program->profiles, struct file_profile, link);
+		list_del(&entry->link);
+	} else if ((entry = kmalloc(sizeof(*entry), GFP_KERNEL))) {
 		program->profile_count++;
 	} else {
 		return NULL;
 	}
-	*each = (struct file_profile){
+	*entry = (struct file_profile){
 		.disk = inode->i_sb->s_dev, .inode = inode->i_ino, .generation = inode->i_generation,
 		.write = call->write, .profile = { .period = program->period, .length = program->length },
 	};
-	list_add(&each->link, &program->profiles);
-	return &each->profile;
+	list_add(&entry->link, &program->profiles);
+	return &entry->profile;
 }
 
 void lambda_forget_profiles(struct lambda_program *program)
 {
-	struct file_profile *each, *next;
+	struct file_profile *entry, *next;
 
-	list_for_each_entry_safe(each, next, &program->profiles, link)
-		kfree(each);
+	list_for_each_entry_safe(entry, next, &program->profiles, link)
+		kfree(entry);
 }
 
 static u64 count_uncached(struct address_space *mapping, u64 offset, u64 size)
@@ -105,7 +108,7 @@ static u64 count_uncached(struct address_space *mapping, u64 offset, u64 size)
 	return size - min(cached, size);
 }
 
-static void ask_model(struct lambda_choice *choice)
+static void apply_model(struct lambda_choice *choice)
 {
 	if (!choice->profiled)
 		choice->side = lakeml_hook_decide(&hook, choice->features, choice->side == LAKEML_LAMBDA_ON_DEVICE) > 0 ?
@@ -141,7 +144,7 @@ static int on_best_side(struct lambda_call *call, struct lambda_ask *ask)
 	profile = find_profile(call);
 	if (profile) {
 		lambda_choose(profile, ask, &choice);
-		ask_model(&choice);
+		apply_model(&choice);
 	}
 	mutex_unlock(&call->program->lock);
 
@@ -178,7 +181,7 @@ int lambda_dispatch(struct lambda_call *call)
 	if (!ask.cores && req->side == LAKEML_LAMBDA_ON_DEVICE)
 		return lambda_fail(req, -ENODEV, "no device serves this file's disk: start `lakeml sbpf device DISK`");
 	ask.in_flight = atomic_inc_return(&in_flight);
-	if (!ask.cores || !ask.bytes || !lambda_lies_plainly(call->file))
+	if (!ask.cores || !ask.bytes || !lambda_is_stored_raw(call->file))
 		err = on_host(call);
 	else
 		err = req->side == LAKEML_LAMBDA_ON_DEVICE ? on_device(call) : on_best_side(call, &ask);

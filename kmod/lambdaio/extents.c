@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Where a file's bytes lie on its disk, if they lie there as they are. */
+/* Maps a file's bytes to its disk, for files whose data is stored unmodified. */
 #include <linux/fiemap.h>
 #include <linux/fileattr.h>
 #include <linux/magic.h>
@@ -14,7 +14,7 @@
 #define HARMLESS	(FIEMAP_EXTENT_LAST | FIEMAP_EXTENT_MERGED)
 
 /* On ext4, a file that allows direct I/O is not journalled, inline or verified. */
-bool lambda_lies_plainly(struct file *file)
+bool lambda_is_stored_raw(struct file *file)
 {
 	struct inode *inode = file_inode(file);
 	unsigned long magic = inode->i_sb->s_magic;

@@ -23,7 +23,7 @@ static int keep_pages(struct pipe_inode_info *pipe, struct pipe_buffer *buffer, 
 	unsigned long pfn = page_to_pfn(buffer->page) + (buffer->offset >> PAGE_SHIFT);
 	u32 start = offset_in_page(buffer->offset), count = PFN_UP(start + desc->len), i;
 
-	/* The pieces must join up as pages. One may go on where the last one ended. */
+	/* The pieces must form whole consecutive pages. A piece may continue where the last one ended. */
 	if (start != offset_in_page(all->size) ||
 	    (start && all->count && all->pages[all->count - 1] != pfn_to_page(pfn)))
 		return all->err = -EAGAIN;
@@ -44,7 +44,10 @@ static int drain_pipe(struct pipe_inode_info *pipe, struct splice_desc *desc)
 	return all->err ?: __splice_from_pipe(pipe, &piece, keep_pages);
 }
 
-/* Splicing is how any file system lends its pages, under its own locks. It stops short at an error. */
+/*
+ * Collect references to a range's pages by splicing, which every file system does under its own
+ * locks. Stops at an error.
+ */
 static int gather(struct file *file, u64 offset, u64 size, struct gathered *all)
 {
 	while (all->size < size) {
@@ -58,8 +61,8 @@ static int gather(struct file *file, u64 offset, u64 size, struct gathered *all)
 }
 
 /*
- * All of the range at once, and nothing beyond it: readahead would make the next request look cached
- * to the dispatcher, and so draw that one to this side too.
+ * Start reading exactly this range. Readahead would make the next request look cached to the
+ * dispatcher, and so draw that one to the host too.
  */
 static void start_reading(struct file *file, u64 offset, u64 size)
 {
@@ -104,7 +107,7 @@ int lambda_host_read(struct lambda_call *call)
 	req->in_size = all.size - min(all.size, skipped);
 	if (!err && req->in_size)
 		err = run_on_pages(call, &all);
-	/* The pages were safe, but the cut has zeroed part of one. */
+	/* A concurrent truncation cannot free the pages, but it has zeroed part of one. */
 	if (err == -EAGAIN || (!err && req->in_size && i_size_read(inode) < min(before, req->offset + req->in_size)))
 		err = lambda_fail(req, -EAGAIN, "the file was cut short or replaced during the call");
 	while (all.count)
@@ -113,7 +116,7 @@ int lambda_host_read(struct lambda_call *call)
 	return err;
 }
 
-/* Whatever could stop the write half-way for want of space is met before it starts. */
+/* Write all of the output. Space is reserved first, so that the write cannot run out of it halfway. */
 static int write_whole(struct lambda_call *call, const void *output, u64 size)
 {
 	struct file *file = call->file;
@@ -123,7 +126,7 @@ static int write_whole(struct lambda_call *call, const void *output, u64 size)
 
 	if (start + size > rlimit(RLIMIT_FSIZE))
 		return -EFBIG;
-	err = lambda_set_aside(file, start, size);
+	err = lambda_preallocate(file, start, size);
 	if (err && err != -EOPNOTSUPP)
 		return err;
 	written = kernel_write(file, output, size, &at);

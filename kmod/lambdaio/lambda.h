@@ -40,7 +40,7 @@ struct lambda_call {
 /* program.c. lambda_jit() fails with -EOPNOTSUPP if the kernel would interpret the code. */
 struct bpf_prog *lambda_jit(const struct bpf_insn *code, u32 count);
 u32 lambda_call_jitted(const struct bpf_prog *prog, void *context);
-/* Takes over the image, which kvfree() must be able to free. */
+/* Create a program, which takes over the image. kvfree() must be able to free that. */
 struct lambda_program *lambda_program_create(void *image, size_t size, struct lakeml_lambda_request *req);
 /* For a user's program: this refuses until the self-check has passed. */
 struct lambda_program *lambda_program_load(struct lakeml_lambda_request *req);
@@ -62,17 +62,23 @@ void lambda_forget_profiles(struct lambda_program *program);
 int lambda_dispatcher_init(void);
 void lambda_dispatcher_exit(void);
 
-/* host.c, and offload.c. That returns -EOPNOTSUPP or -ENODEV if it has done nothing and the host can. */
+/*
+ * host.c and offload.c. A device call returns -EOPNOTSUPP or -ENODEV if it did nothing, and the
+ * host can take over.
+ */
 int lambda_host_read(struct lambda_call *call);
 int lambda_host_write(struct lambda_call *call);
 int lambda_device_read(struct lambda_call *call);
 int lambda_device_write(struct lambda_call *call);
 /* vfs_fallocate(), at a moment when it need not wait for a pin of offload.c's to expire. */
-int lambda_set_aside(struct file *file, loff_t start, u64 size);
+int lambda_preallocate(struct file *file, loff_t start, u64 size);
 void lambda_offload_init(void);
 
-/* extents.c. Flush the range first, and do not hold the inode's lock. Returns their count. */
-bool lambda_lies_plainly(struct file *file);
+/*
+ * extents.c. Before mapping, flush the range, and do not hold the inode's lock. It returns the
+ * number of extents.
+ */
+bool lambda_is_stored_raw(struct file *file);
 int lambda_map_extents(struct inode *inode, u64 offset, u64 size, bool write, struct lambda_extent **extents);
 
 /* channel.c: one core of a device. */

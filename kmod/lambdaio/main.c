@@ -63,7 +63,10 @@ static int run_in_place(struct lambda_program *program, struct lakeml_lambda_req
 	return err;
 }
 
-/* What pread(2) and pwrite(2) would check. A write's area is checked once its size is known. */
+/*
+ * Make the checks of pread(2) and pwrite(2), and run the call. A write's area is checked once its
+ * size is known.
+ */
 static int call_on_file(struct lambda_call *call)
 {
 	struct lakeml_lambda_request *req = call->req;

@@ -29,7 +29,7 @@ void lambda_offload_init(void)
 		init_rwsem(&gates[i]);
 }
 
-int lambda_set_aside(struct file *file, loff_t start, u64 size)
+int lambda_preallocate(struct file *file, loff_t start, u64 size)
 {
 	int err;
 

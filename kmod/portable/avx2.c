@@ -21,7 +21,7 @@ typedef __m256i vec;
 
 #include "tile.h"
 
-/* How values become levels. Checking a value takes as long as clamping it, so no way does both. */
+/* How inputs are quantized to levels. A range check takes as long as a clamp, so no variant does both. */
 enum way {
 	EXACT,		/* check; each value has a level of its own, so nothing is shifted */
 	SHIFTED,	/* check */

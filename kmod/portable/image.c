@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* The check that stands between an untrusted image and the engine. */
+/* Validates an untrusted model image before the engine may use it. */
 #include "net.h"
 
 /* In scalar multiply-adds: one point on a curve, and one LSTM unit's step outside its gates. */

@@ -38,7 +38,7 @@ size_t lakeml_engine_scratch(const struct lakeml_engine *engine, size_t count)
 			  engine->has_fallback ? engine->net.fallback.scratch : 0);
 }
 
-/* Interrupts and other tasks get their turn between sections. */
+/* Count work in the FPU section, and restart the section when it gets long, so that other tasks can run. */
 static __always_inline void charge(struct run *run, u64 work)
 {
 	if (run->section && run->section + work > LAKEML_SECTION_COST) {
@@ -153,20 +153,20 @@ static __always_inline void dense(struct run *run, bool vector, const struct lak
 {
 	size_t r;
 #ifdef __x86_64__
-	size_t each = pass->rows * packed->dense->layer->inputs;
+	size_t cost_per_output = pass->rows * packed->dense->layer->inputs;
 	u32 slice = packed->outputs, first, end;
 
 	if (vector && packed->method == LAKEML_DOT) {
-		charge(run, each * packed->outputs);
+		charge(run, cost_per_output * packed->outputs);
 		lakeml_avx2_dot(packed, pass);
 		return;
 	}
 	if (vector) {
-		if (each * slice > LAKEML_SECTION_COST)
-			slice = lakeml_max(LAKEML_SECTION_COST / LAKEML_SLICE / each, 1) * LAKEML_SLICE;
+		if (cost_per_output * slice > LAKEML_SECTION_COST)
+			slice = lakeml_max(LAKEML_SECTION_COST / LAKEML_SLICE / cost_per_output, 1) * LAKEML_SLICE;
 		for (first = 0; first < packed->outputs; first = end) {
 			end = lakeml_min(first + slice, packed->outputs);
-			charge(run, each * (end - first));
+			charge(run, cost_per_output * (end - first));
 			LAKEML_ON_PATH(run->plan->path, dense, packed, pass, first, end);
 		}
 		if (packed->activation == LAKEML_ACT_CURVE) {
@@ -356,7 +356,7 @@ u32 lakeml_engine_layers(const struct lakeml_engine *engine, const s64 *rows, si
 	return layers(engine, rows, count, answers, scratch);
 }
 
-/* Return whether a feature that has a say in the answer is out of range. */
+/* Return whether a feature that affects the answer is out of range. */
 static bool was_clamped(const struct lakeml_net *net, const s64 *row)
 {
 	u32 i;
@@ -382,7 +382,7 @@ static bool is_close_call(const struct lakeml_net *net, const s64 *answer)
 	return false;
 }
 
-/* Replace the answers that the layers cannot be trusted with. This runs outside any FPU section. */
+/* Replace the answers for which the quantized layers are unreliable. This runs outside any FPU section. */
 static noinline u32 fall_back(const struct lakeml_engine *engine, const s64 *rows, size_t count,
 			      s64 *answers, void *scratch, u32 outcome)
 {

@@ -75,8 +75,8 @@ static bool plan_init(struct lakeml_engine *engine, struct lakeml_plan *plan, en
 }
 
 /*
- * Run the vector plan on made-up rows. Gives its best time, or 0 if it does not
- * answer as the scalar one does: no path serves on a CPU until it has done so.
+ * Test the vector plan on synthetic rows. Sets @best to its best time, or to 0 if its answers
+ * differ from the scalar plan's. No path is used on a CPU until it has passed.
  */
 static int try_vector(struct lakeml_engine *engine, u64 *best)
 {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
-/* Between the engine and its paths. */
+/* The interface between the engine and its paths: scalar, AVX2, AVX-512 and VNNI. */
 #ifndef LAKEML_PATHS_H
 #define LAKEML_PATHS_H
 

@@ -12,7 +12,7 @@
 
 struct lakeml_sender {
 	u64 sent;
-	u64 taken;		/* as last read: reading is dear, so it waits until the ring seems full */
+	u64 taken;		/* cached: reading it is slow, so that is done only when the ring seems full */
 };
 
 static inline bool lakeml_queue_has_room(const struct lakeml_ring *ring, struct lakeml_sender *sender)
@@ -32,7 +32,7 @@ static inline void lakeml_queue_put(struct lakeml_ring *ring, struct lakeml_send
 	__atomic_store_n(&cell->turn, ++sender->sent, __ATOMIC_RELEASE);
 }
 
-/* Copies one that is later than @after. It may be nonsense, but is not a mixture of two honest ones. */
+/* Copy a staged transaction that is later than @after. It may be invalid, but never mixes two valid ones. */
 static inline bool lakeml_staged_read(const struct lakeml_staged *staged, u64 after, struct lakeml_txn *txn)
 {
 	u64 turn = __atomic_load_n(&staged->turn, __ATOMIC_ACQUIRE);

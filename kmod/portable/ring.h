@@ -10,7 +10,7 @@
 #include "../uapi/lakeml_worker.h"
 #include "port.h"
 
-/* Returns whether the reader must be woken. */
+/* Append a message, and return whether the reader must be woken. */
 static inline bool lakeml_ring_put(struct lakeml_ring *ring, u64 *position, const struct lakeml_message *message)
 {
 	struct lakeml_cell *cell = &ring->cell[*position % LAKEML_MAX_CALLS];
@@ -35,7 +35,7 @@ static inline bool lakeml_ring_take(const struct lakeml_ring *ring, u64 *positio
 	return true;
 }
 
-/* A reader that says that it sleeps must look once more before it does. */
+/* Announce whether the reader sleeps. After announcing it, check the ring once more before sleeping. */
 static inline void lakeml_ring_sleeps(struct lakeml_ring *ring, bool asleep)
 {
 	__atomic_store_n(&ring->asleep, asleep, __ATOMIC_SEQ_CST);

@@ -28,7 +28,7 @@ u64 lakeml_clock_ns(void)
 	return now.tv_sec * 1000000000ULL + now.tv_nsec;
 }
 
-/* Weak, as are the two below, so that a test can play another host. */
+/* Weak, as are the two below, so that a test can override them. */
 __attribute__((weak)) bool lakeml_cpu_has(enum lakeml_path path)
 {
 #ifdef __x86_64__

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Where the page cache is watched. probe=pagecache records the same places. */
+/* Probes on the page cache. probe=pagecache records the same events. */
 #include <linux/backing-dev.h>
 #include <linux/mm.h>
 #include <linux/pagemap.h>
@@ -91,7 +91,7 @@ lakeml_assert_prototype(filemap_splice_read, ssize_t, struct file *, loff_t *, s
 			unsigned int);
 #endif
 
-/* Closes are seen from first to last, because opens.c relies on that. */
+/* The probe on close is attached first and detached last, because opens.c must see every close. */
 static struct lakeml_point points[] = {
 	{ "__fput", on_close },
 	{ "filemap_read", on_read },

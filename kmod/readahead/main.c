@@ -41,7 +41,7 @@ static int attach(struct lakeml_hook *hook)
 {
 	struct scope *scope = container_of(hook, struct scope, hook);
 
-	/* It outlasts the hook's being on, so that its last vectors can be drained. */
+	/* The registry is kept when the hook goes off, so that its last vectors can be read. */
 	if (IS_ERR_OR_NULL(scope->registry))
 		scope->registry = streams_registry(hook->name);
 	if (IS_ERR(scope->registry))
@@ -85,7 +85,7 @@ static void stand_down(struct lakeml_hook *hook)
 	.hook = {						\
 		.name = slot,					\
 		.function = "handle_mm_fault",			\
-		/* A window's end may ask 4,096 times. */	\
+		/* The end of a window may run the model 4,096 times. */	\
 		.max_cost = 1 << 16,				\
 		.features = lakeml_window_names,		\
 		.decimals = lakeml_window_decimals,		\

@@ -31,7 +31,7 @@ void opens_init(void)
 }
 
 /* With kprobes disarmed through debugfs a close goes unseen, so write only to what is still that file. */
-static void give_back(struct open *open)
+static void restore_readahead(struct open *open)
 {
 	struct file now;
 
@@ -58,7 +58,7 @@ static void override(struct open_row *row, struct file *file, u32 pages)
 	u32 now = READ_ONCE(file->f_ra.ra_pages);
 
 	if (!open) {
-		atomic64_inc(&crowded_out);
+		atomic64_inc(&table_overflows);
 		return;
 	}
 	if (!open->file)
@@ -93,7 +93,7 @@ void opens_set(struct file *file, u32 pages)
 	if (pages)
 		override(row, file, pages);
 	else if (find(row, file))
-		give_back(find(row, file));
+		restore_readahead(find(row, file));
 	raw_spin_unlock_irqrestore(&row->lock, flags);
 }
 
@@ -106,7 +106,7 @@ void opens_sweep(u32 sweeps)
 		raw_spin_lock_irq(&row->lock);
 		for (open = row->way; open < row->way + WAYS; open++)
 			if (open->file && open->sweeps++ >= sweeps)
-				give_back(open);
+				restore_readahead(open);
 		raw_spin_unlock_irq(&row->lock);
 	}
 }

@@ -15,7 +15,7 @@
 #define FILE_BITS	9
 #define OPEN_BITS	10
 
-/* What tells a file apart without a pointer to it. For a whole device, the rest is 0. */
+/* Identifies a file without a pointer to it. For a whole device, the other members are 0. */
 struct place {
 	dev_t device;		/* 0 in a free entry */
 	u32 generation;
@@ -61,8 +61,8 @@ extern struct scope by_device, by_file;
 /* settings.c */
 extern unsigned int window_ms;
 extern dev_t only_device;
-/* The events and the overrides that found their row full. */
-extern atomic64_t crowded_out;
+/* Counts the events and overrides that were dropped because their row was full. */
+extern atomic64_t table_overflows;
 u32 pages_of_class(s64 class);
 
 /* log.c */
@@ -86,9 +86,9 @@ struct lakeml_registry *streams_registry(const char *name);
 /* opens.c */
 extern atomic_t opens_held;
 void opens_init(void);
-/* 0 pages gives the file its own readahead back. */
+/* Override an open file's readahead. 0 pages restores its own. */
 void opens_set(struct file *file, u32 pages);
-/* Gives it back to each file that has not been set since this many sweeps before. */
+/* Restore the readahead of each file that has not been set within this many sweeps. */
 void opens_sweep(u32 sweeps);
 
 /* events.c */

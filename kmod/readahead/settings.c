@@ -8,7 +8,7 @@
 
 unsigned int window_ms = 1000;
 dev_t only_device;
-atomic64_t crowded_out;
+atomic64_t table_overflows;
 /* KML's, for readrandom, readrandomwriterandom, readseq and readreverse. */
 static int class_kib[LAKEML_CLASSES] = { 8, 8, 320, 480 };
 
@@ -60,14 +60,14 @@ static int get_only(char *text, const struct kernel_param *param)
 static int get_held(char *text, const struct kernel_param *param)
 {
 	return sysfs_emit(text, "%d %d %d %lld\n", atomic_read(&by_device.held), atomic_read(&by_file.held),
-			  atomic_read(&opens_held), atomic64_read(&crowded_out));
+			  atomic_read(&opens_held), atomic64_read(&table_overflows));
 }
 
 lakeml_param_range(window_ms, window_ms, 10, 60000);
-MODULE_PARM_DESC(window_ms, "The length of a window, from 10 to 60000");
+MODULE_PARM_DESC(window_ms, "Length of a feature window, in ms (10 to 60000)");
 lakeml_param(class_kib, set_classes, get_classes, NULL, NULL);
-MODULE_PARM_DESC(class_kib, "The readahead of each class, with commas between");
+MODULE_PARM_DESC(class_kib, "Readahead for each predicted class, in KiB, comma-separated");
 lakeml_param(device, set_only, get_only, NULL, NULL);
-MODULE_PARM_DESC(device, "The MAJOR:MINOR of one file system, or all that are on block devices");
+MODULE_PARM_DESC(device, "MAJOR:MINOR of the one file system to watch, or all for every one on a block device");
 lakeml_param_shown(held, get_held);
-MODULE_PARM_DESC(held, "Devices, files and overridden open files; and how often a table had no room");
+MODULE_PARM_DESC(held, "Read-only: tracked devices, tracked files, overridden open files, and table overflows");

@@ -6,7 +6,7 @@
 
 #include "readahead.h"
 
-/* Past the features, a vector says whose window it was, and what came of it. */
+/* After the features, a vector holds its device and inode, the decision, and the readahead chosen. */
 enum { DEVICE = LAKEML_WINDOW_FEATURES, INODE, DECISION, CHOSEN, KEYS };
 static const char *const outcome_names[] = { "device", "inode", "decision", "chosen_kib" };
 
@@ -33,7 +33,7 @@ struct lakeml_registry *streams_registry(const char *name)
 	return lakeml_create_registry(name, "readahead", schema, KEYS, VECTORS);
 }
 
-/* Only while no event can come, and the logs are empty. */
+/* Forget all streams. Call this only while no event can arrive and the logs are empty. */
 void streams_reset(struct scope *scope)
 {
 	memset(scope->rows, 0, sizeof(*scope->rows) << scope->bits);
@@ -108,7 +108,7 @@ void streams_add(struct scope *scope, const struct page_event *event)
 	if (!stream) {
 		stream = find(row, &nowhere);
 		if (!stream) {
-			atomic64_inc(&crowded_out);
+			atomic64_inc(&table_overflows);
 			return;
 		}
 		stream->place = place;
@@ -145,7 +145,7 @@ static u32 device_writing(dev_t device)
 	return writing;
 }
 
-/* @ended is a copy of the stream from when its window ended. Gives the new choice. */
+/* Run the model on a finished window, and return the new readahead. @ended is a copy of the stream. */
 static u32 decide(struct scope *scope, const struct stream *ended, u64 begin, u64 end)
 {
 	struct lakeml_verdict verdict = {};

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The kernel's own AES-GCM on the worker's records, for a contest to time. */
+/* Runs the kernel's own AES-GCM on records in the worker's format, as a baseline for benchmarks. */
 #include <crypto/aead.h>
 #include <linux/mm.h>
 #include <linux/scatterlist.h>

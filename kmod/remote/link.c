@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * /dev/lakeml-worker: the region, the rings, and their doorbells. The worker reads the device to
- * wait, and writes to it to say that there are replies. Its mapping holds the file, so once that is
- * released nothing of it can touch the region.
+ * /dev/lakeml-worker: the shared region, its two rings, and their doorbells. The worker polls and
+ * reads the device to wait for commands, and writes to it to signal replies. Its mapping holds the
+ * file open, so once the file is released, the worker can no longer touch the region.
  */
 #include <linux/capability.h>
 #include <linux/delay.h>
@@ -13,6 +13,7 @@
 #include <linux/poll.h>
 #include <linux/uaccess.h>
 #include <linux/vmalloc.h>
+#include <net/genetlink.h>
 #include <net/net_namespace.h>
 
 #include "../portable/ring.h"
@@ -22,18 +23,18 @@
 
 static DEFINE_MUTEX(attach_lock);
 static struct file *worker;
-static struct lakeml_rings *rings;	/* from the first worker until the module goes */
+static struct lakeml_rings *rings;	/* the region; kept from the first attach until unload */
 static u32 poll_us;
 
 static DEFINE_SPINLOCK(link_lock);
-static u64 sent, taken, armed;
+static u64 sent, taken, timer_deadline;
 static u32 pollers;
 static struct hrtimer timer;
 
-static atomic_t rung;
+static atomic_t doorbell_rung;
 static DECLARE_WAIT_QUEUE_HEAD(doorbell);
 static DECLARE_WAIT_QUEUE_HEAD(callers);
-static struct fasync_struct *signalled;
+static struct fasync_struct *sigio_readers;
 
 unsigned long lakeml_link_lock(void) __acquires(link_lock)
 {
@@ -48,11 +49,11 @@ void lakeml_link_unlock(unsigned long flags) __releases(link_lock)
 	spin_unlock_irqrestore(&link_lock, flags);
 }
 
-static void arm(u64 deadline)
+static void arm_timer(u64 deadline)
 {
 	lockdep_assert_held(&link_lock);
-	if (deadline && (!armed || deadline < armed)) {
-		armed = deadline;
+	if (deadline && (!timer_deadline || deadline < timer_deadline)) {
+		timer_deadline = deadline;
 		hrtimer_start(&timer, deadline, HRTIMER_MODE_ABS);
 	}
 }
@@ -62,30 +63,30 @@ static enum hrtimer_restart expire(struct hrtimer *unused)
 	unsigned long flags = lakeml_link_lock();
 	u64 next;
 
-	armed = 0;
+	timer_deadline = 0;
 	lakeml_link_unlock(flags);
 	next = lakeml_calls_expire(ktime_get_ns());
 	flags = lakeml_link_lock();
-	arm(next);
+	arm_timer(next);
 	lakeml_link_unlock(flags);
 	return HRTIMER_NORESTART;
 }
 
 int lakeml_link_send(const struct lakeml_message *message, bool waits)
 {
-	arm(message->deadline_ns);
+	arm_timer(message->deadline_ns);
 	if (lakeml_link.channel == LAKEML_CHANNEL_NETLINK) {
 		lakeml_outbox_add(message, waits);
 	} else if (lakeml_ring_put(&rings->commands, &sent, message)) {
-		atomic_set(&rung, 1);
+		atomic_set(&doorbell_rung, 1);
 		wake_up_interruptible(&doorbell);
-		kill_fasync(&signalled, SIGIO, POLL_IN);
+		kill_fasync(&sigio_readers, SIGIO, POLL_IN);
 	}
 	return 0;
 }
 
-/* No more than an honest worker can have put there. */
-static void reap(void)
+/* Handle the replies in the ring, but no more than a correct worker can have put there. */
+static void take_replies(void)
 {
 	struct lakeml_message reply;
 	u32 left = LAKEML_MAX_CALLS;
@@ -113,12 +114,12 @@ static void count_poller(int step)
 
 static void poll_for_reply(struct lakeml_remote *how, u64 until)
 {
-	/* While a poller is off its CPU, nobody would take the others' replies. */
+	/* The worker rings no doorbell while anyone polls, so a preempted poller would delay every reply. */
 	preempt_disable();
 	count_poller(1);
 	while (!READ_ONCE(how->finished) && !need_resched() && ktime_get_ns() < until) {
 		cpu_relax();
-		reap();
+		take_replies();
 	}
 	count_poller(-1);
 	preempt_enable();
@@ -134,7 +135,7 @@ bool lakeml_link_wait(struct lakeml_remote *how)
 	/* Under PREEMPT_RT a poller could not take the link's lock, which may sleep. The caller only waits. */
 	if (!IS_ENABLED(CONFIG_PREEMPT_RT))
 		poll_for_reply(how, until);
-	reap();
+	take_replies();
 	/* Pairs with the release that follows the result. */
 	return !wait_event_killable(callers, smp_load_acquire(&how->finished));
 }
@@ -155,60 +156,60 @@ void lakeml_link_pause(u32 us)
 		fsleep(us);
 }
 
-static int attach(struct file *file, struct lakeml_attach *wish)
+static int attach(struct file *file, struct lakeml_attach *params)
 {
 	unsigned long flags;
 
-	if (wish->abi != LAKEML_ABI_VERSION)
+	if (params->abi != LAKEML_ABI_VERSION)
 		return -EPROTO;
-	if (wish->channel > LAKEML_CHANNEL_NETLINK || (wish->channel == LAKEML_CHANNEL_NETLINK) != !!wish->port ||
-	    wish->poll_us > MAX_POLL_US || wish->region < SZ_1M || wish->region > LAKEML_MAX_REGION ||
-	    !PAGE_ALIGNED(wish->region) || !lakeml_is_name(wish->device, sizeof(wish->device)))
+	if (params->channel > LAKEML_CHANNEL_NETLINK || (params->channel == LAKEML_CHANNEL_NETLINK) != !!params->port ||
+	    params->poll_us > MAX_POLL_US || params->region < SZ_1M || params->region > LAKEML_MAX_REGION ||
+	    !PAGE_ALIGNED(params->region) || !lakeml_is_name(params->device, sizeof(params->device)))
 		return -EINVAL;
-	if (wish->port && !net_eq(current->nsproxy->net_ns, &init_net))
+	if (params->port && !net_eq(current->nsproxy->net_ns, &init_net))
 		return -EXDEV;
 	if (worker)
 		return -EBUSY;
 	if (!rings) {
-		rings = vmalloc_user(wish->region);
+		rings = vmalloc_user(params->region);
 		if (!rings)
 			return -ENOMEM;
 		flags = lakeml_link_lock();
-		lakeml_region_init(rings, wish->region);
+		lakeml_region_init(rings, params->region);
 		lakeml_link_unlock(flags);
 	}
-	lakeml_outbox_open(wish->port);
+	lakeml_outbox_open(params->port);
 	flags = lakeml_link_lock();
 	memset(rings, 0, sizeof(*rings));
 	lakeml_ring_sleeps(&rings->replies, !pollers);
 	sent = taken = 0;
-	poll_us = wish->poll_us;
-	lakeml_link.channel = wish->channel;
+	poll_us = params->poll_us;
+	lakeml_link.channel = params->channel;
 	lakeml_link.pid = task_tgid_nr(current);
-	memcpy(lakeml_link.device, wish->device, sizeof(wish->device));
+	memcpy(lakeml_link.device, params->device, sizeof(params->device));
 	lakeml_link_unlock(flags);
 	lakeml_calls_open();
 	WRITE_ONCE(worker, file);
-	wish->region = lakeml_link.region;
-	wish->family = lakeml_family.id;
+	params->region = lakeml_link.region;
+	params->family = lakeml_family.id;
 	return 0;
 }
 
 static long link_ioctl(struct file *file, unsigned int cmd, unsigned long arg)
 {
-	struct lakeml_attach wish;
+	struct lakeml_attach params;
 	int err;
 
 	if (cmd != LAKEML_IOC_ATTACH)
 		return -ENOTTY;
 	if (!capable(CAP_SYS_ADMIN))
 		return -EPERM;
-	if (copy_from_user(&wish, (void __user *)arg, sizeof(wish)))
+	if (copy_from_user(&params, (void __user *)arg, sizeof(params)))
 		return -EFAULT;
 	mutex_lock(&attach_lock);
-	err = attach(file, &wish);
+	err = attach(file, &params);
 	mutex_unlock(&attach_lock);
-	return err ?: copy_to_user((void __user *)arg, &wish, sizeof(wish)) ? -EFAULT : 0;
+	return err ?: copy_to_user((void __user *)arg, &params, sizeof(params)) ? -EFAULT : 0;
 }
 
 static int link_release(struct inode *inode, struct file *file)
@@ -244,13 +245,13 @@ static int link_mmap(struct file *file, struct vm_area_struct *vma)
 static __poll_t link_poll(struct file *file, poll_table *table)
 {
 	poll_wait(file, &doorbell, table);
-	return !capable(CAP_SYS_ADMIN) ? EPOLLERR : atomic_read(&rung) ? EPOLLIN : 0;
+	return !capable(CAP_SYS_ADMIN) ? EPOLLERR : atomic_read(&doorbell_rung) ? EPOLLIN : 0;
 }
 
-/* The bytes mean nothing, and are neither read nor written. */
+/* Reads and writes are only signals: they transfer no data. */
 static ssize_t link_read(struct file *file, char __user *unused, size_t size, loff_t *position)
 {
-	return check_worker(file) ?: atomic_xchg(&rung, 0) ? !!size : -EAGAIN;
+	return check_worker(file) ?: atomic_xchg(&doorbell_rung, 0) ? !!size : -EAGAIN;
 }
 
 static ssize_t link_write(struct file *file, const char __user *unused, size_t size, loff_t *position)
@@ -259,13 +260,13 @@ static ssize_t link_write(struct file *file, const char __user *unused, size_t s
 
 	if (err)
 		return err;
-	reap();
+	take_replies();
 	return size;
 }
 
 static int link_fasync(int fd, struct file *file, int on)
 {
-	return on && !capable(CAP_SYS_ADMIN) ? -EPERM : fasync_helper(fd, file, on, &signalled);
+	return on && !capable(CAP_SYS_ADMIN) ? -EPERM : fasync_helper(fd, file, on, &sigio_readers);
 }
 
 static const struct file_operations link_ops = {

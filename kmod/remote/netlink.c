@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Calls by netlink. Sending may sleep, so a command waits here for its caller or for a work item. */
+/* Calls over netlink. Sending may sleep, so a command is queued until its caller or a work item sends it. */
 #include <linux/kfifo.h>
 #include <net/genetlink.h>
 
 #include "host.h"
 
-/* The link's lock guards the writer's end, and this the reader's and the port. */
+/* The link's lock guards the fifo's writing end. This mutex guards its reading end and the port. */
 static DEFINE_MUTEX(sending);
 static DEFINE_KFIFO(outbox, struct lakeml_message, LAKEML_MAX_CALLS);
 static u32 worker_port;
@@ -60,7 +60,7 @@ void lakeml_outbox_add(const struct lakeml_message *message, bool waits)
 		queue_work(system_highpri_wq, &flusher);
 }
 
-/* Nothing is added meanwhile: there is no worker. */
+/* Empty the outbox, and set the worker's port. No worker is attached now, so nothing can be added. */
 void lakeml_outbox_open(u32 port)
 {
 	cancel_work_sync(&flusher);
@@ -70,7 +70,7 @@ void lakeml_outbox_open(u32 port)
 	mutex_unlock(&sending);
 }
 
-/* Anybody may bind the port once the worker's socket has closed. */
+/* Forget the worker's port when its socket closes, because any process may then bind it. */
 static int forget_port(struct notifier_block *block, unsigned long event, void *data)
 {
 	const struct netlink_notify *closed = data;
@@ -82,11 +82,11 @@ static int forget_port(struct notifier_block *block, unsigned long event, void *
 
 struct notifier_block lakeml_outbox_notifier = { .notifier_call = forget_port };
 
-int lakeml_netlink_reply(struct sk_buff *skb, struct genl_info *info)
+int lakeml_netlink_reply(struct genl_info *info)
 {
 	struct lakeml_message reply;
 
-	if (!netlink_capable(skb, CAP_SYS_ADMIN) || !info->snd_portid || info->snd_portid != READ_ONCE(worker_port))
+	if (!info->snd_portid || info->snd_portid != READ_ONCE(worker_port))
 		return -EPERM;
 	if (!info->attrs[LAKEML_A_MESSAGE])
 		return -EINVAL;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Services by name: their policies, in eBPF too, and what user space sees and sets. */
+/* Named services: their policies, including those in eBPF, and the ioctls that list and configure them. */
 #include <linux/bpf.h>
 #include <linux/filter.h>
 #include <linux/slab.h>
@@ -7,8 +7,8 @@
 
 #include "host.h"
 
-/* After so many batches that the engine got, a second passes without any being gathered. */
-#define STREAK 64
+/* After this many consecutive batches that stayed in the kernel, batching pauses for one second. */
+#define MAX_ENGINE_STREAK 64
 
 static DEFINE_MUTEX(services_lock);
 static LIST_HEAD(services);
@@ -31,7 +31,7 @@ static void unlock(struct lakeml_chooser *chooser, unsigned long flags) __releas
 	spin_unlock_irqrestore(&service_of(chooser)->lock, flags);
 }
 
-/* As the kernel runs a raw tracepoint's program. An answer that is no side changes nothing. */
+/* Run the eBPF policy as the kernel runs a raw tracepoint's program. An invalid result is ignored. */
 static u32 overrule(struct lakeml_chooser *chooser, struct lakeml_choice *choice)
 {
 	struct bpf_trace_run_ctx context = {};
@@ -53,7 +53,7 @@ static u32 overrule(struct lakeml_chooser *chooser, struct lakeml_choice *choice
 	return side <= LAKEML_SIDE_WORKER ? side : choice->side;
 }
 
-static struct lakeml_service *service_named(const char *name)
+static struct lakeml_service *find_service(const char *name)
 {
 	struct lakeml_service *service;
 
@@ -98,7 +98,7 @@ struct lakeml_service *lakeml_service_create(const char *name, enum lakeml_rule 
 	service->chooser.lock = lock;
 	service->chooser.unlock = unlock;
 	service->chooser.overrule = overrule;
-	service->rests_until = jiffies;
+	service->batching_resumes = jiffies;
 	service->hook = hook;
 	service->flush = flush;
 	service->context = context;
@@ -111,7 +111,7 @@ struct lakeml_service *lakeml_service_create(const char *name, enum lakeml_rule 
 		err = lakeml_batcher_init(service);
 
 	mutex_lock(&services_lock);
-	if (!err && service_named(name))
+	if (!err && find_service(name))
 		err = -EEXIST;
 	if (!err)
 		list_add_tail(&service->link, &services);
@@ -135,11 +135,11 @@ EXPORT_SYMBOL_GPL(lakeml_service_destroy);
 enum lakeml_side lakeml_service_run(struct lakeml_service *service, struct lakeml_work *work)
 {
 	enum lakeml_side side = lakeml_chooser_run(&service->chooser, work);
-	u32 streak = side == LAKEML_SIDE_WORKER ? 0 : READ_ONCE(service->streak) + 1;
+	u32 engine_streak = side == LAKEML_SIDE_WORKER ? 0 : READ_ONCE(service->engine_streak) + 1;
 
-	WRITE_ONCE(service->streak, streak % STREAK);
-	if (streak == STREAK)
-		WRITE_ONCE(service->rests_until, jiffies + HZ);
+	WRITE_ONCE(service->engine_streak, engine_streak % MAX_ENGINE_STREAK);
+	if (engine_streak == MAX_ENGINE_STREAK)
+		WRITE_ONCE(service->batching_resumes, jiffies + HZ);
 	return side;
 }
 EXPORT_SYMBOL_GPL(lakeml_service_run);
@@ -152,7 +152,7 @@ bool lakeml_service_batches(const struct lakeml_service *service)
 		return true;
 	return READ_ONCE(lakeml_link_epoch) &&
 	       (rule == LAKEML_RULE_WORKER ||
-		(rule == LAKEML_RULE_AUTO && time_after_eq(jiffies, READ_ONCE(service->rests_until))));
+		(rule == LAKEML_RULE_AUTO && time_after_eq(jiffies, READ_ONCE(service->batching_resumes))));
 }
 EXPORT_SYMBOL_GPL(lakeml_service_batches);
 
@@ -179,7 +179,10 @@ static u64 binding_of(const struct lakeml_service *service)
 	return serial;
 }
 
-/* A push or a rollback does not reach the worker, whose model must then stop deciding. */
+/*
+ * Switch a service to the engine if its slot's model has changed since it was configured. A push or
+ * a rollback does not reach the worker, whose model is then out of date.
+ */
 void lakeml_service_follow_slot(struct lakeml_service *service)
 {
 	unsigned long flags = lock(&service->chooser);
@@ -230,11 +233,11 @@ static int configure(struct lakeml_service *service, struct lakeml_request *req)
 		return -EFAULT;
 	WRITE_ONCE(service->binding, binding_of(service));
 	why = lakeml_chooser_set(&service->chooser, &settings);
-	WRITE_ONCE(service->rests_until, jiffies);
+	WRITE_ONCE(service->batching_resumes, jiffies);
 	return why ? lakeml_fail(req, -EINVAL, "%s", why) : 0;
 }
 
-static int install(struct lakeml_service *service, struct lakeml_request *req)
+static int install_program(struct lakeml_service *service, struct lakeml_request *req)
 {
 	struct bpf_prog *program = NULL;
 
@@ -253,13 +256,13 @@ int lakeml_services_ioctl(unsigned int cmd, struct lakeml_request *req)
 
 	if (mutex_lock_killable(&services_lock))
 		return -EINTR;
-	service = service_named(req->slot);
+	service = find_service(req->slot);
 	if (cmd == LAKEML_IOC_SERVICES)
 		err = list_services(req);
 	else if (!service)
 		err = lakeml_fail(req, -ENOENT, "there is no service '%s'", req->slot);
 	else
-		err = cmd == LAKEML_IOC_SERVICE ? configure(service, req) : install(service, req);
+		err = cmd == LAKEML_IOC_SERVICE ? configure(service, req) : install_program(service, req);
 	mutex_unlock(&services_lock);
 	return err;
 }

@@ -36,7 +36,7 @@ static u64 hot_refusals(const struct task_struct *task)
 }
 
 /*
- * Return why the task must not move, or NULL. This is a second opinion on a refusal that was counted
+ * Return why the task must not move, or NULL. This double-checks a refusal that was counted
  * as hot, in case a kernel counts other refusals there too. It does not replace the counter, since it
  * cannot see throttling.
  *
@@ -57,7 +57,7 @@ static const char *forbids_move(const struct task_struct *task, int dst_cpu)
 	return NULL;
 }
 
-/* Return whether a refusal may be overridden. If the two opinions differ, the hook stops enforcing. */
+/* Return whether a refusal may be overridden. If the counter and forbids_move() disagree, stop enforcing. */
 static bool was_only_hot(const struct balance_call *this)
 {
 	const char *fault;

@@ -21,7 +21,7 @@ struct types {
 static const struct btf_type *next_type(const struct types *types, const struct btf_type *type)
 {
 	static const struct {
-		u8 fixed, each;
+		u8 fixed, per_member;
 	} extra[NR_BTF_KINDS] = {
 		[BTF_KIND_INT] = { sizeof(u32) },
 		[BTF_KIND_ARRAY] = { sizeof(struct btf_array) },
@@ -38,7 +38,7 @@ static const struct btf_type *next_type(const struct types *types, const struct 
 
 	if (kind > BTF_KIND_ENUM64)
 		return NULL;
-	type = (const void *)(type + 1) + extra[kind].fixed + extra[kind].each * BTF_INFO_VLEN(type->info);
+	type = (const void *)(type + 1) + extra[kind].fixed + extra[kind].per_member * BTF_INFO_VLEN(type->info);
 	return (const void *)(type + 1) <= types->end ? type : NULL;
 }
 

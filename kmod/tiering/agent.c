@@ -30,7 +30,7 @@ struct lakeml_enclave *agent_get(void)
 	lockdep_assert_held(&space_lock);
 	if (!the_enclave || !READ_ONCE(the_enclave->info.agent))
 		return NULL;
-	/* The paces were another agent's. */
+	/* Reset the scan rates that an earlier agent has set. */
 	if (paced_by != the_enclave->info.agents)
 		for (i = 0; i < tracked.count; i++)
 			tracked.pages[i].flags &= ~PACE;
@@ -44,7 +44,7 @@ void agent_forget(void)
 	turn.barrier = 0;
 }
 
-/* The watchdog bounds the wait, as it puts out an agent that does not read. */
+/* Send a message, waiting for room. The watchdog bounds the wait, by evicting an agent that does not read. */
 static void send(struct lakeml_enclave *enclave, struct lakeml_message *message, u32 words, bool asks)
 {
 	struct memory *memory = enclave->state;
@@ -78,7 +78,7 @@ static void send_bits(struct lakeml_enclave *enclave, const struct space *space,
 			bits.accessed |= page->flags & IS_SEEN ? bit : 0;
 			bits.fast |= page->flags & IS_FAST ? bit : 0;
 		}
-		/* Until the epoch's last scan, only what was accessed is news. */
+		/* Before the epoch's last scan, report only the pages that were accessed. */
 		if (phase ? bits.accessed : bits.present)
 			memcpy(&message.word[message.result++ * sizeof(bits) / 8], &bits, sizeof(bits));
 		if (message.result == BITS_A_MESSAGE || (message.result && page == end)) {
@@ -109,7 +109,10 @@ void agent_report(struct lakeml_enclave *enclave, u32 number, u32 count, struct 
 	send(enclave, &message, LAKEML_SCAN_WORDS, is_last);
 }
 
-/* Leaves in the sets only the process's pages, and changes the flags of those. Returns how many they are. */
+/*
+ * Remove from the sets all pages that are not the process's, change the flags of the rest, and
+ * return their count.
+ */
 static u32 mark(struct lakeml_page_set *sets, u32 count, u8 clear, u8 set)
 {
 	struct lakeml_page *page = tracked.pages, *end = page + tracked.count;
@@ -223,7 +226,7 @@ static enum lakeml_takeover overdue(struct lakeml_enclave *enclave, u64 now)
 	return due_ns && now - due_ns > (u64)enclave->info.spec.watchdog_us * NSEC_PER_USEC ? LAKEML_TAKEOVER_LATE : 0;
 }
 
-/* The last scan of every epoch tells of every page, so there is no more to say. */
+/* The snapshot is empty, because the last scan of every epoch reports every page. */
 static u32 snapshot(struct lakeml_enclave *enclave, struct lakeml_message *messages)
 {
 	((struct memory *)enclave->state)->due_ns = 0;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The tiering hook: follows one process, and scans it on a clock. */
+/* The tiering hook: follows one process, and scans its pages periodically. */
 #include <linux/fdtable.h>
 #include <linux/magic.h>
 #include <linux/mmu_notifier.h>
@@ -23,7 +23,7 @@ static unsigned int fast_pages = MAX_PAGES, pages_per_second = 25600;
 DEFINE_MUTEX(space_lock);
 struct space tracked;
 
-/* The work's own. */
+/* Used only by the scanning work. */
 static struct space spare;
 static struct pid *scanned;
 static u32 scans_done;
@@ -45,7 +45,7 @@ static struct mm_struct *mm_of(struct pid *pid)
 	return mm;
 }
 
-/* By name it is the oldest such process, until that one ends. */
+/* Return the followed process's mm. A name selects the oldest such process, until that one exits. */
 static struct mm_struct *follow(void)
 {
 	struct mm_struct *mm = mm_of(followed);
@@ -91,7 +91,7 @@ static bool runs_kvm_guest(struct pid *pid, struct mm_struct *mm)
 	return found;
 }
 
-/* A process may make its guest at any time, so this looks before each scan. */
+/* Check for a KVM guest before each scan, since a process may create one at any time. */
 static struct mm_struct *follow_unless_refused(void)
 {
 	struct mm_struct *mm = follow();
@@ -118,7 +118,10 @@ static void start_over(struct pid *pid)
 	mutex_unlock(&space_lock);
 }
 
-/* The process may grow during the scan. What then finds no room waits for the next. */
+/*
+ * Allocate room for the next scan. If the process outgrows it meanwhile, the rest waits for the
+ * scan after.
+ */
 static bool make_room(struct mm_struct *mm)
 {
 	unsigned long pages = get_mm_counter(mm, MM_ANONPAGES);
@@ -169,29 +172,14 @@ struct mm_struct *tracked_mm(void)
 	return mm_of(scanned);
 }
 
-/* The totals of all epochs that have ended. */
-static struct lakeml_total health;
-static DEFINE_SPINLOCK(health_lock);
-static u64 seen_before, seen_fast_before;
-
-static void sample_health(void)
-{
-	spin_lock(&health_lock);
-	lakeml_placement_sample(&health, totals.seen - seen_before, totals.seen_fast - seen_fast_before,
-				tracked.count, tracked.fast);
-	spin_unlock(&health_lock);
-	seen_before = totals.seen;
-	seen_fast_before = totals.seen_fast;
-}
+static struct lakeml_placement placement = LAKEML_PLACEMENT_INIT(placement);
 
 static void measure_health(struct lakeml_hook *unused, struct lakeml_total *total)
 {
-	spin_lock(&health_lock);
-	*total = health;
-	spin_unlock(&health_lock);
+	lakeml_placement_read(&placement, total);
 }
 
-/* An agent, while there is one, stands in for the slot's model. */
+/* Scan once, and end the epoch if it is due. An agent, if there is one, replaces the slot's model. */
 static void scan_once(struct mm_struct *mm, struct tiers *tiers)
 {
 	u32 number = scans_done, count = READ_ONCE(scans);
@@ -207,7 +195,7 @@ static void scan_once(struct mm_struct *mm, struct tiers *tiers)
 	if (is_last) {
 		tiers->moves = min_t(u64, credit / 1000, U32_MAX);
 		credit %= 1000;
-		sample_health();
+		lakeml_placement_update(&placement, totals.seen, totals.seen_fast, tracked.count, tracked.fast);
 		lakeml_pages_close(tracked.pages, tracked.count);
 		if (!enclave)
 			end_epoch(&tiering_hook, mm, &tracked, tiers);
@@ -234,7 +222,10 @@ static void tick(struct work_struct *work)
 	kernel_param_unlock(THIS_MODULE);
 
 	if (mm && make_room(mm)) {
-		/* A late scan earns no more than a punctual one, so no burst follows a stall. */
+		/*
+		 * A late scan adds no more migration credit than a punctual one, so no burst
+		 * follows a stall.
+		 */
 		credit += (u64)READ_ONCE(pages_per_second) * jiffies_to_msecs(min(began - last_scan, period));
 		scan_once(mm, &tiers);
 	}
@@ -246,13 +237,13 @@ static void tick(struct work_struct *work)
 
 static int attach(struct lakeml_hook *unused)
 {
-	/* It outlasts the hook's being on, so that its last vectors can be drained. */
+	/* The registry is kept when the hook goes off, so that its last vectors can be read. */
 	if (IS_ERR_OR_NULL(registry))
 		registry = lakeml_create_registry(tiering_hook.name, "tiering", schema, ARRAY_SIZE(schema), 1 << 17);
 	if (IS_ERR(registry))
 		return PTR_ERR(registry);
 	totals = (struct totals){};
-	seen_before = seen_fast_before = 0;
+	lakeml_placement_restart(&placement, 0, 0);
 	last_scan = jiffies;
 	queue_delayed_work(lakeml_unbound_wq, &ticker, 0);
 	return 0;
@@ -265,7 +256,7 @@ static void detach(struct lakeml_hook *unused)
 	WRITE_ONCE(tiering_hook.refusal, NULL);
 }
 
-/* Pages stay where they are, but none is still on its way. */
+/* Wait for the migrations in progress. Pages that have moved stay where they are. */
 static void stand_down(struct lakeml_hook *unused)
 {
 	lakeml_subsystem_stand_down(&memory_subsystem);
@@ -282,11 +273,7 @@ struct lakeml_hook tiering_hook = {
 	.feature_count = LAKEML_PAGE_FEATURES,
 	.can_enforce = IS_ENABLED(CONFIG_DEVICE_MIGRATION),
 	.compares_in_bulk = true,
-	.health = "fast-node hits by chance over actual hits",
-	.measure_health = measure_health,
-	.health_is_ratio = true,
-	.health_floor = LAKEML_PLACEMENT_FLOOR,
-	.effects_last = true,
+	LAKEML_PLACEMENT_HEALTH(measure_health),
 	.attach = attach,
 	.detach = detach,
 	.stand_down = stand_down,
@@ -322,18 +309,21 @@ static int get_state(char *text, const struct kernel_param *param)
 }
 
 lakeml_param(process, set_process, get_process, NULL, forget_process);
-MODULE_PARM_DESC(process, "The id or the name of the process to follow");
+MODULE_PARM_DESC(process, "Id or name of the process whose pages are placed");
 lakeml_param_range(scan_ms, scan_ms, 10, 60000);
+MODULE_PARM_DESC(scan_ms, "Time between scans of the accessed bits, in ms");
 lakeml_param_range(scans, scans, 1, 1000);
-MODULE_PARM_DESC(scans, "How many make an epoch");
+MODULE_PARM_DESC(scans, "Scans per epoch");
 lakeml_param_of(fast_node, fast_node, uint);
+MODULE_PARM_DESC(fast_node, "Fast NUMA node");
 lakeml_param_of(slow_node, slow_node, uint);
+MODULE_PARM_DESC(slow_node, "Slow NUMA node");
 lakeml_param_of(fast_pages, fast_pages, uint);
-MODULE_PARM_DESC(fast_pages, "The process's budget on the fast node");
+MODULE_PARM_DESC(fast_pages, "Most pages that the process may keep on the fast node");
 lakeml_param_of(pages_per_second, pages_per_second, uint);
-MODULE_PARM_DESC(pages_per_second, "The most moves, in both directions together");
+MODULE_PARM_DESC(pages_per_second, "Most page migrations per second, in both directions together");
 lakeml_param_shown(state, get_state);
-MODULE_PARM_DESC(state, "pid, pages, fast pages, scans, accesses seen, fast ones, promoted, demoted, failed");
+MODULE_PARM_DESC(state, "Read-only: pid, pages, fast pages, scans, accesses, fast-node accesses, promoted, demoted, failed");
 
 static int __init tiering_init(void)
 {

@@ -7,11 +7,11 @@
 #include "tiering.h"
 
 #define RUN 32
-/* A full node refuses, and pushes nobody's pages out. */
+/* An allocation on a full node fails, and reclaims nothing. */
 #define ON_NODE ((GFP_HIGHUSER_MOVABLE & ~__GFP_RECLAIM) | __GFP_THISNODE | __GFP_NOMEMALLOC | __GFP_NOWARN)
 
 #ifdef CONFIG_DEVICE_MIGRATION
-/* A locked copy of a page that has been unmapped and locked, or 0 to leave it where it is. */
+/* Return a locked copy of a page that has been unmapped and locked, or 0 to leave it where it is. */
 static unsigned long copy_of(unsigned long source, int node)
 {
 	struct page *page = migrate_pfn_to_page(source), *copy;
@@ -108,7 +108,7 @@ u32 demote(struct mm_struct *mm, struct space *space, struct tiers *tiers)
 	return moved;
 }
 
-/* A page that could not leave keeps its room. */
+/* Promote into the room that is really free: a page whose demotion failed still counts against the budget. */
 u32 promote(struct mm_struct *mm, struct space *space, struct tiers *tiers)
 {
 	u32 room = tiers->fast_node == tiers->slow_node ? 0 : tiers->budget - min(tiers->budget, space->fast);

@@ -23,10 +23,13 @@ static int better_first(const void *left, const void *right)
 	return (b->page->flags & IS_FAST) - (a->page->flags & IS_FAST) ?: a->page->age - b->page->age;
 }
 
-/* Lists the pages that can move, and are fast or wanted. Gives 0 unless one model has scored them all. */
+/*
+ * List the movable pages that are on the fast node or predicted hot. Returns 0 unless one model
+ * scored them all.
+ */
 static u32 score_pages(struct lakeml_hook *hook, struct space *space, struct rank *ranks)
 {
-	/* Whose scores the pages' flags tell of. */
+	/* Identifies the model whose scores the pages' flags hold. */
 	static struct lakeml_verdict last;
 	struct lakeml_verdict verdict = {};
 	struct lakeml_page *page;

@@ -14,7 +14,7 @@ struct scan {
 	u32 phase;
 };
 
-/* What the last scan knew of an address, or NULL. Addresses come in ascending order. */
+/* Return the last scan's record of an address, or NULL. Addresses must come in ascending order. */
 static const struct lakeml_page *known(struct scan *scan, unsigned long address)
 {
 	while (scan->old < scan->old_end && scan->old->number < address >> PAGE_SHIFT)
@@ -38,7 +38,7 @@ static void found(struct scan *scan, unsigned long address, int node, bool acces
 	next->fast += node == scan->fast_node;
 }
 
-/* The entry's lock is held. A page of zeros is nobody's, so it is not anonymous. */
+/* Record one page, with its entry's lock held. The shared zero page does not count as anonymous. */
 static void visit(struct scan *scan, unsigned long *entry, unsigned long pfn, unsigned long address,
 		  unsigned long end)
 {
@@ -49,7 +49,10 @@ static void visit(struct scan *scan, unsigned long *entry, unsigned long pfn, un
 		return;
 	accessed = (!old || is_due(old, scan->phase)) && test_bit(_PAGE_BIT_ACCESSED, entry) &&
 		   test_and_clear_bit(_PAGE_BIT_ACCESSED, entry);
-	/* Reclaim would have read that bit. This tells it, in a kernel that has the flag. */
+	/*
+	 * Reclaim relies on the bit that was just cleared, so set the page's young flag, if the
+	 * kernel has one.
+	 */
 	if (accessed)
 		folio_set_young(page_folio(pfn_to_page(pfn)));
 	for (; address < end; address += PAGE_SIZE)

@@ -18,7 +18,7 @@ enum {
 	IS_SCORED = 4,
 	IS_WANTED = 8,		/* its last score was above 0 */
 	IS_MOVING = 16,
-	PACE = 224,		/* for an agent, it is scanned once in 2 to the power of this many scans */
+	PACE = 224,		/* with an agent: the page is scanned once in 2^PACE scans */
 };
 
 #define PACE_SHIFT	5
@@ -55,20 +55,20 @@ extern struct space tracked;
 extern struct totals totals;
 struct mm_struct *tracked_mm(void);
 
-/* agent.c. The enclave with a reference, if it has an agent. */
+/* agent.c. agent_get() returns the enclave with a reference if it has an agent, and otherwise NULL. */
 extern struct lakeml_subsystem memory_subsystem;
 struct lakeml_enclave *agent_get(void);
 void agent_forget(void);
 /* For the scanning work, without the lock. */
 void agent_report(struct lakeml_enclave *enclave, u32 number, u32 count, struct pid *pid, const struct tiers *tiers);
 
-/* scan.c. Fills @next, whose pages keep the past that they had in @last. */
+/* scan.c. Fill @next with the process's pages, which keep the history that they had in @last. */
 void scan_space(struct mm_struct *mm, const struct space *last, struct space *next, int fast_node, u32 phase);
 
 /* place.c */
 void end_epoch(struct lakeml_hook *hook, struct mm_struct *mm, struct space *space, struct tiers *tiers);
 
-/* move.c. These move the pages that are flagged, as far as the budget and the moves go, and say how many. */
+/* move.c. Migrate the flagged pages, within the budget and the rate limit, and return how many moved. */
 u32 demote(struct mm_struct *mm, struct space *space, struct tiers *tiers);
 u32 promote(struct mm_struct *mm, struct space *space, struct tiers *tiers);
 

@@ -43,7 +43,7 @@ struct lakeml_wave {
 	struct lakeml_wave_region *region;
 };
 
-/* All that follows gives a negative errno if it fails. */
+/* All functions below return a negative errno if they fail. */
 static inline int lakeml_wave_ioctl(struct lakeml_wave *wave, unsigned long command, uint32_t arg, const void *data,
 				    uint64_t count, const uint64_t *words, uint32_t word_count)
 {
@@ -56,7 +56,7 @@ static inline int lakeml_wave_ioctl(struct lakeml_wave *wave, unsigned long comm
 	return result < 0 ? -errno : result;
 }
 
-/* Without a name, it is good only for CREATE and LIST. Close it either way. */
+/* Open an enclave. Without a name, only CREATE and LIST work. Close it even if this fails. */
 static inline int lakeml_wave_open(struct lakeml_wave *wave, const char *enclave)
 {
 	*wave = (struct lakeml_wave){ .fd = open("/dev/lakeml-wave", O_RDWR | O_CLOEXEC) };
@@ -95,7 +95,7 @@ static inline int lakeml_wave_needs_sync(const struct lakeml_wave *wave)
 
 #define LAKEML_SYNC_ROOM (LAKEML_WAVE_CPUS + LAKEML_WAVE_THREADS)
 
-/* The whole state, as messages. An agent that the watchdog put out comes back, unless it has a successor. */
+/* Fetch the whole state, as messages. An evicted agent takes over again, unless another has replaced it. */
 static inline int lakeml_wave_sync(struct lakeml_wave *wave, struct lakeml_message *messages)
 {
 	int count;
@@ -121,7 +121,7 @@ static inline int lakeml_associate_queue_with_cpu(struct lakeml_wave *wave, uint
 	return lakeml_wave_ioctl(wave, LAKEML_WAVE_ASSOCIATE, queue, NULL, 0, &cpu, 1);
 }
 
-/* Gives how many there were, and does not wait. */
+/* Read a queue's messages without waiting, and return how many there were. */
 static inline int lakeml_poll_messages(struct lakeml_wave *wave, uint32_t queue, struct lakeml_message *messages,
 				       uint32_t room)
 {
@@ -165,7 +165,10 @@ static inline int lakeml_txns_commit(struct lakeml_wave *wave, struct lakeml_txn
 	return lakeml_wave_ioctl(wave, LAKEML_WAVE_COMMIT, 0, txns, count, NULL, 0);
 }
 
-/* Leaves each for when its CPU is next free. With MMIO that takes no system call. An id of 0 withdraws. */
+/*
+ * Stage transactions for when their CPUs are next free. With MMIO that takes no system call. An id
+ * of 0 withdraws one.
+ */
 static inline int lakeml_txns_stage(struct lakeml_wave *wave, const struct lakeml_txn *txns, uint32_t count)
 {
 	if (wave->flags & LAKEML_START_DMA)

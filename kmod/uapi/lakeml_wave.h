@@ -14,11 +14,11 @@
 #define LAKEML_WAVE_TAGS	4
 #define LAKEML_WAVE_MAX_COST_NS	10000
 
-/* What the host waits for, on top of what this machine's memory takes. */
+/* Emulated delays of the link to the agent, added to this machine's own memory latency. */
 struct lakeml_link_costs {
 	__u32 read_ns;		/* a cache line of the agent's memory */
 	__u32 write_ns;		/* a word of it */
-	__u32 notify_ns;	/* from a commit to the host's hearing of it */
+	__u32 notify_ns;	/* from a commit until the host is notified */
 	__u32 batch_ns;		/* a DMA transfer */
 };
 
@@ -61,7 +61,7 @@ struct lakeml_enclave_info {
 	__u32 members;
 	__u32 takeover;
 	__u64 agents;		/* how many have started */
-	__u64 watchdogs;	/* how many the watchdog has put out */
+	__u64 watchdogs;	/* how many the watchdog has evicted */
 	__u64 messages;
 	__u64 overflows;
 	__u64 outcomes[LAKEML_TXN_OUTCOMES];

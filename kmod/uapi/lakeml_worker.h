@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: (GPL-2.0 WITH Linux-syscall-note) OR MIT */
-/* The ABI between lakeml.ko and the worker, and that of services. docs/reference/abi.md explains it. */
+/*
+ * The ABI between lakeml_worker.ko and the worker, and that of services. docs/reference/abi.md
+ * explains it.
+ */
 #ifndef _UAPI_LAKEML_WORKER_H
 #define _UAPI_LAKEML_WORKER_H
 
@@ -132,7 +135,7 @@ struct lakeml_worker_info {
 	__u64 utilization;
 	__u64 calls;
 	__u64 timeouts;
-	__u64 dropped;		/* replies that came late, or to nothing */
+	__u64 dropped;		/* replies that came late, or matched no call */
 };
 
 enum lakeml_job {

@@ -7,7 +7,7 @@
 #include "threads.h"
 
 atomic64_t waited_ns, waits;
-/* The probes are attached while there is an enclave. lakeml.ko makes and destroys one at a time. */
+/* The probes are attached while there is an enclave. lakeml_agents.ko creates and destroys one at a time. */
 static u32 enclaves;
 
 static bool follow_cpus(struct threads *threads)
@@ -31,7 +31,7 @@ static int create(struct lakeml_enclave *enclave)
 	if (!LAKEML_TASK_WORK)
 		return -EOPNOTSUPP;
 	threads->enclave = enclave;
-	threads->least_ns = max(spec->watchdog_us, 10000U);
+	threads->min_slice_ns = max(spec->watchdog_us, 10000U);
 	threads->gate.host = &members_host;
 	threads->gate.outcomes = enclave->info.outcomes;
 	for (i = 0; i < LAKEML_WAVE_CPUS; i++)
@@ -99,7 +99,7 @@ static struct gate *gate_now(struct lakeml_enclave *enclave)
 static void take_turns(struct lakeml_enclave *enclave)
 {
 	gate_set_closed(gate_now(enclave), enclave->info.in_charge);
-	members_take_turns(enclave->state);
+	members_hand_over(enclave->state);
 }
 
 static enum lakeml_takeover overdue(struct lakeml_enclave *enclave, u64 now)

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * A thread of an enclave. The gate is a task work: the thread meets it on its way back to user space,
- * where it holds no lock of the kernel's, and sleeps there until a transaction names it.
+ * The threads of an enclave. The gate is a task work, which a thread runs on its way back to user
+ * space, where it holds no kernel lock. It sleeps there until an agent's transaction schedules it.
  *
  * The scheduler's probes run under a runqueue's lock. So they only set flags and arm the work, and
  * leave the enclave's lock, under which threads are woken, to an irq_work.
  *
- * The table holds a reference to a member, and so does its armed work, which also holds the module.
+ * The table holds a reference to a member, and so does its armed work, which also pins the module.
  */
 #include <linux/hashtable.h>
 #include <linux/module.h>
@@ -20,7 +20,7 @@
 
 enum {
 	ARMED,
-	AWAY,		/* it must meet the gate before it runs on */
+	AWAY,		/* it must pass the gate before it runs on */
 	AT_GATE,
 	YIELDED,
 };
@@ -36,7 +36,7 @@ struct member {
 
 	/* Under the enclave's lock. */
 	struct gate_thread *thread;	/* NULL once it has left */
-	u64 out_ns;			/* when it went out of the gate in this turn, or 0 */
+	u64 out_ns;			/* when it passed the gate for this time slice, or 0 */
 	int cpu;			/* -1 while the default policy places it */
 
 	struct mutex pin_lock;
@@ -71,7 +71,10 @@ static void put(struct member *member)
 	kref_put(&member->ref, release);
 }
 
-/* Under a runqueue's lock it is for a task that is in the table, and cannot be past its last works. */
+/*
+ * Queue the gate's task work. A caller under a runqueue's lock has found the task in the table, so
+ * the task has not yet run its final task works, and put() cannot free the member there.
+ */
 static void arm(struct member *member)
 {
 	if (test_and_set_bit(ARMED, &member->flags) || !try_module_get(THIS_MODULE))
@@ -135,7 +138,7 @@ static void time_slice(struct member *member)
 	struct gate_thread *thread = member->thread;
 	u64 slice_ns = member->threads->gate.cpus[thread->cpu].stopping ? 1 : thread->slice_ns;
 
-	slice_ns = slice_ns ? lakeml_clamp(min_t(u64, slice_ns, S64_MAX), member->threads->least_ns, S64_MAX / 2) : 0;
+	slice_ns = slice_ns ? lakeml_clamp(min_t(u64, slice_ns, S64_MAX), member->threads->min_slice_ns, S64_MAX / 2) : 0;
 	if (slice_ns)
 		hrtimer_start(&member->slice, member->out_ns + slice_ns, HRTIMER_MODE_ABS);
 }
@@ -147,7 +150,7 @@ static void pass_gate(struct member *member)
 	u64 came_ns = threads->gate.now;
 	int cpu = -2;
 
-	/* Pinning sleeps, and by then all may have changed. */
+	/* Loop, because pinning sleeps, and the thread's state may change meanwhile. */
 	for (;;) {
 		bool waits = must_wait(member);
 
@@ -174,7 +177,7 @@ static void pass_gate(struct member *member)
 	threads_unlock(threads, flags);
 }
 
-static void meet_gate(struct callback_head *work)
+static void gate_task_work(struct callback_head *work)
 {
 	struct member *member = container_of(work, struct member, work);
 
@@ -193,7 +196,7 @@ static enum hrtimer_restart end_slice(struct hrtimer *timer)
 	struct gate *gate = &member->threads->gate;
 	unsigned long flags = threads_lock(member->threads);
 
-	/* A timer that has been started again is for a later turn. */
+	/* If the timer has been restarted, it belongs to a later time slice. */
 	if (member->thread && member->out_ns && !hrtimer_is_queued(timer)) {
 		if (gate->cpus[member->thread->cpu].stopping)
 			arm(member);
@@ -216,7 +219,7 @@ static void stop(struct gate *gate, struct gate_thread *thread)
 {
 	struct member *member = thread->owner;
 
-	if (member->out_ns && gate->now - member->out_ns >= member->threads->least_ns)
+	if (member->out_ns && gate->now - member->out_ns >= member->threads->min_slice_ns)
 		arm(member);
 	else if (member->out_ns)
 		time_slice(member);
@@ -293,8 +296,8 @@ static int on_yield(struct kprobe *probe, struct pt_regs *regs)
 	return 0;
 }
 
-/* One that sleeps meets the gate when it next gets a CPU. */
-static void summon(struct member *member)
+/* Send a thread to the gate. A sleeping one goes there when it next gets a CPU. */
+static void call_to_gate(struct member *member)
 {
 	set_bit(AWAY, &member->flags);
 	smp_mb__after_atomic();
@@ -302,7 +305,7 @@ static void summon(struct member *member)
 		arm(member);
 }
 
-static void let_go(struct member *member)
+static void release_from_gate(struct member *member)
 {
 	member->out_ns = 0;
 	WRITE_ONCE(member->cpu, -1);
@@ -310,7 +313,7 @@ static void let_go(struct member *member)
 		wake_up_process(member->task);
 }
 
-void members_take_turns(struct threads *threads)
+void members_hand_over(struct threads *threads)
 {
 	struct gate *gate = &threads->gate;
 	u32 i;
@@ -318,15 +321,15 @@ void members_take_turns(struct threads *threads)
 	for (i = 0; i < gate->places; i++) {
 		if (!gate->threads[i].owner)
 			continue;
-		let_go(gate->threads[i].owner);
+		release_from_gate(gate->threads[i].owner);
 		if (gate->is_closed)
-			summon(gate->threads[i].owner);
+			call_to_gate(gate->threads[i].owner);
 	}
 	if (!gate->is_closed)
 		queue_work(system_highpri_wq, &threads->unpin);
 }
 
-/* With a reference, or NULL. */
+/* Return the member at an index with a reference, or NULL. */
 static struct member *member_at(struct threads *threads, u32 place)
 {
 	unsigned long flags = threads_lock(threads);
@@ -363,7 +366,7 @@ static void remove(struct member *member)
 		member->thread = NULL;
 		member->threads->enclave->info.members--;
 		gate_leave(&member->threads->gate, thread);
-		let_go(member);
+		release_from_gate(member);
 		spin_lock(&table_lock);
 		hash_del_rcu(&member->link);
 		spin_unlock(&table_lock);
@@ -423,7 +426,7 @@ int member_join(struct threads *threads, struct task_struct *task)
 	lakeml_enclave_get(threads->enclave);
 	kref_init(&member->ref);
 	mutex_init(&member->pin_lock);
-	init_task_work(&member->work, meet_gate);
+	init_task_work(&member->work, gate_task_work);
 	hrtimer_setup(&member->slice, end_slice, CLOCK_MONOTONIC, HRTIMER_MODE_ABS);
 
 	flags = threads_lock(threads);
@@ -431,7 +434,7 @@ int member_join(struct threads *threads, struct task_struct *task)
 	err = add(member);
 	spin_unlock(&table_lock);
 	if (!err && threads->gate.is_closed)
-		summon(member);
+		call_to_gate(member);
 	threads_unlock(threads, flags);
 	/* Either its exit finds it in the table, or this sees the flag. */
 	smp_mb();
@@ -443,7 +446,7 @@ int member_join(struct threads *threads, struct task_struct *task)
 	return err;
 }
 
-static void dismiss(struct member *member)
+static void remove_and_unpin(struct member *member)
 {
 	remove(member);
 	pin(member);
@@ -461,7 +464,7 @@ int member_leave(struct threads *threads, struct task_struct *task)
 	rcu_read_unlock();
 	if (!member)
 		return -ENOENT;
-	dismiss(member);
+	remove_and_unpin(member);
 	return 0;
 }
 
@@ -480,9 +483,9 @@ void members_destroy(struct threads *threads)
 		struct member *member = member_at(threads, i);
 
 		if (member)
-			dismiss(member);
+			remove_and_unpin(member);
 	}
-	/* For probes that have found a member. */
+	/* Wait for probes that have already found a member. */
 	synchronize_rcu();
 	irq_work_sync(&threads->blocks);
 }

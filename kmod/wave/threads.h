@@ -13,8 +13,8 @@ struct threads {
 	struct gate gate;
 	struct lakeml_enclave *enclave;
 	u64 prefetched;
-	/* However an agent preempts, a thread gets this long outside the gate. */
-	u64 least_ns;
+	/* The shortest time that a thread runs before an agent can preempt it. */
+	u64 min_slice_ns;
 	struct irq_work blocks;
 	struct work_struct unpin;
 };
@@ -29,7 +29,7 @@ int members_attach(void);
 void members_detach(void);
 void members_init(struct threads *threads);
 void members_destroy(struct threads *threads);
-void members_take_turns(struct threads *threads);
+void members_hand_over(struct threads *threads);
 int member_join(struct threads *threads, struct task_struct *task);
 int member_leave(struct threads *threads, struct task_struct *task);
 

@@ -31,12 +31,14 @@ def worker(
     options = WorkerConfig(device, channel, poll_us, region_mib, cpu or [], torch, dict(pairs))
 
     from lakeml.deploy.targets import open_kernel
+    from lakeml.kernel.build import WORKER
     from lakeml.offload.caller import command
     from lakeml.target.terminal import run_attached
 
     with open_kernel(target, "workers") as kernel:
         kernel.programs.check_has_lakeml("the worker")
         kernel.modules.load(keep=True)
+        kernel.modules.check_not_missing(WORKER)
         code = run_attached(kernel, command(options))
     raise typer.Exit(code)
 

@@ -1,9 +1,9 @@
-"""Builds the modules for one kernel, in the cache. One module's failure leaves the others whole."""
+"""Builds lakeml's modules for one kernel, in the cache, and says which depend on which."""
 
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from lakeml.ui.progress import step
 
 KMOD = PACKAGE / "kmod"
 CORE = "lakeml"
+WORKER = "lakeml_worker"
 RULED_OUT = "this kernel's configuration lacks an option that it needs"
 # A slot is named like its module, except for these.
 _MODULE_SUFFIX_BY_SLOT = {"lambdaio": "lambda", "readahead.file": "readahead"}
@@ -29,28 +30,47 @@ _BUILD_BYTES = 100 << 20
 
 
 def sources(folder: Path) -> list[Path]:
+    """Return the files in a folder that a module build reads."""
     patterns = ("**/Kbuild", "**/Makefile", "**/*.[chS]", "**/*.inc", "**/*.mk", "*.sh")
     return [path for pattern in patterns for path in folder.glob(pattern)]
 
 
 def _makefiles(source: Path) -> dict[str, str]:
-    """Return the text of the module.mk of each module but the core, in the order of loading."""
+    """Return the text of the module.mk of each module but the core."""
     texts = (path.read_text() for path in sorted(source.glob("*/module.mk")))
     return {name: text for text in texts for name in re.findall(r"obj-m \+= (\w+)\.o", text)}
 
 
+def _dependencies(source: Path) -> dict[str, list[str]]:
+    """Return, by module, the modules besides the core whose symbols it uses."""
+    text = "\n".join(_makefiles(source).values())
+    return {name: needs.split() for name, needs in re.findall(r"(?m)^(\w+)-needs :=(.*)", text)}
+
+
+def with_dependencies(modules: Iterable[str], source: Path = KMOD) -> list[str]:
+    """Return the core, the given modules and all that they need, in the order of loading."""
+    dependencies = _dependencies(source)
+
+    def expand(names: Iterable[str]) -> Iterator[str]:
+        for name in names:
+            yield from expand(dependencies.get(name, ()))
+            yield name
+
+    return list(dict.fromkeys([CORE, *expand(modules)]))
+
+
 def module_names(source: Path = KMOD) -> list[str]:
-    """Return the names of all of lakeml's modules, in the order in which they load."""
-    return [CORE, *_makefiles(source)]
+    """Return the names of all of lakeml's modules, in the order of loading."""
+    return with_dependencies(_makefiles(source), source)
 
 
 def module_of_slot(slot: str) -> str:
-    """Return the name of the module that has a slot's hook, if one of lakeml's has."""
+    """Return the name of the module that provides a slot's hook. No such module need exist."""
     return f"lakeml_{_MODULE_SUFFIX_BY_SLOT.get(slot, slot)}"
 
 
 def modules_of_slot(slot: str) -> list[str]:
-    """Return the modules that a slot needs: the core, and the module that has its hook."""
+    """Return the core and, if lakeml has one, the module that provides a slot's hook."""
     return [name for name in module_names() if name in (CORE, module_of_slot(slot))]
 
 
@@ -68,6 +88,7 @@ def make(folder: Path, headers: Path, *variables: str) -> list[str]:
 
 
 def cache_name(name: str, source: Path, release: str, headers: Path, *variables: str) -> str:
+    """Return a build's path in the cache, which changes with its sources, headers and options."""
     return f"{name}/{release}-{digest(sources(source), fingerprint(headers), *variables)}"
 
 
@@ -88,14 +109,20 @@ class Build:
     @property
     def files(self) -> list[Path]:
         """The modules that are built, in the order in which they load."""
-        return [self.folder / f"{it}.ko" for it in module_names(self.folder) if self.is_built(it)]
+        built = filter(self.is_built, module_names(self.folder))
+        return [self.folder / f"{name}.ko" for name in built]
 
     @property
     def failures(self) -> dict[str, str]:
         """For each module whose build has failed, the reason in one line."""
-        reasons = {}
+        reasons: dict[str, str] = {}
+        dependencies = _dependencies(self.folder)
         for module in module_names(self.folder):
-            if log := self.log(module):
+            log = self.log(module)
+            failed = [name for name in dependencies.get(module, ()) if name in reasons]
+            if log and failed:
+                reasons[module] = f"it needs {failed[0]}, which is missing: {reasons[failed[0]]}"
+            elif log:
                 errors = re.findall(r".*(?:error:|ERROR:|not found|No such file).*", log)
                 first = (errors or log.splitlines())[0].replace(f"{self.folder}/", "")
                 reasons[module] = f"it does not build ({first}); see {self.folder}/{module}.failed"
@@ -112,7 +139,7 @@ def build_modules(
     source: Path = KMOD,
     retry: bool = False,
 ) -> Build:
-    """Build the core and the named modules, and raise if one of those fails.
+    """Build the core, the named modules and those that they need, and raise if one fails.
 
     Without names, build every module, and raise only for the core. A module that has failed before
     is then tried again only with ``retry``.
@@ -120,12 +147,12 @@ def build_modules(
     check_headers(release, headers)
     name = cache_name("modules", source, release, headers)
     build = Build(cached(name, lambda draft: _copy_sources(source, draft)))
-    required = [CORE, *modules]
+    required = with_dependencies(modules, source)
 
     def outstanding() -> list[str]:
-        wanted = required if modules else module_names(source)
-        unbuilt = (module for module in dict.fromkeys(wanted) if not build.is_built(module))
-        return [it for it in unbuilt if retry or it in required or build.log(it) is None]
+        selected = required if modules else module_names(source)
+        unbuilt = (name for name in selected if not build.is_built(name))
+        return [name for name in unbuilt if retry or name in required or build.log(name) is None]
 
     if outstanding():
         with locked(build.folder):
@@ -135,7 +162,7 @@ def build_modules(
                 with step(f"Building {subject} for {release}"):
                     script = build.folder / "build.sh"
                     run_tool("sh", script, headers, *names, failure=f"{script} failed")
-    for module in required:
+    for module in (CORE, *modules):
         if reason := build.failures.get(module):
             log = (build.log(module) or "")[-4000:]
             raise LakemlError(f"{module} is missing on Linux {release}: {reason}", log=log)

@@ -18,6 +18,7 @@ from lakeml.config.schema import WorkloadConfig
 from lakeml.engine._native import ffi, lib
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import MAX_TRANSFER, SLOT_LEN, Ioctl, encode_name
+from lakeml.kernel.build import WORKER
 from lakeml.offload import abi, ends, gcm, services
 from lakeml.offload.calls import BUFFERS, CALLS, OUTPUTS
 from lakeml.offload.options import SERVING, WorkerConfig, absolute
@@ -137,6 +138,7 @@ def command(options: WorkerConfig) -> list[str]:
 def _on_kernel(kernel: Kernel, options: WorkerConfig) -> Iterator[Caller]:
     kernel.programs.check_has_lakeml("the worker")
     kernel.modules.load()
+    kernel.modules.check_not_missing(WORKER)
     if services.status(kernel)[0].device:
         raise LakemlError("this kernel has a worker already: end it first")
     with kernel.programs.in_background(

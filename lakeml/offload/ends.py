@@ -26,7 +26,7 @@ _F_SETOWN_EX, _F_OWNER_TID = 15, 0
 # Room for every call in flight, were each a ping with all its padding.
 _SOCKET_BYTES = abi.MAX_CALLS * 2 * abi.MAX_PADDING
 _REFUSALS = {
-    errno.ENOENT: "lakeml.ko is not loaded on this kernel: `lakeml worker` loads it",
+    errno.ENOENT: "lakeml_worker.ko is not loaded on this kernel: `lakeml worker` loads it",
     errno.EACCES: device.NOT_PERMITTED,
     errno.EPERM: device.NOT_PERMITTED,
     errno.EXDEV: "netlink needs the first network namespace: use --channel ring",
@@ -85,7 +85,7 @@ def attached(options: WorkerConfig, title: str) -> End:
     except OSError as error:
         raise LakemlError(_REFUSALS.get(error.errno or 0, f"{DEVICE}: {error.strerror}")) from error
     if size >> 20 != options.region_mib:
-        note(f"The region keeps its {size >> 20} MiB until lakeml.ko is unloaded")
+        note(f"The region keeps its {size >> 20} MiB until lakeml_worker.ko is unloaded")
     options.region_mib = size >> 20
     os.register_at_fork(after_in_child=_let_go)
     end = make_end(options, descriptor, carrier, carrier, is_worker=True)

@@ -22,7 +22,12 @@ def unload_stale(call: Call, modules: list[str], version: str) -> tuple[list[str
     """Return those of ``modules`` that are of another version, and whether they were unloaded."""
     loaded = [module for module in modules if is_loaded(module)]
     stale = [module for module in loaded if loaded_version(module) != version]
-    leaving = loaded if CORE in stale else stale
+    # A module that uses a stale one must go with it. ``modules`` is in the order of loading.
+    leaving: list[str] = []
+    for module in loaded:
+        is_holder = any(Path("/sys/module", name, "holders", module).exists() for name in leaving)
+        if CORE in stale or module in stale or is_holder:
+            leaving.append(module)
     if not stale or _is_in_use(call, leaving):
         return stale, False
     unload(call, leaving)

@@ -12,6 +12,7 @@ from lakeml.kernel.build import (
     build_users_modules,
     module_names,
     sources,
+    with_dependencies,
 )
 from lakeml.runner import installation, modules, stale
 from lakeml.runner.requests import request
@@ -42,19 +43,18 @@ class Modules:
         return [*map(str, build_users_modules(source, self._kernel.machine.release, self._headers))]
 
     def load(self, *names: str, keep: bool = False) -> None:
-        """Load the core and the named modules, and raise if one of those does not build or load.
+        """Load the named modules and all that they need, and raise if one does not build or load.
 
         Without names, load every module that can be, and raise only for the core. The modules that
         `lakeml install` has left are used if they are from the same sources.
         """
-        required = list(dict.fromkeys([CORE, *names]))
-        attempted = required if names else module_names()
+        attempted = with_dependencies(names) if names else module_names()
         version = digest(sources(KMOD))
         self._unload_stale(version, may_stay=keep)
         if not self._session.call(installation.load, version, keep, attempted):
             files, failures = self.build(names)
             self._session.call(modules.load_ours, attempted, files, failures, keep, version)
-        self.check_not_missing(*required)
+        self.check_not_missing(CORE, *names)
 
     def _unload_stale(self, version: str, may_stay: bool) -> None:
         """Unload modules of another build. If they are in use, raise unless they ``may_stay``.

@@ -1,4 +1,4 @@
-"""One module's failure stays its own, in lakeml's cache and under DKMS."""
+"""A module's failure stops only it and those that need it, in lakeml's cache and under DKMS."""
 
 import os
 import re
@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from lakeml import LakemlError
-from lakeml.kernel.build import KMOD, build_modules, module_names
+from lakeml.kernel.build import KMOD, build_modules, module_names, with_dependencies
 from lakeml.runner.installation import write_package
 from lakeml.system.files import run_tool
 from lakeml.target import doctor
@@ -67,6 +67,44 @@ def test_the_other_modules_build_and_each_failure_has_its_reason(linux, source, 
     assert "on purpose" in remedies[f"module lakeml_bad on Linux {linux.release}"]
 
 
+def add_dependant(source, name, needs):
+    """Add a module that uses a symbol of the module ``needs``."""
+    with open(source / needs / "main.c", "a") as provider:
+        provider.write(f"int {needs}_value;\nEXPORT_SYMBOL_GPL({needs}_value);\n")
+    (source / name).mkdir()
+    uses = f"extern int {needs}_value;\nint *{name}_uses = &{needs}_value;\n"
+    (source / name / "main.c").write_text(EMPTY_MODULE + uses)
+    (source / name / "module.mk").write_text(
+        f"obj-m += lakeml_{name}.o\n"
+        f"lakeml_{name}-needs := lakeml_{needs}\n"
+        f"lakeml_{name}-y := {name}/main.o\n"
+    )
+
+
+def test_a_module_is_built_and_ordered_after_those_that_it_needs(linux, source):
+    add_dependant(source, "b", needs="good")
+    add_dependant(source, "a", needs="b")
+    add_dependant(source, "orphan", needs="bad")
+    build = build_modules(linux.release, linux.headers, ["lakeml_a"], source)
+    assert [file.stem for file in build.files] == ["lakeml", "lakeml_good", "lakeml_b", "lakeml_a"]
+    with pytest.raises(LakemlError, match=r"lakeml_orphan is .*it needs lakeml_bad.*on purpose"):
+        build_modules(linux.release, linux.headers, ["lakeml_orphan"], source)
+    assert build.failures.keys() == {"lakeml_bad", "lakeml_orphan"}
+    assert all(file.exists() for file in build.files)
+
+
+def test_under_dkms_a_dependant_shows_the_error_of_the_module_that_it_needs(linux, source):
+    add_dependant(source, "orphan", needs="bad")
+    modules = with_dependencies(["lakeml_orphan", "lakeml_good"], source)
+    run_tool("sh", source / "dkms-build.sh", linux.headers, *modules, failure="it failed")
+    assert "on purpose" in placeholder_reason(source / "lakeml_orphan.ko")
+    assert placeholder_reason(source / "lakeml_good.ko") is None
+
+
+def test_the_core_and_the_scheduler_need_no_other_module():
+    assert with_dependencies(["lakeml_sched"]) == ["lakeml", "lakeml_sched"]
+
+
 def test_variables_that_dkms_adds_reach_make(linux, source):
     script, modules = source / "dkms-build.sh", ["lakeml", "lakeml_good"]
     (source / "good/main.c").write_text(f"{EMPTY_MODULE}int value = FROM_DKMS;\n")
@@ -99,9 +137,8 @@ def placeholder_reason(file):
 
 
 def test_a_kernel_upgrade_succeeds_beside_broken_modules(linux, source, tmp_path):
-    reasons = {
-        name: placeholder_reason(it) for name, it in upgrade(source, linux, tmp_path).items()
-    }
+    installed = upgrade(source, linux, tmp_path)
+    reasons = {name: placeholder_reason(file) for name, file in installed.items()}
     assert (reasons["lakeml"], reasons["lakeml_good"], reasons["lakeml_x"]) == (None, None, "")
     assert "on purpose" in reasons["lakeml_bad"] and "no_such_symbol" in reasons["lakeml_unlinked"]
 
@@ -118,3 +155,6 @@ def test_dkms_builds_every_real_module(series, tmp_path):
     installed = upgrade(KMOD, guest_kernel(series), tmp_path)
     reasons = {name: placeholder_reason(file) for name, file in installed.items()}
     assert reasons == dict.fromkeys(module_names())
+    for name, file in installed.items():
+        linked = run_tool("modinfo", "-F", "depends", file, failure="it is no module")
+        assert set(re.findall(r"lakeml\w*", linked)) <= set(with_dependencies([name]))

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
-/* Which replica gets a read. The module and the simulator both decide by this. */
+/* Chooses the replica for a read. The module and the simulator both use this. */
 #ifndef LAKEML_ROUTE_H
 #define LAKEML_ROUTE_H
 
@@ -13,10 +13,10 @@ struct lakeml_opinion {
 	s64 value;
 };
 
-/* What the model of replica judge says of the read on the given replica, as that is now. */
+/* Return the prediction of replica @judge's model for the read, given @replica's present state. */
 typedef struct lakeml_opinion lakeml_ask_fn(void *context, u32 judge, u32 replica);
 
-/* The next usable replica, round the ring. Some bit of usable must be set. */
+/* Return the next usable replica, wrapping round. Some bit of @usable must be set. */
 static inline u32 lakeml_next_replica(u32 usable, u32 replica)
 {
 	u32 later = usable >> replica >> 1;

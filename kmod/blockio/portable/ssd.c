@@ -140,7 +140,7 @@ void lakeml_ssd_init(struct lakeml_ssd *ssd, u64 seed)
 
 	memset(ssd, 0, sizeof(*ssd));
 	ssd->random = draw(&seed);
-	/* A drive in use: each die is somewhere in its block. */
+	/* Start as a used drive: each die is at a random point in its erase block. */
 	for (i = 0; i < LAKEML_SSD_CHANNELS * LAKEML_SSD_DIES; i++) {
 		struct lakeml_die *die = &ssd->channel[i / LAKEML_SSD_DIES].die[i % LAKEML_SSD_DIES];
 

@@ -37,7 +37,7 @@ struct lakeml_ssd {
 
 void lakeml_ssd_init(struct lakeml_ssd *ssd, u64 seed);
 
-/* When the request will complete, which is after now_ns. That never goes back. */
+/* Return when the request will complete, which is after now_ns. now_ns must never decrease. */
 u64 lakeml_ssd_submit(struct lakeml_ssd *ssd, u64 now_ns, u64 offset, u64 size, bool is_read);
 
 #endif

@@ -3,9 +3,9 @@
 
 /* Ages and gaps stop here, at about a second, so that an idle drive looks like a new one. */
 #define LONG_AGO (1ULL << 30)
-/* A drive that is idle for this long has had a rest. */
+/* An idle time of this many ns ends a burst. */
 #define REST (1ULL << 21)
-/* Without these limits, a drive that never rests would tell a model the time. */
+/* Without these caps, the features of a drive that is never idle would reveal the time to a model. */
 #define LONG_BURST (1ULL << 26)
 #define BIG_BURST 4096
 
@@ -34,9 +34,9 @@ const char *const lakeml_io_feature_names[LAKEML_IO_FEATURES] = {
 	"completion_gap_fast_ns", "completion_gap_slow_ns",
 };
 
-/* A moving average takes 2^-this of each new latency. */
+/* Each new latency enters a moving average with the weight 2^-shift. */
 static const u8 average_shift[LAKEML_IO_AVERAGES] = { 2, 4, 7 };
-/* A load leaks away in 2^this ns. */
+/* The time constant with which a load decays is 2^shift ns. */
 static const u8 load_shift[LAKEML_IO_AVERAGES] = { 19, 23, 27 };
 /* A region has 2^this bytes. Reads of one flash page wait for each other at its chip. */
 static const u8 region_shift[LAKEML_IO_REGIONS] = { 12, 14, 18 };
@@ -57,7 +57,7 @@ static u64 last_completion(const struct lakeml_tracker *tracker)
 	return lakeml_max(tracker->lane[0].last_completion, tracker->lane[1].last_completion);
 }
 
-/* The burst that a request would join now. */
+/* Return the burst that a request would join now. */
 static struct lakeml_burst burst_at(const struct lakeml_tracker *tracker, u64 now)
 {
 	if (tracker->burst.requests && (in_flight(tracker) || now - last_completion(tracker) < REST))
@@ -147,7 +147,7 @@ void lakeml_tracker_features(const struct lakeml_tracker *tracker,
 	LAKEML_UNROLL
 	for (i = 0; i < LAKEML_IO_REGIONS; i++)
 		*out++ = tracker->nearby[i][bucket(request->offset, i)];
-	/* With how many others a request in flight shares its flash page, in 16ths. */
+	/* The mean number of other requests in flight on a request's flash page, in 16ths. */
 	*out++ = 32 * tracker->nearby_pairs / lakeml_max(in_flight(tracker), 1);
 	*out++ = lakeml_min(now - burst.start, LONG_BURST);
 	*out++ = lakeml_min(burst.requests, BIG_BURST);

@@ -42,7 +42,7 @@ struct lakeml_finished {
 	u64 pending_pages, queue_length, latency, size;
 };
 
-/* The time since the drive last had a rest. */
+/* The activity since the drive was last idle. */
 struct lakeml_burst {
 	u64 start, requests, deepest;
 };
@@ -62,17 +62,17 @@ struct lakeml_tracker {
 
 extern const char *const lakeml_io_feature_names[LAKEML_IO_FEATURES];
 
-/* The features that the request would have if it were issued now. */
+/* Compute the features that the request would have if it were issued now. */
 void lakeml_tracker_features(const struct lakeml_tracker *tracker,
 			     const struct lakeml_request_state *request, u64 now, s64 *features);
 void lakeml_tracker_issue(struct lakeml_tracker *tracker, struct lakeml_request_state *request,
 			  u64 now);
 void lakeml_tracker_complete(struct lakeml_tracker *tracker, struct lakeml_request_state *request,
 			     u64 now);
-/* In place of completing a request whose latency is not known. */
+/* Remove a request whose latency is unknown, instead of completing it. */
 void lakeml_tracker_forget(struct lakeml_tracker *tracker, struct lakeml_request_state *request);
 
-/* Until then its history is incomplete, and no model is asked. */
+/* Return whether the history is complete. No model runs before that. */
 static inline bool lakeml_tracker_ready(const struct lakeml_tracker *tracker)
 {
 	return tracker->completed_reads >= LAKEML_IO_HISTORY;

@@ -2,7 +2,7 @@
 #include "heat.h"
 
 #define MOST_TICKS 1023
-/* From this many bounces a knode stays when it is closed; from that many it is not brought back. */
+/* From RETAINED bounces on, a closed knode stays in fast memory. From UNWELCOME on, it is not promoted. */
 #define RETAINED 2
 #define UNWELCOME 8
 #define FORGIVEN_EVERY 64
@@ -111,15 +111,16 @@ int lakeml_hotter_first(const void *one, const void *other)
 
 	if (a->rank != b->rank)
 		return a->rank < b->rank ? -1 : 1;
-	/* Of equals, a small file gets more use from each page. */
+	/* Among equally hot knodes, a smaller file gets more use from each page. */
 	if (a->pages != b->pages)
 		return a->pages < b->pages ? -1 : 1;
 	return (a->owner > b->owner) - (a->owner < b->owner);
 }
 
 /*
- * An active knode gives way to new pages, and never to another knode's return: they would take turns.
- * An inactive knode gives way to both, and keeps its pages for as long as neither needs the room.
+ * An active knode yields fast memory to newly allocated pages, but never to another knode's
+ * promotion, which would make the two thrash. An inactive knode yields to both, and keeps its pages
+ * while neither needs the room.
  */
 void lakeml_grant(struct lakeml_claim *claims, u32 count, u32 budget, u64 shortage)
 {

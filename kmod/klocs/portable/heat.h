@@ -19,12 +19,12 @@ struct lakeml_heat {
 	u32 last_read, last_written, average;
 	u16 age, life, gap, older_gap, busy_ticks, opens;
 	u8 clock;
-	u8 bounces;			/* how often it was used again after it had been put out */
+	u8 bounces;			/* how often it was used again after a demotion */
 	bool is_used, is_out, is_active, is_mapped, was_written;
 	bool is_following;		/* its user has gone to another node, and its pages have not yet */
 };
 
-/* One knode's part in a tick's decision. */
+/* One knode's request for fast memory in a tick, and what it is granted. */
 struct lakeml_claim {
 	void *owner;
 	u32 rank;			/* the lowest is the hottest */
@@ -42,7 +42,7 @@ void lakeml_heat_tick(struct lakeml_heat *heat, u32 cold_ticks);
 void lakeml_heat_features(const struct lakeml_heat *heat, s64 *features);
 u32 lakeml_wait_class(u32 ticks);
 
-/* By a model's class, or by the paper's rule if that is LAKEML_MISSING. */
+/* Make a knode's claim from the predicted class, or by the paper's rule if that is LAKEML_MISSING. */
 struct lakeml_claim lakeml_heat_claim(struct lakeml_heat *heat, u32 cold_ticks, s64 wait_class);
 int lakeml_hotter_first(const void *one, const void *other);
 /*

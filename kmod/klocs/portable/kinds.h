@@ -14,7 +14,7 @@ enum lakeml_kind {
 	LAKEML_KINDS,
 };
 
-/* Of a slab object, by the function that allocates it; LAKEML_KINDS if it is none of ours. */
+/* Return a slab object's kind, given the function that allocates it, or LAKEML_KINDS if it is not tracked. */
 enum lakeml_kind lakeml_kind_of(const char *function);
 
 #endif

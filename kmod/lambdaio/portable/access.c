@@ -2,7 +2,10 @@
 /* Loads and stores: from the address that a program sees to the real one, or to a failure. */
 #include "emit.h"
 
-/* Only a hint, which decides the order of the checks: a wrong one costs time and nothing else. */
+/*
+ * Guess the region that each register points into. That only orders the checks, so a wrong guess
+ * costs only time.
+ */
 void sbpf_guess_regions(struct emitter *e)
 {
 	const struct sbpf_program *program = e->program;
@@ -51,7 +54,10 @@ static void fail(struct emitter *e)
 	go(e, e->out_of_bounds);
 }
 
-/* Leaves the real address in AX. An offset below a region's start wraps to one above its limit. */
+/*
+ * Emit a bounds check that leaves the real address in AX. An offset below a region wraps to one
+ * above its limit.
+ */
 static void check(struct emitter *e, const struct bpf_insn *insn, u8 spare)
 {
 	bool write = sbpf_is_store(insn);
@@ -79,7 +85,7 @@ static void check(struct emitter *e, const struct bpf_insn *insn, u8 spare)
 	op_reg(e, BPF_ADD, AX, spare);
 }
 
-/* The same through a call, which is what the paper compares its checks with. */
+/* Emit the same check as a helper call, which is the paper's baseline. */
 static void check_by_helper(struct emitter *e, const struct bpf_insn *insn)
 {
 	u32 outside = new_label(e);

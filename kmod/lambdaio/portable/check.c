@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Whether an image is a program of RFC 9669's instructions, and where its loops close. */
+/* Checks that an image holds valid RFC 9669 instructions, and finds its back edges. */
 #include "sbpf.h"
 
 static const char unknown[] = "the opcode is unknown";

@@ -5,7 +5,7 @@
 #define MAX_RATE	(1ULL << 32)
 #define MAX_IN_FLIGHT	128
 
-/* Less says little about the disk. */
+/* Return whether enough of a request is uncached for its time to say something about the disk. */
 static bool is_mostly_read(const struct lambda_ask *ask)
 {
 	return 4 * ask->uncached >= ask->bytes;
@@ -29,7 +29,10 @@ static u64 pace(u64 shared, u64 apart, u32 requests)
 	return time;
 }
 
-/* What the drive does not account for, once the crowd is taken out, counts with the computing. */
+/*
+ * Split a time into I/O and compute. What the drive does not report, corrected for concurrency,
+ * counts as compute.
+ */
 static void split(const struct lambda_profile *profile, u64 missing, u32 in_flight, u64 *parts)
 {
 	u64 host = profile->rates[HOST_IO].estimate, device = profile->rates[DEVICE_IO].estimate;
@@ -106,7 +109,10 @@ void lambda_learn(struct lambda_profile *profile, const struct lambda_ask *ask, 
 		  const struct lambda_times *times)
 {
 	if (side == LAKEML_LAMBDA_ON_DEVICE) {
-		/* Without the drive's account, it handed the call back, and all of that counts against it. */
+		/*
+		 * If the drive reports no time, it handed the call back to the host, and the whole
+		 * I/O time is charged to it.
+		 */
 		sample(profile, DEVICE_BUSY, times->device_busy_ns ?: times->io_ns, ask->bytes);
 		sample(profile, HOST_BUSY, times->host_busy_ns ?: times->io_ns, ask->bytes);
 		sample(profile, DEVICE_IO, times->io_ns, ask->bytes);

@@ -67,7 +67,7 @@ struct loop {
 	u8 span_of[MAX_LOOP];
 	u8 rebased[SBPF_REGS];	/* the span whose real addresses a register holds in the loop */
 	u32 counter;
-	/* A test that has the same outcome while low is below high; it gains on high by gain. */
+	/* A test whose outcome stays the same while low < high. Each iteration narrows that gap by gain. */
 	struct { u32 pc; enum sbpf_edge edge; struct term low, high; s64 gain; u8 unless; } test;
 };
 
@@ -168,7 +168,7 @@ static inline void keep(struct emitter *e, u32 count, bool restore)
 		restore ? get(e, reg, SAVED + reg) : set(e, SAVED + reg, reg);
 }
 
-/* A register that is none of those in the mask. Give it back with get(). */
+/* Save and return a scratch register that is not in the mask. Restore it with get(). */
 static inline u8 borrow(struct emitter *e, u32 slot, u32 mask)
 {
 	u8 reg = __builtin_ctz(~(mask | 1));

@@ -133,7 +133,7 @@ static void guard_loop(struct emitter *e, u32 body)
 	go(e, loop->head);
 }
 
-/* Give back the fuel of the iterations that were not finished, and go on in the checked code. */
+/* Emit a loop exit, which refunds the unfinished iterations' fuel and continues in the checked code. */
 static void leave(struct emitter *e, enum sbpf_edge edge)
 {
 	struct loop *loop = &e->loop;

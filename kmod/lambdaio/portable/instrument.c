@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* A checked program as one function: its start and ends, its budget, and its calls as jumps. */
+/* Emits a checked program as one function: prologue, exits, budget accounting, and calls lowered to jumps. */
 #include "emit.h"
 
 #define IN_RUN(member)	offsetof(struct sbpf_run, member)
@@ -23,7 +23,7 @@ void sbpf_put_jump(struct emitter *e, u8 code, u8 dst, u8 src, s32 imm, u32 labe
 		e->jumps_to[e->section][e->used[e->section] - 1] = 1 + label;
 }
 
-/* Spend one of the budget, and go to the label. */
+/* Emit code that charges one unit of the budget, and jumps to the label. */
 static void pay(struct emitter *e, u32 label)
 {
 	get(e, AX, FUEL);
@@ -87,7 +87,7 @@ static void fail_with(struct emitter *e, int error)
 	sbpf_put(e, BPF_JMP | BPF_EXIT, 0, 0, 0, 0);
 }
 
-/* Between r6 to r9 and the record that AX points at. */
+/* Emit the save or restore of r6 to r9, in the call record that AX points at. */
 static void keep_callers(struct emitter *e, bool restore)
 {
 	u32 i;

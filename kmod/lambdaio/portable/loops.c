@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * What can be known of a loop before it runs: which addresses move by a constant in each iteration.
- * Terms wrap at 64 bits as registers do, so they are exact. Inner loops and calls count as ways out.
+ * Static analysis of a loop: which addresses move by a constant in each iteration. Terms wrap at 64
+ * bits as registers do, so they are exact. Inner loops and calls count as exits.
  */
 #include "emit.h"
 
@@ -223,7 +223,7 @@ static u32 find_span(struct loop *loop, const struct bpf_insn *insn, const struc
 	return loop->span_count++;
 }
 
-/* A comparison of something that moves with something that does not, which keeps the loop going. */
+/* Find a loop condition that compares an induction term with an invariant one. */
 static void find_test(const struct sbpf_program *program, struct loop *loop, u32 index)
 {
 	u32 pc = loop->members[index];

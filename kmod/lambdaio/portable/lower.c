@@ -11,7 +11,10 @@ static u8 operand(struct emitter *e, u8 reg)
 	return AX;
 }
 
-/* On magnitudes. A remainder has the dividend's sign. The most negative number is its own magnitude. */
+/*
+ * Emit signed division as unsigned division of magnitudes. A remainder has the dividend's sign. The
+ * most negative number is its own magnitude.
+ */
 static void divide_signed(struct emitter *e, u8 class, u8 op, u8 dst, u8 by)
 {
 	u8 compare = class == BPF_ALU64 ? BPF_JMP : BPF_JMP32;

@@ -25,7 +25,7 @@ void sbpf_prepare(struct sbpf_run *run, const struct sbpf_program *program, u8 *
 	memset(stack, 0, SBPF_FRAME);
 }
 
-/* Pays for the edge that found no fuel. Returns the fuel that is left then, or -1. */
+/* Charge the budget for the edge that ran out of fuel. Returns the new fuel, or -1 if the run must end. */
 s64 sbpf_refuel(struct sbpf_run *run)
 {
 	u64 more = lakeml_min(run->left, run->slice);

@@ -19,7 +19,7 @@ enum lakeml_page_event {
 	LAKEML_PAGE_FAULT,
 	LAKEML_PAGE_DIRTY,
 	LAKEML_PAGE_ADD,
-	LAKEML_PAGE_AHEAD,	/* an add that nobody asked for; it counts like any other */
+	LAKEML_PAGE_AHEAD,	/* a page added by readahead; it counts like any other addition */
 };
 
 enum lakeml_window_feature {
@@ -29,7 +29,7 @@ enum lakeml_window_feature {
 	LAKEML_W_SAMPLE_VARIANCE,
 	LAKEML_W_MEAN_STEP,
 	LAKEML_W_READAHEAD,
-	/* Over the asks alone, which are the reads and faults. */
+	/* Over reads and faults alone, which are called asks here. */
 	LAKEML_W_ASKS,
 	LAKEML_W_FORWARD,
 	LAKEML_W_BACKWARD,
@@ -44,7 +44,7 @@ extern const u8 lakeml_window_decimals[LAKEML_WINDOW_FEATURES];
 
 typedef unsigned __int128 lakeml_u128;
 
-/* All zeros is an empty one. */
+/* The statistics of one window. All zeros is an empty window. */
 struct lakeml_window {
 	lakeml_u128 sum, squares, steps;
 	u64 low, high, last;

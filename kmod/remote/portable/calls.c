@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * The calls in flight. A call ends for its caller at the reply or at the deadline. Its place and its
- * buffers stay taken until the reply or the worker's end, so a late worker overwrites nothing.
+ * The calls in flight. A call returns to its caller at the reply or at the deadline. Its entry and
+ * its buffers stay reserved until the reply or the worker's exit, so a late worker overwrites
+ * nothing.
  */
 #include "remote.h"
 
@@ -9,7 +10,7 @@
 #define MAX_CURESULT	999
 
 struct pending {
-	u64 id;				/* 0 if the place is free */
+	u64 id;				/* 0 if the entry is free */
 	u64 deadline;
 	u32 call;
 	bool overdue;
@@ -17,8 +18,8 @@ struct pending {
 	struct lakeml_argument argument[LAKEML_WORDS];
 };
 
-/* What is left to do of a call once the lock is given up. */
-struct ending {
+/* What remains to be done for a finished call after the lock is released. */
+struct call_completion {
 	struct lakeml_remote *how;
 	bool wake;
 	int result;
@@ -37,42 +38,42 @@ static bool is_buffer(const struct lakeml_argument *argument)
 	return argument->pointer && (argument->kind == LAKEML_KIND_READS || argument->kind == LAKEML_KIND_WRITES);
 }
 
-static void answer(struct pending *call, int result, struct ending *ending)
+static void set_result(struct pending *call, int result, struct call_completion *completion)
 {
 	struct lakeml_remote *how = call->how;
 
 	call->how = NULL;
 	if (how && how->done) {
-		ending->how = how;
-		ending->result = result;
+		completion->how = how;
+		completion->result = result;
 	} else if (how) {
-		ending->wake = true;
+		completion->wake = true;
 		how->result = result;
 		__atomic_store_n(&how->finished, true, __ATOMIC_RELEASE);
 	}
 }
 
-static void release(struct pending *call, struct ending *ending)
+static void release(struct pending *call, struct call_completion *completion)
 {
 	u32 i;
 
 	for (i = 0; i < LAKEML_WORDS; i++)
 		if (is_buffer(&call->argument[i]))
-			ending->buffer[ending->held++] = (void *)call->argument[i].pointer;
+			completion->buffer[completion->held++] = (void *)call->argument[i].pointer;
 	LAKEML_POKE(lakeml_link_overdue, lakeml_link_overdue - call->overdue);
 	call->overdue = false;
 	call->id = 0;
 	lakeml_link.in_flight--;
 }
 
-static void end(struct ending *ending, unsigned long flags)
+static void unlock_and_complete(struct call_completion *completion, unsigned long flags)
 {
 	lakeml_link_unlock(flags);
-	while (ending->held)
-		lakeml_buffer_put(ending->buffer[--ending->held]);
-	if (ending->how)
-		ending->how->done(ending->how, ending->result);
-	if (ending->wake)
+	while (completion->held)
+		lakeml_buffer_put(completion->buffer[--completion->held]);
+	if (completion->how)
+		completion->how->done(completion->how, completion->result);
+	if (completion->wake)
 		lakeml_link_wake();
 }
 
@@ -80,7 +81,7 @@ static int send(struct lakeml_remote *how, struct lakeml_message *message, const
 {
 	unsigned long flags = lakeml_link_lock();
 	struct pending *call = pending;
-	struct ending ending = {};
+	struct call_completion completion = {};
 	int err = !lakeml_link_epoch ? -ENODEV : lakeml_link.in_flight == LAKEML_MAX_CALLS ? -EBUSY : 0;
 	u32 i;
 
@@ -101,23 +102,23 @@ static int send(struct lakeml_remote *how, struct lakeml_message *message, const
 	err = lakeml_link_send(message, !how->done);
 	if (err) {
 		call->how = NULL;
-		release(call, &ending);
+		release(call, &completion);
 	} else {
 		lakeml_link.calls++;
 	}
 out:
-	end(&ending, flags);
+	unlock_and_complete(&completion, flags);
 	return err;
 }
 
-static void give_up(struct lakeml_remote *how, u64 id)
+static void abandon(struct lakeml_remote *how, u64 id)
 {
 	unsigned long flags = lakeml_link_lock();
-	struct ending ending = {};
+	struct call_completion completion = {};
 
 	if (!how->finished)
-		answer(&pending[id % LAKEML_MAX_CALLS], -EINTR, &ending);
-	end(&ending, flags);
+		set_result(&pending[id % LAKEML_MAX_CALLS], -EINTR, &completion);
+	unlock_and_complete(&completion, flags);
 }
 
 int lakeml_call(struct lakeml_remote *how, u32 call, const struct lakeml_argument *given)
@@ -147,7 +148,7 @@ int lakeml_call(struct lakeml_remote *how, u32 call, const struct lakeml_argumen
 	if (err || !waits)
 		return err;
 	if (!lakeml_link_wait(how))
-		give_up(how, message.id);
+		abandon(how, message.id);
 	return how->result;
 }
 
@@ -173,17 +174,17 @@ void lakeml_calls_reply(const struct lakeml_message *reply)
 	struct pending *call = &pending[reply->id % LAKEML_MAX_CALLS];
 	unsigned long flags = lakeml_link_lock();
 	bool known = reply->id && call->id == reply->id;
-	struct ending ending = {};
+	struct call_completion completion = {};
 
 	if (known && call->how)
-		answer(call, take_results(call, reply), &ending);
+		set_result(call, take_results(call, reply), &completion);
 	else
 		lakeml_link.dropped++;
 	if (known && call->call == LAKEML_CALL_load_model && lakeml_link_epoch)
 		LAKEML_POKE(lakeml_link_epoch, ++serial);
 	if (known)
-		release(call, &ending);
-	end(&ending, flags);
+		release(call, &completion);
+	unlock_and_complete(&completion, flags);
 }
 
 u64 lakeml_calls_expire(u64 now)
@@ -193,7 +194,7 @@ u64 lakeml_calls_expire(u64 now)
 	u64 next = 0;
 
 	for (call = pending; call < pending + LAKEML_MAX_CALLS; call++) {
-		struct ending ending = {};
+		struct call_completion completion = {};
 
 		if (!call->how)
 			continue;
@@ -204,8 +205,8 @@ u64 lakeml_calls_expire(u64 now)
 		lakeml_link.timeouts++;
 		call->overdue = true;
 		LAKEML_POKE(lakeml_link_overdue, lakeml_link_overdue + 1);
-		answer(call, -ETIMEDOUT, &ending);
-		end(&ending, flags);
+		set_result(call, -ETIMEDOUT, &completion);
+		unlock_and_complete(&completion, flags);
 		flags = lakeml_link_lock();
 	}
 	lakeml_link_unlock(flags);
@@ -227,13 +228,13 @@ void lakeml_calls_close(void)
 
 	for (call = pending; call < pending + LAKEML_MAX_CALLS; call++) {
 		unsigned long flags = lakeml_link_lock();
-		struct ending ending = {};
+		struct call_completion completion = {};
 
 		LAKEML_POKE(lakeml_link_epoch, 0);
 		if (call->id) {
-			answer(call, -EPIPE, &ending);
-			release(call, &ending);
+			set_result(call, -EPIPE, &completion);
+			release(call, &completion);
 		}
-		end(&ending, flags);
+		unlock_and_complete(&completion, flags);
 	}
 }

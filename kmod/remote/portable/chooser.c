@@ -1,19 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * LAKE's figure 3. The threshold comes from real work: the first calls of each size are timed, some
- * on the engine and then some on the worker.
+ * The offload policy of LAKE's figure 3. The batch size from which the worker is faster is measured
+ * on real work: the first calls of each size are timed, some on the engine and then some on the
+ * worker.
  */
 #include "chooser.h"
 #include "remote.h"
 
-/* Of calls this long, two are enough. */
+/* For calls longer than this, two timings are enough. */
 #define LONG_NS		(100 * LAKEML_MILLION)
-/* Sides within this factor of each other go on being timed. */
+/* While the two sides' times are within this factor of each other, calls go on being timed. */
 #define CLOSE		4
 /* No handler in the worker answers sooner, so shorter work is never tried there. */
 #define SHORT_NS	5000
 #define FAILED_NS	(1ULL << 44)
-/* A model helps if it saves one part in so many. */
+/* A model counts as helping if it lowers the cost by one part in this many. */
 #define MARGIN		50
 
 enum { ENGINE, WORKER };
@@ -29,7 +30,7 @@ static void unlock(struct lakeml_chooser *chooser, unsigned long flags)
 		chooser->unlock(chooser, flags);
 }
 
-static void forget(struct lakeml_chooser *chooser)
+static void reset_timings(struct lakeml_chooser *chooser)
 {
 	memset(chooser->trials, 0, sizeof(chooser->trials));
 	LAKEML_POKE(chooser->settled, 0);
@@ -50,7 +51,7 @@ const char *lakeml_chooser_set(struct lakeml_chooser *chooser, const struct lake
 		return "the deadline must be above 0, and the period above 1";
 	flags = lock(chooser);
 	chooser->info.settings = *settings;
-	forget(chooser);
+	reset_timings(chooser);
 	chooser->outcomes = chooser->sum = chooser->cost[0] = chooser->cost[1] = 0;
 	chooser->info.uses_model = chooser->prefers_model = true;
 	unlock(chooser, flags);
@@ -62,7 +63,7 @@ static u32 octave_of(u32 count)
 	return lakeml_min(31 - __builtin_clz(count | 1), LAKEML_OCTAVES - 1);
 }
 
-/* The threshold that loses least, in proportion, over the sizes that both sides have had. */
+/* Return the threshold with the largest relative gain, over the sizes that both sides have run. */
 static u32 best_threshold(const struct lakeml_chooser *chooser)
 {
 	u32 best = LAKEML_NEVER;
@@ -106,7 +107,7 @@ static void record(struct lakeml_chooser *chooser, u32 count, u32 side, u64 took
 	if (!mine->ns) {
 		add_trial(mine, ns);
 	} else if (other->ns) {
-		/* The side that rests drifts towards its best time, and so gets another chance. */
+		/* The unused side's estimate drifts towards its best time, so that it gets another chance. */
 		mine->ns = (3 * mine->ns + lakeml_min(ns, 2 * mine->ns)) / 4;
 		other->ns = (31 * other->ns + lakeml_min(other->sorted[0], other->ns)) / 32;
 	}
@@ -120,10 +121,10 @@ static void count(struct lakeml_chooser *chooser, enum lakeml_side side, const s
 }
 
 /*
- * Fills in all but the utilisation, and says whether to time the call. The side is the one to take
- * if the worker's device is free.
+ * Fill in all of @choice but the utilization, and return whether to time the call. The side is the
+ * one to take if the worker's device is free.
  */
-static bool consider(struct lakeml_chooser *chooser, const struct lakeml_work *work, struct lakeml_choice *choice)
+static bool fill_choice(struct lakeml_chooser *chooser, const struct lakeml_work *work, struct lakeml_choice *choice)
 {
 	u32 octave = octave_of(work->count);
 	const struct lakeml_trials *trials = chooser->trials[octave];
@@ -132,7 +133,7 @@ static bool consider(struct lakeml_chooser *chooser, const struct lakeml_work *w
 	bool measures, timed;
 
 	if (epoch != chooser->epoch || work->model != chooser->model) {
-		forget(chooser);
+		reset_timings(chooser);
 		LAKEML_POKE(chooser->epoch, epoch);
 		LAKEML_POKE(chooser->model, work->model);
 	}
@@ -160,7 +161,10 @@ static bool consider(struct lakeml_chooser *chooser, const struct lakeml_work *w
 	return timed;
 }
 
-/* So that a worker which hangs costs one deadline, and not one for each batch. */
+/*
+ * Return whether a call is overdue. Checking this makes a hung worker cost one deadline, not one
+ * per batch.
+ */
 static bool is_stalled(void)
 {
 	if (LAKEML_PEEK(lakeml_link_overdue))
@@ -173,15 +177,15 @@ static noinline enum lakeml_side choose_and_run(struct lakeml_chooser *chooser, 
 	unsigned long flags = lock(chooser);
 	struct lakeml_settings settings = chooser->info.settings;
 	struct lakeml_choice choice;
-	bool timed = consider(chooser, work, &choice), overruled = chooser->info.program;
-	bool heeds = settings.rule == LAKEML_RULE_AUTO && choice.side == LAKEML_SIDE_WORKER;
+	bool timed = fill_choice(chooser, work, &choice), overruled = chooser->info.program;
+	bool checks_utilization = settings.rule == LAKEML_RULE_AUTO && choice.side == LAKEML_SIDE_WORKER;
 	u32 side, chosen;
 	u64 took = 0;
 	int err = 0;
 
 	unlock(chooser, flags);
-	choice.utilization = choice.has_worker && (heeds || overruled) ? lakeml_usage() : 0;
-	if (heeds && choice.utilization >= settings.busy_percent * (LAKEML_MILLION / 100))
+	choice.utilization = choice.has_worker && (checks_utilization || overruled) ? lakeml_usage() : 0;
+	if (checks_utilization && choice.utilization >= settings.busy_percent * (LAKEML_MILLION / 100))
 		choice.side = LAKEML_SIDE_ENGINE;
 	side = chosen = overruled ? chooser->overrule(chooser, &choice) : choice.side;
 
@@ -197,7 +201,7 @@ static noinline enum lakeml_side choose_and_run(struct lakeml_chooser *chooser, 
 		took = lakeml_clock_ns() - took;
 
 	flags = lock(chooser);
-	/* A lack of room passes, and says nothing of the worker's speed. */
+	/* A full region or queue is temporary, and says nothing about the worker's speed. */
 	if (timed && chosen != LAKEML_SIDE_NONE && err != -EBUSY && err != -ENOMEM)
 		record(chooser, work->count, chosen == LAKEML_SIDE_WORKER, took, side != chosen);
 	count(chooser, side, work);
@@ -206,7 +210,10 @@ static noinline enum lakeml_side choose_and_run(struct lakeml_chooser *chooser, 
 	return side;
 }
 
-/* The engine's smallest calls take less time than choosing does, so what is settled takes no lock. */
+/*
+ * The engine's smallest calls take less time than choosing does, so sizes known to stay there take
+ * no lock.
+ */
 enum lakeml_side lakeml_chooser_run(struct lakeml_chooser *chooser, struct lakeml_work *work)
 {
 	enum lakeml_side side;
@@ -221,8 +228,8 @@ enum lakeml_side lakeml_chooser_run(struct lakeml_chooser *chooser, struct lakem
 }
 
 /*
- * Whole phases run with the model or without, because one decision changes the cost of the next.
- * The way that is preferred has all of a period but one window.
+ * Record a decision's cost. Whole phases run with the model or without it, because one decision
+ * changes the cost of the next. In each period, one window tries the option that is not preferred.
  */
 void lakeml_chooser_outcome(struct lakeml_chooser *chooser, bool used_model, u64 cost)
 {

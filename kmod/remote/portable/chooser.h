@@ -15,7 +15,7 @@ struct lakeml_trials {
 	u64 ns;			/* their median once there are enough, and then a moving average */
 };
 
-/* Private. */
+/* The policy's state, which is private to chooser.c. */
 struct lakeml_chooser {
 	struct lakeml_service_info info;
 	u64 epoch, model;
@@ -24,7 +24,7 @@ struct lakeml_chooser {
 	/* Whether the model helps: the phase under way, and the mean cost without and with it. */
 	u64 outcomes, sum, cost[2];
 	bool prefers_model;
-	/* The host's part. Work that it does not expect from two threads needs no lock. */
+	/* Supplied by the host. A chooser that only one thread uses needs no lock. */
 	unsigned long (*lock)(struct lakeml_chooser *chooser);
 	void (*unlock)(struct lakeml_chooser *chooser, unsigned long flags);
 	u32 (*overrule)(struct lakeml_chooser *chooser, struct lakeml_choice *choice);
@@ -33,7 +33,7 @@ struct lakeml_chooser {
 #define LAKEML_DEFAULT_SETTINGS(its_rule) \
 	{ .rule = its_rule, .busy_percent = 25, .batch = 32, .wait_us = 100, .deadline_us = 100000, .period = 16 }
 
-/* Forgets what was measured. Gives the reason if they are refused, and else NULL. */
+/* Apply new settings, and discard all measurements. Returns NULL, or why the settings are invalid. */
 const char *lakeml_chooser_set(struct lakeml_chooser *chooser, const struct lakeml_settings *settings);
 enum lakeml_side lakeml_chooser_run(struct lakeml_chooser *chooser, struct lakeml_work *work);
 void lakeml_chooser_outcome(struct lakeml_chooser *chooser, bool used_model, u64 cost);

@@ -22,7 +22,7 @@ struct contest {
 	struct lakeml_chooser chooser[LAKEML_RULE_AUTO + 1][2];
 };
 
-static int infer_here(struct lakeml_work *work)
+static int infer_on_engine(struct lakeml_work *work)
 {
 	struct contest *c = (struct contest *)work;
 	const struct lakeml_net *net = &c->engine.net;
@@ -54,7 +54,7 @@ static struct lakeml_buffer *batch_copy(struct contest *c)
 	return shared_copy(c->batch, (size_t)c->work.count * c->job->item_size);
 }
 
-static int infer_there(struct lakeml_work *work, u32 timeout_us)
+static int infer_on_worker(struct lakeml_work *work, u32 timeout_us)
 {
 	struct contest *c = (struct contest *)work;
 	struct lakeml_buffer *rows = c->staged ? NULL : batch_copy(c);
@@ -78,29 +78,29 @@ static struct lakeml_search search_of(const struct contest *c)
 	};
 }
 
-static int search_here(struct lakeml_work *work)
+static int search_on_engine(struct lakeml_work *work)
 {
 	struct lakeml_search search = search_of((struct contest *)work);
 
 	return lakeml_search_here(&search);
 }
 
-static int search_there(struct lakeml_work *work, u32 timeout_us)
+static int search_on_worker(struct lakeml_work *work, u32 timeout_us)
 {
 	struct lakeml_search search = search_of((struct contest *)work);
 
 	return lakeml_search_there(&search, timeout_us);
 }
 
-static int seal_here(struct lakeml_work *work)
+static int encrypt_on_engine(struct lakeml_work *work)
 {
 	struct contest *c = (struct contest *)work;
 
 	return lakeml_link_gcm(memcpy(c->output, c->batch, work->count * c->output_size), work->count * c->output_size);
 }
 
-/* Without the copy, the same records are sealed again and again where they lie. */
-static int seal_there(struct lakeml_work *work, u32 timeout_us)
+/* With staged input, the same records are encrypted in place on every call. */
+static int encrypt_on_worker(struct lakeml_work *work, u32 timeout_us)
 {
 	struct contest *c = (struct contest *)work;
 	struct lakeml_buffer *records = c->input ?: batch_copy(c);
@@ -122,7 +122,7 @@ struct ping {
 	struct lakeml_remote how, waiter;
 };
 
-static void pinged(struct lakeml_remote *how, int result)
+static void ping_done(struct lakeml_remote *how, int result)
 {
 	struct lakeml_remote *waiter = &((struct ping *)how)->waiter;
 
@@ -131,8 +131,8 @@ static void pinged(struct lakeml_remote *how, int result)
 	lakeml_link_wake();
 }
 
-/* A staged round waits as any caller does. The others also time how long the stub takes. */
-static int pings(struct contest *c, const struct lakeml_round *round, struct lakeml_lap *lap)
+/* Time pings: synchronous ones in a staged round, and otherwise asynchronous ones, with the time to send. */
+static int time_pings(struct contest *c, const struct lakeml_round *round, struct lakeml_lap *lap)
 {
 	u32 timeout_us = c->job->settings.deadline_us, i;
 	int err = 0;
@@ -140,15 +140,15 @@ static int pings(struct contest *c, const struct lakeml_round *round, struct lak
 	for (i = 0; i < round->calls && !err && round->staged; i++)
 		err = lakeml_ping(LAKEML_WITHIN(timeout_us), round->batch, NULL);
 	for (i = 0; i < round->calls && !err && !round->staged; i++) {
-		struct ping ping = { { timeout_us, pinged } };
-		u64 heard = 0, start = lakeml_clock_ns();
+		struct ping ping = { { timeout_us, ping_done } };
+		u64 received_ns = 0, start = lakeml_clock_ns();
 
-		err = lakeml_ping(&ping.how, round->batch, &heard);
+		err = lakeml_ping(&ping.how, round->batch, &received_ns);
 		lap->sent_ns += lakeml_clock_ns() - start;
 		while (!err && !lakeml_link_wait(&ping.waiter))
 			lakeml_link_pause(1000);
 		err = err ?: ping.waiter.result;
-		lap->heard_ns += heard - start;
+		lap->heard_ns += received_ns - start;
 	}
 	return err;
 }
@@ -186,11 +186,11 @@ static int run_round(struct contest *c, const struct lakeml_round *round, struct
 	lakeml_link_pause(round->pause_us);
 	lap->start_ns = lakeml_clock_ns();
 	if (c->job->job == LAKEML_JOB_PING)
-		err = pings(c, round, lap);
+		err = time_pings(c, round, lap);
 	for (i = 0; i < round->calls && !err && c->job->job != LAKEML_JOB_PING; i++) {
 		c->batch = c->items + (size_t)at * c->job->item_size;
 		at = at + 2 * round->batch > c->job->items ? 0 : at + round->batch;
-		/* The two fixed sides are timed bare, so that the policy's own cost shows. */
+		/* The two fixed sides bypass the chooser, so that the policy's own overhead shows. */
 		if (round->rule == LAKEML_RULE_ENGINE) {
 			err = c->work.engine(&c->work);
 		} else if (round->rule == LAKEML_RULE_WORKER) {
@@ -228,7 +228,7 @@ static int set_up(struct contest *c, const char **why)
 	case LAKEML_JOB_PING:
 		return 0;
 	case LAKEML_JOB_MODEL:
-		c->work = (struct lakeml_work){ .engine = infer_here, .worker = infer_there };
+		c->work = (struct lakeml_work){ .engine = infer_on_engine, .worker = infer_on_worker };
 		c->output_size = sizeof(s64);
 		err = lakeml_engine_init(&c->engine, c->data, job->data_size, LAKEML_PATH_BEST, LAKEML_MAX_COST, why);
 		if (err)
@@ -238,12 +238,12 @@ static int set_up(struct contest *c, const char **why)
 		*why = "the rows do not fit the model, or there is not enough memory";
 		return c->answers && job->item_size == c->engine.net.inputs * sizeof(s64) ? 0 : -EINVAL;
 	case LAKEML_JOB_KNN:
-		c->work = (struct lakeml_work){ .engine = search_here, .worker = search_there };
+		c->work = (struct lakeml_work){ .engine = search_on_engine, .worker = search_on_worker };
 		c->output_size = (size_t)job->k * sizeof(u32);
 		c->references = shared_copy(c->data, job->data_size);
 		return !c->references ? -ENOMEM : !job->item_size || job->item_size % sizeof(s16) ? -EINVAL : 0;
 	case LAKEML_JOB_GCM:
-		c->work = (struct lakeml_work){ .engine = seal_here, .worker = seal_there };
+		c->work = (struct lakeml_work){ .engine = encrypt_on_engine, .worker = encrypt_on_worker };
 		c->output_size = job->item_size;
 		return job->item_size >= sizeof(struct lakeml_gcm) && job->item_size % 8 == 0 ? 0 : -EINVAL;
 	default:
@@ -252,7 +252,7 @@ static int set_up(struct contest *c, const char **why)
 	}
 }
 
-/* Finds the job's parts. */
+/* Locate the job's parts in the input, and return whether they fit. */
 static bool lay_out(struct contest *c, size_t in_size)
 {
 	const struct lakeml_contest *job = c->job;
@@ -271,7 +271,7 @@ static bool lay_out(struct contest *c, size_t in_size)
 	return !c->columns[job->columns_size - 1] && memchr(job->model, 0, sizeof(job->model));
 }
 
-static bool is_sound(const struct contest *c, const struct lakeml_round *round, size_t room)
+static bool is_valid_round(const struct contest *c, const struct lakeml_round *round, size_t room)
 {
 	if (round->staged > 1 || round->rule == LAKEML_RULE_NONE || round->rule > LAKEML_RULE_AUTO ||
 	    round->pause_us > LAKEML_MILLION || round->calls > LAKEML_MILLION)
@@ -302,10 +302,10 @@ int lakeml_contest(const void *in, size_t in_size, void *out, size_t out_size, c
 	err = set_up(c, why);
 	for (end = lakeml_clock_ns() + (u64)job->limit_ms * LAKEML_MILLION;
 	     !err && done < job->rounds && lakeml_clock_ns() < end; done++) {
-		bool sound = is_sound(c, &rounds[done], out_size - job->rounds * sizeof(*laps));
+		bool is_valid = is_valid_round(c, &rounds[done], out_size - job->rounds * sizeof(*laps));
 
-		*why = sound ? "a call failed" : "a round does not fit the job";
-		err = !sound ? -EINVAL : !lakeml_relax() ? -EINTR : run_round(c, &rounds[done], &laps[done]);
+		*why = is_valid ? "a call failed" : "a round does not fit the job";
+		err = !is_valid ? -EINVAL : !lakeml_relax() ? -EINTR : run_round(c, &rounds[done], &laps[done]);
 	}
 out:
 	lakeml_buffer_put(c->references);

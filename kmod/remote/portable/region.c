@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* The region's allocator: best fit, with its books out of the worker's reach. */
+/* A best-fit allocator for the shared region. Its metadata is outside the worker's reach. */
 #include "remote.h"
 
-#define GRAIN 64
+#define BLOCK_ALIGN 64
 
 struct block {
 	struct lakeml_buffer buffer;
@@ -19,25 +19,25 @@ void lakeml_region_init(void *base, u32 size)
 	u32 i;
 
 	region = base;
-	first = (struct block){ .end = ALIGN(sizeof(struct lakeml_rings), GRAIN), .next = &last };
+	first = (struct block){ .end = ALIGN(sizeof(struct lakeml_rings), BLOCK_ALIGN), .next = &last };
 	last = (struct block){ .start = size, .prev = &first };
 	for (spare = NULL, i = 0; i < LAKEML_MAX_BUFFERS; spare = &blocks[i++])
 		blocks[i].next = spare;
 	lakeml_link = (struct lakeml_worker_info){ .region = size };
 }
 
-/* The block before the smallest gap that is large enough. */
+/* Return the block before the smallest gap that is large enough. */
 static struct block *best_fit(u32 size)
 {
-	struct block *each, *best = NULL;
-	u32 least = U32_MAX;
+	struct block *block, *best = NULL;
+	u32 best_gap = U32_MAX;
 
-	for (each = &first; each->next && least != size; each = each->next) {
-		u32 gap = each->next->start - each->end;
+	for (block = &first; block->next && best_gap != size; block = block->next) {
+		u32 gap = block->next->start - block->end;
 
-		if (gap >= size && gap < least) {
-			least = gap;
-			best = each;
+		if (gap >= size && gap < best_gap) {
+			best_gap = gap;
+			best = block;
 		}
 	}
 	return best;
@@ -46,7 +46,7 @@ static struct block *best_fit(u32 size)
 struct lakeml_buffer *lakeml_buffer_get(size_t size)
 {
 	unsigned long flags = lakeml_link_lock();
-	u32 room = ALIGN(size ?: 1, GRAIN);
+	u32 room = ALIGN(size ?: 1, BLOCK_ALIGN);
 	struct block *before = spare && size <= LAKEML_MAX_REGION ? best_fit(room) : NULL, *block = spare;
 
 	if (before) {

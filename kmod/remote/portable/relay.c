@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * One call, made for user space. In comes a message, whose deadline is a timeout and whose buffers'
- * words are sizes, and then the buffers' bytes. Out go the reply and the buffers that it writes.
+ * Makes one call to the worker for user space. The input is a message, whose deadline is a timeout
+ * and whose buffer words are sizes, followed by the buffers' bytes. The output is the reply,
+ * followed by the buffers that the call writes.
  */
 #include "remote.h"
 
@@ -26,20 +27,20 @@ int lakeml_relay(const void *in, size_t in_size, void *out, size_t out_size, con
 {
 	struct lakeml_buffer *buffer[LAKEML_WORDS] = {};
 	struct lakeml_argument argument[LAKEML_WORDS];
-	const struct lakeml_message *asked = in;
+	const struct lakeml_message *request = in;
 	struct lakeml_message *reply = out;
-	size_t read = sizeof(*asked), written = sizeof(*reply), room = 0;
+	size_t read = sizeof(*request), written = sizeof(*reply), room = 0;
 	int err = 0;
 	u32 i;
 
 	*why = "the call is malformed";
-	if (in_size < read || out_size < written || asked->call >= sizeof(kinds) / sizeof(*kinds) ||
-	    asked->deadline_ns > U32_MAX * 1000ULL)
+	if (in_size < read || out_size < written || request->call >= sizeof(kinds) / sizeof(*kinds) ||
+	    request->deadline_ns > U32_MAX * 1000ULL)
 		return -EINVAL;
-	*reply = (struct lakeml_message){ .call = asked->call };
+	*reply = (struct lakeml_message){ .call = request->call };
 	for (i = 0; i < LAKEML_WORDS && !err && !reply->result; i++) {
-		enum lakeml_kind kind = kinds[asked->call][i];
-		u64 word = asked->word[i];
+		enum lakeml_kind kind = kinds[request->call][i];
+		u64 word = request->word[i];
 
 		argument[i] = (struct lakeml_argument){ kind, word };
 		if (kind >= LAKEML_KIND_RESULT)
@@ -57,12 +58,12 @@ int lakeml_relay(const void *in, size_t in_size, void *out, size_t out_size, con
 			written += room = word;
 	}
 	if (!err && !reply->result)
-		reply->result = lakeml_call(LAKEML_WITHIN(asked->deadline_ns / 1000), asked->call, argument);
+		reply->result = lakeml_call(LAKEML_WITHIN(request->deadline_ns / 1000), request->call, argument);
 	for (written = sizeof(*reply), i = 0; i < LAKEML_WORDS; i++) {
-		if (buffer[i] && kinds[asked->call][i] == LAKEML_KIND_WRITES) {
+		if (buffer[i] && kinds[request->call][i] == LAKEML_KIND_WRITES) {
 			memcpy((char *)out + written, buffer[i]->data, buffer[i]->size);
 			written += buffer[i]->size;
-			buffer[i]->secret = asked->call == LAKEML_CALL_aes_gcm;
+			buffer[i]->secret = request->call == LAKEML_CALL_aes_gcm;
 		}
 		lakeml_buffer_put(buffer[i]);
 	}

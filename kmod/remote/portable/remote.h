@@ -31,24 +31,24 @@ struct lakeml_argument {
 	const void *pointer;	/* a text, a buffer, or the place for a result */
 };
 
-/* What the host supplies. One lock guards the region's books and the calls in flight. */
+/* What the host supplies. One lock guards the region's allocator and the calls in flight. */
 unsigned long lakeml_link_lock(void);
 void lakeml_link_unlock(unsigned long flags);
-/* Under the lock. It must have lakeml_calls_expire() run by the message's deadline. */
+/* Send a command, under the lock, and arrange for lakeml_calls_expire() to run by its deadline. */
 int lakeml_link_send(const struct lakeml_message *message, bool waits);
-/* Without it. Returns once the call has finished, or false if the caller should give up. */
+/* Wait for a call to finish, without the lock. Returns false if the caller should give up. */
 bool lakeml_link_wait(struct lakeml_remote *how);
-/* Calls have finished that someone waits for. */
+/* Wake the callers that wait for calls. */
 void lakeml_link_wake(void);
-/* For a host that hears of replies only when it looks. */
+/* Check for replies, on a host that gets no notification of them. */
 void lakeml_link_look(void);
 void lakeml_link_pause(u32 us);
-/* The host's own AES-GCM on records, as the worker would do them. */
+/* Encrypt records with the host's own AES-GCM, as the worker would. */
 int lakeml_link_gcm(void *records, size_t size);
 
 /* region.c */
 void lakeml_region_init(void *base, u32 size);
-u64 lakeml_buffer_hold(struct lakeml_buffer *buffer);	/* under the lock; gives its word */
+u64 lakeml_buffer_hold(struct lakeml_buffer *buffer);	/* under the lock; returns its word in a message */
 
 /* calls.c */
 extern struct lakeml_worker_info lakeml_link;
@@ -58,10 +58,10 @@ extern u64 lakeml_link_epoch;
 extern u32 lakeml_link_overdue;
 int lakeml_call(struct lakeml_remote *how, u32 call, const struct lakeml_argument *arguments);
 void lakeml_calls_reply(const struct lakeml_message *reply);
-/* Returns the next deadline, or 0. */
+/* Fail the calls whose deadline has passed. Returns the next deadline, or 0. */
 u64 lakeml_calls_expire(u64 now);
 void lakeml_calls_open(void);
-/* Once the worker can no longer touch the region. */
+/* Fail every call in flight. Call this once the worker can no longer touch the region. */
 void lakeml_calls_close(void);
 
 /* usage.c: the moving average of what others use of the worker's device, in millionths. */

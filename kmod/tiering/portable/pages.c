@@ -20,7 +20,7 @@ static void roll(struct lakeml_page *page)
 	page->slow_average = (31 * page->slow_average + 256ULL * page->now) / 32;
 	page->age += page->age < LAKEML_PAGE_FAR;
 	if (page->now) {
-		/* A use in the very next epoch goes on from the last one, and leaves the gaps. */
+		/* A use in the very next epoch continues the previous one, and leaves the gaps unchanged. */
 		if (page->age > 1) {
 			page->older_gap = page->gap;
 			page->gap = page->age;

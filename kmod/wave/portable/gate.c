@@ -72,7 +72,7 @@ static void stop(struct gate *gate, struct gate_cpu *cpu)
 	gate->host->stop(gate, cpu->running);
 }
 
-/* After every change. A thread whose slice is over is preempted only once another needs its CPU. */
+/* Runs after every change. A thread whose slice is over is preempted only once another needs its CPU. */
 static void settle(struct gate *gate)
 {
 	u32 i;
@@ -146,7 +146,10 @@ static void take_staged(struct gate *gate, u32 number)
 	report(gate, &txn, thread);
 }
 
-/* The agent hears who has the CPU now before it hears who left, and so never takes it for idle. */
+/*
+ * Change a thread's state. The CPU's new thread is reported first, so the agent never sees the CPU
+ * as idle.
+ */
 static void move(struct gate *gate, struct gate_thread *thread, enum gate_state state, u32 kind)
 {
 	struct gate_cpu *cpu = &gate->cpus[thread->cpu];
@@ -245,7 +248,7 @@ void gate_leave(struct gate *gate, struct gate_thread *thread)
 	move(gate, thread, GATE_FREE, LAKEML_MSG_GONE);
 }
 
-/* A waiting thread's new tags are news, which outdates what was decided for it. */
+/* Set a thread's tags. For a waiting thread, that makes earlier transactions for it stale. */
 void gate_tag(struct gate *gate, struct gate_thread *thread, const u64 *tags)
 {
 	memcpy(thread->tags, tags, sizeof(thread->tags));
@@ -306,7 +309,7 @@ u32 gate_snapshot(struct gate *gate, struct lakeml_message *messages)
 	for (i = 0; i < gate->places; i++) {
 		const struct gate_thread *thread = &gate->threads[i];
 
-		/* One that is being evicted will say so, and the CPU is its successor's. */
+		/* A thread that is being evicted reports that later, and its CPU belongs to its successor. */
 		if (thread->state < GATE_WAITING || (thread->state == GATE_RUNNING && gate->cpus[thread->cpu].next))
 			continue;
 		describe(gate, thread, thread->state == GATE_WAITING ? LAKEML_MSG_WAITING : LAKEML_MSG_RUNNING, next);

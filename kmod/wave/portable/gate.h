@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
 /*
- * Which of an enclave's threads may run, and where: the truth that transactions are checked
- * against. The module and the simulator both run it. The caller serializes.
+ * The state of an enclave's threads and CPUs, against which transactions are validated. The module
+ * and the simulator both use it. The caller serializes.
  */
 #ifndef LAKEML_GATE_H
 #define LAKEML_GATE_H
@@ -42,15 +42,15 @@ struct gate_host {
 	void (*send)(struct gate *gate, u32 cpu, struct lakeml_message *message, u32 words);
 	bool (*read_staged)(struct gate *gate, u32 cpu, u64 after, struct lakeml_txn *txn);
 	void (*run)(struct gate *gate, struct gate_thread *thread);
-	/* It is to come back to the gate. */
+	/* Preempt the thread, so that it returns to the gate. */
 	void (*stop)(struct gate *gate, struct gate_thread *thread);
 	bool (*is_alive)(u32 id);
 };
 
 struct gate {
 	const struct gate_host *host;
-	u64 now;		/* the caller keeps this up */
-	u64 *outcomes;		/* a count of each */
+	u64 now;		/* the caller updates this */
+	u64 *outcomes;		/* a counter for each transaction outcome */
 	bool is_closed;		/* an agent is in charge */
 	u32 cpu_count, places;	/* places: how many of threads[] have ever been used */
 	u32 waiting, idle, stopping, expired;
@@ -61,13 +61,13 @@ struct gate {
 	struct gate_thread threads[LAKEML_WAVE_THREADS], *buckets[GATE_BUCKETS];
 };
 
-/* Adds it if it is new. Returns whether anything changed. */
+/* Set whether a CPU is online, and add it if it is new. Returns whether anything changed. */
 bool gate_set_cpu(struct gate *gate, u32 cpu, bool is_online);
-/* Either way, every thread is away afterwards. */
+/* Close or open the gate. In both cases every thread is GATE_AWAY afterwards. */
 void gate_set_closed(struct gate *gate, bool is_closed);
 
 struct gate_thread *gate_find(struct gate *gate, u32 id);
-/* NULL if the enclave is full. */
+/* Add a thread. Returns NULL if the enclave is full. */
 struct gate_thread *gate_join(struct gate *gate, u32 id);
 void gate_leave(struct gate *gate, struct gate_thread *thread);
 void gate_tag(struct gate *gate, struct gate_thread *thread, const u64 *tags);
@@ -78,7 +78,7 @@ void gate_arrive(struct gate *gate, struct gate_thread *thread, enum lakeml_wave
 void gate_block(struct gate *gate, struct gate_thread *thread);
 void gate_expire(struct gate *gate, struct gate_thread *thread);
 
-/* All of them take effect, or none. */
+/* Commit a group of transactions: all of them take effect, or none. */
 void gate_commit(struct gate *gate, struct lakeml_txn *txns, u32 count);
 u32 gate_snapshot(struct gate *gate, struct lakeml_message *messages);
 enum lakeml_takeover gate_overdue(const struct gate *gate, u64 watchdog_ns, u64 starve_ns);

@@ -67,7 +67,7 @@ class Enclave:
         self._wave = ffi.new("struct lakeml_wave *")
         encoded = ffi.NULL if name is None else encode_name(name, SLOT_LEN, "enclave's")
         if result := lib.lakeml_wave_open(self._wave, encoded):
-            absent = "there is none" if self.fileno() >= 0 else "the modules are not loaded"
+            absent = "there is none" if self.fileno() >= 0 else "lakeml_agents.ko is not loaded"
             self.close()
             checked(result, f"open enclave {name!r}", {errno.ENOENT: absent})
 
