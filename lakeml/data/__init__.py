@@ -1,1 +1,1 @@
-"""Traces and the datasets that are cut from them."""
+"""Traces: their file format, importing them from text, and making datasets of them."""

@@ -1,7 +1,7 @@
-"""Cuts the lines of a table that is aligned with spaces, as tracing tools print it.
+"""Splits the lines of a space-aligned table, as tracing tools print it.
 
 Splitting at spaces fails where a cell is empty or holds a space, as a command's name may. Such a
-line is cut by where its words stand under the names of the header.
+line is split by the positions of its words under the header's names.
 """
 
 import re
@@ -34,9 +34,9 @@ def names_in(header: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Alignment:
-    """Where each column stands.
+    """The character positions of a table's columns.
 
-    ``spans`` are the places of the names. ``starts`` and ``ends`` are the places at which each
+    ``spans`` are the positions of the header's names. ``starts`` and ``ends`` are where each
     column's cells usually start and end; a column that is aligned on one side has only that one.
     """
 
@@ -47,7 +47,7 @@ class Alignment:
     ends: Sequence[int | None] = ()
 
     def cut(self, line: str) -> list[str] | None:
-        """Return a line's cells, or None if its words do not stand in the columns."""
+        """Return a line's cells, or None if its words do not line up with the columns."""
         line = line.expandtabs()
         placed = self.place(line)
         if not placed:
@@ -66,13 +66,13 @@ class Alignment:
             is_in_place |= column == last and not self.numeric[last] and start > self.spans[last][0]
             if not is_in_place and column < shifted_from:
                 return None
-        # Past a cell that is too wide, places are too vague to overrule a plain split.
+        # Past a cell that is too wide, positions are too uncertain to overrule a plain split.
         if shifted_from <= last and len(line.split()) == len(self.spans):
             return None
         return [line[slice(*cells.get(column, (0, 0)))] for column in range(last + 1)]
 
-    def landmarks(self) -> list[int]:
-        """Return for each column a place that its cell covers, unless it is empty or pushed."""
+    def covered_positions(self) -> list[int]:
+        """Return for each column a position that its cell covers, unless it is empty or shifted."""
         places = []
         for span, start, end, is_numeric in zip(
             self.spans, self.starts, self.ends, self.numeric, strict=True
@@ -84,7 +84,7 @@ class Alignment:
         return places
 
     def place(self, line: str) -> tuple[dict[int, Span], int] | None:
-        """Give each word to a column. Also return the first column whose cell is too wide."""
+        """Return the span of each column's cell, and the first column whose cell is too wide."""
         cells: dict[int, Span] = {}
         count = shifted_from = len(self.spans)
         column, shift = -1, 0
@@ -102,7 +102,7 @@ class Alignment:
         return (cells, shifted_from) if cells else None
 
     def _limit(self, cells: dict[int, Span], column: int) -> int:
-        """Return the place past which a cell pushes the next ones to the right."""
+        """Return the position past which a cell shifts the next ones to the right."""
         start, end = self.spans[column]
         is_right_aligned = self.ends and self.ends[column] in (end, None)
         is_right_aligned = is_right_aligned and self.starts[column] != start
@@ -116,7 +116,7 @@ class Alignment:
         return None
 
     def _continues(self, line: str, cell: Span, word: Span, column: int, under: int | None) -> bool:
-        """Tell whether a word belongs to the cell before it. It stands under column ``under``."""
+        """Return whether a word that lies under column ``under`` continues the previous cell."""
         if under is None and looks.is_value(line[cell[0] : word[1]]):  # A date and its time.
             return True
         if self.numeric[column] if self.numeric else looks.is_value(line[slice(*cell)]):
@@ -150,7 +150,7 @@ def _name_spans(header: str, rows: Sequence[list[Span]]) -> list[Span]:
 
 
 def _rough_cells(rough: Alignment, line: str) -> dict[int, Span]:
-    """Place a sample row's cells, before anything is known of the columns but their names."""
+    """Assign a sample row's words to columns, using only the positions of the header's names."""
     cells, _ = rough.place(line) or ({}, 0)
     is_exact = cells and all(
         start == rough.spans[column][0] or end == rough.spans[column][1]
@@ -160,22 +160,22 @@ def _rough_cells(rough: Alignment, line: str) -> dict[int, Span]:
     return dict(enumerate(words)) if len(words) == len(rough.spans) and not is_exact else cells
 
 
-def _under_cells(rough: Alignment, lines: Sequence[str]) -> Alignment:
-    """Move the names to where the cells stand, if the header is out of line with most rows."""
+def _realigned(rough: Alignment, lines: Sequence[str]) -> Alignment:
+    """Move the names' spans to the cells, if the header is misaligned with most rows."""
     rows = ([*_rough_cells(rough, line).values()] for line in lines)
     whole = (row for row in rows if len(row) == len(rough.spans))
-    astray = [row for row in whole if min(map(_overlap, row, rough.spans)) <= 0]
-    if 2 * len(astray) <= len(lines):
+    misaligned = [row for row in whole if min(map(_overlap, row, rough.spans)) <= 0]
+    if 2 * len(misaligned) <= len(lines):
         return rough
     spans = [
         (median_low(start for start, _ in cells), median_low(end for _, end in cells))
-        for cells in zip(*astray, strict=True)
+        for cells in zip(*misaligned, strict=True)
     ]
     return replace(rough, spans=spans)
 
 
-def _usual(places: list[int]) -> int | None:
-    """Return the place that most of the cells have, if there is one."""
+def _majority(places: list[int]) -> int | None:
+    """Return the position that a majority of the cells have, or None."""
     common = Counter(places).most_common(1)
     return common[0][0] if common and 2 * common[0][1] > len(places) else None
 
@@ -187,7 +187,7 @@ def align(header: str, lines: Sequence[str]) -> Alignment | None:
         return None
     spans = _name_spans(header, [_words(line) for line in lines])
     names = [header[start:end].strip() for start, end in spans]
-    rough = _under_cells(Alignment(names, spans), lines)
+    rough = _realigned(Alignment(names, spans), lines)
     placed = ((line, _rough_cells(rough, line)) for line in lines)
     rows = [(line, cells) for line, cells in placed if cells]
     if not rows:
@@ -197,7 +197,7 @@ def align(header: str, lines: Sequence[str]) -> Alignment | None:
     alignment = replace(
         rough,
         numeric=looks.numeric_columns(texts),
-        starts=[_usual([cells[i][0] for _, cells in rows if i in cells]) for i in columns],
-        ends=[_usual([cells[i][1] for _, cells in rows if i in cells]) for i in columns],
+        starts=[_majority([cells[i][0] for _, cells in rows if i in cells]) for i in columns],
+        ends=[_majority([cells[i][1] for _, cells in rows if i in cells]) for i in columns],
     )
     return alignment if 2 * sum(bool(alignment.cut(line)) for line in lines) >= len(lines) else None

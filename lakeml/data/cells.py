@@ -10,14 +10,14 @@ import pyarrow.compute as pc
 
 from lakeml.data import looks, numbers
 from lakeml.data.detection import Expected, detect
-from lakeml.data.dialect import is_remark
+from lakeml.data.dialect import is_comment
 from lakeml.data.numbers import Ints, Mask, mask
 from lakeml.data.text import Text
 from lakeml.errors import LakemlError
 
-# The dialect is decided from so many lines, or from fewer if they are long.
+# The dialect is detected from this many lines, or from fewer if they are long.
 _SAMPLE_LINES, _MIN_SAMPLE_LINES, _SAMPLE_BYTES = 200, 3, 1 << 17
-_SAMPLE_REMARKS = 200
+_SAMPLE_COMMENTS = 200
 _MAX_PREAMBLE = 64 << 20
 _TEXT = r"[^\x00\x{fffd}]*"
 _MISSING = pa.array(looks.MISSING)
@@ -26,11 +26,12 @@ Fault = tuple[int, str]
 
 
 def missing(cells: pa.Array) -> Mask:
+    """Return which cells mark a missing value, such as an empty one or N/A."""
     return mask(pc.is_in(pc.ascii_lower(cells), _MISSING))
 
 
 class Rows:
-    """Some rows of a table. Reading a column marks the rows in which it is malformed."""
+    """A block of a table's rows. Reading a column marks the rows in which it is malformed."""
 
     def __init__(
         self, table: "Table", columns: Sequence[pa.Array], lines: Ints, faults: list[Fault]
@@ -46,6 +47,7 @@ class Rows:
         return self._columns[column]
 
     def reject(self, column: int, bad: Mask, reason: str | Callable[[str], str]) -> None:
+        """Mark rows as malformed in a column. ``reason`` may be a function of the cell."""
         if bad.any():
             row = int(bad.argmax())
             cell = self._columns[column][row].as_py()
@@ -56,12 +58,13 @@ class Rows:
             self._bad |= bad
 
     def integers(self, column: int, factor: int = 1, rounded: bool = False) -> Ints:
+        """Read a column as integers, after multiplying it by ``factor``."""
         values, good = numbers.scaled(self.cells(column), factor, rounded)
         self.reject(column, ~good, lambda cell: numbers.fault(cell, factor, rounded))
         return values
 
     def optional(self, column: int, factor: int = 1, rounded: bool = False) -> pa.Array:
-        """Integers, with a null for a missing value."""
+        """Read a column as ``integers`` does, with a null for each missing value."""
         cells = self.cells(column)
         absent = missing(cells)
         values, good = numbers.scaled(pc.if_else(absent, "0", cells), factor, rounded)
@@ -69,18 +72,20 @@ class Rows:
         return pa.array(values, mask=absent)
 
     def floats(self, column: int) -> pa.Array:
+        """Read a column as floats, with a null for each missing value."""
         cells = self.cells(column)
         good = numbers.matches(cells, f"{numbers.NUMBER.pattern}|[+-]?inf")
         self.reject(column, ~good & ~missing(cells), "is not a number")
         return pc.if_else(good, cells, None).cast(pa.float64())
 
     def text(self, column: int) -> pa.Array:
+        """Read a column as text, with a null for each empty cell."""
         cells = self.cells(column)
         self.reject(column, ~numbers.matches(cells, _TEXT), "is not UTF-8 text")
         return pc.if_else(pc.equal(cells, ""), None, cells)
 
     def names(self, column: int) -> pa.DictionaryArray:
-        """What tells things apart, such as devices. 1.0 is the name 1."""
+        """Read a column of identifiers, such as device names. 1.0 is the same name as 1."""
         encoded = self.cells(column).dictionary_encode()
         names, places = encoded.dictionary, encoded.indices.to_numpy()
         self.reject(column, ~numbers.matches(names, _TEXT)[places], "is not UTF-8 text")
@@ -90,7 +95,7 @@ class Rows:
         return encoded if plain.equals(names) else plain.take(places).dictionary_encode()
 
     def choice(self, column: int, meanings: Mapping[str, bool], reason: str) -> Mask:
-        """What each word means, in any letter case. 1.0 is the word 1."""
+        """Read a column as booleans by ``meanings``, ignoring case. 1.0 is the same word as 1."""
         encoded = self.cells(column).dictionary_encode()
         words = (re.sub(r"(?<=\d)\.0*$", "", word) for word in encoded.dictionary.to_pylist())
         known = np.array([meanings.get(word.casefold(), -1) for word in words], np.int8)
@@ -99,14 +104,14 @@ class Rows:
         return np.asarray(values > 0)
 
     def keep(self, columns: Mapping[str, object]) -> pa.Table:
-        """The well-formed rows of these columns. The others are reported."""
+        """Return the well-formed rows of these columns, and report the malformed ones."""
         table = pa.table(columns)
         if not self._faults:
             return table
         first = min(self._faults, key=lambda fault: fault[0])
         self._table.malformed(*first, count=self._unsplit + int(self._bad.sum()))
         kept = table.filter(~self._bad)
-        # A name that stood only in a skipped line would live on in its dictionary.
+        # Re-encode, so that dictionaries lose the names that only malformed rows had.
         return pa.table(
             [
                 column.cast(pa.string()).dictionary_encode()
@@ -119,10 +124,10 @@ class Rows:
 
 
 class Table:
-    """A text table. Its first lines settle its dialect, which then holds for the whole file.
+    """A text table, read in blocks. The dialect of its first lines applies to the whole file.
 
-    ``width`` is for a format that has one; only a header can make the table wider. ``names`` are
-    those that the reader will look for in a header.
+    ``width`` is the number of columns that the format prescribes; only a header can add more.
+    ``names`` are the column names that the reader will look for in a header.
     """
 
     def __init__(self, text: Text, width: int | None = None, names: Collection[str] = ()) -> None:
@@ -148,20 +153,20 @@ class Table:
     ) -> tuple[dict[int, str], list[tuple[int, bytes]]]:
         """Return the first lines by their numbers, and the blocks that had to be read for them."""
         sample: dict[int, str] = {}
-        read, size, count, remark = [], 0, 0, 0
+        read, size, count, comment = [], 0, 0, 0
         for first, block in blocks:
             read.append((first, block))
             for number, line in enumerate(block.decode().split("\n"), first):
                 if not (line := looks.without_interrupt(line)).strip():
                     continue
-                if is_remark(line):
+                if is_comment(line):
                     if any(map(str.isalpha, line)):
                         # Past the limit, only the last of several in a row can be the header.
-                        if len(sample) - count > _SAMPLE_REMARKS:
-                            sample.pop(remark, None)
-                        sample[remark := number] = line
+                        if len(sample) - count > _SAMPLE_COMMENTS:
+                            sample.pop(comment, None)
+                        sample[comment := number] = line
                     continue
-                sample[number], size, count, remark = line, size + len(line), count + 1, 0
+                sample[number], size, count, comment = line, size + len(line), count + 1, 0
                 if count >= (_MIN_SAMPLE_LINES if size > _SAMPLE_BYTES else _SAMPLE_LINES):
                     return sample, read
             if sum(len(block) for _, block in read) > _MAX_PREAMBLE:
@@ -171,6 +176,7 @@ class Table:
         return sample, read
 
     def label(self, column: int) -> str:
+        """Return a column's number and name, for a message."""
         name = self.header[column][:40] if self.header else ""
         return f"column {column + 1}" + (f" ({repr(name)[1:-1]})" if name else "")
 
@@ -181,12 +187,12 @@ class Table:
         return (self._rows(first, block, self.text) for first, block in self._blocks)
 
     def preview(self) -> Iterator[Rows]:
-        """Read the file an extra time, in the same dialect, without counting any line."""
+        """Read the file in an extra pass, which does not count skipped lines."""
         again = Text(self.text.path)
         return (self._rows(first, block, again) for first, block in again.blocks())
 
     def _rows(self, first: int, block: bytes, text: Text) -> Rows:
-        """Split a block: Arrow takes the ordinary rows at once, and the rest go one by one."""
+        """Split a block into rows: the ordinary lines with Arrow, and the others in Python."""
         ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
         offsets = np.concatenate([[0], ends + 1]).astype(np.int32)
         lines = pa.StringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(block))
@@ -196,7 +202,7 @@ class Table:
 
         others = np.delete(np.arange(len(lines)), places)
         numbered = zip((others + first).tolist(), lines.take(others).to_pylist(), strict=True)
-        rows, faults = self._one_by_one(numbered, text)
+        rows, faults = self.split_lines(numbered, text)
         every = np.concatenate([places + first, np.array([*rows], np.int64)])
         order = np.argsort(every, kind="stable")
         if rows:
@@ -206,10 +212,10 @@ class Table:
             ]
         return Rows(self, columns, every[order], faults)
 
-    def _one_by_one(
+    def split_lines(
         self, lines: Iterable[tuple[int, str]], text: Text
     ) -> tuple[dict[int, list[str]], list[Fault]]:
-        """Sort numbered lines into rows and faults, and count those that are neither."""
+        """Split numbered lines in Python into rows and faults, and count the other lines."""
         rows, faults = {}, []
         for number, line in lines:
             line = looks.without_interrupt(line.removesuffix("\n"))

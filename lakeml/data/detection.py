@@ -1,13 +1,14 @@
-"""Decides a table's dialect from its first lines, or refuses if they can be read in two ways."""
+"""Detects a table's separator and header from its first lines, and refuses ambiguous files."""
 
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 
-from lakeml.data import aligned, doubts, looks
-from lakeml.data.dialect import SPACE, Dialect, is_remark, split
+from lakeml.data import aligned, ambiguity, looks
+from lakeml.data.dialect import SPACE, Dialect, is_comment, split
 from lakeml.data.text import SEPARATORS, Text
 from lakeml.errors import LakemlError
 from lakeml.ui.progress import note
@@ -20,38 +21,38 @@ _UNIT = re.compile(r"[(\[].*|[nuµm]?s|[kmg]?i?b|bytes|sectors|\W*", re.IGNORECA
 
 @dataclass(frozen=True)
 class Expected:
-    """What the reader of a table knows beforehand: its width, and names in its header."""
+    """What a format prescribes for a table: its number of columns, and names in its header."""
 
     width: int | None = None
     names: Collection[str] = ()
 
     def is_named_by(self, cells: Collection[str]) -> bool:
-        return 0 < len(self._wanted) == self.count_in(cells)
+        return 0 < len(self._bare_names) == self.count_in(cells)
 
     def count_in(self, cells: Collection[str]) -> int:
         """Count the expected names that are among some cells."""
-        return len(self._wanted.intersection(map(looks.bare_name, cells)))
+        return len(self._bare_names.intersection(map(looks.bare_name, cells)))
 
     @cached_property
-    def _wanted(self) -> set[str]:
+    def _bare_names(self) -> set[str]:
         return {looks.bare_name(name) for name in self.names if looks.is_word(name)}
 
 
-class _Reading:
-    """The first lines of a file, as they read with one separator."""
+class _Parse:
+    """One candidate parse of a file's first lines, under one separator."""
 
     def __init__(
         self, sample: Mapping[int, str], separator: str, expected: Expected, header: bool | None
     ) -> None:
         self._sample, self.separator, self._expected = sample, separator, expected
-        self._lines = {number: line for number, line in sample.items() if not is_remark(line)}
+        self._lines = {number: line for number, line in sample.items() if not is_comment(line)}
         self._cells = {number: split(line, separator) for number, line in self._lines.items()}
         self._usual, padded = self._usual_width()
         self._numeric = self._numeric_columns()
-        # Without a numeric column, nothing in its look sets a header apart from a row.
+        # Without a numeric column, a header cannot be told from a row.
         self.is_header_unclear = False
-        # The numbers of the remarks that have the same claim to be the header.
-        self._rival_remarks: list[int] = []
+        # The line numbers of the comments that are equally likely to be the header.
+        self._tied_comments: list[int] = []
 
         dialect = Dialect(separator, expected.width or self._usual, self._numeric)
         if header is not False:
@@ -71,7 +72,9 @@ class _Reading:
         rows = rows or [*numeric.values()] or [*self._cells.values()]
         named = {len(row): n for n, row in self._cells.items() if n not in numeric}
         counts = Counter(len(row) or 1 for row in rows)
-        padded = max(counts, key=lambda it: (counts[it], it > 1, named.get(it, 0)), default=1)
+        padded = max(
+            counts, key=lambda size: (counts[size], size > 1, named.get(size, 0)), default=1
+        )
         filled = (i for row in rows if len(row) == padded for i, cell in enumerate(row, 1) if cell)
         return max(filled, default=padded), padded
 
@@ -92,10 +95,10 @@ class _Reading:
         return looks.numeric_columns(rest or rows[:1]) or [False] * self._usual
 
     def _is_row(self, cells: list[str]) -> bool:
-        """Tell whether a line has the usual width, and mostly numbers where rows have them."""
+        """Return whether a line has the usual width, and mostly numbers where rows have them."""
         if not (row := self._fitted(cells)):
             return False
-        numeric = [cell for cell, it in zip(row, self._numeric, strict=True) if it]
+        numeric = [*compress(row, self._numeric)]
         return sum(map(looks.is_word, numeric)) < max(1, sum(map(looks.is_numeric, numeric)))
 
     def _names(self, line: str) -> list[str]:
@@ -107,7 +110,7 @@ class _Reading:
         return names
 
     def _looks_like_names(self, names: list[str]) -> bool:
-        """Tell whether a line has words where the rows have numbers, and no value anywhere."""
+        """Return whether a line has words where the rows have numbers, and no value anywhere."""
         if self.separator == SPACE and len(names) > 2 and re.fullmatch(looks.CLOCK, names[0]):
             names = ["", *names[1:]]
         if any(map(looks.is_value, names)):
@@ -120,11 +123,11 @@ class _Reading:
         rows = [row for row in self._cells.values() if self._is_row(row)]
         return in_numeric > sum(any(row[i] == names[i] for row in rows) for i in words)
 
-    def _as_header(self, remark: str) -> list[str]:
-        """List the ways to read a remark as a header, which is how NumPy and pidstat write it."""
-        line = re.sub(r"(?i)#(\s*(columns|fields):)?", lambda m: " " * len(m[0]), remark, count=1)
-        if re.match(rf"\s*#\s*{re.escape(self.separator)}", remark):  # A column may be named #.
-            ways = [line, remark] if self.separator == SPACE else [remark]
+    def _as_header(self, comment: str) -> list[str]:
+        """List the ways to read a comment as a header, which is how NumPy and pidstat write it."""
+        line = re.sub(r"(?i)#(\s*(columns|fields):)?", lambda m: " " * len(m[0]), comment, count=1)
+        if re.match(rf"\s*#\s*{re.escape(self.separator)}", comment):  # A column may be named #.
+            ways = [line, comment] if self.separator == SPACE else [comment]
         else:
             ways = [line]
         words = looks.pieces(line.strip())
@@ -133,14 +136,14 @@ class _Reading:
             return [self.separator.join(words)]
         return [way for way in ways if self._looks_like_names(self._names(way))]
 
-    def _remark_candidates(self, numbers: list[int]) -> list[tuple[int, str]]:
-        """List those of the remarks that could be the header, the likeliest first."""
+    def _comment_candidates(self, numbers: list[int]) -> list[tuple[int, str]]:
+        """List the comments that could be the header, the likeliest first."""
         expected, ranked = self._expected, []
         for number in reversed(numbers):
             for line in self._as_header(self._sample[number]):
                 names = self._names(line)
-                # Any remark that is one word short would fit, if its # counted as a name.
-                has_hash = self.separator == SPACE and is_remark(line)
+                # Any comment that is one word short would fit, if its # counted as a name.
+                has_hash = self.separator == SPACE and is_comment(line)
                 fits = len(names) == self._usual and not has_hash
                 known = expected.count_in(names) if fits else 0
                 is_plain = not looks.is_prose(line) and not all(map(_UNIT.fullmatch, names))
@@ -151,15 +154,15 @@ class _Reading:
         ranked.sort(key=lambda entry: entry[0], reverse=True)
         best = {number: line for rank, number, line in ranked if rank == ranked[0][0]}
         if len({tuple(self._names(line)) for line in best.values()}) > 1:
-            self._rival_remarks = sorted(best)
+            self._tied_comments = sorted(best)
         return [(number, line) for _, number, line in ranked]
 
     def _header_candidates(self) -> list[tuple[int, str]]:
         """List the lines above the first row that could be the header, the likeliest first."""
-        lines, remark_numbers = [], []
+        lines, comment_numbers = [], []
         for number, line in self._sample.items():
-            if is_remark(line):
-                remark_numbers.append(number)
+            if is_comment(line):
+                comment_numbers.append(number)
             elif self._expected.is_named_by(self._names(line)):
                 return [(number, line)]
             elif self._looks_like_names(self._names(line)):
@@ -181,11 +184,11 @@ class _Reading:
             )
 
         lines.sort(key=rank, reverse=True)
-        remarks = self._remark_candidates(remark_numbers)
-        is_named = remarks and self._expected.is_named_by(self._names(remarks[0][1]))
+        comments = self._comment_candidates(comment_numbers)
+        is_named = comments and self._expected.is_named_by(self._names(comments[0][1]))
         if is_named and all(looks.is_sentence(line) for _, line in lines):
-            return remarks[:1] + lines + remarks[1:]
-        return lines + remarks
+            return comments[:1] + lines + comments[1:]
+        return lines + comments
 
     def _headed(self, dialect: Dialect, number: int, line: str) -> Dialect:
         """Return the dialect in which that line is the header."""
@@ -272,36 +275,36 @@ class _Reading:
         }
         return replace(dialect, title_numbers=numbers, title_patterns=patterns)
 
-    def header_doubt(self) -> str | None:
-        """Say why it is not sure which line is the header, or return None if it is."""
+    def header_ambiguity(self) -> str | None:
+        """Return an error message if it is unclear which line is the header, or else None."""
         dialect, number = self.dialect, self.dialect.header_number
         options = "pass --header or --no-header"
         if self.is_header_unclear:
             return f"no column is numeric, so its first line could be a header or a row: {options}"
         is_named = self._expected.count_in(dialect.header) > 0
-        if number in self._rival_remarks:
+        if number in self._tied_comments:
             return (
                 f"the remarks on lines {self._rival_remarks[0]} and {self._rival_remarks[-1]} "
                 "could each be the header: remove the # in front of the header, "
                 f"pass --header if it is line {number}, or pass --no-header"
             )
-        if number not in self._lines and not is_named and (remark := self._naming_remark()):
+        if number not in self._lines and not is_named and (comment := self._naming_comment()):
             return (
-                f"the remark on line {remark} names columns, but does not fit the rows: "
+                f"the remark on line {comment} names columns, but does not fit the rows: "
                 "give it one name for each column, or pass --no-header"
             )
         cells = {n: dialect.cells(line) for n, line in self._data_lines().items()}
         rows = {n: row for n, row in cells.items() if len(row) == dialect.width}
         if not rows or is_named:
             return None
-        if number in self._lines and doubts.may_be_row(dialect.header, [*rows.values()]):
+        if number in self._lines and ambiguity.may_be_row(dialect.header, [*rows.values()]):
             return f"line {number} could be a header, but resembles the rows below it: {options}"
-        if not number and doubts.may_be_header(rows[min(rows)], [*rows.values()]):
+        if not number and ambiguity.may_be_header(rows[min(rows)], [*rows.values()]):
             return f"line {min(rows)} could be a row, or a header that has numbers: {options}"
         return None
 
-    def separator_doubt(self) -> str | None:
-        """Say so if what reads as a title above several columns may be the name of a single one."""
+    def separator_ambiguity(self) -> str | None:
+        """Return an error message if a title over several columns may be one column's header."""
         dialect, expected = self.dialect, self._expected
         if (
             dialect.width < 2
@@ -313,7 +316,7 @@ class _Reading:
         title, rows = self._lines[number].strip(), [*self._data_lines().values()]
         wants_several = len(expected.names) > 1 and not expected.count_in([title])
         is_name = looks.is_word(title) and title[-1] not in ".!:,"
-        if wants_several or not is_name or not rows or not all(map(doubts.is_one_number, rows)):
+        if wants_several or not is_name or not rows or not all(map(ambiguity.is_one_number, rows)):
             return None
         name = "space" if self.separator == SPACE else "comma"
         return (
@@ -322,11 +325,11 @@ class _Reading:
             "or write the numbers with decimal points and nothing between thousands"
         )
 
-    def _naming_remark(self) -> int:
-        """Return the number of a remark above the rows that is just the expected names, or 0."""
+    def _naming_comment(self) -> int:
+        """Return the number of a comment above the rows that has just the expected names, or 0."""
         first_row = min(self._data_lines(), default=0)
         for number, line in self._sample.items():
-            if number < first_row and is_remark(line):
+            if number < first_row and is_comment(line):
                 words = looks.pieces(line.replace("#", " ").strip())
                 if len(words) == len(self._expected.names) and self._expected.is_named_by(words):
                     return number
@@ -337,62 +340,61 @@ class _Reading:
             n: line for n, line in self._lines.items() if not self.dialect.non_row_kind(n, line)
         }
 
-    def undivided(self) -> int:
-        """Count the cells that hold a value and more, as cells do under the wrong separator."""
+    def unsplit_cells(self) -> int:
+        """Count the cells that hold a value and more, which points to a wrong separator."""
         cells = (cell for row in self.rows for cell in row if not looks.is_value(cell))
         parts = (pieces for pieces in map(looks.pieces, cells) if len(pieces) > 1)
         return sum("" in pieces or any(map(looks.is_value, pieces)) for pieces in parts)
 
     def rank(self) -> tuple[int, ...]:
-        """Rank the reading. Any line has spaces in it, so those are the weakest evidence."""
-        undivided, is_marked = self.undivided(), self.separator != SPACE
+        """Return a sort key that is highest for the likeliest parse. Spaces count least."""
+        unsplit_cells, is_marked = self.unsplit_cells(), self.separator != SPACE
         return (
             self._expected.is_named_by(self.dialect.header),
             self._usual == self._expected.width,
-            self.has_header and not undivided,
+            self.has_header and not unsplit_cells,
             self.has_header and is_marked,
-            not undivided,
+            not unsplit_cells,
             self.has_header,
-            is_marked and not undivided,
-            sum(looks.is_value(cell) for row in self.rows for cell in row) - undivided,
+            is_marked and not unsplit_cells,
+            sum(looks.is_value(cell) for row in self.rows for cell in row) - unsplit_cells,
             len(self.rows),
         )
 
 
-def _is_toss_up(best: _Reading, second: _Reading) -> bool:
-    """Tell whether two readings differ, and the file does not say which one is meant."""
+def _is_tie(best: _Parse, second: _Parse) -> bool:
+    """Return whether two parses give different rows, and are equally likely."""
     ranks = best.rank(), second.rank()
     if best.rows == second.rows or ranks[0][:2] != ranks[1][:2]:
         return False
     if best.separator == SPACE and not best.has_header:
         # `5,100 ms` may be a device and a word, or a number and a duration.
-        return bool(best.undivided()) or len(best.rows[0]) <= len(second.rows[0])
+        return bool(best.unsplit_cells()) or len(best.rows[0]) <= len(second.rows[0])
     return ranks[0] == ranks[1]
 
 
-def _best_reading(text: Text, sample: Mapping[int, str], expected: Expected) -> _Reading:
-    lines = [line for line in sample.values() if not is_remark(line)]
-    used = [it for it in SEPARATORS.values() if it == SPACE or any(it in line for line in lines)]
-    readings = {it: _Reading(sample, it, expected, text.hints.header) for it in used}
-    tabs, spaces = readings.get("\t"), readings[SPACE]
+def _best_parse(text: Text, sample: Mapping[int, str], expected: Expected) -> _Parse:
+    lines = [line for line in sample.values() if not is_comment(line)]
+    used = [mark for mark in SEPARATORS.values() if mark == SPACE or mark in "".join(lines)]
+    parses = {mark: _Parse(sample, mark, expected, text.hints.header) for mark in used}
+    tabs, spaces = parses.get("\t"), parses[SPACE]
     if tabs and len(tabs.rows) >= len(spaces.rows) and not spaces.has_header:
-        del readings[SPACE]
+        del parses[SPACE]
 
-    most = max(len(reading.rows) for reading in readings.values())
+    most = max(len(parse.rows) for parse in parses.values())
     numeric = sum(any(map(looks.is_value, looks.pieces(line))) for line in lines)
     viable = [
-        reading
-        for reading in readings.values()
-        if 2 * len(reading.rows) >= max(1, most, 0 if reading.has_header else numeric)
+        parse
+        for parse in parses.values()
+        if 2 * len(parse.rows) >= max(1, most, 0 if parse.has_header else numeric)
     ]
     if not viable:  # The table has one column, or a header and no rows.
-        headed = (it for it in readings.values() if len(it.dialect.header) > 1 and not numeric)
-        return next(headed, None) or _Reading(sample, ",", expected, text.hints.header)
-    best, *others = sorted(viable, key=_Reading.rank, reverse=True)
-    if others and _is_toss_up(best, others[0]):
-        names = [
-            name for name, it in SEPARATORS.items() if it in (best.separator, others[0].separator)
-        ]
+        headed = (one for one in parses.values() if len(one.dialect.header) > 1 and not numeric)
+        return next(headed, None) or _Parse(sample, ",", expected, text.hints.header)
+    best, *others = sorted(viable, key=_Parse.rank, reverse=True)
+    if others and _is_tie(best, others[0]):
+        tied = best.separator, others[0].separator
+        names = [name for name, mark in SEPARATORS.items() if mark in tied]
         raise LakemlError(
             f"{text.path}: its columns could be separated by a {names[0]} or by a {names[1]}: "
             f"pass --separator {names[0]} or --separator {names[1]}"
@@ -401,9 +403,9 @@ def _best_reading(text: Text, sample: Mapping[int, str], expected: Expected) -> 
 
 
 def _without_iostats_extras(sample: Mapping[int, str]) -> tuple[dict[int, str], set[str]]:
-    """Take out the CPU report and the time that iostat prints above each report on devices.
+    """Remove the CPU report and the timestamp that iostat prints above each device report.
 
-    Returns the other lines, and the patterns of those. A CPU report that is alone is the table.
+    Return the remaining lines, and the patterns of the removed ones. A lone CPU report stays.
     """
     label = "avg-cpu:"
     reports = {number for number, line in sample.items() if line.startswith(label)}
@@ -416,33 +418,37 @@ def _without_iostats_extras(sample: Mapping[int, str]) -> tuple[dict[int, str], 
 
 
 def detect(text: Text, lines: Mapping[int, str], expected: Expected) -> Dialect:
-    """Decide the dialect of a file, given its first lines by their numbers."""
+    """Return the dialect of a file, given its first lines by their line numbers."""
     declared = (line[4] for line in lines.values() if re.fullmatch(r"sep=[\t;,|]\s*", line))
     separator = text.hints.separator or next(declared, None)
     sample = {number: line for number, line in lines.items() if not looks.non_row_kind(line)}
     sample, extras = _without_iostats_extras(sample)
-    if all(map(is_remark, sample.values())):
+    if all(map(is_comment, sample.values())):
         raise LakemlError(f"{text.path}: has no rows")
     widths = (
-        max(len(split(line, it)) for it in separator or SEPARATORS.values())
+        max(len(split(line, mark)) for mark in separator or SEPARATORS.values())
         for line in sample.values()
-        if not is_remark(line)
+        if not is_comment(line)
     )
     # A model may have MAX_COLUMNS inputs, and its rows further columns such as a label.
     limit = max(MAX_COLUMNS, 2 * len(expected.names))
     if (width := min(widths)) <= limit:
         if separator:
-            reading = _Reading(sample, separator, expected, text.hints.header)
+            parse = _Parse(sample, separator, expected, text.hints.header)
         else:
-            reading = _best_reading(text, sample, expected)
-        dialect, width = reading.dialect, reading.dialect.width
+            parse = _best_parse(text, sample, expected)
+        dialect, width = parse.dialect, parse.dialect.width
     if width > limit:
         raise LakemlError(f"{text.path}: has {width:,} columns: the limit is {limit}")
-    if not separator and text.hints.header is not False and (doubt := reading.separator_doubt()):
-        raise LakemlError(f"{text.path}: {doubt}")
-    if text.hints.header is None and (doubt := reading.header_doubt()):
-        raise LakemlError(f"{text.path}: {doubt}")
-    first = [cell for row in reading.rows[:1] for cell in row if cell]
+    if (
+        not separator
+        and text.hints.header is not False
+        and (problem := parse.separator_ambiguity())
+    ):
+        raise LakemlError(f"{text.path}: {problem}")
+    if text.hints.header is None and (problem := parse.header_ambiguity()):
+        raise LakemlError(f"{text.path}: {problem}")
+    first = [cell for row in parse.rows[:1] for cell in row if cell]
     is_counting = len(first) > 2 and first == [str(i) for i in range(len(first))]
     if is_counting and not dialect.header and text.hints.header is None:
         note(f"{text.path}: 0, 1, 2 and so on is read as a row: pass --header if it is the header")

@@ -1,4 +1,4 @@
-"""How one text table is written, and how its lines are split into cells."""
+"""The layout of a text table, and the splitting of its lines into cells."""
 
 import csv
 import re
@@ -31,8 +31,8 @@ def split(line: str, separator: str) -> list[str]:
     return [] if cells and cells[-1].endswith("\n") else [cell.strip() for cell in cells]
 
 
-def is_remark(line: str) -> bool:
-    """Tell whether a line starts with #."""
+def is_comment(line: str) -> bool:
+    """Return whether a line starts with #."""
     return line.lstrip().startswith("#") and not looks.is_error(line)
 
 
@@ -44,7 +44,7 @@ def _bytes_of(lines: pa.Array) -> tuple[np.ndarray, Ints]:
 
 @dataclass(frozen=True)
 class Dialect:
-    """What holds for a whole file. Lines are numbered from 1."""
+    """A file's separator, columns, header and title lines. Lines are numbered from 1."""
 
     separator: str
     width: int
@@ -69,14 +69,14 @@ class Dialect:
         return cells
 
     def non_row_kind(self, number: int, line: str) -> str | None:
-        """Name the kind of a line that is no row, or return None for one that should be a row."""
+        """Return what a line is, such as "header", or None if it should be a row."""
         if number == self.header_number:
             return "header"
         if kind := looks.non_row_kind(line):
             return kind
         if self._header_cells and self._without_time(line) == self._header_cells:
             return "repeated header"
-        if is_remark(line):
+        if is_comment(line):
             # A row may start with #, as one with the name #3 does.
             cells = self.cells(line) if re.match(r"\s*#\S", line) else []
             is_row = len(cells) == self.width and any(map(looks.is_numeric, cells))
@@ -85,18 +85,18 @@ class Dialect:
         return "title line" if is_title or number in self.title_numbers else None
 
     def _without_time(self, line: str) -> list[str]:
-        """Split a header. sysstat starts each one with the time at which it prints it."""
+        """Split a header line, without the timestamp that sysstat puts in front of it."""
         cells = split(re.sub(rf"^{looks.CLOCK} ", "", line), self.separator)
         return [cell for cell in cells if cell]
 
     @cached_property
     def _header_cells(self) -> list[str]:
-        """Return what marks a repeated header. A header of numbers cannot be told from a row."""
+        """The cells of a repeated header, or none if the header is numeric like a row."""
         return self._without_time(self.header_line) if any(map(looks.is_word, self.header)) else []
 
     @cached_property
     def _unusual(self) -> str:
-        """Return a pattern that finds at least every line that is no row."""
+        """A regular expression that matches every line that is not a row, and maybe some rows."""
         gap = "[^A-Za-z0-9]*"
         starts = ["#", "sep=", f"{gap}$", *looks.MESSAGES.values()]
         header = re.sub(rf"^{looks.CLOCK} ", "", self.header_line)
@@ -123,7 +123,7 @@ class Dialect:
         if self.alignment and not all(self.numeric):
             # One empty cell and one with a space in it would add up to the right count.
             last = starts + pc.binary_length(lines).to_numpy() - 1
-            for place in self.alignment.landmarks():
+            for place in self.alignment.covered_positions():
                 usual &= data[np.minimum(starts + place, last)] > ord(" ")
         if data.max() < 0x80:
             words = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines))

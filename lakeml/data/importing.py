@@ -16,6 +16,8 @@ from lakeml.ui.progress import step
 
 @dataclass(frozen=True)
 class Imported:
+    """What an importer returns: the kind of trace, and its rows as a stream of tables."""
+
     kind: str
     tables: Iterable[pa.Table]
     optional: str | None = None  # A column that is left out if no row has a value.
@@ -27,6 +29,7 @@ Importer = Callable[[Text], Imported]
 def import_trace(
     text: Text, format: str, importer: Importer, out: Path, kinds: Mapping[str, Kind]
 ) -> Audit:
+    """Import a text file into the trace ``out``, and return the counts of impossible values."""
     check_writable(out, inputs=[text.path, *text.path.glob("*.csv")])
     writer = None
     try:

@@ -1,4 +1,4 @@
-"""What a subsystem knows of its kind of trace: which values cannot be, and how to sum it up."""
+"""Kinds of trace: which values are impossible in each, and how it is summarized."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,10 @@ Grid = list[list[str]]
 
 @dataclass(frozen=True)
 class Check:
-    """``wrong`` takes the columns as floats, with NaN for a missing value."""
+    """A test for impossible values, which ``claim`` describes, as in "size is negative".
+
+    ``wrong`` takes the columns as floats, with NaN for missing values, and returns the bad rows.
+    """
 
     claim: str
     columns: Sequence[str]
@@ -21,9 +24,10 @@ class Check:
 
 @dataclass(frozen=True)
 class Kind:
-    """A plain table is taken for this kind if it has all of the columns in ``signs``.
+    """The checks and the summary tables of one kind of trace.
 
-    ``without`` is what to tell of a trace that has no value in such a column.
+    A plain table counts as this kind if it has all the columns in ``signs``. ``without`` maps a
+    column to the advice to print if the trace has no values in it.
     """
 
     checks: Sequence[Check] = ()
@@ -33,19 +37,23 @@ class Kind:
 
 
 def kind_of(name: str, columns: Collection[str], kinds: Mapping[str, Kind]) -> Kind:
+    """Return the kind with this name, or else the first one whose columns the trace has."""
     like = (kind for kind in kinds.values() if kind.signs and set(kind.signs) <= set(columns))
     return kinds.get(name) or next(like, Kind())
 
 
 def negative(*names: str) -> Iterator[Check]:
+    """Return checks that these columns are never negative."""
     return (Check(f"{name} is negative", [name], lambda x: x < 0) for name in names)
 
 
 def absent(*names: str) -> Iterator[Check]:
+    """Return checks that these columns are never missing."""
     return (Check(f"{name} is missing", [name], np.isnan) for name in names)
 
 
 def flags(*names: str) -> Iterator[Check]:
+    """Return checks that these columns hold only 0 and 1."""
     return (
         Check(f"{name} is not 0 or 1", [name], lambda x: (x != 0) & (x != 1) & ~np.isnan(x))
         for name in names
@@ -57,35 +65,37 @@ def is_numeric(type: pa.DataType) -> bool:
 
 
 class Audit:
-    """Counts the impossible values of a trace as its rows go by."""
+    """Counts the impossible values in a trace, one batch of rows at a time."""
 
     def __init__(self, kind: Kind) -> None:
         self.rows = 0
         self.filled: set[str] = set()
         self._checks, self._without = kind.checks, kind.without
-        self._found: dict[str, tuple[int, int]] = {}
+        self._failures: dict[str, tuple[int, int]] = {}
 
     def add(self, table: pa.Table | pa.RecordBatch) -> None:
-        wanted = {name for check in self._checks for name in check.columns}
+        checked = {name for check in self._checks for name in check.columns}
         values = {}
         for name, column in zip(table.column_names, table.columns, strict=True):
             if column.null_count < len(table):
                 self.filled.add(name)
-            if name in wanted and is_numeric(column.type):
+            if name in checked and is_numeric(column.type):
                 values[name] = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        for check in (each for each in self._checks if values.keys() >= set(each.columns)):
+        for check in (check for check in self._checks if values.keys() >= set(check.columns)):
             wrong = check.wrong(*(values[name] for name in check.columns))
             if wrong.any():
-                count, first = self._found.get(check.claim, (0, self.rows + int(wrong.argmax())))
-                self._found[check.claim] = (count + int(wrong.sum()), first)
+                count, first = self._failures.get(check.claim, (0, self.rows + int(wrong.argmax())))
+                self._failures[check.claim] = (count + int(wrong.sum()), first)
         self.rows += len(table)
 
     def advice(self) -> list[str]:
+        """Return the kind's advice about the columns that had no values."""
         return [text for name, text in self._without.items() if name not in self.filled]
 
     def findings(self) -> list[str]:
+        """Describe each failed check, with its number of rows and the first of them."""
         return [
             f"{claim} in {count:,} of {self.rows:,} rows ({count / self.rows:.1%}), "
             f"first in row {first + 1:,}"
-            for claim, (count, first) in self._found.items()
+            for claim, (count, first) in self._failures.items()
         ]

@@ -1,4 +1,4 @@
-"""Tells by its look what a cell or a line of a text table is: a value, a word, a sentence."""
+"""Classifies the cells and lines of a text table: values, words, prose and tool messages."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -36,44 +36,44 @@ def bare_name(name: str) -> str:
 
 
 def columns_named(names: Sequence[str], header: Sequence[str]) -> list[list[int]]:
-    """List for each name the columns that have it, or else those that spell it most alike."""
-    found: list[list[int]] = [[] for _ in names]
+    """Return each name's columns: exact matches, or else those ignoring case and punctuation."""
+    matches: list[list[int]] = [[] for _ in names]
     spellings: list[Callable[[str], str]] = [str, str.casefold, plain_name, bare_name]
     for spell in spellings:
         places: dict[str, list[int]] = {}
         for place, cell in enumerate(header):
             places.setdefault(spell(cell) or cell, []).append(place)
-        found = [
+        matches = [
             columns or places.get(spell(name) or name, [])
-            for name, columns in zip(names, found, strict=True)
+            for name, columns in zip(names, matches, strict=True)
         ]
-    return found
+    return matches
 
 
 def is_value(cell: str) -> bool:
-    """Tell whether a cell is a number, an address, a time or a boolean."""
+    """Return whether a cell is a number, an address, a time or a boolean."""
     return len(cell) < _MAX_VALUE and bool(_VALUE.fullmatch(cell))
 
 
 def is_numeric(cell: str) -> bool:
-    """Tell whether a cell is a value, or starts like one, as `4k` and `10.0.0.1` do."""
+    """Return whether a cell is a value, or starts like one, as `4k` and `10.0.0.1` do."""
     return bool(re.match(r"[+-]?\.?\d", cell)) or is_value(cell)
 
 
 def is_error(text: str) -> bool:
-    """Tell whether a text starts with a spreadsheet's error, such as #DIV/0!, and is no remark."""
+    """Return whether a text starts with a spreadsheet's error value, such as #DIV/0!."""
     return bool(re.match(r"\s*#(?:[A-Z/0]+[!?]|N/A)", text))
 
 
 def is_word(cell: str) -> bool:
-    """Tell whether a cell is text, and neither numeric nor a mark for a missing value."""
+    """Return whether a cell is text, and neither numeric nor a mark for a missing value."""
     if is_numeric(cell) or cell.lower() in MISSING or is_error(cell):
         return False
     return any(map(str.isalpha, cell))
 
 
 def numeric_columns(rows: list[list[str]]) -> list[bool]:
-    """Tell for each column whether it has numeric cells, and no more words than those."""
+    """Return for each column whether it has numeric cells, and no more words than those."""
     return [
         sum(map(is_numeric, column)) >= max(1, sum(map(is_word, column)))
         for column in zip(*rows, strict=True)
@@ -81,21 +81,21 @@ def numeric_columns(rows: list[list[str]]) -> list[bool]:
 
 
 def is_time(line: str) -> bool:
-    """Tell whether a line holds only a date or a time of day."""
+    """Return whether a line holds only a date or a time of day."""
     return bool(re.fullmatch(_TIME, line.strip()))
 
 
 def is_sentence(line: str) -> bool:
-    """Tell whether a line is written like prose, with single spaces between its words."""
+    """Return whether a line is written like prose, with single spaces between its words."""
     if re.search(r"[,;|\t]\S", line := line.strip()):
         return False
     return bool(re.fullmatch(r"[^\W\d]\S*( \S+)+[.!:]|[A-Z][a-z]+[,:]?( [a-z\d][^\sA-Z]*)+", line))
 
 
-def is_prose(remark: str) -> bool:
-    """Tell whether a remark reads like `made by hand` or `host: alpha`, and not like names."""
-    return is_sentence(remark) or bool(
-        re.search(r"\w (?:at|by|for|from|is|of|on|the|with) \w|^\s*\w+(?:: | ?=)", remark)
+def is_prose(comment: str) -> bool:
+    """Return whether a comment reads like `made by hand` or `host: alpha`, and not like names."""
+    return is_sentence(comment) or bool(
+        re.search(r"\w (?:at|by|for|from|is|of|on|the|with) \w|^\s*\w+(?:: | ?=)", comment)
     )
 
 
@@ -110,12 +110,12 @@ def without_interrupt(line: str) -> str:
 
 
 def pattern_of(line: str) -> str:
-    """Return what stays the same when a tool prints a line again with other numbers."""
+    """Return a line with its numbers masked, to recognize it when a tool prints it again."""
     return re.sub(r"\d+", "0", " ".join(line.split())).replace("0 PM", "0 AM")
 
 
 def non_row_kind(line: str) -> str | None:
-    """Name the kind of a line that is a row in no dialect, or return None for any other."""
+    """Return what a line is, such as "blank line", if no dialect makes it a row; else None."""
     line = line.strip()
     if re.fullmatch(r"sep=.?|\x1a?", line):
         return "blank line"

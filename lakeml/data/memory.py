@@ -1,4 +1,4 @@
-"""How much more memory this process can take."""
+"""Estimates how much memory this process can still allocate."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Columns of text as numbers. Each function also says which cells it could read."""
+"""Parses columns of text as numbers, and reports which cells were valid."""
 
 import re
 from decimal import Decimal
@@ -19,15 +19,17 @@ MAX = 2**63 - 1
 
 
 def mask(flags: pa.Array) -> Mask:
+    """Convert Arrow booleans to a NumPy mask."""
     return np.asarray(flags.to_numpy(zero_copy_only=False), np.bool_)
 
 
 def matches(cells: pa.Array, pattern: str) -> Mask:
+    """Return which cells match a regular expression in full, ignoring case."""
     return mask(pc.match_substring_regex(cells, f"^({pattern})$", ignore_case=True))
 
 
-def _one(cell: str, factor: int, rounded: bool) -> int | str:
-    """The value, or what is wrong with it."""
+def _parse_cell(cell: str, factor: int, rounded: bool) -> int | str:
+    """Return a cell's value times ``factor``, or a text that says why it is invalid."""
     if re.fullmatch("0[xX][0-9a-fA-F]{1,99}", cell):
         value = Fraction(int(cell, 16))
     elif len(cell) < 100 and NUMBER.fullmatch(cell):
@@ -45,12 +47,12 @@ def _one(cell: str, factor: int, rounded: bool) -> int | str:
 
 
 def fault(cell: str, factor: int, rounded: bool) -> str:
-    """Why ``scaled`` could not read a cell."""
-    return str(_one(cell, factor, rounded))
+    """Return the reason why ``scaled`` rejected a cell."""
+    return str(_parse_cell(cell, factor, rounded))
 
 
 def scaled(cells: pa.Array, factor: int = 1, rounded: bool = False) -> tuple[Ints, Mask]:
-    """Multiply each number by ``factor``, in integers all the way so that no digit is lost."""
+    """Return each number times ``factor``, in exact integer arithmetic, and which were valid."""
     count = len(cells)
     values, good = np.empty(count, np.int64), np.empty(count, np.bool_)
     if not count:
@@ -63,13 +65,13 @@ def scaled(cells: pa.Array, factor: int = 1, rounded: bool = False) -> tuple[Int
     )
     others = np.flatnonzero(~good)
     for row, cell in zip(others, cells.take(others).to_pylist(), strict=True):
-        if isinstance(value := _one(cell, factor, rounded), int):
+        if isinstance(value := _parse_cell(cell, factor, rounded), int):
             values[row], good[row] = value, True
     return values, good
 
 
 def dates(cells: pa.Array) -> tuple[Ints, Mask]:
-    """ISO 8601 as ns since 1970. A time without a zone is UTC."""
+    """Parse ISO 8601 times as ns since 1970, and return which were valid. UTC is the default."""
     clock = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?"
     bare, zoned = matches(cells, clock), matches(cells, clock + r"(Z|[+-]\d\d(:?\d\d)?)")
     cells = pc.binary_join_element_wise(pc.ascii_upper(cells), pc.if_else(bare, "Z", ""), "")

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from lakeml.data import looks, numbers
 from lakeml.data.cells import Rows, Table
-from lakeml.data.dialect import SPACE, is_remark, split
+from lakeml.data.dialect import SPACE, is_comment, split
 from lakeml.data.text import NO_HINTS, Hints, Text
 from lakeml.data.trace import open_trace
 from lakeml.errors import LakemlError
@@ -41,12 +41,12 @@ def read_rows(
 
 
 def _columns(path: Path, header: Sequence[str], features: Sequence[str]) -> list[int]:
-    """By name if the header names the inputs, and else the leading columns."""
-    found = looks.columns_named(features, header)
-    absent = [name for name, columns in zip(features, found, strict=True) if not columns]
+    """Return the features' columns: by name, or the leading ones if the header names none."""
+    matches = looks.columns_named(features, header)
+    absent = [name for name, columns in zip(features, matches, strict=True) if not columns]
     if not absent:
         inputs: dict[int, str] = {}
-        for name, (column, *others) in zip(features, found, strict=True):
+        for name, (column, *others) in zip(features, matches, strict=True):
             if others:
                 raise LakemlError(f"{path}: two columns are named {name!r}: drop one")
             if inputs.setdefault(column, name) != name:
@@ -54,7 +54,7 @@ def _columns(path: Path, header: Sequence[str], features: Sequence[str]) -> list
                     f"{path}: the column {header[column]!r} could be the input "
                     f"{inputs[column]!r} or {name!r}: spell the names as the model does"
                 )
-        return [columns[0] for columns in found]
+        return [columns[0] for columns in matches]
     if len(absent) < len(features) or len(header) < len(features):
         raise LakemlError(
             f"{path}: there is no column for the model's input {', '.join(absent[:5])}: the "
@@ -79,7 +79,7 @@ def _trace_rows(path: Path, features: Sequence[str]) -> Iterator[pd.DataFrame]:
             first += len(frame)
 
 
-def _why_no_number(cell: str) -> str:
+def _not_a_number(cell: str) -> str:
     return "is not a number" + " (write decimals with a point)" * ("," in cell)
 
 
@@ -94,22 +94,22 @@ def read_numbers(path: Path) -> list[list[float]]:
         if (size := size + len(block)) > _MAX_MATRIX:
             raise LakemlError(f"{path}: is oversized: the limit is {_MAX_MATRIX >> 20} MiB")
         for number, line in enumerate(block.decode().split("\n"), first):
-            if not is_remark(line) and looks.non_row_kind(line) not in ("blank line", "empty row"):
+            if not is_comment(line) and looks.non_row_kind(line) not in ("blank line", "empty row"):
                 lines[number] = line.strip()
-    separator = next((it for it in ";," if any(it in line for line in lines.values())), SPACE)
+    separator = next((mark for mark in ";," if mark in "".join(lines.values())), SPACE)
     matrix = []
     for number, line in lines.items():
         cells = split(line.rstrip(f"{separator} \t"), separator) or [line]
         for cell in cells:
             if not numbers.NUMBER.fullmatch(cell) or not math.isfinite(float(cell)):
                 raise LakemlError(
-                    f"{path}, line {number}: {cell[:40]!r} {_why_no_number(cell)}: mend it"
+                    f"{path}, line {number}: {cell[:40]!r} {_not_a_number(cell)}: mend it"
                 )
         matrix.append([float(cell) for cell in cells])
     return matrix
 
 
-def _input(rows: Rows, column: int) -> pa.Array:
+def _read_feature(rows: Rows, column: int) -> pa.Array:
     """Read a column as integers if all of its cells are, which keeps every digit, or as floats."""
     cells = rows.cells(column)
     if numbers.matches(cells, "[+-]?[0-9]{1,20}").all():
@@ -118,17 +118,17 @@ def _input(rows: Rows, column: int) -> pa.Array:
                 return pc.ascii_ltrim(cells, "+").cast(integers)
     values = pc.if_else(numbers.matches(cells, numbers.NUMBER.pattern), cells, "nan")
     values = values.cast(pa.float64())
-    rows.reject(column, ~np.isfinite(values.to_numpy()), _why_no_number)
+    rows.reject(column, ~np.isfinite(values.to_numpy()), _not_a_number)
     return values
 
 
 def _input_columns(table: Table, features: Sequence[str]) -> list[int]:
     path, header = table.text.path, table.header
-    found = looks.columns_named(features, header)
-    # A remark is only the header if it names the inputs: it may have the right length by chance.
-    if header and (all(found) or not is_remark(table.dialect.header_line)):
+    matches = looks.columns_named(features, header)
+    # A comment is only the header if it names the inputs: it may have the right length by chance.
+    if header and (all(matches) or not is_comment(table.dialect.header_line)):
         return _columns(path, header, features)
-    for place, (name, columns) in enumerate(zip(features, found, strict=True)):
+    for place, (name, columns) in enumerate(zip(features, matches, strict=True)):
         if columns and place not in columns:
             raise LakemlError(
                 f"{path}, line {table.dialect.header_number}: the remark has the input {name!r} "
@@ -150,7 +150,9 @@ def _text_rows(text: Text, features: Sequence[str]) -> Iterator[pd.DataFrame]:
     table.needed_width = max(columns) + 1
     count = 0
     for rows in table:
-        inputs = rows.keep({str(i): _input(rows, column) for i, column in enumerate(columns)})
+        inputs = rows.keep(
+            {str(i): _read_feature(rows, column) for i, column in enumerate(columns)}
+        )
         if len(rows):
             count += len(rows)
             yield inputs.to_pandas().set_axis(list(features), axis="columns").set_axis(rows.lines)

@@ -1,4 +1,4 @@
-"""What `lakeml inspect` says of a trace."""
+"""Summarizes a trace's metadata and columns for `lakeml inspect`."""
 
 import math
 from collections import Counter
@@ -14,7 +14,7 @@ _MAX_DISTINCT = 10_000
 
 
 def facts(info: TraceInfo) -> dict[str, str]:
-    """What is known of the recording, as labelled text."""
+    """Return a trace's metadata as labelled text, without the empty entries."""
     left_out = info.extra.get("left_out_lines")
     known = {
         "kind": info.kind,
@@ -39,6 +39,8 @@ def facts(info: TraceInfo) -> dict[str, str]:
 
 
 class _Column:
+    """Running statistics of one column."""
+
     def __init__(self) -> None:
         self.missing = self._numbers = 0
         self._low, self._high, self._sum = math.inf, -math.inf, 0.0
@@ -76,12 +78,12 @@ class _Column:
 
 
 def columns(parquet: pq.ParquetFile, audit: Audit) -> Grid:
-    """One pass over the rows, which ``audit`` sees too."""
+    """Return a table of each column's statistics. The same pass feeds the rows to ``audit``."""
     names = parquet.schema_arrow.names
     seen = [_Column() for _ in names]
     for batch in batches(parquet):
         audit.add(batch)
-        for each, column in zip(seen, batch.columns, strict=True):
-            each.add(column)
+        for statistics, column in zip(seen, batch.columns, strict=True):
+            statistics.add(column)
     rows = [[name, f"{c.missing:,}", c.values()] for name, c in zip(names, seen, strict=True)]
     return [["column", "missing", "values"], *rows]

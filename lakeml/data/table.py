@@ -1,4 +1,4 @@
-"""Anyone's own table: which column is which, and what those hold that no format describes."""
+"""Reads a user's own table: finds its columns, and infers their types."""
 
 from collections.abc import Iterator, Mapping
 
@@ -14,7 +14,7 @@ from lakeml.ui.progress import note
 
 
 def find(table: Table, name: str) -> int:
-    """A column by its name in the header, or by its position from 1."""
+    """Return the index of a column, given its name in the header or its position from 1."""
     path = table.text.path
     if name.isascii() and name.isdigit():
         if not 1 <= int(name) <= table.width:
@@ -25,15 +25,16 @@ def find(table: Table, name: str) -> int:
             f"{path}: has no header to find {name!r} in: pass --header if its first line is one, "
             "or give the column's position, from 1"
         )
-    (found,) = columns_named([name], table.header)
-    if not found:
+    (matches,) = columns_named([name], table.header)
+    if not matches:
         raise LakemlError(f"{path}: has no column {name!r}: {suggest(name, table.header)}")
-    if len(found) > 1:
+    if len(matches) > 1:
         raise LakemlError(f"{path}: two columns are named {name!r}: give a position, or rename one")
-    return found[0]
+    return matches[0]
 
 
 def every_column(table: Table) -> dict[str, int]:
+    """Return every column's index by name. An unnamed column is called columnN."""
     names = [name or f"column{i + 1}" for i, name in enumerate(table.header or [""] * table.width)]
     for name in (name for name in names if names.count(name) > 1):
         raise LakemlError(f"{table.text.path}: two columns are named {name!r}: rename one")
@@ -41,9 +42,9 @@ def every_column(table: Table) -> dict[str, int]:
 
 
 class Untyped:
-    """Columns whose types a pass of its own finds, since the last line may be the first fraction.
+    """Reads columns of unknown type, after a first pass over the whole file to infer the types.
 
-    A column is what most of its values are, so a stray word among numbers is a malformed line.
+    A column gets the type of most of its values, so a stray word among numbers is malformed.
     """
 
     def __init__(self, table: Table, columns: Mapping[str, int]) -> None:
@@ -65,7 +66,7 @@ class Untyped:
 
     @staticmethod
     def _count(cells: pa.Array) -> list[int]:
-        """Whole numbers, fractions, truths, texts, and of the last those like 1.234,5."""
+        """Count integers, fractions, booleans, texts, and texts that look like 1.234,5."""
         short = pc.less(pc.binary_length(cells), 19)
         others = cells.filter(pc.invert(pc.and_(pc.ascii_is_decimal(cells), short)))
         whole = len(cells) - len(others)
@@ -74,19 +75,19 @@ class Untyped:
         fitting = int(numbers.scaled(others.filter(integers))[1].sum())
         # An integer past 64 bits, such as an address, would lose digits as a float.
         words = ~numbers.matches(others, f"{numbers.NUMBER.pattern}|[+-]?inf")
-        truths = int(numbers.matches(others, "true|false").sum())
+        booleans = int(numbers.matches(others, "true|false").sum())
         fractions = int((~words & ~integers).sum())
-        text = int(words.sum()) - truths + (int(integers.sum()) - fitting) * 2**32
+        text = int(words.sum()) - booleans + (int(integers.sum()) - fitting) * 2**32
         # Neither mpstat's `all` among the CPUs nor an address without 0x is a stray word.
         text += 2**32 * bool(numbers.matches(others.filter(words), "all|[0-9a-f]{8,}").any())
         grouped = int(numbers.matches(others.filter(words), r"[+-]?\d[\d.,\pZ]*\d").sum())
-        return [whole + fitting, fractions, truths, min(text, 2**32), grouped]
+        return [whole + fitting, fractions, booleans, min(text, 2**32), grouped]
 
     @staticmethod
-    def _type(whole: int, fractions: int, truths: int, text: int) -> str:
-        if whole + fractions > truths + text:
+    def _type(whole: int, fractions: int, booleans: int, text: int) -> str:
+        if whole + fractions > booleans + text:
             return "float" if fractions else "integer"
-        return "truth" if truths > text else "text"
+        return "boolean" if booleans > text else "text"
 
     def read(self, rows: Rows) -> dict[str, pa.Array]:
         return {name: self._read(rows, i, self._types[name]) for name, i in self._columns.items()}
@@ -106,5 +107,6 @@ class Untyped:
 
 
 def read_plain(table: Table, columns: Mapping[str, int]) -> Iterator[pa.Table]:
+    """Yield these columns as Arrow tables, each with its inferred type."""
     untyped = Untyped(table, columns)
     return (rows.keep(untyped.read(rows)) for rows in table)

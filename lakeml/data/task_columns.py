@@ -27,9 +27,9 @@ _BYTES_PER_FEATURE = 4
 
 
 def reads_columns(*names: str) -> Callable[[_Derive], _Derive]:
-    """Declare the columns that a task's ``derive`` computes with, so that no others are read.
+    """Declare the columns that a task's ``derive`` function uses, so that no others are read.
 
-    The function also gets the columns that the task names, which it must only pass on.
+    The function also gets the columns that the task names. It must pass those on unchanged.
     """
 
     def declare(derive: _Derive) -> _Derive:
@@ -46,17 +46,17 @@ def _narrowest_type(parquet: pq.ParquetFile, field: pa.Field) -> pa.DataType:
     leaf = [column.path for column in parquet.schema].index(field.name)
     low = high = 0
     for group in range(parquet.num_row_groups):
-        known = parquet.metadata.row_group(group).column(leaf).statistics
-        if not known or not known.has_min_max or known.null_count != 0:
+        stats = parquet.metadata.row_group(group).column(leaf).statistics
+        if not stats or not stats.has_min_max or stats.null_count != 0:
             return field.type
-        low, high = min(low, known.min), max(high, known.max)
+        low, high = min(low, stats.min), max(high, stats.max)
     bits = max(int(high), ~int(low)).bit_length() + 1
     kinds = (pa.int8(), pa.int16(), pa.int32(), pa.int64())
     return next(kind for kind in kinds if kind.bit_width >= bits)
 
 
 def needed_memory(parquet: pq.ParquetFile, schema: pa.Schema, features: int) -> int:
-    """Estimate the peak bytes of training on these columns of a trace, on the safe side."""
+    """Return an upper estimate of the peak bytes of training on these columns of a trace."""
     rows: int = parquet.metadata.num_rows
     widths = (kind.byte_width if pa.types.is_integer(kind) else 8 for kind in schema.types)
     columns = rows * sum(widths) + text_bytes(parquet, schema.names)
@@ -82,18 +82,18 @@ def planned_columns(
         task.weight,
         *(getattr(derive, "columns", stored.names) if derive else ()),
     }
-    wanted = {*features, *computed_with, task.where}
+    used = {*features, *computed_with, task.where}
     narrowed = {*features, task.where} - computed_with if narrow else set()
     fields = [
         field.with_type(_narrowest_type(parquet, field)) if field.name in narrowed else field
         for field in stored
-        if field.name in wanted
+        if field.name in used
     ]
     return pa.schema(fields), len(set(features) & set(stored.names))
 
 
 def _read_by_column(parquet: pq.ParquetFile, schema: pa.Schema) -> pd.DataFrame:
-    """Return a frame of these columns. Arrow never holds more than one of them."""
+    """Read these columns into a frame one at a time, to keep the peak memory low."""
     columns: dict[str, ExtensionArray] = {}
     index = None
     for field in schema:

@@ -29,14 +29,14 @@ _OPENERS: dict[str, Callable[[Path], Any]] = {
 
 @dataclass(frozen=True)
 class Hints:
-    """What the user says about a table. Whatever is None is decided from the file."""
+    """The options --separator and --header. An option that is None is detected from the file."""
 
     separator: str | None = None
     header: bool | None = None
 
     @classmethod
     def parse(cls, separator: str | None, header: bool | None) -> "Hints":
-        """Take the separator as the command line gives it: a name, or the character itself."""
+        """Make hints from the command line, where a separator is a name or a character."""
         if separator is None:
             return cls(None, header)
         mark = (SEPARATORS | {r"\t": "\t"}).get(separator.lower(), separator)
@@ -52,9 +52,9 @@ NO_HINTS = Hints()
 
 
 class Text:
-    """A file, and the counts of its lines that did not become rows.
+    """A text file, with the counts of its lines that did not become rows.
 
-    ``skip_malformed`` is None where no line can be skipped, so that no message suggests it.
+    ``skip_malformed`` is None in commands without that option, so that no message suggests it.
     """
 
     def __init__(
@@ -64,7 +64,7 @@ class Text:
         self.hints = hints
         self.skipped = 0
         self.first_skipped = ""
-        # How many of each kind were left out although they are well-formed.
+        # The number of lines that are not data, by their kind, such as "header".
         self.left_out: dict[str, int] = {}
         self._first_left_out: dict[str, int] = {}
         self._skip = skip_malformed
@@ -72,7 +72,7 @@ class Text:
     def malformed(
         self, number: int, reason: str, count: int = 1, may_be_header: bool = False
     ) -> None:
-        """Stop at line ``number``, or skip ``count`` lines of which that is the first."""
+        """Raise for line ``number``, or with --skip-malformed count ``count`` skipped lines."""
         if not self._skip:
             can_skip = self._skip is not None
             remedy = "check --format, " * (number <= 2 and can_skip)
@@ -83,13 +83,13 @@ class Text:
         self.first_skipped = self.first_skipped or f"line {number}: {reason}"
 
     def leave_out(self, kind: str, number: int = 0, count: int = 1) -> None:
-        """Count lines that are well-formed and no rows. ``number`` is the first one's, if known."""
+        """Count lines that are not data, such as headers. ``number`` is the first, if known."""
         if count:
             self.left_out[kind] = self.left_out.get(kind, 0) + count
             self._first_left_out.setdefault(kind, number)
 
     def report_left_out(self) -> None:
-        """Say which lines were left out, if any were."""
+        """Print which lines were left out, if any."""
         parts = []
         for kind, count in self.left_out.items():
             number = self._first_left_out[kind]
@@ -99,7 +99,7 @@ class Text:
             note(f"{self.path}: not read as rows: {', '.join(parts)}")
 
     def blocks(self) -> Iterator[tuple[int, bytes]]:
-        """UTF-8 in which every line ends with LF, and the number of its first line."""
+        """Yield each block's first line number and its bytes, as UTF-8 with LF line ends."""
         opener = _OPENERS.get(self.path.suffix.lower(), lambda path: path.open("rb"))
         with io.TextIOWrapper(opener(self.path), "utf-8-sig", "replace") as file:
             try:

@@ -1,4 +1,4 @@
-"""The trace file: Parquet, with what is known of the recording in its metadata."""
+"""The trace file: Parquet, with the details of the recording in its metadata."""
 
 import errno
 import json
@@ -23,10 +23,10 @@ from lakeml.errors import LakemlError, suggest
 from lakeml.system.files import PathLike, commit, read_record, temporary_beside
 
 FORMAT = 1
-# What a figure can come from. docs/reference/formats.md explains them.
+# The values of a result's `source`. docs/reference/formats.md explains them.
 SOURCES = ("measured", "virtualized", "emulated", "simulated", "published", "unknown")
 _KEY = b"lakeml"
-_STEPPING = ("_ns", "offset_bytes", "address", "object")
+_DELTA_ENCODED = ("_ns", "offset_bytes", "address", "object")
 _GROUP_BYTES = 16 << 20
 _SAMPLE = 64
 # While a trace is read, Arrow's table, the frame and the decoder's buffers are all in memory.
@@ -38,6 +38,8 @@ Bound = float | None
 
 @dataclass
 class TraceInfo:
+    """A trace's metadata: how, where and when it was recorded or imported."""
+
     kind: str = "table"
     kernel: str | None = None
     cpu: str | None = None
@@ -60,17 +62,18 @@ class TraceInfo:
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> "TraceInfo":
+        """Return the metadata in a frame's ``attrs``."""
         return cls.from_attrs({str(key): value for key, value in frame.attrs.items()})
 
     @classmethod
     def from_attrs(cls, attrs: dict[str, Any]) -> "TraceInfo":
-        names = {each.name for each in fields(cls)} - {"extra"}
+        names = {column.name for column in fields(cls)} - {"extra"}
         known = {key: value for key, value in attrs.items() if key in names}
         return cls(**known, extra={key: attrs[key] for key in attrs if key not in names})
 
     @property
     def results_source(self) -> str:
-        """The `source` of figures about the trace: its own, or `unknown` if it names none."""
+        """The `source` of results from this trace: its own, or `unknown` if it has none."""
         return self.source if self.source and self.source in SOURCES else "unknown"
 
     def attrs(self) -> dict[str, Any]:
@@ -79,7 +82,7 @@ class TraceInfo:
 
 
 class TraceWriter:
-    """Holds one row group in memory. Nothing appears under a real name before ``commit``."""
+    """Writes a trace one row group at a time, to a temporary file until ``commit``."""
 
     def __init__(self, path: PathLike, schema: pa.Schema) -> None:
         self.rows = 0
@@ -88,8 +91,8 @@ class TraceWriter:
         self._pending_bytes = 0
         self._path, self._folder = path, temporary_beside(path)
         self._temporary = self._folder.path / "draft"
-        # Times and offsets seldom repeat: looking them up is slow, and their steps are small.
-        steps = [each.name for each in schema if each.name.endswith(_STEPPING)]
+        # Times and offsets seldom repeat, so delta encoding suits them better than a dictionary.
+        steps = [column.name for column in schema if column.name.endswith(_DELTA_ENCODED)]
         steps = [name for name in steps if schema.field(name).type in (pa.int64(), pa.uint64())]
         self._writer = pq.ParquetWriter(
             self._temporary,
@@ -110,13 +113,13 @@ class TraceWriter:
     def _flush(self) -> None:
         pending, self._pending, self._pending_bytes = self._pending, [], 0
         if pending:
-            # After a failure, pyarrow would close the file without a footer and without a word.
+            # After a failure, pyarrow would close the file without a footer, and raise nothing.
             self.has_failed = True
             self._writer.write_table(pa.concat_tables(pending))
             self.has_failed = False
 
     def without(self, column: str) -> "TraceWriter":
-        """A writer that takes this one's place, with its rows less one column."""
+        """Discard this writer, and return one that has the same rows without a column."""
         self._flush()
         self._writer.close()
         with pq.ParquetFile(self._temporary, pre_buffer=False) as written:
@@ -132,6 +135,7 @@ class TraceWriter:
         return other
 
     def commit(self, info: TraceInfo, path: PathLike) -> None:
+        """Write the metadata, and move the finished file to ``path``."""
         try:
             if self.has_failed:
                 raise LakemlError(f"{path}: cannot be written: is its disk full?")
@@ -153,7 +157,7 @@ class TraceWriter:
 
 @contextmanager
 def open_trace(path: PathLike) -> Iterator[tuple[pq.ParquetFile, dict[str, Any]]]:
-    """The file and its attrs. A Parquet file from elsewhere is a trace of kind `table`."""
+    """Open a trace, and yield the file and its metadata. Any Parquet file is of kind `table`."""
     with Path(path).open("rb") as file:
         try:
             parquet = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
@@ -176,12 +180,12 @@ def open_trace(path: PathLike) -> Iterator[tuple[pq.ParquetFile, dict[str, Any]]
 
 
 def _text_per_row(parquet: pq.ParquetFile, group: int, columns: Sequence[str] | None) -> int:
-    """Bytes of texts and lists, by the first rows: what a file holds once may be in every row."""
+    """Estimate the decoded bytes of text and lists per row, from a row group's first rows."""
     names = [
-        each.name
-        for each in parquet.schema_arrow
-        if (columns is None or each.name in columns)
-        and not (pa.types.is_primitive(each.type) or pa.types.is_dictionary(each.type))
+        column.name
+        for column in parquet.schema_arrow
+        if (columns is None or column.name in columns)
+        and not (pa.types.is_primitive(column.type) or pa.types.is_dictionary(column.type))
     ]
     firsts = parquet.iter_batches(_SAMPLE, [group], names, use_threads=False) if names else ()
     return next((int(first.nbytes) // len(first) for first in firsts), 0)
@@ -202,7 +206,7 @@ def _check_fits(parquet: pq.ParquetFile, columns: Sequence[str] | None) -> None:
 
 
 def batches(parquet: pq.ParquetFile, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
-    """A trace's rows, a few megabytes at a time."""
+    """Yield a trace's rows, a few megabytes at a time."""
     most = max(1024, _GROUP_BYTES // 8 // max(8, len(columns or parquet.schema_arrow)))
     for group in range(parquet.num_row_groups):
         size = min(most, 1 + _GROUP_BYTES // max(1, _text_per_row(parquet, group, columns)))
@@ -210,6 +214,7 @@ def batches(parquet: pq.ParquetFile, columns: list[str] | None = None) -> Iterat
 
 
 def to_frame(table: pa.Table, attrs: dict[str, Any]) -> pd.DataFrame:
+    """Convert an Arrow table to a frame with these attrs. Integers with nulls stay integers."""
     frame: pd.DataFrame = table.to_pandas()
     for name, column in zip(table.column_names, table.columns, strict=True):
         # Floats, which pandas would use for these, cannot hold a count of nanoseconds.
@@ -220,16 +225,17 @@ def to_frame(table: pa.Table, attrs: dict[str, Any]) -> pd.DataFrame:
 
 
 def check_columns(path: PathLike, names: Sequence[str], schema: pa.Schema) -> None:
+    """Raise unless the trace has exactly one column with each of these names."""
     for name in (name for name in names if name not in schema.names):
         raise LakemlError(f"{path}: has no column {name!r}: {suggest(name, schema.names)}")
     for name in (name for name in names if len(schema.get_all_field_indices(name)) > 1):
         raise LakemlError(f"{path}: two columns are named {name!r}: drop one")
 
 
-def _between(
+def _time_filter(
     path: PathLike, parquet: pq.ParquetFile, time: str | None, start: Bound, end: Bound
 ) -> tuple[pc.Expression | None, list[str]]:
-    """The condition on a row, and the column that it reads."""
+    """Return a filter for start <= time < end, and the column that it reads."""
     if start is None and end is None:
         return None, []
     schema = parquet.schema_arrow
@@ -259,11 +265,11 @@ def _frames(
     span: tuple[str | None, Bound, Bound],
     rows: int | None,
 ) -> Iterator[pd.DataFrame]:
-    """First an empty frame, so that a caller can have the arguments checked at once."""
+    """Yield the selected rows, after an empty frame that lets a caller check arguments early."""
     with open_trace(path) as (parquet, attrs):
         names = list(dict.fromkeys(parquet.schema_arrow.names if columns is None else columns))
         check_columns(path, names, parquet.schema_arrow)
-        condition, more = _between(path, parquet, *span)
+        condition, more = _time_filter(path, parquet, *span)
         if condition is None and not rows:
             _check_fits(parquet, names)
         pending = parquet.schema_arrow.empty_table().select(names)
@@ -311,10 +317,11 @@ def read_trace(
     time: str | None = None,
     batch_rows: int | None = None,
 ) -> pd.DataFrame | Iterator[pd.DataFrame]:
-    """A trace's rows. What is known of the recording is in the frame's ``attrs``.
+    """Read a trace as a DataFrame, with the recording's metadata in its ``attrs``.
 
-    ``start`` and ``end`` keep the rows with start <= time < end, in the units of the column
-    ``time``, which is by default the trace's own. With ``batch_rows`` it yields frames so long.
+    ``columns`` selects columns. ``start`` and ``end`` keep the rows with start <= time < end, in
+    the units of the column ``time``, which is by default the trace's timestamp. With
+    ``batch_rows``, return an iterator over frames of that many rows.
     """
     if columns is None and start is None and end is None and batch_rows is None:
         with open_trace(path) as (parquet, attrs):
@@ -331,7 +338,7 @@ def read_trace(
 
 
 def write_trace(frame: pd.DataFrame, path: PathLike) -> None:
-    """Store a frame's columns and ``attrs``. An index is kept as columns if it has a name."""
+    """Write a frame and its ``attrs`` as a trace. A named index is stored as columns."""
     plain = frame.reset_index(drop=not any(frame.index.names))
     plain.attrs = {}
     try:
@@ -339,6 +346,6 @@ def write_trace(frame: pd.DataFrame, path: PathLike) -> None:
     except (pa.ArrowException, ValueError) as error:
         raise LakemlError(f"{path}: these columns cannot be stored: {error}") from error
     writer = TraceWriter(path, table.schema)
-    with suppress(OSError):  # The commit tidies up, and says so.
+    with suppress(OSError):  # The commit cleans up and reports the failure.
         writer.append(table)
     writer.commit(TraceInfo.of(frame), path)

@@ -1,1 +1,1 @@
-"""The portable C core, built into this process."""
+"""The kernel module's portable C inference engine, built as a Python extension."""

@@ -7,7 +7,7 @@ from cffi import FFI
 
 PORTABLE, REMOTE = "lakeml/kmod/portable", "lakeml/kmod/remote/portable"
 NATIVE = "lakeml/engine/native"
-# The kernel's flags that decide what code comes out, so that speed here is speed there.
+# The kernel's code generation flags, so that timings in user space hold for the kernel.
 KERNEL_FLAGS = ["-O2", "-std=gnu11", "-fno-strict-aliasing", "-fno-strict-overflow"]
 KERNEL_FLAGS += ["-fno-delete-null-pointer-checks", "-funsigned-char", "-mgeneral-regs-only"]
 if platform.machine() == "x86_64":
@@ -58,7 +58,7 @@ builder.cdef(END)
 builder.set_source(
     "lakeml.engine._native",
     f'#include "engine.h"\n#include "timing.h"\n#include "remote.h"\n{END}',
-    sources=sorted(str(c) for each in (PORTABLE, REMOTE, NATIVE) for c in Path(each).glob("*.c")),
+    sources=sorted(str(c) for part in (PORTABLE, REMOTE, NATIVE) for c in Path(part).glob("*.c")),
     depends=sorted(map(str, [*Path("lakeml/kmod").rglob("*.h"), Path(NATIVE, "end.h")])),
     include_dirs=[PORTABLE, REMOTE],
     extra_compile_args=[*KERNEL_FLAGS, "-fvisibility=hidden"],

@@ -1,1 +1,1 @@
-"""Networks, their training and quantization, and the model file."""
+"""Models: their training, quantization, export and file format."""

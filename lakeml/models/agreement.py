@@ -1,4 +1,4 @@
-"""Measures how a model's decisions compare with the original's, class by class."""
+"""Measures how often a quantized model agrees with the original, class by class."""
 
 import math
 from dataclasses import dataclass
@@ -8,15 +8,15 @@ import numpy as np
 from lakeml.kernel.abi import Head
 
 TARGET = 0.999
-# A regression's answer agrees if it is within this share of the original answers' spread.
+# A regression agrees on a row if its error is within this share of the predictions' spread.
 REGRESSION_TOLERANCE = 0.01
 # The same share for trees, whose rounded leaves are called exact.
 _EXACT_TOLERANCE = 1e-4
-# An answer far from the others may miss by this share of its own distance from their median.
+# An outlying prediction may be off by this share of its distance from the median.
 _FAR_TOLERANCE = 1e-5
-# The original knows an answer no better than to this many steps of its own type.
+# The original's own predictions are uncertain by this many units in the last place.
 _ROUNDING_STEPS = 4
-# Answers that differ by more than this share are never one answer that was rounded in two ways.
+# A relative difference above this is never taken for a rounding error.
 _ALIKE = 1e-6
 
 
@@ -29,20 +29,20 @@ def _rounding(values: np.ndarray) -> np.ndarray:
     return np.asarray(_ROUNDING_STEPS * np.spacing(np.abs(values)))
 
 
-def _allowed_errors(wanted: np.ndarray, is_exact: bool) -> np.ndarray:
-    """Return by how much each of a regression's answers may miss. No outlier widens another's."""
+def _allowed_errors(expected: np.ndarray, is_exact: bool) -> np.ndarray:
+    """Return the error that is tolerated in each prediction. Outliers do not widen the others'."""
     tolerance = _EXACT_TOLERANCE if is_exact else REGRESSION_TOLERANCE
-    low = np.percentile(wanted, 10, method="higher")
-    middle, high = np.percentile(wanted, [50, 90], method="lower")
-    distance = np.abs(wanted.astype(np.float64) - middle)
-    least = np.maximum(_rounding(wanted), _FAR_TOLERANCE * distance)
-    # Sums that cancel, as in boosting, leave a small answer with the rounding errors of large ones.
-    large = np.percentile(np.abs(wanted), 99, method="lower")
+    low = np.percentile(expected, 10, method="higher")
+    middle, high = np.percentile(expected, [50, 90], method="lower")
+    distance = np.abs(expected.astype(np.float64) - middle)
+    least = np.maximum(_rounding(expected), _FAR_TOLERANCE * distance)
+    # Sums that cancel, as in boosting, leave a small value with the rounding errors of large ones.
+    large = np.percentile(np.abs(expected), 99, method="lower")
     alike = max(float(_rounding(middle)), min(float(_rounding(large)), _ALIKE * abs(middle)))
     if (spread := abs(float(high) - float(low))) > alike:
         return np.asarray(np.maximum(least, tolerance * spread))
 
-    # Most rows share one answer, so the others' usual distance from it stands in for the spread.
+    # Most rows share one value, so the others' usual distance from it stands in for the spread.
     differs = distance > alike
     if not differs.any():
         return np.asarray(np.maximum(least, tolerance * abs(middle)))
@@ -51,19 +51,21 @@ def _allowed_errors(wanted: np.ndarray, is_exact: bool) -> np.ndarray:
     for_shared = tolerance * usual
     if differs.mean() <= 0.01:
         # So few may all be outliers. A network's sums that cancel still leave rounding errors.
-        noise = 0 if is_exact else _rounding(usual.astype(wanted.dtype))
+        noise = 0 if is_exact else _rounding(usual.astype(expected.dtype))
         for_shared = min(for_shared, max(REGRESSION_TOLERANCE * abs(middle), noise))
     return np.asarray(np.maximum(least, np.where(differs, for_others, for_shared)))
 
 
-def matches(head: int, found: np.ndarray, wanted: np.ndarray, is_exact: bool = False) -> np.ndarray:
-    """Return which decisions agree. A regression's ``wanted`` has the original's own type."""
+def matches(
+    head: int, actual: np.ndarray, expected: np.ndarray, is_exact: bool = False
+) -> np.ndarray:
+    """Return which predictions agree. In a regression, ``expected`` has the original's dtype."""
     if head != Head.REGRESSION:
-        return np.asarray(found == wanted)
-    return np.asarray(np.abs(found - wanted) <= _allowed_errors(wanted, is_exact))
+        return np.asarray(actual == expected)
+    return np.asarray(np.abs(actual - expected) <= _allowed_errors(expected, is_exact))
 
 
-def leads(scores: np.ndarray) -> np.ndarray:
+def margins(scores: np.ndarray) -> np.ndarray:
     """Return how far each row's decision is from a tie."""
     if scores.shape[1] == 1:
         return np.asarray(np.abs(scores[:, 0]))
@@ -73,7 +75,7 @@ def leads(scores: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class ClassAgreement:
-    """The rows that the original puts in a class, that the model does, and that both do."""
+    """How many rows the original puts in a class, how many the model does, and how many both do."""
 
     label: int
     original: int
@@ -82,12 +84,14 @@ class ClassAgreement:
 
     @property
     def share(self) -> float:
-        """Count the rows that the model loses or those that it adds, whichever are more."""
+        """The agreeing rows as a share of the original's or the model's, whichever are more."""
         return self.both / max(self.original, self.model)
 
 
 @dataclass(frozen=True)
 class Agreement:
+    """How many rows a quantized model and its original differ on, overall and in each class."""
+
     rows: int
     differing: int
     # Empty for a regression.
@@ -95,18 +99,15 @@ class Agreement:
 
     @classmethod
     def of(
-        cls,
-        head: int,
-        found: np.ndarray,
-        wanted: np.ndarray,
-        is_exact: bool = False,
+        cls, head: int, actual: np.ndarray, expected: np.ndarray, is_exact: bool = False
     ) -> "Agreement":
-        same = matches(head, found, wanted, is_exact)
+        """Count the agreement of a model's predictions with the original's."""
+        same = matches(head, actual, expected, is_exact)
         classes = []
         if head != Head.REGRESSION:
-            size = max(found.max(), wanted.max()) + 1
+            size = max(actual.max(), expected.max()) + 1
             counts = np.array(
-                [np.bincount(x, minlength=size) for x in (wanted, found, found[same])]
+                [np.bincount(x, minlength=size) for x in (expected, actual, actual[same])]
             )
             present = np.flatnonzero(counts.any(axis=0)).tolist()
             classes = [ClassAgreement(label, *counts[:, label].tolist()) for label in present]
@@ -118,17 +119,18 @@ class Agreement:
 
     @property
     def lowest(self) -> float:
-        """Return the share of the class that agrees least; for a regression, that of all rows."""
-        return min((each.share for each in self.classes), default=self.share)
+        """The agreement of the worst class, or in a regression that of all rows."""
+        return min((counts.share for counts in self.classes), default=self.share)
 
     def describe(self) -> str:
+        """Describe the agreement in words that continue a sentence about the model."""
         text = f"agrees with the original on {percent(self.share)} of {self.rows:,} rows"
         if not self.differing:
             return text
         text += f" ({self.differing:,} differ)"
         if not self.classes:
             return text
-        worst = min(self.classes, key=lambda each: each.share)
+        worst = min(self.classes, key=lambda counts: counts.share)
         return (
             f"{text}, and on {percent(worst.share)} in class {worst.label}, where it keeps "
             f"{worst.both:,} of {worst.original:,} rows and adds {worst.model - worst.both:,}"

@@ -1,4 +1,4 @@
-"""Rows of features, as users hand them over and as the engine takes them."""
+"""Converts feature vectors from the forms that users pass to the engine's fixed-point form."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,7 +20,7 @@ CHUNK_ROWS = 8192
 
 
 def columns_of(rows: Rows, features: Sequence[str]) -> Columns:
-    """Return an array for each feature. Numbers keep their type, and so are not copied."""
+    """Return one numeric array for each feature, without copying or changing its dtype."""
     labels = getattr(rows, "index", None) if hasattr(rows, "columns") else None
     if labels is not None:
         names = {str(name): name for name in rows.columns}
@@ -31,7 +31,7 @@ def columns_of(rows: Rows, features: Sequence[str]) -> Columns:
     else:
         array = np.asarray(rows.detach().cpu() if hasattr(rows, "detach") else rows)
         array = array.reshape(1, -1) if array.ndim == 1 else array
-        if array.ndim == 3:  # An LSTM's steps, which the engine takes side by side.
+        if array.ndim == 3:  # The engine takes an LSTM's time steps concatenated.
             array = array.reshape(len(array), array.shape[1] * array.shape[2])
         if array.ndim != 2 or array.shape[1] != len(features):
             raise LakemlError(
@@ -60,7 +60,7 @@ def _numeric(column: NDArray[Any], name: str, labels: Any) -> NDArray[Any]:
 
 
 def check_log1p(columns: Columns, features: Sequence[str], log: NDArray[np.bool_]) -> None:
-    """Raise if log1p would get a negative value, for which the engine computes something else."""
+    """Raise if a feature under log1p is negative, where the engine's logarithm differs from it."""
     for column, name, is_logged in zip(columns, features, log, strict=True):
         if is_logged and (lowest := column.min(initial=0)) < 0:
             raise LakemlError(
@@ -71,17 +71,18 @@ def check_log1p(columns: Columns, features: Sequence[str], log: NDArray[np.bool_
 
 
 def chunks(columns: Columns) -> Iterator[Columns]:
-    """Yield views of consecutive rows. A table without rows gives one chunk without any."""
+    """Yield views of up to CHUNK_ROWS consecutive rows. An empty table gives one empty chunk."""
     for start in range(0, max(len(columns[0]), 1), CHUNK_ROWS):
         yield [column[start : start + CHUNK_ROWS] for column in columns]
 
 
 def as_floats(columns: Sequence[NDArray[Any]]) -> Floats:
+    """Stack columns into a matrix of doubles."""
     return np.column_stack(columns).astype(np.float64, copy=False)
 
 
 def as_fixed(columns: Sequence[NDArray[Any]], decimals: Ints) -> Ints:
-    """Counts of 10**-decimals. Rounds half away from zero and saturates, as the module does."""
+    """Convert columns to multiples of 10**-decimals, rounding and saturating as the kernel does."""
     fixed = np.empty((len(columns[0]), len(columns)), np.int64)
     for index, column in enumerate(columns):
         factor = 10 ** int(decimals[index])
@@ -102,7 +103,7 @@ def as_fixed(columns: Sequence[NDArray[Any]], decimals: Ints) -> Ints:
 
 
 def unrepresentable(columns: Sequence[NDArray[Any]], decimals: Ints) -> NDArray[np.bool_]:
-    """Return which values ``as_fixed`` saturates, or rounds because their feature is whole."""
+    """Return which values overflow in ``as_fixed``, or are fractions in an integer feature."""
     lost = np.zeros((len(columns[0]), len(columns)), bool)
     for index, (column, digits) in enumerate(zip(columns, decimals.tolist(), strict=True)):
         if digits or column.dtype.kind == "f":

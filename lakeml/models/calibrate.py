@@ -1,4 +1,4 @@
-"""Chooses how each input becomes a level, from the values that it takes."""
+"""Calibration: chooses each feature's range, and how it maps to the quantization levels."""
 
 import math
 from typing import Any
@@ -15,7 +15,7 @@ from lakeml.models.reference import take_logs
 
 # An outlier lies beyond the 1st or the 99th percentile by this many times their distance.
 _FENCE = 4
-# Whole numbers that come this close to the others cost them no level of their own.
+# An integer within this distance of the typical values is never an outlier.
 _NEAR = 127
 # Fewer values than this do not show what is typical.
 _FEW_ROWS = 20
@@ -38,13 +38,13 @@ def have_fractions(tables: list[Columns]) -> NDArray[np.bool_]:
 
 
 def is_whole(column: NDArray[Any], has_fractions: bool) -> bool:
-    """Return whether a feature counts whole numbers. A constant float does not show that."""
+    """Return whether a feature holds only integers. A constant float column does not count."""
     if has_fractions or not _are_whole(column):
         return False
     return bool(column.dtype.kind != "f" or column.min() < column.max())
 
 
-def _fences(values: Floats, near: float) -> tuple[float, float]:
+def _outlier_limits(values: Floats, near: float) -> tuple[float, float]:
     """Return the limits beyond which a value is an outlier."""
     if len(values) < _FEW_ROWS:
         return -math.inf, math.inf
@@ -55,15 +55,15 @@ def _fences(values: Floats, near: float) -> tuple[float, float]:
 
 
 def without_outliers(columns: Columns, features: list[str], log: NDArray[np.bool_]) -> Columns:
-    """Clip each feature to its typical values, so that an outlier costs them no resolution.
+    """Clip each feature to its typical values, so that outliers do not lower its resolution.
 
-    The outliers then lie outside the calibrated range, where the fallback answers.
+    Outliers then lie outside the calibrated range, where the fallback computes the prediction.
     """
     clipped = []
     for column, name, is_logged in zip(columns, features, log, strict=True):
         column = column.astype(np.float64 if column.dtype.kind == "f" else np.int64)
         values = signed_log(column.astype(np.float64)) if is_logged else column.astype(np.float64)
-        low, high = _fences(values, _NEAR if _are_whole(column) and not is_logged else 0)
+        low, high = _outlier_limits(values, _NEAR if _are_whole(column) and not is_logged else 0)
         typical = column[(values >= low) & (values <= high)]
         if column.dtype.kind == "f":
             check_fits(typical, name)
@@ -72,6 +72,7 @@ def without_outliers(columns: Columns, features: list[str], log: NDArray[np.bool
 
 
 def check_fits(values: Floats, feature: str) -> None:
+    """Raise if a feature's values overflow a signed 64-bit integer."""
     if (largest := np.abs(values).max(initial=0)) >= 2.0**63:
         raise LakemlError(
             f"feature {feature} reaches {largest:.3g}, and the kernel's features are signed "
@@ -80,12 +81,12 @@ def check_fits(values: Floats, feature: str) -> None:
 
 
 def most_decimals(largest: float) -> int:
-    """Return as many places as give 15 digits, which leaves room for values 1,000 times larger."""
+    """Return the decimal places that give 15 digits, leaving room for values 1,000 times larger."""
     return int(np.clip(15 - math.log10(largest or 1), 0, abi.MAX_DECIMALS))
 
 
 def effective_scales(net: FloatNet, columns: Columns) -> Floats:
-    """Return how far each feature must move to sway the first layer as much as any feature does.
+    """Return the change in each feature that moves the first layer as much as any feature can.
 
     That is after any logarithm, and infinite for a feature without weights. In an LSTM,
     ``columns`` are the features of one step.
@@ -94,27 +95,28 @@ def effective_scales(net: FloatNet, columns: Columns) -> Floats:
     ends = np.array([[column.min(), column.max()] for column in columns], np.float64).T
     spans = np.ptp(np.where(net.log[:width], signed_log(ends), ends), axis=0)
     gains = np.abs(first.weights[:, :width] / net.scale[:width]).max(axis=0)
-    sway = (gains * spans).max() or np.abs(first.bias).max() or 1.0
+    largest_effect = (gains * spans).max() or np.abs(first.bias).max() or 1.0
     with np.errstate(divide="ignore", over="ignore"):
-        return np.asarray(sway / gains)
+        return np.asarray(largest_effect / gains)
 
 
 def _decimals(column: NDArray[Any], log: bool, scale: float, digits: int) -> int:
-    """Return the places for 10**digits steps across the values, or across 1 under a logarithm.
+    """Return the decimal places for 10**digits steps across the range, or across 1 under a log.
 
-    A constant has no range to go by, so its steps divide its effective ``scale``.
+    A constant feature has no range, so its steps divide its effective ``scale``.
     """
     largest, span = float(np.abs(column).max()), float(column.max()) - float(column.min())
     if span:
         # A hook abstains on a fraction in a feature that has no places at all.
-        wanted = max(1, math.ceil(digits - math.log10(1 if log else span)))
+        places = max(1, math.ceil(digits - math.log10(1 if log else span)))
     else:
-        wanted = math.ceil(max(_CONSTANT_DECIMALS, digits - math.log10(scale)))
+        places = math.ceil(max(_CONSTANT_DECIMALS, digits - math.log10(scale)))
         largest = largest or min(scale, 1)
-    return min(wanted, most_decimals(largest))
+    return min(places, most_decimals(largest))
 
 
 def _scaling(span: int, top: int) -> tuple[int, int, int]:
+    """Return the multiplier and the two shifts that map 0..span to the levels 0..top."""
     if span <= top:
         return top // span if span else 0, 0, 0
     drop = max(0, span.bit_length() - 31)
@@ -130,7 +132,7 @@ def calibrate(
     digits: int,
     bounds: Floats | None,
 ) -> Inputs:
-    """Spread each input's range over the levels up to ``top``. It holds the rows ``bounds`` too."""
+    """Map each feature's range, widened to include ``bounds``, to the levels 0..top."""
     if bounds is not None:
         columns = [np.append(column, more) for column, more in zip(columns, bounds.T, strict=True)]
     log, scales = net.log[: len(columns)], effective_scales(net, columns)
@@ -149,8 +151,8 @@ def calibrate(
     return Inputs(low, high, multiplier, drop, shift, decimals, log.astype(np.int64))
 
 
-def blind_spots(net: FloatNet, columns: Columns, inputs: Inputs) -> NDArray[np.bool_]:
-    """Return the constant features whose smallest step is too large for their weights.
+def unresolved_features(net: FloatNet, columns: Columns, inputs: Inputs) -> NDArray[np.bool_]:
+    """Return the constant features whose fixed-point resolution is too coarse for their weights.
 
     Such a feature can change a decision while it seems to be in range, and no row shows that.
     """
@@ -166,11 +168,11 @@ def _unit(inputs: Inputs) -> Floats:
 
 
 def input_ranges(inputs: Inputs) -> Floats:
-    """Return a row of what the lowest levels stand for, and one for the highest, after any log."""
+    """Return each feature's calibrated minimum and maximum, after any logarithm, as two rows."""
     return np.asarray(np.array([inputs.low, inputs.high]) * _unit(inputs))
 
 
 def level_step(inputs: Inputs) -> Floats:
-    """What one level more is worth; 0 for a constant."""
+    """Return the change in each feature that one level stands for, or 0 for a constant."""
     worth = 2.0 ** (inputs.drop + inputs.shift) * _unit(inputs)
     return np.asarray(np.where(inputs.multiplier, worth / np.maximum(inputs.multiplier, 1), 0))

@@ -10,7 +10,7 @@ from lakeml.system.files import check_writable
 
 @contextmanager
 def curves(folder: str | None, name: str) -> Iterator[Callable[[str, float, int], object]]:
-    """Yields what takes a curve's name, a value and its epoch. Each training gets a subfolder."""
+    """Yield a function that logs a curve's name, value and epoch into a new subfolder."""
     if not folder:
         yield lambda *_: None
         return

@@ -1,4 +1,4 @@
-"""Makes a network's fallback: its float weights, as numbers that integer instructions can use."""
+"""Builds a network's fallback: its float weights in the engine's software floating point."""
 
 import math
 from dataclasses import replace
@@ -30,7 +30,7 @@ def _input_weights(net: FloatNet) -> Floats:
 
 
 def _with_offset(net: FloatNet, offset: Floats) -> FloatNet:
-    """Return a network that computes the same, but subtracts ``offset`` from its inputs."""
+    """Return an equivalent network that subtracts ``offset`` from its inputs."""
     first, weights = net.layers[0], _input_weights(net)
     moved = ((offset - net.offset) / net.scale)[: weights.shape[1]]
     first = replace(first, bias=first.bias + weights @ moved)
@@ -38,7 +38,7 @@ def _with_offset(net: FloatNet, offset: Floats) -> FloatNet:
 
 
 def centred(net: FloatNet, inputs: Inputs) -> FloatNet:
-    """Move the inputs' offset into their range, if the first layer cancels large terms otherwise.
+    """Centre the inputs on their range, if the first layer would otherwise cancel large terms.
 
     Timestamps that a double can tell apart are all the same in 32 bits, until they are centred.
     """
@@ -54,12 +54,12 @@ def centred(net: FloatNet, inputs: Inputs) -> FloatNet:
 
 
 def make_fallback(net: FloatNet, inputs: Inputs, score_unit: float) -> Fallback:
-    """Return the fallback for rows outside the range of ``inputs``. It takes no close calls."""
+    """Return the fallback, set to run only on rows outside the range of ``inputs``."""
     net = centred(net, inputs)
     unit = np.where(inputs.log, math.log(2) / 2**32, 10.0**-inputs.decimals)
     origin = as_fixed([net.offset / unit], np.zeros(1, np.int64))[:, 0]
     net = _with_offset(net, origin.astype(np.float64) * unit)
-    has_say = np.tile(_input_weights(net).any(axis=0), net.steps)
+    has_weights = np.tile(_input_weights(net).any(axis=0), net.steps)
     tanh_layers = sum(
         1 << index
         for index, layer in enumerate(net.layers)
@@ -67,7 +67,7 @@ def make_fallback(net: FloatNet, inputs: Inputs, score_unit: float) -> Fallback:
     )
     return Fallback(
         origin,
-        as_numbers(has_say * unit / net.scale),
+        as_numbers(has_weights * unit / net.scale),
         [as_numbers(np.column_stack([layer.weights, layer.bias])) for layer in net.layers],
         tanh_layers,
         as_numbers(np.array(1 / score_unit)),

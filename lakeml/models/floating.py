@@ -1,4 +1,4 @@
-"""Float models in NumPy: what is quantized, stored for retraining, and compared with."""
+"""Float models in NumPy. They are the input of quantization, and are stored for retraining."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -28,6 +28,8 @@ ACTIVATIONS: dict[str, Callable[[Floats], Floats]] = {
 
 @dataclass(frozen=True)
 class FloatDense:
+    """A fully connected layer with its activation."""
+
     weights: Floats
     bias: Floats
     activation: str = "none"
@@ -41,7 +43,7 @@ class FloatDense:
 
 @dataclass(frozen=True)
 class FloatLstm:
-    """PyTorch's gates i, f, g and o, on one step's inputs followed by the hidden state."""
+    """An LSTM layer. Its weights map [inputs, hidden state] to PyTorch's gates i, f, g and o."""
 
     weights: Floats
     bias: Floats
@@ -53,7 +55,7 @@ class FloatLstm:
         return len(self.bias) // 4
 
     def states(self, x: Floats) -> list[Floats]:
-        """The hidden state before the first step, and after each."""
+        """Return the hidden state before the first time step, and after each step."""
         cell = np.zeros((len(x), self.hidden))
         states = [cell]
         for part in np.split(x, self.steps, axis=1):
@@ -69,7 +71,7 @@ class FloatLstm:
 
 @dataclass(frozen=True)
 class FloatNet:
-    """The layers see (x - offset) / scale, after the logarithm of the features that have one."""
+    """A network whose layers get (x - offset) / scale, after the logarithm of ``log`` inputs."""
 
     offset: Floats
     scale: Floats
@@ -78,6 +80,7 @@ class FloatNet:
 
     @classmethod
     def plain(cls, layers: list[FloatDense]) -> "FloatNet":
+        """Make a network without input scaling."""
         inputs = layers[0].weights.shape[1]
         return cls(np.zeros(inputs), np.ones(inputs), [*layers], np.zeros(inputs, bool))
 
@@ -87,14 +90,12 @@ class FloatNet:
 
     @property
     def steps(self) -> int:
-        """Return how many steps a row holds: 1, unless the first layer is an LSTM."""
+        """The number of time steps in a row: 1, unless the first layer is an LSTM."""
         return first.steps if isinstance(first := self.layers[0], FloatLstm) else 1
 
-    def logged(self, x: Floats) -> Floats:
-        return np.where(self.log, signed_log(x), x) if self.log.any() else x
-
     def scaled(self, x: Floats) -> Floats:
-        return (self.logged(x) - self.offset) / self.scale
+        x = np.where(self.log, signed_log(x), x) if self.log.any() else x
+        return (x - self.offset) / self.scale
 
     def scores(self, x: Floats) -> Floats:
         x = self.scaled(x)
@@ -105,7 +106,7 @@ class FloatNet:
 
 @dataclass(frozen=True)
 class FloatForest:
-    """Laid out as the integer Forest is. A leaf's threshold is infinite."""
+    """Decision trees in the node layout of the integer Forest. A leaf's threshold is infinite."""
 
     base: Floats
     root: Ints
@@ -119,7 +120,7 @@ class FloatForest:
         return len(self.base)
 
     def scores(self, x: Floats) -> Floats:
-        """A tied vote is exactly zero, whatever the order of addition."""
+        """Return the sum of the trees' leaves. A tied vote gives exactly 0, despite rounding."""
         scores = walk_trees(
             x, self.base, self.root, self.threshold, self.left, self.input, self.value
         )
@@ -127,13 +128,13 @@ class FloatForest:
 
 
 def add_forests(terms: Sequence[tuple[float, FloatForest]]) -> FloatForest:
-    """One forest whose score is the weighted sum of these, which have one output each."""
+    """Merge single-output forests into one whose score is their weighted sum."""
     base, parts, nodes = np.zeros(1), [], 0
-    for weight, each in terms:
-        base += weight * each.base
-        moved = (each.root + nodes, each.threshold, each.left + nodes, each.input)
-        parts.append((*moved, weight * each.value))
-        nodes += len(each.left)
+    for weight, forest in terms:
+        base += weight * forest.base
+        moved = (forest.root + nodes, forest.threshold, forest.left + nodes, forest.input)
+        parts.append((*moved, weight * forest.value))
+        nodes += len(forest.left)
     return FloatForest(base, *map(np.concatenate, zip(*parts, strict=True)))
 
 

@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_array, check_is_fitted
 
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Head
-from lakeml.models.agreement import leads, matches
+from lakeml.models.agreement import margins, matches
 from lakeml.models.arrays import Columns, Floats, Ints, as_floats
 from lakeml.models.floating import FloatDense, FloatForest, FloatModel, FloatNet
 from lakeml.models.original import Original
@@ -43,12 +43,14 @@ _AVERAGED = (
 _BOOSTED = (ensemble.GradientBoostingClassifier, ensemble.GradientBoostingRegressor)
 _HISTOGRAM = (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor)
 _ACTIVATIONS = {"logistic": "sigmoid"}
-# Rounding may turn a decision that is won by less than this share of the usual lead.
+# Rounding may flip a decision whose margin is below this share of the median margin.
 _ROUNDING = 1e-3
 
 
 @dataclass(frozen=True)
 class _Tree:
+    """One tree's nodes, whichever kind of estimator it came from."""
+
     is_leaf: np.ndarray
     left: Ints
     right: Ints
@@ -57,7 +59,7 @@ class _Tree:
     value: Floats
 
 
-def _classic(fitted: Any, weight: float) -> _Tree:
+def _read_tree(fitted: Any, weight: float) -> _Tree:
     nodes = fitted.tree_
     value = nodes.value[:, 0] * weight
     if value.shape[1] == 2:
@@ -68,7 +70,7 @@ def _classic(fitted: Any, weight: float) -> _Tree:
     return _Tree(nodes.children_left < 0, *children, nodes.feature, nodes.threshold, value)
 
 
-def _histogram(predictor: Any) -> _Tree:
+def _read_histogram_tree(predictor: Any) -> _Tree:
     nodes = predictor.nodes
     members = (nodes[name] for name in ("left", "right", "feature_idx", "num_threshold"))
     left, right, input, threshold = members
@@ -76,27 +78,27 @@ def _histogram(predictor: Any) -> _Tree:
 
 
 def _forest(trees: list[_Tree], outputs: int) -> FloatForest:
-    """Lays each tree out a level at a time, so that siblings are neighbours."""
+    """Lay out the trees breadth first, so that a node's two children are adjacent."""
     roots, parts, count = [], [], 0
-    for each in trees:
+    for nodes in trees:
         roots.append(count)
         level = np.array([0])
         while len(level):
-            is_leaf, own = each.is_leaf[level], count + np.arange(len(level))
+            is_leaf, own = nodes.is_leaf[level], count + np.arange(len(level))
             count += len(level)
             left = np.where(is_leaf, own, count + 2 * (np.cumsum(~is_leaf) - 1))
-            threshold = np.where(is_leaf, np.inf, each.threshold[level])
-            value = each.value[level] * is_leaf[:, None]
-            parts.append((threshold, left, np.where(is_leaf, 0, each.input[level]), value))
+            threshold = np.where(is_leaf, np.inf, nodes.threshold[level])
+            value = nodes.value[level] * is_leaf[:, None]
+            parts.append((threshold, left, np.where(is_leaf, 0, nodes.input[level]), value))
             inner = level[~is_leaf]
-            level = np.column_stack([each.left[inner], each.right[inner]]).ravel()
+            level = np.column_stack([nodes.left[inner], nodes.right[inner]]).ravel()
     return FloatForest(
         np.zeros(outputs), np.array(roots), *map(np.concatenate, zip(*parts, strict=True))
     )
 
 
 def _boosted(estimator: Any, trees: list[_Tree], inputs: int) -> FloatForest:
-    """What the ensemble starts from is its raw answer, on any row, less its trees'."""
+    """Build a boosted forest. Its base is the raw prediction for any row, minus the trees' sum."""
     row = np.zeros((1, inputs))
     raw = estimator.decision_function(row) if is_classifier(estimator) else estimator.predict(row)
     forest = _forest(trees, raw.size)
@@ -104,19 +106,19 @@ def _boosted(estimator: Any, trees: list[_Tree], inputs: int) -> FloatForest:
 
 
 def _break_ties(forest: FloatForest, preference: Floats) -> FloatForest:
-    """Move the scores by just more than rounding the leaves can, so that a tie goes one way."""
+    """Bias the scores by slightly more than the leaves' rounding error, to settle ties."""
     rounding = (len(forest.root) + 2) * np.abs(forest.value).max() / 2**LEAF_BITS
     return replace(forest, base=forest.base + rounding * preference)
 
 
 def _unsupported_setting(estimator: Any) -> str | None:
-    """Name a setting that makes predict() more than a sum of trees or of weights, and a remedy."""
+    """Return a setting that the engine cannot reproduce, with advice, or None if there is none."""
     get = vars(estimator).get
     if isinstance(estimator, _BOOSTED):
         start = estimator.init_
         is_dummy = isinstance(start, dummy.DummyClassifier | dummy.DummyRegressor)
         if start != "zero" and (not is_dummy or start.strategy == "stratified"):
-            return f"init={start!r}, whose answer differs from row to row: leave init out"
+            return f"init={start!r}, whose prediction differs from row to row: leave init out"
     if get("is_categorical_") is not None:
         return "categorical_features: encode those features as numbers"
     if get("loss") in ("poisson", "gamma"):
@@ -139,19 +141,22 @@ def _unsupported_setting(estimator: Any) -> str | None:
 def _convert(estimator: Any, inputs: int) -> FloatModel:
     if isinstance(estimator, _TREES + _AVERAGED):
         fitted = getattr(estimator, "estimators_", [estimator])
-        trees = [_classic(each, 1 / len(fitted)) for each in fitted]
+        trees = [_read_tree(member, 1 / len(fitted)) for member in fitted]
         forest = _forest(trees, trees[0].value.shape[1])
         if is_regressor(estimator) or len(trees) == 1:
             return forest
         return _break_ties(forest, -np.arange(1.0, forest.outputs + 1))
     if isinstance(estimator, _BOOSTED):
-        trees = [_classic(each, estimator.learning_rate) for each in estimator.estimators_.ravel()]
+        trees = [
+            _read_tree(member, estimator.learning_rate) for member in estimator.estimators_.ravel()
+        ]
         forest = _boosted(estimator, trees, inputs)
         # Unlike the others, this classifier gives a score of 0 to the second class.
         is_binary = is_classifier(estimator) and forest.outputs == 1
         return _break_ties(forest, np.ones(1)) if is_binary else forest
     if isinstance(estimator, _HISTOGRAM):
-        trees = [_histogram(each) for step in estimator._predictors for each in step]
+        # scikit-learn has no public accessor for these trees.
+        trees = [_read_histogram_tree(member) for step in estimator._predictors for member in step]
         return _boosted(estimator, trees, inputs)
     if hasattr(estimator, "coefs_"):
         activation = _ACTIVATIONS.get(estimator.activation, estimator.activation)
@@ -186,7 +191,7 @@ def _check_steps(steps: list[Any]) -> None:
             )
 
 
-def _behind(net: FloatNet, steps: list[Any]) -> FloatNet:
+def _with_input_scaling(net: FloatNet, steps: list[Any]) -> FloatNet:
     """Fold a pipeline's earlier steps into the network's input scaling."""
     offset, scale = net.offset, net.scale
     for step in steps:
@@ -197,6 +202,7 @@ def _behind(net: FloatNet, steps: list[Any]) -> FloatNet:
 
 
 def _steps(estimator: Any) -> list[Any]:
+    """Return the steps of an estimator, with pipelines and searches unwrapped."""
     estimator = getattr(estimator, "best_estimator_", estimator)
     if isinstance(estimator, Pipeline):
         return [inner for _, step in estimator.steps for inner in _steps(step)]
@@ -204,15 +210,15 @@ def _steps(estimator: Any) -> list[Any]:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    """Keep back the warnings about rows that lakeml, and not the user, has made up."""
+def _without_warnings() -> Iterator[None]:
+    """Suppress the warnings that lakeml's own synthetic rows would cause."""
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.filterwarnings("ignore", "X (does not have valid|has) feature names")
         yield
 
 
 def _table(estimator: Any, columns: Columns) -> Any:
-    """Return rows as the estimator takes them. Columns keep their types, and so their rounding."""
+    """Return rows in the form that the estimator was fitted on, keeping each column's dtype."""
     names = getattr(estimator, "feature_names_in_", None)
     if names is None and len({column.dtype for column in columns}) == 1:
         return np.column_stack(columns)
@@ -221,7 +227,7 @@ def _table(estimator: Any, columns: Columns) -> Any:
     )
 
 
-def _seen_by_trees(estimator: Any, columns: Columns) -> np.ndarray:
+def _transformed_rows(estimator: Any, columns: Columns) -> np.ndarray:
     *before, last = _steps(estimator)
     rows = _table(estimator, columns)
     with config_context(assume_finite=True):
@@ -231,12 +237,14 @@ def _seen_by_trees(estimator: Any, columns: Columns) -> np.ndarray:
         return np.asarray(check_array(rows, dtype=dtype))
 
 
-def _check_reading(name: str, net: FloatNet, head: Head, rows: Floats, wanted: np.ndarray) -> None:
-    """Raise if the float copy decides any row otherwise, by more than rounding explains."""
+def _check_conversion(
+    name: str, net: FloatNet, head: Head, rows: Floats, predictions: np.ndarray
+) -> None:
+    """Raise if the converted network differs from the estimator by more than rounding errors."""
     scores = net.scores(rows)
-    differ = ~matches(head, decide(head, scores), wanted)
+    differ = ~matches(head, decide(head, scores), predictions)
     if head != Head.REGRESSION:
-        differ &= leads(scores) > _ROUNDING * np.median(leads(scores))
+        differ &= margins(scores) > _ROUNDING * np.median(margins(scores))
     if differ.any():
         raise LakemlError(
             f"cannot quantize this {name}: its predict() is not what its weights give, on "
@@ -245,26 +253,30 @@ def _check_reading(name: str, net: FloatNet, head: Head, rows: Floats, wanted: n
         )
 
 
-def _decide(estimator: Any, model: FloatModel, head: Head, columns: Columns) -> np.ndarray:
+def _predict(estimator: Any, model: FloatModel, head: Head, columns: Columns) -> np.ndarray:
     """Return the estimator's own decisions: indices into its classes, or numbers."""
     last = _steps(estimator)[-1]
     name = type(last).__name__
     try:
-        with _quietly():
-            wanted = np.asarray(estimator.predict(_table(estimator, columns)))
+        with _without_warnings():
+            predictions = np.asarray(estimator.predict(_table(estimator, columns)))
     except ValueError as error:
         raise LakemlError(f"the {name} cannot predict these rows: {error}") from error
-    if wanted.size != len(columns[0]):
+    if predictions.size != len(columns[0]):
         raise LakemlError(f"cannot quantize a {name} with several targets: fit one for each")
     if head == Head.REGRESSION:
-        wanted = wanted.ravel().astype(np.float32 if wanted.dtype == np.float32 else np.float64)
+        predictions = predictions.ravel().astype(
+            np.float32 if predictions.dtype == np.float32 else np.float64
+        )
     else:
-        wanted = pd.Index(last.classes_).get_indexer(pd.Index(wanted.ravel())).astype(np.int16)
-        if wanted.min() < 0:
+        predictions = (
+            pd.Index(last.classes_).get_indexer(pd.Index(predictions.ravel())).astype(np.int16)
+        )
+        if predictions.min() < 0:
             raise LakemlError(f"cannot quantize this {name}: it predicts more than its classes_")
     if isinstance(model, FloatNet):
-        _check_reading(name, model, head, as_floats(columns), wanted)
-    return wanted
+        _check_conversion(name, model, head, as_floats(columns), predictions)
+    return predictions
 
 
 def _check_estimator(estimator: Any, inputs: int) -> None:
@@ -286,17 +298,17 @@ def _check_estimator(estimator: Any, inputs: int) -> None:
 
 
 def from_sklearn(estimator: Any, dtypes: list[np.dtype[Any]]) -> Original:
-    """Read an estimator whose features have these types. A decision indexes its ``classes_``."""
+    """Convert an estimator whose features have these dtypes. Decisions index its ``classes_``."""
     _check_estimator(estimator, len(dtypes))
     *before, last = _steps(estimator)
     last_left = None
-    with _quietly():
+    with _without_warnings():
         model = _convert(last, len(dtypes))
         if isinstance(model, FloatNet):
-            model = _behind(model, before)
+            model = _with_input_scaling(model, before)
         else:
             is_logged = any(map(_is_logarithm, before))
-            transform = partial(_seen_by_trees, estimator)
+            transform = partial(_transformed_rows, estimator)
             model, last_left = on_raw_features(model, transform, dtypes, is_logged)
     classes = np.asarray(getattr(last, "classes_", []))
     if classes.tolist() != list(range(len(classes))):
@@ -304,4 +316,4 @@ def from_sklearn(estimator: Any, dtypes: list[np.dtype[Any]]) -> Original:
     head = Head.MULTICLASS if model.outputs > 1 else Head.BINARY
     head = Head.REGRESSION if is_regressor(last) else head
     has_log1p = isinstance(model, FloatNet) and bool(model.log.any())
-    return Original(model, head, partial(_decide, estimator, model, head), last_left, has_log1p)
+    return Original(model, head, partial(_predict, estimator, model, head), last_left, has_log1p)

@@ -1,7 +1,7 @@
-"""Reads a user's nn.Module as a float network, by tracing its forward().
+"""Converts a user's nn.Module to a float network, by tracing its forward().
 
-The graph runs on one stand-in row whose values are their own positions. Whatever reshapes,
-slices or transposes it thereby shows which values the next layer gets, and in what order.
+The traced graph runs on one dummy row in which each value is its own index. After any reshape,
+slice or transpose, the indices show which values the next layer gets, and in what order.
 """
 
 import copy
@@ -15,24 +15,34 @@ from torch import fx, nn
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Head
 from lakeml.models.arrays import Columns, Floats, as_floats
-from lakeml.models.builder import Builder
 from lakeml.models.floating import FloatNet
+from lakeml.models.net_builder import NetBuilder
 from lakeml.models.networks import LogInput
 from lakeml.models.original import Original
 
-# Steps go by their name in lower case and without underscores: modules, functions and methods.
-_MOVES = {"identity", "flatten", "unflatten", "squeeze", "unsqueeze", "view", "reshape", "getitem"}
-_MOVES |= {"transpose", "permute", "select", "contiguous", "clone", "float", "double", "to"}
-_MOVES |= {"dropout", "alphadropout", "dropout1d"}
+# Modules, functions and methods are known by their names, in lower case without underscores.
+_RESHAPES = {
+    "identity",
+    "flatten",
+    "unflatten",
+    "squeeze",
+    "unsqueeze",
+    "view",
+    "reshape",
+    "getitem",
+}
+_RESHAPES |= {"transpose", "permute", "select", "contiguous", "clone", "float", "double", "to"}
+_RESHAPES |= {"dropout", "alphadropout", "dropout1d"}
 _CONSTANTS = {"size", "dim", "getattr", "newzeros", "zeroslike"}
 _ARITHMETIC = {"add", "sub", "mul", "truediv", "div"}
-# At the end these keep the order of the scores, so a decision needs none of them.
+# These are monotonic, so dropping one from the end of a network changes no decision.
 _HEADS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "sigmoid": torch.sigmoid,
     "logsigmoid": nn.functional.logsigmoid,
     "softmax": lambda x: x.softmax(-1),
     "logsoftmax": lambda x: x.log_softmax(-1),
 }
+# For error messages: what to use in place of each unsupported operation.
 _INSTEAD = {
     "ReLU": "clamp leakyrelu prelu rrelu relu6 elu selu celu gelu silu mish softplus hardswish",
     "Tanh": "hardtanh softsign",
@@ -60,31 +70,33 @@ def _positions(*shape: int) -> torch.Tensor:
     return torch.arange(int(np.prod(shape)), dtype=torch.float64).reshape(shape)
 
 
-class _Reader(fx.Interpreter):
+class _GraphConverter(fx.Interpreter):
+    """Runs a traced graph, and adds each of its operations to a NetBuilder."""
+
     def __init__(self, module: nn.Module, graph: fx.Graph, inputs: int, keep_head: bool) -> None:
         super().__init__(module, graph=graph)
         self.extra_traceback = False
         self.has_log1p = False
-        self.builder = Builder(inputs)
+        self.builder = NetBuilder(inputs)
         self.head: str | None = None
         self._keep_head = keep_head
         # The nodes that hold the current values, and those that held earlier ones.
         self._current: set[fx.Node] = set()
-        self._spent: set[fx.Node] = set()
+        self._consumed: set[fx.Node] = set()
 
     def run_node(self, node: fx.Node) -> Any:
         module = self.fetch_attr(str(node.target)) if node.op == "call_module" else None
         shown = getattr(type(module) if module else node.target, "__name__", str(node.target))
         name = shown.lower().replace("_", "")
-        sources = [each for each in node.all_input_nodes if each in self._current | self._spent]
+        sources = [*(self._current | self._consumed).intersection(node.all_input_nodes)]
         if node.op != "placeholder" and (not sources or name in _CONSTANTS):
             return super().run_node(node)
-        if len(sources) > 1 or self._spent.intersection(sources):
+        if len(sources) > 1 or self._consumed.intersection(sources):
             raise LakemlError(
                 f"cannot quantize a network that branches (at {node.name}): "
                 "make it one chain of layers, without skip connections"
             )
-        if node.op == "placeholder" or name in _MOVES:
+        if node.op == "placeholder" or name in _RESHAPES:
             self._current.add(node)
             return super().run_node(node)
 
@@ -97,7 +109,7 @@ class _Reader(fx.Interpreter):
         if self.head in ("softmax", "logsoftmax") and x.numel() != self.builder.size:
             raise LakemlError("cannot quantize one column of a softmax: return all its columns")
         self.builder.pick(x.flatten().long().numpy())
-        self._spent |= self._current
+        self._consumed |= self._current
         self._current = {node}
         return None if node.op == "output" else self._step(node, name, shown, module, x)
 
@@ -131,7 +143,11 @@ class _Reader(fx.Interpreter):
             self.head = name
         elif name == "neg":
             self.builder.affine(-1.0, 0.0)
-        elif name in _ARITHMETIC and not keywords and sum(each is x for each in arguments) == 1:
+        elif (
+            name in _ARITHMETIC
+            and not keywords
+            and sum(argument is x for argument in arguments) == 1
+        ):
             self._arithmetic(name, x, *arguments)
         else:
             instead = [key for key, names in _INSTEAD.items() if name in names.split()]
@@ -180,15 +196,17 @@ class _Reader(fx.Interpreter):
         return states, (final, unknown)
 
 
-def _check(module: nn.Module, net: FloatNet, head: str | None, rows: torch.Tensor) -> None:
-    """A forward() can do what its graph does not show, in hooks for one."""
+def _check_conversion(
+    module: nn.Module, net: FloatNet, head: str | None, rows: torch.Tensor
+) -> None:
+    """Raise if the module computes something that its graph does not show, as a hook can."""
     with torch.no_grad():
-        wanted = module(rows).reshape(len(rows), -1).double()
-    found = torch.tensor(net.scores(_array(rows).reshape(len(rows), -1)))
-    found = _HEADS[head](found) if head else found
+        expected = module(rows).reshape(len(rows), -1).double()
+    actual = torch.tensor(net.scores(_array(rows).reshape(len(rows), -1)))
+    actual = _HEADS[head](actual) if head else actual
     if (
-        found.shape != wanted.shape
-        or (found - wanted).abs().max() > 0.02 * wanted.abs().max() + 1e-5
+        actual.shape != expected.shape
+        or (actual - expected).abs().max() > 0.02 * expected.abs().max() + 1e-5
     ):
         raise LakemlError(
             "the traced network does not compute what the module does: "
@@ -197,28 +215,28 @@ def _check(module: nn.Module, net: FloatNet, head: str | None, rows: torch.Tenso
 
 
 def _input_type(module: nn.Module, sample: Floats) -> torch.dtype:
-    """Return doubles if the module takes them, since they lose nothing; or else its own type."""
+    """Return float64 if the module accepts it, and otherwise the dtype of its parameters."""
     try:
         with torch.no_grad():
             module(torch.tensor(sample))
     except (RuntimeError, ValueError):
-        return next((each.dtype for each in module.parameters()), torch.float32)
+        return next((weights.dtype for weights in module.parameters()), torch.float32)
     return torch.float64
 
 
 def from_torch(module: nn.Module, sample: Floats, keep_head: bool) -> Original:
-    """``sample`` is a few rows, shaped as the module takes them. The module is left as it is."""
+    """Convert a module without changing it. ``sample`` is a few rows in its input shape."""
     # Pruning and cached activations leave tensors behind that deepcopy refuses.
-    held = (value for each in module.modules() for value in vars(each).values())
+    held = (value for part in module.modules() for value in vars(part).values())
     computed = {id(t): t.detach() for t in held if isinstance(t, torch.Tensor) and not t.is_leaf}
-    own = nn.Sequential(copy.deepcopy(module, computed)).cpu().eval()
+    copied = nn.Sequential(copy.deepcopy(module, computed)).cpu().eval()
     try:
-        reader = _Reader(own, _Tracer().trace(own), sample[0].size, keep_head)
+        converter = _GraphConverter(copied, _Tracer().trace(copied), sample[0].size, keep_head)
         with torch.no_grad():
-            reader.run(_positions(1, *sample.shape[1:]))
-        net = reader.builder.finish()
-        dtype = _input_type(own, sample)
-        _check(own, net, reader.head, torch.tensor(sample, dtype=dtype))
+            converter.run(_positions(1, *sample.shape[1:]))
+        net = converter.builder.finish()
+        dtype = _input_type(copied, sample)
+        _check_conversion(copied, net, converter.head, torch.tensor(sample, dtype=dtype))
     except LakemlError:
         raise
     except Exception as error:  # Whatever the user's forward() raises.
@@ -226,16 +244,18 @@ def from_torch(module: nn.Module, sample: Floats, keep_head: bool) -> Original:
             f"cannot trace {type(module).__name__} on rows of shape {sample.shape[1:]} ({error}): "
             "check the shape, and write forward() without control flow that depends on its input"
         ) from error
-    tie = float(_HEADS[reader.head](torch.zeros(1))) if reader.head else 0.0
+    tie = float(_HEADS[converter.head](torch.zeros(1))) if converter.head else 0.0
 
     def decide(columns: Columns) -> np.ndarray:
         rows = torch.tensor(as_floats(columns), dtype=dtype).reshape(-1, *sample.shape[1:])
         with torch.no_grad():
-            result = own(rows)
+            result = copied(rows)
         outputs = _array(result).reshape(len(rows), -1)
         if keep_head:
             return outputs[:, 0].astype(np.float64 if result.dtype == torch.float64 else np.float32)
         return (outputs.argmax(axis=1) if net.outputs > 1 else outputs[:, 0] > tie).astype(np.int16)
 
     head = Head.MULTICLASS if net.outputs > 1 else Head.BINARY
-    return Original(net, Head.REGRESSION if keep_head else head, decide, has_log1p=reader.has_log1p)
+    return Original(
+        net, Head.REGRESSION if keep_head else head, decide, has_log1p=converter.has_log1p
+    )

@@ -21,6 +21,8 @@ _BRANCH = np.dtype([("threshold", "<i8"), ("left", "<u4"), ("input", "<u2"), ("h
 
 @dataclass(frozen=True)
 class Inputs:
+    """Each feature's calibrated range, and its mapping to quantization levels."""
+
     low: Ints
     high: Ints
     multiplier: Ints
@@ -32,6 +34,8 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Dense:
+    """A quantized fully connected layer."""
+
     weights: NDArray[np.int8] | NDArray[np.int16]
     bias: NDArray[np.int32]
     scale: NDArray[np.int32]
@@ -56,6 +60,8 @@ class Dense:
 
 @dataclass(frozen=True)
 class Lstm:
+    """A quantized LSTM layer."""
+
     gates: Dense
     steps: int
     sequence: bool  # Whether it passes on every step's state, or only the last.
@@ -80,6 +86,8 @@ class Lstm:
 
 @dataclass(frozen=True)
 class Forest:
+    """Decision trees with integer thresholds and leaves."""
+
     inputs: int
     base: Ints
     root: NDArray[np.uint32]
@@ -111,6 +119,8 @@ Layer = Dense | Lstm | Forest
 
 @dataclass(frozen=True)
 class Fallback:
+    """A network's weights in software floating point, for rows that its layers cannot handle."""
+
     origin: Ints
     gain: Numbers
     layers: list[Numbers]  # Each output's weights, followed by its bias.
@@ -126,6 +136,8 @@ class Fallback:
 
 @dataclass(frozen=True)
 class IntegerNet:
+    """A complete quantized model: a network or a forest."""
+
     features: list[str]
     inputs: Inputs
     layers: list[Layer]
@@ -138,7 +150,7 @@ class IntegerNet:
         """Pack the model. The fallback is left out if the image has no room for it."""
         names = [abi.encode_name(name, abi.NAME_LEN, "feature") for name in self.features]
         members = (array.tolist() for array in vars(self.inputs).values())
-        body = b"".join(abi.INPUT.pack(*each) for each in zip(names, *members, strict=True))
+        body = b"".join(abi.INPUT.pack(*fields) for fields in zip(names, *members, strict=True))
         body += b"".join(layer.pack() for layer in self.layers)
         fallback = self.fallback.pack() if self.fallback else b""
         name = self.id or hashlib.sha256(bytes([self.head]) + body + fallback).hexdigest()[:12]
@@ -154,6 +166,7 @@ def _layer(kind: tuple[int, int, int], inputs: int, outputs: int, top: int, body
 
 
 def padded(dtype: type, *arrays: NDArray[Any]) -> bytes:
+    """Return the arrays' bytes, each padded to a multiple of 8. Raise if a dtype differs."""
     if not all(np.issubdtype(array.dtype, dtype) for array in arrays):
         raise TypeError("a tensor has the wrong type")
     return b"".join(array.tobytes() + bytes(-array.nbytes % 8) for array in arrays)

@@ -1,4 +1,4 @@
-"""Builds a model at one precision after another, and measures each against the original."""
+"""Quantizes a model at one precision after another, and measures each against the original."""
 
 import math
 from collections.abc import Iterator
@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lakeml.config import schema
 from lakeml.errors import LakemlError, suggest
 from lakeml.kernel import abi
 from lakeml.kernel.abi import Head
 from lakeml.models import reference
-from lakeml.models.agreement import TARGET, Agreement, leads, matches, percent
+from lakeml.models.agreement import TARGET, Agreement, margins, matches, percent
 from lakeml.models.arrays import Columns, Floats, as_fixed, as_floats, check_log1p, chunks
-from lakeml.models.calibrate import blind_spots, have_fractions, without_outliers
+from lakeml.models.calibrate import have_fractions, unresolved_features, without_outliers
 from lakeml.models.fallback import centred, make_fallback
 from lakeml.models.floating import FloatForest, FloatLstm, FloatNet
 from lakeml.models.integer import IntegerNet
@@ -33,16 +34,20 @@ _TIED = 1e-6
 
 
 def check_precision(precision: str) -> None:
-    if precision not in (known := ["auto", *PRECISIONS, "exact"]):
-        raise LakemlError(f"there is no precision {precision!r}: {suggest(precision, known)}")
+    """Raise unless this is the name of a precision."""
+    if precision not in schema.PRECISIONS:
+        hint = suggest(precision, schema.PRECISIONS)
+        raise LakemlError(f"there is no precision {precision!r}: {hint}")
 
 
 @dataclass(frozen=True)
 class Job:
+    """The quantization of one model."""
+
     original: Original
     features: list[str]
     aware_epochs: int = 0
-    # Rows that the inputs' ranges must hold, whatever the calibration rows reach.
+    # Rows that the calibrated ranges must include, besides the calibration rows.
     bounds: Floats | None = None
 
     def run(
@@ -52,14 +57,14 @@ class Job:
         held_out: Columns | None = None,
         labels: np.ndarray | None = None,
     ) -> Model:
-        """Calibrate on ``columns``, and measure on all of those and of ``held_out``."""
+        """Return the model calibrated on ``columns``, and measured on those and ``held_out``."""
         floating = self.original.floating
         tables = [columns] if held_out is None else [columns, held_out]
         if isinstance(floating, FloatNet):
             _check_limits(floating)
             for table in tables:
                 check_log1p(table, self.features, floating.log & self.original.has_log1p)
-        wanted = np.concatenate([self.original.decide(rows) for rows in _chunks(tables)])
+        expected = np.concatenate([self.original.decide(rows) for rows in _chunks(tables)])
         chosen = _sample(columns)
         sample = [column[chosen] for column in columns]
         fractions, head, unanswered = have_fractions(tables), self.original.head, 0
@@ -68,17 +73,17 @@ class Job:
         if isinstance(floating, FloatForest):
             model = self._forest(floating, sample, fractions)
             if head == Head.REGRESSION:
-                found = _decisions(model, tables)[0]
-                if not matches(head, found, wanted, is_exact=True).all():
+                actual = _decisions(model, tables)[0]
+                if not matches(head, actual, expected, is_exact=True).all():
                     model = self._forest(centre_leaves(floating), sample, fractions)
-            tried["exact"] = self._measure_forest(model, tables, wanted, precision)
+            tried["exact"] = self._measure_forest(model, tables, expected, precision)
         else:
-            for choice in self._choices(precision, wanted):
+            for choice in self._choices(precision, expected):
                 model = self._network(
                     floating, sample, fractions, choice, None if labels is None else labels[chosen]
                 )
-                found, unanswered = _decisions(model, tables)
-                tried[choice] = Agreement.of(head, found, wanted)
+                actual, unanswered = _decisions(model, tables)
+                tried[choice] = Agreement.of(head, actual, expected)
                 if tried[choice].lowest >= TARGET:
                     break
         _report(model, tried, precision == "auto")
@@ -90,14 +95,14 @@ class Job:
         if self.original.has_log1p:
             model.provenance["log1p"] = True
         model.provenance["quantization"] = {
-            "rows": len(wanted),
-            "agreement": {name: each.share for name, each in tried.items()},
-            "classes": {str(each.label): each.share for each in tried[model.precision].classes},
+            "rows": len(expected),
+            "agreement": {name: result.share for name, result in tried.items()},
+            "classes": {str(row.label): row.share for row in tried[model.precision].classes},
             "aware_epochs": self.aware_epochs,
         }
         return model
 
-    def _choices(self, precision: str, wanted: np.ndarray) -> list[str]:
+    def _choices(self, precision: str, expected: np.ndarray) -> list[str]:
         """Return the precisions to try, the cheapest first."""
         is_regression = self.original.head == Head.REGRESSION
         if precision == "exact":
@@ -107,8 +112,8 @@ class Job:
         if precision != "auto":
             return [precision]
         if is_regression:
-            return ["int16", "int32"] if len(wanted) < _FEW_ROWS else ["int8", "int16", "int32"]
-        counts = np.bincount(wanted)
+            return ["int16", "int32"] if len(expected) < _FEW_ROWS else ["int8", "int16", "int32"]
+        counts = np.bincount(expected)
         return ["mixed", "int32"] if counts[counts > 0].min() < _FEW_ROWS else list(PRECISIONS)
 
     def _network(
@@ -122,7 +127,7 @@ class Job:
         typical = without_outliers(sample, self.features, net.log)
         head, chosen = self.original.head, PRECISIONS[precision]
         integer, unit = round_net(net, self.features, typical, fractions, head, chosen, self.bounds)
-        for index in np.flatnonzero(blind_spots(net, typical, integer.inputs))[:1]:
+        for index in np.flatnonzero(unresolved_features(net, typical, integer.inputs))[:1]:
             raise LakemlError(
                 f"feature {self.features[index]} is constant in nearly all rows, and its weights "
                 "react to changes that are too small for the kernel's integers: scale the feature "
@@ -134,11 +139,11 @@ class Job:
         elif precision == "mixed":
             fallback = replace(fallback, margin=_close_call_margin(integer, unit, net, typical))
         elif self.aware_epochs > 0:
-            from lakeml.models.aware import tune
+            from lakeml.models.aware_training import fine_tune
 
             fixed = as_fixed(typical, integer.inputs.decimals)
             scores = net.scores(as_floats(typical))
-            integer = tune(integer, unit, fixed, scores, labels, self.aware_epochs)
+            integer = fine_tune(integer, unit, fixed, scores, labels, self.aware_epochs)
         integer = replace(integer, fallback=fallback)
         model = Model(Parts(integer, centred(net, integer.inputs), precision, unit, {}))
         if fallback.margin and not model.engine.has_fallback:
@@ -155,22 +160,18 @@ class Job:
         return Model(Parts(integer, forest, "exact", unit, {}))
 
     def _measure_forest(
-        self,
-        model: Model,
-        tables: list[Columns],
-        wanted: np.ndarray,
-        precision: str,
+        self, model: Model, tables: list[Columns], expected: np.ndarray, precision: str
     ) -> Agreement:
-        """Raise unless the trees decide every row as the original does, tied votes aside."""
+        """Return the trees' agreement. Raise if any row differs, other than by a tied vote."""
         head, decisions, ties = self.original.head, [], []
-        for answers, scores, _ in map(model.engine_answers, _chunks(tables)):
-            decisions.append(answers)
-            ties.append(leads(scores) <= _TIED)
-        found = np.concatenate(decisions)
-        agreement = Agreement.of(head, found, wanted, is_exact=True)
+        for chunk_decisions, scores, _ in map(model.engine_outputs, _chunks(tables)):
+            decisions.append(chunk_decisions)
+            ties.append(margins(scores) <= _TIED)
+        actual = np.concatenate(decisions)
+        agreement = Agreement.of(head, actual, expected, is_exact=True)
         if not agreement.differing:
             return agreement
-        if head == Head.REGRESSION or not np.concatenate(ties)[found != wanted].all():
+        if head == Head.REGRESSION or not np.concatenate(ties)[actual != expected].all():
             raise LakemlError(
                 f"cannot quantize these trees exactly: the model {agreement.describe()}. Either "
                 "predict() is more than the sum of the trees, or a feature's values span more "
@@ -188,23 +189,20 @@ class Job:
 
 
 def _decisions(model: Model, tables: list[Columns]) -> tuple[np.ndarray, int]:
-    """Return the engine's own decisions, and on how many rows it has none.
-
-    The float model's stand in on those rows alone.
-    """
+    """Return the engine's decisions, and the number of rows that needed the float model instead."""
     parts, unanswered = [], 0
     for rows in _chunks(tables):
-        decisions, _, unscored = model.engine_answers(rows)
+        decisions, _, unscored = model.engine_outputs(rows)
         # The fallback finds the class even where its scores saturate.
         if unscored.any() and (model.head == "regression" or not model.engine.has_fallback):
-            decisions[unscored] = model.answers(rows)[0][unscored]
+            decisions[unscored] = model.outputs(rows)[0][unscored]
             unanswered += int(unscored.sum())
         parts.append(decisions)
     return np.concatenate(parts), unanswered
 
 
 def _report(model: Model, tried: dict[str, Agreement], is_auto: bool) -> None:
-    """Say what the returned model loses. Raise if `auto` found no precision that is enough."""
+    """Print the agreement of the chosen precision. Raise if `auto` found none that suffices."""
     *rejected, (name, last) = tried.items()
     if not is_auto:
         if last.differing:
@@ -213,18 +211,18 @@ def _report(model: Model, tried: dict[str, Agreement], is_auto: bool) -> None:
     if last.lowest < TARGET:
         raise LakemlError(
             f"no precision agrees with the original on {TARGET:.1%} of every class. The widest, "
-            f"{name}, {last.describe()}. Those decisions hang on rounding errors, or on a step "
+            f"{name}, {last.describe()}. Those decisions depend on rounding errors, or on a step "
             "that lakeml did not see: centre and scale the features in 64 bits before the first "
             "layer, take any large offset out of a regression's target, or name a precision to "
             "accept the loss"
         )
-    reached = ", ".join(f"{other} reached {percent(each.lowest)}" for other, each in rejected)
+    reached = ", ".join(f"{other} reached {percent(result.lowest)}" for other, result in rejected)
     scope = " in the worst class" if last.classes else ""
     note(f"Chose {name}: it {last.describe()}" + (f". {reached}{scope}" if rejected else ""))
 
 
 def _close_call_margin(integer: IntegerNet, unit: float, net: FloatNet, sample: Columns) -> int:
-    """Return how near a tie, in the scores' units, the layers' decision may be the wrong one."""
+    """Return the margin, in score units, below which quantization could flip a decision."""
     largest = 0.0
     for rows in chunks(sample):
         scores = reference.evaluate(integer, as_fixed(rows, integer.inputs.decimals))[:, 1:]

@@ -39,9 +39,10 @@ _INCONSISTENT = (AttributeError, LookupError, RecursionError, TypeError, ValueEr
 
 
 class Model:
-    """Made by ``quantize`` or ``load_model``.
+    """A quantized model with its float original, as ``quantize`` and ``load_model`` return it.
 
-    Rows are a DataFrame, whose columns are found by name, or an array in the features' order.
+    Methods take rows as a DataFrame, whose columns are found by name, or as an array whose
+    columns are in the order of ``features``.
     """
 
     def __init__(self, parts: store.Parts) -> None:
@@ -66,28 +67,34 @@ class Model:
 
     @property
     def features(self) -> list[str]:
+        """The names of the input features, in order."""
         return list(self.parts.integer.features)
 
     @property
     def precision(self) -> str:
+        """The precision: ``int8``, ``int16``, ``mixed``, ``int32``, or ``exact`` for trees."""
         return self.parts.precision
 
     @property
     def head(self) -> str:
+        """The kind of output: ``binary``, ``multiclass`` or ``regression``."""
         return Head(self.parts.integer.head).name.lower()
 
     @property
     def provenance(self) -> dict[str, Any]:
-        """How it was made. Anything that JSON can hold may be added, and is saved with it."""
+        """How the model was made. Any JSON value that you add is saved with the model."""
         return self.parts.provenance
 
     def predict(self, rows: Rows) -> np.ndarray:
-        """What the kernel would decide for each row: a class index, or a regression's number."""
-        return np.concatenate([self.answers(part)[0] for part in self._inputs(rows)])
+        """Return the kernel's prediction for each row: a class index, or a regression's value.
+
+        With the Poisson or gamma loss, that value is a logarithm: see ``to_label_units``.
+        """
+        return np.concatenate([self.outputs(part)[0] for part in self._inputs(rows)])
 
     def scores(self, rows: Rows) -> Floats:
-        """The integer network's outputs before any sigmoid or softmax, in the float one's units."""
-        return np.concatenate([self.answers(part)[1] for part in self._inputs(rows)])
+        """Return the quantized model's logits for each row, on the float model's scale."""
+        return np.concatenate([self.outputs(part)[1] for part in self._inputs(rows)])
 
     def to_label_units(self, predictions: np.ndarray) -> np.ndarray:
         """Exponentiate predictions if the model was trained with the Poisson or gamma loss."""
@@ -99,7 +106,7 @@ class Model:
     def out_of_range(self, rows: Rows) -> "pd.DataFrame":
         """Return, for each row and feature, whether the value is outside the calibrated range.
 
-        So is a fraction in a feature that held only whole numbers.
+        A fraction is out of range in a feature that held only integers during calibration.
         """
         import pandas as pd
 
@@ -108,10 +115,11 @@ class Model:
         return pd.DataFrame(outside, index, self.features)
 
     def save(self, path: PathLike) -> None:
+        """Write the model to a safetensors file, which ``load_model`` reads."""
         store.write(self.parts, path)
 
     def export(self, path: PathLike) -> None:
-        """By the suffix: the float model as ``.onnx``, or the integer one as a C header, ``.h``."""
+        """Write the float model to a ``.onnx`` file, or the integer one to a C header, ``.h``."""
         path = Path(path)
         if path.suffix.lower() == ".onnx":
             from lakeml.models.to_onnx import to_onnx
@@ -127,12 +135,13 @@ class Model:
             temporary.write_bytes(data)
 
     def to_torch(self) -> "nn.Module":
-        """The float network, input scaling included: raw features in, scores out."""
+        """Return the float network as a PyTorch module that maps raw features to logits."""
         from lakeml.models.networks import to_torch
 
         return to_torch(self.float_network())
 
     def float_network(self) -> FloatNet:
+        """Return the float network. Raise if the model is made of trees."""
         if not isinstance(self.parts.floating, FloatNet):
             raise LakemlError(f"model {self.id} is made of trees, and has no network: fit it again")
         return self.parts.floating
@@ -141,7 +150,7 @@ class Model:
         return chunks(columns_of(rows, self.features))
 
     def _inputs(self, rows: Rows) -> Iterator[Columns]:
-        """Return the chunks of rows to decide. Raise if the original would read them otherwise."""
+        """Return the rows in chunks. Raise if a feature under log1p is negative."""
         columns = columns_of(rows, self.features)
         if self.provenance.get("log1p") is True:
             check_log1p(columns, self.features, self.parts.integer.inputs.log > 0)
@@ -154,28 +163,28 @@ class Model:
             outside |= reference.out_of_range(inputs, as_fixed(columns, inputs.decimals))
         return outside
 
-    def engine_answers(self, columns: Columns) -> tuple[np.ndarray, Floats, np.ndarray]:
-        """Return the engine's own decisions and scores, and the rows that it has no scores for.
+    def engine_outputs(self, columns: Columns) -> tuple[np.ndarray, Floats, np.ndarray]:
+        """Return the engine's decisions and scores, and a mask of the rows without valid scores.
 
         Those are out of range in an image without a fallback, or so far out that scores saturate.
         """
         integer, unit = self.parts.integer, self.parts.score_unit
-        answers, outcome = self.engine.run(as_fixed(columns, integer.inputs.decimals))
-        scores = answers[:, 1:].astype(np.float64) * unit
-        decisions = scores[:, 0].copy() if self.head == "regression" else answers[:, 0].copy()
-        unscored = (np.abs(answers[:, 1:]) == np.iinfo(np.int64).max).any(axis=1)
+        results, outcome = self.engine.run(as_fixed(columns, integer.inputs.decimals))
+        scores = results[:, 1:].astype(np.float64) * unit
+        decisions = scores[:, 0].copy() if self.head == "regression" else results[:, 0].copy()
+        unscored = (np.abs(results[:, 1:]) == np.iinfo(np.int64).max).any(axis=1)
         if Outcome.UNRELIABLE in outcome:
             unscored |= self._outside(columns).any(axis=1)
         return decisions, scores, unscored
 
-    def answers(self, columns: Columns) -> tuple[np.ndarray, Floats]:
+    def outputs(self, columns: Columns) -> tuple[np.ndarray, Floats]:
         """Return a chunk's decisions and scores.
 
-        The float model answers where the engine cannot: for a value that its integers do not
-        hold, on which a hook abstains, and for a row that it has no scores for.
+        The float model takes over for rows without valid scores, and for values that the engine's
+        integers cannot represent. A hook in the kernel abstains on the latter.
         """
         integer = self.parts.integer
-        decisions, scores, beyond = self.engine_answers(columns)
+        decisions, scores, beyond = self.engine_outputs(columns)
         beyond |= unrepresentable(columns, integer.inputs.decimals).any(axis=1)
         if beyond.any():
             scores[beyond] = self.parts.floating.scores(as_floats(columns)[beyond])
@@ -183,15 +192,18 @@ class Model:
         return decisions, scores
 
     def fixed_point(self, rows: Rows) -> Ints:
+        """Return the rows as the fixed-point integers that the engine takes."""
         return as_fixed(columns_of(rows, self.features), self.parts.integer.inputs.decimals)
 
     def predict_float(self, rows: Rows) -> np.ndarray:
+        """Return the prediction of the float model, before quantization, for each row."""
         head, scores = self.parts.integer.head, self.parts.floating.scores
         parts = (as_floats(part) for part in self._inputs(rows))
         return np.concatenate([reference.decide(head, scores(part)) for part in parts])
 
     def summary(self) -> dict[str, str]:
-        probe = each if isinstance(each := self.provenance.get("probe"), dict) else None
+        """Return the model's shape, cost, features and provenance as labelled text."""
+        probe = stored if isinstance(stored := self.provenance.get("probe"), dict) else None
         return {
             "model": repr(self).strip("<>").removeprefix("Model "),
             "cost": f"{self.engine.cost:,} multiply-adds; an image of {len(self.image):,} bytes",
@@ -208,13 +220,14 @@ def _flat(value: object) -> str:
 
 
 def _with_fallback(model: Model, net: FloatNet) -> Model:
-    """Give a network of format 1 its fallback. It keeps its id, and its answers within range."""
+    """Add a fallback to a network of format 1, keeping its id and its in-range predictions."""
     parts = model.parts
     fallback = make_fallback(net, parts.integer.inputs, parts.score_unit)
     return Model(replace(parts, integer=replace(parts.integer, fallback=fallback, id=model.id)))
 
 
 def load_model(path: PathLike) -> Model:
+    """Load a model from a safetensors file that ``Model.save`` wrote, and check it."""
     try:
         model = Model(store.read(path))
         # The engine has checked the integer half. A walk down damaged float trees might not end.

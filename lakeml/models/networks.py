@@ -13,9 +13,9 @@ _ACTIVATIONS = {"relu": nn.ReLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh}
 
 
 class LogInput(nn.Module):
-    """sign(x) * log(1 + |x|) of the given input columns, or of all. Put it first in a network.
+    """A first layer that computes sign(x) * log(1 + |x|) of the given columns, or of all.
 
-    Without it, the small values of a feature that spans many decades all become one level.
+    Without it, quantization merges the small values of a feature that spans orders of magnitude.
     """
 
     def __init__(self, columns: Sequence[int] | None = None) -> None:
@@ -32,6 +32,8 @@ class LogInput(nn.Module):
 
 
 class Standardize(nn.Module):
+    """A layer that computes (x - offset) / scale."""
+
     offset: torch.Tensor
     scale: torch.Tensor
 
@@ -46,7 +48,7 @@ class Standardize(nn.Module):
 
 
 class Recurrent(nn.Module):
-    """An LSTM over rows that hold their steps side by side."""
+    """An LSTM over rows in which the time steps are concatenated."""
 
     def __init__(self, layer: FloatLstm) -> None:
         super().__init__()
@@ -62,9 +64,7 @@ class Recurrent(nn.Module):
 
 
 def _load(module: nn.Module, **arrays: Floats) -> None:
-    module.load_state_dict(
-        {name: torch.tensor(each) for name, each in arrays.items()}, strict=False
-    )
+    module.load_state_dict({key: torch.tensor(arrays[key]) for key in arrays}, strict=False)
 
 
 def _dense(layer: FloatDense) -> list[nn.Module]:
@@ -74,10 +74,10 @@ def _dense(layer: FloatDense) -> list[nn.Module]:
 
 
 def to_torch(net: FloatNet) -> nn.Sequential:
-    """Its first module is all that happens to the inputs, and has no parameters."""
+    """Convert a network to PyTorch. The first module scales the inputs, and has no parameters."""
     logs = [LogInput(np.flatnonzero(net.log).tolist())] if net.log.any() else []
     modules: list[nn.Module] = [nn.Sequential(*logs, Standardize(net.offset, net.scale))]
-    # New layers draw their first weights, which must not move the user's random numbers on.
+    # Initializing the layers must not advance the user's random number generator.
     with torch.random.fork_rng(devices=[]):
         for layer in net.layers:
             modules += [Recurrent(layer)] if isinstance(layer, FloatLstm) else _dense(layer)

@@ -1,4 +1,4 @@
-"""What reading a user's module or estimator yields."""
+"""The model that quantization starts from, and measures its result against."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,9 +13,11 @@ from lakeml.models.reference import decide
 
 @dataclass(frozen=True)
 class Original:
+    """A user's module or estimator, together with its conversion to a float model."""
+
     floating: FloatModel
     head: Head
-    # Asks the user's own object about a chunk of rows. It gives class indices, or numbers.
+    # Predicts a chunk of rows with the user's own object, as class indices or regression values.
     decide: Callable[[Columns], np.ndarray]
     # For each branch of a forest, the last integer that goes left: a double may not hold it.
     last_left: Ints | None = None
@@ -23,15 +25,15 @@ class Original:
     has_log1p: bool = False
 
     def with_head(self, head: Head) -> "Original":
-        """Decide from the float copy's scores, while the original still checks that copy."""
+        """Return a copy that applies another head to the float model's scores."""
 
         def decide_anew(rows: Columns) -> np.ndarray:
-            self.decide(rows)
+            self.decide(rows)  # Checks the float model against the user's object.
             return decide(head, self.floating.scores(as_floats(rows)))
 
         return replace(self, head=head, decide=decide_anew)
 
     @classmethod
     def of(cls, floating: FloatModel, head: Head) -> "Original":
-        """Return the original of a float model that no other object stands behind."""
+        """Wrap a float model that was not converted from a user's object."""
         return cls(floating, head, lambda rows: decide(head, floating.scores(as_floats(rows))))

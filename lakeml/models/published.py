@@ -1,4 +1,4 @@
-"""Weights that another project has published as text, on their way to a model file."""
+"""Reads the weights that other projects have published as text, and quantizes them."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,21 +21,23 @@ _MAX_ROWS = 1_000_000
 
 @dataclass(frozen=True)
 class Published:
+    """A published network, with its feature names and the default file of calibration rows."""
+
     net: FloatNet
     features: list[str]
-    rows: Path  # Where its input rows should lie.
+    rows: Path
     bounds: Floats | None = None
 
 
 def read_vector(path: Path, size: int | None = None) -> Floats:
-    """Stored as a row or as a column."""
+    """Read a vector that is stored as one row or one column of numbers."""
     lines = read_numbers(path)
     vector = np.array([number for line in lines for number in line], np.float64)
     if len(lines) not in (1, len(vector)) or len(vector) != (size or len(vector) or 1):
-        wanted = f"{size} numbers" if size else "numbers"
+        expected = f"{size} numbers" if size else "numbers"
         raise LakemlError(
             f"{path}: has {len(vector)} numbers on {len(lines)} lines, "
-            f"and should have one row or one column of {wanted}"
+            f"and should have one row or one column of {expected}"
         )
     return vector
 
@@ -43,7 +45,7 @@ def read_vector(path: Path, size: int | None = None) -> Floats:
 def read_dense(
     weights: Path, bias: Path, inputs: int, by_input: bool, activation: str
 ) -> FloatDense:
-    """``by_input`` says that each line of ``weights`` is an input's, and not an output's."""
+    """Read a dense layer. With ``by_input``, ``weights`` has a line per input, not per output."""
     vector = read_vector(bias)
     shape = (inputs, len(vector)) if by_input else (len(vector), inputs)
     if 1 in shape:
@@ -60,6 +62,7 @@ def read_dense(
 
 
 def read_columns(path: Path, features: list[str], hints: Hints = NO_HINTS) -> Columns:
+    """Read the features of about the first million rows of a trace or a text table."""
     batches, count = [], 0
     for batch in read_rows(path, features, hints):
         try:
@@ -74,7 +77,7 @@ def read_columns(path: Path, features: list[str], hints: Hints = NO_HINTS) -> Co
 
 
 def convert(published: Published, rows: Path, precision: str, hints: Hints = NO_HINTS) -> Model:
-    """The rows are all that there is, so they both calibrate the model and choose its precision."""
+    """Quantize a published network. The rows both calibrate it and choose its precision."""
     check_precision(precision)
     if not rows.exists():
         raise LakemlError(f"{rows}: there are no rows to calibrate on: give some with --rows FILE")

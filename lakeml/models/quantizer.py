@@ -1,4 +1,4 @@
-"""quantize(): from a trained network or estimator, and some rows, to a Model."""
+"""Turns a trained PyTorch module or scikit-learn estimator into a quantized Model."""
 
 import sys
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from lakeml.models.model import Model
 from lakeml.models.original import Original
 from lakeml.ui.progress import note
 
-# The rows that a module is traced and first tried on.
+# The number of rows that a module is traced and checked on.
 _TRACED_ROWS = 200
 
 
@@ -31,14 +31,18 @@ def quantize(
     aware_epochs: int = 0,
     labels: Any = None,
 ) -> Model:
-    """Quantize a ``torch.nn.Module`` or a scikit-learn estimator that takes ``rows`` as they are.
+    """Quantize a ``torch.nn.Module`` or a scikit-learn estimator for the kernel.
 
-    ``features`` names the inputs in order; it defaults to a DataFrame's columns. The model is
-    calibrated on ``rows``, and measured against ``module`` on all of those and of ``validation``.
-    ``precision`` is "int8", "int16", "mixed", "int32", or "auto" for the cheapest of them that
-    agrees on 99.9% of every class. ``head`` is "binary" (the default for one output), "multiclass"
-    (the default for more) or "regression". ``aware_epochs`` of quantization-aware training fit
-    the rows' ``labels``, or else the float model's answers.
+    Args:
+        module: The trained model. It must take ``rows`` as they are, with any scaling inside it.
+        rows: Feature vectors for calibration. Agreement with ``module`` is measured on them too.
+        features: The names of the features, in order. By default, a DataFrame's columns.
+        precision: "int8", "int16", "mixed", "int32", or "auto" for the cheapest of these that
+            agrees with ``module`` on 99.9% of every class. Trees are always "exact".
+        head: "binary" (the default for one output), "multiclass" (for more) or "regression".
+        validation: Further rows to measure the agreement on.
+        aware_epochs: The number of epochs of quantization-aware training.
+        labels: The targets of that training. By default, the float model's outputs.
     """
     check_precision(precision)
     try:
@@ -60,7 +64,7 @@ def quantize(
     if held_out is not None and not len(held_out[0]):
         raise LakemlError("there are no validation rows")
 
-    original = _read(module, columns, shape if shape[1:] else (len(names),), head)
+    original = _convert(module, columns, shape if shape[1:] else (len(names),), head)
     job = Job(original, names, aware_epochs)
     model = job.run(columns, precision, held_out, None if labels is None else np.ravel(labels))
     if original.head == Head.BINARY and len(model.provenance["quantization"]["classes"]) == 1:
@@ -85,9 +89,9 @@ def _feature_names(rows: Rows, features: Sequence[str] | None) -> list[str]:
     return names
 
 
-def _read(module: Any, columns: Columns, shape: tuple[int, ...], head: str | None) -> Original:
-    """Read the user's object as a float model. ``shape`` is that of one of its rows."""
-    # Whoever holds one of their objects has imported the library already.
+def _convert(module: Any, columns: Columns, shape: tuple[int, ...], head: str | None) -> Original:
+    """Convert the user's object to a float model. ``shape`` is the shape of one input row."""
+    # A library that has not been imported cannot have made the object, so skip its slow import.
     if (torch := sys.modules.get("torch")) and isinstance(module, torch.nn.Module):
         from lakeml.models.from_torch import from_torch
 

@@ -1,25 +1,25 @@
-"""What the engine must compute, bit for bit, in NumPy. It shares no code with the C."""
+"""A bit-exact NumPy reference for the C engine, written independently of it."""
 
 import numpy as np
 
 from lakeml.kernel.abi import MAX_LEVEL, Activation, Head
 from lakeml.models import reference_fallback
-from lakeml.models.agreement import leads
+from lakeml.models.agreement import margins
 from lakeml.models.arrays import Ints
 from lakeml.models.integer import Dense, Forest, Inputs, IntegerNet, Lstm
 
 _CELL_ONE = 6554
-_POWERS = np.uint64(1) << np.arange(64, dtype=np.uint64)
 
 
 def _log2(x: np.ndarray) -> Ints:
-    exponent = np.searchsorted(_POWERS, x, side="right") - 1
+    exponent = np.searchsorted(reference_fallback.POWERS_OF_TWO, x, side="right") - 1
     m = (x << (63 - exponent).astype(np.uint64) >> np.uint64(47)).astype(np.int64) - 65536
     bend = 28711 + (((5263 * m >> 16) - 15512) * m >> 16)
     return np.asarray((exponent << 16) + m + ((m * (65536 - m) >> 16) * bend >> 16))
 
 
 def take_logs(rows: Ints, decimals: Ints, log: Ints) -> Ints:
+    """Replace the ``log`` columns of fixed-point rows by their signed log2, scaled by 2**16."""
     if not log.any():
         return rows
     one = (10**decimals).astype(np.uint64)
@@ -28,11 +28,13 @@ def take_logs(rows: Ints, decimals: Ints, log: Ints) -> Ints:
 
 
 def out_of_range(inputs: Inputs, rows: Ints) -> np.ndarray:
+    """Return which values of fixed-point rows are outside the calibrated range."""
     rows = take_logs(rows, inputs.decimals, inputs.log)
     return np.asarray((rows < inputs.low) | (rows > inputs.high))
 
 
 def input_levels(inputs: Inputs, rows: Ints) -> Ints:
+    """Map fixed-point rows to the first layer's quantization levels."""
     rows = take_logs(rows, inputs.decimals, inputs.log)
     low, drop, multiplier, shift = (
         array.astype(np.uint64)
@@ -54,6 +56,7 @@ def _saturate(x: Ints) -> Ints:
 
 
 def dense(layer: Dense, levels: Ints) -> Ints:
+    """Return a quantized dense layer's outputs."""
     # Sums stay below 2**31, so floats hold them exactly, and multiply much faster.
     sums: Ints = (levels.astype(np.float64) @ layer.weights.T).astype(np.int64) + layer.bias
     if layer.activation == Activation.SCORE:
@@ -65,6 +68,7 @@ def dense(layer: Dense, levels: Ints) -> Ints:
 
 
 def lstm(layer: Lstm, levels: Ints) -> Ints:
+    """Return a quantized LSTM layer's outputs."""
     cell = np.zeros((len(levels), layer.hidden), np.int64)
     states = [cell + (layer.top + 1) // 2]
     for x in np.split(levels, layer.steps, axis=1):
@@ -84,7 +88,7 @@ def walk_trees(
     input: np.ndarray,
     value: np.ndarray,
 ) -> np.ndarray:
-    """Serves float and integer forests alike."""
+    """Return ``base`` plus the leaves that each row reaches, in a float or an integer forest."""
     scores = np.tile(base, (len(rows), 1))
     every, width = np.arange(len(rows)), value.shape[1]
     for tree, start in enumerate(root):
@@ -97,13 +101,14 @@ def walk_trees(
 
 
 def decide(head: int, scores: np.ndarray) -> np.ndarray:
+    """Turn each row's scores into a class index, or for a regression into its value."""
     if head == Head.BINARY:
         return (scores[:, 0] > 0).astype(np.int64)
     return np.asarray(scores.argmax(axis=1) if head == Head.MULTICLASS else scores[:, 0])
 
 
 def evaluate(net: IntegerNet, rows: Ints) -> Ints:
-    """For each row, the decision and then the scores."""
+    """Return each row's decision, followed by its scores."""
     values = input_levels(net.inputs, rows)
     for layer in net.layers:
         if isinstance(layer, Forest):
@@ -114,6 +119,8 @@ def evaluate(net: IntegerNet, rows: Ints) -> Ints:
     answers = np.column_stack([decide(net.head, values), values])
     if fallback := net.fallback:
         clamped = out_of_range(net.inputs, rows) & (fallback.gain[:, 0] != 0)
-        if (again := clamped.any(axis=1) | (leads(values) < fallback.margin)).any():
-            answers[again] = reference_fallback.evaluate(net, fallback, rows[again])
+        if (needs_fallback := clamped.any(axis=1) | (margins(values) < fallback.margin)).any():
+            answers[needs_fallback] = reference_fallback.evaluate(
+                net, fallback, rows[needs_fallback]
+            )
     return answers

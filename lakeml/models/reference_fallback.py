@@ -1,4 +1,4 @@
-"""What the engine's fallback must compute, bit for bit, in NumPy. It shares no code with the C.
+"""A bit-exact NumPy reference for the C engine's fallback, written independently of it.
 
 A number is a mantissa and an exponent, along an array's last axis.
 """
@@ -13,17 +13,17 @@ _ONE = 2**30
 _LN2 = 744261118
 _HEADROOM = 17
 _NOISE = 2**17
-_POWERS = np.uint64(1) << np.arange(64, dtype=np.uint64)
+POWERS_OF_TWO = np.uint64(1) << np.arange(64, dtype=np.uint64)
 
 
 def _leading_bits(size: np.ndarray, count: int) -> tuple[np.ndarray, Ints]:
     """Return the first ``count`` bits of each unsigned integer, and how many bits it has."""
-    length = np.searchsorted(_POWERS, size, side="right")
+    length = np.searchsorted(POWERS_OF_TWO, size, side="right")
     return size << (64 - length).astype(np.uint64) >> np.uint64(64 - count), length
 
 
 def _number(value: np.ndarray, exponent: Ints | int, sign: Ints | None = None) -> Ints:
-    """Return value * 2**exponent. With a ``sign``, the value is its unsigned size."""
+    """Return value * 2**exponent. If ``sign`` is given, ``value`` is an unsigned magnitude."""
     mantissa, length = _leading_bits(np.abs(value).astype(np.uint64), 31)
     exponents = np.clip(exponent + length - 31, -MAX_EXPONENT, MAX_EXPONENT)
     signed = mantissa.astype(np.int64) * (np.sign(value) if sign is None else sign)

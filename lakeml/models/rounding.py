@@ -17,9 +17,9 @@ from lakeml.models.arrays import Columns, Floats, Ints, as_fixed, as_floats
 from lakeml.models.calibrate import calibrate, input_ranges, level_step
 from lakeml.models.floating import FloatDense, FloatLstm, FloatNet, sigmoid
 from lakeml.models.integer import Dense, Inputs, IntegerNet, Layer, Lstm
-from lakeml.models.ordering import group_idle_units
+from lakeml.models.unit_order import group_idle_units
 
-# A curve is the sigmoid between minus this and this.
+# The sigmoid's lookup table covers the inputs from -CURVE_REACH to CURVE_REACH.
 CURVE_REACH = 10
 _LSTM_STEPS = 20_000
 # What a sum may reach before rounding, which leaves room for rounding below 2**31.
@@ -29,8 +29,10 @@ _SCORE_BITS = 20
 
 @dataclass(frozen=True)
 class Precision:
+    """The settings of one precision."""
+
     dtype: type[np.int8] | type[np.int16]
-    # How many times their largest value on the calibration rows ReLU units may reach.
+    # ReLU units saturate at this multiple of their largest value on the calibration rows.
     headroom: float
     # A fractional input has 10**digits steps across its range.
     digits: int
@@ -40,7 +42,7 @@ class Precision:
         return int(np.iinfo(self.dtype).max)
 
     def top(self, width: int) -> int:
-        """The highest level for the inputs of a layer that has ``width`` of them."""
+        """Return the highest input level of a layer that has ``width`` inputs."""
         if self.dtype is np.int8:
             return 127  # Seven bits, so that two products always fit a 16-bit lane.
         # Levels and weights share the 31 bits of a sum about equally.
@@ -80,14 +82,14 @@ def _round_weights(weights: Floats, levels: Ints, largest: int) -> Floats:
     columns = weights.T.copy()
     errors = np.zeros_like(columns)
     for i in range(len(columns)):
-        wanted = columns[i] - factor[:i, i] @ errors[:i]
-        columns[i] = np.clip(np.round(wanted), -largest, largest)
-        errors[i] = (wanted - columns[i]) / factor[i, i]
+        corrected = columns[i] - factor[:i, i] @ errors[:i]
+        columns[i] = np.clip(np.round(corrected), -largest, largest)
+        errors[i] = (corrected - columns[i]) / factor[i, i]
     return columns.T
 
 
 def _finest_unit(weights: Floats, bias: Floats, top: int, precision: Precision) -> Floats:
-    """For each channel, the smallest worth of one count of its sum that overflows nothing."""
+    """Return each channel's smallest quantization step that overflows no weight and no sum."""
     one_sign = np.maximum(weights.clip(min=0).sum(axis=1), -weights.clip(max=0).sum(axis=1))
     by_sum = (one_sign * top + np.abs(bias)) / _SUM_BUDGET
     unit = np.maximum(np.abs(weights).max(axis=1) / precision.largest, by_sum)
@@ -97,14 +99,14 @@ def _finest_unit(weights: Floats, bias: Floats, top: int, precision: Precision) 
 def _fit(
     weights: Floats, sums: Floats, signal: _Signal, unit: Floats, precision: Precision
 ) -> tuple[NDArray[Any], Floats]:
-    """Integer weights, and the bias with which the sums come out right on average."""
+    """Return integer weights, and the bias that makes the mean error of the sums zero."""
     rounded = _round_weights(weights / unit[:, None], signal.levels, precision.largest)
     bias = sums.mean(axis=0) / unit - rounded @ signal.levels.mean(axis=0)
     return np.ascontiguousarray(rounded, precision.dtype), bias
 
 
 def _fold(layer: FloatDense, signal: _Signal, precision: Precision) -> tuple[Floats, Floats]:
-    """The weights on levels, and each channel's finest unit."""
+    """Return the weights rescaled to act on input levels, and each channel's finest step."""
     weights = layer.weights * signal.step
     bias = layer.bias + layer.weights @ signal.origin
     return weights, _finest_unit(weights, bias, signal.top, precision)
@@ -115,13 +117,13 @@ def _relu(
 ) -> tuple[Dense, _Signal]:
     weights, unit = _fold(layer, signal, precision)
     sums = layer.sums(signal.true)
-    # A channel that was seldom active keeps a range in which to be so later.
+    # A channel that was seldom active in calibration still gets a usable range.
     reach = np.maximum(sums.max(axis=0), sums.std(axis=0)) * precision.headroom
     # No levels can take a channel further than this.
     at_most = layer.sums(signal.origin) + weights.clip(min=0).sum(axis=1) * signal.top
     reach = np.minimum(reach, at_most)
     exact = np.log2(np.maximum(reach / (unit * top), 1))
-    # A shift comes in whole bits: the weights or the levels give up the rest, whichever loses less.
+    # Shifts are whole bits, so the weights or the levels lose resolution, whichever loses less.
     shift = np.round(exact)
     unit = unit * 2 ** np.maximum(exact - shift, 0)
     rounded, bias = _fit(weights, sums, signal, unit, precision)
@@ -134,6 +136,7 @@ def _relu(
 
 
 def sigmoid_knots(top: int) -> NDArray[np.uint16]:
+    """Return the sigmoid's lookup table, scaled to the levels 0..top."""
     return np.round(top * sigmoid(np.linspace(-CURVE_REACH, CURVE_REACH, KNOTS))).astype(np.uint16)
 
 
@@ -151,7 +154,7 @@ def _sigmoid(layer: FloatDense, signal: _Signal, top: int, precision: Precision)
 
 
 def _spanning(true: Floats, levels: Ints, low: int, top: int) -> _Signal:
-    """Levels from 0 to ``top`` that stand for ``low`` to 1."""
+    """Return a signal whose levels 0..top stand for the values from ``low`` to 1."""
     ones = np.ones(levels.shape[1])
     return _Signal(true, levels, low * ones, (1 - low) / top * ones, top)
 
@@ -159,7 +162,8 @@ def _spanning(true: Floats, levels: Ints, low: int, top: int) -> _Signal:
 def _curve(
     layer: FloatDense, signal: _Signal, top: int, precision: Precision
 ) -> tuple[Dense, _Signal]:
-    """tanh(x) is 2 * sigmoid(2 * x) - 1, and an even top gives its zero a level."""
+    """Quantize a sigmoid or tanh layer."""
+    # tanh(x) is 2 * sigmoid(2 * x) - 1. With an even top, one level stands for exactly 0.
     gain, top = (2, top & ~1) if layer.activation == "tanh" else (1, top)
     dense = _sigmoid(FloatDense(gain * layer.weights, gain * layer.bias), signal, top, precision)
     levels = reference.dense(dense, signal.levels)
@@ -167,7 +171,7 @@ def _curve(
 
 
 def _lstm(layer: FloatLstm, signal: _Signal, precision: Precision) -> tuple[Lstm, _Signal]:
-    """The gates are fitted as one dense layer, on every step of some of the rows."""
+    """Quantize an LSTM. Its gates are fitted as one dense layer, on all steps of sampled rows."""
     top = precision.top(layer.weights.shape[1]) & ~1
     width = layer.weights.shape[1] - layer.hidden
     some = slice(None, None, len(signal.true) * layer.steps // _LSTM_STEPS + 1)
@@ -202,7 +206,7 @@ def _inputs(
     precision: Precision,
     bounds: Floats | None,
 ) -> Inputs:
-    """An LSTM's steps share their weights, and so must share their scaling."""
+    """Calibrate the inputs. An LSTM's time steps share their weights, and so their scaling."""
     width = len(columns) // net.steps
     pooled = [np.concatenate(columns[index::width]) for index in range(width)]
     top = precision.top(net.layers[0].weights.shape[1])
@@ -220,7 +224,7 @@ def round_net(
     precision: Precision,
     bounds: Floats | None,
 ) -> tuple[IntegerNet, float]:
-    """The integer network, and what one count of its scores is worth."""
+    """Return the integer network, and the float value of one unit of its scores."""
     inputs, rows = _inputs(net, columns, fractions, precision, bounds), as_floats(columns)
     net = group_idle_units(net, rows)
     signal = _Signal(

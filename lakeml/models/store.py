@@ -24,6 +24,8 @@ MAX_BYTES = 512 << 20
 
 @dataclass(frozen=True)
 class Parts:
+    """Everything that a model file holds."""
+
     integer: IntegerNet
     floating: FloatModel
     precision: str
@@ -78,7 +80,7 @@ def _rebuild(value: Any, tensors: dict[str, np.ndarray]) -> Any:
 
 
 def _checksum(tree: str, tensors: dict[str, np.ndarray]) -> str:
-    """safetensors has none."""
+    """Return the SHA-256 of the JSON and the tensors, since safetensors has no checksum."""
     hasher = hashlib.sha256(tree.encode())
     for name in sorted(tensors):
         hasher.update(tensors[name].tobytes())
@@ -86,6 +88,7 @@ def _checksum(tree: str, tensors: dict[str, np.ndarray]) -> str:
 
 
 def write(parts: Parts, path: PathLike) -> None:
+    """Write a model file atomically."""
     tensors: dict[str, np.ndarray] = {}
     metadata = {"lakeml.format": str(FORMAT), "lakeml": json.dumps(_flatten(parts, "", tensors))}
     metadata["lakeml.sha256"] = _checksum(metadata["lakeml"], tensors)
@@ -94,6 +97,7 @@ def write(parts: Parts, path: PathLike) -> None:
 
 
 def read(path: PathLike) -> Parts:
+    """Read a model file. Raise if it is oversized, damaged, or of a newer format."""
     with Path(path).open("rb") as raw:
         if raw.seek(0, 2) > MAX_BYTES:
             raise LakemlError(f"it is oversized: the limit is {MAX_BYTES >> 20} MiB")

@@ -1,4 +1,4 @@
-"""Moves a forest's thresholds from the values that its trees see to the raw features.
+"""Converts a forest's thresholds from scaled features back to raw features.
 
 Inverting the transforms would round differently from running them. So each threshold is found by
 bisection instead, through the estimator's own transforms and in the types that the rows have.
@@ -22,7 +22,7 @@ _FARTHEST = 2.0**100
 
 
 def _values(ranks: Ints, dtype: np.dtype[Any]) -> np.ndarray:
-    """Return the values of a type by their places in its order, in which zero has place 0."""
+    """Return the values of a dtype by their ranks in its order. Zero has the rank 0."""
     if dtype.kind != "f":
         return ranks.astype(dtype)
     size = np.abs(ranks).astype(f"i{dtype.itemsize}").view(dtype)
@@ -30,7 +30,7 @@ def _values(ranks: Ints, dtype: np.dtype[Any]) -> np.ndarray:
 
 
 def _ends(dtype: np.dtype[Any], is_logged: bool) -> tuple[int, int]:
-    """Return the places of the lowest and the highest value to try. A logarithm ends at -1."""
+    """Return the ranks of the lowest and highest values to try. log1p is defined above -1 only."""
     if dtype.kind == "b":
         return 0, 1
     if dtype.kind != "f":
@@ -43,7 +43,7 @@ def _ends(dtype: np.dtype[Any], is_logged: bool) -> tuple[int, int]:
 def _bisect(
     thresholds: Floats, transform: Transform, dtypes: list[np.dtype[Any]], is_logged: bool
 ) -> tuple[Ints, Floats, Floats]:
-    """Return the place of the last value that goes left, that value, and the first that goes right.
+    """Return the rank of the last value that goes left, that value, and the first to go right.
 
     Where all of a type's values go the same way, the value on the other side is infinite.
     """
@@ -71,7 +71,7 @@ def _invert(
 ) -> tuple[Floats, Ints]:
     """Return the last double that goes left of each threshold, and the last integer that does."""
     doubles = [np.dtype(np.float64)] * len(dtypes)
-    place, last, first = _bisect(thresholds, transform, dtypes, is_logged)
+    rank, last, first = _bisect(thresholds, transform, dtypes, is_logged)
     raw = last
     if dtypes != doubles:
         # Doubles decide the values that lie between two of the rows' type, or beyond its ends.
@@ -80,7 +80,7 @@ def _invert(
     raw = np.where(raw < _FARTHEST, raw, np.inf)
     floors = as_fixed(list(np.floor(raw).T), np.zeros(len(dtypes), np.int64))
     is_integer = np.array([dtype.kind != "f" for dtype in dtypes])
-    return raw, np.where(is_integer & np.isfinite(last) & np.isfinite(first), place, floors)
+    return raw, np.where(is_integer & np.isfinite(last) & np.isfinite(first), rank, floors)
 
 
 def on_raw_features(

@@ -1,4 +1,4 @@
-"""A quantized model as a C header that needs nothing else, and decides as the engine does."""
+"""Exports a quantized model as a self-contained C header that matches the engine bit for bit."""
 
 import re
 import textwrap
@@ -25,7 +25,7 @@ def _string(text: str) -> str:
 
 
 def to_c(net: IntegerNet, score_unit: float, model_id: str, stem: str) -> str:
-    """Every name starts with ``stem``, made into an identifier."""
+    """Return the header's text. Its identifiers start with ``stem``."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("lakeml.models", ""),
         undefined=jinja2.StrictUndefined,
@@ -43,8 +43,8 @@ def to_c(net: IntegerNet, score_unit: float, model_id: str, stem: str) -> str:
         forest=forest,
         # Each layer's dense part, and the LSTM that it is the gates of.
         stages=[
-            (it.gates, it) if isinstance(it, Lstm) else (it, None)
-            for it in net.layers
+            (part.gates, part) if isinstance(part, Lstm) else (part, None)
+            for part in net.layers
             if not forest
         ],
         widths=[layer.outputs for layer in net.layers],

@@ -1,4 +1,4 @@
-"""A float model as an ONNX graph."""
+"""Exports a float model as an ONNX graph."""
 
 import json
 from typing import Any
@@ -12,7 +12,7 @@ from lakeml.models.store import Parts
 
 
 class Graph:
-    """An operator takes values by name, and arrays as constants."""
+    """Builds an ONNX graph. A call adds an operator, whose inputs are names or constant arrays."""
 
     def __init__(self) -> None:
         self._nodes: list[Any] = []
@@ -20,7 +20,7 @@ class Graph:
 
     def __call__(self, operator: str, *inputs: Any, name: str = "", **attributes: Any) -> str:
         name = name or f"{operator.lower()}{len(self._nodes)}"
-        given = [each if isinstance(each, str) else self.constant(each) for each in inputs]
+        given = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         self._nodes.append(helper.make_node(operator, given, [name], **attributes))
         return name
 
@@ -30,8 +30,10 @@ class Graph:
         return name
 
     def model(self, inputs: list[Any], outputs: list[Any]) -> ModelProto:
-        """Each end is a name, a type and a shape."""
-        ends = [[helper.make_tensor_value_info(*it) for it in side] for side in (inputs, outputs)]
+        """Return the finished model. Each input and output is a name, a type and a shape."""
+        ends = [
+            [helper.make_tensor_value_info(*spec) for spec in side] for side in (inputs, outputs)
+        ]
         graph = helper.make_graph(self._nodes, "lakeml", ends[0], ends[1], self._constants)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
 
@@ -51,10 +53,10 @@ def _lstm(graph: Graph, x: str, layer: FloatLstm) -> str:
 
 
 def layers(graph: Graph, x: str, net: FloatNet) -> str:
-    """From scaled inputs to scores, in 32 bits."""
+    """Add the layers that map scaled inputs to scores, in float32, and return the scores' name."""
     for layer in net.layers:
         if isinstance(layer, FloatDense):
-            x = graph("Gemm", x, *(it.astype(np.float32) for it in (layer.weights.T, layer.bias)))
+            x = graph("Gemm", x, layer.weights.T.astype(np.float32), layer.bias.astype(np.float32))
             x = x if layer.activation == "none" else graph(layer.activation.title(), x)
         else:
             x = _lstm(graph, x, layer)
@@ -71,8 +73,8 @@ def _network(graph: Graph, x: str, net: FloatNet) -> str:
 
 
 def _forest(graph: Graph, x: str, forest: FloatForest, depth: int) -> str:
-    """Every tree takes a step at once. A leaf's step leads to itself."""
-    left, tested = (graph.constant(it.astype(np.int64)) for it in (forest.left, forest.input))
+    """Add operators that descend all trees together, level by level. A leaf is its own child."""
+    left, tested = (graph.constant(ids.astype(np.int64)) for ids in (forest.left, forest.input))
     threshold, trees = graph.constant(forest.threshold.astype(float)), len(forest.root)
     shape = graph("Concat", graph("Shape", x, end=1), [trees], axis=0)
     at = graph("Expand", forest.root.astype(np.int64), shape)
@@ -88,6 +90,7 @@ def _forest(graph: Graph, x: str, forest: FloatForest, depth: int) -> str:
 
 
 def to_onnx(parts: Parts) -> bytes:
+    """Return the serialized ONNX model, with the outputs ``decision`` and ``scores``."""
     graph, floating, net = Graph(), parts.floating, parts.integer
     if isinstance(floating, FloatNet):
         scores = _network(graph, "features", floating)

@@ -17,7 +17,7 @@ LEAF_BITS = 30
 
 
 def _fixed_thresholds(thresholds: Floats, decimals: int) -> Ints:
-    """Return the last count of 10**-decimals that goes left of each threshold."""
+    """Return the largest fixed-point value that goes left of each threshold."""
     places = np.array([decimals])
     if not decimals:
         return as_fixed([np.floor(thresholds)], places)[:, 0]
@@ -30,17 +30,14 @@ def _fixed_thresholds(thresholds: Floats, decimals: int) -> Ints:
 
 
 def _inputs(columns: Columns, decimals: Ints) -> Inputs:
-    """Record each feature's range, which trees only report. They have no use for levels."""
+    """Record each feature's range. Trees only report it, and use no quantization levels."""
     low, high = as_fixed([np.array([column.min(), column.max()]) for column in columns], decimals)
     zeros = np.zeros(len(columns), np.int64)
     return Inputs(low, high, zeros, zeros + 32, zeros, decimals, zeros)
 
 
 def centre_leaves(forest: FloatForest) -> FloatForest:
-    """Move what each tree's leaves share into the base, so that their bits hold what differs.
-
-    The forest has one output.
-    """
+    """Move each tree's median leaf into the base of a one-output forest, to gain resolution."""
     is_leaf = forest.left == np.arange(len(forest.left))
     base, value = forest.base.copy(), forest.value.copy()
     trees = zip(np.split(value, forest.root[1:]), np.split(is_leaf, forest.root[1:]), strict=True)
@@ -59,7 +56,10 @@ def round_forest(
     head: int,
     last_left: Ints | None,
 ) -> tuple[IntegerNet, float]:
-    """Return the integer forest and its scores' unit. ``last_left`` serves whole features."""
+    """Return the integer forest, and the float value of one unit of its scores.
+
+    ``last_left`` holds the exact thresholds of integer features.
+    """
     size = len(forest.left) * (abi.BRANCH.size + 4 * forest.value.shape[1])
     if size > abi.MAX_IMAGE:
         raise LakemlError(

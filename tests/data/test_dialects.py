@@ -100,7 +100,7 @@ def test_a_file_has_one_dialect(content, header, rows, tmp_path):
         ("t op n\n1 R 8\n2 W 9 3 R 7\n4 R 1\n", "line 3: .* has 6 columns, not 3"),
     ],
 )
-def test_a_doubt_is_named(content, reason, tmp_path):
+def test_an_ambiguous_file_is_refused_with_the_option_to_pass(content, reason, tmp_path):
     with pytest.raises(LakemlError, match=reason):
         read(tmp_path, content)
 
@@ -162,12 +162,12 @@ def test_a_header_never_makes_a_table_narrower_than_its_format(header, tmp_path)
         [rows.keep({"size": rows.integers(1)}) for rows in table]
 
 
-def test_hints_overrule_the_look_of_a_file(tmp_path):
+def test_hints_override_detection(tmp_path):
     assert read(tmp_path, "5,100 ms\n", separator=",")[:2] == ("", ["5|100 ms"])
     assert read(tmp_path, "disk,op\nsda,R\n", header=True)[:2] == ("disk|op", ["sda|R"])
     assert read(tmp_path, "a,b\n1,2\n", header=False)[:2] == ("", ["a|b", "1|2"])
     assert read(tmp_path, "Sizes\nk,4,8\na,1,2\n", header=True)[:2] == ("k|4|8", ["a|1|2"])
-    assert [Hints.parse(it, None).separator for it in ("TAB", r"\t", ":")] == ["\t", "\t", ":"]
+    assert [Hints.parse(name, None).separator for name in ("TAB", r"\t", ":")] == ["\t", "\t", ":"]
 
 
 TOOLS = {
@@ -308,8 +308,8 @@ def test_a_tools_output_is_read_as_it_is_printed(tool, tmp_path, monkeypatch):
 )
 def test_a_damaged_line_among_aligned_ones_is_malformed(line, tmp_path):
     content, _, rows = TOOLS["a bcc tool"]
-    _, found, text = read(tmp_path, f"{content}{line}\n", skip=True)
-    assert (found, text.skipped) == (rows, 1)
+    _, actual, text = read(tmp_path, f"{content}{line}\n", skip=True)
+    assert (actual, text.skipped) == (rows, 1)
 
 
 NAMES = st.from_regex(r"[g-m]{1,4}( [g-m]{1,3}| [0-9]){0,2}", fullmatch=True)
@@ -322,5 +322,5 @@ NUMBERS = st.integers(0, 99_999)
 def test_whatever_printf_aligns_is_read_back(tmp_path_factory, rows):
     lines = [("TIME", "COMM", "BYTES", "FILE"), *rows]
     content = "".join("{:<8} {:<14} {:>7} {}\n".format(*line) for line in lines)
-    header, found, _ = read(tmp_path_factory.getbasetemp(), content)
-    assert [header, *found] == ["|".join(map(str, line)) for line in lines]
+    header, actual, _ = read(tmp_path_factory.getbasetemp(), content)
+    assert [header, *actual] == ["|".join(map(str, line)) for line in lines]

@@ -87,8 +87,8 @@ def test_hints_settle_the_separator_and_the_header(tmp_path):
 def test_lines_without_a_decision_are_reported(tmp_path, capsys):
     assert read(tmp_path, "a,b\n1,2\n") and not capsys.readouterr().err
     assert read(tmp_path, "x,y\n1,2\n,\n# 3,4\n") == [[1, 2]]
-    said = capsys.readouterr().err
-    assert "1 header (line 1), 1 empty row (line 3), 1 remark (line 4)" in said
+    printed = capsys.readouterr().err
+    assert "1 header (line 1), 1 empty row (line 3), 1 remark (line 4)" in printed
 
 
 def test_a_matrix_has_one_separator(tmp_path):

@@ -49,8 +49,8 @@ SAVED = {
 @pytest.mark.parametrize("name", SAVED)
 def test_a_table_reads_the_same_however_it_is_saved(name, tmp_path):
     (path := tmp_path / "t.csv").write_bytes(SAVED[name].encode())
-    table, found = cells(path)
-    assert (table.header, found) == (["time", "op", "size"], CELLS)
+    table, actual = cells(path)
+    assert (table.header, actual) == (["time", "op", "size"], CELLS)
 
 
 PACKERS = {
@@ -97,8 +97,8 @@ def test_lines_keep_their_order_and_numbers_across_blocks(tmp_path, monkeypatch)
     lines = [f"{i},{'é' if i % 7 == 0 else 'x'}" for i in range(1, 201)]
     lines[149] = lines[179] = "cut"
     (path := tmp_path / "t.csv").write_text("\n".join(lines), "utf-8", newline="\r\n")
-    table, found = cells(path, skip_malformed=True)
-    assert found[0] == [str(i) for i in range(1, 201) if i not in (150, 180)]
+    table, actual = cells(path, skip_malformed=True)
+    assert actual[0] == [str(i) for i in range(1, 201) if i not in (150, 180)]
     assert (table.text.skipped, table.text.first_skipped[:9]) == (2, "line 150:")
 
 
@@ -106,11 +106,12 @@ def test_lines_keep_their_order_and_numbers_across_blocks(tmp_path, monkeypatch)
 def test_arrow_splits_a_line_as_python_does(tmp_path_factory, separator, lines):
     path = tmp_path_factory.getbasetemp() / "split.csv"
     path.write_text(
-        f"a{separator}b\n" + f"1{separator}2\n" * 200 + "".join(f"{it}\n" for it in lines), "utf-8"
+        f"a{separator}b\n" + f"1{separator}2\n" * 200 + "".join(f"{line}\n" for line in lines),
+        "utf-8",
     )
-    table, found = cells(path, skip_malformed=True)
-    expected, faults = table._one_by_one(enumerate(lines, 202), Text(path))
-    rows = [[cell or "" for cell in row] for row in zip(*found, strict=True)]
+    table, actual = cells(path, skip_malformed=True)
+    expected, faults = table.split_lines(enumerate(lines, 202), Text(path))
+    rows = [[cell or "" for cell in row] for row in zip(*actual, strict=True)]
     assert rows[200:] == [*expected.values()] and table.text.skipped == len(faults)
     counted = len(rows) + table.text.skipped + sum(table.text.left_out.values())
     assert counted == 201 + sum(bool(line.strip()) for line in lines)

@@ -63,7 +63,7 @@ def test_some_columns_of_some_time_are_read_at_once_or_in_batches(tmp_path):
     whole = read_trace(path, ["y", "x"], **span)
     assert whole.equals(frame[["y", "x"]][1:-1].reset_index(drop=True))
     parts = list(read_trace(path, ["y", "x"], batch_rows=140_000, **span))
-    assert [len(it) for it in parts] == [140_000, 140_000, 19_998]
+    assert [len(part) for part in parts] == [140_000, 140_000, 19_998]
     assert (
         pd.concat(parts, ignore_index=True).equals(whole) and parts[2].attrs["workload"] == "mine"
     )

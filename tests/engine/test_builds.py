@@ -53,9 +53,9 @@ def feed(command, jobs, **env):
 def sections_by_path(command, net, rows, expected, **env):
     done = feed(command, [(net.image(), rows)], **env)
     assert not done.stderr
-    found = np.frombuffer(done.stdout, np.int64).reshape(-1, 2 + expected.size)
-    assert (found[:, 2:] == expected.ravel()).all()
-    return dict(found[:, :2].tolist())
+    actual = np.frombuffer(done.stdout, np.int64).reshape(-1, 2 + expected.size)
+    assert (actual[:, 2:] == expected.ravel()).all()
+    return dict(actual[:, :2].tolist())
 
 
 @settings(max_examples=150)
@@ -103,6 +103,6 @@ def test_a_damaged_image_is_refused_or_runs_safely(sanitized, net):
         for at in range(len(image))
         for byte in (0, 1, 127, 255)
     )
-    done = feed(sanitized, [(each, rows) for each in damaged])
+    done = feed(sanitized, [(image, rows) for image in damaged])
     assert done.stdout and b"refused" in done.stderr
     assert b"self-test" not in done.stderr

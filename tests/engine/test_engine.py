@@ -31,8 +31,8 @@ def test_one_hidden_layer_and_one_score_equal_the_reference(inputs, dtype):
     for seed in range(40):
         net = random_net(seed, [inputs, 1 + seed * 7 % 130, 1], dtype, extreme=seed % 3 == 0)
         rows = random_rows(net, seed, 50)
-        found = Net(net.image(), abi.Path.SCALAR).infer(rows)
-        assert np.array_equal(found, reference.evaluate(net, rows)), seed
+        actual = Net(net.image(), abi.Path.SCALAR).infer(rows)
+        assert np.array_equal(actual, reference.evaluate(net, rows)), seed
 
 
 def test_both_give_a_result_worked_out_by_hand():
@@ -120,8 +120,8 @@ def test_a_path_that_the_cpu_lacks_is_refused():
 
 def test_the_integer_logarithm_is_close_to_the_real_one():
     rows = np.int64([[0, 1, 2, 1000, -12345, 10**18, -(2**63)]]).T
-    found = reference.take_logs(rows, np.int64([3]), np.int64([1])) / 65536
-    assert np.abs(found - np.sign(rows) * np.log2(1 + np.abs(rows / 1000))).max() < 5e-4
+    actual = reference.take_logs(rows, np.int64([3]), np.int64([1])) / 65536
+    assert np.abs(actual - np.sign(rows) * np.log2(1 + np.abs(rows / 1000))).max() < 5e-4
 
 
 @pytest.mark.parametrize(("abi", "header"), [(abi, "abi"), (worker_abi, "worker")])
@@ -137,7 +137,7 @@ def test_python_mirrors_the_abi_header(abi, header):
             expected[f"sizeof(struct lakeml_{name.lower()})"] = value.size
         elif isinstance(value, type) and issubclass(value, int):
             prefix = prefixes.get(name, name.upper())
-            expected |= {f"LAKEML_{prefix}_{each.name}": int(each) for each in value}
+            expected |= {f"LAKEML_{prefix}_{member.name}": int(member) for member in value}
     source = f'#include "lakeml_{header}.h"\n' + "".join(
         f'_Static_assert((__u64)({name}) == {value % 2**64}ULL, "{name}");\n'
         for name, value in expected.items()

@@ -40,9 +40,9 @@ def test_every_path_reports_the_rows_and_features_out_of_range(case):
         for row, outside in zip(rows[:8], expected, strict=False):
             for batch in (row[None], np.vstack([inside, row])):
                 assert (Outcome.OUT_OF_RANGE in outcome(loaded, batch)) == outside.any()
-    view = ffi.addressof(loaded._engine, "net")
-    found = [lib.lakeml_is_out_of_range(view, *each) for each in enumerate(rows[-1].tolist())]
-    assert found == expected[-1].tolist()
+    view = ffi.addressof(loaded.handle, "net")
+    actual = [lib.lakeml_is_out_of_range(view, *pair) for pair in enumerate(rows[-1].tolist())]
+    assert actual == expected[-1].tolist()
 
 
 class Recurrent(nn.Module):
@@ -71,15 +71,15 @@ def test_the_fallback_is_the_float_network_to_six_digits(make):
     module = make().double()
     model = lakeml.quantize(module, ROWS, precision="int16")
     for rows in (ROWS + 100, -1 - ROWS, ROWS * 10**3 + 100):
-        wanted = module(torch.tensor(rows).double()).detach().numpy()
+        expected = module(torch.tensor(rows).double()).detach().numpy()
         answers = model.engine.infer(rows)
-        error = np.abs(answers[:, 1:] * model.parts.score_unit - wanted)
-        assert (error.max(axis=1) < 1e-6 * np.maximum(np.abs(wanted).max(axis=1), 1)).all()
-        assert np.array_equal(answers[:, 0], wanted.argmax(axis=1))
+        error = np.abs(answers[:, 1:] * model.parts.score_unit - expected)
+        assert (error.max(axis=1) < 1e-6 * np.maximum(np.abs(expected).max(axis=1), 1)).all()
+        assert np.array_equal(answers[:, 0], expected.argmax(axis=1))
     farthest = ROWS * 10**15 + 100
-    wanted = module(torch.tensor(farthest).double()).detach().numpy()
-    assert np.array_equal(model.engine.infer(farthest)[:, 0], wanted.argmax(axis=1))
-    assert np.allclose(model.scores(farthest), wanted, atol=1e-6 * np.abs(wanted).max())
+    expected = module(torch.tensor(farthest).double()).detach().numpy()
+    assert np.array_equal(model.engine.infer(farthest)[:, 0], expected.argmax(axis=1))
+    assert np.allclose(model.scores(farthest), expected, atol=1e-6 * np.abs(expected).max())
 
 
 @pytest.fixture(scope="module")
@@ -121,8 +121,8 @@ def test_a_network_too_large_for_a_fallback_is_still_right_in_python(module, mon
     monkeypatch.setattr(abi, "MAX_IMAGE", 1200)
     model = lakeml.quantize(module, ROWS, precision="int8")
     assert Outcome.UNRELIABLE in outcome(model.engine, OUTSIDE)
-    wanted = module(torch.tensor(ROWS + 100).float()).detach().numpy()
-    assert np.allclose(model.scores(ROWS + 100), wanted, atol=1e-3)
+    expected = module(torch.tensor(ROWS + 100).float()).detach().numpy()
+    assert np.allclose(model.scores(ROWS + 100), expected, atol=1e-3)
     with pytest.raises(LakemlError, match="too large for precision int32"):
         lakeml.quantize(module, ROWS, precision="int32")
 
@@ -140,8 +140,8 @@ def test_format_1_keeps_its_answers_in_range_and_its_file_gains_a_fallback(tmp_p
 
     far = rows + np.array([0, 10 * inputs.high[1]])
     assert outcome(image, far) == Outcome.OUT_OF_RANGE | Outcome.UNRELIABLE
-    wanted = model.parts.floating.scores(far / 10.0**inputs.decimals)
-    assert np.allclose(model.engine.infer(far)[:, 1:] * model.parts.score_unit, wanted, atol=1e-5)
+    expected = model.parts.floating.scores(far / 10.0**inputs.decimals)
+    assert np.allclose(model.engine.infer(far)[:, 1:] * model.parts.score_unit, expected, atol=1e-5)
     assert not outcome(lakeml.load_model(V1 / "forest.safetensors").engine, far)
 
 

@@ -102,14 +102,14 @@ def test_every_form_of_a_model_decides_timestamps_out_of_range_alike(tmp_path):
     later.load_state_dict({"weight": torch.tensor([[1, -1]]), "bias": torch.tensor([-0.5])})
     model = quantize(later, pairs[pairs.max(axis=1) < 10**15 + 1000], precision="int8")
     rows = pairs[model.out_of_range(pairs).any(axis=1)]
-    wanted = rows[:, 0] > rows[:, 1]
+    expected = rows[:, 0] > rows[:, 1]
     for name in ("my-net.h", "m.onnx"):
         model.export(tmp_path / name)
     model.save(tmp_path / "m.safetensors")
 
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx", providers=["CPUExecutionProvider"])
     worker = served.load(str(tmp_path / "m.safetensors"), torch.device("cpu"))
-    assert np.array_equal(model.predict(rows), wanted)
-    assert np.array_equal(answers(compiled(tmp_path), rows, 1)[:, 0], wanted)
-    assert np.array_equal(session.run(None, {"features": rows.astype(float)})[0], wanted)
-    assert np.array_equal(worker.forward(torch.tensor(rows).to(worker.dtype))[:, 0] > 0, wanted)
+    assert np.array_equal(model.predict(rows), expected)
+    assert np.array_equal(answers(compiled(tmp_path), rows, 1)[:, 0], expected)
+    assert np.array_equal(session.run(None, {"features": rows.astype(float)})[0], expected)
+    assert np.array_equal(worker.forward(torch.tensor(rows).to(worker.dtype))[:, 0] > 0, expected)

@@ -60,17 +60,19 @@ def table(rng, dtypes, size, count=1500):
     return x, np.log(values).sum(axis=0) + rng.normal(0, 0.3, count)
 
 
-def lowest_agreement(estimator, found, wanted):
+def lowest_agreement(estimator, actual, expected):
     """Worked out here, and not by the code under test."""
     if is_regressor(estimator):
-        distance = np.abs(wanted - np.median(wanted))
-        spread = np.ptp(np.percentile(wanted, [10, 90]))
-        spread = spread or (np.median(distance[distance > 0]) if distance.any() else abs(wanted[0]))
-        allowed = 0.01 * spread + 1e-5 * distance + 4 * np.spacing(np.abs(wanted))
-        return np.mean(np.abs(found - wanted) <= allowed)
+        distance = np.abs(expected - np.median(expected))
+        spread = np.ptp(np.percentile(expected, [10, 90]))
+        spread = spread or (
+            np.median(distance[distance > 0]) if distance.any() else abs(expected[0])
+        )
+        allowed = 0.01 * spread + 1e-5 * distance + 4 * np.spacing(np.abs(expected))
+        return np.mean(np.abs(actual - expected) <= allowed)
     return min(
-        np.sum((found == c) & (wanted == c)) / max(np.sum(found == c), np.sum(wanted == c))
-        for c in np.union1d(found, wanted)
+        np.sum((actual == c) & (expected == c)) / max(np.sum(actual == c), np.sum(expected == c))
+        for c in np.union1d(actual, expected)
     )
 
 
@@ -105,7 +107,7 @@ def test_a_model_decides_as_its_estimator_does(
         warnings.simplefilter("ignore")
         try:
             estimator.fit(x[:-1], y[:-1])
-            wanted, wanted_far = estimator.predict(x), estimator.predict(far)
+            expected, expected_far = estimator.predict(x), estimator.predict(far)
         except ValueError:  # Some of these tables overflow scikit-learn's 16-bit floats.
             assume(False)
         try:
@@ -119,17 +121,17 @@ def test_a_model_decides_as_its_estimator_does(
             assert kind in excused and excused[kind] in str(error), error
             return
 
-    found = model.predict(x)
-    assert lowest_agreement(estimator, found, wanted) >= 0.999
+    actual = model.predict(x)
+    assert lowest_agreement(estimator, actual, expected) >= 0.999
     if not is_regressor(estimator):
         recorded = model.provenance["quantization"]["agreement"][model.precision]
-        assert recorded == pytest.approx(np.mean(found == wanted))
+        assert recorded == pytest.approx(np.mean(actual == expected))
 
     # Rows that quantize() never saw: trees are exact on all, and networks outside their range.
     judged = model.out_of_range(far).any(axis=1).to_numpy() | (kind in TREES)
     allowed = 1e-6 if kind in TREES else 0.01
-    allowed *= np.maximum(np.abs(wanted).max(), np.abs(wanted_far)) * is_regressor(estimator)
-    differing = (np.abs(model.predict(far) - wanted_far) > allowed) & judged
+    allowed *= np.maximum(np.abs(expected).max(), np.abs(expected_far)) * is_regressor(estimator)
+    differing = (np.abs(model.predict(far) - expected_far) > allowed) & judged
     # The original itself rounds: a vote may be tied, and a narrow type has few digits.
     assert differing.sum() <= (0 if kind in TREES and kind != "extra trees" else 3)
 
@@ -147,10 +149,10 @@ def rule(weights, bias, dtype=torch.float64):
 
 def test_a_rare_class_is_kept_although_the_other_rows_agree(capsys):
     rows = np.round(RNG.lognormal(8, 0.5, (30_000, 1)))
-    wanted = rows[:, 0] < (limit := np.sort(rows[:, 0])[9] + 0.5)
+    expected = rows[:, 0] < (limit := np.sort(rows[:, 0])[9] + 0.5)
     model = lakeml.quantize(rule([-1], limit), rows)
     nearby = np.arange(limit - 50.5, limit + 50)[:, None]
-    assert np.array_equal(model.predict(rows), wanted)
+    assert np.array_equal(model.predict(rows), expected)
     assert np.array_equal(model.predict(nearby), nearby[:, 0] < limit)
     assert "Chose mixed: it agrees with the original on 100.00% of 30,000 rows" in (
         capsys.readouterr().err
@@ -218,8 +220,8 @@ def test_the_features_out_of_range_are_named(original):
         original.fit(PAIRS, PAIRS.a > PAIRS.b)
     rows = pd.DataFrame({"b": [0, 999, 5, -1, 5], "a": [0, 999, 1000, 5, 2.5]}, list("vwxyz"))
     expected = pd.DataFrame({"a": [0, 0, 1, 0, 1], "b": [0, 0, 0, 1, 0]}, list("vwxyz"))
-    found = lakeml.quantize(original, PAIRS).out_of_range(rows)
-    pd.testing.assert_frame_equal(found, expected.astype(bool))
+    actual = lakeml.quantize(original, PAIRS).out_of_range(rows)
+    pd.testing.assert_frame_equal(actual, expected.astype(bool))
 
 
 def test_trees_compare_large_integers_as_the_estimator_does():

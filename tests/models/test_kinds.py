@@ -89,13 +89,13 @@ NETWORKS = {
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_network_keeps_its_scores(name, precision, bound, tmp_path):
     make, rows = NETWORKS[name]
-    wanted = outputs(module := make(), rows)
+    expected = outputs(module := make(), rows)
     model = saved(lakeml.quantize(module, rows, precision=precision), tmp_path, rows)
     # An LSTM's levels span -1 to 1, however little of that an untrained one uses.
-    span = max(np.ptp(wanted, axis=0).max(), 0.25)
-    assert np.abs(model.scores(rows) - wanted).max() < bound * span
+    span = max(np.ptp(expected, axis=0).max(), 0.25)
+    assert np.abs(model.scores(rows) - expected).max() < bound * span
     flat = rows.reshape(len(rows), -1)
-    assert np.allclose(outputs(model.to_torch(), flat), wanted, atol=1e-4)
+    assert np.allclose(outputs(model.to_torch(), flat), expected, atol=1e-4)
     assert lakeml.quantize(model.to_torch(), flat, precision=precision).predict(flat).shape == (
         len(rows),
     )
@@ -136,14 +136,14 @@ def test_aware_training_recovers_what_rounding_lost():
         nn.Linear(6, 16), nn.Tanh(), nn.Linear(16, 16), nn.ReLU(), nn.Linear(16, 1)
     )
     rows = ROWS * np.where(np.arange(2000)[:, None] < 100, 10, 1)
-    wanted = outputs(module, rows)[:, 0]
+    expected = outputs(module, rows)[:, 0]
 
     def error(targets, **options):
         model = lakeml.quantize(module, rows, precision="int8", head="regression", **options)
         return np.mean((model.predict(rows) - targets) ** 2)
 
-    assert error(wanted, aware_epochs=10) < error(wanted)
-    labels = wanted + 0.05
+    assert error(expected, aware_epochs=10) < error(expected)
+    labels = expected + 0.05
     assert error(labels, aware_epochs=10, labels=labels) < 0.8 * error(labels)
 
 
@@ -182,7 +182,7 @@ def test_a_pruned_network_is_taken():
     assert np.abs(model.scores(ROWS) - outputs(module, ROWS)).max() < 0.01
 
 
-def test_what_could_mislead_is_said(capsys):
+def test_misleading_results_get_a_warning(capsys):
     search = GridSearchCV(linear_model.LogisticRegression(), {"C": [1]})
     lakeml.quantize(search.fit(ROWS, np.where(ROWS[:, 0] > 0, 1, -1)), ROWS)
     assert "classes [-1, 1]" in capsys.readouterr().err
@@ -234,7 +234,7 @@ def logged(estimator):
         (logged(linear_model.Ridge()), 0.995),
         (logged(neural_network.MLPClassifier(8, "tanh", learning_rate_init=0.05)), 0.995),
     ],
-    ids=lambda each: type(each[-1] if hasattr(each, "steps") else each).__name__,
+    ids=lambda step: type(step[-1] if hasattr(step, "steps") else step).__name__,
 )
 def test_an_estimator_keeps_its_answers_on_unseen_rows(estimator, share, classes, tmp_path):
     y = SIGNAL if is_regressor(estimator) else pd.qcut(SIGNAL, classes, labels=False)

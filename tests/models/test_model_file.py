@@ -62,4 +62,4 @@ def test_a_failed_save_keeps_the_old_file(model_path, tmp_path):
     model.provenance["odd"] = object()
     with pytest.raises(TypeError):
         model.save(path)
-    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]

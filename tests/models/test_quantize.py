@@ -29,8 +29,8 @@ def float_scores(module, rows):
 
 
 def error_of(model, module, rows=ROWS):
-    wanted = float_scores(module, rows)
-    return np.abs(model.scores(rows) - wanted).max() / np.ptp(wanted)
+    expected = float_scores(module, rows)
+    return np.abs(model.scores(rows) - expected).max() / np.ptp(expected)
 
 
 @pytest.mark.parametrize(("precision", "bound"), [("int8", 0.04), ("int16", 0.001)])
@@ -78,10 +78,10 @@ def test_features_of_very_different_sizes_survive():
     module = nn.Linear(2, 1).double()
     module.load_state_dict({"weight": torch.tensor([[2.0**-20, -1e9]]), "bias": torch.zeros(1)})
     module.bias.data[0] = -(10**18) * 2.0**-20
-    wanted = (frame.ts - 10**18) * 2.0**-20 > frame.p * 1e9
+    expected = (frame.ts - 10**18) * 2.0**-20 > frame.p * 1e9
     model = lakeml.quantize(module, frame, precision="int16")
     assert model.features == ["ts", "p"]
-    assert (model.predict(frame[["p", "ts"]]) == wanted).mean() > 0.995
+    assert (model.predict(frame[["p", "ts"]]) == expected).mean() > 0.995
 
 
 @settings(max_examples=60)

@@ -63,8 +63,8 @@ def test_an_outlier_does_not_excuse_the_loss_of_small_answers(usual, outliers):
 
 
 def test_an_outlier_among_few_rows_sets_no_tolerance():
-    wanted = np.array([1, 2, 3, 4, 1e10])
-    assert matches(Head.REGRESSION, wanted + 1, wanted).tolist() == [False] * 4 + [True]
+    expected = np.array([1, 2, 3, 4, 1e10])
+    assert matches(Head.REGRESSION, expected + 1, expected).tolist() == [False] * 4 + [True]
 
 
 @pytest.mark.parametrize("y", [SPARSE, SPARSE + 100, 1e12 + 1000 * COUNTS[:, 0]])
@@ -90,15 +90,15 @@ def test_an_offset_does_not_excuse_coarse_answers(offset):
 
 
 def test_rounding_errors_are_not_taken_for_a_spread():
-    wanted = np.where(SPARSE > 0, SPARSE, 0.002 + UNIFORM[:, 0] * 1e-15)
-    assert matches(Head.REGRESSION, wanted + 1e-8, wanted, is_exact=True).all()
-    assert not matches(Head.REGRESSION, wanted + 1e-3, wanted, is_exact=True).any()
+    expected = np.where(SPARSE > 0, SPARSE, 0.002 + UNIFORM[:, 0] * 1e-15)
+    assert matches(Head.REGRESSION, expected + 1e-8, expected, is_exact=True).all()
+    assert not matches(Head.REGRESSION, expected + 1e-3, expected, is_exact=True).any()
 
 
 def test_answers_may_miss_by_the_rounding_of_their_own_type():
-    wanted = 2.0**20 + np.arange(16) / 8
-    assert matches(Head.REGRESSION, wanted + 0.25, wanted.astype(np.float32)).all()
-    assert not matches(Head.REGRESSION, wanted + 0.25, wanted).any()
+    expected = 2.0**20 + np.arange(16) / 8
+    assert matches(Head.REGRESSION, expected + 0.25, expected.astype(np.float32)).all()
+    assert not matches(Head.REGRESSION, expected + 0.25, expected).any()
 
 
 @pytest.mark.parametrize("dtype", [float, int])
@@ -151,5 +151,5 @@ def test_log1p_of_a_negative_value_is_an_error(library, tmp_path):
 
 def test_the_signed_logarithm_takes_negative_values():
     module = nn.Sequential(lakeml.LogInput(), nn.Linear(2, 1))
-    wanted = module(torch.tensor(-UNIFORM).float()).detach().numpy()
-    assert np.allclose(lakeml.quantize(module, UNIFORM).scores(-UNIFORM), wanted, atol=1e-3)
+    expected = module(torch.tensor(-UNIFORM).float()).detach().numpy()
+    assert np.allclose(lakeml.quantize(module, UNIFORM).scores(-UNIFORM), expected, atol=1e-3)

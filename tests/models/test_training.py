@@ -9,10 +9,10 @@ from lakeml.config.schema import ModelConfig, QuantizeConfig, TaskConfig
 from lakeml.models.baselines import classification_metrics
 from lakeml.models.training import train
 
-QUICK = ModelConfig([8], learning_rate=0.02, max_epochs=15, patience=2)
+QUICK = ModelConfig(hidden=[8], learning_rate=0.02, max_epochs=15, patience=2)
 
 
-def made(label, features=("a", "b")):
+def make_dataset(label, features=("a", "b")):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(
         {"a": rng.integers(0, 3000, 900), "b": rng.random(900), "ts_ns": range(900)}
@@ -30,39 +30,39 @@ def test_mllb_is_imitated(model, data):
 
 
 def test_three_classes_are_learned_and_a_seed_repeats():
-    data = made(lambda frame, rng: frame.a // 1000)
+    data = make_dataset(lambda frame, rng: frame.a // 1000)
     model = fit(data)
     assert (model.predict(data.test.x) == data.test.y).mean() > 0.93
     assert model.id == fit(data).id != fit(data, seed=1).id
 
 
 def test_training_stops_early_on_noise():
-    data = made(lambda frame, rng: rng.integers(0, 2, 900))
+    data = make_dataset(lambda frame, rng: rng.integers(0, 2, 900))
     assert (
         fit(data, dataclasses.replace(QUICK, max_epochs=10**6)).provenance["training"]["epochs"]
         < 30
     )
 
 
-def test_the_test_rows_have_no_say():
-    data = made(lambda frame, rng: frame.b > 0.5)
+def test_the_test_rows_do_not_affect_the_model():
+    data = make_dataset(lambda frame, rng: frame.b > 0.5)
     other = dataclasses.replace(data, test=lakeml.Split(data.test.x * 1000, 1 - data.test.y))
     assert fit(data).id == fit(other).id
 
 
 def test_init_starts_from_the_saved_weights():
-    data = made(lambda frame, rng: frame.b > 0.5)
-    first, frozen = fit(data), ModelConfig([3], learning_rate=1e-12, max_epochs=1)
+    data = make_dataset(lambda frame, rng: frame.b > 0.5)
+    first, frozen = fit(data), ModelConfig(hidden=[3], learning_rate=1e-12, max_epochs=1)
     again = fit(data, frozen, init=first)
     assert np.array_equal(again.predict(data.test.x), first.predict(data.test.x))
     assert again.provenance["training"]["init"] == first.id
     assert (fit(data, frozen).predict(data.test.x) == data.test.y).mean() < 0.9
     with pytest.raises(lakeml.LakemlError, match="differ in a"):
-        fit(made(lambda frame, rng: frame.b > 0.5, ["b"]), init=first)
+        fit(make_dataset(lambda frame, rng: frame.b > 0.5, ["b"]), init=first)
 
 
 def test_a_constant_feature_gets_no_weights():
-    data = made(lambda frame, rng: frame.b > 0.5)
+    data = make_dataset(lambda frame, rng: frame.b > 0.5)
     constant = dataclasses.replace(data, train=lakeml.Split(data.train.x.assign(a=7), data.train.y))
     logged = dataclasses.replace(QUICK, log_features=["a"], max_epochs=3)
     for model in (fit(constant, logged), fit(constant, logged, init=fit(data, logged))):
@@ -71,12 +71,12 @@ def test_a_constant_feature_gets_no_weights():
 
 
 def test_metrics():
-    found = classification_metrics(np.array([1, 1, 1, 0, 0]), np.array([1, 0, 0, 1, 0]))
-    assert found == pytest.approx({"accuracy": 0.4, "precision": 0.5, "recall": 1 / 3})
+    actual = classification_metrics(np.array([1, 1, 1, 0, 0]), np.array([1, 0, 0, 1, 0]))
+    assert actual == pytest.approx({"accuracy": 0.4, "precision": 0.5, "recall": 1 / 3})
 
 
 def test_activation_logarithm_and_aware_training_are_options():
-    data = made(lambda frame, rng: frame.a > 300)
+    data = make_dataset(lambda frame, rng: frame.a > 300)
     config = dataclasses.replace(QUICK, activation="tanh", log_features=["a"], outputs=2)
     model = train(data, config, QuantizeConfig("int8", aware_epochs=2), 0)
     assert (model.predict(data.test.x) == data.test.y).mean() > 0.97
@@ -87,10 +87,13 @@ def test_activation_logarithm_and_aware_training_are_options():
 def test_tensorboard_gets_the_curves(tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    data = made(lambda frame, rng: frame.a > 1500)
+    data = make_dataset(lambda frame, rng: frame.a > 1500)
     model = fit(data, dataclasses.replace(QUICK, tensorboard=str(tmp_path)))
     assert model.id == fit(data).id
-    events, said = EventAccumulator(str(*tmp_path.iterdir())).Reload(), model.provenance["training"]
-    best = events.Scalars("loss/validation")[said["epochs"]].value
-    assert best == pytest.approx(said["validation_loss"])
+    events, training = (
+        EventAccumulator(str(*tmp_path.iterdir())).Reload(),
+        model.provenance["training"],
+    )
+    best = events.Scalars("loss/validation")[training["epochs"]].value
+    assert best == pytest.approx(training["validation_loss"])
     assert events.Scalars("loss/training")[-1].value < events.Scalars("loss/training")[0].value

@@ -1,4 +1,4 @@
-"""Assembles a float network step by step, folding away all that is linear."""
+"""Builds a float network one operation at a time, merging consecutive linear operations."""
 
 from dataclasses import replace
 
@@ -10,8 +10,8 @@ from lakeml.models.arrays import Floats, Ints
 from lakeml.models.floating import FloatDense, FloatLstm, FloatNet
 
 
-class Builder:
-    """The current values are ``last layer's outputs[picked] * gain + shift``."""
+class NetBuilder:
+    """A network under construction. Its output is ``last_layer[picked] * gain + shift``."""
 
     def __init__(self, inputs: int) -> None:
         self.layers: list[FloatDense | FloatLstm] = []
@@ -32,28 +32,37 @@ class Builder:
         return bool((self._gain == 1).all() and not self._shift.any())
 
     @property
-    def _is_whole(self) -> bool:
+    def _keeps_all_outputs(self) -> bool:
         return np.array_equal(self._picked, np.arange(self._width))
 
     def pick(self, positions: Ints) -> None:
+        """Select and reorder the current outputs."""
         self._picked = self._picked[positions]
         self._gain, self._shift = self._gain[positions], self._shift[positions]
 
     def affine(self, gain: Floats | float, shift: Floats | float) -> None:
+        """Multiply the current outputs by ``gain``, and add ``shift``."""
         self._gain, self._shift = self._gain * gain, self._shift * gain + shift
 
     def log(self, chosen: NDArray[np.bool_]) -> None:
-        if self.layers or not self._is_unscaled or not self._is_whole or self._log[chosen].any():
+        """Take the signed logarithm of the chosen inputs. This must be the first operation."""
+        if (
+            self.layers
+            or not self._is_unscaled
+            or not self._keeps_all_outputs
+            or self._log[chosen].any()
+        ):
             raise LakemlError("cannot quantize a logarithm here: take it first, of the raw inputs")
         self._log |= chosen
 
     def _scale_inputs(self) -> None:
-        """Keep the inputs' scaling out of the weights, where retraining would find it awkward."""
-        if not self.layers and self._is_whole and self._gain.all():
+        """Make a pending scaling the input scaling, so that retraining gets unscaled weights."""
+        if not self.layers and self._keeps_all_outputs and self._gain.all():
             self._offset, self._scale = -self._shift / self._gain, 1 / self._gain
             self._restart(self._width)
 
     def _trim_sequence(self) -> None:
+        """Make an LSTM output only its last step, if no other step is used."""
         before = self.layers[-1] if self.layers else None
         if isinstance(before, FloatLstm) and self._picked.min() >= self._width - before.hidden:
             self.layers[-1] = replace(before, sequence=False)
@@ -61,6 +70,7 @@ class Builder:
             self._width = before.hidden
 
     def linear(self, weights: Floats, bias: Floats) -> None:
+        """Add a dense layer, or merge it into the previous one if that has no activation."""
         if weights.shape[1] != self.size:
             raise LakemlError(f"a layer takes {weights.shape[1]} inputs, and gets {self.size}")
         self._scale_inputs()
@@ -76,19 +86,21 @@ class Builder:
         self._restart(len(bias))
 
     def activate(self, activation: str) -> None:
+        """Apply an activation function to the current outputs."""
         before = self.layers[-1] if self.layers else None
         is_open = isinstance(before, FloatDense) and before.activation == "none"
-        if not (is_open and self._is_whole and self._is_unscaled):
+        if not (is_open and self._keeps_all_outputs and self._is_unscaled):
             self.linear(np.eye(self.size), np.zeros(self.size))
         last = self.layers[-1]
         self.layers[-1] = FloatDense(last.weights, last.bias, activation)
 
     def lstm(self, weights: Floats, bias: Floats, steps: int) -> None:
+        """Add an LSTM layer that outputs the state of every time step."""
         self._scale_inputs()
-        by_step = (each.reshape(steps, -1) for each in (self._offset, self._scale, self._log))
-        is_shared = bool(self.layers) or all((each == each[0]).all() for each in by_step)
+        by_step = (array.reshape(steps, -1) for array in (self._offset, self._scale, self._log))
+        is_shared = bool(self.layers) or all((array == array[0]).all() for array in by_step)
         follows_dense = any(isinstance(layer, FloatDense) for layer in self.layers)
-        if follows_dense or not (self._is_whole and self._is_unscaled and is_shared):
+        if follows_dense or not (self._keeps_all_outputs and self._is_unscaled and is_shared):
             raise LakemlError(
                 "cannot quantize this LSTM: it must read the inputs, a step after another and "
                 "each scaled alike, or all the states of the LSTM before it"

@@ -1,4 +1,4 @@
-"""Finds the signs that the first lines of a table are not what their look suggests."""
+"""Detects first lines that could be read either as a header or as data."""
 
 import re
 from collections.abc import Sequence
@@ -13,8 +13,8 @@ _HEX = re.compile(r"[0-9a-f]+", re.IGNORECASE)
 _MIXED = re.compile(r"^(?!\d+e\d+$).*(?:\d[a-f]|[a-f]\d)", re.IGNORECASE)
 
 
-def _belongs_to(word: str, column: Sequence[str]) -> bool:
-    """Tell whether a word is like a column's cells: sda over sdb, R over W, ffab over 12c0."""
+def _resembles(word: str, column: Sequence[str]) -> bool:
+    """Return whether a word is like a column's cells: sda over sdb, R over W, ffab over 12c0."""
     if word.lower() in _OPERATIONS and any(cell.lower() in _OPERATIONS for cell in column):
         return True
     if _HEX.fullmatch(word) and all(map(_HEX.fullmatch, column)):
@@ -29,11 +29,11 @@ def _belongs_to(word: str, column: Sequence[str]) -> bool:
 
 
 def may_be_row(header: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
-    """Tell whether a line that looks like a header also resembles the rows below it."""
+    """Return whether a line that looks like a header also resembles the rows below it."""
     alike, over_numbers = 0, set()
     for name, cells in zip(header, zip(*rows, strict=True), strict=False):
         column = [cell for cell in cells if cell]
-        if looks.is_word(name) and _belongs_to(name, column):
+        if looks.is_word(name) and _resembles(name, column):
             alike += 1
         elif any(map(looks.is_numeric, column)):
             over_numbers.add(name)
@@ -42,7 +42,7 @@ def may_be_row(header: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
 
 
 def _is_series(cells: Sequence[str]) -> bool:
-    """Tell whether cells are percentiles in ascending order, or sizes that keep doubling."""
+    """Return whether cells are percentiles in ascending order, or sizes that keep doubling."""
     if len(cells) < 2 or not all(re.fullmatch(r"\d{1,20}(\.\d+)?", cell) for cell in cells):
         return False
     values = [float(cell) for cell in cells]
@@ -53,20 +53,20 @@ def _is_series(cells: Sequence[str]) -> bool:
 
 
 def may_be_header(first: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
-    """Tell whether a line that looks like a row names the columns, as `disk,50,90,99` does."""
+    """Return whether a line that looks like a row names the columns, as `disk,50,90,99` does."""
     label, *series = first
     others = [row for row in rows if row != first]
     return (
         bool(others)
         and looks.is_word(label)
         and _is_series(series)
-        and not _belongs_to(label, [row[0] for row in others])
+        and not _resembles(label, [row[0] for row in others])
         and not any(_is_series(row[1:]) for row in others)
     )
 
 
 def is_one_number(line: str) -> bool:
-    """Tell whether a line could be one number, with a decimal comma or grouped thousands."""
+    """Return whether a line could be one number, with a decimal comma or grouped thousands."""
     if looks.is_time(line := line.strip()):
         return False
     return looks.is_value(line) or bool(re.fullmatch(r"-?\d{1,3}([^\S\t]\d{3})+([.,]\d+)?", line))

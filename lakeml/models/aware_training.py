@@ -1,4 +1,4 @@
-"""Quantization-aware training: tunes the integer weights themselves, through their rounding."""
+"""Quantization-aware training: fine-tunes a network's integer weights directly."""
 
 import copy
 from dataclasses import replace
@@ -16,21 +16,23 @@ from lakeml.models.integer import Dense, IntegerNet
 from lakeml.models.rounding import CURVE_REACH
 
 _BATCH = 128
-# Adam's step, as a share of the largest weight.
-_RATE = 2e-4
+# Adam's learning rate, as a share of the largest weight.
+_LEARNING_RATE = 2e-4
 
 
 def _rounded(x: torch.Tensor) -> torch.Tensor:
-    """Rounds on the way forward, and lets gradients straight through."""
+    """Round with a straight-through estimator, which passes gradients on unchanged."""
     return x + (x.round() - x).detach()
 
 
 class _Layer(nn.Module):
+    """A quantized dense layer whose weights and bias can be trained."""
+
     def __init__(self, layer: Dense, levels: Ints) -> None:
         super().__init__()
         self.layer = layer
         self.largest = float(np.iinfo(layer.weights.dtype).max)
-        # About the levels' mean, so that a step of the weights does not act as one of the bias.
+        # Inputs are centred, so that updating the weights does not shift the output's mean.
         self.centre = torch.tensor(levels.mean(axis=0))
         self.spread = float(np.sqrt(levels.var(axis=0).sum())) + 1
         self.weights = nn.Parameter(torch.tensor(layer.weights / self.largest))
@@ -52,7 +54,7 @@ class _Layer(nn.Module):
         return _rounded(top * torch.sigmoid(z * CURVE_REACH / 32768))
 
     def export(self) -> Dense:
-        weights, bias = (each.detach().numpy() for each in self.integers())
+        weights, bias = (tensor.detach().numpy() for tensor in self.integers())
         dtype: Any = self.layer.weights.dtype
         return replace(
             self.layer, weights=weights.round().astype(dtype), bias=bias.round().astype(np.int32)
@@ -68,7 +70,7 @@ def _loss(head: int, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tenso
 
 
 def _targets(head: int, scores: Floats, labels: np.ndarray | None) -> torch.Tensor:
-    """The labels; or without any, what the float network believes."""
+    """Return the labels, or without labels the float network's outputs as soft targets."""
     floats = torch.tensor(scores)
     if labels is None:
         if head == Head.REGRESSION:
@@ -81,10 +83,10 @@ def _targets(head: int, scores: Floats, labels: np.ndarray | None) -> torch.Tens
     return torch.tensor(labels.astype(np.float64))[:, None]
 
 
-def tune(
+def fine_tune(
     net: IntegerNet, unit: float, rows: Ints, scores: Floats, labels: np.ndarray | None, epochs: int
 ) -> IntegerNet:
-    """Returns the epoch with the lowest loss, which may be the net as it came."""
+    """Fine-tune the network, and return its best epoch, which may be the unchanged network."""
     levels = reference.input_levels(net.inputs, rows)
     x, y = torch.tensor(levels, dtype=torch.float64), _targets(net.head, scores, labels)
     layers = []
@@ -94,7 +96,7 @@ def tune(
         layers.append(_Layer(layer, levels))
         levels = reference.dense(layer, levels)
     module = nn.Sequential(*layers)
-    optimizer = torch.optim.Adam(module.parameters(), _RATE, eps=1e-30)
+    optimizer = torch.optim.Adam(module.parameters(), _LEARNING_RATE, eps=1e-30)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
     shuffler = torch.Generator().manual_seed(0)
 
@@ -110,5 +112,5 @@ def tune(
                 _loss(net.head, module(x[batch]) * unit, y[batch]).backward()
             optimizer.step()
         schedule.step()
-        best = min(best, state(), key=lambda each: each[0])
+        best = min(best, state(), key=lambda candidate: candidate[0])
     return replace(net, layers=[layer.export() for layer in best[1]])

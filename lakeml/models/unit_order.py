@@ -1,4 +1,4 @@
-"""Reorders ReLU units so that those which are idle together sit together.
+"""Reorders ReLU units so that units which are zero on the same rows are adjacent.
 
 The vector paths skip a group of four units only when all four are zero. The order of a layer's
 units changes nothing that the network computes.
@@ -13,12 +13,12 @@ from lakeml.models.floating import FloatDense, FloatNet
 
 _GROUP = 4
 _ROWS = 2000
-# Narrower layers are never skipped through, and wider ones take too long to search.
+# Narrower layers are never skipped in, and wider ones take too long to search.
 _WIDTHS = range(33, 1025)
 
 
 def _order(active: np.ndarray) -> Ints:
-    """Start each group with the idlest unit left, and add those that wake it least often."""
+    """Start each group with the least active unit left, and add those that keep it zero most."""
     rate = active.mean(axis=0)
     taken = np.zeros(len(rate))
     order: list[int] = []
@@ -33,6 +33,7 @@ def _order(active: np.ndarray) -> Ints:
 
 
 def group_idle_units(net: FloatNet, rows: Floats) -> FloatNet:
+    """Return an equivalent network in which the vector paths can skip more groups of units."""
     layers = list(net.layers)
     x = net.scaled(rows[:: max(1, len(rows) // _ROWS)])
     for index in range(len(layers) - 1):
