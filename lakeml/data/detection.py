@@ -72,9 +72,7 @@ class _Parse:
         rows = rows or [*numeric.values()] or [*self._cells.values()]
         named = {len(row): n for n, row in self._cells.items() if n not in numeric}
         counts = Counter(len(row) or 1 for row in rows)
-        padded = max(
-            counts, key=lambda size: (counts[size], size > 1, named.get(size, 0)), default=1
-        )
+        padded = max(counts, key=lambda n: (counts[n], n > 1, named.get(n, 0)), default=1)
         filled = (i for row in rows if len(row) == padded for i, cell in enumerate(row, 1) if cell)
         return max(filled, default=padded), padded
 
@@ -284,13 +282,13 @@ class _Parse:
         is_named = self._expected.count_in(dialect.header) > 0
         if number in self._tied_comments:
             return (
-                f"the remarks on lines {self._rival_remarks[0]} and {self._rival_remarks[-1]} "
+                f"the comments on lines {self._rival_remarks[0]} and {self._rival_remarks[-1]} "
                 "could each be the header: remove the # in front of the header, "
                 f"pass --header if it is line {number}, or pass --no-header"
             )
         if number not in self._lines and not is_named and (comment := self._naming_comment()):
             return (
-                f"the remark on line {comment} names columns, but does not fit the rows: "
+                f"the comment on line {comment} names columns, but does not fit the rows: "
                 "give it one name for each column, or pass --no-header"
             )
         cells = {n: dialect.cells(line) for n, line in self._data_lines().items()}
@@ -440,17 +438,14 @@ def detect(text: Text, lines: Mapping[int, str], expected: Expected) -> Dialect:
         dialect, width = parse.dialect, parse.dialect.width
     if width > limit:
         raise LakemlError(f"{text.path}: has {width:,} columns: the limit is {limit}")
-    if (
-        not separator
-        and text.hints.header is not False
-        and (problem := parse.separator_ambiguity())
-    ):
+    header = text.hints.header
+    if not separator and header is not False and (problem := parse.separator_ambiguity()):
         raise LakemlError(f"{text.path}: {problem}")
-    if text.hints.header is None and (problem := parse.header_ambiguity()):
+    if header is None and (problem := parse.header_ambiguity()):
         raise LakemlError(f"{text.path}: {problem}")
     first = [cell for row in parse.rows[:1] for cell in row if cell]
     is_counting = len(first) > 2 and first == [str(i) for i in range(len(first))]
-    if is_counting and not dialect.header and text.hints.header is None:
+    if is_counting and not dialect.header and header is None:
         note(f"{text.path}: 0, 1, 2 and so on is read as a row: pass --header if it is the header")
     header_line = lines.get(dialect.header_number, "")
     return replace(

@@ -38,7 +38,7 @@ def _parse_cell(cell: str, factor: int, rounded: bool) -> int | str:
             return "has lost its last digits, as in a spreadsheet"
         value = Fraction(Decimal(cell))
     else:
-        return "is not a number" + (" (no comma may stand in one)" if "," in cell else "")
+        return "is not a number" + (" (commas are not allowed)" if "," in cell else "")
     value *= factor
     if value.denominator > 1 and not rounded:
         return "is not a whole number"

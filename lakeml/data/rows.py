@@ -131,7 +131,7 @@ def _input_columns(table: Table, features: Sequence[str]) -> list[int]:
     for place, (name, columns) in enumerate(zip(features, matches, strict=True)):
         if columns and place not in columns:
             raise LakemlError(
-                f"{path}, line {table.dialect.header_number}: the remark has the input {name!r} "
+                f"{path}, line {table.dialect.header_number}: the comment has the input {name!r} "
                 f"in column {columns[0] + 1}, and lacks others: name them all, or pass --no-header"
             )
     if table.width < len(features):

@@ -115,7 +115,7 @@ class Text:
         while start := file.read(BLOCK):
             if number == 1 and "\0" in start[:512]:
                 raise LakemlError(
-                    f"{self.path}: is not UTF-8 text: save it as that, take it out of its "
+                    f"{self.path}: is not UTF-8 text: save it as UTF-8, unpack its "
                     f"archive, or if it is compressed end its name with {', '.join(_OPENERS)}"
                 )
             rest = file.readline(_MAX_LINE + 1)
@@ -126,7 +126,7 @@ class Text:
             if (is_long := np.diff(ends, prepend=-1) > _MAX_LINE + 1).any():
                 raise LakemlError(
                     f"{self.path}, line {number + is_long.argmax()}: is over 1 MiB long: "
-                    "give a file with one row a line"
+                    "give a file with one row per line"
                 )
             yield number, block
             number += len(ends)

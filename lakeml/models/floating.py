@@ -121,9 +121,7 @@ class FloatForest:
 
     def scores(self, x: Floats) -> Floats:
         """Return the sum of the trees' leaves. A tied vote gives exactly 0, despite rounding."""
-        scores = walk_trees(
-            x, self.base, self.root, self.threshold, self.left, self.input, self.value
-        )
+        scores = walk_trees(self, x)
         return np.where(np.abs(scores) < 1e-12 * np.abs(self.value).max(), 0, scores)
 
 

@@ -147,16 +147,14 @@ def _convert(estimator: Any, inputs: int) -> FloatModel:
             return forest
         return _break_ties(forest, -np.arange(1.0, forest.outputs + 1))
     if isinstance(estimator, _BOOSTED):
-        trees = [
-            _read_tree(member, estimator.learning_rate) for member in estimator.estimators_.ravel()
-        ]
+        trees = [_read_tree(stage, estimator.learning_rate) for stage in estimator.estimators_.flat]
         forest = _boosted(estimator, trees, inputs)
         # Unlike the others, this classifier gives a score of 0 to the second class.
         is_binary = is_classifier(estimator) and forest.outputs == 1
         return _break_ties(forest, np.ones(1)) if is_binary else forest
     if isinstance(estimator, _HISTOGRAM):
         # scikit-learn has no public accessor for these trees.
-        trees = [_read_histogram_tree(member) for step in estimator._predictors for member in step]
+        trees = [_read_histogram_tree(nodes) for step in estimator._predictors for nodes in step]
         return _boosted(estimator, trees, inputs)
     if hasattr(estimator, "coefs_"):
         activation = _ACTIVATIONS.get(estimator.activation, estimator.activation)
@@ -238,11 +236,11 @@ def _transformed_rows(estimator: Any, columns: Columns) -> np.ndarray:
 
 
 def _check_conversion(
-    name: str, net: FloatNet, head: Head, rows: Floats, predictions: np.ndarray
+    name: str, net: FloatNet, head: Head, rows: Floats, expected: np.ndarray
 ) -> None:
     """Raise if the converted network differs from the estimator by more than rounding errors."""
     scores = net.scores(rows)
-    differ = ~matches(head, decide(head, scores), predictions)
+    differ = ~matches(head, decide(head, scores), expected)
     if head != Head.REGRESSION:
         differ &= margins(scores) > _ROUNDING * np.median(margins(scores))
     if differ.any():
@@ -259,24 +257,22 @@ def _predict(estimator: Any, model: FloatModel, head: Head, columns: Columns) ->
     name = type(last).__name__
     try:
         with _without_warnings():
-            predictions = np.asarray(estimator.predict(_table(estimator, columns)))
+            expected = np.asarray(estimator.predict(_table(estimator, columns)))
     except ValueError as error:
         raise LakemlError(f"the {name} cannot predict these rows: {error}") from error
-    if predictions.size != len(columns[0]):
+    if expected.size != len(columns[0]):
         raise LakemlError(f"cannot quantize a {name} with several targets: fit one for each")
     if head == Head.REGRESSION:
-        predictions = predictions.ravel().astype(
-            np.float32 if predictions.dtype == np.float32 else np.float64
+        expected = expected.ravel().astype(
+            np.float32 if expected.dtype == np.float32 else np.float64
         )
     else:
-        predictions = (
-            pd.Index(last.classes_).get_indexer(pd.Index(predictions.ravel())).astype(np.int16)
-        )
-        if predictions.min() < 0:
+        expected = pd.Index(last.classes_).get_indexer(pd.Index(expected.ravel())).astype(np.int16)
+        if expected.min() < 0:
             raise LakemlError(f"cannot quantize this {name}: it predicts more than its classes_")
     if isinstance(model, FloatNet):
-        _check_conversion(name, model, head, as_floats(columns), predictions)
-    return predictions
+        _check_conversion(name, model, head, as_floats(columns), expected)
+    return expected
 
 
 def _check_estimator(estimator: Any, inputs: int) -> None:
@@ -312,7 +308,7 @@ def from_sklearn(estimator: Any, dtypes: list[np.dtype[Any]]) -> Original:
             model, last_left = on_raw_features(model, transform, dtypes, is_logged)
     classes = np.asarray(getattr(last, "classes_", []))
     if classes.tolist() != list(range(len(classes))):
-        note(f"Decisions count from 0, and stand for the classes {classes.tolist()} in that order")
+        note(f"The model predicts indices from 0, which stand for the classes {classes.tolist()}")
     head = Head.MULTICLASS if model.outputs > 1 else Head.BINARY
     head = Head.REGRESSION if is_regressor(last) else head
     has_log1p = isinstance(model, FloatNet) and bool(model.log.any())

@@ -21,18 +21,9 @@ from lakeml.models.networks import LogInput
 from lakeml.models.original import Original
 
 # Modules, functions and methods are known by their names, in lower case without underscores.
-_RESHAPES = {
-    "identity",
-    "flatten",
-    "unflatten",
-    "squeeze",
-    "unsqueeze",
-    "view",
-    "reshape",
-    "getitem",
-}
+_RESHAPES = {"identity", "flatten", "unflatten", "squeeze", "unsqueeze", "view", "reshape"}
 _RESHAPES |= {"transpose", "permute", "select", "contiguous", "clone", "float", "double", "to"}
-_RESHAPES |= {"dropout", "alphadropout", "dropout1d"}
+_RESHAPES |= {"getitem", "dropout", "alphadropout", "dropout1d"}
 _CONSTANTS = {"size", "dim", "getattr", "newzeros", "zeroslike"}
 _ARITHMETIC = {"add", "sub", "mul", "truediv", "div"}
 # These are monotonic, so dropping one from the end of a network changes no decision.
@@ -143,11 +134,7 @@ class _GraphConverter(fx.Interpreter):
             self.head = name
         elif name == "neg":
             self.builder.affine(-1.0, 0.0)
-        elif (
-            name in _ARITHMETIC
-            and not keywords
-            and sum(argument is x for argument in arguments) == 1
-        ):
+        elif name in _ARITHMETIC and not keywords and sum(arg is x for arg in arguments) == 1:
             self._arithmetic(name, x, *arguments)
         else:
             instead = [key for key, names in _INSTEAD.items() if name in names.split()]
@@ -196,9 +183,7 @@ class _GraphConverter(fx.Interpreter):
         return states, (final, unknown)
 
 
-def _check_conversion(
-    module: nn.Module, net: FloatNet, head: str | None, rows: torch.Tensor
-) -> None:
+def _check_trace(module: nn.Module, net: FloatNet, head: str | None, rows: torch.Tensor) -> None:
     """Raise if the module computes something that its graph does not show, as a hook can."""
     with torch.no_grad():
         expected = module(rows).reshape(len(rows), -1).double()
@@ -236,7 +221,7 @@ def from_torch(module: nn.Module, sample: Floats, keep_head: bool) -> Original:
             converter.run(_positions(1, *sample.shape[1:]))
         net = converter.builder.finish()
         dtype = _input_type(copied, sample)
-        _check_conversion(copied, net, converter.head, torch.tensor(sample, dtype=dtype))
+        _check_trace(copied, net, converter.head, torch.tensor(sample, dtype=dtype))
     except LakemlError:
         raise
     except Exception as error:  # Whatever the user's forward() raises.
@@ -256,6 +241,5 @@ def from_torch(module: nn.Module, sample: Floats, keep_head: bool) -> Original:
         return (outputs.argmax(axis=1) if net.outputs > 1 else outputs[:, 0] > tie).astype(np.int16)
 
     head = Head.MULTICLASS if net.outputs > 1 else Head.BINARY
-    return Original(
-        net, Head.REGRESSION if keep_head else head, decide, has_log1p=converter.has_log1p
-    )
+    head = Head.REGRESSION if keep_head else head
+    return Original(net, head, decide, has_log1p=converter.has_log1p)

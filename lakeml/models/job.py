@@ -239,12 +239,12 @@ def _check_limits(net: FloatNet) -> None:
     if any(
         isinstance(x, FloatLstm) and x.sequence and x.hidden * x.steps >= 2**16 for x in net.layers
     ):
-        raise LakemlError("an LSTM may pass on 65,535 values: use fewer steps or units")
+        raise LakemlError("an LSTM may output 65,535 values: use fewer steps or units")
     if sum(layer.weights.size for layer in net.layers) > abi.MAX_IMAGE:
         raise LakemlError(f"a model may have {abi.MAX_IMAGE:,} weights: make it smaller")
     arrays = [net.offset, net.scale, *(a for x in net.layers for a in (x.weights, x.bias))]
     if not all(np.isfinite(array).all() for array in arrays):
-        raise LakemlError("the network holds NaN or infinity: train it again, at a lower rate")
+        raise LakemlError("the network holds NaN or infinity: train it at a lower learning rate")
 
 
 def _chunks(tables: list[Columns]) -> Iterator[Columns]:

@@ -72,7 +72,7 @@ def read_columns(path: Path, features: list[str], hints: Hints = NO_HINTS) -> Co
         if (count := count + len(batch)) >= _MAX_ROWS:
             break
     if count < 2:
-        raise LakemlError(f"{path}: has {count} rows, and calibrating wants thousands")
+        raise LakemlError(f"{path}: has {count} rows, and calibration should have thousands")
     return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
 
 

@@ -56,7 +56,7 @@ def quantize(
         raise LakemlError(f"the estimator was fitted on {', '.join(fitted)}: keep that order")
     columns = columns_of(rows, names)
     if len(columns[0]) < 2:
-        raise LakemlError("quantizing needs a table of at least two rows, and wants thousands")
+        raise LakemlError("quantizing needs a table of at least two rows, ideally thousands")
     if labels is not None and np.size(labels) != len(columns[0]):
         raise LakemlError(f"there are {len(columns[0])} rows, and {np.size(labels)} labels")
 

@@ -1,5 +1,7 @@
 """A bit-exact NumPy reference for the C engine, written independently of it."""
 
+from typing import Any
+
 import numpy as np
 
 from lakeml.kernel.abi import MAX_LEVEL, Activation, Head
@@ -79,24 +81,16 @@ def lstm(layer: Lstm, levels: Ints) -> Ints:
     return np.hstack(states[1:]) if layer.sequence else states[-1]
 
 
-def walk_trees(
-    rows: np.ndarray,
-    base: np.ndarray,
-    root: np.ndarray,
-    threshold: np.ndarray,
-    left: np.ndarray,
-    input: np.ndarray,
-    value: np.ndarray,
-) -> np.ndarray:
+def walk_trees(forest: Any, rows: np.ndarray) -> np.ndarray:
     """Return ``base`` plus the leaves that each row reaches, in a float or an integer forest."""
-    scores = np.tile(base, (len(rows), 1))
-    every, width = np.arange(len(rows)), value.shape[1]
-    for tree, start in enumerate(root):
+    scores, left = np.tile(forest.base, (len(rows), 1)), forest.left
+    every, width = np.arange(len(rows)), forest.value.shape[1]
+    for tree, start in enumerate(forest.root):
         at = np.full(len(rows), start, np.int64)
         while (left[at] != at).any():
-            at = left[at] + (rows[every, input[at]] > threshold[at])
-        first = tree * width % len(base)
-        scores[:, first : first + width] += value[at]
+            at = left[at] + (rows[every, forest.input[at]] > forest.threshold[at])
+        first = tree * width % forest.outputs
+        scores[:, first : first + width] += forest.value[at]
     return scores
 
 
@@ -112,8 +106,7 @@ def evaluate(net: IntegerNet, rows: Ints) -> Ints:
     values = input_levels(net.inputs, rows)
     for layer in net.layers:
         if isinstance(layer, Forest):
-            branches = (layer.threshold, layer.left, layer.input, layer.value)
-            values = walk_trees(rows, layer.base, layer.root, *branches)
+            values = walk_trees(layer, rows)
         else:
             values = lstm(layer, values) if isinstance(layer, Lstm) else dense(layer, values)
     answers = np.column_stack([decide(net.head, values), values])
