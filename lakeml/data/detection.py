@@ -282,7 +282,7 @@ class _Parse:
         is_named = self._expected.count_in(dialect.header) > 0
         if number in self._tied_comments:
             return (
-                f"the comments on lines {self._rival_remarks[0]} and {self._rival_remarks[-1]} "
+                f"the comments on lines {self._tied_comments[0]} and {self._tied_comments[-1]} "
                 "could each be the header: remove the # in front of the header, "
                 f"pass --header if it is line {number}, or pass --no-header"
             )
