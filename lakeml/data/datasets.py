@@ -44,7 +44,7 @@ class Split:
         return Split(self.x.iloc[rows], self.y[rows], weights)
 
     def predict_in_chunks(self, predict: Callable[[pd.DataFrame], np.ndarray]) -> np.ndarray:
-        """Return the prediction for each row, asking for a bounded number of rows at a time."""
+        """Return the prediction for each row, in chunks that keep the memory use bounded."""
         rows = _CHUNK_CELLS // self.x.shape[1]
         starts = range(0, len(self), rows)
         return np.concatenate([predict(self.x.iloc[start : start + rows]) for start in starts])
@@ -84,7 +84,11 @@ class Dataset:
 
         Without validation rows, early stopping and the choice among seeds use the training rows.
         """
-        splits = train, validation or train, test or train[:0]
+        if classes and not 2 <= classes <= MAX_CLASSES:
+            raise LakemlError(f"classes must be 0, or at least 2 and at most {MAX_CLASSES}")
+        train = _checked(train, classes)
+        validation = _checked(validation, classes) if validation else train
+        splits = train, validation, _checked(test, classes) if test else train[:0]
         return cls(task, list(train.x.columns), classes, *splits, trace_info or TraceInfo())
 
     @property
@@ -102,6 +106,20 @@ class Dataset:
         ]
         header = ["split", "rows", *(f"class {label}" for label in labels)]
         return as_html([{"task": self.task, "features": ", ".join(self.features)}, [header, *rows]])
+
+
+def _checked(split: Split, classes: int) -> Split:
+    """Return a user's split with labels and weights as arrays of the types that training needs."""
+    y = np.asarray(split.y, np.float64)
+    weights = None if split.weights is None else np.asarray(split.weights, np.float64)
+    if y.shape != (len(split.x),) or (weights is not None and weights.shape != y.shape):
+        raise LakemlError("each row of a split needs one label, and one weight if any row has")
+    if weights is not None and not (np.isfinite(weights) & (weights >= 0)).all():
+        raise LakemlError("sample weights must be finite, and must not be negative")
+    if not (np.isin(y, np.arange(classes)) if classes else np.isfinite(y)).all():
+        expected = f"a class from 0 to {classes - 1}" if classes else "a finite number"
+        raise LakemlError(f"each label must be {expected}")
+    return Split(split.x, y.astype(np.int64) if classes else y, weights)
 
 
 def dataset(
@@ -130,6 +148,8 @@ def compact_dataset(path: PathLike, task: TaskConfig) -> Dataset:
 
 
 def _dataset(trace: pd.DataFrame | PathLike, task: TaskConfig, narrow: bool) -> Dataset:
+    if task.regression and not task.label:
+        raise LakemlError(f"task {task.name} is a regression: name its column with task.label")
     try:
         derive = pkgutil.resolve_name(task.derive) if task.derive else None
     except (AttributeError, ImportError, ValueError) as error:
@@ -149,6 +169,7 @@ def _dataset(trace: pd.DataFrame | PathLike, task: TaskConfig, narrow: bool) -> 
 
 
 def check_parquet(path: PathLike) -> None:
+    """Raise with advice on importing it if a file is not Parquet."""
     with Path(path).open("rb") as file:
         if file.read(4) not in (b"PAR1", b""):
             raise LakemlError(
@@ -158,14 +179,14 @@ def check_parquet(path: PathLike) -> None:
 
 
 def read_source(path: PathLike) -> pd.DataFrame:
-    """The trace that a user has named to learn from."""
+    """Read a trace that a user has named. Raise with advice if it has not been imported yet."""
     check_parquet(path)
     return read_trace(path)
 
 
 @contextmanager
 def about(name: PathLike) -> Iterator[None]:
-    """Put a trace's name before what is found wrong with it."""
+    """Prefix a trace's name to any LakemlError that the block raises."""
     try:
         yield
     except LakemlError as error:
@@ -183,7 +204,7 @@ def _usable_rows(frame: pd.DataFrame, task: TaskConfig, unread: Sequence[str]) -
     if not task.features or len({*task.features, task.label}) <= len(task.features):
         raise LakemlError(f"task {task.name} must list each feature once, and not its label")
     if frame.attrs.get("source_format") and task.time == TaskConfig.time and task.time not in frame:
-        note(f"The imported rows have no {task.time}, so their order stands for time")
+        note(f"The imported rows have no {task.time}, so they are split in their order")
         frame = frame.assign(**{task.time: np.arange(len(frame))})
     filters = filter(None, [task.where, task.weight])
     columns = list(dict.fromkeys([*task.features, task.label, task.time, *filters]))
@@ -194,15 +215,15 @@ def _usable_rows(frame: pd.DataFrame, task: TaskConfig, unread: Sequence[str]) -
         if name != task.time and not pd.api.types.is_numeric_dtype(frame[name]):
             raise LakemlError(f"column {name!r} holds {frame[name].dtype}: convert it to numbers")
     # Masks and one column at a time, because each copy of a long trace takes gigabytes.
-    wanted = np.ones(len(frame), bool)
+    selected = np.ones(len(frame), bool)
     if task.where:
-        wanted = (frame[task.where] != 0).fillna(True).to_numpy(bool)
-    usable = wanted.copy()
+        selected = (frame[task.where] != 0).fillna(True).to_numpy(bool)
+    usable = selected.copy()
     for name in columns:
         usable &= frame[name].notna().to_numpy()
         if pd.api.types.is_float_dtype(frame[name]):
             usable &= np.isfinite(frame[name].to_numpy(np.float64, na_value=np.nan))
-    if missing := wanted.sum() - usable.sum():
+    if missing := selected.sum() - usable.sum():
         note(f"Leaving out {missing:,} rows with missing values")
     if usable.sum() < MIN_ROWS:
         raise LakemlError(
@@ -245,10 +266,10 @@ def _class_labels(
     if len(np.unique(y[:validation_start])) < 2:
         raise LakemlError(
             f"the training rows hold only one class ({task.label} is always {y[0]}): "
-            "record for longer, or under a workload that brings both about"
+            "record for longer, or under a workload that produces several classes"
         )
     if len(np.unique(y[test_start:])) < 2:
         note(
-            f"The test rows hold only class {y[-1]}, so their scores say little: record for longer"
+            f"The test rows hold only class {y[-1]}, so their scores mean little: record for longer"
         )
     return y

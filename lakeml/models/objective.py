@@ -10,9 +10,8 @@ from torch.nn import functional
 from lakeml.config.schema import CLASS_LOSSES, REGRESSION_LOSSES, ModelConfig
 from lakeml.data.datasets import Dataset, Split
 from lakeml.errors import LakemlError
+from lakeml.models.model import LOGARITHMIC_LOSSES
 
-# Under these losses, a network's score is the logarithm of the label's expected value.
-LOGARITHMIC_LOSSES = ("poisson", "gamma")
 # The exponential of a larger score would overflow in a sum of 32-bit floats.
 _MAX_LOGARITHM = 30
 
@@ -34,8 +33,9 @@ class Objective:
         self.predicts_logarithm = self.name in LOGARITHMIC_LOSSES
         train = data.train
         self._mean_weight = 1.0 if train.weights is None else float(train.weights.mean())
-        if not self._mean_weight > 0:
-            raise LakemlError(f"the training rows of task {data.task} all have the weight 0")
+        for part, rows in (("training", train), ("validation", data.validation)):
+            if rows.weights is not None and not rows.weights.any():
+                raise LakemlError(f"the {part} rows of task {data.task} all have the weight 0")
         self._class_weights = None if data.is_regression else _class_weights(data, config)
         self._mean, self._deviation = 0.0, 1.0
         if data.is_regression:

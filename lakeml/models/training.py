@@ -25,11 +25,11 @@ from lakeml.models.curves import curves
 from lakeml.models.floating import FloatDense, FloatNet, signed_log
 from lakeml.models.model import Model
 from lakeml.models.networks import to_torch
-from lakeml.models.objective import LOGARITHMIC_LOSSES, Objective
+from lakeml.models.objective import Objective
 from lakeml.models.quantizer import quantize
 from lakeml.ui.progress import step
 
-# A smaller fall of the validation loss does not hold off the early stop.
+# Early stopping ignores a smaller improvement of the validation loss.
 _MIN_GAIN = 1e-4
 _ROUNDING = 1e-9
 _NO_WEIGHT = 1e-12
@@ -47,7 +47,7 @@ def _outputs(data: Dataset, config: ModelConfig) -> int:
 
 
 def _scaling(data: Dataset, config: ModelConfig, log: np.ndarray) -> tuple[Floats, Floats]:
-    """Return each feature's offset and scale. A constant one has its value, and the scale 0."""
+    """Return each feature's offset and scale. For a constant feature they are its value and 0."""
     scalings = []
     for column, is_logged in zip(columns_of(data.train.x, data.features), log, strict=True):
         x = column.astype(np.float64)
@@ -74,7 +74,7 @@ def _random_network(data: Dataset, config: ModelConfig, seed: int) -> FloatNet:
         is_hidden = len(layers) < len(config.hidden)
         layers.append(FloatDense(weights, bias, config.activation if is_hidden else "none"))
     offset, scale = _scaling(data, config, log)
-    # A feature that never varies teaches nothing, so it must not keep its random weights.
+    # A feature that never varies cannot be learned from, so it must not keep random weights.
     layers[0].weights[:, scale == 0] = 0
     return FloatNet(offset, np.where(scale > 0, scale, 1), [*layers], log)
 
@@ -90,7 +90,7 @@ def _resumed_network(data: Dataset, config: ModelConfig, init: Model) -> FloatNe
     if data.is_regression:
         training = init.provenance.get("training", {})
         if init.head != "regression" or training.get("loss", "squared") != config.loss:
-            raise LakemlError(f"init= is no regression with model.loss={config.loss}")
+            raise LakemlError(f"init= must be a regression with model.loss={config.loss}")
     elif init.head == "regression" or max(init.engine.outputs, 2) < data.classes:
         raise LakemlError(f"init= cannot tell {data.classes} classes apart: train from scratch")
     net = init.float_network()
@@ -127,7 +127,7 @@ def _fit(
     show: Callable[[str], None],
     log_curve: Callable[[str, float, int], object],
 ) -> tuple[int, float]:
-    """Train with early stopping, keep the best epoch's weights, and return it with its loss."""
+    """Train with early stopping, keep the best weights, and return their epoch and loss."""
     device = torch_device(config.device)
     module.to(device)
     scaler, layers = module[0], module[1:]
@@ -272,8 +272,7 @@ def train(
 
 def predicted_values(model: Model, scores: np.ndarray) -> np.ndarray:
     """Turn a regression's predictions into the label's units, if they are logarithms."""
-    loss = model.provenance.get("training", {}).get("loss")
-    return np.exp(scores) if loss in LOGARITHMIC_LOSSES else scores
+    return model.to_label_units(scores)
 
 
 def _validation_scores(model: Model, data: Dataset) -> dict[str, float]:
@@ -281,7 +280,7 @@ def _validation_scores(model: Model, data: Dataset) -> dict[str, float]:
     rows, predictions = data.validation, model.predict(data.validation.x)
     if data.is_regression:
         loss = model.provenance.get("training", {}).get("loss", "squared")
-        values = predicted_values(model, predictions)
+        values = model.to_label_units(predictions)
         deviance = mean_tweedie_deviance(
             rows.y, values, sample_weight=rows.weights, power=_TWEEDIE_POWERS[loss]
         )
@@ -292,7 +291,7 @@ def _validation_scores(model: Model, data: Dataset) -> dict[str, float]:
 
 
 def record_provenance(model: Model, data: Dataset) -> None:
-    """Record in a model what it learned from, its validation score, and how a hook feeds it."""
+    """Record a model's training data, its validation score, and how a hook gets its features."""
     trace_keys = ("kind", "kernel", "workload", "source", "recorded")
     model.provenance.update(
         data.hook.to_provenance() | ({"task_keys": data.task_keys} if data.task_keys else {}),

@@ -195,6 +195,7 @@ def test_a_task_can_be_a_dict_or_keywords_and_weights_follow_their_rows():
         ({"weight": "absent"}, "has no column 'absent'"),
         ({"weight": "negative"}, "must not be negative"),
         ({"lable": "y"}, "lable"),
+        ({"label": ""}, "name its column with task.label"),
     ):
         with pytest.raises(LakemlError, match=message):
             lakeml.dataset(frame.assign(negative=-1), task, **keys)
