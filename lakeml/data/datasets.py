@@ -113,7 +113,7 @@ def _checked(split: Split, classes: int) -> Split:
     y = np.asarray(split.y, np.float64)
     weights = None if split.weights is None else np.asarray(split.weights, np.float64)
     if y.shape != (len(split.x),) or (weights is not None and weights.shape != y.shape):
-        raise LakemlError("each row of a split needs one label, and one weight if any row has")
+        raise LakemlError("a split needs one label per row, and one weight per row or none")
     if weights is not None and not (np.isfinite(weights) & (weights >= 0)).all():
         raise LakemlError("sample weights must be finite, and must not be negative")
     if not (np.isin(y, np.arange(classes)) if classes else np.isfinite(y)).all():
