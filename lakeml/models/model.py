@@ -130,7 +130,7 @@ class Model:
 
             data = to_c(self.parts.integer, self.parts.score_unit, self.id, path.stem).encode()
         else:
-            raise LakemlError(f"{path}: the suffix selects the format: use .onnx or .h")
+            raise LakemlError(f"{path}: the suffix selects the format: choose .onnx or .h")
         with replacing(path) as temporary:
             temporary.write_bytes(data)
 
