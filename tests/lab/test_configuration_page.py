@@ -30,7 +30,7 @@ def conf(tmp_path, monkeypatch):
 
 def test_the_experiment_and_its_derive_print_what_the_page_shows(conf, tmp_path):
     (words,) = (words for (words,) in commands_in(PAGE) if "experiment=hot" in words)
-    shown = re.search(r"```text\n(.*?)```", TEXT, re.S)[1]
+    shown = re.search(r"experiment=hot .*?```text\n(.*?)```", TEXT, re.S)[1]
     assert shown in lakeml(*words, cwd=tmp_path).stdout
 
 
