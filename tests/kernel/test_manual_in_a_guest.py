@@ -10,17 +10,17 @@ def slow(*values):
 
 
 @pytest.mark.parametrize(
-    ("page", "marker", "said"),
+    ("page", "marker", "expected"),
     [
-        ("README.md", "out=sched.parquet", "shadow"),
+        ("docs/getting-started.md", "out=sched.parquet", "shadow"),
         slow("docs/reference/mirror.md", "m0.parquet", "enforce"),
         slow("docs/reference/live.md", "out=adapted", "serves; report: "),
     ],
 )
-def test_a_block_runs(kernel, page, marker, said, tmp_path):
-    (block,) = (it for it in commands_in(page) if any(marker in words for words in it))
+def test_a_block_runs(kernel, page, marker, expected, tmp_path):
+    (block,) = (block for block in commands_in(page) if any(marker in words for words in block))
     less = {"collect": ["workload.seconds=5"], "train": ["model.max_epochs=3"]}
-    less = less if page == "README.md" else {}
+    less = less if page == "docs/getting-started.md" else {}
     # `lakeml adapt` names its report on stderr, after its progress.
     stream = "stderr" if page == "docs/reference/live.md" else "stdout"
     shown = [
@@ -28,4 +28,4 @@ def test_a_block_runs(kernel, page, marker, said, tmp_path):
         for words in block
         if words != ["guest", "down"]
     ]
-    assert said in "".join(shown)
+    assert expected in "".join(shown)
