@@ -1,42 +1,36 @@
 """LAKE's table 2 and figure 6: what does it cost to reach the worker?"""
 
-from lakeml.config.loading import section
-from lakeml.lab import Run, main
-from lakeml.offload.options import WorkerConfig
-from lakeml.subsystems.lake import channels
-from lakeml.subsystems.lake.params import ChannelsConfig, refuse_files
-from lakeml.target.kernel import Kernel
-from lakeml.ui.progress import step
+from lakeml import lab
+from lakeml.subsystems.lake.channels import open_channels, time_pings
+from lakeml.subsystems.lake.params import ChannelsConfig, WorkerConfig
+from lakeml.subsystems.lake.report import report_channels
+
+# The paper's call time and latency, in µs.
+PUBLISHED = {"ring": (6, 6), "device": (6, 57), "signal": (56, 56), "netlink": (11, 54)}
 
 
-def _time(run: Run, kernel: Kernel | None, options: ChannelsConfig, worker: WorkerConfig) -> None:
-    workload, trips = "kernel" if kernel else "native", {}
-    for name, caller in channels.callers(kernel, worker, list(dict.fromkeys(options.names))):
-        with step(f"Timing the {name} channel ({workload})"):
-            runs = [channels.measure(caller, name, options) for _ in run.seeds]
-        for figures in runs:
-            run.results.add(workload, name, figures, "ns", caller.source)
-        trips[name] = [figures["round_trip_ns"] for figures in runs]
-    socket = trips.get("netlink") or trips.get("socket") or []
-    for slow, fast in zip(socket, trips.get("ring", []), strict=False):
-        run.results.add(workload, "ring", {"speedup": slow / fast}, "ratio", caller.source)
+def run(run: lab.Run) -> None:
+    options, worker = run.params("channels", ChannelsConfig), run.params("worker", WorkerConfig)
 
+    def time_channels(kernel: lab.Kernel | None, workload: str, socket: str) -> None:
+        for name, caller in open_channels(kernel, worker, options):
+            with lab.step(f"Timing the {name} channel ({workload})"):
+                for times in (time_pings(caller, name, options) for _ in run.seeds):
+                    run.results.add(workload, name, times, "ns", caller.source)
+        trips = (run.results.values(workload, name, "round_trip_ns") for name in (socket, "ring"))
+        for slow, fast in zip(*trips, strict=False):
+            run.results.add(workload, "ring", {"speedup": slow / fast}, "ratio", caller.source)
 
-def run(run: Run) -> None:
-    options = section(run.config, "channels", ChannelsConfig)
-    worker = section(run.config, "worker", WorkerConfig)
-    refuse_files(run.config)
-
-    # Between two processes first, while no guest takes the processors.
-    _time(run, None, options, worker)
+    # Time pings between two processes first, while no guest uses the CPUs. Then from the kernel.
+    time_channels(None, "native", "socket")
     with run.kernel() as kernel:
         if kernel:
-            _time(run, kernel, options, worker)
-    for name, (call, latency) in channels.PUBLISHED.items():
-        figures = {"call_ns": 1000.0 * call, "latency_ns": 1000.0 * latency}
-        run.results.add("paper", name, figures, "ns", "published")
-    run.finish(channels.page(run.results), channels.HEADLINE)
+            time_channels(kernel, "kernel", "netlink")
+
+    for name, (call, latency) in PUBLISHED.items():
+        run.results.add_published("paper", name, "ns", call_ns=1e3 * call, latency_ns=1e3 * latency)
+    report_channels(run)
 
 
 if __name__ == "__main__":
-    main("channels")
+    lab.main("channels")

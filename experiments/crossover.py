@@ -1,48 +1,47 @@
-"""LAKE (Fingler et al., ASPLOS 2023): from which model size and batch does the worker pay?"""
+"""LAKE (Fingler et al., ASPLOS 2023): from which model size and batch is the worker faster?"""
 
-from lakeml.config.loading import section
-from lakeml.lab import Run, main
-from lakeml.offload.caller import started
-from lakeml.offload.options import WorkerConfig
-from lakeml.subsystems.lake import applications, crossover
-from lakeml.subsystems.lake.params import CrossoverConfig, refuse_files
-from lakeml.ui.progress import step
+from lakeml import lab
+from lakeml.subsystems.lake.applications import knn_application, prepare_application, start_worker
+from lakeml.subsystems.lake.crossover import time_application
+from lakeml.subsystems.lake.params import CrossoverConfig, WorkerConfig
+from lakeml.subsystems.lake.report import report_crossover
+
+# LAKE's table 3 and §7.1: the batch size from which its GPU beat its own CPU code.
+PUBLISHED = {"linnos": 8, "linnos+1": 3, "linnos+2": 2, "mllb": 256, "kml": 64}
+PUBLISHED |= {"kleio": 1, "knn": 128}
 
 
-def run(run: Run) -> None:
-    options = section(run.config, "crossover", CrossoverConfig)
-    worker = section(run.config, "worker", WorkerConfig)
-    refuse_files(run.config)
+def run(run: lab.Run) -> None:
+    options, worker = run.params("crossover", CrossoverConfig), run.params("worker", WorkerConfig)
+    if "knn" not in options.applications:
+        keys = ("crossover.features", "crossover.references", "crossover.queries")
+        run.refuse(*keys, because="knn is not among crossover.applications")
+    times, multiply_adds = {}, {}
 
-    with run.kernel() as kernel, started(kernel, worker) as caller:
-        run.versions["worker"] = caller.device
+    with run.kernel() as kernel, start_worker(run, kernel, worker) as caller:
         emulated = caller.source == "emulated"
         largest = options.max_batch or (16 if emulated else 1024)
         references = options.references or (256 if emulated else 16384)
         queries = options.queries or (16 if emulated else 256)
         samples = options.samples or (1 if emulated else 21)
 
-        def timed(name: str, it: applications.Application, batches: list[int]) -> crossover.Timed:
-            with step(f"Timing {name}"):
-                same = crossover.agreement(it.contest, caller, batches[-1])
-                runs = [crossover.times(it.contest, caller, batches, samples, s) for s in run.seeds]
-            result = crossover.Timed(name, it.multiply_adds, same, runs)
-            result.record(run.results, caller.source)
-            return result
+        # Time each application at every batch size that is a power of two.
+        batches = [1 << shift for shift in range(largest.bit_length())]
+        for name in dict.fromkeys(options.applications):
+            application = prepare_application(run, caller, name, largest, references)
+            times[name] = time_application(run, caller, name, application.job, batches, samples)
+            multiply_adds[name] = application.multiply_adds
+            if name in PUBLISHED:
+                run.results.add_published(name, "paper", "items", crossover=PUBLISHED[name])
 
-        batches, folder = [1 << n for n in range(largest.bit_length())], run.folder / "models"
-        by_batch = [
-            timed(name, applications.prepared(name, caller, folder, largest, references), batches)
-            for name in dict.fromkeys(options.applications)
-        ]
-        by_features = {
-            n: timed(f"knn-features{n}", applications.search(n, references, queries), [queries])
-            for n in dict.fromkeys(options.features if "knn" in options.applications else [])
-        }
+        # Time the nearest-neighbour search at one batch size, for each number of features.
+        for count in dict.fromkeys(options.features if "knn" in times else []):
+            name = lab.Variant(f"knn-features{count}", of="knn", features=count)
+            job = knn_application(count, references, queries).job
+            time_application(run, caller, name, job, [queries], samples)
 
-    page = crossover.page(by_batch, by_features, caller)
-    run.finish(page, crossover.HEADLINE, ["engine", "worker", "auto"], options.applications)
+    report_crossover(run, caller, times, multiply_adds, queries)
 
 
 if __name__ == "__main__":
-    main("crossover")
+    lab.main("crossover")

@@ -5,5 +5,5 @@ probe:
   script: lakeml.subsystems.lake.probe.source
 
 syscalls:
-  window: 256 # calls to a row
-  prefixes: [] # of the names of the processes to record; all if empty
+  window: 256 # System calls of one thread that make a row.
+  prefixes: [] # Record only threads whose names start with one of these. Empty means all threads.

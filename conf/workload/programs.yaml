@@ -5,4 +5,4 @@ workload:
   script: lakeml.subsystems.lake.programs.prepared
 
 programs:
-  rounds: 6
+  rounds: 6 # Times that each of the 21 programs runs.

@@ -5,7 +5,7 @@ from torch import nn
 
 
 class Attention(nn.Module):
-    """Four numbers in, and the scores of two classes out. Without a file its weights are random."""
+    """Maps four features to the scores of two classes. Its weights are random unless loaded."""
 
     def __init__(self) -> None:
         super().__init__()

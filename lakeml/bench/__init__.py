@@ -1,1 +1,1 @@
-"""`lakeml bench`: the engine timed beside its peers."""
+"""`lakeml bench`: times the engine's inference beside other runtimes."""

@@ -1,4 +1,4 @@
-"""The user-space runtimes. Each gets its rows scaled already, and stops at the scores."""
+"""PyTorch and ONNX Runtime as baselines. Their times leave out input scaling and the decision."""
 
 import logging
 import time
@@ -18,17 +18,20 @@ from lakeml.models.networks import to_torch
 from lakeml.models.reference import decide
 from lakeml.system.files import temporary_folder
 
-# Readies a batch, and gives the call that is timed and a way to read its scores afterwards.
+# Takes a batch, and returns the function to time and a function that then reads its scores.
 Prepare = Callable[[np.ndarray], tuple[Callable[[], Any], Callable[[], np.ndarray]]]
 
 
 class Peer:
+    """A user-space runtime that is timed from Python."""
+
     def __init__(self, prepare: Prepare, inputs: Floats, head: int) -> None:
         self._prepare = prepare
         self._inputs = inputs.astype(np.float32)
         self._head = head
 
     def time(self, plan: Plan) -> Floats:
+        """Return the nanoseconds of each sample."""
         starts = range(0, len(plan.rows) - plan.batch + 1, plan.batch)[: plan.calls * plan.samples]
         calls = [self._prepare(self._inputs[plan.rows[at : at + plan.batch]])[0] for at in starts]
         for call in calls:
@@ -45,12 +48,14 @@ class Peer:
         return np.array(times, np.float64)
 
     def decide(self, rows: Ints) -> np.ndarray:
+        """Return the decisions for the rows with these indices."""
         call, scores = self._prepare(self._inputs[rows])
         call()
         return decide(self._head, scores())
 
 
 def torch_peer(net: FloatNet, rows: Floats, head: int) -> Peer:
+    """Return PyTorch, running the float network."""
     module = to_torch(net)[1:].eval().requires_grad_(False)
 
     def prepare(batch: np.ndarray) -> tuple[Callable[[], Any], Callable[[], np.ndarray]]:
@@ -99,7 +104,7 @@ def _variants(net: FloatNet, inputs: Floats, folder: Path) -> Iterator[tuple[str
 
 
 def onnx_peers(net: FloatNet, calibration: Floats, rows: Floats, head: int) -> dict[str, Peer]:
-    """One thread, with inputs and outputs bound beforehand. May raise ImportError."""
+    """Return ONNX Runtime's float and int8 variants, on one thread. May raise ImportError."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

@@ -1,16 +1,15 @@
-"""Runs the contests, and writes their table, plot and page."""
+"""Times the workloads of `lakeml bench`, and writes their results and report."""
 
 import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import torch
 from matplotlib.figure import Figure
 
-from lakeml.bench.contest import Outcome, contest
+from lakeml.bench.measure import Outcome, measure
 from lakeml.bench.workloads import Workload
 from lakeml.config.schema import GuestConfig
 from lakeml.report import plots
@@ -22,8 +21,6 @@ from lakeml.ui.progress import step
 from lakeml.ui.tables import format_frame
 
 _TIMES = ("ns_batch1", "ns_batch1024", "ns_cold", "ns_p99")
-_COLORS = {"lakeml": plots.OURS, "lakeml-int16": "#4fa3c7", "lakeml-scalar": "#a9d3e6"}
-_COLORS |= {"dense-int64": "#d9822b", "onnxruntime": "#6f7b85", "torch": "#c9d0d6"}
 
 
 def _record(results: Results, workload: Workload, outcome: Outcome, source: str) -> None:
@@ -68,17 +65,14 @@ def _ratios(results: Results, outcomes: dict[str, Outcome]) -> pd.DataFrame:
 
 
 def _plot(frame: pd.DataFrame, source: str) -> Figure:
-    drawing = plots.figure(10, 4, source)
+    caption = "The median inference time per row, for single rows and for batches of 1,024."
+    drawing = plots.figure(10, 4, source, caption)
     for panel, metric in zip(drawing.subplots(1, 2, sharey=True), _TIMES, strict=False):
         rows = frame[frame.metric == metric]
         table = rows.pivot_table("value", "workload", "policy", sort=False)
         table.index = table.index.map(plots.plain)
-        colors: Any = [_COLORS[policy] for policy in table.columns]
-        table.plot.bar(
-            ax=panel, logy=True, rot=0, width=0.85, color=colors, legend=False, xlabel=""
-        )
-        panel.set(title=f"batch {metric.removeprefix('ns_batch')}", ylabel="ns a row")
-        panel.spines[["top", "right"]].set_visible(False)
+        table.plot.bar(ax=panel, logy=True, rot=45, width=0.85, color=plots.PALETTE, legend=False)
+        panel.set(title=f"batch {metric.removeprefix('ns_batch')}", ylabel="time per row (ns)")
     drawing.legend(*panel.get_legend_handles_labels(), loc="outside right upper", frameon=False)
     return drawing
 
@@ -86,6 +80,7 @@ def _plot(frame: pd.DataFrame, source: str) -> Figure:
 def run(
     workloads: Sequence[Workload], target: str, guest: GuestConfig, rounds: int | None, out: Path
 ) -> None:
+    """Time each workload on a target, write the results to ``out``, and print them."""
     results, outcomes = Results("bench"), {}
     torch.set_num_threads(1)
     with connect(target, guest) as slots:
@@ -99,27 +94,26 @@ def run(
         rounds = rounds or (1 if source == "emulated" else 15)
         for workload in workloads:
             with step(f"Timing {workload.name}") as show:
-                outcome = contest(slots, workload, rounds, not kernel, show)
+                outcome = measure(slots, workload, rounds, not kernel, show)
             outcomes[workload.name] = outcome
             _record(results, workload, outcome, source)
 
     table = results.table([*_TIMES, "agreement"])
-    table.insert(
-        len(table.columns) - 1, "ran as", [x for o in outcomes.values() for x in o.ran_as.values()]
-    )
+    variants = [name for outcome in outcomes.values() for name in outcome.ran_as.values()]
+    table.insert(len(table.columns) - 1, "ran as", variants)
     ratios = _ratios(results, outcomes)
     method = f"Medians of {rounds} interleaved rounds on {cpu}, {where}."
     if source == "emulated":
         method += " The CPU is emulated, so these times say nothing of a real one."
     legend = (
-        "How many times faster: than dense-int64 at batch 1, and than onnxruntime at batch 1024. "
+        "Each ratio is a speed-up: over dense-int64 at batch 1, or over onnxruntime at batch 1024. "
         "The times are of rows in the calibrated range; any other row takes the fallback. "
         "The share of the peak leaves out the multiply-adds that the engine skips. "
         "onnxruntime and torch are called from Python, which adds microseconds to each call."
     )
     sections = [
-        Section("Ratios", [legend], ratios, figures={"bench": _plot(results.frame(), source)}),
-        Section("Nanoseconds a row", table=table),
+        Section("Speed-ups", [legend], ratios, figures={"bench": _plot(results.frame(), source)}),
+        Section("Nanoseconds per row", table=table),
     ]
     results.save(out / "results.csv")
     report = Page("Inference speed", [method], sections).save(out)

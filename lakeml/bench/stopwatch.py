@@ -1,4 +1,4 @@
-"""Contenders that the portable stopwatch times, natively or inside the module."""
+"""Times code with the portable C stopwatch, in this process or inside the module."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -13,31 +13,35 @@ from lakeml.target.slots import Slots
 
 @dataclass(frozen=True)
 class Plan:
-    """``samples`` times: walk ``evict_kib`` of memory, then time ``calls`` of ``batch`` rows."""
+    """What to time: for each sample, touch ``evict_kib`` of memory, then make ``calls`` calls."""
 
-    rows: Ints
+    rows: Ints  # Indices into the inputs, of which each call takes `batch`.
     batch: int = 1
     calls: int = 1
     samples: int = 1
     evict_kib: int = 0
 
 
-class Contender(Protocol):
+class Runtime(Protocol):
+    """An implementation of inference that can be timed."""
+
     def time(self, plan: Plan) -> Floats:
-        """The nanoseconds of each sample."""
+        """Return the nanoseconds of each sample."""
 
     def decide(self, rows: Ints) -> np.ndarray:
-        """The decisions of the very code that is timed."""
+        """Return the decisions of the timed code, for the rows with these indices."""
 
 
 @dataclass
 class Portable:
+    """A runtime in portable C: the engine, the int64 baseline, or a calibration loop."""
+
     slots: Slots
     subject: Subject
     inputs: Ints
     model: bytes = b""
     path: Path = Path.BEST
-    # What a regression's answer counts.
+    # The value of one integer step in a regression's output.
     unit: float = 1
     ran_on: Path = Path.SCALAR
 
@@ -58,6 +62,6 @@ class Portable:
         return np.concatenate([self._run(Plan(part, samples=0))[1] for part in parts]) * self.unit
 
 
-def bare(slots: Slots, subject: Subject, path: Path = Path.BEST) -> Portable:
-    """A subject that takes no model: the clock itself, or the peak."""
+def without_model(slots: Slots, subject: Subject, path: Path = Path.BEST) -> Portable:
+    """Return a calibration loop: the clock's own overhead, or the CPU's peak multiply-add rate."""
     return Portable(slots, subject, np.zeros((1, 1), np.int64), path=path)

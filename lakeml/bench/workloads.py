@@ -23,7 +23,7 @@ from lakeml.models.original import Original
 from lakeml.models.published import read_columns
 from lakeml.models.training import train
 
-# Gives that many rows of features, with a column `label`.
+# Returns that many feature vectors, with a column `label`.
 Generator = Callable[[int, np.random.Generator], pd.DataFrame]
 
 _ROWS = 32768
@@ -36,6 +36,8 @@ _WIDE_TILE = 128
 
 @dataclass(frozen=True)
 class Workload:
+    """A model at each precision, the columns of the rows to time, and the calibration rows."""
+
     name: str
     models: dict[str, Model]  # By precision.
     columns: Columns
@@ -61,10 +63,11 @@ class Workload:
     @cached_property
     def in_range(self) -> Ints:
         """Return the indices of the rows that lie within the calibrated range."""
-        return np.flatnonzero(~self.model._outside(self.columns).any(axis=1))
+        frame = pd.DataFrame(dict(zip(self.model.features, self.columns, strict=True)))
+        return np.flatnonzero(~self.model.out_of_range(frame).any(axis=1))
 
     def executed_share(self, path: abi.Path) -> float:
-        """Of the int8 model's multiply-adds, at least those that a batch does not skip."""
+        """Return a lower bound on the share of int8 multiply-adds that a batch does not skip."""
         net = self.model.parts.integer
         levels = reference.input_levels(net.inputs, self.model.fixed_point(self.rows[:4096]))
         skipped = 0.0
@@ -80,7 +83,7 @@ class Workload:
         return 1 - skipped / self.model.engine.cost
 
     def zero_share(self) -> float | None:
-        """Of the float network's hidden activations."""
+        """Return the share of the float network's hidden activations that are zero."""
         if not self.net or len(self.net.layers) < 2:
             return None
         x, hidden = self.net.scaled(self.rows[:4096]), []
@@ -93,11 +96,12 @@ def _workload(name: str, model: Model, calibration: Columns, timed: Columns) -> 
     models = {model.precision: model}
     if isinstance(net := model.parts.floating, FloatNet):
         job = Job(Original.of(net, Head[model.head.upper()]), model.features)
-        models = {each: job.run(calibration, each) for each in ("int8", "int16")}
+        models = {bits: job.run(calibration, bits) for bits in ("int8", "int16")}
     return Workload(name, models, timed, as_floats(calibration))
 
 
 def generated(name: str, generator: Generator) -> Workload:
+    """Train the model of conf/model/NAME.yaml briefly on generated rows, as a workload."""
     frame = generator(_ROWS, np.random.default_rng(0)).assign(ts_ns=range(_ROWS))
     data = dataset(frame, TaskConfig(name, list(frame.columns[:-2]), "label"))
     shape = replace(loading.load("model", name, ModelConfig), max_epochs=_EPOCHS)
@@ -107,7 +111,7 @@ def generated(name: str, generator: Generator) -> Workload:
 
 
 def from_files(path: Path, rows: Path) -> Workload:
-    """The first half of the rows calibrates both precisions afresh, and the second is timed."""
+    """Load a user's model. Half of the rows calibrate both precisions, and the rest are timed."""
     model = load_model(path)
     halves = (np.array_split(column, 2) for column in read_columns(rows, model.features))
     calibration, timed = map(list, zip(*halves, strict=True))

@@ -1,3 +1,5 @@
+"""The command `lakeml bench`."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -12,16 +14,20 @@ from lakeml.system.files import check_writable
 def bench(
     workloads: Annotated[
         list[str] | None,
-        typer.Argument(help="Such as mllb, kml, linnos+1 or forced_now; all by default."),
+        typer.Argument(help="Bundled models, such as mllb, kml or linnos+1; all by default."),
     ] = None,
-    model: Annotated[Path | None, typer.Option(help="A model file of your own.")] = None,
-    rows: Annotated[Path | None, typer.Option(help="Its input rows: a trace or a table.")] = None,
+    model: Annotated[Path | None, typer.Option(help="A model file of your own to time.")] = None,
+    rows: Annotated[
+        Path | None, typer.Option(help="A trace or table of inputs for --model.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="The folder for the results.")] = None,
     target: Annotated[str, typer.Option(help="none, guest, local or ssh://HOST.")] = "none",
-    kernel: Annotated[str | None, typer.Option(help="The guest's kernel.")] = None,
-    rounds: Annotated[int | None, typer.Option(min=1, help="15, or 1 under emulation.")] = None,
+    kernel: Annotated[str | None, typer.Option(help="The kernel that the guest boots.")] = None,
+    rounds: Annotated[
+        int | None, typer.Option(min=1, help="Rounds of timing: 15, or 1 if emulated.")
+    ] = None,
 ) -> None:
-    """Time inference beside its peers."""
+    """Time inference by lakeml's engine, PyTorch, ONNX Runtime and plain integer C."""
     if (model is None) != (rows is None):
         raise LakemlError("--model and --rows go together: give both")
     out = run_folder(out, "bench")

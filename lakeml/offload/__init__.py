@@ -1,1 +1,1 @@
-"""The worker that serves calls from the kernel, and what starts, calls and configures it."""
+"""The worker, a process that serves calls from the kernel, and the code that controls it."""

@@ -1,4 +1,4 @@
-"""The lines of kmod/uapi/lakeml_calls.h, as the C preprocessor read them."""
+"""The calls that kmod/uapi/lakeml_calls.h declares, as the C preprocessor expanded them."""
 
 import re
 from dataclasses import dataclass
@@ -10,21 +10,24 @@ OUTPUTS = ("RESULT", "NEW", "LENGTH")
 
 
 @dataclass(frozen=True)
-class Declared:
+class Declaration:
+    """One call that the worker serves."""
+
     number: int
     name: str
-    # The kind and the name of each word.
+    # The kind and the name of each argument.
     arguments: list[tuple[str, str]]
 
     @property
     def needs_gpu(self) -> bool:
+        """Whether the call is one of the CUDA driver's or NVML's."""
         return self.name.startswith(("cu", "nvml"))
 
 
-def _declared(line: str) -> Declared:
+def _parse(line: str) -> Declaration:
     number, name, rest = line.split(" ", 2)
-    return Declared(int(number), name, re.findall(r"(\w+)\((\w+)\)", rest))
+    return Declaration(int(number), name, re.findall(r"(\w+)\((\w+)\)", rest))
 
 
 _LINES = ffi.string(lib.lakeml_declarations()).decode().splitlines()
-CALLS = {call.name: call for call in map(_declared, _LINES)}
+CALLS = {call.name: call for call in map(_parse, _LINES)}

@@ -1,7 +1,7 @@
-"""The low level: the CUDA driver's calls, through NVIDIA's bindings 12 or 13, and NVML's.
+"""The worker's low-level calls: the CUDA driver's, by NVIDIA's bindings 12 or 13, and NVML's.
 
 The bindings are optional. NVML is called directly, because only their latest releases cover it and
-the high level needs it too.
+the PyTorch calls need it too.
 """
 
 import ctypes
@@ -20,7 +20,7 @@ _NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
 
 
 class Failure(Exception):
-    """The CUDA error that the caller gets. ``reason`` tells the user what the code cannot."""
+    """A CUDA error: ``code`` goes to the calling module, and ``reason`` to the user."""
 
     def __init__(self, code: int, reason: str = "") -> None:
         super().__init__(reason)
@@ -38,12 +38,12 @@ def _init_result() -> int | None:
 
 
 def exists() -> bool:
-    """Whether there is a driver, and it has a GPU."""
+    """Return whether there is a CUDA driver with a GPU."""
     return _init_result() == 0
 
 
 def _has_card() -> bool:
-    """Whether an NVIDIA GPU is on the PCI bus, with a driver or without."""
+    """Return whether an NVIDIA GPU is on the PCI bus, with a driver or without."""
     for device in _PCI_DEVICES.glob("*"):
         with suppress(OSError):
             vendor, kind = ((device / name).read_text().strip() for name in ("vendor", "class"))
@@ -91,7 +91,7 @@ def _nvml_library() -> ctypes.CDLL:
 
 
 def _nvml(name: str, *arguments: object, allowed: int = 0) -> None:
-    """Call NVML. A container may lack the library, and under MIG it tells no utilisation."""
+    """Call NVML. A container may lack the library, and under MIG it reports no utilisation."""
     try:
         library = _nvml_library()
         function = getattr(library, name)
@@ -134,6 +134,7 @@ def _bindings_remedy() -> str:
 
 
 def call(name: str, *arguments: Any) -> tuple[object, ...]:
+    """Call a function of the CUDA driver or NVML by name, and return its results."""
     if name == "nvmlDeviceGetUtilizationRates":
         return NvmlDevice(*arguments).utilization()
     if name == "cuModuleLoadData":  # It takes no length, and text must end in a NUL.

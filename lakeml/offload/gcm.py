@@ -1,4 +1,4 @@
-"""The records of the call aes_gcm, and OpenSSL's way of doing them."""
+"""The record format of the call aes_gcm, and its implementation by OpenSSL."""
 
 import errno
 import hmac
@@ -16,6 +16,8 @@ _TAG_AT = 48
 
 
 class Record(NamedTuple):
+    """One request to encrypt or decrypt, whose views point into the shared region."""
+
     decrypts: bool
     key: bytes
     iv: bytes
@@ -25,7 +27,7 @@ class Record(NamedTuple):
     header: memoryview
 
     def finish(self, text: bytes | memoryview, tag: bytes) -> None:
-        """Given the whole tag of its ciphertext. A forged record's text stays as it was."""
+        """Store the result and its computed tag. If the tags differ, only mark it as forged."""
         if self.decrypts and not hmac.compare_digest(tag[: len(self.tag)], self.tag):
             self.header[0] = abi.Seal.FORGED
             return
@@ -35,13 +37,14 @@ class Record(NamedTuple):
 
 
 def pack(key: bytes, iv: bytes, associated: bytes, text: bytes, tag: bytes | None = None) -> bytes:
-    """A record to encrypt, or with a tag one to decrypt."""
+    """Return a record to encrypt or, given a tag, one to decrypt."""
     sizes = (len(key), len(tag) if tag else _TAG, len(associated), len(text))
     whole = abi.GCM.pack(bool(tag), *sizes, key, tag or b"", iv) + associated + text
     return whole + bytes(-len(whole) % 8)
 
 
 def records(data: memoryview) -> Iterator[Record]:
+    """Parse the records of a batch."""
     while len(data) >= abi.GCM.size:
         state, key_size, tag_size, extra, size, key, tag, iv = abi.GCM.unpack_from(data)
         start, end = abi.GCM.size + extra, abi.GCM.size + extra + size
@@ -53,6 +56,7 @@ def records(data: memoryview) -> Iterator[Record]:
 
 
 def serve(data: memoryview) -> None:
+    """Encrypt or decrypt a batch of records in place."""
     ciphers: dict[bytes, AESGCM] = {}
     for record in records(data):
         cipher = ciphers.get(record.key) or ciphers.setdefault(record.key, AESGCM(record.key))
@@ -63,7 +67,7 @@ def serve(data: memoryview) -> None:
             except InvalidTag:
                 record.finish(b"", b"")
             continue
-        # AESGCM checks only whole tags. Encrypting is its own inverse, and twice gives the tag.
+        # AESGCM checks only whole tags. Encrypting decrypts too, and a second pass gives the tag.
         sealed = cipher.encrypt(record.iv, record.text, record.associated)
         text = memoryview(sealed)[:-_TAG]
         if record.decrypts:

@@ -1,4 +1,4 @@
-"""How a worker is started, and how a service chooses. docs/reference/worker.md explains the keys."""
+"""The options of a worker and of a service. docs/reference/worker.md explains them."""
 
 import os
 import re
@@ -14,15 +14,15 @@ SERVING = "Serving on "
 MAX_WAIT_US, MAX_DEADLINE_US = 10**6, 3600 * 10**6
 
 
-def code_of(source: str) -> tuple[str, str, str | None] | None:
-    """Of a model's source CODE:NAME[@WEIGHTS], its parts; or None if it is a model file."""
+def split_source(source: str) -> tuple[str, str, str | None] | None:
+    """Split a model's source CODE:NAME[@WEIGHTS] into its parts. Return None for a model file."""
     parts = None if os.path.exists(source) else re.fullmatch(r"(.+?):(\w+)(?:@(.+))?", source)
     return (parts[1], parts[2], parts[3]) if parts else None
 
 
-def absolute(source: str) -> str:
-    """The same source, for a process in another folder."""
-    if not (parts := code_of(source)):
+def absolute_source(source: str) -> str:
+    """Return a model's source with absolute paths, for a process in another folder."""
+    if not (parts := split_source(source)):
         return os.path.abspath(source)
     code, name, weights = parts
     code = os.path.abspath(code) if code.endswith(".py") else code
@@ -31,8 +31,9 @@ def absolute(source: str) -> str:
 
 @dataclass
 class WorkerConfig:
+    """The keys ``worker.*``, which say how a worker is started."""
+
     device: str = "auto"
-    # `signal` is the ring with a signal for a doorbell. Without a kernel, `netlink` is a socket.
     channel: str = "ring"
     poll_us: int = 50
     region_mib: int = 128
@@ -52,6 +53,8 @@ class WorkerConfig:
 
 @dataclass
 class Settings:
+    """A service's policy and batching, as `lakeml offload set` changes them."""
+
     policy: str = "auto"
     threshold: int = 0
     busy_percent: int = 25
@@ -72,9 +75,11 @@ class Settings:
         check_range("period", self.period, 2, 10**6)
 
     def pack(self) -> bytes:
+        """Return the bytes of a ``struct lakeml_settings``."""
         return abi.SETTINGS.pack(POLICIES.index(self.policy), *astuple(self)[1:])
 
     @classmethod
     def unpack(cls, data: bytes) -> "Settings":
+        """Parse a ``struct lakeml_settings``."""
         rule, *rest = abi.SETTINGS.unpack(data)
         return cls(POLICIES[rule], *rest)

@@ -1,4 +1,4 @@
-"""The worker's models: a lakeml model file, or code and its weights. Never pickle."""
+"""Loads the worker's models from a lakeml model file, or from code and weights. Never pickle."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -11,21 +11,23 @@ from lakeml.config import projects
 from lakeml.config.schema import check_names
 from lakeml.errors import LakemlError, describe
 from lakeml.kernel.abi import Head
-from lakeml.offload.options import code_of
+from lakeml.offload.options import split_source
 
 
 @dataclass(frozen=True)
-class Served:
+class ServedModel:
+    """A model that the worker runs, and how to feed it and read its output."""
+
     forward: Callable[[torch.Tensor], torch.Tensor]
     dtype: torch.dtype
-    # None takes a caller's columns as they come.
+    # With None, the model takes all of the caller's columns in their order.
     features: Sequence[str] | None
     head: Head | None
-    # What a regression's decision counts.
+    # The value of one integer step in a regression's output.
     unit: float = 1e-6
 
 
-def _from_model_file(path: str, device: torch.device) -> Served:
+def _from_model_file(path: str, device: torch.device) -> ServedModel:
     from lakeml.models.floating import FloatNet
     from lakeml.models.model import load_model
 
@@ -37,22 +39,22 @@ def _from_model_file(path: str, device: torch.device) -> Served:
 
     forward = model.to_torch().to(device).eval() if isinstance(floating, FloatNet) else trees
     head = Head[model.head.upper()]
-    return Served(forward, torch.float64, model.features, head, model.parts.score_unit)
+    return ServedModel(forward, torch.float64, model.features, head, model.parts.score_unit)
 
 
-def _from_code(code: str, name: str, weights: str | None, device: torch.device) -> Served:
+def _from_code(code: str, name: str, weights: str | None, device: torch.device) -> ServedModel:
     arguments = {}
     if weights:
         with safetensors.safe_open(weights, "pt") as file:
             arguments = json.loads((file.metadata() or {}).get("arguments", "{}"))
     module = projects.member(code, name)(**arguments)
     if not isinstance(module, torch.nn.Module):
-        raise LakemlError(f"{name} gives a {type(module).__name__}, and not a torch.nn.Module")
+        raise LakemlError(f"{name} returns a {type(module).__name__}, and not a torch.nn.Module")
     if weights:
         safetensors.torch.load_model(module, weights)
     if head := getattr(module, "lakeml_head", None):
-        check_names("lakeml_head", [head], [each.name.lower() for each in Head])
-    return Served(
+        check_names("lakeml_head", [head], [kind.name.lower() for kind in Head])
+    return ServedModel(
         module.to(device).eval(),
         getattr(module, "lakeml_dtype", torch.float32),
         getattr(module, "lakeml_features", None),
@@ -60,15 +62,16 @@ def _from_code(code: str, name: str, weights: str | None, device: torch.device) 
     )
 
 
-def load(source: str, device: torch.device) -> Served:
-    if not (parts := code_of(source)):
+def load(source: str, device: torch.device) -> ServedModel:
+    """Load a model file, or CODE:NAME[@WEIGHTS], onto a device."""
+    if not (parts := split_source(source)):
         return _from_model_file(source, device)
     try:
         return _from_code(*parts, device)
     except safetensors.SafetensorError as error:
         raise LakemlError(
-            f"{parts[2]}: is no safetensors file ({error}), and the worker reads no pickle: "
+            f"{parts[2]}: is not a safetensors file ({error}), and the worker reads no pickle: "
             "write it with safetensors.torch.save_model"
         ) from error
-    except (Exception, SystemExit) as error:  # It is the user's code.
+    except (Exception, SystemExit) as error:  # The user's code may raise anything.
         raise LakemlError(f"{source}: {describe(error)}") from error

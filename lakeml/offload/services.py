@@ -23,7 +23,9 @@ def _text(name: bytes) -> str:
 
 @dataclass(frozen=True)
 class WorkerStatus:
-    device: str  # Empty if there is none.
+    """The kernel's worker, and the counters of its channel."""
+
+    device: str  # Empty if there is no worker.
     pid: int
     channel: str
     region: int
@@ -36,16 +38,19 @@ class WorkerStatus:
 
     @classmethod
     def unpack(cls, data: bytes) -> "WorkerStatus":
-        device, pid, channel, region, used, flying, usage, *counts = abi.WORKER_INFO.unpack(data)
+        """Parse a ``struct lakeml_worker_info``."""
+        device, pid, channel, region, used, in_flight, usage, *counts = abi.WORKER_INFO.unpack(data)
         name = abi.Channel(channel).name.lower()
-        return cls(_text(device), pid, name, region, used, flying, usage / 1e6, *counts)
+        return cls(_text(device), pid, name, region, used, in_flight, usage / 1e6, *counts)
 
 
 @dataclass(frozen=True)
 class Service:
+    """A service's settings, and how many rows each side has handled."""
+
     name: str
     settings: Settings
-    threshold: int | None  # None if the worker has won at no size.
+    threshold: int | None  # None if the worker was faster at no batch size.
     program: int | None
     uses_model: bool
     rows: dict[str, int]
@@ -53,42 +58,43 @@ class Service:
 
 
 def status(kernel: Kernel) -> tuple[WorkerStatus, dict[str, Service]]:
+    """Return the worker's status, and each service by name."""
     size, data = 1 << 14, b""
     while size > len(data):
         size, data = kernel.slots.ioctl(Ioctl.SERVICES, "scratch", out_size=size)
-    found, start = {}, abi.WORKER_INFO.size
-    for name, settings, least, program, uses, *rows, fallbacks in abi.SERVICE_INFO.iter_unpack(
+    by_name, start = {}, abi.WORKER_INFO.size
+    for name, settings, threshold, program, uses, *rows, fallbacks in abi.SERVICE_INFO.iter_unpack(
         data[start:size]
     ):
         sides = dict(zip(("none", "engine", "worker"), rows, strict=True))
-        facts = (None if least == abi.NEVER else least, program or None, bool(uses), sides)
-        found[_text(name)] = Service(_text(name), Settings.unpack(settings), *facts, fallbacks)
-    return WorkerStatus.unpack(data[:start]), found
+        state = (None if threshold == abi.NEVER else threshold, program or None, bool(uses), sides)
+        by_name[_text(name)] = Service(_text(name), Settings.unpack(settings), *state, fallbacks)
+    return WorkerStatus.unpack(data[:start]), by_name
 
 
 def named(kernel: Kernel, name: str) -> Service:
-    found = status(kernel)[1]
-    if name not in found:
-        raise LakemlError(f"there is no service {name!r}: {suggest(name, found)}")
-    return found[name]
+    """Return the service with this name, or raise with a suggestion."""
+    by_name = status(kernel)[1]
+    if name not in by_name:
+        raise LakemlError(f"there is no service {name!r}: {suggest(name, by_name)}")
+    return by_name[name]
 
 
 def configure(kernel: Kernel, name: str, settings: Settings) -> None:
+    """Replace a service's settings."""
     kernel.slots.ioctl(Ioctl.SERVICE, name, settings.pack())
 
 
 @contextmanager
 def configured(kernel: Kernel, name: str, settings: Settings) -> Iterator[None]:
+    """Apply a service's settings for the block, and then restore the previous ones."""
     before = named(kernel, name).settings
     configure(kernel, name, settings)
-    try:
+    with kernel.finally_calling(lambda: configure(kernel, name, before)):
         yield
-    finally:
-        if kernel.is_connected:
-            configure(kernel, name, before)
 
 
-def _object_of(path: Path) -> bytes:
+def _read_or_compile(path: Path) -> bytes:
     if path.stat().st_size > _MAX_OBJECT:
         raise LakemlError(f"it is oversized: the limit is {_MAX_OBJECT >> 20} MiB")
     if path.suffix != ".c":
@@ -104,11 +110,11 @@ def _object_of(path: Path) -> bytes:
 
 
 def install(kernel: Kernel, name: str, program: Path | None) -> None:
-    """C or an object file. None removes it."""
+    """Give a service an eBPF policy from a C or object file. None removes the policy."""
     if not program:
         kernel.slots.ioctl(Ioctl.PROGRAM, name, arg=abi.NEVER)
         return
     try:
-        kernel.slots.install_policy(name, _object_of(program))
+        kernel.slots.install_policy(name, _read_or_compile(program))
     except LakemlError as error:
         raise type(error)(f"{program}: {error}", log=error.log) from error

@@ -11,14 +11,14 @@ import torch
 
 from lakeml.offload.gcm import Record, records
 
-# Byte i of a block comes from this one, in ShiftRows.
+# ShiftRows moves byte _SHIFTED[i] of a block to position i.
 _SHIFTED = [(i + 4 * (i % 4)) % 16 for i in range(16)]
 
 
 @cache
 def _sbox() -> list[int]:
     powers = [1]
-    for _ in range(254):  # Of the generator 3.
+    for _ in range(254):  # The powers of the generator 3 in GF(256).
         powers.append(powers[-1] ^ powers[-1] << 1 ^ (powers[-1] >> 7) * 0x11B)
     inverse = {0: 0} | {value: powers[-index] for index, value in enumerate(powers)}
     spread = [x ^ x << 1 ^ x << 2 ^ x << 3 ^ x << 4 for x in map(inverse.__getitem__, range(256))]
@@ -30,7 +30,7 @@ def _round_keys(key: bytes) -> list[int]:
     while len(schedule) < 4 * len(key) + 112:
         word, at = schedule[-4:], len(schedule) % len(key)
         if at == 0 or (at, len(key)) == (16, 32):
-            word = [_sbox()[each] for each in word]
+            word = [_sbox()[byte] for byte in word]
         if at == 0:
             word = [word[1] ^ constant, word[2], word[3], word[0]]
             constant = constant << 1 ^ (constant >> 7) * 0x11B
@@ -53,7 +53,7 @@ def _aes(key: bytes, blocks: torch.Tensor) -> torch.Tensor:
 
 
 def _ghash(h: bytes, blocks: torch.Tensor) -> torch.Tensor:
-    """Multiplying by H is a matrix over GF(2). Each fold of neighbours squares it."""
+    """Compute GHASH. Multiplying by H is a matrix over GF(2), squared as neighbours are folded."""
     rows, value = [], int.from_bytes(h)
     for _ in range(128):
         rows.append(value.to_bytes(16))
@@ -74,13 +74,16 @@ def _blocks(rows: torch.Tensor) -> torch.Tensor:
     return padded.view(len(rows), padded.shape[1] // 16, 16)
 
 
-def _serve_alike(group: list[Record], device: torch.device) -> None:
+def _serve_group(group: list[Record], device: torch.device) -> None:
+    """Process records that share a key, a direction and their lengths."""
+
     def stacked(parts: list[bytes] | list[memoryview]) -> torch.Tensor:
         joined = np.frombuffer(bytearray().join(parts), np.uint8)
         return torch.from_numpy(joined.reshape(len(parts), len(parts[0]))).to(device)
 
     first, size = group[0], len(group[0].text)
-    text, ivs = stacked([each.text for each in group]), stacked([each.iv for each in group])
+    text = stacked([record.text for record in group])
+    ivs = stacked([record.iv for record in group])
     numbers = torch.arange(1, (size + 15) // 16 + 2, device=device)[:, None]
     counts = (numbers >> numbers.new_tensor([24, 16, 8, 0]) & 0xFF).to(torch.uint8)
     counters = torch.cat(
@@ -90,7 +93,7 @@ def _serve_alike(group: list[Record], device: torch.device) -> None:
     changed = text ^ stream[:, 1:].flatten(1)[:, :size]
 
     lengths = (8 * len(first.associated)).to_bytes(8) + (8 * size).to_bytes(8)
-    parts = [stacked([each.associated for each in group]), text if first.decrypts else changed]
+    parts = [stacked([record.associated for record in group]), text if first.decrypts else changed]
     blocks = torch.cat([_blocks(part) for part in (*parts, stacked([lengths] * len(group)))], 1)
     h = bytes(_aes(first.key, text.new_zeros(16)).tolist())
     tags = _ghash(h, blocks) ^ stream[:, 0]
@@ -99,8 +102,9 @@ def _serve_alike(group: list[Record], device: torch.device) -> None:
 
 
 def serve(data: memoryview, device: torch.device) -> None:
+    """Encrypt or decrypt a batch of records in place, on a device."""
     groups: defaultdict[object, list[Record]] = defaultdict(list)
-    for each in records(data):
-        groups[each.key, each.decrypts, len(each.associated), len(each.text)].append(each)
+    for record in records(data):
+        groups[record.key, record.decrypts, len(record.associated), len(record.text)].append(record)
     for group in groups.values():
-        _serve_alike(group, device)
+        _serve_group(group, device)

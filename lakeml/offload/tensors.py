@@ -1,4 +1,4 @@
-"""The high level: the calls that PyTorch serves. A method named like a call is its handler."""
+"""The worker's high-level calls, which PyTorch serves. Each call's handler has the call's name."""
 
 import errno
 import os
@@ -10,12 +10,12 @@ from lakeml.errors import LakemlError, describe, suggest
 from lakeml.kernel.abi import SLOT_LEN, Head, encode_name
 from lakeml.offload import cuda, gcm, served, tensor_gcm
 from lakeml.offload.abi import Format
-from lakeml.offload.served import Served
+from lakeml.offload.served import ServedModel
 from lakeml.ui.progress import note
 
 _DTYPES = {Format.S64: torch.int64, Format.MILLIONTHS: torch.int64, Format.FLOAT: torch.float32}
 _LARGEST = 2.0**63 - 1024
-# The distances that a search holds at once.
+# How many distances a search keeps in memory at once.
 _DISTANCES = {"cpu": 1 << 20, "cuda": 1 << 27}
 
 
@@ -43,7 +43,7 @@ def _why_no_gpu() -> str | None:
 
 
 def _device(name: str) -> torch.device:
-    """With its index: a module's own calls may make another GPU the current one."""
+    """Return the device, with its index, since a module's CUDA calls may change the current GPU."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
         if reason := _why_no_gpu():
@@ -57,7 +57,7 @@ def _device(name: str) -> torch.device:
 
 
 def _view(data: memoryview, dtype: torch.dtype) -> torch.Tensor:
-    """Of the region itself."""
+    """Return a tensor over these bytes of the shared region, without a copy."""
     count = len(data) // dtype.itemsize
     return (
         torch.frombuffer(data, dtype=dtype, count=count) if count else torch.zeros(0, dtype=dtype)
@@ -70,7 +70,7 @@ def _rows(values: torch.Tensor, count: int, width: int) -> torch.Tensor:
     return values.view(count, width)
 
 
-def _whole(values: torch.Tensor) -> torch.Tensor:
+def _rounded(values: torch.Tensor) -> torch.Tensor:
     return values.double().round().nan_to_num().clamp(-_LARGEST, _LARGEST)
 
 
@@ -82,7 +82,7 @@ def _write(values: torch.Tensor, data: memoryview, dtype: torch.dtype) -> int:
 
 
 class Staged:
-    """Bytes on the device, and what a search has worked out from them."""
+    """Bytes kept on the device, and the references and norms that a search has made of them."""
 
     def __init__(self, data: torch.Tensor) -> None:
         self.data = data
@@ -90,24 +90,27 @@ class Staged:
 
 
 class Tensors:
+    """The worker's PyTorch device and its models."""
+
     def __init__(self, device: str) -> None:
         torch.set_grad_enabled(False)
         torch.backends.cudnn.allow_tf32 = False
         torch.set_num_threads(len(os.sched_getaffinity(0)))
         self.device = _device(device)
-        self._models: dict[bytes, Served] = {}
+        self._models: dict[bytes, ServedModel] = {}
         self._layout = lru_cache(1024)(self._lay_out)
 
     def gpu(self) -> tuple[str, str]:
-        """Its name, and its UUID as NVML writes it."""
+        """Return the GPU's name, and its UUID as NVML writes it."""
         card = torch.cuda.get_device_properties(self.device)
         return card.name, f"GPU-{card.uuid}"
 
     def register(self, name: str, source: str) -> None:
+        """Load a model, and replace any other of that name."""
         self._models[encode_name(name, SLOT_LEN, "model")] = served.load(source, self.device)
         self._layout.cache_clear()
 
-    def _model(self, name: bytes) -> Served:
+    def _model(self, name: bytes) -> ServedModel:
         if name not in self._models:
             text = name.decode(errors="replace")
             raise LakemlError(f"no model {text!r} is registered", errno=errno.ENOENT)
@@ -116,13 +119,13 @@ class Tensors:
     def _lay_out(
         self, name: bytes, columns: bytes
     ) -> tuple[int, torch.Tensor | None, torch.Tensor | None]:
-        """A row's width, the model's columns if it takes only some, and their units if not 1."""
+        """Return a row's width, the model's columns (None: all) and their scales (None: 1)."""
         lines = [line.split(" ", 1) for line in columns.decode().splitlines()]
-        names, wanted = [name for _, name in lines], self._model(name).features
-        for missing in (each for each in wanted or () if each not in names):
+        names, features = [name for _, name in lines], self._model(name).features
+        for missing in (feature for feature in features or () if feature not in names):
             hint = suggest(missing, names)
             raise LakemlError(f"the caller has no feature {missing!r}: {hint}", errno=errno.ENODATA)
-        order = [names.index(each) for each in wanted] if wanted else list(range(len(names)))
+        order = list(map(names.index, features)) if features else list(range(len(names)))
         scales = [10.0 ** int(lines[index][0]) for index in order]
         return (
             len(names),
@@ -133,7 +136,7 @@ class Tensors:
         )
 
     def load_model(self, name: bytes, source: bytes, reason: memoryview) -> int:
-        """A model that does not load leaves the old one, and a reason."""
+        """Load a model and return 0, or keep the old one, write why, and return that length."""
         try:
             self.register(name.decode(), os.fsdecode(source))
         except (LakemlError, OSError) as error:
@@ -143,26 +146,29 @@ class Tensors:
         return 0
 
     def stage(self, data: memoryview) -> Staged:
+        """Copy bytes to the device, for later calls to use."""
         return Staged(_view(data, torch.uint8).to(self.device, copy=True))
 
     def unstage(self, staged: Staged) -> None:
-        """Its handle was the last reference."""
+        """Do nothing: releasing the handle has dropped the last reference."""
 
     def predict(
-        self, name: bytes, rows: memoryview, count: int, given: int, scores: memoryview, wanted: int
+        self, name: bytes, rows: memoryview, count: int, x_type: int, out: memoryview, y_type: int
     ) -> int:
-        if given not in _DTYPES or wanted not in _DTYPES:
+        """Write a model's scores for ``count`` rows, and return their size in bytes."""
+        if x_type not in _DTYPES or y_type not in _DTYPES:
             raise LakemlError("there is no such format")
-        model, values = self._model(name), _view(rows, _DTYPES[Format(given)])
+        model, values = self._model(name), _view(rows, _DTYPES[Format(x_type)])
         x = _rows(values, count, len(values) // max(count, 1)).to(self.device)
-        y = model.forward((x.double() / 1e6 if given == Format.MILLIONTHS else x).to(model.dtype))
-        if wanted == Format.MILLIONTHS or (wanted == Format.S64 and y.is_floating_point()):
-            y = _whole(y.double() * (1e6 if wanted == Format.MILLIONTHS else 1))
-        return _write(y, scores, _DTYPES[Format(wanted)])
+        y = model.forward((x.double() / 1e6 if x_type == Format.MILLIONTHS else x).to(model.dtype))
+        if y_type == Format.MILLIONTHS or (y_type == Format.S64 and y.is_floating_point()):
+            y = _rounded(y.double() * (1e6 if y_type == Format.MILLIONTHS else 1))
+        return _write(y, out, _DTYPES[Format(y_type)])
 
     def classify(
         self, name: bytes, columns: bytes, rows: memoryview, staged: Staged, decisions: memoryview
     ) -> Head:
+        """Write a model's decisions for rows with named columns, and return its head."""
         model, (width, order, scales) = self._model(name), self._layout(name, columns)
         values = staged.data.view(torch.int64) if staged else _view(rows, torch.int64)
         x = _rows(values, len(decisions) // 8, width).to(self.device)
@@ -174,7 +180,7 @@ class Tensors:
         if head == Head.MULTICLASS:
             y = y.argmax(1)
         else:
-            y = y[:, 0] > 0 if head == Head.BINARY else _whole(y[:, 0].double() / model.unit)
+            y = y[:, 0] > 0 if head == Head.BINARY else _rounded(y[:, 0].double() / model.unit)
         _write(y, decisions, torch.int64)
         return head
 
@@ -187,11 +193,12 @@ class Tensors:
         k: int,
         nearest: memoryview,
     ) -> None:
-        """In doubles every sum is exact, and an index in the low bits settles ties as in C."""
+        """Write the indices of each query's ``k`` nearest references."""
 
         def rows(values: torch.Tensor) -> torch.Tensor:
             return _rows(values, len(values) // max(width, 1), width).to(self.device).double()
 
+        # In doubles every sum is exact. An index in the low bits breaks ties as the C code does.
         held = staged or Staged(_view(references, torch.uint8))
         if not held.references or held.references[0].shape[1] != width:
             points = rows(held.data.view(torch.int16))
@@ -199,14 +206,16 @@ class Tensors:
         points, norms = held.references
         if not 0 < k <= len(points) <= 1 << 18 or width > 4096:
             raise LakemlError("k, the width or the number of references is out of range")
-        index, found = torch.arange(len(points), device=self.device), []
+        index, indices = torch.arange(len(points), device=self.device), []
         step = max(_DISTANCES.get(self.device.type, 0) // len(points), 1)
         for part in rows(_view(queries, torch.int16)).split(step):
-            far = torch.addmm(norms, part, points.T, alpha=-2).long()
-            found.append(torch.add(index, far, alpha=1 << 18, out=far).topk(k, largest=False)[1])
-        _write(torch.cat(found), nearest, torch.int32)
+            keys = torch.addmm(norms, part, points.T, alpha=-2).long()
+            torch.add(index, keys, alpha=1 << 18, out=keys)
+            indices.append(keys.topk(k, largest=False)[1])
+        _write(torch.cat(indices), nearest, torch.int32)
 
     def aes_gcm(self, records: memoryview) -> None:
+        """Encrypt or decrypt a batch of records in place."""
         if self.device.type == "cpu":
             gcm.serve(records)
         else:

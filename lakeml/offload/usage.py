@@ -1,4 +1,7 @@
-"""What others have used of the worker's device since it was last asked, in millionths."""
+"""Measures how much other processes use the worker's device.
+
+Calling a meter returns their share since the previous call, in millionths.
+"""
 
 import os
 import time
@@ -9,12 +12,12 @@ from lakeml.ui.progress import note
 
 _MILLION = 10**6
 _TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
-# Of a line of /proc/stat: idle, waiting for I/O, and stolen by a hypervisor.
+# The columns of /proc/stat for idle time, I/O wait, and time stolen by a hypervisor.
 _UNUSED = (4, 5, 8)
 
 
 class Processors:
-    """The time on the worker's CPUs that was neither unused nor its own."""
+    """Meters the time on the worker's CPUs that was neither idle nor the worker's own."""
 
     def __init__(self) -> None:
         self._names = {b"cpu%d" % cpu for cpu in os.sched_getaffinity(0)}
@@ -38,7 +41,7 @@ class Processors:
 
 
 class Gpu:
-    """NVML cannot tell whose kernels ran. So its figure counts if another process is there."""
+    """Meters a GPU. NVML cannot tell whose kernels ran, so without other processes this is 0."""
 
     def __init__(self, uuid: str) -> None:
         self._uuid, self._share = uuid, 0

@@ -1,4 +1,4 @@
-"""Takes commands, hands each to its handler as its declaration says, and replies."""
+"""The worker's loop: it receives a call, passes the arguments to its handler, and replies."""
 
 import ctypes
 import errno
@@ -11,14 +11,14 @@ from typing import Any
 from lakeml.engine._native import ffi, lib
 from lakeml.errors import LakemlError, describe
 from lakeml.offload import cuda, gcm, usage
-from lakeml.offload.calls import BUFFERS, CALLS, OUTPUTS, Declared
+from lakeml.offload.calls import BUFFERS, CALLS, OUTPUTS, Declaration
 from lakeml.offload.ends import End
 from lakeml.offload.handles import Handles, UnknownHandle
 from lakeml.offload.options import WorkerConfig
 from lakeml.ui.progress import note
 
-_MAX_COMPLAINTS = 100
-# For the parameters that a launch leaves out: the driver would follow a null pointer.
+_MAX_LOGGED = 100
+# Parameters that a launch leaves out point to zeros, or the driver would follow a null pointer.
 _ZEROS = ctypes.create_string_buffer(1 << 15)
 _NO_PARAMS = (ctypes.c_void_p * 512)(*[ctypes.addressof(_ZEROS)] * 512)
 
@@ -40,15 +40,14 @@ def _is_on_gpu(options: WorkerConfig) -> bool:
 
 
 class Worker:
-    """Making one is slow, and touches no channel."""
+    """The handlers of all calls. Creating one is slow, and does not touch a channel."""
 
     def __init__(self, options: WorkerConfig) -> None:
-        self.handlers: dict[str, Callable[..., Any]] = {}
-        self.handlers["aes_gcm"] = gcm.serve
+        self.handlers: dict[str, Callable[..., Any]] = {"aes_gcm": gcm.serve}
         if options.cpus or not _is_on_gpu(options):
-            # On one CPU, what others use of the worker's device has a meaning.
+            # Pinning defines the worker's device, whose use by other processes is then measured.
             _pin(options.cpus or [max(os.sched_getaffinity(0))])
-        self.title = f"CPU {','.join(map(str, sorted(os.sched_getaffinity(0))))}"
+        self.device_name = f"CPU {','.join(map(str, sorted(os.sched_getaffinity(0))))}"
         self.handlers["utilization"] = usage.Processors()
         if options.torch:
             from lakeml.offload.tensors import Tensors
@@ -56,18 +55,19 @@ class Worker:
             tensors = Tensors(options.device)
             for name, source in options.models.items():
                 tensors.register(name, source)
-            self.handlers.update((it, getattr(tensors, it)) for it in dir(tensors) if it in CALLS)
+            self.handlers |= {name: getattr(tensors, name) for name in CALLS.keys() & dir(tensors)}
             if tensors.device.type == "cuda":
-                self.title, uuid = tensors.gpu()
+                self.device_name, uuid = tensors.gpu()
                 self.handlers["utilization"] = usage.Gpu(uuid)
         elif options.models or options.device not in ("auto", "cpu"):
             raise LakemlError("models and a GPU need PyTorch: leave --no-torch out")
-        self.handlers.update((it, partial(cuda.call, it)) for it in CALLS if CALLS[it].needs_gpu)
+        gpu_calls = (name for name, call in CALLS.items() if call.needs_gpu)
+        self.handlers.update((name, partial(cuda.call, name)) for name in gpu_calls)
         self._by_number = {call.number: call for call in CALLS.values()}
-        self._complaints: set[str] = set()
+        self._logged: set[str] = set()
 
     def serve(self, end: End) -> int:
-        """Until the channel fails, or the other end goes. Gives the errno."""
+        """Serve calls until the channel fails or the other end closes, and return the errno."""
         self._handles = Handles()
         message = ffi.new("struct lakeml_message *")
         gc.freeze()
@@ -79,11 +79,12 @@ class Worker:
         return int(-failure)
 
     def _answer(self, region: memoryview, message: Any) -> int:
+        """Run a call's handler, store its results in the message, and return the status code."""
         call = self._by_number.get(message.call)
         if not call or call.name not in self.handlers:
             return -errno.ENOSYS
         if call.needs_gpu and not cuda.exists():
-            self._complain(call, cuda.driver_problem())
+            self._log_failure(call, cuda.driver_problem())
             return cuda.NO_DEVICE
         try:
             kept: list[object] = []
@@ -91,22 +92,23 @@ class Worker:
             self._outputs(call, message.word, answer)
             return 0
         except cuda.Failure as failure:
-            self._complain(call, failure.reason)
+            self._log_failure(call, failure.reason)
             return failure.code
         except Exception as error:  # A user's model may raise anything.
             if call.needs_gpu and isinstance(error, UnknownHandle):
                 return cuda.INVALID_HANDLE
-            self._complain(call, describe(error))
+            self._log_failure(call, describe(error))
             return -(error.errno or errno.EINVAL) if isinstance(error, LakemlError) else -errno.EIO
 
-    def _complain(self, call: Declared, reason: str | None) -> None:
+    def _log_failure(self, call: Declaration, reason: str | None) -> None:
         """Show why a call failed, once for each call and reason."""
         text = f"lakeml: {call.name}: {reason}"
-        if reason and text not in self._complaints and len(self._complaints) < _MAX_COMPLAINTS:
-            self._complaints.add(text)
+        if reason and text not in self._logged and len(self._logged) < _MAX_LOGGED:
+            self._logged.add(text)
             note(text)
 
-    def _inputs(self, call: Declared, region: memoryview, words: Any, kept: list[object]) -> Any:
+    def _inputs(self, call: Declaration, region: memoryview, words: Any, kept: list[object]) -> Any:
+        """Yield the handler's arguments. ``kept`` holds memory that must outlive the call."""
         sizes = {}
         for (kind, name), word in zip(call.arguments, words, strict=False):
             if kind in BUFFERS:
@@ -115,9 +117,9 @@ class Worker:
                 if kind == "PARAMS":
                     start = int(ffi.cast("uintptr_t", ffi.from_buffer(view)))
                     places = range(start, start + size, 8)
-                    kept.append(each := type(_NO_PARAMS).from_buffer_copy(_NO_PARAMS))
-                    each[: len(places)] = [*places]
-                    yield from (ctypes.addressof(each), 0)
+                    kept.append(pointers := type(_NO_PARAMS).from_buffer_copy(_NO_PARAMS))
+                    pointers[: len(places)] = [*places]
+                    yield from (ctypes.addressof(pointers), 0)
                 else:
                     yield view.tobytes() if kind == "TEXT" else view
             elif kind in ("HANDLE", "ENDS") and word:
@@ -125,13 +127,13 @@ class Worker:
             elif kind not in OUTPUTS:
                 yield sizes[name] if kind == "SIZE" else word
 
-    def _outputs(self, call: Declared, words: Any, answer: Any) -> None:
+    def _outputs(self, call: Declaration, words: Any, answer: Any) -> None:
         values = iter(answer if isinstance(answer, tuple) else [answer])
         for index, (kind, _) in enumerate(call.arguments):
             if kind == "NEW":
-                thing = next(values)
-                given = (words[at] for at, it in enumerate(call.arguments) if it[0] == "HANDLE")
-                identity = (call.name, int(thing) if call.needs_gpu else id(thing))
-                words[index] = self._handles.add(thing, identity, next(given, 0))
+                value = next(values)
+                parents = (words[at] for at, arg in enumerate(call.arguments) if arg[0] == "HANDLE")
+                identity = (call.name, int(value) if call.needs_gpu else id(value))
+                words[index] = self._handles.add(value, identity, next(parents, 0))
             elif kind in OUTPUTS:
                 words[index] = int(next(values))

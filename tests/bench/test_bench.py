@@ -7,7 +7,7 @@ from torch import nn
 
 import lakeml as api
 from lakeml import LakemlError
-from lakeml.bench.contest import contest
+from lakeml.bench.measure import measure
 from lakeml.bench.stopwatch import Plan, Portable
 from lakeml.bench.workloads import from_files
 from lakeml.kernel.abi import Subject
@@ -19,11 +19,11 @@ POLICIES = {"lakeml", "lakeml-int16", "lakeml-scalar", "dense-int64", "onnxrunti
 
 
 @pytest.mark.slow
-def test_every_contender_runs_the_same_network(tmp_path):
+def test_every_runtime_runs_the_same_network(tmp_path):
     shown = lakeml("bench", "kml", "linnos", "--rounds", 1, "--out", tmp_path).stdout
     results = pd.read_csv(tmp_path / "results.csv")
     table = results.pivot(index=["workload", "policy"], columns="metric", values="value")
-    assert set(table.index) == {(name, each) for name in ("kml", "linnos") for each in POLICIES}
+    assert set(table.index) == {(name, policy) for name in ("kml", "linnos") for policy in POLICIES}
     assert (table[["ns_batch1", "ns_batch1024", "ns_cold", "ns_p99"]] > 0).all(axis=None)
     # Whichever of its variants was fastest stands for ONNX Runtime, and its int8 ones are coarse.
     assert table.agreement.drop("onnxruntime", level="policy").min() > 0.98
@@ -55,7 +55,7 @@ def test_a_users_model_meets_the_peers_that_can_run_it(own, head, policies, tmp_
     api.quantize(own, ROWS, head=head).save(tmp_path / "own.safetensors")
     np.savetxt(tmp_path / "rows.txt", ROWS)
     workload = from_files(tmp_path / "own.safetensors", tmp_path / "rows.txt")
-    outcome = contest(NoKernel(), workload, 1, True, print)
+    outcome = measure(NoKernel(), workload, 1, True, print)
     assert set(outcome.nanoseconds) == policies
     assert 150 < len(workload.in_range) <= 200
     assert (outcome.fallback_ns is None) == (policies == {"lakeml"})

@@ -32,7 +32,7 @@ pytestmark = pytest.mark.kernel
 
 EXAMPLE, FILES = ROOT / "examples/worker", "/sys/kernel/debug/worker_example"
 FIFO, CHANNELS = "/run/lakeml-test-workers", ("ring", "netlink", "signal")
-PATIENT = {"deadline_us": 60 * 10**6}
+LONG_DEADLINE = {"deadline_us": 60 * 10**6}
 KILLS = int(os.environ.get("LAKEML_TEST_KILLS", 6))
 RULE = above("size_bytes", 8192)
 EVENTS = [0, 9, 0, 0, 30, 1, 5, 5, 5]
@@ -60,7 +60,7 @@ def forker(guest, network, tmp_path_factory):
     RULE.save(folder / "rule")
     models = [f"example={EXAMPLE}/model.py:Attention@{folder}/weights"]
     models += [f"m.{index}={folder}/rule" for index in range(2)]
-    answers = {str(it.tolist()): network(it[None].float())[0].tolist() for it in (*ROWS, *VECTORS)}
+    answers = {str(x.tolist()): network(x[None].float())[0].tolist() for x in (*ROWS, *VECTORS)}
     (folder / "answers").write_text(json.dumps(answers))
     argv = [sys.executable, str(ROOT / "tests/kernel/workers.py"), FIFO, f"{folder}/answers"]
     argv += models if os.environ.get("LAKEML_TEST_TORCH") else []
@@ -97,7 +97,7 @@ def built(guest):
 
 @pytest.fixture
 def example(built, kernel):
-    """Reads one of its files."""
+    """Load the example module, and yield a function that reads one of its debugfs files."""
     kernel.programs.run("insmod", str(built))
     with kernel.programs.finally_running("rmmod", "worker_example"):
         yield lambda name: kernel.programs.run("cat", f"{FILES}/{name}").decode()
@@ -144,7 +144,9 @@ def test_a_registry_is_batched_by_size_and_by_time_under_a_policy_in_ebpf(
     classes = list(map(str, network(VECTORS.float()).argmax(1).tolist()))
     assert len(set(classes)) == 2
     with worker():
-        services.configure(kernel, "example", Settings("worker", batch=4, wait_us=10**6, **PATIENT))
+        services.configure(
+            kernel, "example", Settings("worker", batch=4, wait_us=10**6, **LONG_DEADLINE)
+        )
         assert batches(*EVENTS[:4]) == [["worker", *classes[:4]]]
         assert batches(*EVENTS[4:6]) == [["worker", *classes[4:6]]]
 
@@ -175,7 +177,7 @@ def test_the_cipher_passes_the_vectors_with_a_worker_and_without(kernel, worker,
         kernel.programs.run("env", f"PYTHONPATH={ROOT}/tests", sys.executable, "-S", str(script))
         return services.named(kernel, volume.SERVICE)
 
-    services.configure(kernel, volume.SERVICE, Settings("worker", **PATIENT))
+    services.configure(kernel, volume.SERVICE, Settings("worker", **LONG_DEADLINE))
     with worker() as pid:
         # 54 requests are the vectors', and 10 of the 20 others ask for the kernel's cipher.
         assert check().rows == {"none": 0, "engine": 0, "worker": 64}
@@ -187,7 +189,7 @@ def test_the_cipher_passes_the_vectors_with_a_worker_and_without(kernel, worker,
 
 @contextmanager
 def verifying(kernel, path):
-    """fio writes, and checks what it reads back, until the block ends."""
+    """Have fio write and verify the device for as long as the block lasts."""
     stop = "/run/lakeml-test-stop"
     job = f"fio --name=v --filename={path} --direct=1 --ioengine=libaio --iodepth=16 --size=1M"
     job += " --rw=randwrite --bsrange=4k-16k --verify=crc32c --verify_backlog=16 --verify_fatal=1"
@@ -208,7 +210,7 @@ def mirrored(kernel):
         # The other has no model but the worker's, so its reads fall back to the heuristic.
         for slot in mirror.slots:
             kernel.slots.set_mode(slot, Mode.ENFORCE, keep=True)
-            services.configure(kernel, slot, Settings("worker", **PATIENT))
+            services.configure(kernel, slot, Settings("worker", **LONG_DEADLINE))
         yield mirror.path, "m.0"
         assert mirror.moved(kernel)
         kernel.slots.push("m.0", RULE.image)
@@ -218,10 +220,10 @@ def mirrored(kernel):
 
 @contextmanager
 def encrypted(kernel):
-    services.configure(kernel, volume.SERVICE, Settings("worker", **PATIENT))
+    services.configure(kernel, volume.SERVICE, Settings("worker", **LONG_DEADLINE))
     with (
-        volume.tagged_disk(kernel, 1) as disk,
-        volume.opened(kernel, disk, 1, volume.CIPHER, bytes(range(32))) as path,
+        volume.create_integrity_disk(kernel, 1) as disk,
+        volume.open_crypt(kernel, disk, 1, volume.CIPHER, bytes(range(32))) as path,
     ):
         yield path, volume.SERVICE
 

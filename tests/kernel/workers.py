@@ -21,8 +21,8 @@ def scores_of(rows):
     return [table[str(values[at : at + 4])] for at in range(0, len(values), 4)]
 
 
-def predict(name, rows, count, given, scores, wanted):
-    scores[:] = array("q", (round(1e6 * it) for row in scores_of(rows) for it in row)).tobytes()
+def predict(name, rows, count, row_format, scores, score_format):
+    scores[:] = array("q", (round(1e6 * y) for row in scores_of(rows) for y in row)).tobytes()
     return len(scores)
 
 
@@ -37,14 +37,14 @@ def classify(name, columns, rows, staged, decisions):
 
 
 fifo, answers, *models = sys.argv[1:]
-table, models = json.loads(Path(answers).read_text()), dict(each.split("=", 1) for each in models)
+table, models = json.loads(Path(answers).read_text()), dict(pair.split("=", 1) for pair in models)
 options = WorkerConfig(region_mib=8, torch=bool(models), models=models)
 worker = Worker(options)
 worker.handlers = {"predict": predict, "classify": classify} | worker.handlers
 signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 os.mkfifo(fifo)
-with open(os.open(fifo, os.O_RDWR)) as wishes:
-    for options.channel in map(str.strip, wishes):
+with open(os.open(fifo, os.O_RDWR)) as requests:
+    for options.channel in map(str.strip, requests):
         if not os.fork():
-            worker.serve(ends.attached(options, worker.title))
+            worker.serve(ends.attach(options, worker.device_name))
             os._exit(1)

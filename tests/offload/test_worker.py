@@ -18,14 +18,13 @@ from lakeml import LakemlError
 from lakeml.engine._native import ffi, lib
 from lakeml.kernel.abi import Head, Ioctl
 from lakeml.offload import abi, ends
-from lakeml.offload.caller import NativeCaller, in_turn, started
-from lakeml.offload.contest import Contest, Round
+from lakeml.offload.caller import NativeCaller, connect_channels, started
 from lakeml.offload.options import Settings, WorkerConfig
+from lakeml.offload.timing import Round, TimingJob
 from support import ROOT, refusal
 
 ATTENTION = f"{ROOT}/examples/worker/model.py"
-BARE = WorkerConfig(torch=False, region_mib=1)
-PATIENT = Settings(deadline_us=10**8)
+WITHOUT_TORCH = WorkerConfig(torch=False, region_mib=1)
 
 
 def errno_of(function, *arguments, **options):
@@ -60,14 +59,14 @@ class TestWithPyTorch:
     def test_a_model_file_takes_its_features_by_name_and_agrees_with_the_engine(
         self, caller, model, data
     ):
-        contest = Contest.of_model("mllb", model, data.test.x[:500])
+        job = TimingJob.for_model("mllb", model, data.test.x[:500])
         here, there = (
-            np.frombuffer(contest.run(caller, [Round(side, 500)], PATIENT)[1], int)
+            np.frombuffer(job.run(caller, [Round(side, 500)])[1], int)
             for side in ("engine", "worker")
         )
         assert (here == there).mean() > 0.99 and 0 < there.mean() < 1
-        columns = ["0 other", *reversed(contest.columns.splitlines())]
-        rows = np.column_stack([np.ones(500, int), contest.items[:, ::-1]]).tobytes()
+        columns = ["0 other", *reversed(job.columns.splitlines())]
+        rows = np.column_stack([np.ones(500, int), job.items[:, ::-1]]).tobytes()
         asked = (b"mllb", "\n".join(columns).encode(), rows, 0, bytes(4000))
         assert caller.call("classify", *asked) == [Head.BINARY, there.tobytes()]
         assert errno_of(caller.call, "classify", b"mllb", b"0 other", *asked[2:]) == errno.ENODATA
@@ -78,9 +77,9 @@ class TestWithPyTorch:
         rows = np.random.default_rng(seed).integers(-top, top, (60, width))
         distances = ((rows[50:, None] - rows[:50]) ** 2).sum(-1)
         expected = distances.argsort(kind="stable")[:, :k].astype(np.uint32).tobytes()
-        contest = Contest.of_search(rows[:50], rows[50:], k)
-        for each in (Round("engine", 10), Round("worker", 10), Round("worker", 10, staged=True)):
-            assert contest.run(caller, [each], PATIENT)[1] == expected
+        job = TimingJob.for_search(rows[:50], rows[50:], k)
+        for timed in (Round("engine", 10), Round("worker", 10), Round("worker", 10, staged=True)):
+            assert job.run(caller, [timed])[1] == expected
 
     def test_a_bad_model_is_refused_in_words_and_the_old_one_stays(self, caller, model, tmp_path):
         torch.save({"x": torch.ones(1)}, pickled := tmp_path / "w.pt")
@@ -111,15 +110,15 @@ class TestWithPyTorch:
 
 def test_each_channel_carries_calls():
     channels = [WorkerConfig(torch=False, channel=name) for name in ("ring", "signal", "netlink")]
-    with closing(in_turn(channels)) as callers:
+    with closing(connect_channels(channels)) as callers:
         for caller in callers:
             rounds = [Round("worker", abi.MAX_PADDING, 300, staged) for staged in (False, True)]
-            Contest(abi.Job.PING).run(caller, rounds, PATIENT)
+            TimingJob(abi.Job.PING).run(caller, rounds)
             assert (caller.status().calls, caller.status().timeouts) == (600, 0)
 
 
 def test_a_stopped_worker_times_out_and_its_late_reply_is_dropped():
-    with started(None, BARE) as caller:
+    with started(None, WITHOUT_TORCH) as caller:
         caller.process.send_signal(signal.SIGSTOP)
         os.waitpid(caller.process.pid, os.WUNTRACED)
         assert errno_of(caller.call, "aes_gcm", bytes(64), timeout_s=0.01) == errno.ETIMEDOUT
@@ -135,25 +134,29 @@ def test_a_stopped_worker_times_out_and_its_late_reply_is_dropped():
 
 def test_without_its_worker_a_call_fails_and_the_policy_takes_the_engine():
     rows = np.arange(40).reshape(20, 2)
-    with started(None, BARE) as caller:
+    with started(None, WITHOUT_TORCH) as caller:
         # This worker has no PyTorch, so it fails every search.
         forced = Settings(threshold=1, busy_percent=101, deadline_us=10**7)
-        laps, nearest = Contest.of_search(rows, rows, 1).run(caller, [Round("auto", 20)], forced)
+        laps, nearest = TimingJob.for_search(rows, rows, 1).run(caller, [Round("auto", 20)], forced)
         assert (laps.fallbacks[0], list(nearest[::4])) == (1, list(range(20)))
         caller.process.kill()
         caller.process.wait()
         assert errno_of(caller.call, "aes_gcm", bytes(64)) == errno.EPIPE
         assert (
-            Contest.of_search(rows, rows, 1).run(caller, [Round("auto", 20)], forced)[1] == nearest
+            TimingJob.for_search(rows, rows, 1).run(caller, [Round("auto", 20)], forced)[1]
+            == nearest
         )
         assert caller.status().used == 0
 
 
 @pytest.fixture
-def lying():
+def forged_reply():
     """A caller whose next call gets the given reply, which is in the ring beforehand."""
-    ours, theirs = ends.descriptors(BARE)
-    end, other = ends.make_end(BARE, *ours, False), ends.make_end(BARE, *theirs, True)
+    ours, theirs = ends.create_descriptors(WITHOUT_TORCH)
+    end, other = (
+        ends.make_end(WITHOUT_TORCH, *ours, False),
+        ends.make_end(WITHOUT_TORCH, *theirs, True),
+    )
     lib.lakeml_caller_open(end.c, ffi.from_buffer(end.region), len(end.region))
     caller, message = NativeCaller(None, "CPU 0"), ffi.new("struct lakeml_message *")
 
@@ -175,16 +178,16 @@ def lying():
         os.close(descriptor)
 
 
-def test_what_a_worker_returns_is_checked(lying):
+def test_what_a_worker_returns_is_checked(forged_reply):
     asked = ("load_model", b"name", b"source", bytes(8))
-    assert lying(0, 0, 0, 0, 8).call(*asked)[0] == 8
-    assert errno_of(lying(0, 0, 0, 0, 9).call, *asked) == errno.EPROTO
+    assert forged_reply(0, 0, 0, 0, 8).call(*asked)[0] == 8
+    assert errno_of(forged_reply(0, 0, 0, 0, 9).call, *asked) == errno.EPROTO
     for result in (-4096, 1000):
-        assert errno_of(lying(result).call, *asked) == errno.EPROTO
-    search, once = Contest.of_search(np.ones((5, 1)), np.ones((1, 1)), 1), [Round("worker", 1)]
+        assert errno_of(forged_reply(result).call, *asked) == errno.EPROTO
+    search, once = TimingJob.for_search(np.ones((5, 1)), np.ones((1, 1)), 1), [Round("worker", 1)]
     index = struct.Struct("I").pack
-    assert search.run(lying(0, fill=index(4) * 999), once, PATIENT)[1] == index(4)
-    assert errno_of(search.run, lying(0, fill=index(5) * 999), once, PATIENT) == errno.EPROTO
+    assert search.run(forged_reply(0, fill=index(4) * 999), once)[1] == index(4)
+    assert errno_of(search.run, forged_reply(0, fill=index(5) * 999), once) == errno.EPROTO
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""LAKE: what the worker is timed on, and its two applications that are not models."""
+"""LAKE's experiments: what calls to the worker cost, disk encryption, and process detection."""

@@ -1,88 +1,53 @@
-"""Times the doorbells of LAKE's table 2, and the messages of its figure 6."""
+"""Times a ping through each channel to the worker: LAKE's table 2 and figure 6."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 
-import pandas as pd
-
+from lakeml import lab
 from lakeml.offload import abi
-from lakeml.offload.caller import Caller, in_turn, started
-from lakeml.offload.contest import Contest, Round
+from lakeml.offload.caller import Caller, connect_channels, started
 from lakeml.offload.options import Settings, WorkerConfig
-from lakeml.report.page import Page, Section
-from lakeml.report.plots import figure
-from lakeml.report.results import Results
+from lakeml.offload.timing import Round, TimingJob
 from lakeml.subsystems.lake.params import ChannelsConfig
-from lakeml.target.kernel import Kernel
 
-HEADLINE = ["call_ns", "latency_ns", "round_trip_ns", "speedup"]
-# The paper's call time and latency, in µs.
-PUBLISHED = {"ring": (6, 6), "device": (6, 57), "signal": (56, 56), "netlink": (11, 54)}
-# What stands for each between two processes.
-_NATIVE = {"device": "pipe", "netlink": "socket"}
-_PADDINGS = [128 << shift for shift in range(9)]
+__all__ = ["open_channels", "time_pings"]
+
+PAYLOAD_BYTES = [128 << shift for shift in range(9)]
+# What takes a channel's place between two processes.
+_WITHOUT_KERNEL = {"device": "pipe", "netlink": "socket"}
 
 
-def _worker(options: WorkerConfig, name: str) -> WorkerConfig:
-    """Only the ring polls. `device` is the ring with a reader that sleeps at once."""
-    channel, poll_us = "ring" if name == "device" else name, options.poll_us * (name == "ring")
-    return replace(options, device="cpu", torch=False, channel=channel, poll_us=poll_us)
-
-
-def callers(
-    kernel: Kernel | None, options: WorkerConfig, names: Sequence[str]
+def open_channels(
+    kernel: lab.Kernel | None, worker: WorkerConfig, options: ChannelsConfig
 ) -> Iterator[tuple[str, Caller]]:
+    """Yield each channel's name in turn, with a connection to a worker that listens on it."""
+    sleeping = replace(worker, device="cpu", torch=False, poll_us=0)
+    # Only the ring polls. `device` is the ring with a reader that sleeps at once.
+    configs = {name: replace(sleeping, channel=name) for name in ("ring", "signal", "netlink")}
+    configs |= {"device": configs["ring"], "ring": replace(configs["ring"], poll_us=worker.poll_us)}
+    names = dict.fromkeys(options.names)
     if kernel:
         for name in names:
-            with started(kernel, _worker(options, name)) as caller:
+            with started(kernel, configs[name]) as caller:
                 yield name, caller
         return
-    with closing(in_turn([_worker(options, name) for name in names])) as each:
-        yield from zip((_NATIVE.get(name, name) for name in names), each, strict=False)
+    with closing(connect_channels([configs[name] for name in names])) as callers:
+        yield from zip((_WITHOUT_KERNEL.get(name, name) for name in names), callers, strict=False)
 
 
-def measure(caller: Caller, name: str, options: ChannelsConfig) -> dict[str, float]:
-    """Medians over the samples."""
+def time_pings(caller: Caller, channel: str, options: ChannelsConfig) -> dict[str, float]:
+    """Return a ping's median times in ns, by metric. A socket is also timed with payloads."""
     calls = options.calls or (50 if caller.source == "emulated" else 2000)
-    paddings = _PADDINGS * (name in ("netlink", "socket"))
+    payloads = PAYLOAD_BYTES if channel in ("netlink", "socket") else []
+    # A plain round also times the parts of each ping. A staged one times only the round trip.
     rounds = [Round("worker", 0, calls)]
-    rounds += [Round("worker", padding, calls, staged=True) for padding in (0, *paddings)]
-    patient = Settings(deadline_us=10**7)
-    laps, _ = Contest(abi.Job.PING).run(caller, rounds * options.samples, patient)
-    parts, whole = laps[~laps.staged], laps[laps.staged].groupby("batch").ns.median() / calls
+    rounds += [Round("worker", size, calls, staged=True) for size in (0, *payloads)]
+    settings = Settings(deadline_us=10**7)
+    laps, _ = TimingJob(abi.Job.PING).run(caller, rounds * options.samples, settings)
+    parts, trips = laps[~laps.staged], laps[laps.staged].groupby("batch").ns.median() / calls
     return {
         "call_ns": parts.sent_ns.median() / calls,
         "latency_ns": parts.heard_ns.median() / calls,
-        "round_trip_ns": whole[0],
-    } | {f"ns_bytes{padding}": whole[padding] for padding in paddings}
-
-
-def page(results: Results) -> Page:
-    frame = results.frame()
-    times = frame[frame.metric.isin(HEADLINE[:3])]
-    table = (
-        times.pivot_table("value", ["workload", "policy", "source"], "metric", sort=False) / 1000
-    )
-    cells = table.rename(columns=lambda name: name[:-3].replace("_", " ") + ", µs")
-    cells = cells.map(lambda us: "" if pd.isna(us) else f"{us:,.2f}").rename_axis(columns=None)
-    text = (
-        "`call` is how long the caller's stub takes, and `latency` how long until the worker has "
-        "the command. The ring polls, as the paper's mmap does, and then sleeps."
-    )
-    sections = [Section("Doorbells", [text], cells.reset_index())]
-    sized = frame[frame.metric.str.startswith("ns_bytes")]
-    if len(sized):
-        drawing = figure(6, 3.4, ", ".join(sized.source.unique()))
-        panel = drawing.subplots()
-        for (workload, policy), rows in sized.groupby(["workload", "policy"]):
-            panel.loglog(_PADDINGS, rows.value / 1000, marker=".", label=f"{policy} ({workload})")
-        panel.set(xlabel="bytes more, each way", ylabel="µs a round trip")
-        panel.legend(frameon=False)
-        sections.append(Section("Larger messages", figures={"sizes": drawing}))
-    verdict = [
-        f"{'Between two processes' if row['workload'] == 'native' else 'From the kernel'}, a round "
-        f"trip by the ring is {row['value']:.1f} times as fast as by a socket ({row['source']})."
-        for row in frame[frame.metric == "speedup"].to_dict("records")
-    ]
-    return Page("LAKE: channels to the worker", verdict, sections)
+        "round_trip_ns": trips[0],
+    } | {f"ns_bytes{size}": trips[size] for size in payloads}

@@ -1,7 +1,7 @@
-"""A user's program that hashes pages on the worker's device, in every other phase of the clock.
+"""A competitor for the worker, which hashes pages on the same device in every other phase.
 
-Its arguments are its log, the phase in ns, and `cuda` or the CPUs. Each phase is a process of its
-own, as in LAKE, and logs when each piece of work began and ended.
+Its arguments are a log file, the phase in ns, and a CUDA device or the numbers of CPUs. As in LAKE,
+each phase is a new process. It logs when each task began and ended.
 """
 
 import hashlib
@@ -11,29 +11,29 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-_PAGE = 4096
+_PAGE_BYTES = 4096
 
 
-def _on_cpu() -> Callable[[], object]:
-    pages = [os.urandom(_PAGE) for _ in range(256)]
+def _cpu_task() -> Callable[[], object]:
+    pages = [os.urandom(_PAGE_BYTES) for _ in range(256)]
     return lambda: [hashlib.sha256(page).digest() for page in pages]
 
 
-def _on_gpu(device: str) -> Callable[[], object]:
+def _gpu_task(device: str) -> Callable[[], object]:
     import torch
 
-    pages = torch.randint(2**31, (1 << 16, _PAGE // 8), device=device)
+    pages = torch.randint(2**31, (1 << 16, _PAGE_BYTES // 8), device=device)
 
-    def hashed() -> object:
+    def hash_pages() -> object:
         mixed = pages * 0x2545F4914F6CDD1D
         return ((mixed ^ mixed >> 29) * 0x1B873593).sum(1).max().item()
 
-    hashed()
-    return hashed
+    hash_pages()
+    return hash_pages
 
 
-def _phase(log: str, end_ns: int, make: Callable[[], Callable[[], object]]) -> None:
-    work, lines = make(), []
+def _run_phase(log: str, end_ns: int, make_task: Callable[[], Callable[[], object]]) -> None:
+    work, lines = make_task(), []
     while (began := time.monotonic_ns()) < end_ns:
         work()
         lines.append(f"{began} {time.monotonic_ns()}\n")
@@ -41,21 +41,21 @@ def _phase(log: str, end_ns: int, make: Callable[[], Callable[[], object]]) -> N
         file.writelines(lines)
 
 
-def main(log: str, phase_ns: int, places: list[str]) -> None:
+def main(log: str, phase_ns: int, devices: list[str]) -> None:
+    """Work in every even phase of the monotonic clock, until the parent process ends."""
     parent = os.getppid()
-    make: Callable[[], Callable[[], object]] = _on_cpu
-    if places[0].startswith("cuda"):
-        import torch  # noqa: F401  # Here, so that no phase waits for it.
+    make_task: Callable[[], Callable[[], object]] = _cpu_task
+    if devices[0].startswith("cuda"):
+        import torch  # noqa: F401  # Imported now, so that no phase waits for it.
 
-        make = partial(_on_gpu, places[0])
+        make_task = partial(_gpu_task, devices[0])
     else:
-        os.sched_setaffinity(0, map(int, places))
-    # If its parent is killed, nobody is left to stop it.
+        os.sched_setaffinity(0, map(int, devices))
     while os.getppid() == parent:
         start = (time.monotonic_ns() // (2 * phase_ns) + 1) * 2 * phase_ns
         time.sleep((start - time.monotonic_ns()) / 1e9)
         if not os.fork():
-            _phase(log, start + phase_ns, make)
+            _run_phase(log, start + phase_ns, make_task)
             os._exit(0)
         if os.wait()[1]:
             sys.exit(1)

@@ -1,90 +1,95 @@
 """Times an encrypted volume under each cipher: LAKE's figures 14 and 15."""
 
 import json
+import os
 import sys
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from lakeml.offload import services
+from lakeml import lab
+from lakeml.offload import cuda, services
 from lakeml.offload.caller import Caller
-from lakeml.report.page import Page, Section
-from lakeml.report.plots import figure
-from lakeml.report.results import Results
+from lakeml.offload.options import Settings, WorkerConfig
 from lakeml.subsystems.lake import transfer, volume
-from lakeml.target.kernel import Kernel
+from lakeml.subsystems.lake.applications import start_worker
+from lakeml.subsystems.lake.params import EncryptionConfig
 
-CIPHERS = {
-    "kernel": "gcm(aes)",
-    "generic": "gcm_base(ctr(aes-generic),ghash-generic)",
-    "worker": volume.CIPHER,
-    "worker+kernel": volume.CIPHER,
-}
-HEADLINE = ["read_mbps", "write_mbps", "kernel_cpus", "worker_cpus", "worker_share"]
-# Under eCryptfs, with a GPU: the peak MB/s of reads and of writes.
-PUBLISHED = {"generic": (142, 136), "kernel": (670, 560), "worker": (840, 836)}
+__all__ = ["create_volume"]
+
+# The other policies use the worker's cipher.
+_KERNEL_CIPHERS = {"kernel": "gcm(aes)", "generic": "gcm_base(ctr(aes-generic),ghash-generic)"}
 
 
 @dataclass(frozen=True)
-class Timed:
-    # By the block's KiB.
-    speeds: pd.DataFrame
-    # Running totals through one read of the volume.
-    samples: pd.DataFrame
+class Transfers:
+    """The outcome of writing and reading the volume under one cipher."""
+
+    speeds: pd.DataFrame  # In MB/s, by the block size in KiB.
+    usage: pd.DataFrame  # Samples of cumulative CPU time during one read of the volume.
     worker_share: float
 
-    def record(self, results: Results, policy: str, source: str) -> None:
-        figures = {f"{way}_mbps": self.speeds[way].max() for way in self.speeds}
-        for way in self.speeds:
-            figures |= {f"{way}_mbps_{kib}k": mbps for kib, mbps in self.speeds[way].items()}
-        results.add("volume", policy, figures, "MB/s", source)
-        spent = self.samples.iloc[-1] - self.samples.iloc[0]
-        cpus = {f"{who}_cpus": spent[who] / spent.seconds for who in ("kernel", "worker")}
-        results.add("volume", policy, cpus, "CPUs", source)
-        results.add("volume", policy, {"worker_share": self.worker_share}, "fraction", source)
+    def metrics(self) -> Iterator[lab.Metric]:
+        """Yield the throughputs, the CPUs in use, and the worker's share of the sectors."""
+        for direction, speeds in self.speeds.items():
+            yield lab.Metric(f"{direction}_mbps", speeds.max(), "MB/s")
+            for kib, mbps in speeds.items():
+                yield lab.Metric(f"{direction}_mbps_{kib}k", mbps, "MB/s")
+        spent = self.usage.iloc[-1] - self.usage.iloc[0]
+        for side in ("kernel", "worker"):
+            yield lab.Metric(f"{side}_cpus", spent[side] / spent.seconds, "CPUs")
+        yield lab.Metric("worker_share", self.worker_share, "fraction")
 
 
-def timed(kernel: Kernel, path: str, mib: int, block_kib: list[int], is_written: bool) -> Timed:
-    worker, before = services.status(kernel)
-    arguments = map(str, [path, worker.pid, is_written, *(kib << 10 for kib in block_kib)])
-    answer = json.loads(kernel.programs.run(sys.executable, "-P", transfer.__file__, *arguments))
-    sectors = (mib << 8) * (2 * len(block_kib) + 2)
-    there = services.named(kernel, volume.SERVICE).rows["worker"]
-    return Timed(
-        pd.DataFrame(answer["speeds"], block_kib, ["write", "read"]),
-        pd.DataFrame(answer["samples"], columns=["seconds", "kernel", "worker", "gpu"]),
-        (there - before[volume.SERVICE].rows["worker"]) / sectors,
-    )
+class EncryptedVolume:
+    """The backend: one disk and one key, which each policy opens with its own cipher."""
+
+    def __init__(self, kernel: lab.Kernel, caller: Caller, disk: str, mib: int) -> None:
+        self.source, self.caller = lab.source_of(kernel, standin=True), caller
+        self._kernel, self._disk, self._mib = kernel, disk, mib
+        self._key, self._is_written = os.urandom(32), False
+
+    def run(self, block_kib: list[int], policy: str, seed: int) -> Transfers:
+        """Check what the previous cipher wrote, then write and read in blocks of each size."""
+        kernel, cipher = self._kernel, _KERNEL_CIPHERS.get(policy, volume.CIPHER)
+        share = {volume.KERNEL_PERCENT: "50" if policy == "worker+kernel" else "0"}
+        with (
+            kernel.settings.applied(share),
+            volume.open_crypt(kernel, self._disk, self._mib, cipher, self._key) as path,
+        ):
+            worker, before = services.status(kernel)
+            arguments = [path, worker.pid, self._is_written, *(kib << 10 for kib in block_kib)]
+            argv = [sys.executable, "-P", transfer.__file__, *map(str, arguments)]
+            output = json.loads(kernel.programs.run(*argv))
+            after = services.named(kernel, volume.SERVICE)
+        self._is_written = True
+        # Each block size has two passes over the 4 KiB sectors, and there is a first and a last.
+        sectors = (self._mib << 8) * (2 * len(block_kib) + 2)
+        return Transfers(
+            pd.DataFrame(output["speeds"], block_kib, ["write", "read"]),
+            pd.DataFrame(output["samples"], columns=["seconds", "kernel", "worker", "gpu"]),
+            (after.rows["worker"] - before[volume.SERVICE].rows["worker"]) / sectors,
+        )
 
 
-def page(runs: dict[str, Timed], results: Results, caller: Caller, source: str) -> Page:
-    speeds, usage = figure(9, 3.3, source), figure(1.5 + 2.8 * len(runs), 3, source)
-    for panel, way in zip(speeds.subplots(1, 2, sharey=True), ("read", "write"), strict=True):
-        for policy, it in runs.items():
-            panel.semilogx(it.speeds[way], marker=".", label=policy if way == "read" else None)
-        panel.set(title=way, xlabel="KiB a block", ylabel="MB/s", ylim=(0, None))
-    panels = usage.subplots(1, len(runs), sharey=True, squeeze=False)[0]
-    for panel, (policy, it) in zip(panels, runs.items(), strict=True):
-        steps, edges = it.samples.diff()[1:], it.samples.seconds - it.samples.seconds[0]
-        shares = {who: steps[who] / steps.seconds for who in ("kernel", "worker")}
-        for who, values in (
-            shares | ({"GPU": it.samples.gpu[1:]} if caller.has_gpu else {})
-        ).items():
-            panel.stairs(values, edges, label=who if panel is panels[0] else None)
-        panel.set(title=policy, xlabel="seconds", ylabel="processors in use")
-    for drawing in (speeds, usage):
-        drawing.legend(loc="outside right upper", frameon=False)
+@contextmanager
+def create_volume(
+    run: lab.Run, kernel: lab.Kernel, worker: WorkerConfig, options: EncryptionConfig
+) -> Iterator[EncryptedVolume]:
+    """Start a worker and create a disk in memory for the block; yield a backend for ``compare``.
 
-    best = ", ".join(f"{it.speeds.read.max():,.0f} by `{name}`" for name, it in runs.items())
-    verdict = [f"The volume is read at up to these MB/s: {best}. Each read what the last wrote."]
-    if not caller.has_gpu:
-        verdict.append(f"No GPU was measured: the worker ran OpenSSL on {caller.device}.")
-    if source == "emulated":
-        verdict.append("The processor is emulated, so these times show behaviour and not speed.")
-    text = (
-        "dm-crypt over dm-integrity, in memory, by direct I/O. `kernel` is the kernel's best "
-        "AES-GCM, `generic` its plain C, and `worker+kernel` gives each side half of the sectors."
-    )
-    sections = [Section("Throughput", [text], results.table(HEADLINE), figures={"speed": speeds})]
-    sections.append(Section("One read in the largest blocks", figures={"usage": usage}))
-    return Page("LAKE: an encrypted volume", verdict, sections)
+    The backend's workload is a list of block sizes in KiB. Its policies are the ciphers' names.
+    """
+    # Only the cipher on a GPU needs PyTorch, which takes minutes to import in an emulated guest.
+    if worker.device == "cpu" or (worker.device == "auto" and not cuda.exists()):
+        worker = replace(worker, torch=False)
+    mib = options.mib or (4 if kernel.machine.source == "emulated" else 256)
+    settings = Settings("worker", batch=options.batch, deadline_us=10**7)
+    with (
+        start_worker(run, kernel, worker) as caller,
+        services.configured(kernel, volume.SERVICE, settings),
+        volume.create_integrity_disk(kernel, mib) as disk,
+    ):
+        yield EncryptedVolume(kernel, caller, disk, mib)

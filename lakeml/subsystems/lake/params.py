@@ -1,24 +1,30 @@
-"""The keys of LAKE's five experiments. docs/papers/lake.md explains them."""
+"""The config sections of LAKE's experiments. Their files in conf/ explain each key."""
 
 import re
 from dataclasses import dataclass, field
 
-from lakeml.config.schema import Config, check_names, check_range
+from lakeml.config.schema import check_names, check_range
 from lakeml.errors import LakemlError
 from lakeml.offload import abi
+from lakeml.offload.options import Settings, WorkerConfig
+
+__all__ = [
+    "CIPHERS",
+    "ChannelsConfig",
+    "ContentionConfig",
+    "CrossoverConfig",
+    "EncryptionConfig",
+    "MalwareConfig",
+    "WorkerConfig",
+]
 
 APPLICATIONS = ("mllb", "kml", "linnos", "linnos+1", "linnos+2", "kleio", "knn", "aes-gcm")
 CHANNELS = ("ring", "device", "signal", "netlink")
 CIPHERS = ("kernel", "generic", "worker", "worker+kernel")
 
 
-def refuse_files(config: Config) -> None:
-    if config.trace or config.init:
-        raise LakemlError("this experiment makes its own data: leave trace= and init= out")
-
-
 def width_of(application: str) -> int | None:
-    """Of `wideN`, which is LinnOS+2 with N units in each layer."""
+    """Return the N of an application `wideN`, which is LinnOS+2 with N units in each layer."""
     match = re.fullmatch(r"wide(\d{1,9})", application, re.ASCII)
     return int(match[1]) if match else None
 
@@ -32,6 +38,8 @@ def _check_applications(key: str, names: list[str]) -> None:
 
 @dataclass
 class CrossoverConfig:
+    """The keys ``crossover.*``."""
+
     applications: list[str] = field(default_factory=lambda: list(APPLICATIONS))
     features: list[int] = field(default_factory=list)
     max_batch: int | None = None
@@ -51,6 +59,8 @@ class CrossoverConfig:
 
 @dataclass
 class ChannelsConfig:
+    """The keys ``channels.*``."""
+
     names: list[str] = field(default_factory=lambda: list(CHANNELS))
     calls: int | None = None
     samples: int = 9
@@ -63,6 +73,8 @@ class ChannelsConfig:
 
 @dataclass
 class ContentionConfig:
+    """The keys ``contention.*``."""
+
     application: str = "knn"
     batch: int = 16
     references: int = 4096
@@ -77,10 +89,18 @@ class ContentionConfig:
         check_range("contention.references", self.references, 16, 1 << 18)
         check_range("contention.phase_seconds", self.phase_seconds, 0.2, 15)
         check_range("contention.cycles", self.cycles, 1, 10)
+        Settings(threshold=self.threshold, busy_percent=self.busy_percent)  # Checks their ranges.
+
+    @property
+    def phase_ns(self) -> int:
+        """The length of a phase in nanoseconds."""
+        return round(self.phase_seconds * 1e9)
 
 
 @dataclass
 class EncryptionConfig:
+    """The keys ``encryption.*``."""
+
     policies: list[str] = field(default_factory=lambda: list(CIPHERS))
     block_kib: list[int] = field(default_factory=lambda: [4, 64, 2048])
     mib: int | None = None
@@ -96,6 +116,8 @@ class EncryptionConfig:
 
 @dataclass
 class MalwareConfig:
+    """The keys ``malware.*``."""
+
     neighbours: int = 16
     windows: int = 8
     folds: int = 4
@@ -108,17 +130,23 @@ class MalwareConfig:
 
 @dataclass
 class SyscallsConfig:
+    """The keys ``syscalls.*``."""
+
     window: int = 256
     prefixes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         check_range("syscalls.window", self.window, 8, 60_000)
-        if len(self.prefixes) > 16 or not all(0 < len(it.encode()) < 16 for it in self.prefixes):
-            raise LakemlError("syscalls.prefixes takes up to 16 texts of 1 to 15 bytes")
+        if len(self.prefixes) > 16 or not all(
+            0 < len(text.encode()) < 16 for text in self.prefixes
+        ):
+            raise LakemlError("syscalls.prefixes takes up to 16 prefixes of 1 to 15 bytes")
 
 
 @dataclass
 class ProgramsConfig:
+    """The keys ``programs.*``."""
+
     rounds: int = 6
 
     def __post_init__(self) -> None:

@@ -12,10 +12,10 @@ from lakeml.config.schema import Config
 from lakeml.subsystems.lake.params import SyscallsConfig
 from lakeml.target.kernel import Kernel
 
-# Higher numbers count as the last.
+# System calls with higher numbers are counted in the last column.
 NUMBERS = 512
 CALLS = [f"sys_{number}" for number in range(NUMBERS)]
-# The type and the config of each, as in <linux/perf_event.h>.
+# Each performance counter's type and config, as in <linux/perf_event.h>.
 COUNTERS = {
     "page_faults": (1, 2),
     "instructions": (0, 1),
@@ -27,34 +27,34 @@ _RECORD = np.dtype(
     + [("comm", "S16"), ("counts", np.uint16, NUMBERS)]
 )
 _PROGRAM = """
-struct record { s64 ts, pid, calls, counted[COUNTERS]; char comm[16]; u16 each[NUMBERS]; };
+struct record { s64 ts, pid, calls, counted[COUNTERS]; char comm[16]; u16 counts[NUMBERS]; };
 struct readings { u64 last[COUNTERS]; };
 
 BPF_HASH(windows, u32, struct record, 4096);
 BPF_ARRAY(blank, struct record, 1);
 BPF_PERCPU_ARRAY(readings, struct readings, 1);
 
-/* What a CPU has counted since it was last read belongs to the thread that runs on it. */
-static __always_inline void settle(struct record *window, struct readings *cpu, int which, s64 now)
+/* Charge the running thread with what this CPU's counter has gained since its last reading. */
+static __always_inline void charge(struct record *window, struct readings *cpu, int which, s64 now)
 {
     if (window)
         window->counted[which] = now < 0 ? -1 : window->counted[which] + now - cpu->last[which];
     cpu->last[which] = now;
 }
 
-static __always_inline void settle_all(struct record *window)
+static __always_inline void charge_all(struct record *window)
 {
     int zero = 0;
     struct readings *cpu = readings.lookup(&zero);
 
     if (cpu) {
-        SETTLE_EACH
+        CHARGE_COUNTERS
     }
 }
 
 static __always_inline void send(struct record *window)
 {
-    settle_all(window);
+    charge_all(window);
     if (bpf_get_prandom_u32() > THRESHOLD)
         return;
     count(ENTERED);
@@ -68,11 +68,11 @@ int on_switch(void *ctx)
 {
     u32 thread = bpf_get_current_pid_tgid();
 
-    settle_all(windows.lookup(&thread));
+    charge_all(windows.lookup(&thread));
     return 0;
 }
 
-/* A thread's last window counts if it is an eighth full. */
+/* Record a thread's last window if it is at least an eighth full. */
 int on_exit(void *ctx)
 {
     u32 thread = bpf_get_current_pid_tgid();
@@ -94,7 +94,7 @@ int on_call(struct bpf_raw_tracepoint_args *ctx)
 
     if (!window) {
         bpf_get_current_comm(comm, sizeof(comm));
-        if (!(WANTED) || !(window = blank.lookup(&zero)))
+        if (!(NAME_MATCHES) || !(window = blank.lookup(&zero)))
             return 0;
         windows.update(&thread, window);
         if (!(window = windows.lookup(&thread))) {
@@ -102,9 +102,9 @@ int on_call(struct bpf_raw_tracepoint_args *ctx)
             count(DROPPED);
             return 0;
         }
-        settle_all(0);
+        charge_all(0);
     }
-    window->each[(number < NUMBERS ? number : NUMBERS - 1) & (NUMBERS - 1)]++;
+    window->counts[(number < NUMBERS ? number : NUMBERS - 1) & (NUMBERS - 1)]++;
     if (++window->calls == WINDOW) {
         send(window);
         windows.delete(&thread);
@@ -124,9 +124,10 @@ def _decode(data: bytes) -> pa.Table:
 
 
 def source(kernel: Kernel, settings: Config) -> Source:
+    """Return the probe's BPF program, its attachment points and its decoder."""
     probe = loading.need(settings.probe, "probe")
     options = loading.section(settings, "syscalls", SyscallsConfig)
-    tests = [
+    matches = [
         " && ".join(f"comm[{at}] == {byte}" for at, byte in enumerate(prefix.encode()))
         for prefix in options.prefixes
     ]
@@ -137,12 +138,14 @@ def source(kernel: Kernel, settings: Config) -> Source:
         WINDOW=options.window,
     )
     program += "".join(f"BPF_PERF_ARRAY({name}, {kernel.machine.cpus});\n" for name in COUNTERS)
-    # bcc rewrites a map's calls only outside macros.
-    each = "".join(
-        f"settle(window, cpu, {index}, {name}.perf_read(CUR_CPU_IDENTIFIER));\n"
+    # bcc rewrites a map's method calls only outside macros, so these lines are pasted in.
+    reads = "".join(
+        f"charge(window, cpu, {index}, {name}.perf_read(CUR_CPU_IDENTIFIER));\n"
         for index, name in enumerate(COUNTERS)
     )
-    program += _PROGRAM.replace("SETTLE_EACH", each).replace("WANTED", " || ".join(tests) or "1")
+    program += _PROGRAM.replace("CHARGE_COUNTERS", reads).replace(
+        "NAME_MATCHES", " || ".join(matches) or "1"
+    )
     events = {"sched_switch": "on_switch", "sched_process_exit": "on_exit", "sys_enter": "on_call"}
     points = [("tracepoint", event, function) for event, function in events.items()]
     return Source("system calls", program, points, _decode, asdict(options), counters=COUNTERS)

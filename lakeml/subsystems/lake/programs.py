@@ -1,4 +1,4 @@
-"""`workload=programs`: ordinary programs and harmless odd ones, under names that say which."""
+"""`workload=programs`: ordinary programs and harmless odd ones, each named for its class."""
 
 import random
 import shlex
@@ -15,7 +15,7 @@ from lakeml.system.files import cache_dir, temporary_folder
 from lakeml.target.kernel import Kernel
 
 ORDINARY, ODD = "ok-", "odd-"
-# Each works in a scratch folder, where `tree` is a copy of some of the C library's headers.
+# Each program's arguments. They run in a scratch folder, where `tree` holds some C headers.
 _ORDINARY = {
     "cp": "-r tree copy",
     "tar": "cf tree.tar tree",
@@ -51,6 +51,7 @@ def _script(odd: str, headers: list[str], folder: str, rounds: int, seed: int) -
 
 @contextmanager
 def prepared(kernel: Kernel, config: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
+    """Compile the odd programs, and yield a workload that runs all of the programs in rounds."""
     kernel.programs.require("sqlite", "xz", "libc-headers")
     rounds = section(config, "programs", ProgramsConfig).rounds
     info.config["programs"] = {"rounds": rounds, "seed": config.seed}

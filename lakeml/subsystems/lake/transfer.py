@@ -1,6 +1,6 @@
-"""Writes and reads a whole volume directly, on the target, and prints how that went as JSON.
+"""A script for the target that times direct I/O to a volume, and prints the results as JSON.
 
-Its arguments are the volume, the worker's process, whether the volume has been written, and the
+Its arguments are the volume, the worker's PID, whether the volume has been written before, and the
 block sizes. Every read is compared with what was written.
 """
 
@@ -20,8 +20,8 @@ _SAMPLE_S = 0.1
 _PATTERN = random.Random(0).randbytes(4 << 20)
 
 
-def _pass(volume: int, size: int, writes: bool) -> float:
-    """MB/s, by the time in the calls alone."""
+def _transfer(volume: int, size: int, writes: bool) -> float:
+    """Write or read the whole volume, and return the MB/s, counting only time in system calls."""
     total, buffer, spent = os.lseek(volume, 0, os.SEEK_END), mmap.mmap(-1, size), 0.0
     for offset in range(0, total, size):
         start = offset % len(_PATTERN)
@@ -36,8 +36,8 @@ def _pass(volume: int, size: int, writes: bool) -> float:
     return total / spent / 1e6
 
 
-def _used(worker: int) -> list[float]:
-    """The clock, the seconds of the kernel and of the worker in user space, and GPU 0's share."""
+def _usage(worker: int) -> list[float]:
+    """Return the clock, the kernel's and the worker's user CPU seconds, and GPU 0's utilisation."""
     ticks = os.sysconf("SC_CLK_TCK")
     _, _, system, _, _, hard, soft = map(int, Path("/proc/stat").read_text().split()[1:8])
     own = int(Path(f"/proc/{worker}/stat").read_text().rpartition(")")[2].split()[11])
@@ -48,23 +48,24 @@ def _used(worker: int) -> list[float]:
 
 
 def main(path: str, worker: int, is_written: bool, sizes: list[int]) -> None:
+    """Time each block size, then sample the CPU usage during one more read."""
     volume = os.open(path, os.O_RDWR | os.O_DIRECT)
-    # What another cipher wrote; or else a first pass, which gives the disk its memory.
-    _pass(volume, max(sizes), writes=not is_written)
-    speeds = [[_pass(volume, size, writes) for writes in (True, False)] for size in sizes]
-    samples, done = [_used(worker)], threading.Event()
+    # Check what the previous cipher wrote, or else write once so that the disk allocates memory.
+    _transfer(volume, max(sizes), writes=not is_written)
+    speeds = [[_transfer(volume, size, writes) for writes in (True, False)] for size in sizes]
+    samples, done = [_usage(worker)], threading.Event()
 
     def sample() -> None:
         while not done.wait(_SAMPLE_S):
-            samples.append(_used(worker))
+            samples.append(_usage(worker))
 
     (sampler := threading.Thread(target=sample)).start()
     try:
-        _pass(volume, max(sizes), writes=False)
+        _transfer(volume, max(sizes), writes=False)
     finally:
         done.set()
         sampler.join()
-    print(json.dumps({"speeds": speeds, "samples": [*samples, _used(worker)]}))
+    print(json.dumps({"speeds": speeds, "samples": [*samples, _usage(worker)]}))
 
 
 if __name__ == "__main__":

@@ -15,8 +15,8 @@ _BITS = 24
 _KINDS = {"none": Activation.SCORE, "relu": Activation.RELU}
 
 
-def wide_model(net: FloatNet, calibration: Floats, rows: Floats) -> tuple[bytes, Ints]:
-    """The model and its rows. The rows come scaled already, which spares the baseline that work."""
+def int64_model(net: FloatNet, calibration: Floats, rows: Floats) -> tuple[bytes, Ints]:
+    """Return the baseline's model image and its inputs, which are scaled beforehand."""
     x = net.scaled(calibration)
     unit, origin = max(np.abs(x).max(), 1e-30) / 2**_BITS, 0.0
     inputs = np.round(net.scaled(rows) / unit).clip(-(2**32), 2**32).astype(np.int64)
@@ -34,7 +34,7 @@ def wide_model(net: FloatNet, calibration: Floats, rows: Floats) -> tuple[bytes,
             origin = 0.0
         largest = max(np.abs(weights).max(), np.abs(bias).max() / 2**_BITS, 1e-300) / sum_unit
         shift = int(np.clip(_BITS - math.log2(largest), 0, 62))
-        arrays = (np.round(each / sum_unit * 2**shift).astype(np.int64) for each in (weights, bias))
+        arrays = (np.round(part / sum_unit * 2**shift).astype(np.int64) for part in (weights, bias))
         parts.append(abi.WIDE.pack(weights.shape[1], len(bias), kind, shift))
         parts += [padded(np.int64, *arrays), padded(np.uint16, sigmoid_knots(MAX_LEVEL))]
         x = layer(x)

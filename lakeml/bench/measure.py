@@ -1,4 +1,4 @@
-"""Times every contender on one workload, in turns, and takes medians."""
+"""Times every runtime on one workload, in interleaved rounds, and takes medians."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -8,8 +8,8 @@ from pathlib import Path as FilePath
 import numpy as np
 
 from lakeml.bench import peers
-from lakeml.bench.stopwatch import Contender, Plan, Portable, bare
-from lakeml.bench.wide import wide_model
+from lakeml.bench.int64 import int64_model
+from lakeml.bench.stopwatch import Plan, Portable, Runtime, without_model
 from lakeml.bench.workloads import Workload
 from lakeml.kernel import abi
 from lakeml.kernel.abi import Head, Path, Subject
@@ -21,7 +21,7 @@ from lakeml.target.slots import Slots
 from lakeml.ui.progress import note
 
 BATCH = 1024
-# Multiply-adds in one sample: a fraction of a second for the slowest contender.
+# Multiply-adds in one sample: a fraction of a second for the slowest runtime.
 _SAMPLE_COST = 1 << 28
 _SINGLE_CALLS = 1024
 _COLD_SAMPLES = 2
@@ -33,9 +33,11 @@ Entry = tuple[str, str]
 
 @dataclass
 class Outcome:
+    """The times and the agreement with the float model, by policy, on one workload."""
+
     nanoseconds: dict[str, dict[str, float]] = field(default_factory=dict)
     agreement: dict[str, float] = field(default_factory=dict)
-    # What each policy ran as at batch 1 and at batch 1024.
+    # Each policy's instruction set or variant, at batch 1 and at batch 1024.
     ran_as: dict[str, str] = field(default_factory=dict)
     peak: float | None = None
     # The multiply-adds that lakeml carries out for a row of a batch.
@@ -59,38 +61,39 @@ def _fallback(slots: Slots, workload: Workload) -> Portable | None:
     return replace(_engine(slots, workload, workload.model, Path.BEST), model=image)
 
 
-def contenders(slots: Slots, workload: Workload, with_peers: bool) -> dict[Entry, Contender]:
-    found: dict[Entry, Contender] = {
+def _runtimes(slots: Slots, workload: Workload, with_peers: bool) -> dict[Entry, Runtime]:
+    """Return every runtime that can run the workload's model."""
+    runtimes: dict[Entry, Runtime] = {
         ("lakeml", ""): _engine(slots, workload, workload.model, Path.BEST)
     }
     net, head = workload.net, workload.model.parts.integer.head
     if not net:
-        return found
-    found["lakeml-int16", ""] = _engine(slots, workload, workload.models["int16"], Path.BEST)
-    found["lakeml-scalar", ""] = _engine(slots, workload, workload.model, Path.SCALAR)
+        return runtimes
+    runtimes["lakeml-int16", ""] = _engine(slots, workload, workload.models["int16"], Path.BEST)
+    runtimes["lakeml-scalar", ""] = _engine(slots, workload, workload.model, Path.SCALAR)
     if workload.is_dense and head != Head.REGRESSION:
-        model, rows = wide_model(net, workload.calibration, workload.rows)
-        found["dense-int64", ""] = Portable(slots, Subject.INT64, rows, model)
+        model, rows = int64_model(net, workload.calibration, workload.rows)
+        runtimes["dense-int64", ""] = Portable(slots, Subject.INT64, rows, model)
     if with_peers and workload.is_dense:
         try:
             variants = peers.onnx_peers(net, workload.calibration, workload.rows, head)
-            found |= {("onnxruntime", name): peer for name, peer in variants.items()}
+            runtimes |= {("onnxruntime", name): peer for name, peer in variants.items()}
         except ImportError:
             note("Leaving out onnxruntime: install lakeml with its `bench` extra")
     if with_peers:
-        found["torch", "float"] = peers.torch_peer(net, workload.rows, head)
-    return found
+        runtimes["torch", "float"] = peers.torch_peer(net, workload.rows, head)
+    return runtimes
 
 
 def _evict_kib() -> int:
-    """Twice the largest cache."""
+    """Return how much memory to touch to flush the caches: twice the largest one."""
     sizes = FilePath("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
     largest = max((int(size.read_text().strip("K\n")) for size in sizes), default=32 << 10)
     return min(2 * largest, 256 << 10)
 
 
 def _plans(workload: Workload, turn: int) -> dict[str, Plan]:
-    """Each turn takes other rows, so that no branch predictor learns them."""
+    """Return each metric's plan. Each round has other rows, so no branch predictor learns them."""
     most = max(1, _SAMPLE_COST // (workload.model.engine.cost + 1))
     batch, calls = min(BATCH, most), min(_SINGLE_CALLS, most)
     timed = workload.in_range if len(workload.in_range) else np.arange(len(workload.columns[0]))
@@ -103,54 +106,57 @@ def _plans(workload: Workload, turn: int) -> dict[str, Plan]:
     }
 
 
-def _figure(metric: str, samples: list[Floats]) -> float:
+def _summarize(metric: str, samples: list[Floats]) -> float:
     return float(np.percentile(np.concatenate(samples), 99 if metric == "ns_p99" else 50))
 
 
-def contest(
+def measure(
     slots: Slots, workload: Workload, rounds: int, with_peers: bool, show: Callable[[str], None]
 ) -> Outcome:
-    entries = contenders(slots, workload, with_peers)
+    """Time a workload. ``with_peers`` adds PyTorch and ONNX Runtime; ``show`` reports progress."""
+    entries = _runtimes(slots, workload, with_peers)
     one = np.zeros(1, np.int64)
-    clock = float(np.median(bare(slots, Subject.CLOCK).time(Plan(one, samples=1001))))
+    clock = float(np.median(without_model(slots, Subject.CLOCK).time(Plan(one, samples=1001))))
     samples: defaultdict[tuple[Entry, str], list[Floats]] = defaultdict(list)
     ran_on: dict[tuple[Entry, str], Path] = {}
     peaks = []
     for turn in range(rounds):
         show(f"round {turn + 1} of {rounds}")
         for metric, plan in _plans(workload, turn).items():
-            # Whoever runs first meets the state that the last kind of timing left behind.
+            # Rotate the order, because the first runtime inherits the previous metric's caches.
             first = turn % len(entries)
             for entry in [*entries][first:] + [*entries][:first]:
-                contender = entries[entry]
-                each = np.maximum(contender.time(plan) - clock, 1) / (plan.calls * plan.batch)
-                samples[entry, metric].append(each)
-                if isinstance(contender, Portable):
-                    ran_on[entry, metric] = contender.ran_on
+                runtime = entries[entry]
+                per_row = np.maximum(runtime.time(plan) - clock, 1) / (plan.calls * plan.batch)
+                samples[entry, metric].append(per_row)
+                if isinstance(runtime, Portable):
+                    ran_on[entry, metric] = runtime.ran_on
         if (path := ran_on[("lakeml", ""), "ns_batch1024"]) != Path.SCALAR:
-            peaks.append(bare(slots, Subject.PEAK, path).time(Plan(one, calls=32, samples=3)) / 32)
+            peaks.append(
+                without_model(slots, Subject.PEAK, path).time(Plan(one, calls=32, samples=3)) / 32
+            )
 
     outcome = Outcome()
     if fallback := _fallback(slots, workload):
         rows = _plans(workload, 0)["ns_p99"].rows[:_FALLBACK_ROWS]
         outcome.fallback_ns = (
-            _figure("ns_fallback", [fallback.time(Plan(rows, samples=len(rows)))]) - clock
+            _summarize("ns_fallback", [fallback.time(Plan(rows, samples=len(rows)))]) - clock
         )
     if peaks:
-        outcome.peak = abi.PEAK_COST / _figure("peak", peaks)
+        outcome.peak = abi.PEAK_COST / _summarize("peak", peaks)
         outcome.executed = workload.model.engine.cost * workload.executed_share(path)
     head = workload.model.parts.integer.head
-    wanted = reference.decide(head, workload.model.parts.floating.scores(workload.rows))
+    expected = reference.decide(head, workload.model.parts.floating.scores(workload.rows))
     for policy in dict.fromkeys(policy for policy, _ in entries):
         variants = [entry for entry in entries if entry[0] == policy]
         best = {
-            metric: min((_figure(metric, samples[entry, metric]), entry) for entry in variants)
+            metric: min((_summarize(metric, samples[entry, metric]), entry) for entry in variants)
             for metric in _plans(workload, 0)
         }
         outcome.nanoseconds[policy] = {metric: figure for metric, (figure, _) in best.items()}
         fastest = [(best[metric][1], metric) for metric in ("ns_batch1", "ns_batch1024")]
         names = [ran_on[key].name.lower() if key in ran_on else key[0][1] for key in fastest]
         outcome.ran_as[policy] = " / ".join(dict.fromkeys(names))
-        found = entries[best["ns_batch1024"][1]].decide(np.arange(len(wanted)))
-        outcome.agreement[policy] = float(np.mean(matches(head, found, wanted)))
+        decisions = entries[best["ns_batch1024"][1]].decide(np.arange(len(expected)))
+        outcome.agreement[policy] = float(np.mean(matches(head, decisions, expected)))
     return outcome
