@@ -1,4 +1,4 @@
-"""The λ calls on real files. Run as a script in a guest, and imported for the target none."""
+"""Checks of the λ calls on real files. A guest runs this script, and target none imports it."""
 
 import errno
 import json
@@ -56,6 +56,7 @@ def flipped(data):
 
 
 def harmless(size, seed=0):
+    """Return random bytes below 0x80, none of which makes FLIP misbehave."""
     return random.Random(seed).randbytes(size).translate(bytes(range(128)) * 2)
 
 
@@ -84,7 +85,7 @@ def whole(file):
     return os.pread(file.fileno(), 1 << 22, 0)
 
 
-def forget(file):
+def drop_cache(file):
     os.fsync(file.fileno())
     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
@@ -94,7 +95,7 @@ def reads(flip, folder):
     ranges = [(0, 4096), (1, 1), (4095, 2), (100, 150_000), (199_000, 9000), (0, 200_001)]
     with new_file(folder, content) as file:
         for side in SIDES:
-            forget(file)
+            drop_cache(file)
             flip.sides.clear()
             for offset, length in ranges:
                 got = flip.pread(file, length, offset, side=side)
@@ -106,7 +107,7 @@ def reads(flip, folder):
 
 def holes_and_unflushed_writes(flip, folder):
     for side in SIDES:
-        # What was on the disk before must not show through blocks that are only set aside.
+        # What was on the disk before must not show through blocks that are only preallocated.
         with new_file(folder, b"s" * 900_000):
             pass
         with new_file(folder, b"") as file:
@@ -139,7 +140,7 @@ def writes(flip, folder):
             expected += bytes(18_000) + b"\xfe\xfd" + bytes(19_998) + b"\xfe\xfd"
             with open(file.name, "ab") as appending:
                 flip.pwrite(appending, b"\3", 0, side=side)
-            forget(file)
+            drop_cache(file)
             assert whole(file) == expected + b"\xfc"
 
 
@@ -218,7 +219,7 @@ def full_disk(flip, folder):
 
 
 def killing(flip, folder):
-    """On one CPU with the run, so that this only goes on if the run lets the scheduler in."""
+    """Kill endless runs. Sharing their CPU shows that they yield to the scheduler."""
     cpus = os.sched_getaffinity(0)
     endless = calls.load(folder / "flip.data", budget=2**62)
     with new_file(folder, b"\xf1\1") as file, endless:
@@ -261,12 +262,12 @@ def only_for_root(flip, folder):
 
 
 def dispatching(file, folder):
-    """The slot's model sends what is cached to a slow device, which the cost model does not."""
+    """Check that the slot's model, unlike the cost model, sends cached reads to a slow device."""
     for mode, on_device in [(core.Mode.SHADOW, 1), (core.Mode.ENFORCE, 9)]:
         core_ioctl(core.Ioctl.MODE, abi.SLOT, mode)
         with calls.load(folder / "flip.data", length=1) as fresh:
             expected = flipped(whole(file))
-            forget(file)
+            drop_cache(file)
             assert {fresh.pread(file, 1 << 20) for _ in range(10)} == {expected}
             assert fresh.sides["device"] == on_device, fresh.sides
     # The device is not profiled on a file that is cached from the start, so no model is asked.
@@ -310,7 +311,7 @@ def on_files(folder):
 
 
 def for_a_while(folder):
-    """Writes and reads on any side, beside a device that is killed at the end."""
+    """Write and read on random sides for a soak test, and then kill the device."""
     folder, rng = Path(folder), random.Random()
     (folder / "flip.data").write_text(FLIP)
     content = bytearray(harmless(100_000))
@@ -330,8 +331,8 @@ def for_a_while(folder):
         assert flip.sides["device"]
 
 
-def answer(image, input, out_size, file):
-    """As sbpf_cases.outcome(). Without an input, ``out_size`` is the memory to run on."""
+def run_in_module(image, input, out_size, file):
+    """Return what sbpf_cases.outcome() does. Without an input, ``out_size`` is memory, in hex."""
     try:
         loaded = module.InKernel(bytes.fromhex(image))
         try:
@@ -351,10 +352,10 @@ def answer(image, input, out_size, file):
 def on_cases(path):
     plain, blinded = json.loads(Path(path).read_text())
     file, harden = os.memfd_create("input"), Path("/proc/sys/net/core/bpf_jit_harden")
-    answers = [answer(*case, file) for case in plain]
+    outcomes = [run_in_module(*case, file) for case in plain]
     harden.write_text("2")
     try:
-        print(json.dumps(answers + [answer(*case, file) for case in blinded]))
+        print(json.dumps(outcomes + [run_in_module(*case, file) for case in blinded]))
     finally:
         harden.write_text("0")
 

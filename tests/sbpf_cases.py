@@ -1,4 +1,4 @@
-"""Programs for the three engines to agree on, and their runs between guard pages."""
+"""Test programs on which the interpreter, the user-space JIT and the kernel must agree."""
 
 import ctypes
 import errno
@@ -37,19 +37,19 @@ def image(assembly, data=b"", budget=0):
 
 
 def conformance():
-    """Each test's name, program and expected r0."""
+    """Yield each conformance test's name, program and expected r0."""
     for path in sorted((SHARED / "bpf-conformance").glob("*.data")):
         expected = int(re.search(r"-- result\s+(\S+)", path.read_text())[1], 0)
         yield path.stem, read_program(path), expected
 
 
 class Writer:
-    """Mostly programs that run for a while near their regions' ends, and sometimes cross one."""
+    """Writes random programs that access the ends of their regions, and sometimes overrun one."""
 
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
         self.labels = itertools.count()
-        self.sizes = {each: rng.randrange(96, 400) for each in (OUTPUT, INPUT, DATA)} | {STACK: 512}
+        self.sizes = {area: rng.randrange(96, 400) for area in (OUTPUT, INPUT, DATA)} | {STACK: 512}
         self.wild = rng.choice([0, 0, 0.02, 0.1])
         self.functions = [f"f{i}" for i in range(rng.choice([0, 0, 1, 3]))]
 
@@ -90,7 +90,10 @@ class Writer:
         return rng.choice(forms)
 
     def point(self, reg, below, above):
-        """With about that much room on either side. Returns the code, and whether it may write."""
+        """Return code that points a register into a region, with about this much room around it.
+
+        Also return whether the region is writable.
+        """
         rng, region = self.rng, self.rng.choice(list(self.sizes))
         last = self.sizes[region] - above
         offset = rng.choice([below, last, rng.randint(min(below, last), max(below, last))])
@@ -195,7 +198,7 @@ programs = st.integers(0, 2**48).map(lambda seed: Writer(seed).case())
 
 
 def edge_cases():
-    """Every width at every region's ends and beyond. Yields each, and whether it is allowed."""
+    """Yield an access of every width at and beyond each region's ends, and if it is allowed."""
     sizes = {STACK: 512, OUTPUT: 37, INPUT: 29, DATA: 21}
     for (region, size), (name, width) in itertools.product(sizes.items(), WIDTHS.items()):
         last = size - width
@@ -208,7 +211,7 @@ def edge_cases():
 
 
 def guarded(content, at_end):
-    """A copy that starts right after a page that cannot be touched, or ends right before one."""
+    """Return a copy that starts right after a guard page, or ends right before one."""
     page = mmap.PAGESIZE
     room = -(-len(content) // page) * page
     memory = mmap.mmap(-1, room + 2 * page)
@@ -221,7 +224,7 @@ def guarded(content, at_end):
 
 
 def outcome(case, checks=abi.Checks.INTERPRETED, at_end=True):
-    """What the module would answer: r0, the budget spent and the output; or an errno and why."""
+    """Run a case, and return r0, the budget spent and the output, or an errno and its reason."""
     output = guarded(bytes(case.out_size), at_end)
     stack = guarded(b"\xaa" * abi.STACK_BYTES, at_end)
     try:

@@ -5,7 +5,7 @@ import pandas as pd
 
 
 def stalling_drive(count=2000, devices=1, seed=0):
-    """Reads are slow for 300 us after a large write. Times are coarse, so many events tie."""
+    """Return a trace with slow reads for 300 us after a large write, and with many tied times."""
     rng = np.random.default_rng(seed)
     submit = 10_000 * (1 + rng.poisson(4, count).cumsum())
     is_read = rng.random(count) < 0.75

@@ -1,4 +1,4 @@
-# A small network that picks the side of a λ request.
+# A small network that chooses whether a λ call runs on the host or on the device.
 hidden: [32]
 log_features: [in_flight, cores]
 learning_rate: 1e-2

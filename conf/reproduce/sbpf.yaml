@@ -1,18 +1,18 @@
 quick: [seeds=1, "sbpf.applications=[stats64,grep]", "sbpf.parts=[modes,checks]"]
 claims:
   - paper: λ-IO
-    says: Checks add at most 17% to the compute time of its statistics.
-    ours: the share added to stats64
+    says: Safety checks add at most 17% to the compute time of the statistics applications.
+    ours: the fraction of compute time that the checks add to stats64
     figure: { workload: stats64, policy: lakeml, metric: check_overhead }
     at_most: 0.17
     needs: clock
   - paper: λ-IO
     says: Dispatching is up to 5.12 times as fast as buffered reads.
-    ours: the speed-up of grep when warm, on a stand-in drive
+    ours: the speed-up of grep with a warm page cache, on a stand-in drive
     figure: { workload: grep-warm, policy: dispatched, metric: speedup }
     at_least: 5.12
   - paper: λ-IO
-    says: Dispatching costs under 5%.
-    ours: the time over the better side's, for stats64 when cold
+    says: Dispatching is less than 5% slower than always using the faster side.
+    ours: the extra time over the faster side, for stats64 with a cold page cache
     figure: { workload: stats64, policy: dispatched, metric: dispatch_overhead }
     at_most: 0.05

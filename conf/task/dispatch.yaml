@@ -1,4 +1,5 @@
-# Whether a λ request should go to the device. experiment=sbpf writes such a trace.
+# Predict whether a λ call is faster on the device than on the host.
+# experiment=sbpf writes a trace for this task, scenarios.parquet.
 defaults:
   - override /model@_global_.model: dispatch
 

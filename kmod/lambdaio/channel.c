@@ -10,13 +10,13 @@ struct lambda_channel {
 	struct list_head link;
 	struct kref ref;
 	dev_t disk;
-	bool taken;		/* by a caller */
-	bool busy;		/* until the reply, even if the caller has been killed */
+	bool taken;		/* a caller is using this core */
+	bool busy;		/* a reply is due, even if the caller has been killed */
 	bool gone;
 	u64 kept[LAMBDA_KEPT];	/* the serials of the programs that the core holds */
 	wait_queue_head_t changed;
 	struct mutex reading;
-	struct mutex lock;	/* for the rest. It nests in a file's locks, so no fault may happen under it */
+	struct mutex lock;	/* protects the rest. It nests in a file's locks, so no fault may happen under it */
 	u8 *command;
 	size_t size, sent;
 	struct lambda_reply *reply;
@@ -27,7 +27,7 @@ struct waiter {
 	dev_t disk;
 };
 
-static DEFINE_SPINLOCK(lists_lock);	/* also for taken */
+static DEFINE_SPINLOCK(lists_lock);	/* also protects taken */
 static LIST_HEAD(channels);
 static LIST_HEAD(waiters);
 static DECLARE_WAIT_QUEUE_HEAD(freed);

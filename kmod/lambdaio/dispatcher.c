@@ -10,7 +10,7 @@
 #include "../include/lakeml.h"
 #include "lambda.h"
 
-#define MAX_PROFILES	256	/* files for one program; the least recent is forgotten */
+#define MAX_PROFILES	256	/* files profiled for one program, in LRU order */
 
 struct file_profile {
 	struct list_head link;
@@ -35,7 +35,7 @@ static void time_per_kib(struct lakeml_hook *unused, struct lakeml_total *total)
 	total->count = atomic64_read(&total_kib);
 }
 
-/* Both sides give the same answer, so any decision is safe. */
+/* Both sides give the same output, so any decision is safe. */
 static struct lakeml_hook hook = {
 	.name = "lambdaio",
 	.function = "lambda_dispatch",

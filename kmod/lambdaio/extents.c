@@ -34,7 +34,7 @@ struct mapping {
 	u32 count, room;
 };
 
-/* A read leaves out what reads as zeros. A write needs blocks that are written and the file's alone. */
+/* A read skips holes and unwritten extents. A write needs blocks that are written and not shared. */
 static int add(struct mapping *map, const struct fiemap_extent *found)
 {
 	u64 from = max_t(u64, found->fe_logical, map->next);

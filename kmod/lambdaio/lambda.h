@@ -17,7 +17,7 @@ struct lambda_program {
 	size_t image_size;
 	struct bpf_prog *jitted;
 	u32 period, length;
-	struct mutex lock;		/* for the profiles */
+	struct mutex lock;		/* protects the profiles */
 	struct list_head profiles;	/* the one that was used last comes first */
 	u32 profile_count;
 	struct sbpf_program checked;
@@ -42,7 +42,7 @@ struct bpf_prog *lambda_jit(const struct bpf_insn *code, u32 count);
 u32 lambda_call_jitted(const struct bpf_prog *prog, void *context);
 /* Create a program, which takes over the image. kvfree() must be able to free that. */
 struct lambda_program *lambda_program_create(void *image, size_t size, struct lakeml_lambda_request *req);
-/* For a user's program: this refuses until the self-check has passed. */
+/* Create a user's program. This fails until the self-check has passed. */
 struct lambda_program *lambda_program_load(struct lakeml_lambda_request *req);
 void lambda_program_put(struct lambda_program *program);
 /* Without an input, r2 is the output's size, and r0 need not be a size. */

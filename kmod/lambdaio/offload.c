@@ -55,7 +55,7 @@ static void account(struct lambda_call *call, const struct lambda_reply *reply)
 	call->times.host_busy_ns = reply->plain_ns;
 }
 
-/* A count of direct I/O, which whatever frees or moves a file's blocks waits for. It expires. */
+/* A pin counts as direct I/O, so the file's blocks cannot be freed or moved until it ends or expires. */
 struct pin {
 	struct delayed_work expiry;
 	struct inode *inode;
@@ -183,7 +183,7 @@ static int commit(struct lambda_call *call, struct lambda_channel *channel, stru
 	return err;
 }
 
-/* Only a file system can make a file longer, or mark a block as written: those writes are the host's. */
+/* Only a file system can make a file longer, or mark a block as written: the host does those writes. */
 static int overwrite(struct lambda_call *call, struct lambda_channel *channel)
 {
 	struct inode *inode = file_inode(call->file);
@@ -213,7 +213,7 @@ static int overwrite(struct lambda_call *call, struct lambda_channel *channel)
 	return err;
 }
 
-/* The file is not touched until the program has ended well. */
+/* The file is not touched until the program has succeeded. */
 int lambda_device_write(struct lambda_call *call)
 {
 	struct lakeml_lambda_request *req = call->req;

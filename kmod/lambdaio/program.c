@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* A program from its image to the kernel's JIT, which gets it without the kernel's verifier. */
+/* Loads an image, instruments it, and passes it to the kernel's JIT without the kernel's verifier. */
 #include <linux/filter.h>
 #include <linux/sched/signal.h>
 #include <linux/slab.h>

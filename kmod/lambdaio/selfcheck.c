@@ -33,7 +33,7 @@ static int run_raw(const struct bpf_insn *code, u32 count, void *context, u32 ex
 	return result == expected ? 0 : -EINVAL;
 }
 
-/* This touches no memory. Each register has one bit of the sum, so two that are one register show. */
+/* This touches no memory. Each register adds its own bit to the sum, which reveals aliased registers. */
 static int check_registers(struct memory *memory)
 {
 	struct bpf_insn code[2 * SBPF_REGS], *insn = code;

@@ -90,7 +90,7 @@ def model_file():
 
 def program_file():
     with instrumented(
-        *(f"lakeml.subsystems.lambdaio.{it}" for it in ("program", "elf", "assembler"))
+        *(f"lakeml.subsystems.lambdaio.{name}" for name in ("program", "elf", "assembler"))
     ):
         from lakeml.subsystems.lambdaio import assembler, elf, program  # noqa: F401
 

@@ -1,3 +1,5 @@
+"""The λ calls and experiment=sbpf, with the kernel module."""
+
 import json
 import os
 import sys
@@ -33,15 +35,15 @@ def test_the_module_answers_as_the_interpreter_does(kernel, tmp_path):
 
     plain = [(program.image().hex(), None, program.memory.hex()) for _, program, _ in suite]
     plain += [(case.image.hex(), case.input.hex(), case.out_size) for case in cases]
-    # Some again, with the JIT blinding their constants.
+    # Repeat some cases with the JIT's constant blinding turned on.
     again = RANDOM_PROGRAMS // 5
     (tmp_path / "cases").write_text(json.dumps([plain, plain[len(suite) :][:again]]))
-    answers = json.loads(in_guest(kernel, "on_cases", tmp_path / "cases"))
+    outcomes = json.loads(in_guest(kernel, "on_cases", tmp_path / "cases"))
 
-    wrong = {name: got for (name, _, r0), got in zip(suite, answers, strict=False) if got != r0}
+    wrong = {name: got for (name, _, r0), got in zip(suite, outcomes, strict=False) if got != r0}
     assert set(wrong) == ({"call_unwind_fail", "callx"} if suite else set())
     assert all(code == "ENOEXEC" and "helper" in why for code, why in wrong.values())
-    assert answers[len(suite) :] == [outcome(case) for case in cases + cases[:again]]
+    assert outcomes[len(suite) :] == [outcome(case) for case in cases + cases[:again]]
 
 
 @pytest.mark.parametrize("filesystem", ["ext4", pytest.param("xfs", marks=pytest.mark.one_kernel)])
@@ -73,4 +75,6 @@ def test_the_experiment_runs_every_mode_in_a_guest(kernel, tmp_path):
     assert len(results.value["identical_output"]) == 13 and results.value["identical_output"].all()
     shares = results.value["device_share"]["q6"]
     assert shares["kernel"] == 0 < shares["lakeml"] < shares["device"] == 1
+    status = kernel.slots.find("lambdaio")
+    assert not status or status.mode == "off"
     assert set(results.source["seconds"]) <= {"emulated", "virtualized"}

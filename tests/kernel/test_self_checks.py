@@ -1,6 +1,6 @@
-"""A module refuses to work, with the cause, where the kernel is not what it assumes.
+"""If the kernel breaks a module's assumption, the module refuses to work and says why.
 
-A kernel that breaks an assumption is imitated by a build of the module with one line changed.
+Such a kernel is imitated by a build of the module with one line changed.
 """
 
 import dataclasses
@@ -56,7 +56,7 @@ def load_refused(kernel, *arguments):
     return [line for line in notices if line.startswith("lakeml")][-1]
 
 
-def until(holds):
+def wait_until(holds):
     assert any(holds() or time.sleep(0.2) for _ in range(100))
 
 
@@ -154,10 +154,10 @@ def test_tiering_refuses_a_process_that_runs_a_kvm_guest(kernel, compiled):
     kernel.settings.write(TieringParameters(process="kvm_host").sysfs())
     kernel.slots.set_mode("tiering", Mode.SHADOW)
     with kernel.programs.in_background(job):
-        until(lambda: kernel.slots.status("tiering").refusal)
+        wait_until(lambda: kernel.slots.status("tiering").refusal)
         assert "runs a KVM guest" in lakeml("status").stdout
         assert TieringParameters.read(kernel).pages == 0
-    until(lambda: not kernel.slots.status("tiering").refusal)
+    wait_until(lambda: not kernel.slots.status("tiering").refusal)
 
 
 @pytest.mark.parametrize("threads", [1, 4])

@@ -9,12 +9,17 @@ import pytest
 
 import lakeml as api
 import lambda_checks
+from experiment_checks import assert_model_keys_apply, assert_refused, run_experiment
+from lakeml import lab
+from lakeml.config import loading
 from lakeml.errors import LakemlError
 from lakeml.subsystems.lambdaio import applications, calls, compiler, tpch
 from lakeml.subsystems.lambdaio.abi import Side
 from lakeml.subsystems.lambdaio.dispatcher import FEATURES, Profile, Request
 from lakeml.subsystems.lambdaio.drive import Drive
-from lakeml.subsystems.lambdaio.params import APPLICATIONS, MODES, Stream
+from lakeml.subsystems.lambdaio.params import APPLICATIONS, MODES, SbpfConfig, Stream
+from lakeml.subsystems.lambdaio.plan import plan_comparisons
+from lakeml.subsystems.lambdaio.policies import decider, training_examples
 from lakeml.subsystems.lambdaio.simulator import Cost, Simulation
 from support import lakeml, refusal
 
@@ -72,19 +77,19 @@ def test_grep_finds_a_pattern_at_every_place_and_not_across_rows(pattern, tmp_pa
 
 
 def test_the_data_is_varied():
-    made = {name: applications.make(name, 2 * MIB, 0) for name in (*APPLICATIONS, tpch.NAME)}
-    answers = {name: app.answer(app.data) for name, app in made.items()}
-    assert np.mean(np.frombuffer(made["stats32"].data, np.int32) == 0) < 0.001
-    offsets = np.frombuffer(answers["grep"], np.int64)
+    apps = {name: applications.generate(name, 2 * MIB, 0) for name in (*APPLICATIONS, tpch.NAME)}
+    outputs = {name: app.expected_output(app.data) for name, app in apps.items()}
+    assert np.mean(np.frombuffer(apps["stats32"].data, np.int32) == 0) < 0.001
+    offsets = np.frombuffer(outputs["grep"], np.int64)
     assert 0.2 < np.mean(offsets >= 0) < 0.5 and 1500 < np.median(offsets[offsets >= 0]) < 2600
-    assert len(answers["bitmap"]) == 2 * MIB > 20 * len(made["bitmap"].data)
+    assert len(outputs["bitmap"]) == 2 * MIB > 20 * len(apps["bitmap"].data)
     # One year of nearly seven, three discounts of eleven, and 23 quantities of 50.
-    assert len(answers["q6"]) / 16 / (2 * MIB / 128) == pytest.approx(0.019, abs=0.004)
+    assert len(outputs["q6"]) / 16 / (2 * MIB / 128) == pytest.approx(0.019, abs=0.004)
     assert tpch.revenue(np.array([(10_000, 5), (333, 7)], tpch.PASSED).tobytes()) == 5.2331
 
 
 def profiled(host, device, request=None, **profiling):
-    """Each side's nanoseconds a byte on the drive and in computing, with no other request."""
+    """Return a profile that has timed each side at these (I/O, compute) ns per byte."""
     profile, request = Profile(**profiling), request or Request(MIB, MIB, False, 1, 4)
     for _ in range(10):
         side, learning = profile.choose(request)
@@ -115,10 +120,8 @@ def test_profiling_comes_round_again_and_drops_its_outliers():
     choices = [profile.choose(request) for _ in range(30)]
     assert choices == [(Side.DEVICE, False)] * 20 + [(Side.DEVICE, True), (Side.KERNEL, True)] * 5
     for computing, side in [((0.25, 90, 0.25, 0.25, 0), Side.DEVICE), ((0.5,) * 5, Side.KERNEL)]:
-        for each in computing:
-            profile.learn(
-                request, Side.DEVICE, MIB * (0.3 + each), MIB * each, (0.6 * MIB, 0.3 * MIB)
-            )
+        for ns in computing:
+            profile.learn(request, Side.DEVICE, MIB * (0.3 + ns), MIB * ns, (0.6 * MIB, 0.3 * MIB))
         assert profile.choose(request) == (side, False)
 
 
@@ -165,7 +168,7 @@ def test_the_simulator_gives_what_arithmetic_does():
 
 
 def test_dispatching_a_cached_file_costs_nothing_in_the_simulator():
-    ours, kernel = (simulated(it, 0.2, "warm", cache_mib=1000) for it in ("dispatched", "kernel"))
+    ours, kernel = (simulated(p, 0.2, "warm", cache_mib=1000) for p in ("dispatched", "kernel"))
     assert ours == kernel
 
 
@@ -180,7 +183,7 @@ def test_the_cost_model_stays_near_the_better_side_whatever_a_program_costs(thre
 @pytest.mark.slow
 def test_the_experiment_without_a_kernel(tmp_path):
     small = ["sbpf.data_mib=1600", "sbpf.sample_mib=2", "sbpf.scenarios=300", "seeds=1"]
-    lakeml("run", "experiment=sbpf", *small, f"hydra.run.dir={tmp_path}")
+    run = run_experiment("sbpf", tmp_path, *small)
     results = pd.read_csv(tmp_path / "results.csv")
     of = {
         metric: rows.pivot(index="workload", columns="policy", values="value")
@@ -194,12 +197,50 @@ def test_the_experiment_without_a_kernel(tmp_path):
     assert len(of["seconds"]) == 6 * 3 + 20 * 2 and of["seconds"].pandas["q6"] > 0
     swept = {"lakeml-threads1", "dispatched-period20", "mmap-buffer2048", "device-size3200"}
     assert swept < set(of["seconds"])
+    threads = run.results.sweep("threads", "seconds")
+    assert threads.x[threads.policy == "lakeml"].tolist() == [1, 2, 4, 8, 16]
     assert set(results.source[results.metric == "seconds"]) == {"simulated"}
     assert "stand-in" in (tmp_path / "report.html").read_text()
 
     out = tmp_path / "again.safetensors"
     lakeml("train", "task=dispatch", f"trace={tmp_path}/scenarios.parquet", f"out={out}")
     assert api.load_model(out).features == FEATURES
+
+
+def test_model_keys_reach_the_saved_model(tmp_path):
+    assert_model_keys_apply("sbpf", tmp_path, "sbpf.scenarios=40", "model.max_epochs=1")
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [["trace=t.parquet"], ["init=m"], ["sbpf.slowdown=4"], ["target=guest", "sbpf.host_cores=2"]],
+)
+def test_a_key_that_the_run_would_ignore_is_refused(overrides, tmp_path):
+    assert_refused("sbpf", tmp_path, *overrides)
+
+
+@pytest.mark.parametrize("override", ["model.outputs=1", "model.outputs=2", "model.kind=tree"])
+def test_the_simulator_follows_the_prediction_of_any_kind_of_model(override, tmp_path):
+    run = lab.Run(loading.compose(["experiment=sbpf", override]), tmp_path)
+    data = api.dataset(training_examples(40, 0), run.task)
+    model = lab.fit(run, data, 0)
+    decide, rows = decider(model), data.train.x[FEATURES]
+    on_device = [decide(row, Side.KERNEL) == Side.DEVICE for row in rows.to_numpy(int).tolist()]
+    assert on_device == model.predict(rows).tolist() and 0 < sum(on_device) < len(rows)
+
+
+@pytest.mark.parametrize("parts", [["sweeps"], ["modes", "sweeps"]])
+def test_the_configured_setting_is_a_point_of_every_sweep_and_runs_once(parts):
+    plan = plan_comparisons(SbpfConfig(parts=parts), live=False)
+    cases = [case for comparison in plan for case in comparison.cases()]
+    assert len(cases) == len(set(cases))
+    defaults = [
+        comparison.point for comparison in plan if comparison.point and not comparison.suffix
+    ]
+    assert sorted(defaults, key=len) == [
+        {"data_mib": 16384},
+        {"buffer_kib": 8192, "threads": 8, "period": 200, "speed": 0.34},
+    ]
 
 
 def test_a_setting_that_cannot_work_is_refused():

@@ -35,8 +35,8 @@ from support import LAKEML, ROOT, lakeml, need, public, refusal
 ENGINES = [Checks.INTERPRETED, Checks.ALL]
 
 
-def agreed(case):
-    """The interpreter's outcome, once native code has given it too, beside either guard page."""
+def agreed_outcome(case):
+    """Return the interpreter's outcome, and require the same from every variant of native code."""
     expected = outcome(case)
     assert outcome(case, Checks.ALL) == outcome(case, Checks.ALL, at_end=False) == expected
     assert outcome(case, Checks.IN_PLACE) == outcome(case, Checks.HELPERS) == expected
@@ -44,7 +44,7 @@ def agreed(case):
 
 
 def result(assembly, **options):
-    return agreed(Case(image(assembly, **options), b"\1" * 64, 64))
+    return agreed_outcome(Case(image(assembly, **options), b"\1" * 64, 64))
 
 
 @public
@@ -64,12 +64,12 @@ def test_the_conformance_suite(checks):
 @settings(max_examples=int(os.environ.get("LAKEML_TEST_PROGRAMS", 1500)))
 @given(programs)
 def test_native_code_agrees_with_the_interpreter_on_any_program(case):
-    assert agreed(case)[0] != "ENOEXEC"
+    assert agreed_outcome(case)[0] != "ENOEXEC"
 
 
 def test_every_width_is_checked_at_every_end():
     for case, allowed in edge_cases():
-        first, reason, *_ = agreed(case)
+        first, reason, *_ = agreed_outcome(case)
         assert first == 37 if allowed else first == "ERANGE" and "instruction 2" in reason
 
 
@@ -179,7 +179,7 @@ def test_a_damaged_image_is_refused_or_runs_alike_under_sanitizers(sanitized):
 
 
 def test_python_and_the_headers_agree():
-    facts = {
+    constants = {
         "sizeof(struct lakeml_lambda_request)": abi.REQUEST.size,
         "sizeof(struct lakeml_sbpf_image)": abi.IMAGE.size,
         "SBPF_STACK": abi.STACK_BYTES,
@@ -187,20 +187,20 @@ def test_python_and_the_headers_agree():
         "LAKEML_SBPF_ADDRESS(LAKEML_SBPF_DATA)": abi.DATA_ADDRESS,
         "LAKEML_LAMBDA_ON_DEVICE": abi.Side.DEVICE,
     }
-    facts |= {
+    constants |= {
         f"sizeof(struct lambda_{n.lower()})": getattr(abi, n).size
         for n in ("COMMAND", "EXTENT", "REPLY")
     }
-    facts |= {f"LAKEML_LAMBDA_{each.name}": each for each in abi.Ioctl}
-    facts |= {f"LAMBDA_{each.name}": each for each in abi.Op}
-    facts |= {
+    constants |= {f"LAKEML_LAMBDA_{member.name}": member for member in abi.Ioctl}
+    constants |= {f"LAMBDA_{member.name}": member for member in abi.Op}
+    constants |= {
         f"LAKEML_LAMBDA_{n}": getattr(abi, n) for n in ("ABI", "MAX_BYTES", "PERIOD", "LENGTH")
     }
-    facts |= {
+    constants |= {
         f"LAKEML_SBPF_{n}": getattr(abi, n) for n in ("MAGIC", "VERSION", "MAX_COUNT", "MAX_DATA")
     }
     source = '#include "wire.h"\n' + "".join(
-        f'_Static_assert({name} == {int(value)}, "");\n' for name, value in facts.items()
+        f'_Static_assert({name} == {int(value)}, "");\n' for name, value in constants.items()
     )
     command = ["gcc", f"-I{ROOT}/kmod/lambdaio/portable", "-fsyntax-only", "-xc", "-"]
     assert subprocess.run(command, input=source, text=True).returncode == 0
@@ -371,7 +371,7 @@ def test_run_prints_r0_and_names_what_is_wrong(tmp_path):
     memory.write_bytes(b"\0")
     assert "instruction 0: the access" in refusal("sbpf", "run", test, "--mem", memory)
     for line, words in [
-        ("ad r0, 1", "no instruction"),
+        ("ad r0, 1", "not an instruction"),
         ("ja there", "no label"),
         ("mov r0, 5000000000", "fit"),
     ]:

@@ -67,7 +67,7 @@ void lambda_choose(struct lambda_profile *profile, const struct lambda_ask *ask,
 	/* The sides take turns, where the paper runs each of these requests on both. */
 	choice->profiled = turn < 2 * profile->length || host_unknown || !device;
 	if (choice->profiled && !ask->uncached) {
-		/* Timing the device would read from its media what is in memory. The turn waits for a request that is not. */
+		/* Do not make the device read cached data: its turn waits for an uncached request. */
 		choice->side = LAKEML_LAMBDA_KERNEL;
 		return;
 	}
@@ -80,7 +80,7 @@ void lambda_choose(struct lambda_profile *profile, const struct lambda_ask *ask,
 		choice->side = device < host ? LAKEML_LAMBDA_ON_DEVICE : LAKEML_LAMBDA_KERNEL;
 }
 
-/* The mean of a profile's samples, less the largest and the smallest. */
+/* Return the mean of a profile's samples, without the largest and the smallest. */
 static void sample(struct lambda_profile *profile, enum lambda_rate which, u64 ns, u64 bytes)
 {
 	__typeof__(profile->rates[0]) *rate = &profile->rates[which];

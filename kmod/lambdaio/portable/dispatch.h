@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
-/* Which side should run a request: lambda-IO's cost model, for one file and one program. */
+/* lambda-IO's cost model, which chooses the side that runs a request, for one file and one program. */
 #ifndef LAKEML_DISPATCH_H
 #define LAKEML_DISPATCH_H
 
@@ -35,7 +35,7 @@ struct lambda_choice {
 
 struct lambda_ask {
 	u64 bytes;
-	u64 uncached;		/* for a write, all */
+	u64 uncached;		/* all of a write's bytes count as uncached */
 	bool write;
 	u32 in_flight;		/* requests of any file, this one among them */
 	u32 cores;		/* of the device */

@@ -20,7 +20,7 @@ enum slot {
 	RUN,
 	FUEL,
 	SEEN_FP,		/* r10, as the program sees it */
-	REAL_FP,		/* where that is */
+	REAL_FP,		/* the real address of SEEN_FP */
 	CALLS,			/* the next free struct sbpf_call */
 	STOP,			/* in a hoisted loop, the value of its counter that ends it */
 	BORROWED,
@@ -188,8 +188,8 @@ static inline bool in_own_frame(const struct bpf_insn *insn)
 	return sbpf_base(insn) == SBPF_FP && insn->off >= -SBPF_FRAME && insn->off <= -(1 << sbpf_order(insn));
 }
 
-/* Each of these is about the instruction at e->pc. */
-void sbpf_lower(struct emitter *e, u32 span, bool rebased);	/* one that is no jump */
+/* These functions work on the instruction at e->pc. */
+void sbpf_lower(struct emitter *e, u32 span, bool rebased);	/* for any instruction but a jump */
 void sbpf_branch(struct emitter *e, bool inverted, u32 label);
 void sbpf_follow(struct emitter *e, enum sbpf_edge edge);	/* go on in the checked code */
 void sbpf_access(struct emitter *e, u32 span, bool rebased);

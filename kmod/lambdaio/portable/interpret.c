@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* The reference: a checked program, one instruction at a time. It is for little-endian hosts. */
+/* The reference interpreter for checked programs. It is for little-endian hosts. */
 #include "sbpf.h"
 
 static s64 extend(u64 value, u32 bits)
@@ -25,7 +25,7 @@ static u64 divide(bool remainder, bool is_signed, u64 a, u64 b, u32 bits)
 	return remainder ? x % y : x / y;
 }
 
-/* Of operands that are cut to the instruction's width. */
+/* The operands have been truncated to the instruction's width. */
 static u64 calculate(u8 op, s16 off, u64 a, u64 b, u32 bits)
 {
 	switch (op) {

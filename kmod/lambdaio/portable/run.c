@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* The state of one run, whichever engine has it. */
+/* The state of one run, for both the interpreter and native code. */
 #include "sbpf.h"
 
-#define BUDGET		(1 << 24)	/* the default: that many, and more for each byte */
+#define BUDGET		(1 << 24)	/* the base of the default, which grows with each byte */
 #define BUDGET_A_BYTE	64
 #define SLICE_WORK	(1 << 23)	/* instructions between two calls of relax, at the most */
 

@@ -21,7 +21,7 @@
 #define SBPF_REGS	11	/* those that a program may name, which excludes AX */
 #define SBPF_FP		10
 #define SBPF_REGIONS	4
-#define SBPF_WRITABLE	2	/* the regions below this */
+#define SBPF_WRITABLE	2	/* regions with a lower number are writable */
 #define SBPF_FRAME	512
 #define SBPF_DEPTH	8
 #define SBPF_STACK	(SBPF_DEPTH * SBPF_FRAME)
@@ -33,7 +33,7 @@ _Static_assert(SBPF_AX >= SBPF_REGS && SBPF_AX < 16, "AX must be no program's re
 
 enum sbpf_edge { SBPF_NEXT, SBPF_TAKEN, SBPF_CALLED };
 
-/* Of an instruction. Every cycle has an edge that is marked as a back edge. */
+/* An instruction's flags. Every cycle has an edge that is marked as a back edge. */
 #define SBPF_BACK(edge)	(1 << (edge))
 #define SBPF_HEAD	0x08	/* a back edge leads here */
 #define SBPF_REACHED	0x10
@@ -68,7 +68,7 @@ struct sbpf_run {
 	u64 limits[SBPF_REGIONS][4];	/* the offsets that hold 1, 2, 4 and 8 bytes are below these */
 	struct sbpf_call calls[SBPF_DEPTH - 1];
 	u64 budget;
-	u64 left;			/* of the budget, beside fuel */
+	u64 left;			/* the remaining budget, not counting fuel */
 	s64 fuel;			/* what instrumented code may spend before it asks for more */
 	u64 slice;
 	bool (*relax)(void *context);	/* between slices; false ends the run */
@@ -96,12 +96,12 @@ size_t sbpf_workspace(void);
 int sbpf_instrument(const struct sbpf_program *program, enum sbpf_checks checks, void *workspace,
 		    const struct bpf_insn **code, struct sbpf_refusal *refusal);
 
-/* As compute(output, input, in_size). The stack has SBPF_STACK bytes. Set relax afterwards. */
+/* Set up a call of compute(output, input, in_size). The stack has SBPF_STACK bytes. Set relax afterwards. */
 void sbpf_prepare(struct sbpf_run *run, const struct sbpf_program *program, u8 *stack, void *output,
 		  size_t out_size, const void *input, size_t in_size);
 void sbpf_interpret(const struct sbpf_program *program, struct sbpf_run *run);
 s64 sbpf_refuel(struct sbpf_run *run);
-/* NULL unless all of it lies in one region that allows the access. */
+/* Translate an address. Returns NULL unless the whole access lies in one region that allows it. */
 u8 *sbpf_translate(struct sbpf_run *run, u64 address, u64 bytes, bool write);
 const char *sbpf_reason(int error);
 

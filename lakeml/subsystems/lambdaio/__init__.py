@@ -1,1 +1,1 @@
-"""λ-IO: checked programs over file data, in the kernel or on a device."""
+"""λ-IO: runs bounds-checked BPF programs over file data, in the kernel or on a device."""

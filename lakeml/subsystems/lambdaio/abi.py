@@ -1,4 +1,4 @@
-"""kmod/uapi/lakeml_lambda.h and the device's wire in Python. A test compares them with the C."""
+"""The ABI of kmod/uapi/lakeml_lambda.h and of the device's channel. A test compares it with C."""
 
 import struct
 from enum import IntEnum
@@ -34,18 +34,24 @@ class Ioctl(IntEnum):
 
 
 class Side(IntEnum):
+    """Where a λ call runs."""
+
     AUTO = 0
     KERNEL = 1
     DEVICE = 2
 
 
 class Op(IntEnum):
+    """A command to the device."""
+
     READ = 0
     COMPUTE = 1
     COMMIT = 2
 
 
 class Checks(IntEnum):
+    """The safety checks that a program is instrumented with. The kernel uses ``ALL``."""
+
     INTERPRETED = -1
     UNCHECKED = 0
     LOOPS = 1

@@ -1,4 +1,4 @@
-"""The text form of the bpf_conformance suite's tests: assembly or raw words, and memory."""
+"""Reads the text format of the bpf_conformance suite: assembly or raw words, and memory."""
 
 import re
 from collections.abc import Iterator
@@ -23,9 +23,9 @@ _Line = tuple[int, str]
 
 
 def _number(text: str, bits: int) -> int:
-    """As a signed one. It may be written either way."""
+    """Parse a signed or unsigned number of this width, and return it as a signed one."""
     if not re.fullmatch(r"[+-]?(0x[0-9a-f]{1,32}|\d{1,32})", text):
-        raise ValueError(f"{text!r} is no number")
+        raise ValueError(f"{text!r} is not a number")
     value = int(text, 16 if "x" in text else 10)
     # A negative immediate is sometimes written out to 64 bits.
     value -= 1 << 64 if (1 << 64) - (1 << bits - 1) <= value < 1 << 64 else 0
@@ -36,13 +36,13 @@ def _number(text: str, bits: int) -> int:
 
 def _register(text: str) -> int:
     if not (match := _REGISTER.fullmatch(text)) or int(match[1]) > 15:
-        raise ValueError(f"{text!r} is no register")
+        raise ValueError(f"{text!r} is not a register")
     return int(match[1])
 
 
-def _place(text: str) -> tuple[int, int]:
+def _address(text: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"\[(%?r\d+)([+-]\w+)?\]", text)):
-        raise ValueError(f"{text!r} is no address, such as [%r1+4]")
+        raise ValueError(f"{text!r} is not an address such as [%r1+4]")
     return _register(match[1]), _number(match[2] or "0", 16)
 
 
@@ -65,22 +65,22 @@ def _distance(text: str, labels: dict[str, int], at: int, bits: int) -> int:
     return distance
 
 
-def _memory(name: str, operands: list[str]) -> bytes | None:
+def _memory_access(name: str, operands: list[str]) -> bytes | None:
     load, store = re.fullmatch(r"ldx(s?)(w|h|b|dw)", name), re.fullmatch(r"st(x?)(w|h|b|dw)", name)
     atomic = re.fullmatch(rf"lock (fetch )?({'|'.join(_ATOMICS)})(32|64)?", name)
     match operands:
-        case [dst, place] if load:
+        case [dst, address] if load:
             code = _LDX | (_MEMSX if load[1] else _MEM) | _SIZES[load[2]]
-            return _word(code, _register(dst), *_place(place))
-        case [place, src] if store and store[1]:
-            base, off = _place(place)
+            return _word(code, _register(dst), *_address(address))
+        case [address, src] if store and store[1]:
+            base, off = _address(address)
             return _word(_STX | _MEM | _SIZES[store[2]], base, _register(src), off)
-        case [place, value] if store:
-            base, off = _place(place)
+        case [address, value] if store:
+            base, off = _address(address)
             return _word(_ST | _MEM | _SIZES[store[2]], base, 0, off, _number(value, 32))
-        case [place, src] if atomic:
+        case [address, src] if atomic:
             code = _STX | _ATOMIC | _SIZES["w" if atomic[3] == "32" else "dw"]
-            base, off = _place(place)
+            base, off = _address(address)
             return _word(code, base, _register(src), off, _ATOMICS[atomic[2]] | bool(atomic[1]))
         case [dst, value] if name == "lddw":
             low, high = (_number(value, 64) >> shift & 0xFFFFFFFF for shift in (0, 32))
@@ -89,7 +89,7 @@ def _memory(name: str, operands: list[str]) -> bytes | None:
     return None
 
 
-def _calculation(name: str, operands: list[str]) -> bytes | None:
+def _arithmetic(name: str, operands: list[str]) -> bytes | None:
     stem, width = name.rstrip("0123456789"), name.lstrip("abcdefghijklmnopqrstuvwxyz")
     kind = _ALU if width.endswith("32") else _ALU64
     plain = stem.removeprefix("s") if stem in ("sdiv", "smod") else stem
@@ -131,20 +131,20 @@ def _jump(name: str, operands: list[str], labels: dict[str, int], at: int) -> by
 
 
 def _statements(lines: list[_Line], labels: dict[str, int]) -> Iterator[tuple[int, int, str]]:
-    """Each with its line and its index. `exit` names the first exit, unless it is a label."""
+    """Yield each instruction's line number, index and text, and fill in ``labels``."""
     at, exits = 0, []
     for number, line in lines:
         if label := re.match(r"([\w.]+):\s*", line):
             if labels.setdefault(label[1], at) != at:
-                raise LakemlError(f"line {number}: the label {label[1]} is there already")
+                raise LakemlError(f"line {number}: the label {label[1]} is defined twice")
             line = line[label.end() :]
         if line:
             yield number, at, line
             exits += [at] * (line == "exit")
             at += 2 if line.startswith("lddw") else 1
         if at > abi.MAX_COUNT:
-            raise LakemlError(f"a program has up to {abi.MAX_COUNT:,} instructions")
-    if exits:
+            raise LakemlError(f"a program may have at most {abi.MAX_COUNT:,} instructions")
+    if exits:  # Unless `exit` is a label, a jump to it goes to the first exit.
         labels.setdefault("exit", exits[0])
 
 
@@ -152,17 +152,17 @@ def _assemble(lines: list[_Line]) -> bytes:
     labels: dict[str, int] = {}
     words = []
     for number, at, line in list(_statements(lines, labels)):
-        line = re.sub(r"\[[^\[\]]*\]", lambda place: "".join(place[0].split()), line)
+        line = re.sub(r"\[[^\[\]]*\]", lambda address: "".join(address[0].split()), line)
         parts = line.replace(",", " ").split() or [line]
         named = (
             len(parts) - 2 if parts[0] == "lock" else len(parts) - 1 if parts[0] == "call" else 1
         )
         name, operands = " ".join(parts[:named]), parts[named:]
         try:
-            word = _memory(name, operands) or _calculation(name, operands)
+            word = _memory_access(name, operands) or _arithmetic(name, operands)
             word = word or _jump(name, operands, labels, at)
             if not word:
-                raise ValueError(f"{line[:60]!r} is no instruction, or has the wrong operands")
+                raise ValueError(f"{line[:60]!r} is not an instruction, or has the wrong operands")
         except ValueError as error:
             raise LakemlError(f"line {number}: instruction {at}: {error}") from None
         words.append(word)
@@ -170,7 +170,7 @@ def _assemble(lines: list[_Line]) -> bytes:
 
 
 def _numbers(lines: list[_Line], size: int) -> bytes:
-    """Hex bytes, perhaps after a dump's offsets; or 64-bit words."""
+    """Parse hex bytes, with or without a hex dump's offsets, or 64-bit words."""
     parts = []
     for number, line in lines:
         try:
@@ -186,7 +186,7 @@ def _numbers(lines: list[_Line], size: int) -> bytes:
 
 
 def read_test(text: str) -> Program:
-    """Text before any `-- section` is assembly, if there is no section for that."""
+    """Parse a test. Without an `-- asm` section, the text before any section is the assembly."""
     sections: dict[str, list[_Line]] = {"": []}
     lines = sections[""]
     for number, whole in enumerate(re.split(r"\r\n?|\n", text), 1):

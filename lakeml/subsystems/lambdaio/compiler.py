@@ -1,4 +1,4 @@
-"""Compiles a program's C: for BPF, and for this processor to compare with."""
+"""Compiles a program's C for BPF, and natively for the baselines."""
 
 import platform
 import re
@@ -15,7 +15,7 @@ from lakeml.system.files import PathLike, cached, check_writable, digest, replac
 
 PROGRAMS = Path(__file__).with_name("programs")
 _COMMON = ("-O2", "-include", str(PROGRAMS / "prelude.h"))
-# The C library's headers are good for their types, once they think that they are at home.
+# The C library's headers provide types, but only with the host's include path and CPU macro.
 _HEADERS = ("-idirafter", f"/usr/include/{sysconfig.get_config_var('MULTIARCH')}")
 _BPF = ("-target", "bpfel", "-mcpu=v3", "-ffreestanding", f"-D__{platform.machine()}__", *_HEADERS)
 # Before version 18, clang crashes on a signed division.
@@ -70,7 +70,7 @@ def _compile(source: Path, out: Path, flags: Sequence[str]) -> None:
 
 
 def build(source: PathLike, out: PathLike | None = None, flags: Sequence[str] = ()) -> Path:
-    """Compile ``source`` with clang, and check that it would load. Returns the object's path."""
+    """Compile ``source`` with clang, check that it would load, and return the object's path."""
     source = Path(source)
     out = Path(out or source.with_suffix(".o").name)
     source.open().close()
@@ -85,13 +85,13 @@ def build(source: PathLike, out: PathLike | None = None, flags: Sequence[str] = 
 
 
 def bundled(name: str) -> tuple[Path, Path]:
-    """One of the applications: its object file, and a shared library of the same C."""
+    """Return the paths of a bundled application's BPF object and native shared library."""
 
-    def both(folder: Path) -> None:
+    def build_both(folder: Path) -> None:
         source = PROGRAMS / f"{name}.c"
         build(source, folder / "bpf.o")
         library = ("-shared", "-fPIC", source, "-o", folder / "native.so")
         run_tool(toolsets.clang(), *_COMMON, *library, failure=f"{source.name} does not build")
 
-    folder = cached(f"sbpf/{name}-{digest(PROGRAMS.iterdir(), *_BPF)}", both)
+    folder = cached(f"sbpf/{name}-{digest(PROGRAMS.iterdir(), *_BPF)}", build_both)
     return folder / "bpf.o", folder / "native.so"

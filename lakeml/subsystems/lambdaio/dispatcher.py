@@ -1,4 +1,4 @@
-"""The module's cost model for one file and one program, in this process."""
+"""The kernel module's dispatcher, called in this process."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,6 +11,8 @@ FEATURES += ["margin", "cached", "is_write", "in_flight", "cores"]
 
 
 class Request(NamedTuple):
+    """A λ call as the dispatcher sees it. ``size`` and ``uncached`` are in bytes."""
+
     size: int
     uncached: int
     write: bool
@@ -19,18 +21,20 @@ class Request(NamedTuple):
 
 
 class Profile:
+    """The dispatcher's timings and cost model for one program on one file."""
+
     def __init__(self, period: int = abi.PERIOD, length: int = abi.LENGTH) -> None:
         self._profile = ffi.gc(lib.lakeml_profile_new(period, length), lib.lakeml_profile_free)
         self._features = ffi.new("long long[]", len(FEATURES))
 
     def choose(self, request: Request) -> tuple[abi.Side, bool]:
-        """The side, and whether to time the request and ``learn`` from it."""
+        """Return the side to run on, and whether to time the request and pass it to ``learn``."""
         side = lib.lakeml_profile_choose(self._profile, request, self._features)
         return abi.Side(abs(side)), side < 0
 
     @property
     def features(self) -> list[int]:
-        """Of the last choice."""
+        """The feature vector of the last choice, in the order of ``FEATURES``."""
         return list(self._features)
 
     def learn(
@@ -41,6 +45,6 @@ class Profile:
         compute_ns: float,
         busy_ns: Sequence[float],
     ) -> None:
-        """``busy_ns`` is the drive's account of itself, for the host's side and for its own."""
-        times = [max(int(each), 0) for each in (ns - compute_ns, compute_ns, *busy_ns)]
+        """Record a request's times. ``busy_ns`` is the drive's busy time for it, on each side."""
+        times = [max(int(time), 0) for time in (ns - compute_ns, compute_ns, *busy_ns)]
         lib.lakeml_profile_learn(self._profile, request, side, times)

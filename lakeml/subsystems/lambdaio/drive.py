@@ -26,7 +26,10 @@ _BLKSSZGET = 0x1268
 
 @dataclass
 class Drive:
-    """The defaults are λ-IO's board. Its cores ran stats64 at 0.34 of the speed of its host's."""
+    """A computational drive, by default the paper's board.
+
+    Bandwidths are in GB/s. ``speed`` is a core's speed relative to the host's, as on stats64.
+    """
 
     media_gbps: float = 3.52
     link_gbps: float = 3.22
@@ -40,40 +43,40 @@ class Drive:
         check_range("the drive's cores", self.cores, 1, 64)
 
 
-def _sector(disk: int) -> int:
+def _sector_size(disk: int) -> int:
     if not stat.S_ISBLK(os.fstat(disk).st_mode):
         return 1
     return int.from_bytes(fcntl.ioctl(disk, _BLKSSZGET, bytes(4)), sys.byteorder)
 
 
 def serve(drive: Drive, disk: int, channels: Sequence[int]) -> None:
-    """Until a channel closes."""
+    """Serve commands, with one core for each channel, until a channel closes."""
     rates = (1e9 * drive.media_gbps, 1e9 * drive.link_gbps, drive.speed)
-    state = ffi.new("struct lakeml_drive *", [disk, _sector(disk), *rates])
+    state = ffi.new("struct lakeml_drive *", [disk, _sector_size(disk), *rates])
     ended: queue.SimpleQueue[int] = queue.SimpleQueue()
 
-    def core(channel: int) -> None:
+    def run_core(channel: int) -> None:
         ended.put(lib.lakeml_drive_serve(state, channel))
 
     for channel in channels:
-        threading.Thread(target=core, args=(channel,), daemon=True).start()
+        threading.Thread(target=run_core, args=(channel,), daemon=True).start()
     if (code := ended.get()) not in (0, errno.EPIPE, errno.ECONNRESET):
         raise LakemlError(f"a core of the device failed: {os.strerror(code)}")
 
 
 def _block_device(path: Path) -> Path:
-    found = path.stat()
-    if stat.S_ISBLK(found.st_mode):
+    status = path.stat()
+    if stat.S_ISBLK(status.st_mode):
         return path
-    disk = Path(f"/sys/dev/block/{os.major(found.st_dev)}:{os.minor(found.st_dev)}")
+    disk = Path(f"/sys/dev/block/{os.major(status.st_dev)}:{os.minor(status.st_dev)}")
     if not disk.exists():
-        raise LakemlError(f"{path}: lies on no block device: name one with ext4 or XFS on it")
+        raise LakemlError(f"{path}: is not on a block device: name a disk with ext4 or XFS")
     return Path("/dev", disk.resolve().name.replace("!", "/"))
 
 
 @contextmanager
 def attached(drive: Drive, path: Path, write: bool) -> Iterator[tuple[int, list[int]]]:
-    """The disk that ``path`` is or lies on, and for each core a channel from the module."""
+    """Attach to the disk of ``path``, and yield its descriptor and a channel for each core."""
     with ExitStack() as stack:
         devices = [stack.enter_context(module.open_device()) for _ in range(drive.cores)]
         disk = os.open(_block_device(path), (os.O_RDWR if write else os.O_RDONLY) | os.O_DIRECT)
@@ -86,7 +89,7 @@ def attached(drive: Drive, path: Path, write: bool) -> Iterator[tuple[int, list[
 def start(
     drive: Drive, disk: int, channels: Sequence[int], prefix: Sequence[str] = ()
 ) -> subprocess.Popen[bytes]:
-    """Returns once it serves. Close its input, or let this process end, to end it."""
+    """Start the drive's process, and return when it is ready. It ends when its stdin closes."""
     arguments = json.dumps([asdict(drive), disk, list(channels)])
     child = subprocess.Popen(
         [*prefix, sys.executable, "-P", "-m", __name__, arguments],
@@ -105,11 +108,11 @@ def _main() -> None:
     settings, disk, channels = json.loads(sys.argv[1])
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
-    def until_closed() -> None:
+    def exit_when_stdin_closes() -> None:
         os.read(0, 1)
         os._exit(0)
 
-    threading.Thread(target=until_closed, daemon=True).start()
+    threading.Thread(target=exit_when_stdin_closes, daemon=True).start()
     print("ready", flush=True)
     with reported(debug=False):
         serve(Drive(**settings), disk, channels)

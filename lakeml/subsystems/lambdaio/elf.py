@@ -1,4 +1,4 @@
-"""Links one of clang's BPF objects: its code in one piece, and its read-only data in another."""
+"""Links a BPF object file from clang into one block of code and one of read-only data."""
 
 import io
 import struct
@@ -16,7 +16,7 @@ from lakeml.subsystems.lambdaio.program import Program
 
 _ENTRY = "compute"
 _SIZE = abi.INSTRUCTION.size
-# The relocations: of a 64-bit load, of a pointer in data, and of a call.
+# The relocation types: of a 64-bit load, of a pointer in data, and of a call.
 _LOAD, _POINTER, _CALL = 1, 2, 10
 _MAX_SECTIONS = 10_000
 
@@ -24,14 +24,14 @@ _MAX_SECTIONS = 10_000
 class _Linker:
     def __init__(self, elf: Any) -> None:
         if elf["e_machine"] != "EM_BPF" or not elf.little_endian:
-            raise LakemlError("this is no little-endian BPF object: use `lakeml sbpf build`")
+            raise LakemlError("this is not a little-endian BPF object: use `lakeml sbpf build`")
         if elf.num_sections() > _MAX_SECTIONS:
             raise LakemlError(f"it has more than {_MAX_SECTIONS:,} sections")
         self._sections = list(elf.iter_sections())
-        table = next((it for it in self._sections if it["sh_type"] == "SHT_SYMTAB"), None)
+        table = next((s for s in self._sections if s["sh_type"] == "SHT_SYMTAB"), None)
         self._symbols = list(table.iter_symbols()) if table else []
         self.code, self.data = bytearray(), bytearray()
-        # Where each section has gone, by its index.
+        # Each section's offset in the linked code or data, by its index.
         self._in_code: dict[int, int] = {}
         self._in_data: dict[int, int] = {}
         for index, section in enumerate(self._sections):
@@ -43,12 +43,12 @@ class _Linker:
             if section["sh_type"] == "SHT_REL":
                 self._relocate(section)
 
-    def _append(self, whole: bytearray, section: Any, limit: int) -> int:
-        whole.extend(bytes(-len(whole) % _SIZE))
-        if len(whole) + section.data_size > limit:
-            raise LakemlError("a program has up to 8,192 instructions, and 16 MiB of data")
-        start = len(whole)
-        whole.extend(section.data())
+    def _append(self, linked: bytearray, section: Any, limit: int) -> int:
+        linked.extend(bytes(-len(linked) % _SIZE))
+        if len(linked) + section.data_size > limit:
+            raise LakemlError("a program may have at most 8,192 instructions and 16 MiB of data")
+        start = len(linked)
+        linked.extend(section.data())
         return start
 
     def _address(self, symbol: Any, place: str) -> int:
@@ -78,12 +78,12 @@ class _Linker:
         section = table["sh_info"]
         if section not in self._in_code and section not in self._in_data:
             return
-        for each in table.iter_relocations():
-            symbol, kind = self._symbols[each["r_info_sym"]], each["r_info_type"]
+        for entry in table.iter_relocations():
+            symbol, kind = self._symbols[entry["r_info_sym"]], entry["r_info_type"]
             if section in self._in_code:
-                self._relocate_code(self._in_code[section] + each["r_offset"], kind, symbol)
+                self._relocate_code(self._in_code[section] + entry["r_offset"], kind, symbol)
                 continue
-            at = self._in_data[section] + each["r_offset"]
+            at = self._in_data[section] + entry["r_offset"]
             if kind != _POINTER:
                 raise LakemlError(f"a relocation in the data, of type {kind}, is unknown")
             (addend,) = struct.unpack_from("<q", self.data, at)
@@ -101,7 +101,7 @@ class _Linker:
             if symbol["st_info"]["bind"] != "STB_LOCAL" or symbol.name == _ENTRY
         }
         if _ENTRY not in functions and len(functions) > 1:
-            raise LakemlError(f"name the function to start from {_ENTRY}: it has several others")
+            raise LakemlError(f"there are several functions: name the function to run {_ENTRY}")
         return functions.get(_ENTRY, min(functions.values(), default=0))
 
     def constants(self) -> dict[str, tuple[int, int]]:
@@ -113,6 +113,7 @@ class _Linker:
 
 
 def link(content: bytes) -> Program:
+    """Link the contents of an ELF object file into a program."""
     try:
         linker = _Linker(ELFFile(io.BytesIO(content)))
         program = Program(

@@ -1,4 +1,4 @@
-"""The λ calls with no kernel module: this process is the host, and a file is its own disk."""
+"""The λ calls without a kernel module: this process is the host, and each file acts as a disk."""
 
 import errno
 import fcntl
@@ -18,27 +18,20 @@ from lakeml.subsystems.lambdaio import abi, drive
 from lakeml.subsystems.lambdaio._native import ffi, lib
 from lakeml.subsystems.lambdaio.abi import Op, Side
 from lakeml.subsystems.lambdaio.dispatcher import Profile, Request
-from lakeml.subsystems.lambdaio.machine import (
-    Machine,
-    Outcome,
-    check_size,
-    failure,
-    interruptibly,
-    run_failure,
-)
+from lakeml.subsystems.lambdaio.machine import Machine, Outcome, call_error, run_error
 
-# Each has a process.
+# The most files that get a device, because each device is a process.
 _MAX_FILES = 16
 
 
 def _extents(fd: int, offset: int, size: int) -> list[tuple[int, int, int]]:
-    """Through a descriptor of its own, because the search moves the position."""
-    found, at, end = [], offset, offset + size
+    """List a range's data extents. Reopen the file, because the search moves its position."""
+    extents, at, end = [], offset, offset + size
     with open(f"/proc/self/fd/{fd}", "rb", 0) as file, suppress(OSError):
         while at < end and (start := file.seek(at, os.SEEK_DATA)) < end:
             at = min(file.seek(start, os.SEEK_HOLE), end)
-            found.append((start - offset, start, at - start))
-    return found
+            extents.append((start - offset, start, at - start))
+    return extents
 
 
 class _Device:
@@ -64,7 +57,7 @@ class _Device:
         finally:
             self._free.put(core)
 
-    def ask(
+    def send(
         self,
         core: socket.socket,
         op: Op,
@@ -75,18 +68,19 @@ class _Device:
         image = b"" if core in self._loaded else self._image
         self._loaded.add(core)
         parts = [abi.COMMAND.pack(op, 0, len(image), len(extents), *sizes), image]
-        core.sendall(b"".join([*parts, *(abi.EXTENT.pack(*each) for each in extents), input]))
+        core.sendall(b"".join([*parts, *(abi.EXTENT.pack(*extent) for extent in extents), input]))
         with core.makefile("rb") as stream:
             if len(reply := stream.read(abi.REPLY.size)) < abi.REPLY.size:
-                raise failure(errno.ENODEV, "the device has stopped: load the program again")
+                raise call_error(errno.ENODEV, "the device has stopped: load the program again")
             error, pc, r0, spent, ns, busy_ns, plain_ns, size = abi.REPLY.unpack(reply)
             output = stream.read(size)
         if error in (-errno.EIO, -errno.EROFS) or len(output) < size:
-            raise failure(errno.EIO, "the device failed to read or write its disk")
+            raise call_error(errno.EIO, "the device failed to read or write its disk")
         if error:
-            raise run_failure(error, pc)
-        check_size(r0, sizes[1])
-        return Outcome(r0, spent, ns, Side.DEVICE, (plain_ns, busy_ns)), output
+            raise run_error(error, pc)
+        outcome = Outcome(r0, spent, ns, Side.DEVICE, (plain_ns, busy_ns))
+        outcome.check_fits(sizes[1])
+        return outcome, output
 
     def close(self) -> None:
         self._process.communicate()
@@ -95,19 +89,19 @@ class _Device:
 
 
 def _check_file(fd: int, write: bool) -> int:
-    """Returns its flags."""
+    """Raise unless the file allows this read or write, and return its flags."""
     flags = fcntl.fcntl(fd, fcntl.F_GETFL)
     if flags & os.O_ACCMODE == (os.O_RDONLY if write else os.O_WRONLY):
-        raise failure(errno.EBADF, f"the file is not open for {'writing' if write else 'reading'}")
+        raise call_error(errno.EBADF, f"the file is not open to {'write' if write else 'read'}")
     if not stat.S_ISREG(os.fstat(fd).st_mode):
-        raise failure(errno.ESPIPE, "the descriptor is not of an ordinary file")
+        raise call_error(errno.ESPIPE, "the descriptor is not a regular file's")
     if write and flags & os.O_DIRECT:
-        raise failure(errno.EINVAL, "a program's output cannot be written with O_DIRECT")
+        raise call_error(errno.EINVAL, "a program's output cannot be written with O_DIRECT")
     return flags
 
 
 class InProcess:
-    """As ``module.InKernel``."""
+    """A program that is loaded in this process, with the interface of ``module.InKernel``."""
 
     def __init__(
         self, image: bytes, period: int, length: int, settings: drive.Drive | None
@@ -119,11 +113,11 @@ class InProcess:
 
     def _device(self, fd: int, flags: int, write: bool, side: Side) -> _Device | None:
         if side == Side.DEVICE and not self._settings:
-            raise failure(errno.ENODEV, "there is no device: load the program with drive=Drive()")
+            raise call_error(errno.ENODEV, "there is no device: pass drive=Drive() to load()")
         if side == Side.KERNEL or not self._settings or flags & (os.O_DIRECT | os.O_APPEND):
             return None
-        found = os.fstat(fd)
-        key = (found.st_dev, found.st_ino, write)
+        status = os.fstat(fd)
+        key = (status.st_dev, status.st_ino, write)
         with self._lock:
             if key not in self._devices and len(self._devices) < _MAX_FILES:
                 profile = Profile(*self._profiling)
@@ -138,7 +132,7 @@ class InProcess:
         on_host: Callable[[bool], Outcome],
         on_device: Callable[[_Device, socket.socket], Outcome | None],
     ) -> Outcome:
-        """``sizes`` are the call's bytes, those not cached, and whether it writes."""
+        """Run a call on one side. ``sizes`` are its bytes, its uncached bytes, and if it writes."""
         if not device or not sizes[0]:
             return on_host(False)
         profiled, outcome = False, None
@@ -157,19 +151,19 @@ class InProcess:
             with self._lock:
                 self._in_flight -= 1
                 if profiled and outcome:
-                    took = time.monotonic_ns() - started
-                    device.profile.learn(request, side, took, outcome.compute_ns, outcome.busy_ns)
+                    ns = time.monotonic_ns() - started
+                    device.profile.learn(request, side, ns, outcome.compute_ns, outcome.busy_ns)
 
     def _compute(self, output: bytearray, input: memoryview) -> Outcome:
-        outcome = interruptibly(self._machine, output, input)
-        check_size(outcome.r0, len(output))
+        outcome = self._machine.run_interruptibly(output, input)
+        outcome.check_fits(len(output))
         return outcome
 
     def pread(self, fd: int, length: int, offset: int, output: bytearray, side: Side) -> Outcome:
         device = self._device(fd, _check_file(fd, write=False), False, side)
         size = min(length, max(os.fstat(fd).st_size - offset, 0))
 
-        # A copy, because a mapping would end this process if the file were cut short.
+        # Copy the data, because a mapping would kill this process if the file were truncated.
         def on_host(_: bool) -> Outcome:
             aligned = memoryview(mmap.mmap(-1, length + 1))
             got = os.preadv(fd, [aligned[:length]], offset)
@@ -177,10 +171,10 @@ class InProcess:
 
         def on_device(device: _Device, core: socket.socket) -> Outcome:
             sizes = (size, len(output))
-            outcome, answer = device.ask(core, Op.READ, sizes, _extents(fd, offset, size))
-            output[: len(answer)] = answer
+            outcome, data = device.send(core, Op.READ, sizes, _extents(fd, offset, size))
+            output[: len(data)] = data
             if os.fstat(fd).st_size < offset + size:
-                raise failure(errno.EAGAIN, "the file was cut short during the call")
+                raise call_error(errno.EAGAIN, "the file was cut short during the call")
             return outcome
 
         uncached = lib.lakeml_uncached(fd, offset, size) if device and size else 0
@@ -196,20 +190,20 @@ class InProcess:
                 return outcome
             start = os.fstat(fd).st_size if flags & os.O_APPEND else offset
             if 0 <= resource.getrlimit(resource.RLIMIT_FSIZE)[0] < start + outcome.r0:
-                raise failure(errno.EFBIG, os.strerror(errno.EFBIG))
+                raise call_error(errno.EFBIG, os.strerror(errno.EFBIG))
             if lib.lakeml_preallocate(fd, start, outcome.r0) and ffi.errno != errno.EOPNOTSUPP:
-                raise failure(ffi.errno, os.strerror(ffi.errno))
+                raise call_error(ffi.errno, os.strerror(ffi.errno))
             written = os.pwrite(fd, memoryview(output)[: outcome.r0], offset)
             if profiled:
                 os.fdatasync(fd)
             return replace(outcome, r0=written)
 
         def on_device(device: _Device, core: socket.socket) -> Outcome | None:
-            outcome, _ = device.ask(core, Op.COMPUTE, (len(input), size), [], input)
+            outcome, _ = device.send(core, Op.COMPUTE, (len(input), size), [], input)
             whole = [(0, offset, outcome.r0)]
             if _extents(fd, offset, outcome.r0) != whole:
                 return None
-            return replace(outcome, busy_ns=device.ask(core, Op.COMMIT, (0, 0), whole)[0].busy_ns)
+            return replace(outcome, busy_ns=device.send(core, Op.COMMIT, (0, 0), whole)[0].busy_ns)
 
         request = (len(input), len(input), True)
         return self._dispatch(

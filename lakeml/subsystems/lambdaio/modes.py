@@ -1,4 +1,4 @@
-"""Runs applications on real files, in the six modes. It imports little, for a guest's sake."""
+"""Runs the applications on real files in the six modes. It imports little, as guests are slow."""
 
 import ctypes
 import errno
@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from lakeml.kernel import abi as core
 from lakeml.kernel import device as core_device
 from lakeml.subsystems.lambdaio import abi, calls, drive
 from lakeml.subsystems.lambdaio._native import ffi
-from lakeml.subsystems.lambdaio.params import Case, Finished, Stream
+from lakeml.subsystems.lambdaio.params import Case, Stream, StreamResult
 
 _PAGE = 4096
 _SIDES = {"kernel": "kernel", "device": "device", "dispatched": "auto", "lakeml": "auto"}
@@ -32,7 +32,7 @@ _Worker = Callable[[int], bytes]
 
 
 def native_function(library: str, constants: dict[str, bytes]) -> Callable[[Any, Any], int]:
-    """The application's C, compiled for this processor: it takes an output and an input."""
+    """Load an application's natively compiled C, and return it as ``compute(output, input)``."""
     loaded = ctypes.CDLL(library)
     for name, value in constants.items():
         ctypes.memmove(ctypes.addressof(ctypes.c_char.in_dll(loaded, name)), value, len(value))
@@ -40,40 +40,41 @@ def native_function(library: str, constants: dict[str, bytes]) -> Callable[[Any,
     loaded.compute.restype = ctypes.c_ssize_t
 
     def compute(output: Any, input: Any) -> int:
-        addresses = (int(ffi.cast("size_t", ffi.from_buffer(each))) for each in (output, input))
+        addresses = (int(ffi.cast("size_t", ffi.from_buffer(data))) for data in (output, input))
         return int(loaded.compute(*addresses, len(input)))
 
     return compute
 
 
 @dataclass
-class Staged:
-    """An application as files. ``path`` is where its file is to be."""
+class StagedApp:
+    """An application saved to files. ``source`` holds its data, and it works on ``path``."""
 
     image: str
     library: str
-    constants: dict[str, str]
     source: str
-    out_share: float
-    pages: list[int]
     path: str
+    constants: dict[str, str]
+    output_ratio: float
+    pages: list[int]
 
     @cached_property
     def data(self) -> memoryview:
         return memoryview(Path(self.source).read_bytes())
 
-    def fill(self, size: int, true: bool = True) -> None:
-        """Not flushed. A file that the application writes never starts out with the answer."""
+    def fill(self, size: int, real_data: bool = True) -> None:
+        """Write the file without flushing it. If the application writes it, use filler bytes."""
+        data = self.data[:size] if real_data and not self.pages else bytes([1 + real_data]) * size
         with open(os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-            file.write(self.data[:size] if true and not self.pages else bytes([1 + true]) * size)
+            file.write(data)
 
     def input(self, offset: int, size: int) -> memoryview:
         return self.data[self.pages[offset // _PAGE] : self.pages[(offset + size) // _PAGE]]
 
 
-def _set_cache(app: Staged, stream: Stream) -> None:
+def _set_cache(app: StagedApp, stream: Stream) -> None:
     if stream.cache == "dirty":
-        app.fill(stream.size, true=False)
+        app.fill(stream.size, real_data=False)
     first = {"half": stream.size // 2, "warm": 0}.get(stream.cache, stream.size)
     with open(app.path, "rb", 0) as file:
         os.fsync(file.fileno())
@@ -86,19 +87,19 @@ def _set_cache(app: Staged, stream: Stream) -> None:
         app.fill(stream.size)
 
 
-def _open(app: Staged, direct: bool) -> int:
+def _open(app: StagedApp, direct: bool) -> int:
     try:
         return os.open(app.path, (os.O_RDWR if app.pages else os.O_RDONLY) | os.O_DIRECT * direct)
     except OSError as error:
         if error.errno != errno.EINVAL:
             raise
-        raise LakemlError(f"{app.path}: allows no direct I/O: set sbpf.folder") from error
+        raise LakemlError(f"{app.path}: does not support direct I/O: set sbpf.folder") from error
 
 
-class _Running:
-    def __init__(self, app: Staged, stream: Stream, options: dict[str, Any], stack: ExitStack):
+class _StreamRun:
+    def __init__(self, app: StagedApp, stream: Stream, options: dict[str, Any], stack: ExitStack):
         self.app, self.stream, self.program = app, stream, None
-        self.out_size = max(int(app.out_share * stream.buffer), 64)
+        self.out_size = max(int(app.output_ratio * stream.buffer), 64)
         self.fd = _open(app, stream.policy == "direct")
         stack.callback(os.close, self.fd)
         if stream.policy in _SIDES:
@@ -113,7 +114,7 @@ class _Running:
         self.offsets = itertools.count(0, stream.buffer)
         self.outputs: dict[int, bytes] = {}
 
-    def _with_lambda(self, program: calls.Lambda) -> _Worker:
+    def _lambda_worker(self, program: calls.Lambda) -> _Worker:
         app, size = self.app, self.stream.buffer
         options: dict[str, Any] = {"out_size": self.out_size, "side": _SIDES[self.stream.policy]}
 
@@ -123,7 +124,7 @@ class _Running:
 
         return write if app.pages else lambda at: program.pread(self.fd, size, at, **options)
 
-    def _plainly(self) -> _Worker:
+    def _native_worker(self) -> _Worker:
         app, size, mapped = self.app, self.stream.buffer, self.stream.policy == "mmap"
         aligned, output = mmap.mmap(-1, size), bytearray(self.out_size)
 
@@ -140,44 +141,42 @@ class _Running:
 
         return work
 
-    def thread(self) -> float:
-        """Returns when it was done."""
-        work = self._with_lambda(self.program) if self.program else self._plainly()
+    def work(self) -> float:
+        """Issue requests until the file is done, and return the time at the end."""
+        request = self._lambda_worker(self.program) if self.program else self._native_worker()
         while (offset := next(self.offsets)) < self.stream.size:
-            self.outputs[offset] = work(offset)
+            self.outputs[offset] = request(offset)
         if self.app.pages:
             os.fdatasync(self.fd)
         return time.monotonic()
 
-    def finished(self, seconds: float) -> Finished:
+    def result(self, seconds: float) -> StreamResult:
         share = self.program.sides["device"] / len(self.outputs) if self.program else 0
         output = b"".join(self.outputs[offset] for offset in sorted(self.outputs))
         if self.app.pages:
             if self.stream.cache != "dirty":
-                return Finished(seconds, share)
+                return StreamResult(seconds, share)
             with open(self.app.path, "rb") as file:
                 output = file.read(self.stream.size)
-        return Finished(seconds, share, hashlib.sha256(output).hexdigest())
+        return StreamResult(seconds, share, hashlib.sha256(output).hexdigest())
 
 
-def run_case(case: Case, apps: dict[str, Staged], **options: Any) -> list[Finished]:
-    """``options`` are for loading programs."""
+def run_case(case: Case, apps: dict[str, StagedApp], **options: Any) -> list[StreamResult]:
+    """Run a case's streams at once, and return their results. ``options`` go to ``calls.load``."""
     with ExitStack() as stack:
-        runs = [_Running(apps[it.application], it, options, stack) for it in case.streams]
+        runs = [_StreamRun(apps[s.application], s, options, stack) for s in case.streams]
         for run in runs:
             _set_cache(run.app, run.stream)
-        with ThreadPoolExecutor(sum(it.threads for it in case.streams)) as pool:
+        with ThreadPoolExecutor(sum(stream.threads for stream in case.streams)) as pool:
             started = time.monotonic()
-            ends = [[pool.submit(run.thread) for _ in range(run.stream.threads)] for run in runs]
-        return [
-            run.finished(max(end.result() for end in its) - started)
-            for run, its in zip(runs, ends, strict=True)
-        ]
+            ends = [[pool.submit(run.work) for _ in range(run.stream.threads)] for run in runs]
+        seconds = [max(end.result() for end in threads) - started for threads in ends]
+        return list(map(_StreamRun.result, runs, seconds))
 
 
 @contextmanager
 def _device(settings: drive.Drive, folder: Path, standin: bool) -> Iterator[None]:
-    """A stand-in disk spares requests of the idle class its link."""
+    """Run the drive's process. On a stand-in disk, the idle I/O class exempts it from link time."""
     with drive.attached(settings, folder, write=standin) as (disk, channels):
         process = drive.start(settings, disk, channels, ["ionice", "-c3"] if standin else [])
     try:
@@ -187,19 +186,19 @@ def _device(settings: drive.Drive, folder: Path, standin: bool) -> Iterator[None
 
 
 def _run_job(job: dict[str, Any]) -> None:
-    """On a kernel with the modules. Prints a line for each case."""
-    apps = {name: Staged(**fields) for name, fields in job["apps"].items()}
+    """Run a job's cases through the kernel module, and print a line of JSON for each."""
+    apps = {name: StagedApp(**fields) for name, fields in job["apps"].items()}
     for app in apps.values():
         app.fill(job["size"])
-    cases = [Case(tuple(Stream(**it) for it in streams), speed) for streams, speed in job["cases"]]
-    for speed, same in itertools.groupby(cases, lambda case: case.speed):
+    cases = [Case(tuple(Stream(**s) for s in streams), speed) for streams, speed in job["cases"]]
+    for speed, group in itertools.groupby(cases, lambda case: case.speed):
         settings = replace(drive.Drive(**job["drive"]), speed=speed)
         with _device(settings, Path(job["folder"]), job["standin"]):
-            for case in same:
+            for case in group:
                 mode = core.Mode.ENFORCE if case.streams[0].policy == "lakeml" else core.Mode.OFF
-                # A check by the default guard would put the cost model's calls among the model's.
+                # The default guard would let the cost model decide some calls, to compare with.
                 core_device.ioctl(core.Ioctl.MODE, abi.SLOT, mode | core.NO_DEFAULT_GUARD)
-                print(json.dumps([asdict(it) for it in run_case(case, apps)]), flush=True)
+                print(json.dumps(run_case(case, apps)), flush=True)
 
 
 if __name__ == "__main__":

@@ -10,12 +10,13 @@ from lakeml.errors import LakemlError
 from lakeml.subsystems.lambdaio import abi
 from lakeml.subsystems.lambdaio._native import ffi
 from lakeml.subsystems.lambdaio.abi import Ioctl, Side
-from lakeml.subsystems.lambdaio.machine import Outcome, failure
+from lakeml.subsystems.lambdaio.machine import Outcome, call_error
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def open_device() -> io.FileIO:
+    """Open /dev/lakeml-lambda, or raise an error that says how to get it."""
     try:
         return io.FileIO(abi.DEVICE, "r+")
     except FileNotFoundError:
@@ -30,7 +31,7 @@ def open_device() -> io.FileIO:
         ) from None
 
 
-def _buffer(buffer: Any) -> tuple[int, int]:
+def _address_and_size(buffer: Any) -> tuple[int, int]:
     if isinstance(buffer, int):
         return 0, buffer
     return int(ffi.cast("uintptr_t", ffi.from_buffer(buffer))), len(buffer)
@@ -47,25 +48,25 @@ def ioctl(
     output: Any = b"",
     profiling: tuple[int, int] = (0, 0),
 ) -> tuple[int, Outcome]:
-    """What stays in the kernel, a read's input or a write's output, is given as its size.
+    """Make an ioctl, and return the program's ID and the outcome.
 
-    Returns the program, and what came of it.
+    For a buffer that stays in the kernel (a read's input or a write's output), pass its size.
     """
-    buffers = (*_buffer(input), *_buffer(output))
+    buffers = (*_address_and_size(input), *_address_and_size(output))
     fields = (abi.ABI, program, fd, side, offset, *buffers, *profiling, 0, 0, 0, 0, b"")
     while True:
         request = ctypes.create_string_buffer(abi.REQUEST.pack(*fields), abi.REQUEST.size)
         failed = _libc.ioctl(device.fileno(), ctypes.c_ulong(command), request)
         if (code := ctypes.get_errno()) != errno.EINTR or not failed:
             break
-    _, program, _, ran, *_, r0, spent, ns, instruction, reason = abi.REQUEST.unpack(request.raw)
+    _, program, _, ran_on, *_, r0, spent, ns, instruction, reason = abi.REQUEST.unpack(request.raw)
     if failed:
-        raise failure(code, reason.rstrip(b"\0").decode() or os.strerror(code), instruction)
-    return program, Outcome(r0, spent, ns, Side(ran))
+        raise call_error(code, reason.rstrip(b"\0").decode() or os.strerror(code), instruction)
+    return program, Outcome(r0, spent, ns, Side(ran_on))
 
 
 class InKernel:
-    """One loaded program."""
+    """A program that is loaded in the kernel module."""
 
     def __init__(self, image: bytes, period: int = 0, length: int = 0) -> None:
         self._device = open_device()

@@ -1,22 +1,25 @@
-"""The keys `sbpf.*`, and what experiment=sbpf runs. docs/papers/sbpf.md explains them."""
+"""The config keys `sbpf.*`, and the cases that experiment=sbpf runs."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from lakeml.config.schema import check_names, check_range
 from lakeml.errors import LakemlError
 from lakeml.subsystems.lambdaio import abi
 from lakeml.subsystems.lambdaio.drive import Drive
 
+__all__ = ["SbpfConfig"]
+
 APPLICATIONS = ("stats64", "stats32", "knn", "grep", "bitmap")
 MODES = ("buffered", "direct", "mmap", "kernel", "device", "dispatched")
 PARTS = ("modes", "pairs", "sweeps", "checks", "tpch")
-# "dirty" is for comparing outputs: the file has just been overwritten, and not flushed.
+# The states of the page cache. Output checks use a fourth, "dirty": overwritten and not flushed.
 CACHES = ("cold", "half", "warm")
 
 
 @dataclass(frozen=True)
 class Stream:
-    """One application going through its file. Sizes are the file's, also where it is written."""
+    """One application's pass over a file of ``size`` bytes, in requests of ``buffer`` bytes."""
 
     application: str
     policy: str
@@ -30,14 +33,15 @@ class Stream:
 
 @dataclass(frozen=True)
 class Case:
-    """Streams that start together."""
+    """Streams that start together, and the speed of the drive's cores."""
 
     streams: tuple[Stream, ...]
     speed: float
 
 
-@dataclass(frozen=True)
-class Finished:
+class StreamResult(NamedTuple):
+    """A stream's duration, its share of calls on the device, and its output's SHA-256 if known."""
+
     seconds: float
     device_share: float
     digest: str = ""
@@ -45,6 +49,8 @@ class Finished:
 
 @dataclass
 class SbpfConfig:
+    """The config keys `sbpf.*`, which conf/experiment/sbpf.yaml explains."""
+
     applications: list[str] = field(default_factory=lambda: list(APPLICATIONS))
     parts: list[str] = field(default_factory=lambda: list(PARTS))
     data_mib: int | None = None
@@ -64,7 +70,7 @@ class SbpfConfig:
         check_names("sbpf.applications", self.applications, APPLICATIONS)
         check_names("sbpf.parts", self.parts, PARTS)
         if len(set(self.applications)) < len(self.applications):
-            raise LakemlError("sbpf.applications names one twice")
+            raise LakemlError("sbpf.applications lists an application twice")
         check_range("sbpf.data_mib", self.data_mib, 1, 1 << 20)
         check_range("sbpf.buffer_kib", self.buffer_kib, 16, 16 << 10)
         if self.buffer_kib and self.buffer_kib % 16:
@@ -78,8 +84,13 @@ class SbpfConfig:
         check_range("sbpf.slowdown", self.slowdown, 1, 1000)
         check_range("sbpf.scenarios", self.scenarios, 40, 100_000)
 
+    @property
+    def programs(self) -> list[str]:
+        """The applications, and TPC-H query 6 if it is among the parts."""
+        return self.applications + ["q6"] * ("tpch" in self.parts)
+
     def sizes(self, live: bool) -> tuple[int, int]:
-        """Of a file and of a request: the paper's, or what suits a guest."""
+        """Return the sizes of a file and of a request in bytes, for a live run or a simulation."""
         size = (self.data_mib or (25 if live else 16 << 10)) << 20
         buffer = (self.buffer_kib or (128 if live else 8 << 10)) << 10
         if not 8 <= size // buffer <= 1 << 17:

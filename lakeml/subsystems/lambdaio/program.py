@@ -1,4 +1,4 @@
-"""A program as its file has it, and the image that the module and the device take."""
+"""Reads program files, and packs them into the image that the module and the device load."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,6 +10,7 @@ from lakeml.subsystems.lambdaio import abi
 
 
 def as_bytes(data: object, what: str) -> memoryview:
+    """Return a buffer's contents as bytes. ``what`` names it in errors."""
     try:
         view = memoryview(data)  # type: ignore[arg-type]
     except (TypeError, ValueError):
@@ -21,6 +22,7 @@ def as_bytes(data: object, what: str) -> memoryview:
 
 
 def read_limited(path: Path, limit: int = abi.MAX_BYTES) -> bytes:
+    """Read a whole file, or raise if it has more than ``limit`` bytes."""
     with path.open("rb") as file:
         content = file.read(limit + 1)
     if len(content) > limit:
@@ -42,16 +44,19 @@ def _constant(name: str, value: object, size: int) -> bytes:
 
 @dataclass(frozen=True)
 class Program:
+    """A linked program: its instructions, its entry point and its read-only data."""
+
     code: bytes
     entry: int = 0
     data: bytes = b""
-    # The offset and the size of each, in the data.
+    # Each constant's offset and size in ``data``.
     constants: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     budget: int = 0
-    # What a conformance test runs on.
+    # The input memory of a conformance test.
     memory: bytes = b""
 
     def image(self, constants: Mapping[str, object] | None = None, budget: int = 0) -> bytes:
+        """Return the loadable image, with these constants and this budget set."""
         check_range("the budget", budget, 0, 2**63 - 1)
         data = bytearray(self.data)
         for name, value in (constants or {}).items():
@@ -77,7 +82,7 @@ def _from_image(content: bytes) -> Program:
 
 
 def read_program(path: Path) -> Program:
-    """An object file, an image, or a test in the conformance suite's text form."""
+    """Read an object file, an image, or a test in the bpf_conformance suite's text format."""
     content = read_limited(path)
     try:
         if content.startswith(b"\x7fELF"):

@@ -1,36 +1,35 @@
 """The report of experiment=sbpf."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
-from lakeml.report.page import Page, Section
-from lakeml.report.plots import OURS, figure
-from lakeml.report.results import Results
+from lakeml import lab
+from lakeml.report.plots import PALETTE
 from lakeml.subsystems.lambdaio import tpch
-from lakeml.subsystems.lambdaio.params import CACHES
-from lakeml.subsystems.lambdaio.study import (
-    DISPATCHERS,
-    POLICIES,
-    SHORT_LIST,
-    SWEEPS,
-    Study,
-    workload_name,
-)
+from lakeml.subsystems.lambdaio.params import CACHES, SbpfConfig
+from lakeml.subsystems.lambdaio.plan import MAIN_POLICIES, POLICIES, SWEEPS, workload_name
 
-HEADLINE = ["speedup", "dispatch_overhead", "check_overhead"]
-# The paper's §5.2 and table 4.
-PUBLISHED = {
-    ("stats64-warm", "speedup"): 2.19,
-    ("knn-warm", "speedup"): 2.71,
-    ("grep-warm", "speedup"): 5.12,
-    ("stats64", "check_overhead"): 0.17,
-    ("stats32", "check_overhead"): 0.16,
+__all__ = ["write_report"]
+
+# By metric and workload, from the paper's §5.2 and table 4.
+_PUBLISHED = {
+    "speedup": {"stats64-warm": 2.19, "knn-warm": 2.71, "grep-warm": 5.12},
+    "check_overhead": {"stats64": 0.17, "stats32": 0.16},
 }
-_COLORS = ["#c9ced3", "#9aa5ae", "#66727c", "#e0a030", "#b0503c", "#6db3d1", OURS]
-_UNITS = {"size": (2**20, " (MiB)"), "buffer": (2**10, " (KiB)"), "speed": (1, " of the device")}
+# In the order of colours and markers. The policies that only some sweeps have come last.
+_DRAWN = ["lakeml", *MAIN_POLICIES[:-1], "direct", "mmap"]
+_DISPATCHERS = {"dispatched": "the cost model", "lakeml": "the learned model"}
+_COLORS = dict(zip(_DRAWN, PALETTE, strict=False))
+_SWEEP_LABELS = ["file size (MiB)", "request size (KiB)", "threads", "profiling period (requests)"]
+_SWEEP_LABELS += ["device core's speed (host core = 1)"]
+
+
+def _means(results: lab.Results, metric: str) -> pd.DataFrame:
+    """Return a metric's means, with a row for each workload and a column for each policy."""
+    frame = results.frame()
+    return frame[frame.metric == metric].pivot_table("value", "workload", "policy", sort=False)
 
 
 def _table(values: pd.DataFrame, style: str = ".2f") -> pd.DataFrame:
@@ -38,142 +37,120 @@ def _table(values: pd.DataFrame, style: str = ".2f") -> pd.DataFrame:
     return cells.rename_axis(columns=None).reset_index()
 
 
-class _Report:
-    def __init__(self, study: Study, results: Results, source: str) -> None:
-        self.study, self.source = study, source
-        frame = results.frame()
-        self._ours = frame[frame.source != "published"]
+def _modes(results: lab.Results, names: Sequence[str], source: str) -> lab.Section:
+    workloads = [workload_name(name, cache) for cache in CACHES for name in names]
+    speedups = _means(results, "speedup").loc[workloads, [*POLICIES, "paper"]]
+    caption = "Each policy's mean speed-up over buffered I/O, for three states of the page cache."
+    drawing = lab.figure(11, 3.4, source, caption)
+    for panel, cache in zip(drawing.subplots(1, len(CACHES), sharey=True), CACHES, strict=True):
+        rows = speedups.loc[[workload_name(name, cache) for name in names]]
+        for index, policy in enumerate(POLICIES):
+            positions = np.arange(len(names)) + (index - 3) / 8
+            panel.bar(positions, rows[policy], 1 / 8, color=_COLORS[policy], label=policy)
+        panel.set(title=f"page cache: {cache}", xticks=range(len(names)), xticklabels=names)
+        panel.set_xlabel("application")
+    drawing.axes[0].set_ylabel("speed-up over buffered (ratio)")
+    drawing.legend(*panel.get_legend_handles_labels(), loc="outside right upper", frameon=False)
+    text = (
+        "The table gives speed-ups over buffered I/O. `dispatched` chooses the host or the device "
+        "for each request with a cost model, and `lakeml` with a learned model. `paper` is the "
+        "paper's figure for its dispatcher."
+    )
+    return lab.Section("The six modes", [text], _table(speedups), figures={"modes": drawing})
 
-    def of(self, metric: str) -> pd.DataFrame:
-        rows = self._ours[self._ours.metric == metric]
-        return rows.pivot_table("value", "workload", "policy", sort=False)
 
-    def _bars(self) -> Figure:
-        drawing, names = figure(11, 3.4, self.source), self.study.options.applications
-        panels, speedups = drawing.subplots(1, len(CACHES), sharey=True), self.of("speedup")
-        for panel, cache in zip(panels, CACHES, strict=True):
-            rows = speedups.loc[[workload_name(name, cache) for name in names]]
-            for index, (policy, color) in enumerate(zip(POLICIES, _COLORS, strict=True)):
-                places = np.arange(len(names)) + (index - 3) / 8
-                label = policy if cache == "cold" else None
-                panel.bar(places, rows[policy], 1 / 8, color=color, label=label)
-            panel.set(title=cache, xticks=range(len(names)), xticklabels=names)
-        panels[0].set_ylabel("speed-up over buffered")
-        drawing.legend(loc="outside right upper", frameon=False)
-        return drawing
+def _sweeps(results: lab.Results, name: str, source: str) -> lab.Section:
+    caption = f"The time for {name} to process its file as one setting varies. Curves may overlap."
+    drawing = lab.figure(10, 6, source, f"{caption} Bars are 95% confidence intervals.")
+    *panels, spare = drawing.subplots(2, 3).flat
+    for panel, label, sweep in zip(panels, _SWEEP_LABELS, SWEEPS.values(), strict=True):
+        column, cache, policies, _ = sweep
+        rows = results.sweep(column, "seconds")
+        curves = [rows[rows.policy == policy] for policy in _DRAWN if policy in policies]
+        lab.draw_sweep(panel, pd.concat(curves), label, "time (s)", log=True)
+        panel.set(title=f"page cache: {cache}", ylim=(0, None))
+        panel.tick_params(axis="x", rotation=45)
+        panel.minorticks_off()
+    spare.legend(*panels[0].get_legend_handles_labels(), loc="center", frameon=False)
+    spare.set_axis_off()
+    return lab.Section(f"Parameter sweeps of {name}", figures={"sweeps": drawing})
 
-    def modes(self) -> Section:
-        names = [workload_name(a, c) for c in CACHES for a in self.study.options.applications]
-        rows = self.of("speedup").loc[names, list(POLICIES)]
-        rows["paper's dispatched"] = [PUBLISHED.get((name, "speedup"), np.nan) for name in names]
-        text = "Speed-ups over buffered reads and writes. `lakeml` is the learned dispatcher."
-        return Section("The six modes", [text], _table(rows), figures={"modes": self._bars()})
 
-    def pairs(self) -> Section:
-        seconds = self.of("seconds")
-        seconds = seconds[seconds.index.str.contains("+", regex=False)]
-        rows = seconds[list(SHORT_LIST[:3])].div(seconds.dispatched, axis=0).add_prefix("over ")
+def _sections(results: lab.Results, options: SbpfConfig, source: str) -> Iterator[lab.Section]:
+    if "modes" in options.parts:
+        yield _modes(results, options.applications, source)
+    if "checks" in options.parts:
+        text = (
+            "The table gives the fraction of compute time that safety checks add, measured in user "
+            "space. `loops` checks only the loop budget. `helpers` also checks each memory access "
+            "with a function call, and `in-place` with inline code, as the paper does. `lakeml` "
+            "moves checks out of loops where it can."
+        )
+        rows = _means(results, "check_overhead").loc[options.applications]
+        yield lab.Section("The cost of the safety checks", [text], _table(rows, ".3f"))
+    if "sweeps" in options.parts:
+        yield _sweeps(results, options.applications[0], source)
+    if "pairs" in options.parts and len(options.applications) > 1:
+        seconds = _means(results, "seconds").filter(like="+", axis=0).sort_index()
+        rows = seconds[list(MAIN_POLICIES[:3])].div(seconds.dispatched, axis=0).add_prefix("over ")
         rows["lakeml over dispatched"] = seconds.dispatched / seconds.lakeml
+        text = "In the workload A+B, both run at once. The table gives A's speed-up by dispatching."
+        yield lab.Section("Two applications at once", [text], _table(rows))
+    if "tpch" in options.parts:
+        rows = _means(results, "speedup").loc[[workload_name(tpch.NAME, c) for c in CACHES]]
         text = (
-            "Two applications at once: the speed-up of the first named, when both are dispatched."
+            "The table gives speed-ups over a filter in C on buffered reads. Each mode passes "
+            "pandas the same rows that pandas would select by itself."
         )
-        return Section("Collocated pairs", [text], _table(rows.sort_index()))
+        yield lab.Section("TPC-H query 6", [text], _table(rows.dropna(axis=1)))
 
-    def sweeps(self) -> Section:
-        drawing, seconds = figure(13, 3.2, self.source), self.of("seconds")
-        for panel, (sweep, (_, cache)) in zip(drawing.subplots(1, 5), SWEEPS.items(), strict=True):
-            row, points = (
-                seconds.loc[workload_name(self.study.swept, cache)],
-                self.study.points(sweep),
-            )
-            unit, words = _UNITS.get(sweep, (1, ""))
-            places = [value / unit for value in points.values()]
-            for policy, color in zip(POLICIES, _COLORS, strict=True):
-                line = row.reindex([policy + suffix for suffix in points]).to_numpy(float)
-                if not np.isnan(line).any():
-                    label = policy if sweep == "size" else None
-                    panel.plot(places, line, marker=".", color=color, label=label)
-            panel.set(xscale="log", xlabel=sweep + words, title=cache, ylim=(0, None))
-            panel.set_xticks(
-                places, [f"{place:.3g}" if place < 1 else f"{place:.0f}" for place in places]
-            )
-            panel.minorticks_off()
-            panel.tick_params(axis="x", rotation=60)
-        drawing.axes[0].set_ylabel("seconds")
-        drawing.legend(loc="outside right upper", frameon=False)
-        return Section(f"Sweeps of {self.study.swept}", figures={"sweeps": drawing})
 
-    def checks(self) -> Section:
-        rows = self.of("check_overhead")
-        rows["paper"] = [PUBLISHED.get((name, "check_overhead"), np.nan) for name in rows.index]
-        text = (
-            "Compute time over that of the same code without checks, less one; natively, in user "
-            "space. `loops` checks only the budget, `helpers` each access by a call, and "
-            "`in-place` each in line, as the paper does. `lakeml` hoists what it can out of loops."
+def _verdict(results: lab.Results, options: SbpfConfig, source: str) -> Iterator[str]:
+    names = options.applications
+    for policy in _DISPATCHERS if "modes" in options.parts else ():
+        overhead = _means(results, "dispatch_overhead")[policy]
+        ahead = ", ".join(name for name in names if overhead[f"{name}-half"] < 0)
+        warm = max(results.mean(f"{name}-warm", policy, "speedup") for name in names)
+        yield (
+            f"With a cold page cache, {_DISPATCHERS[policy]}'s time is at worst "
+            f"{overhead[names].max():+.1%} against always using the faster side "
+            f"({overhead[names].idxmax()}; the paper reports +5%). With half the file cached, it "
+            f"beats both sides for {ahead or 'no application'}. With a warm cache, it is up to "
+            f"{warm:.2f} times as fast as buffered reads; the paper reports 5.12."
         )
-        return Section("What the checks cost", [text], _table(rows, ".3f"))
-
-    def query(self) -> Section:
-        rows = self.of("speedup").loc[[workload_name(tpch.NAME, cache) for cache in CACHES]]
-        text = (
-            "Speed-ups over a filter in C on buffered reads. Each mode hands pandas the rows that "
-            "pandas selects by itself."
+    if "checks" in options.parts:
+        added = (f"{results.mean(n, 'lakeml', 'check_overhead'):.0%} to {n}" for n in names)
+        yield f"The safety checks add {', '.join(added)}. The paper's add 17% to stats64."
+    if source == lab.SIMULATED:
+        yield (
+            "No computational drive was used. The times are simulated, from the stand-in drive's "
+            "bandwidths and from CPU times measured on this machine."
         )
-        return Section("TPC-H's query 6", [text], _table(rows.dropna(axis=1)))
-
-    def verdict(self) -> Iterator[str]:
-        options = self.study.options
-        if "modes" in options.parts:
-            overheads, speedups = self.of("dispatch_overhead"), self.of("speedup")
-            halves = [workload_name(name, "half") for name in options.applications]
-            warm = [workload_name(name, "warm") for name in options.applications]
-            for policy, words in zip(
-                DISPATCHERS, ("The cost model", "The learned one"), strict=True
-            ):
-                cold, best = overheads.loc[options.applications, policy], speedups.loc[warm, policy]
-                ahead = [
-                    name.removesuffix("-half") for name in halves if overheads[policy][name] < 0
-                ]
-                yield (
-                    f"{words}: cold, at worst {cold.max():+.1%} against the better fixed side "
-                    f"({cold.idxmax()}; the paper has +5%). With half the file cached it is "
-                    f"ahead of both for {', '.join(ahead) or 'no application'}. Warm, it is up to "
-                    f"{best.max():.2f} times as fast as buffered reads; the paper has 5.12."
-                )
-        if "checks" in options.parts:
-            added = ", ".join(
-                f"{v:.0%} to {k}" for k, v in self.of("check_overhead").lakeml.items()
-            )
-            yield f"The checks add {added}. The paper's add 17% to stats64."
-        if self.source == "simulated":
-            yield (
-                "There is no computational drive here. Times are a simulator's, from the "
-                "stand-in's bandwidths and from processor times measured on this machine."
-            )
-        else:
-            emulated = " The processor is emulated, so times show behaviour and not speed."
-            yield "The device is a stand-in: a process." + emulated * (self.source == "emulated")
+    else:
+        emulated = " The processor is emulated, so times show behaviour and not speed."
+        yield "A process was the stand-in for the drive." + emulated * (source == "emulated")
 
 
-def shown(study: Study) -> list[str]:
-    """The workloads of single applications."""
-    return [workload_name(name, cache) for name in study.names for cache in CACHES]
-
-
-def page(study: Study, results: Results, source: str, accuracies: list[float]) -> Page:
-    report, options = _Report(study, results, source), study.options
-    parts = {"modes": report.modes, "checks": report.checks, "sweeps": report.sweeps}
-    parts |= {"pairs": report.pairs} if len(options.applications) > 1 else {}
-    parts["tpch"] = report.query
-    sections = [section() for name, section in parts.items() if name in options.parts]
-    drive = options.drive
-    facts = {
-        "files": f"{study.size / 2**20:,.0f} MiB, in requests of {study.buffer >> 10:,} KiB",
+def write_report(run: lab.Run, options: SbpfConfig, source: str) -> None:
+    """Add the paper's figures to the results, and write results.csv and the report."""
+    results, drive, (size, buffer) = run.results, options.drive, options.sizes(run.has_kernel)
+    for metric, values in _PUBLISHED.items():
+        for workload, value in values.items():
+            results.add_published(workload, "paper", "ratio", **{metric: value})
+    accuracy = results.mean("scenarios", "lakeml", "accuracy")
+    setup = {
+        "files": f"{size / 2**20:,.0f} MiB, in requests of {buffer >> 10:,} KiB",
         "threads": str(options.threads),
-        "stand-in": f"media {drive.media_gbps} GB/s, link {drive.link_gbps} GB/s, "
+        "stand-in drive": f"media {drive.media_gbps} GB/s, link {drive.link_gbps} GB/s, "
         f"{drive.cores} cores at {drive.speed} of the host's speed",
         "outputs": "the same as NumPy's in all six modes, also after writes that were not flushed",
-        "learned dispatcher": f"right on {np.mean(accuracies):.1%} of unseen random scenarios",
+        "learned dispatcher": f"accuracy of {accuracy:.1%} on held-out random scenarios",
     }
-    title = "sBPF: programs over file data, in the kernel or on the device"
-    return Page(title, list(report.verdict()), [*sections, Section("Setting", facts=facts)])
+    page = lab.Page(
+        "sBPF: programs over file data, in the kernel or on the device",
+        list(_verdict(results, options, source)),
+        [*_sections(results, options, source), lab.Section("Setup", facts=setup)],
+    )
+    headline = ["speedup", "dispatch_overhead", "check_overhead"]
+    workloads = [workload_name(name, cache) for name in options.programs for cache in CACHES]
+    run.finish(page, headline, [*_DISPATCHERS, "paper"], workloads)

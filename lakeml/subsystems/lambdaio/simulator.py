@@ -1,7 +1,7 @@
-"""A host and a drive on a virtual clock, with the module's own dispatcher between them.
+"""A discrete-event simulator of a host and a drive, which runs the module's own dispatcher.
 
-Requests that are under way share the drive equally, and it moves one thing at a time, from its
-media or over its link: the paper's buffered reads run at 1.8 GB/s, near 1 / (1/3.52 + 1/3.22).
+Requests in flight share the drive equally, and its media and link transfers never overlap. That
+fits the paper, whose buffered reads run at 1.8 GB/s, which is near 1 / (1/3.52 + 1/3.22).
 """
 
 import heapq
@@ -16,7 +16,7 @@ import numpy as np
 from lakeml.subsystems.lambdaio.abi import Side
 from lakeml.subsystems.lambdaio.dispatcher import Profile, Request
 from lakeml.subsystems.lambdaio.drive import Drive
-from lakeml.subsystems.lambdaio.params import Finished, Stream
+from lakeml.subsystems.lambdaio.params import Stream, StreamResult
 
 # Takes the dispatcher's features and the cost model's side. Returns the side to use.
 Decider = Callable[[list[int], Side], Side]
@@ -24,24 +24,24 @@ Decider = Callable[[list[int], Side], Side]
 
 @dataclass(frozen=True)
 class Cost:
-    """Seconds for a byte of the file, in some samples: on the host by mode, and in sBPF alone."""
+    """An application's CPU seconds per byte, as samples: by host mode, and in sBPF alone."""
 
     host: dict[str, list[float]]
     sbpf: list[float]
-    # What crosses the link for that byte if the device computes.
-    moved: float
+    # The bytes that cross the link for each byte of the file, if the device computes.
+    link_ratio: float
     writes: bool
-    # What the application then does with the output, in any mode.
-    after: float = 0
+    # The time that the application then spends on the output, in any mode.
+    postprocessing: float = 0
 
 
 # A thread yields what it waits for: some seconds of a resource, or with None a core of the device.
-_Thread = Generator[tuple["_Shared", float] | None, None, None]
+_Thread = Generator[tuple["_Resource", float] | None, None, None]
 
 
 @dataclass
-class _Shared:
-    """Its users share ``units`` equally, and none gets more than one."""
+class _Resource:
+    """A processor-sharing resource: its users share ``units`` equally, and get at most one each."""
 
     units: float
     served: float = 0
@@ -52,7 +52,7 @@ class _Shared:
         return min(1, self.units / len(self.users)) if self.users else 0
 
     @property
-    def next_in(self) -> float:
+    def time_to_next_finish(self) -> float:
         return max(self.users[0][0] - self.served, 0) / self.rate if self.users else math.inf
 
 
@@ -71,40 +71,42 @@ class _File:
 
 
 class Simulation:
+    """One simulated run. ``decide`` chooses the side of each request under the policy lakeml."""
+
     def __init__(self, drive: Drive, host_cores: int, decide: Decider | None = None) -> None:
         self._drive, self._decide = drive, decide
-        self._bus, self._host, self._delay = _Shared(1), _Shared(host_cores), _Shared(math.inf)
+        self._bus, self._host, self._delay = map(_Resource, (1, host_cores, math.inf))
         self._now, self._in_flight, self._order = 0.0, 0, itertools.count()
         self._free_cores = drive.cores
         self._waiting: deque[_Thread] = deque()
         self._ready: deque[_Thread] = deque()
         # The cached share of each request's range, the least recently used first.
         self._cache: OrderedDict[tuple[str, int], float] = OrderedDict()
-        self._room = math.inf
-        # Of the request that has just ended.
-        self._computed = 0.0
+        self._cache_capacity = math.inf
+        # The compute time of the request that has just ended, in seconds.
+        self._compute_time = 0.0
 
     def _on_host(self, file: _File, index: int, uncached: float, mode: str) -> _Thread:
-        """Reading and writing take the same steps, and their order changes no total."""
+        """Serve a request on the host. A write takes the same steps as a read."""
         stream, rates, drive = file.stream, file.cost.host[mode], self._drive
         if uncached:
             yield self._bus, uncached / 1e9 * (1 / drive.media_gbps + 1 / drive.link_gbps)
         started = self._now
         yield self._host, stream.buffer * rates[index % len(rates)]
-        self._computed = self._now - started
+        self._compute_time = self._now - started
         if mode != "direct":
             self._cache[stream.application, index] = 1
             self._cache.move_to_end((stream.application, index))
-            if len(self._cache) > self._room:
+            if len(self._cache) > self._cache_capacity:
                 self._cache.popitem(last=False)
 
     def _on_device(self, file: _File, index: int) -> _Thread:
         size, cost, drive = file.stream.buffer, file.cost, self._drive
         computing = size * cost.sbpf[index % len(cost.sbpf)] / drive.speed
         steps = [(self._bus, size / 1e9 / drive.media_gbps), (self._delay, computing)]
-        steps.append((self._bus, size * cost.moved / 1e9 / drive.link_gbps))
+        steps.append((self._bus, size * cost.link_ratio / 1e9 / drive.link_gbps))
         yield from reversed(steps) if cost.writes else steps
-        self._computed = computing
+        self._compute_time = computing
         file.on_device += 1
         if self._waiting:
             self._ready.append(self._waiting.popleft())
@@ -124,10 +126,9 @@ class Simulation:
         stream, cost, drive = file.stream, file.cost, self._drive
         mode = stream.policy if stream.policy in cost.host else "kernel"
         # The dispatcher counts bytes of input, which for a write are not the file's.
-        size = max(int(stream.buffer * cost.moved), 1) if cost.writes else stream.buffer
-        busy = [
-            stream.buffer * (1 / drive.media_gbps + it / drive.link_gbps) for it in (1, cost.moved)
-        ]
+        size = max(int(stream.buffer * cost.link_ratio), 1) if cost.writes else stream.buffer
+        ns_per_byte = (1 / drive.media_gbps + n / drive.link_gbps for n in (1, cost.link_ratio))
+        busy_ns = [stream.buffer * ns for ns in ns_per_byte]
         yield self._delay, start
         while (index := next(file.requests)) < file.count:
             cached = self._cache.get((stream.application, index), 0)
@@ -144,19 +145,18 @@ class Simulation:
                 yield from self._on_host(file, index, missing * stream.buffer, mode)
             self._in_flight -= 1
             if profiled:
-                took = 1e9 * (self._now - started)
-                file.profile.learn(request, side, took, 1e9 * self._computed, busy)
-            if cost.after:
-                yield self._host, stream.buffer * cost.after
+                total_ns = 1e9 * (self._now - started)
+                file.profile.learn(request, side, total_ns, 1e9 * self._compute_time, busy_ns)
+            if cost.postprocessing:
+                yield self._host, stream.buffer * cost.postprocessing
         file.end = max(file.end, self._now)
 
     def _resume(self, thread: _Thread) -> None:
-        for wanted in thread:
-            if wanted:
-                resource, seconds = wanted
-                heapq.heappush(
-                    resource.users, (resource.served + seconds, next(self._order), thread)
-                )
+        for wait in thread:
+            if wait:
+                resource, seconds = wait
+                finish = resource.served + seconds
+                heapq.heappush(resource.users, (finish, next(self._order), thread))
                 return
             if not self._free_cores:
                 self._waiting.append(thread)
@@ -164,13 +164,13 @@ class Simulation:
             self._free_cores -= 1
 
     def _fill_cache(self, files: Sequence[_File], cache_bytes: float) -> None:
-        """A warm file has been read through once, so its end is what is left of it."""
+        """Set up the page cache. A warm file has been read once, so its end is what is cached."""
         for file in files:
             stream = file.stream
             first, share = 0, 0.0
             if stream.cache == "warm":
-                self._room = cache_bytes // stream.buffer
-                first, share = max(file.count - int(self._room) // len(files), 0), 1
+                self._cache_capacity = cache_bytes // stream.buffer
+                first, share = max(file.count - int(self._cache_capacity) // len(files), 0), 1
             elif stream.cache == "half":
                 first, share = file.count // 2, 1
             elif stream.cache != "cold":
@@ -180,13 +180,13 @@ class Simulation:
 
     def run(
         self, streams: Sequence[Stream], costs: Mapping[str, Cost], cache_bytes: float, seed: int
-    ) -> list[Finished]:
-        """Once only. A stream's cache may also be a share, which every request then finds."""
+    ) -> list[StreamResult]:
+        """Simulate the streams, once. A stream's ``cache`` may also be a cached share."""
         rng = np.random.default_rng(seed)
-        files = [_File(it, costs[it.application], Profile(it.period, it.length)) for it in streams]
+        files = [_File(s, costs[s.application], Profile(s.period, s.length)) for s in streams]
         self._fill_cache(files, cache_bytes)
         for file in files:
-            # Threads that started at the same instant would stay in step for ever.
+            # Stagger the starts, because threads that start together would stay in lockstep.
             spread = file.stream.threads * file.stream.buffer / 1e9 / self._drive.media_gbps
             starts = spread * rng.random(file.stream.threads)
             self._ready += [self._thread(file, start) for start in (starts - starts.min()).tolist()]
@@ -194,9 +194,9 @@ class Simulation:
         while True:
             while self._ready:
                 self._resume(self._ready.popleft())
-            waits = [resource.next_in for resource in resources]
+            waits = [resource.time_to_next_finish for resource in resources]
             if (wait := min(waits)) == math.inf:
-                return [Finished(file.end, file.on_device / file.count) for file in files]
+                return [StreamResult(file.end, file.on_device / file.count) for file in files]
             self._now += wait
             for resource in resources:
                 resource.served += wait * resource.rate

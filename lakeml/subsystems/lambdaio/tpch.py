@@ -1,10 +1,10 @@
-"""TPC-H's query 6 under pandas, on rows of `lineitem` with the specification's distributions."""
+"""TPC-H query 6 in pandas, on rows of `lineitem` with the specification's distributions."""
 
 import numpy as np
 import pandas as pd
 
 NAME = "q6"
-# As programs/q6.c has them. Days count from 1992-01-01, and discounts are in percent.
+# The row layout of programs/q6.c. Days count from 1992-01-01, and discounts are in percent.
 ITEM = np.dtype(
     [(name, "i8") for name in ("order", "price_cents")]
     + [(name, "i4") for name in ("part", "supplier", "ship_day", "commit_day", "receipt_day")]
@@ -18,6 +18,8 @@ _LAST_ORDER_DAY = 2405
 
 
 def line_items(count: int, rng: np.random.Generator) -> np.ndarray:
+    """Generate random rows of `lineitem`."""
+
     def uniform(low: int, high: int) -> np.ndarray:
         return rng.integers(low, high, count, endpoint=True)
 
@@ -34,7 +36,7 @@ def line_items(count: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def filtered(data: bytes) -> pd.DataFrame:
-    """What the program does, in pandas alone."""
+    """Select the query's rows in pandas, as programs/q6.c does in C."""
     items = np.frombuffer(data, ITEM)
     used = ("price_cents", "discount", "ship_day", "quantity")
     rows = pd.DataFrame({name: items[name] for name in used})
@@ -45,6 +47,6 @@ def filtered(data: bytes) -> pd.DataFrame:
 
 
 def revenue(output: bytes) -> float:
-    """The rest of the query, from the program's output."""
+    """Finish the query: return the discounted revenue of the rows in the program's output."""
     rows = pd.DataFrame(np.frombuffer(output, PASSED))
     return int((rows.price_cents * rows.discount).sum()) / 10_000

@@ -1,4 +1,4 @@
-/* The stand-in for a computational drive. Bandwidths are bytes a second. */
+/* The stand-in for a computational drive. Bandwidths are in bytes per second. */
 struct lakeml_drive {
 	int disk;
 	unsigned int sector;	/* what reads and writes of the disk must be multiples of */
@@ -8,5 +8,5 @@ struct lakeml_drive {
 	unsigned long long media_free, link_free;
 };
 
-/* Be one core, until the host closes the channel. Returns 0 then, and otherwise an errno. */
+/* Serve one core's commands, until the host closes the channel. Returns 0 then, and otherwise an errno. */
 int lakeml_drive_serve(struct lakeml_drive *drive, int channel);

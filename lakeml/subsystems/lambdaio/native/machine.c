@@ -16,7 +16,7 @@ struct lakeml_machine {
 
 static const char no_memory[] = "there is not enough memory";
 
-/* Other processors than x86-64 get the same refusals, and then the interpreter. */
+/* On processors other than x86-64, the same programs are refused, and the rest are interpreted. */
 static const char *compile(struct lakeml_machine *machine, int checks, u32 shift, struct sbpf_refusal *refusal)
 {
 	void *workspace = calloc(1, sbpf_workspace());

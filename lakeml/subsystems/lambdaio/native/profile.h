@@ -1,4 +1,4 @@
-/* The module's dispatcher, for a host that is not the module. Free a profile with lakeml_profile_free(). */
+/* The module's dispatcher, for use in user space. Free a profile with lakeml_profile_free(). */
 struct lambda_profile *lakeml_profile_new(unsigned int period, unsigned int length);
 void lakeml_profile_free(struct lambda_profile *profile);
 /*
