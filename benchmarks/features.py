@@ -1,4 +1,4 @@
-"""How fast the block tracker turns a trace into features: python benchmarks/features.py"""
+"""Times the block tracker's replay of a trace into features: python benchmarks/features.py"""
 
 import time
 
@@ -12,8 +12,8 @@ REQUESTS = 2_000_000
 REPEATS = 5
 
 
-def made_up(devices: int, read_share: float) -> pd.DataFrame:
-    """About 16 requests are in flight on each device, and they finish out of order."""
+def synthetic_trace(devices: int, read_share: float) -> pd.DataFrame:
+    """Generate a trace with about 16 requests in flight per device, finishing out of order."""
     rng = np.random.default_rng(0)
     columns = {
         "submit_ns": rng.exponential(20_000 / devices, REQUESTS).cumsum().astype(np.int64),
@@ -27,7 +27,7 @@ def made_up(devices: int, read_share: float) -> pd.DataFrame:
 
 
 def rates(trace: pd.DataFrame, names: list[str]) -> list[str]:
-    """Millions of I/Os a second, by the wall clock and by CPU time: the median of the repeats."""
+    """Return the median millions of I/Os per wall-clock second, and per CPU second."""
     times = []
     for _ in range(REPEATS):
         wall, cpu = time.perf_counter(), time.process_time()
@@ -37,9 +37,9 @@ def rates(trace: pd.DataFrame, names: list[str]) -> list[str]:
 
 
 def main() -> None:
-    rows: list[list[object]] = [["devices", "reads", "features", "M I/Os a second", "a CPU second"]]
+    rows: list[list[object]] = [["devices", "reads", "features", "M IOPS", "per CPU second"]]
     for devices, read_share in ((1, 0.25), (1, 0.65), (1, 1.0), (3, 0.65)):
-        trace = made_up(devices, read_share)
+        trace = synthetic_trace(devices, read_share)
         for names in (linnos.FEATURES, tracker.FEATURES):
             rows.append([devices, f"{read_share:.0%}", len(names), *rates(trace, names)])
     print(format_table(rows))

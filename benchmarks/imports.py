@@ -1,4 +1,4 @@
-"""The speed and peak memory of `lakeml import` and `lakeml inspect`, start-up included.
+"""Measures the speed and peak memory of `lakeml import` and `lakeml inspect`, with start-up.
 
 python benchmarks/imports.py [--rows N] [FORMAT ...]
 """
@@ -99,7 +99,7 @@ def made_up(line: str, rows: np.ndarray) -> pa.Buffer:
 
 
 def measure(*arguments: object) -> tuple[float, float, float]:
-    """A command's seconds by the wall clock and of CPU time, and its peak memory in MB."""
+    """Run a command, and return its wall-clock seconds, CPU seconds and peak memory in MB."""
     start = time.perf_counter()
     command = [sys.executable, "-m", "lakeml", *map(str, arguments)]
     with tempfile.TemporaryFile("w+") as log:

@@ -1,19 +1,23 @@
-"""How fast the closed loop runs: python benchmarks/simulator.py
+"""Times the simulator of experiment=linnos: python benchmarks/simulator.py
 
 Exits with 1 if a policy falls short of the goal.
 """
 
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from lakeml.config.schema import QuantizeConfig
+from lakeml import lab
+from lakeml.config import loading
 from lakeml.subsystems.blockio import generate
-from lakeml.subsystems.blockio.params import LoopConfig
+from lakeml.subsystems.blockio.params import DEFAULT_POLICIES
 from lakeml.subsystems.blockio.policies import Trainer
-from lakeml.subsystems.blockio.rig import POLICIES, Policy
+from lakeml.subsystems.blockio.rig import Policy
+from lakeml.subsystems.blockio.scenarios import load_scenarios
 from lakeml.subsystems.blockio.simulator import Simulator
 from lakeml.ui.tables import format_table
 
@@ -24,7 +28,7 @@ REPEATS = 5
 
 
 def rates(requests: pd.DataFrame, policy: Policy) -> np.ndarray:
-    """I/Os a second, by the wall clock and by CPU time: the median of the repeats."""
+    """Return the median I/Os per wall-clock second, and per CPU second."""
     times = []
     for seed in range(REPEATS):
         wall, cpu = time.perf_counter(), time.process_time()
@@ -34,15 +38,19 @@ def rates(requests: pd.DataFrame, policy: Policy) -> np.ndarray:
 
 
 def main() -> None:
-    seen = Simulator().replay(generate.workload(WORKLOAD, 10, 0), Policy("baseline"), 0).trace
-    trainer = Trainer(WORKLOAD, seen, LoopConfig(), QuantizeConfig(), 0)
+    drives, config = Simulator(), loading.compose(["experiment=linnos", f"workload={WORKLOAD}"])
+    with tempfile.TemporaryDirectory() as folder:
+        run = lab.Run(config, Path(folder))
+        (scenario,) = load_scenarios(run, drives.capacity_bytes, drives.max_seconds)
+        trainer = Trainer(run, scenario, drives.record(scenario, 0), DEFAULT_POLICIES)
+        policies = trainer.fit_policies(scenario, 0)
     requests = generate.workload(WORKLOAD, SECONDS, 1)
-    found = {name: rates(requests, trainer.tuned(name)(0)) for name in POLICIES}
-    rows = [[name, *(f"{rate / 1e6:.1f}" for rate in both)] for name, both in found.items()]
+    speeds = {name: rates(requests, policy) for name, policy in policies.items()}
+    rows = [[name, *(f"{rate / 1e6:.1f}" for rate in both)] for name, both in speeds.items()]
     print(f"{len(requests):,} requests of {WORKLOAD}")
-    print(format_table([["policy", "M I/Os a second", "a CPU second"], *rows]))
-    if short := [name for name, (_, by_cpu) in found.items() if by_cpu < GOAL]:
-        sys.exit(f"Under {GOAL:,.0f} I/Os a CPU second: {', '.join(short)}")
+    print(format_table([["policy", "M IOPS", "per CPU second"], *rows]))
+    if short := [name for name, (_, by_cpu) in speeds.items() if by_cpu < GOAL]:
+        sys.exit(f"Under {GOAL:,.0f} I/Os per CPU second: {', '.join(short)}")
 
 
 if __name__ == "__main__":

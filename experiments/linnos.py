@@ -1,79 +1,41 @@
-"""LinnOS in a closed loop, as in LAKE: does moving the reads predicted slow cut their latency?"""
+"""LinnOS in a closed loop, as in LAKE: does rerouting the reads predicted slow cut latency?"""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-
-from lakeml.config.loading import section
-from lakeml.errors import LakemlError
-from lakeml.lab import Run, main
-from lakeml.models.job import check_precision
-from lakeml.offload.caller import started
-from lakeml.offload.options import Settings, WorkerConfig
-from lakeml.subsystems.blockio import loop_report as report
-from lakeml.subsystems.blockio.live import LiveRig
-from lakeml.subsystems.blockio.params import LoopConfig
-from lakeml.subsystems.blockio.policies import Trainer, save_models
-from lakeml.subsystems.blockio.rig import Policy, Rig
-from lakeml.subsystems.blockio.scenarios import check_workload, scenarios
-from lakeml.subsystems.blockio.scores import Scores
-from lakeml.subsystems.blockio.simulator import Simulator
-from lakeml.ui.progress import note, step
+from lakeml import lab
+from lakeml.subsystems.blockio.backends import open_drives
+from lakeml.subsystems.blockio.loop_report import add_lake_means, loop_page
+from lakeml.subsystems.blockio.params import MODELS, NETWORKS, LoopConfig
+from lakeml.subsystems.blockio.policies import Trainer, choose_policies
+from lakeml.subsystems.blockio.rig import Outcome
+from lakeml.subsystems.blockio.scenarios import load_scenarios
 
 
-@contextmanager
-def _rig(run: Run, options: LoopConfig) -> Iterator[Rig]:
-    """The target picks the drives here. Nothing else knows which they are."""
-    offload = section(run.config, "offload", Settings)
-    worker = section(run.config, "worker", WorkerConfig)
-    with run.kernel() as kernel, ExitStack() as stack:
-        if not kernel:
-            if offload.policy != "engine" or offload.window:
-                raise LakemlError("offload.* sets a real mirror's policy: add target=guest")
-            yield Simulator(options.inference_ns)
-            return
-        rig = replace(LiveRig.on(kernel, run.config), offload=offload)
-        if offload.policy in ("worker", "auto"):
-            rig.worker = stack.enter_context(started(kernel, worker))
-            run.versions["worker"] = rig.worker.device
-        yield rig
+def run(run: lab.Run) -> None:
+    params = run.params("loop", LoopConfig)
+    if "lakeml" not in params.policies:
+        run.refuse("model", because="it configures the policy lakeml, which loop.policies omits")
+    if not set(params.policies) & set(NETWORKS):
+        run.refuse("quantize", "loop.epochs", because="loop.policies lists no network")
+    if not set(params.policies) & set(MODELS):
+        keys = ("loop.rows", "loop.inference_ns", "offload", "worker")
+        run.refuse(*keys, because="no policy in loop.policies has a model")
 
+    outcomes: dict[tuple[str, str], list[Outcome]] = {}
+    with open_drives(run, params) as drives:
+        names = choose_policies(run, params, drives.policies)
+        scenarios = load_scenarios(run, drives.capacity_bytes, drives.max_seconds)
+        for scenario in scenarios:
+            # Record a run without rerouting, and choose each model's hyperparameters on it.
+            with lab.step(f"Recording {scenario.name} to learn from"):
+                trace = drives.record(scenario, run.config.seed)
+            trainer = Trainer(run, scenario, trace, names)
 
-def run(run: Run) -> None:
-    config, options = run.config, section(run.config, "loop", LoopConfig)
-    check_precision(config.quantize.precision)
-    check_workload(config)
-    if config.init:
-        raise LakemlError("this experiment trains from scratch: give init= to `lakeml train`")
+            # For each seed, fit the models, and replay other requests under every policy.
+            outcomes |= lab.compare(run, drives, {scenario.name: scenario}, trainer.fit_policies)
+            add_lake_means(run.results, scenario)
 
-    with _rig(run, options) as rig:
-        scores = Scores(run.results, rig.source)
-        # Every policy is compared with the baseline, so that one always runs.
-        wanted = dict.fromkeys(["baseline", *options.policies])
-        if absent := [name for name in wanted if name not in rig.policies]:
-            note(f"This target cannot run {', '.join(absent)}")
-        cases = scenarios(config, options, rig)
-        for case in cases:
-            # Learn from an unrouted run. Every model picks one of four candidates on its end.
-            with step(f"Replaying {case.name} to learn from"):
-                seen = rig.replay(case.training(config.seed), Policy("baseline"), 2 * config.seed)
-            trainer = Trainer(case.name, seen.trace, options, config.quantize, config.seed)
-            fits = [trainer.tuned(name) for name in wanted if name not in absent]
-
-            # Score on other requests, and on drives in another state.
-            for seed in run.seeds:
-                requests = case.scored(seed)
-                for policy in (fit(seed) for fit in fits):
-                    if seed == config.seed:
-                        save_models(policy, run.folder / "models" / case.name)
-                    with step(f"Replaying {case.name} under {policy.name}, seed {seed}"):
-                        replay = rig.replay(requests, policy, 2 * seed + 1)
-                    scores.add(case.name, policy.name, requests, replay)
-            if case.is_published:
-                scores.add_published(case.name)
-
-    run.finish(report.page(scores, cases), report.HEADLINE)
+    page = loop_page(run.results, outcomes, scenarios, drives.source)
+    run.finish(page, ["mean_latency", "p99_latency", "rerouted"])
 
 
 if __name__ == "__main__":
-    main("linnos")
+    lab.main("linnos")

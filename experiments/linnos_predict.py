@@ -1,65 +1,42 @@
-"""LinnOS (Hao et al., OSDI 2020): when a read arrives, can a model tell that it will be slow?"""
+"""LinnOS (Hao et al., OSDI 2020): when a read arrives, can a model predict that it will be slow?"""
 
-from dataclasses import replace
-from pathlib import Path
-
-from lakeml.config.loading import load, need, section
-from lakeml.config.schema import ModelConfig
-from lakeml.data.datasets import about, read_source
-from lakeml.data.trace import TraceInfo
-from lakeml.errors import LakemlError
-from lakeml.lab import Run, main
-from lakeml.models.job import check_precision
-from lakeml.subsystems.blockio import predict_report as report
-from lakeml.subsystems.blockio import predictors, tracker
-from lakeml.subsystems.blockio.reads import labelled
-from lakeml.system.files import bundled_trace
-from lakeml.ui.progress import note
+from lakeml import lab
+from lakeml.subsystems.blockio.params import PUBLISHED_NETWORKS, PredictConfig
+from lakeml.subsystems.blockio.predict_report import METRICS, predict_page
+from lakeml.subsystems.blockio.predictors import load_datasets, score_classifier, tune
 
 
-def run(run: Run) -> None:
-    config, options = run.config, section(run.config, "predict", predictors.PredictConfig)
-    check_precision(config.quantize.precision)
-    if config.init:
-        raise LakemlError("this experiment trains from scratch: give init= to `lakeml train`")
-    epochs = config.model.max_epochs
-    if config.model != replace(load("model", "linnos", ModelConfig), max_epochs=epochs):
-        note("Each policy has its own model: of model.*, only max_epochs applies here")
-    path = Path(config.trace or bundled_trace(need(run.experiment.bundled_trace, "trace")))
-    trace = read_source(path)
-    workload, source = trace.attrs["workload"] or path.stem, TraceInfo.of(trace).results_source
+def run(run: lab.Run) -> None:
+    config, params = run.config, run.params("predict", PredictConfig)
+    run.refuse("guest", because="this experiment uses no kernel")
+    if not set(params.policies) & set(PUBLISHED_NETWORKS):
+        run.refuse("model", "quantize", because="predict.policies lists no network")
+    if params.label != "percentile":
+        run.refuse("predict.percentile", because=f"predict.label is {params.label}")
 
-    # Replay the module's tracker, label the reads, and hold back the last 30%.
-    orders = {"": None} | ({report.SHUFFLED: config.seed} if options.shuffled else {})
-    with about(path):
-        reads = labelled(trace, tracker.FEATURES, options, predictors.TEST_SHARE)
-        splits = {
-            policy + suffix: predictors.split(reads, policy, shuffle)
-            for policy in options.policies
-            for suffix, shuffle in orders.items()
-        }
-    del trace
+    # Compute each read's features, label the slow reads, and hold out the last 30%.
+    path = lab.trace(run, None)
+    reads, datasets = load_datasets(path, params, config.seed)
+    workload, source = reads.attrs["workload"] or path.stem, lab.source_of(reads)
 
-    entries = {}
-    for policy, data in splits.items():
-        # Choose among as many candidates as every other policy, on the validation rows.
-        note(f"Tuning {policy}")
-        tried = predictors.candidates(data, reads.latency_ns, epochs, config.quantize, config.seed)
-        tried.sort(key=lambda each: -each.validation_auc)
+    candidates = {}
+    for policy, data in datasets.items():
+        # Every policy chooses among four candidates on the validation rows.
+        lab.note(f"Tuning {policy}")
+        candidates[policy] = tune(data, reads.latency_ns, config, config.model.max_epochs)
 
-        # Fit the choice on all of the first 70%, and score its quantized form on the rest.
-        models = [tried[0].refit(seed) for seed in run.seeds]
-        for seed, model in zip(run.seeds, models, strict=True):
-            model.provenance.update(task=policy, slow_ns=reads.attrs["slow_ns"])
-            model.save(run.folder / "models" / f"{policy}-seed{seed}.safetensors")
-            scores = predictors.metrics(model, data.test)
+        # Fit the best one on the first 70%, and score the quantized model on the rest.
+        for seed in run.seeds:
+            model = candidates[policy][0].refit(seed)
+            model.provenance.update(task=str(policy), slow_ns=reads.attrs["slow_ns"])
+            run.save_model(model, seed, policy)
+            scores = score_classifier(model, data.test)
             run.results.add(workload, policy, scores, "fraction", source)
-        entries[policy] = report.Entry(data, tried, models[0])
 
-    if "lakeml" in entries:
-        entries["lakeml"].model.save(run.folder / "model.safetensors")
-    run.finish(report.page(run.results, reads, options, entries), report.METRICS)
+    if "lakeml" in datasets:
+        run.best_model("lakeml").save(run.folder / "model.safetensors")
+    run.finish(predict_page(run, reads, datasets, candidates), METRICS)
 
 
 if __name__ == "__main__":
-    main("linnos_predict")
+    lab.main("linnos_predict")

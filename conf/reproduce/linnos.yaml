@@ -1,7 +1,7 @@
 quick: [workload=mixed, seeds=2, loop.seconds=3, "loop.policies=[hedge,linnos,lakeml]"]
 claims:
   - paper: LinnOS
-    says: Moving the reads that it calls slow cuts mean latency by 9.6% or more.
+    says: Moving the reads that it predicts to be slow cuts mean latency by 9.6% or more.
     ours: mean latency over the baseline's, on the mixed load
     figure: { workload: mixed, policy: linnos, metric: mean_latency }
     over: { policy: baseline }

@@ -1,4 +1,4 @@
-# Tell the slow reads of a block trace from LinnOS's 31 digits.
+# Predict the slow reads of a block trace from LinnOS's 31 digits.
 defaults:
   - override /model@_global_.model: linnos
 

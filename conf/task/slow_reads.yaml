@@ -1,4 +1,4 @@
-# Tell the slow reads of a block trace from the tracker's richer features.
+# Predict the slow reads of a block trace from 54 of the tracker's features.
 defaults:
   - override /model@_global_.model: slow_reads
 

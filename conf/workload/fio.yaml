@@ -7,7 +7,7 @@ workload:
   script: lakeml.subsystems.blockio.workloads.fio
 
 fio:
-  job: null # a job file of your own, in place of the three keys below
-  rw: randrw
-  bs: 16k
-  iodepth: 16
+  job: null # A job file of your own, in place of the keys `rw`, `bs` and `iodepth`.
+  rw: randrw # The access pattern, as in fio, such as `randread` or `write`.
+  bs: 16k # The size of a request, in bytes with a suffix as in fio.
+  iodepth: 16 # The number of requests in flight.

@@ -1,3 +1,5 @@
+"""The mirror, the replayer, the block probe and the experiment linnos, in a guest."""
+
 import threading
 
 import pandas as pd
@@ -26,7 +28,7 @@ MIB = 1 << 20
 
 
 def rule(feature, limit, kind=DecisionTreeClassifier):
-    """The image of a model that calls a read slow where ``feature`` is above a value."""
+    """Return the image of a model that predicts slow where ``feature`` is above the limit."""
     return above(feature, limit, kind).image
 
 
@@ -43,10 +45,10 @@ def mirror(kernel, disks):
 
 
 def replicas(kernel):
-    """Each one's state, reads and errors."""
+    """Return each replica's state, and its counts of reads and errors."""
     cells = [
-        each.split(":")
-        for each in kernel.programs.run("dmsetup", "status", "m").decode().split()[5:]
+        word.split(":")
+        for word in kernel.programs.run("dmsetup", "status", "m").decode().split()[5:]
     ]
     return [(state, int(reads), int(errors)) for state, reads, errors in cells]
 
@@ -124,7 +126,7 @@ def test_the_modules_tracker_equals_pythons_and_shadow_moves_nothing(kernel, mir
 @pytest.mark.debug_too
 def test_a_failing_replica_gives_a_retry_or_an_error_and_never_stale_data(kernel, disks):
     def leg(index, works):
-        """Only block 2,600 fails."""
+        """Map a device over a disk. Unless it works, block 2,600 alone fails."""
         linear, rest = f"linear {disks.paths[index]}", disks.capacity // 512 - 20808
         middle = f"{linear} 20800" if works else "error"
         table = f"0 20800 {linear} 0\n20800 8 {middle}\n20808 {rest} {linear} 20808"
@@ -204,7 +206,7 @@ def test_the_probe_records_each_request_that_the_replayer_made(kernel, tmp_path)
 def test_a_mirror_outlasts_its_command_and_takes_its_standins_with_it(kernel):
     with connect_kernel("guest") as first:
         mirrors.up(first, "kept", [], None)
-    assert {"kept.0", "kept.2"} <= {each.slot for each in kernel.slots.statuses()}
+    assert {"kept.0", "kept.2"} <= {status.slot for status in kernel.slots.statuses()}
     with pytest.raises(LakemlError, match="in use"):
         mirrors.up(kernel, "second", [], None)
     mirrors.down(kernel, "kept")

@@ -112,7 +112,8 @@ def loop_devices(kernel, files):
     """Unlike stand-in disks, these take flushes and discards."""
     kernel.programs.run("modprobe", "loop")
     disks = [
-        kernel.programs.run("losetup", "--find", "--show", str(it)).decode().strip() for it in files
+        kernel.programs.run("losetup", "--find", "--show", str(file)).decode().strip()
+        for file in files
     ]
     with kernel.programs.finally_running("losetup", "--detach", *disks):
         yield disks

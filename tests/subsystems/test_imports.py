@@ -344,7 +344,7 @@ def test_inspect_sums_up_a_block_trace_and_finds_the_impossible(tmp_path, capsys
 
 def test_the_command_reads_a_pipe_and_its_help_lists_every_format(tmp_path):
     out = tmp_path / "t.parquet"
-    flags = ["--format", "table", "-o", out, *(f"--column={each}" for each in MAPPING)]
+    flags = ["--format", "table", "-o", out, *(f"--column={flag}" for flag in MAPPING)]
     done = lakeml("import", "/dev/stdin", *flags, "--read", "get", "--write", "put", input=OWN)
     assert done.stdout == f"Wrote 2 rows to {out}\n" and "Leaving out column 6" in done.stderr
     assert "lakeml import FILE" in refusal("inspect", __file__)

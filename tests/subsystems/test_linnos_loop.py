@@ -1,22 +1,25 @@
 """The experiment linnos: its requests, its protocol and its report."""
 
 from contextlib import nullcontext
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import lakeml
+from experiment_checks import (
+    assert_model_keys_apply,
+    assert_refused,
+    first_saved_model,
+    run_experiment,
+)
+from lakeml import LakemlError, lab
 from lakeml.config import loading
-from lakeml.errors import LakemlError
 from lakeml.experiments import linnos
-from lakeml.lab.run import Run
-from lakeml.report.results import Results
-from lakeml.subsystems.blockio import generate, loop_plots, loop_report
-from lakeml.subsystems.blockio.params import LoopConfig
-from lakeml.subsystems.blockio.rig import POLICIES, Replay
-from lakeml.subsystems.blockio.scenarios import scenarios
-from lakeml.subsystems.blockio.scores import Scores
+from lakeml.subsystems.blockio import generate, loop_plots, loop_report, predictors
+from lakeml.subsystems.blockio.params import DEFAULT_POLICIES
+from lakeml.subsystems.blockio.scenarios import load_scenarios
 from lakeml.subsystems.blockio.simulator import Simulator
 from support import SHARED
 
@@ -24,7 +27,7 @@ SMALL = ["seeds=2", "loop.rows=200", "loop.epochs=1", "quantize=int16"]
 
 
 def run(folder, *overrides):
-    linnos.run(Run(loading.compose(["experiment=linnos", *overrides]), folder))
+    run_experiment("linnos", folder, *overrides)
     return pd.read_csv(folder / "results.csv"), (folder / "report.html").read_text()
 
 
@@ -60,7 +63,7 @@ def test_on_mixed_lakeml_beats_linnos_and_the_baseline(tmp_path):
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_trace_without_latencies_runs_under_every_policy(tmp_path, trace):
-    every = [*POLICIES, "lakeml-classifier"]
+    every = [*DEFAULT_POLICIES, "lakeml-classifier"]
     given = saved(trace[:1500], tmp_path / "<b>$x_$.parquet")
     results, html = run(tmp_path, given, *SMALL, "seeds=1", f"loop.policies=[{','.join(every)}]")
     means = results[results.metric == "mean_latency"]
@@ -68,22 +71,26 @@ def test_a_trace_without_latencies_runs_under_every_policy(tmp_path, trace):
     assert "<b>" not in html and "&lt;b&gt;$x_$" in html and "LAKE: linnos" not in html
 
 
-def test_a_rig_sets_the_limits_and_is_never_scored_on_its_training_run(tmp_path, monkeypatch):
+def test_the_drives_set_the_limits_and_no_policy_is_scored_on_the_training_run(
+    tmp_path, monkeypatch
+):
     seen = []
 
     class Small(Simulator):
+        source, policies = "emulated", ("baseline", "random")
+        capacity_bytes, max_seconds = 1 << 20, 0.05
+
         def replay(self, requests, policy, seed):
             seen.append((policy.name, seed, requests))
             return super().replay(requests, policy, seed)
 
-    rig = Small(0, "emulated", ("baseline", "random"), 1 << 20, 0.05)
-    monkeypatch.setattr(linnos, "_rig", lambda *_: nullcontext(rig))
+    monkeypatch.setattr(linnos, "open_drives", lambda *_: nullcontext(Small(0)))
     results, html = run(tmp_path, "workload=cosmos", "seeds=2")
     names, seeds, requests = zip(*seen, strict=True)
     assert names == ("baseline", "baseline", "random", "baseline", "random")
     assert seeds[1] == seeds[2] and len(set(seeds)) == 3
     assert requests[1].equals(requests[2])
-    assert len({each.submit_ns.sum() for each in requests}) == 3
+    assert len({replayed.submit_ns.sum() for replayed in requests}) == 3
     every = pd.concat(requests)
     assert every.submit_ns.max() < 5e7 and (every.offset_bytes + every.size_bytes).max() <= 1 << 20
     assert set(results.source) == {"emulated", "published"} and "CPU was emulated" in html
@@ -99,12 +106,16 @@ def test_a_trace_is_cleaned_halved_and_dealt_to_the_drives(tmp_path, trace, caps
     settings = loading.compose(
         ["experiment=linnos", "disk.rerate=2", saved(messy, tmp_path / "t.parquet")]
     )
-    (case,) = scenarios(settings, LoopConfig(), Simulator())
+    (case,) = load_scenarios(lab.Run(settings, tmp_path), generate.CAPACITY_BYTES, np.inf)
     assert "Leaving out 3 requests" in capsys.readouterr().err
-    first, second, later = case.training(0), case.scored(0), trace[len(trace) // 2 :]
+    first, second, later = (
+        case.training_requests(0),
+        case.test_requests(0),
+        trace[len(trace) // 2 :],
+    )
     assert list(first.home[:8]) == [0, 1, 0, 2, 0, 1, 0, 0] and len(first) == len(trace) // 2
     assert list(second.submit_ns) == list((later.submit_ns - later.submit_ns.min()) // 2)
-    assert set(case.recorded_us) == {250}
+    assert set(case.recorded_ns) == {250_000}
 
 
 @pytest.mark.parametrize(
@@ -126,8 +137,8 @@ def test_a_bad_trace_is_named(tmp_path, trace, change, message):
     ("overrides", "message"),
     [
         (["loop.policies=[linos]"], "no 'linos'.*linnos"),
-        (["disk.paths=[a,b,c]"], "add target=local"),
-        (["disk.rerate=0"], "disk.rerate must"),
+        (["disk.paths=[a,b,c]"], "disk.paths would have no effect, because target=none"),
+        (["disk.rerate=0"], "disk.rerate is 0.0: choose"),
         (["loop.seconds=1e6"], "the limit is"),
         (["loop.seconds=0.001"], "no drive has 50 reads"),
         (["workload=hackbench"], "not for three drives"),
@@ -141,8 +152,44 @@ def test_bad_options_are_refused(tmp_path, overrides, message):
         run(tmp_path, *overrides)
 
 
+def test_model_keys_configure_lakeml_and_leave_the_papers_network_alone(tmp_path):
+    options = ["workload=mixed", "loop.seconds=0.3", *SMALL[:3], "loop.policies=[linnos,lakeml]"]
+    assert_model_keys_apply("linnos", tmp_path, *options, model_name="mixed/lakeml-drive0")
+    published = lakeml.load_model(tmp_path / "models/mixed/linnos-drive0.safetensors")
+    assert "31-256-2" in repr(published) and published.precision == "int32"
+
+
+@pytest.mark.parametrize(
+    ("keys", "shapes"), [([], {(32,), (64, 32)}), (["model.hidden=[5]"], {(5,)})]
+)
+def test_the_regression_always_has_four_candidates(tmp_path, keys, shapes):
+    options = ["workload=mixed", "loop.seconds=0.3", *SMALL, "loop.policies=[lakeml]", *keys]
+    with mock.patch.object(predictors, "try_network", wraps=predictors.try_network) as attempt:
+        first_saved_model("linnos", tmp_path, *options, model_name="mixed/lakeml-drive0")
+    networks = [call.args[1] for call in attempt.call_args_list]
+    tried = {(tuple(network.hidden), network.learning_rate) for network in networks}
+    assert len(networks) == len(tried) == 4 and {hidden for hidden, _ in tried} == shapes
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["loop.policies=[linnos]", "model.hidden=[7]"],
+        ["loop.policies=[hedge]", "quantize=int16"],
+        ["model.max_epochs=2"],
+        ["init=m.safetensors"],
+        ["offload.batch=8"],
+        ["workload=mixed", "loop.seconds=1", "workload.seconds=2"],
+        ["target=guest", "loop.inference_ns=5"],
+        ["target=guest", "worker.poll_us=5"],
+    ],
+)
+def test_a_key_without_effect_is_refused(tmp_path, overrides):
+    assert_refused("linnos", tmp_path, *overrides)
+
+
 def test_the_verdict_says_when_a_rule_wins_and_when_nothing_is_known():
-    scores, reads = Scores(Results("linnos"), "simulated"), pd.DataFrame({"is_read": [True]})
+    results = lab.Results("linnos")
     means = {
         "baseline": (300, 400, 500),
         "least-pending": (100, 201, 300),
@@ -153,11 +200,11 @@ def test_the_verdict_says_when_a_rule_wins_and_when_nothing_is_known():
     }
     for policy, seeds in means.items():
         for mean in seeds:
-            scores.add("w", policy, reads, Replay(np.array([mean * 1000]), pd.DataFrame(), 0))
-    assert loop_report.verdict(scores, ["w"])[0] == (
+            results.add("w", policy, {"mean_latency": mean}, "us", lab.SIMULATED)
+    assert loop_report.ranking(results, "w", "mean_latency", list(means)) == (
         "On w, mean_latency is lowest with least-pending (200 µs). lakeml beats baseline (400 µs), "
         "linnos (403 µs); it cannot be told from hedge (240 µs); it loses to least-pending "
-        "(200 µs). least-pending wins over every model. hedge wins over linnos."
+        "(200 µs). least-pending beats every model. hedge beats linnos."
     )
 
 
@@ -167,5 +214,7 @@ def test_the_kept_quantiles_are_flashnets(name):
     if not path.exists():
         pytest.skip(f"{path} is absent")
     rows = pd.read_csv(path, header=None)
-    found = np.quantile(rows[1][rows[2] == 1], loop_plots.FLASHNET_SHARES, method="inverted_cdf")
-    assert tuple(found) == loop_plots.FLASHNET[name]
+    quantiles = np.quantile(
+        rows[1][rows[2] == 1], loop_plots.FLASHNET_QUANTILES, method="inverted_cdf"
+    )
+    assert tuple(quantiles) == loop_plots.FLASHNET[name]

@@ -1,3 +1,5 @@
+"""Importing the weights that LinnOS, KML and MLLB published."""
+
 import numpy as np
 import pytest
 
@@ -16,34 +18,34 @@ def decisions(source, format, rows, folder):
 
 @public
 def test_linnos_differs_from_its_float_net_on_at_most_11_rows(tmp_path):
-    found = decisions("linnos-weights", "linnos-weights", "linnos-weights/mldrive1.csv", tmp_path)
+    actual = decisions("linnos-weights", "linnos-weights", "linnos-weights/mldrive1.csv", tmp_path)
     rows, w0, b0, w1, b1 = (
         np.loadtxt(SHARED / f"linnos-weights/mldrive1.csv{part}", delimiter=",")
         for part in ("", ".weight_0.csv", ".bias_0.csv", ".weight_1.csv", ".bias_1.csv")
     )
     scores = np.maximum(rows[:, :31] @ w0 + b0, 0) @ w1 + b1
     assert scores.argmax(axis=1).sum() == 894
-    assert (found != scores.argmax(axis=1)).sum() <= 11
+    assert (actual != scores.argmax(axis=1)).sum() <= 11
 
 
 @public
 def test_kml_gets_as_many_windows_right_as_its_float_net(tmp_path):
-    found = decisions("kml", "kml-weights", "kml/input.csv", tmp_path)
-    assert abs((found == np.loadtxt(SHARED / "kml/output.csv")).sum() - 1347) <= 4
+    actual = decisions("kml", "kml-weights", "kml/input.csv", tmp_path)
+    assert abs((actual == np.loadtxt(SHARED / "kml/output.csv")).sum() - 1347) <= 4
 
 
 @public
 def test_mllbs_weights_decide_as_in_float(tmp_path):
-    found = decisions("mllb/weights_final1.txt", "mllb-weights", "mllb/post_tag1.csv", tmp_path)
+    actual = decisions("mllb/weights_final1.txt", "mllb-weights", "mllb/post_tag1.csv", tmp_path)
     w = np.array((SHARED / "mllb/weights_final1.txt").read_text().replace(",", " ").split(), float)
     rows = np.loadtxt(SHARED / "mllb/post_tag1.csv", delimiter=",", skiprows=1)[:, :15]
     scores = np.maximum(rows @ w[:150].reshape(15, 10) + w[150:160], 0) @ w[160:170] + w[170]
-    assert (found == (scores > 0)).mean() >= 0.999
+    assert (actual == (scores > 0)).mean() >= 0.999
 
 
 @pytest.fixture
 def own(tmp_path):
-    """LinnOS's layout with a layer more, made here."""
+    """Write random weights in LinnOS's layout, with one more layer, and return their folder."""
     rng = np.random.default_rng(0)
     for index, shape in enumerate([(31, 8), (8, 5), (5, 2)]):
         np.savetxt(tmp_path / f"d.csv.weight_{index}.csv", rng.normal(size=shape), delimiter=",")
@@ -94,5 +96,5 @@ def test_a_file_with_too_few_numbers_is_named(own):
 
 
 def test_linnos_digits_are_capped():
-    found = linnos.digits(np.array([[1, 20, 300, 4000, 5, 6, 70, 812, 123456]]))
-    assert "".join(map(str, found[0])) == "001020300999005" + "0006007008129999"
+    actual = linnos.digits(np.array([[1, 20, 300, 4000, 5, 6, 70, 812, 123456]]))
+    assert "".join(map(str, actual[0])) == "001020300999005" + "0006007008129999"

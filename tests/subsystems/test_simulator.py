@@ -42,16 +42,16 @@ def linear(rows, weights, bias, head):
 
 
 @pytest.mark.parametrize(
-    ("name", "a_second", "read_share", "read_kib", "write_kib"),
+    ("name", "iops", "read_share", "read_kib", "write_kib"),
     [
         ("azure", 26_316, 0.25, (25, 64), (17, 64)),
         ("bing", 4_808, 0.23, (55, 512), (30, 1024)),
         ("cosmos", 2_500, 0.23, (430, 7000), (107, 32000)),
     ],
 )
-def test_a_generated_trace_is_as_lake_describes(name, a_second, read_share, read_kib, write_kib):
+def test_a_generated_trace_is_as_lake_describes(name, iops, read_share, read_kib, write_kib):
     trace = generate.generate(name, 20, 0)
-    assert len(trace) == pytest.approx(20 * a_second, rel=0.02)
+    assert len(trace) == pytest.approx(20 * iops, rel=0.02)
     assert trace.is_read.mean() == pytest.approx(read_share, abs=0.01)
     gaps = np.diff(trace.submit_ns)
     assert gaps.std() == pytest.approx(gaps.mean(), rel=0.03)
@@ -139,8 +139,8 @@ def test_the_loop_decides_as_the_model_does_on_the_replayed_features(mixed, rows
     trace = replay(mixed, Policy("linnos", [model, None, None])).trace
     own = trace[mixed.home == 0]
     moved = own.device != "0"
-    asked = tracker.features(own.assign(device="0")[~moved])
-    assert len(asked) > 1000 and not model.predict(asked).any()
+    features = tracker.features(own.assign(device="0")[~moved])
+    assert len(features) > 1000 and not model.predict(features).any()
     assert moved.sum() > 100 and set(own.device[moved]) == {"1"}
     # A read that left has no row on drive 0: put it back there to get its features.
     for place in own.index[moved][:20]:
@@ -148,7 +148,7 @@ def test_the_loop_decides_as_the_model_does_on_the_replayed_features(mixed, rows
         assert model.predict(tracker.features(before).loc[[place]]) == 1
 
 
-def test_the_last_replica_never_refuses_and_every_question_is_charged(mixed, rows):
+def test_the_last_replica_never_refuses_and_every_inference_is_charged(mixed, rows):
     policy = Policy("linnos", [linear(rows, [1.0, 0.0], 9.0, "binary")] * 3)
     requests = mixed.assign(offset_bytes=mixed.index * 4096)
     charged = replay(requests, policy, charge=7000)
@@ -162,7 +162,7 @@ def test_the_last_replica_never_refuses_and_every_question_is_charged(mixed, row
 
 def test_a_regression_rates_every_drive(mixed, rows):
     policy = Policy("lakeml", [linear(rows, [1.0, 0.0], 0.0, "regression")] * 3)
-    ours, rule = (replay(mixed, each) for each in (policy, Policy("least-pending")))
+    ours, rule = (replay(mixed, routing) for routing in (policy, Policy("least-pending")))
     assert (ours.trace.device == rule.trace.device)[mixed.is_read].mean() > 0.9
     assert Simulator().replay(mixed, policy, 0).inference_ns > 0
 

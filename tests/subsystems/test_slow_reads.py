@@ -1,16 +1,17 @@
+"""The labels and predictors of slow reads, and the experiment linnos_predict."""
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import lakeml as api
+from experiment_checks import assert_refused, first_saved_model, run_experiment
 from lakeml import LakemlError
 from lakeml.config import loading
-from lakeml.config.schema import QuantizeConfig, TaskConfig
-from lakeml.experiments import linnos_predict
-from lakeml.lab.run import Run
+from lakeml.config.schema import Config, TaskConfig
 from lakeml.models.training import train
-from lakeml.subsystems.blockio import labels, predict_report, predictors, tracker
-from lakeml.subsystems.blockio.reads import labelled
+from lakeml.subsystems.blockio import blend, labels, params, predict_report, predictors, tracker
+from lakeml.subsystems.blockio.reads import labelled_reads
 from stalling_drive import stalling_drive
 from support import SHARED
 
@@ -18,8 +19,8 @@ SLOT_CEILING = 2**18
 
 
 def reads_of(trace, **options):
-    rule = predictors.PredictConfig(**options)
-    return labelled(trace, tracker.FEATURES, rule, predictors.TEST_SHARE)
+    rule = params.PredictConfig(**options)
+    return labelled_reads(trace, tracker.FEATURES, rule, predictors.TEST_SHARE)
 
 
 def fits_a_mirrors_slot(model):
@@ -37,7 +38,7 @@ def test_slow_means_above_the_p90_of_the_reads_before_the_test():
     assert len(later) / len(reads) == pytest.approx(0.3, abs=0.001)
     assert np.array_equal(data.test.y, later.latency_ns > np.percentile(earlier.latency_ns, 90))
 
-    shuffled = predictors.split(reads, "linnos", shuffle=0)
+    shuffled = predictors.split(reads, "linnos", shuffle_seed=0)
     assert len(shuffled.test) == len(later)
     assert np.mean(shuffled.test.x.index.isin(earlier.index)) == pytest.approx(0.7, abs=0.06)
 
@@ -50,28 +51,28 @@ def test_the_knee_is_where_the_tail_begins():
 def test_a_period_opens_at_a_drop_and_closes_at_three_good_reads():
     # A period that outlasts two good reads, one that is too short, and one that never closes.
     throughput = np.array([9, 1, 1, 9, 9, 1, 9, 9, 9, 1, 1, 1, 9, 9, 9, 1, 2, 2, 2], float)
-    found = labels.periods(100 / throughput, throughput, slow=50, low=2, median=5)
-    assert np.flatnonzero(found).tolist() == [1, 2, 3, 4, 5, 15, 16, 17, 18]
+    actual = labels.slow_periods(100 / throughput, throughput, slow=50, low=2, median=5)
+    assert np.flatnonzero(actual).tolist() == [1, 2, 3, 4, 5, 15, 16, 17, 18]
     gradual = np.array([4, 3, 2, 1.5, 1, 1, 1, 1])
-    assert not labels.periods(100 / gradual, gradual, slow=50, low=2, median=5).any()
+    assert not labels.slow_periods(100 / gradual, gradual, slow=50, low=2, median=5).any()
 
 
-@pytest.mark.parametrize("label", labels.RULES)
+@pytest.mark.parametrize("label", params.LABELS)
 def test_no_label_rule_is_fitted_on_the_test(label):
     trace = stalling_drive(devices=2)
     changed = trace.assign(latency_ns=trace.latency_ns * np.where(trace.index > 1500, 50, 1))
-    first, second = (reads_of(each, label=label).slow for each in (trace, changed))
+    first, second = (reads_of(rows, label=label).slow for rows in (trace, changed))
     assert first.loc[:1400].equals(second.loc[:1400]) and first.loc[:1400].nunique() == 2
     assert second.sum() > first.sum()
 
 
 @pytest.mark.parametrize("policy", ["linnos", "queue-threshold", "lakeml"])
-def test_the_test_reads_have_no_say_in_a_model(policy):
+def test_the_test_reads_do_not_influence_a_model(policy):
     def made(trace):
         reads = reads_of(trace)
         data = predictors.split(reads, policy)
-        tried = predictors.candidates(data, reads.latency_ns, 2, QuantizeConfig(), 0)
-        return [each.validation_auc for each in tried], tried[0].refit(0).id
+        tried = predictors.tune(data, reads.latency_ns, Config(), 2)
+        return [candidate.validation_score for candidate in tried], tried[0].refit(0).id
 
     trace = stalling_drive(300)
     first = predictors.split(reads_of(trace), policy).test.x.index[0]
@@ -100,9 +101,9 @@ def test_metrics_come_from_the_models_scores_and_decisions():
             return (rows.score > 0).to_numpy(int)
 
     test = api.Split(pd.DataFrame({"score": [3, 2, 1, -1, -2]}), np.array([1, 0, 0, 1, 0]))
-    wanted = {"roc_auc": 4 / 6, "pr_auc": 0.75, "false_submits": 0.2, "false_revokes": 0.4}
-    wanted |= {"accuracy": 0.4, "always_fast_accuracy": 0.6}
-    assert predictors.metrics(Given(), test) == pytest.approx(wanted)
+    expected = {"roc_auc": 4 / 6, "pr_auc": 0.75, "false_submits": 0.2, "false_revokes": 0.4}
+    expected |= {"accuracy": 0.4, "always_fast_accuracy": 0.6}
+    assert predictors.score_classifier(Given(), test) == pytest.approx(expected)
 
 
 def test_the_verdict_names_a_model_that_loses_to_a_rule():
@@ -133,8 +134,8 @@ def test_impossible_requests_are_left_out_and_counted(capsys):
     trace.loc[bad[1], "submit_ns"] = None
     trace.loc[bad[2:7], "latency_ns"] = [None, -5, 2**63 - 1, 0, 2 * 3600 * 10**9]
     assert set(reads_of(stalling_drive()).index) - set(reads_of(trace).index) == set(bad)
-    said = capsys.readouterr().err
-    assert "Leaving out 2 requests" in said and "an impossible one: 6." in said
+    messages = capsys.readouterr().err
+    assert "Leaving out 2 requests" in messages and "an impossible one: 6." in messages
 
 
 @pytest.mark.parametrize("rounded", ["submit", "completion"])
@@ -197,7 +198,7 @@ def test_the_experiment_writes_its_run_folder(tmp_path):
         "model.max_epochs=2",
         "predict.shuffled=true",
     ]
-    linnos_predict.run(Run(loading.compose(["experiment=linnos_predict", *options]), tmp_path))
+    run_experiment("linnos_predict", tmp_path, *options)
 
     results = pd.read_csv(tmp_path / "results.csv")
     scores = results.pivot(index="policy", columns="metric", values="value")
@@ -211,8 +212,8 @@ def test_the_experiment_writes_its_run_folder(tmp_path):
     reads = reads_of(trace)
     for name in names:
         model = api.load_model(tmp_path / f"models/{name}-seed0.safetensors")
-        found = predictors.metrics(model, predictors.split(reads, name).test)
-        assert found == pytest.approx(dict(scores.loc[name])) and fits_a_mirrors_slot(model)
+        actual = predictors.score_classifier(model, predictors.split(reads, name).test)
+        assert actual == pytest.approx(dict(scores.loc[name])) and fits_a_mirrors_slot(model)
     assert api.load_model(tmp_path / "model.safetensors").id == model.id
 
     html = (tmp_path / "report.html").read_text()
@@ -220,11 +221,32 @@ def test_the_experiment_writes_its_run_folder(tmp_path):
     assert html.count("data:image/png") == 3
 
 
+@pytest.mark.parametrize(("policy", "precision"), [("linnos", "int32"), ("heimdall", "int8")])
+def test_quantize_reaches_the_networks(tmp_path, policy, precision):
+    api.write_trace(stalling_drive(600), tmp_path / "t.parquet")
+    keys = [f"trace={tmp_path}/t.parquet", f"predict.policies=[{policy}]", f"quantize={precision}"]
+    model = first_saved_model("linnos_predict", tmp_path, *keys, model_name=policy)
+    assert model.precision == precision
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["model.hidden=[7]"],
+        ["init=m.safetensors"],
+        ["predict.policies=[lakeml]", "model.max_epochs=2"],
+        ["predict.policies=[lakeml]", "quantize=int32"],
+        ["predict.label=knee", "predict.percentile=80"],
+    ],
+)
+def test_a_key_without_effect_is_refused(tmp_path, overrides):
+    assert_refused("linnos_predict", tmp_path, *overrides)
+
+
 def test_a_trace_without_latencies_is_sent_to_the_closed_loop(tmp_path):
     api.write_trace(stalling_drive().drop(columns="latency_ns"), tmp_path / "t.parquet")
-    settings = loading.compose(["experiment=linnos_predict", f"trace={tmp_path}/t.parquet"])
     with pytest.raises(LakemlError, match=r"t\.parquet: has no latencies.*experiment=linnos trace"):
-        linnos_predict.run(Run(settings, tmp_path))
+        run_experiment("linnos_predict", tmp_path, f"trace={tmp_path}/t.parquet")
 
 
 def test_a_text_file_is_sent_to_the_importer(tmp_path):
@@ -253,7 +275,7 @@ def test_an_untuned_blend_reaches_gradient_boosting_on_flashnet(name, reference)
     reads = reads_of(trace.assign(device="0"))
     data = predictors.split(reads, "lakeml")
     x, latency = data.train.x, reads.latency_ns[data.train.x.index]
-    forest = predictors._BLENDS[0].fit(x.to_numpy(float), data.train.y, latency.to_numpy(), 0)
-    model = predictors._rounded(forest, x)
-    assert predictors.metrics(model, data.test)["roc_auc"] >= reference
+    forest = blend.BLENDS[0].fit(x.to_numpy(float), data.train.y, latency.to_numpy(), 0)
+    model = predictors.quantize_classifier(forest, x)
+    assert predictors.score_classifier(model, data.test)["roc_auc"] >= reference
     assert fits_a_mirrors_slot(model)

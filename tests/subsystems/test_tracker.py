@@ -1,3 +1,5 @@
+"""The features that the block tracker computes from a trace."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,9 +17,9 @@ def test_linnos_features_equal_upstreams():
     names = ["end", "latency_ns", "is_read", "size_bytes", "offset_bytes", "submit_ns", "device"]
     trace = pd.read_csv(folder / "TrainTraceOutput_baseline.data", names=names)
     trace[["submit_ns", "latency_ns"]] *= 1000
-    found = tracker.features(trace, linnos.FEATURES).join(trace)
+    actual = tracker.features(trace, linnos.FEATURES).join(trace)
     for device, count in enumerate((1038, 1671)):
-        rows = found[found.device == device].sort_values("submit_ns", kind="stable")
+        rows = actual[actual.device == device].sort_values("submit_ns", kind="stable")
         ours = np.column_stack([rows[linnos.FEATURES], rows.latency_ns // 1000])
         upstream = np.loadtxt(folder / f"mldrive{device}.csv", np.int64, delimiter=",")
         assert upstream.shape == (count, 32)
@@ -31,10 +33,10 @@ def test_the_future_changes_no_earlier_feature(cut):
     changed = pd.concat([trace[: cut + 1], stalling_drive(devices=3, seed=1)], ignore_index=True)
     changed.loc[cut + 1 :, "submit_ns"] += now
     # What is in flight, the last read included, ends at another time, or never.
-    flying = np.flatnonzero((trace.submit_ns + trace.latency_ns > now)[: cut + 1])
-    changed.loc[flying, "latency_ns"] = now + 1 - trace.submit_ns[flying]
-    changed.loc[flying[0], "latency_ns"] = -1
-    assert len(flying) > 1
+    in_flight = np.flatnonzero((trace.submit_ns + trace.latency_ns > now)[: cut + 1])
+    changed.loc[in_flight, "latency_ns"] = now + 1 - trace.submit_ns[in_flight]
+    changed.loc[in_flight[0], "latency_ns"] = -1
+    assert len(in_flight) > 1
 
     before, after = tracker.features(trace), tracker.features(changed)
     assert len(before.loc[:cut]) > cut / 4
@@ -54,40 +56,42 @@ def test_a_latency_shows_only_once_its_request_has_finished():
 def test_features_equal_their_definitions_in_any_order_of_rows():
     trace = stalling_drive(300, devices=2).sample(frac=1, random_state=0).reset_index(drop=True)
     trace["end"] = trace.submit_ns + trace.latency_ns
-    found = tracker.features(trace)
-    assert len(found) > 200
-    for row, got in found.to_dict("index").items():
+    actual = tracker.features(trace)
+    assert len(actual) > 200
+    for row, got in actual.to_dict("index").items():
         read = trace.loc[row]
         own, now = trace[trace.device == read.device], read.submit_ns
         issued, ended = (
             (at < now) | ((at == now) & (own.index < row)) for at in (own.submit_ns, own.end)
         )
-        flying, done = own[issued & ~ended], own[ended].sort_values("end", kind="stable")
-        wanted = {
+        in_flight, done = own[issued & ~ended], own[ended].sort_values("end", kind="stable")
+        expected = {
             "size_bytes": read.size_bytes,
-            "queue_length": len(flying) + 1,
-            "pending_pages": (flying.size_bytes.sum() + read.size_bytes) // 4096,
+            "queue_length": len(in_flight) + 1,
+            "pending_pages": (in_flight.size_bytes.sum() + read.size_bytes) // 4096,
             "finished1_latency_ns": done.latency_ns.iloc[-1],
             "finished3_bytes_per_ms": done.size_bytes.iloc[-3] * 10**6 // done.latency_ns.iloc[-3],
             "read4_latency_ns": done.latency_ns[done.is_read].iloc[-4],
             "since_read_completion_ns": now - done.end[done.is_read].max(),
-            "same_256k_in_flight": len(flying),
-            "same_16k_in_flight": sum(flying.offset_bytes // 16384 == read.offset_bytes // 16384),
+            "same_256k_in_flight": len(in_flight),
+            "same_16k_in_flight": sum(
+                in_flight.offset_bytes // 16384 == read.offset_bytes // 16384
+            ),
         }
         for lane, is_read in (("read", True), ("write", False)):
-            ages = now - flying.submit_ns[flying.is_read == is_read].to_numpy()
-            wanted[f"{lane}s_in_flight"] = len(ages)
-            wanted[f"oldest_{lane}_age_ns"] = ages.max(initial=0)
-            wanted[f"mean_{lane}_age_ns"] = ages.sum() // max(len(ages), 1)
-        assert {name: got[name] for name in wanted} == wanted
+            ages = now - in_flight.submit_ns[in_flight.is_read == is_read].to_numpy()
+            expected[f"{lane}s_in_flight"] = len(ages)
+            expected[f"oldest_{lane}_age_ns"] = ages.max(initial=0)
+            expected[f"mean_{lane}_age_ns"] = ages.sum() // max(len(ages), 1)
+        assert {name: got[name] for name in expected} == expected
 
 
 @pytest.mark.parametrize("start", [-(2**62), 0, 1_700_000_000 * 10**9])
 def test_features_depend_on_neither_the_clock_nor_other_devices(start):
     trace = stalling_drive(devices=3)
     alone = trace[trace.device == "1"]
-    found = tracker.features(alone.assign(submit_ns=alone.submit_ns + start))
-    assert_frame_equal(found, tracker.features(trace).loc[found.index])
+    actual = tracker.features(alone.assign(submit_ns=alone.submit_ns + start))
+    assert_frame_equal(actual, tracker.features(trace).loc[actual.index])
 
 
 def test_a_choice_of_rows_and_features_changes_no_value():
@@ -100,9 +104,9 @@ def test_a_choice_of_rows_and_features_changes_no_value():
 def test_an_unfinished_request_is_in_flight_for_a_second():
     trace = stalling_drive(9).assign(is_read=True, submit_ns=np.arange(9) * 300_000_000)
     trace["latency_ns"] = pd.array([1, 1, 1, 7, None, 1, 1, 1, 1], "Int64")
-    found = tracker.features(trace)
-    assert found.reads_in_flight.tolist() == [0, 1, 1, 1, 0]
-    assert found.last_read_latency_ns.tolist() == [7, 7, 1, 1, 1]
+    actual = tracker.features(trace)
+    assert actual.reads_in_flight.tolist() == [0, 1, 1, 1, 0]
+    assert actual.last_read_latency_ns.tolist() == [7, 7, 1, 1, 1]
 
 
 def test_too_many_devices_are_refused():

@@ -1,1 +1,1 @@
-"""Block I/O: predicting slow reads."""
+"""Block I/O: predicting which reads will be slow, and sending them to another replica."""

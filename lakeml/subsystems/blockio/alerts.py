@@ -31,10 +31,12 @@ class ReplicasBehind:
 
     @property
     def message(self) -> str:
+        """The alert for a mirror that is up."""
         return f"{self._summary}: run `lakeml mirror down {self.mirror}`, then `{self.command}`"
 
     @property
     def message_when_down(self) -> str:
+        """The alert for a mirror that has just been removed."""
         return f"{self._summary}: run `{self.command}`"
 
 
@@ -45,8 +47,8 @@ def replicas_behind(kernel: Kernel, mirror: MirrorState) -> ReplicasBehind | Non
     if not (paths := replica_paths(kernel, mirror)):
         return None
     behind, in_sync = (
-        [path for path, state in zip(paths, mirror.states, strict=True) if state == wanted]
-        for wanted in ("behind", "ok")
+        [path for path, state in zip(paths, mirror.states, strict=True) if state == selected]
+        for selected in ("behind", "ok")
     )
     command = ["lakeml", "mirror", "up", mirror.device, *paths, "--sync-from", in_sync[0]]
     return ReplicasBehind(mirror.device, behind, in_sync, shlex.join(command))
@@ -56,5 +58,5 @@ def alerts(kernel: Kernel, slots: Sequence[SlotStatus]) -> list[ReplicasBehind]:
     """Return an alert for each mirror that has a replica behind."""
     if not any(slot.function == _HOOK for slot in slots):
         return []
-    found = (replicas_behind(kernel, mirror) for mirror in mirror_states(kernel))
-    return [alert for alert in found if alert]
+    per_mirror = (replicas_behind(kernel, mirror) for mirror in mirror_states(kernel))
+    return [alert for alert in per_mirror if alert]

@@ -1,4 +1,4 @@
-"""blkparse's default text. native/blkparse.c reads the events."""
+"""Imports blkparse's default text output. native/blkparse.c parses the events."""
 
 import re
 from collections import Counter
@@ -46,7 +46,7 @@ def _table(rows: np.ndarray) -> pa.Table:
 
 
 class _Requests:
-    """The requests that may still complete, and what is to be said of those that have left."""
+    """A window of the requests that may still complete, with counts of those that left it."""
 
     def __init__(self, text: Text) -> None:
         self._text = text
@@ -54,7 +54,7 @@ class _Requests:
         self._buckets, self._issuers = np.zeros((2, _BUCKETS), np.int64)
         rows = ffi.from_buffer("struct lakeml_blk_row[]", self._rows)
         buckets, issuers = (
-            ffi.from_buffer("int64_t[]", it) for it in (self._buckets, self._issuers)
+            ffi.from_buffer("int64_t[]", array) for array in (self._buckets, self._issuers)
         )
         self._window = ffi.new(
             "struct lakeml_blk_window *", [rows, buckets, _CAPACITY, _BUCKETS, 1, 1, issuers, 0]
@@ -80,7 +80,7 @@ class _Requests:
             rows = self._rows.take(np.arange(window.oldest, end) % _CAPACITY)
             window.oldest = end
             if rows["is_queued"].any():
-                # These Q lines came before their device's first D line, which stands for them.
+                # These Q lines came before their device's first D line, and D lines replace them.
                 issues = np.isin(rows["device"] + 1, self._issuers[self._issuers > 0])
                 rows = rows[(rows["is_queued"] == 0) | ~issues]
             if without_data := int(np.count_nonzero(rows["size"] == 0)):
@@ -91,6 +91,7 @@ class _Requests:
             yield _table(rows)
 
     def report(self) -> None:
+        """Tell the user about requests that failed, or that were timed from their Q lines."""
         if self._queued:
             names = " and ".join(map(_device_name, sorted(self._queued)[:8]))
             note(
@@ -118,6 +119,7 @@ def _tables(text: Text) -> Iterator[pa.Table]:
 
 
 def read(text: Text) -> Imported:
+    """Import blkparse's output as a block trace."""
     if text.hints != NO_HINTS:
         raise LakemlError("--separator and --header are for tables, and blkparse's text is not one")
     return Imported(KIND, _tables(text), optional="latency_ns")

@@ -1,4 +1,4 @@
-"""Block traces whose clock is too coarse to tell their requests apart."""
+"""Corrects block traces whose clock is too coarse to tell their requests apart."""
 
 import numpy as np
 
@@ -9,20 +9,21 @@ _COARSE_NS = 10_000
 _TIED_SHARE = 0.05
 
 
-def _tick(times: Ints) -> int:
+def _tick_ns(times: Ints) -> int:
+    """Return the clock's resolution if many times are equal, and otherwise 0."""
     gaps = np.diff(np.sort(times))
     return int(np.gcd.reduce(gaps)) if np.sum(gaps == 0) > _TIED_SHARE * len(times) else 0
 
 
-def spread(submit: Ints, latency: Ints | None = None) -> Ints:
-    """Submit times, each at a random place in its tick if submissions or completions are coarse.
+def spread_over_ticks(submit: Ints, latency: Ints | None = None) -> Ints:
+    """Return the submit times, each moved at random within its tick if the clock is coarse.
 
     Otherwise a tick's requests would arrive as one burst. In a log that was written at completion
     they would also arrive in order of latency, which gives the latency away.
     """
-    tick = _tick(submit)
+    tick = _tick_ns(submit)
     if latency is not None:
-        tick = max(tick, _tick((submit + latency)[latency > 0]))
+        tick = max(tick, _tick_ns((submit + latency)[latency > 0]))
     if tick < _COARSE_NS:
         return submit
     note(

@@ -1,4 +1,4 @@
-"""`lakeml mirror`."""
+"""The commands `lakeml mirror up` and `lakeml mirror down`."""
 
 from typing import Annotated
 
@@ -7,13 +7,13 @@ import typer
 from lakeml.ui.options import Target
 
 app = typer.Typer(
-    name="mirror", rich_markup_mode=None, help="Mirror disks, and let models move their reads."
+    name="mirror", rich_markup_mode=None, help="Mirror disks, and let models route their reads."
 )
 
 
 @app.command()
 def up(
-    name: str,
+    name: Annotated[str, typer.Argument(help="The mirror's name.")],
     devices: Annotated[
         list[str] | None,
         typer.Argument(help="2 to 8 block devices of one size. Without any, three stand-in disks."),
@@ -26,7 +26,7 @@ def up(
         bool, typer.Option("--assume-clean", help="Skip the comparison: the devices are equal.")
     ] = False,
     slow_us: Annotated[
-        int | None, typer.Option(min=1, max=2**31, help="What the counters take for a slow read.")
+        int | None, typer.Option(min=1, max=2**31, help="The latency of a slow read, in µs.")
     ] = None,
     target: Target = "guest",
 ) -> None:
@@ -35,12 +35,15 @@ def up(
     from lakeml.subsystems.blockio import mirror
 
     with open_kernel(target, "mirrors") as kernel:
-        made = mirror.up(kernel, name, devices or [], slow_us, sync_from, assume_clean)
-    print(f"{made.path} mirrors {', '.join(made.replicas)}; its slots are {', '.join(made.slots)}")
+        created = mirror.up(kernel, name, devices or [], slow_us, sync_from, assume_clean)
+    replicas, slots = ", ".join(created.replicas), ", ".join(created.slots)
+    print(f"{created.path} mirrors {replicas}; its slots are {slots}")
 
 
 @app.command()
-def down(name: str, target: Target = "guest") -> None:
+def down(
+    name: Annotated[str, typer.Argument(help="The mirror to remove.")], target: Target = "guest"
+) -> None:
     """Remove a mirror and its stand-in disks, and name any replica that is behind."""
     from lakeml.deploy.targets import open_kernel
     from lakeml.subsystems.blockio import mirror

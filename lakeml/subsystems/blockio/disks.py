@@ -19,6 +19,8 @@ from lakeml.target.standins import (
 
 @dataclass(frozen=True)
 class Disks:
+    """The open disks of a run, and the `source` of figures that are measured on them."""
+
     paths: list[str]
     capacity: int  # The smallest one's, in bytes.
     writable: bool
@@ -28,6 +30,7 @@ class Disks:
 
 
 def slowdown_on(kernel: Kernel, config: DiskConfig) -> int:
+    """Return disk.slowdown, or its default for these disks on this machine."""
     return config.slowdown or (1 if config.paths else standin_slowdown(kernel))
 
 
@@ -35,6 +38,7 @@ def slowdown_on(kernel: Kernel, config: DiskConfig) -> int:
 def open_disks(
     kernel: Kernel, config: DiskConfig, count: int, seed: int, mib: int | None = None
 ) -> Iterator[Disks]:
+    """Yield the disks of disk.paths, or else ``count`` stand-in disks that last for the block."""
     slowdown = slowdown_on(kernel, config)
     if config.paths:
         if len(config.paths) != count:

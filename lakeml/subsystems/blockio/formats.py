@@ -1,4 +1,4 @@
-"""The published block traces that are tables. docs/reference/traces.md lists their columns."""
+"""Reads the published block traces that are tables. docs/reference/traces.md lists the columns."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -30,6 +30,7 @@ Columns = dict[str, object]
 
 
 def one_device(rows: Rows) -> pa.DictionaryArray:
+    """Return a device column for a trace that names no devices."""
     return pa.DictionaryArray.from_arrays(np.zeros(len(rows), np.int32), ["0"])
 
 
@@ -44,12 +45,13 @@ def _columns(*values: object) -> Columns:
 
 @dataclass(frozen=True)
 class Layout:
-    """``convert`` takes some rows, and the place of each column in the order of ``names``."""
+    """A format's column names, and a function that takes rows and each of those columns' index."""
 
     names: str
     convert: Callable[..., Columns]
 
     def read(self, text: Text) -> Imported:
+        """Import a file of this format as a block trace."""
         return Imported(KIND, self._tables(text))
 
     def _tables(self, text: Text) -> Iterator[pa.Table]:
@@ -120,17 +122,19 @@ def _msr(rows: Rows, *places: int) -> Columns:
     )
 
 
-def _unmeasured(names: str, order: str, time: int, block: int, ops: Mapping[str, bool]) -> Layout:
-    """``order`` says what each column is, and ``time`` and ``block`` are their units."""
+def _without_latency(
+    names: str, order: str, time: int, block: int, ops: Mapping[str, bool]
+) -> Layout:
+    """Describe a format without latencies, given each column's role and the two units."""
 
     def convert(rows: Rows, *places: int) -> Columns:
-        at = dict(zip(order.split(), places, strict=True))
+        column_of = dict(zip(order.split(), places, strict=True))
         return _columns(
-            rows.integers(at["time"], time, rounded=True),
-            rows.names(at["device"]) if "device" in at else one_device(rows),
-            rows.integers(at["offset"], block),
-            rows.integers(at["size"], block),
-            _is_read(rows, at["op"], ops),
+            rows.integers(column_of["time"], time, rounded=True),
+            rows.names(column_of["device"]) if "device" in column_of else one_device(rows),
+            rows.integers(column_of["offset"], block),
+            rows.integers(column_of["size"], block),
+            _is_read(rows, column_of["op"], ops),
         )
 
     return Layout(names, convert)
@@ -150,21 +154,21 @@ def _cloudphysics(rows: Rows, version: int, time: int, op: int, size: int, lbn: 
 _FIVE = "time unused offset size op"
 _DISKSIM = "time device offset size op"
 LAYOUTS = {
-    "lake": _unmeasured(_FIVE, _FIVE, US, 1, _ZERO_READS),
-    "heimdall": _unmeasured(_FIVE, _FIVE, MS, 1, _ONE_READS),
+    "lake": _without_latency(_FIVE, _FIVE, US, 1, _ZERO_READS),
+    "heimdall": _without_latency(_FIVE, _FIVE, MS, 1, _ONE_READS),
     "lake-replay": Layout("end latency op size offset submit device", _lake_replay),
     "flashnet": Layout("recorded latency op size offset submit done", _flashnet),
     "msr": Layout("timestamp hostname disknumber type offset size responsetime", _msr),
-    "alibaba": _unmeasured(
+    "alibaba": _without_latency(
         "deviceid opcode offset length timestamp", "device op offset size time", US, 1, WORDS
     ),
-    "tencent": _unmeasured(
+    "tencent": _without_latency(
         "timestamp offset size iotype volumeid",
         "time offset size op device",
         S,
         SECTOR,
         _ZERO_READS,
     ),
-    "disksim": _unmeasured(_DISKSIM, _DISKSIM, 1, SECTOR, _ONE_READS),
+    "disksim": _without_latency(_DISKSIM, _DISKSIM, 1, SECTOR, _ONE_READS),
     "cloudphysics": Layout("version time op size lbn", _cloudphysics),
 }

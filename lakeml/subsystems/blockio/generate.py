@@ -15,12 +15,15 @@ MAX_REQUESTS = 20_000_000
 
 @dataclass(frozen=True)
 class Stream:
+    """The statistics of one drive's requests."""
+
     read_share: float
-    # The median and the largest.
+    # The median and the largest size.
     read_kib: tuple[int, int]
     write_kib: tuple[int, int]
+    # The mean time between requests.
     gap_us: float
-    # LAKE's "3x", which triples only Cosmos: the other two had been doubled already.
+    # The same in LAKE's "3x", which triples only Cosmos: the other two were doubled already.
     gap_3x_us: float
 
 
@@ -29,10 +32,10 @@ STREAMS = {
     "bing": Stream(0.23, (55, 512), (30, 1024), 208, 138),
     "cosmos": Stream(0.23, (430, 7000), (107, 32000), 400, 134),
 }
-# The stream on each of three drives, and its rerating.
+# The stream on each of three drives, and the factor on its request rate.
 WORKLOADS = {name: [(name, 1.0)] * 3 for name in STREAMS} | {
     "mixed": [(name, 1.0) for name in STREAMS],
-    "mixed3x": [(name, each.gap_us / each.gap_3x_us) for name, each in STREAMS.items()],
+    "mixed3x": [(name, stream.gap_us / stream.gap_3x_us) for name, stream in STREAMS.items()],
 }
 
 
@@ -44,17 +47,17 @@ def _pages(rng: np.random.Generator, count: int, median_kib: int, most_kib: int)
 def generate(
     name: str, seconds: float, seed: int, rerate: float = 1.0, capacity_bytes: int = CAPACITY_BYTES
 ) -> pd.DataFrame:
-    """One drive's requests, in order of when they are due. ``rerate`` multiplies their rate."""
+    """Generate one drive's requests in time order. ``rerate`` multiplies their rate."""
     if name not in STREAMS:
         raise LakemlError(f"there is no generated trace {name!r}: {suggest(name, STREAMS)}")
     stream, room = STREAMS[name], capacity_bytes // PAGE
     if not (seconds > 0 and rerate > 0 and room > 0):
-        raise LakemlError(f"{name}: needs seconds and a rerating above 0, and a drive of 4 KiB")
+        raise LakemlError(f"{name}: needs seconds and a rate factor above 0, and a drive of 4 KiB")
     expected = seconds * 1e6 * rerate / stream.gap_us
     if expected > MAX_REQUESTS:
         raise LakemlError(
             f"{name}: would have {expected:,.0f} requests, and the limit is {MAX_REQUESTS:,}: "
-            "lower the seconds or the rerating"
+            "lower the seconds or disk.rerate"
         )
     rng = np.random.default_rng([seed, list(STREAMS).index(name)])
     # A Poisson count of uniform times has exponential gaps.
@@ -76,14 +79,14 @@ def generate(
 def workload(
     name: str, seconds: float, seed: int, rerate: float = 1.0, capacity_bytes: int = CAPACITY_BYTES
 ) -> pd.DataFrame:
-    """Three drives' requests, in order of when they are due. ``home`` is each one's drive."""
+    """Generate three drives' requests in time order. The column ``home`` is each one's drive."""
     if name not in WORKLOADS:
         raise LakemlError(f"there is no three-drive workload {name!r}: {suggest(name, WORKLOADS)}")
     drives = WORKLOADS[name]
     parts = [
-        generate(stream, seconds, seed * len(drives) + home, rerate * own, capacity_bytes).assign(
-            home=home
-        )
-        for home, (stream, own) in enumerate(drives)
+        generate(
+            stream, seconds, seed * len(drives) + home, rerate * factor, capacity_bytes
+        ).assign(home=home)
+        for home, (stream, factor) in enumerate(drives)
     ]
     return pd.concat(parts).sort_values("submit_ns", kind="stable", ignore_index=True)

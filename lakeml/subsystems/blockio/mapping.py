@@ -1,4 +1,4 @@
-"""`--format table`: a user's own columns as a block trace, or else as a plain table."""
+"""`--format table`: imports a user's own columns as a block trace, or else as a plain table."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -37,21 +37,21 @@ _OPPOSITES = dict(_PAIRS) | {second: first for first, second in _PAIRS}
 
 
 @dataclass(frozen=True)
-class _Source:
+class _Column:
     column: int
     factor: int = 1
 
 
 def _field(name: str) -> str | None:
-    """The field that a name such as `Latency (us)` stands for."""
+    """Return the trace's field that a column name such as `Latency (us)` stands for."""
     field, _, unit = plain_name(name).replace("is_read", "op").partition("_")
     return field if field in _UNITS and (not unit or unit in _UNITS[field]) else None
 
 
-def _source(table: Table, field: str, column: int, unit: str = "") -> _Source:
+def _column_with_unit(table: Table, field: str, column: int, unit: str = "") -> _Column:
     units = _UNITS[field]
     *_, last = plain_name(table.header[column] if table.header else "").split("_")
-    # A size is in bytes unless something else is said, even by a unit that is not known here.
+    # A size is in bytes, unless its column's name ends in another unit or an ambiguous one.
     if not unit and units is _SIZES and last not in ("kb", "mb", "sector", "blocks", "lba", "lbn"):
         unit = last if last in units else "bytes"
     unit = unit.casefold() or last
@@ -60,12 +60,12 @@ def _source(table: Table, field: str, column: int, unit: str = "") -> _Source:
             f"{table.text.path}: the unit of {table.label(column)} is not known: give "
             f"--column {field}={column + 1}:UNIT, with one of {', '.join(units)}"
         )
-    return _Source(column, units.get(unit, 1))
+    return _Column(column, units.get(unit, 1))
 
 
-def _parse(table: Table, columns: Sequence[str]) -> tuple[dict[str, _Source], dict[str, int]]:
-    """The block fields that the flags name, and the other columns that they keep."""
-    fields: dict[str, _Source] = {}
+def _parse(table: Table, columns: Sequence[str]) -> tuple[dict[str, _Column], dict[str, int]]:
+    """Parse the --column flags into the trace's fields, and the other columns to keep."""
+    fields: dict[str, _Column] = {}
     kept: dict[str, int] = {}
     for flag in columns:
         key, _, value = (part.strip() for part in flag.partition("="))
@@ -82,13 +82,14 @@ def _parse(table: Table, columns: Sequence[str]) -> tuple[dict[str, _Source], di
         name, unit = value, ""
         if _UNITS[field] and ":" in value and value not in table.header:
             name, _, unit = value.rpartition(":")
-        fields[field] = _source(table, field, find(table, name), unit)
+        fields[field] = _column_with_unit(table, field, find(table, name), unit)
     return fields, kept
 
 
-def _meanings(
+def _operation_codes(
     table: Table, op: int, reads: Sequence[str], writes: Sequence[str]
 ) -> dict[str, bool]:
+    """Map each value of the operation column to whether it means a read."""
     reads, writes = ([word.strip().casefold() for word in words] for words in (reads, writes))
     if set(reads) & set(writes):
         raise LakemlError("one op is given as both --read and --write: drop one")
@@ -101,7 +102,7 @@ def _meanings(
     return {_OPPOSITES[word]: not given[word] for word in given if word in _OPPOSITES} | given
 
 
-def _time(rows: Rows, source: _Source, optional: bool = False) -> pa.Array:
+def _time(rows: Rows, source: _Column, optional: bool = False) -> pa.Array:
     if source.factor != _DATE:
         read = rows.optional if optional else rows.integers
         return pa.array(read(source.column, source.factor, rounded=True))
@@ -112,7 +113,7 @@ def _time(rows: Rows, source: _Source, optional: bool = False) -> pa.Array:
     return pa.array(values, mask=absent)
 
 
-def _convert(rows: Rows, fields: dict[str, _Source], meanings: dict[str, bool]) -> Columns:
+def _convert(rows: Rows, fields: dict[str, _Column], meanings: dict[str, bool]) -> Columns:
     def amount(field: str) -> numbers.Ints:
         return rows.integers(fields[field].column, fields[field].factor)
 
@@ -136,7 +137,7 @@ def _convert(rows: Rows, fields: dict[str, _Source], meanings: dict[str, bool]) 
     return columns
 
 
-def _lacking(fields: Sequence[str]) -> list[str]:
+def _missing_fields(fields: Sequence[str]) -> list[str]:
     timed = {"complete", "latency"} <= set(fields)
     return [name for name in _NEEDED if name not in fields and not (timed and name == "submit")]
 
@@ -150,12 +151,13 @@ def _names_in(columns: Sequence[str]) -> list[str]:
 def read(
     text: Text, columns: Sequence[str] = (), reads: Sequence[str] = (), writes: Sequence[str] = ()
 ) -> Imported:
+    """Import a table, mapping its columns by the flags and otherwise by the header's names."""
     table = Table(text, names=_names_in(columns))
     fields, kept = _parse(table, columns)
     used = {*kept.values(), *(source.column for source in fields.values())}
     named = [(_field(name), index) for index, name in enumerate(table.header) if index not in used]
-    found = {field: index for field, index in named if field and field not in fields}
-    lacking = " and ".join(_lacking([*fields, *found]))
+    detected = {field: index for field, index in named if field and field not in fields}
+    lacking = " and ".join(_missing_fields([*fields, *detected]))
     if lacking and not (fields or reads or writes):
         note(f"No column is known as {lacking}: this is a plain table, unless --column maps them")
         return Imported("table", read_plain(table, kept or every_column(table)))
@@ -163,18 +165,18 @@ def read(
         raise LakemlError(
             f"{text.path}: a block trace needs {lacking}: give --column FIELD=COLUMN[:UNIT]"
         )
-    for field, index in found.items():
+    for field, index in detected.items():
         if sum(field == other for other, _ in named) > 1:
             raise LakemlError(f"{text.path}: two columns could be {field}: choose with --column")
-        fields[field] = _source(table, field, index)
-    spare = [index for index in range(table.width) if index not in {*used, *found.values()}]
+        fields[field] = _column_with_unit(table, field, index)
+    spare = [index for index in range(table.width) if index not in {*used, *detected.values()}]
     if not columns:
         kept = {name: index for name, index in every_column(table).items() if index in spare}
     elif spare:
         note(f"Leaving out {', '.join(map(table.label, spare))}: --column NAME=COLUMN keeps one")
     if "offset" not in fields:
         note("No column is known as offset, so every offset is 0")
-    meanings = _meanings(table, fields["op"].column, reads, writes)
+    meanings = _operation_codes(table, fields["op"].column, reads, writes)
 
     def tables() -> Iterator[pa.Table]:
         others = Untyped(table, kept)

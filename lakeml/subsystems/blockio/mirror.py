@@ -1,4 +1,4 @@
-"""Makes and removes the device-mapper mirror of kmod/blockio."""
+"""Creates and removes the device-mapper mirror of kmod/blockio."""
 
 import re
 import stat
@@ -27,12 +27,16 @@ _REMOVE_UNSTARTED = """status=$(dmsetup status "$0") || exit 0
 
 @dataclass(frozen=True)
 class Mirror:
+    """The definition of a mirror. ``capacity`` is in bytes."""
+
     name: str
     replicas: Sequence[str]
     capacity: int
-    # Reads go round the replicas, this many bytes to each.
+    # The replicas take turns as the home of reads, for this many bytes each.
     chunk: int = 1 << 20
+    # The latency above which the counters label a read slow.
     slow_us: int = 1000
+    # The number of requests that each replica's registry holds.
     window: int = 8192
     # Its clock runs this many times slower, so that slowed disks give a real drive's features.
     slowdown: int = 1
@@ -47,11 +51,11 @@ class Mirror:
 
     @property
     def slots(self) -> list[str]:
-        """Each replica's, and the names of their registries too."""
+        """The name of each replica's slot, which is also that of its registry."""
         return [f"{self.name}.{index}" for index in range(len(self.replicas))]
 
     def _table(self, kernel: Kernel) -> str:
-        # By number, because a path could hold a space.
+        # Devices are named by number, because a path could hold a space.
         numbers = _device_numbers(kernel, self.replicas)
         arguments = [self.name, self.chunk // SECTOR, self.slow_us, self.window, self.slowdown]
         arguments += numbers
@@ -78,7 +82,7 @@ class Mirror:
                 if self.sync_from:
                     note(f"The copy from {self.sync_from} is unfinished; that device is unchanged")
                 is_refusal = not isinstance(error, KernelFailure | KeyboardInterrupt)
-                if is_refusal and (reason := self._refusal(self._state(kernel))):
+                if is_refusal and (reason := self._refusal_reason(self._state(kernel))):
                     raise LakemlError(reason) from error
                 raise
 
@@ -99,7 +103,7 @@ class Mirror:
                     share = done / self.capacity
                     show(f"{done >> 20:,} of {self.capacity >> 20:,} MiB ({share:.0%})")
 
-    def _refusal(self, mirror: MirrorState | None) -> str | None:
+    def _refusal_reason(self, mirror: MirrorState | None) -> str | None:
         """Say why the module has refused the replicas, or return None if it names no fault."""
         if not mirror or mirror.scanned is None:
             return None
@@ -133,15 +137,17 @@ class Mirror:
 
     @contextmanager
     def created(self, kernel: Kernel) -> Iterator["Mirror"]:
+        """Create the mirror for the block, and remove it afterwards."""
         self.create(kernel)
-        with kernel.programs.finally_running(*_removal(self.name)):
+        with kernel.programs.finally_running(*_remove_command(self.name)):
             yield self
 
     def set_heuristic(self, kernel: Kernel, name: str) -> None:
+        """Choose the routing that applies without a model: home, random or least-pending."""
         kernel.programs.run("dmsetup", "message", self.name, "0", "heuristic", name)
 
     def moved(self, kernel: Kernel) -> int:
-        """The reads that have gone to a replica other than their home."""
+        """Return how many reads have gone to a replica other than their home."""
         return int(kernel.programs.run("dmsetup", "status", self.name).split()[4])
 
 
@@ -174,18 +180,18 @@ def _common_capacity(kernel: Kernel, paths: Sequence[str]) -> int:
 
 def _find_replica(kernel: Kernel, paths: Sequence[str], device: str) -> str:
     """Return the one of ``paths`` that is the same device as the argument of --sync-from."""
-    *numbers, wanted = _device_numbers(kernel, [*paths, device])
-    if wanted not in numbers:
+    *numbers, source = _device_numbers(kernel, [*paths, device])
+    if source not in numbers:
         raise LakemlError(f"--sync-from {device}: name one of the replicas, {', '.join(paths)}")
-    return paths[numbers.index(wanted)]
+    return paths[numbers.index(source)]
 
 
-def _removal(name: str) -> list[str]:
-    # udev may still be looking at it.
+def _remove_command(name: str) -> list[str]:
+    # It retries because udev may still have the device open.
     return ["dmsetup", "remove", "--retry", name]
 
 
-def _names(kernel: Kernel) -> list[str]:
+def _mirror_names(kernel: Kernel) -> list[str]:
     lines = kernel.programs.run("dmsetup", "ls", "--target", "lakeml").decode().splitlines()
     return [line.split()[0] for line in lines if line.endswith(")")]
 
@@ -212,7 +218,7 @@ def up(
     if sync_from is not None and not paths:
         raise LakemlError("--sync-from takes one of the mirror's devices: list them all after NAME")
     kernel.modules.load("lakeml_mirror", keep=True)
-    if name in _names(kernel):
+    if name in _mirror_names(kernel):
         raise LakemlError(f"there is a mirror {name} already: choose another name")
     slowdown = disks.slowdown_on(kernel, DiskConfig(list(paths)))
     try:
@@ -239,10 +245,10 @@ def up(
 
 def down(kernel: Kernel, name: str) -> list[ReplicasBehind]:
     """Remove a mirror, and return the replicas that were behind."""
-    if name not in _names(kernel):
+    if name not in _mirror_names(kernel):
         raise LakemlError(f"there is no mirror {name!r}: `lakeml status` shows their slots")
     states = [state for state in mirror_states(kernel) if state.device == name]
     alerts = [alert for state in states if (alert := replicas_behind(kernel, state))]
-    kernel.programs.run(*_removal(name))
+    kernel.programs.run(*_remove_command(name))
     kernel.settings.restore(_owner(name))
     return alerts

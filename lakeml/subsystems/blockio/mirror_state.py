@@ -22,18 +22,18 @@ class MirrorState:
     scanned: int | None
 
 
-def _lines(kernel: Kernel, command: str) -> dict[tuple[str, int], list[str]]:
+def _dmsetup_words(kernel: Kernel, command: str) -> dict[tuple[str, int], list[str]]:
     """Return the words that `dmsetup` shows of each mirror, by device and first sector."""
     # Without --noflush, asking for the status makes any thin pool commit its metadata.
     text = kernel.programs.run("dmsetup", command, "--target", "lakeml", "--noflush").decode()
-    found = re.findall(r"^(.+): (\d+) \d+ lakeml (.+)$", text, re.MULTILINE)
-    return {(device, int(first)): words.split() for device, first, words in found}
+    lines = re.findall(r"^(.+): (\d+) \d+ lakeml (.+)$", text, re.MULTILINE)
+    return {(device, int(first)): words.split() for device, first, words in lines}
 
 
 def mirror_states(kernel: Kernel) -> list[MirrorState]:
     """Return the state of every mirror, including those that were made with dmsetup."""
     mirrors = []
-    for (device, first_sector), words in _lines(kernel, "status").items():
+    for (device, first_sector), words in _dmsetup_words(kernel, "status").items():
         cells = [word.split(":") for word in words[2:]]
         scanned = int(cells.pop()[1]) * SECTOR if cells[-1][0] == "starting" else None
         mirrors.append(MirrorState(device, first_sector, [cell[0] for cell in cells], scanned))
@@ -42,7 +42,7 @@ def mirror_states(kernel: Kernel) -> list[MirrorState]:
 
 def replica_paths(kernel: Kernel, mirror: MirrorState) -> list[str]:
     """Return the paths of a mirror's replicas, or none if it has been removed since."""
-    table = _lines(kernel, "table").get((mirror.device, mirror.first_sector), [])
+    table = _dmsetup_words(kernel, "table").get((mirror.device, mirror.first_sector), [])
     listing = kernel.programs.run(
         "lsblk", "--all", "--list", "--noheadings", "--output", "MAJ:MIN,PATH"
     )

@@ -1,4 +1,4 @@
-"""What `lakeml inspect` says of a block trace."""
+"""The summary and the sanity checks that `lakeml inspect` shows for a block trace."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from lakeml.data.kinds import Check, Grid, Kind, absent, flags, is_numeric, nega
 from lakeml.data.trace import batches
 
 _NEEDED = ["device", "is_read", "size_bytes", "submit_ns"]
-_SHOWN = 64
+_MAX_SHOWN = 64
 _MAX_DEVICES = 100_000
 _PERCENTILES = {"p50": 500, "p90": 900, "p99": 990, "p99.9": 999, "max": 1000}
 _TENS = 10 ** np.arange(17)
@@ -29,7 +29,7 @@ _TIME_UNITS = {"s": 1e9, "ms": 1e6, "us": 1e3, "ns": 1}
 _SIZE_UNITS = {"GiB": 2.0**30, "MiB": 2**20, "KiB": 2**10, "B": 1}
 
 
-def _amount(value: float, units: dict[str, float]) -> str:
+def _with_unit(value: float, units: dict[str, float]) -> str:
     unit = next((unit for unit in units if abs(value) >= units[unit]), [*units][-1])
     return f"{float(f'{value / units[unit]:.4g}'):g} {unit}"
 
@@ -39,21 +39,19 @@ def _devices(batch: pa.RecordBatch) -> pa.Array:
 
 
 def _totals(parquet: pq.ParquetFile) -> pd.DataFrame | None:
-    """By device, the busiest first. None if there are too many."""
-    totals = None
+    """Return each device's totals, the busiest first, or None if there are too many devices."""
+    totals: pd.DataFrame | None = None
     for batch in batches(parquet, _NEEDED):
         amounts = {n: batch[n].cast(pa.float64(), safe=False) for n in ("is_read", "size_bytes")}
         table = pa.table({"device": _devices(batch), "submit_ns": batch["submit_ns"], **amounts})
-        wanted = [tuple(name.rsplit("_", 1)) for name in _TOTALS]
-        part = table.group_by("device", use_threads=False).aggregate(wanted).to_pandas()
+        aggregates = [tuple(name.rsplit("_", 1)) for name in _TOTALS]
+        part = table.group_by("device", use_threads=False).aggregate(aggregates).to_pandas()
         totals = pd.concat([totals, part]).groupby("device", as_index=False).agg(_TOTALS)
         if len(totals) > _MAX_DEVICES:
             return None
-    return (
-        totals
-        if totals is None
-        else totals.sort_values("device_count", ascending=False, kind="stable")
-    )
+    if totals is None:
+        return None
+    return totals.sort_values("device_count", ascending=False, kind="stable")
 
 
 def _traffic(totals: pd.DataFrame) -> Grid:
@@ -62,14 +60,14 @@ def _traffic(totals: pd.DataFrame) -> Grid:
     ]
     for name, count, reads, size, *extremes, start, end in totals.itertuples(index=False):
         rate = f"{count / (end - start) * 1e9:,.1f}" if end > start else "-"
-        sizes = [_amount(each, _SIZE_UNITS) for each in (size / count, *extremes)]
-        span = _amount(end - start, _TIME_UNITS)
+        sizes = [_with_unit(value, _SIZE_UNITS) for value in (size / count, *extremes)]
+        span = _with_unit(end - start, _TIME_UNITS)
         grid.append([name, f"{count:,}", f"{reads / count:.1%}", span, rate, *sizes])
     return grid
 
 
 def _latencies(parquet: pq.ParquetFile, devices: list[str]) -> Grid:
-    """Counts each latency to three digits, so memory does not grow with the rows."""
+    """Tabulate latency percentiles from a three-digit histogram, whose memory is constant."""
     counts = np.zeros((len(devices), 2, len(_TENS), 1001), np.int64)
     for batch in batches(parquet, ["device", "is_read", "latency_ns"]):
         device = pc.index_in(_devices(batch), pa.array(devices)).fill_null(-1).to_numpy()
@@ -88,23 +86,23 @@ def _latencies(parquet: pq.ParquetFile, devices: list[str]) -> Grid:
         for op, below in zip(("reads", "writes"), both.reshape(2, -1).cumsum(1), strict=True):
             if total := int(below[-1]):
                 ranks = [-(-total * share // 1000) for share in _PERCENTILES.values()]
-                shown = [_amount(each, _TIME_UNITS) for each in values[below.searchsorted(ranks)]]
+                shown = [_with_unit(ns, _TIME_UNITS) for ns in values[below.searchsorted(ranks)]]
                 grid.append([name, f"{total:,} {op}", *shown])
     return grid
 
 
 def _overview(parquet: pq.ParquetFile) -> Iterator[Grid]:
     schema = parquet.schema_arrow
-    usable = {each.name for each in schema if each.name == "device" or is_numeric(each.type)}
+    usable = {field.name for field in schema if field.name == "device" or is_numeric(field.type)}
     if lacking := sorted(set(_NEEDED) - usable):
         yield [[f"There is no summary by device without {', '.join(lacking)}."]]
     elif (totals := _totals(parquet)) is not None:
-        yield _traffic(totals[:_SHOWN])
+        yield _traffic(totals[:_MAX_SHOWN])
         if "latency_ns" in usable:
-            grid = _latencies(parquet, list(totals.device[:_SHOWN]))
+            grid = _latencies(parquet, list(totals.device[:_MAX_SHOWN]))
             yield from [grid] if grid[1:] else []
-        if len(totals) > _SHOWN:
-            yield [[f"These are the busiest {_SHOWN} of {len(totals):,} devices."]]
+        if len(totals) > _MAX_SHOWN:
+            yield [[f"These are the busiest {_MAX_SHOWN} of {len(totals):,} devices."]]
     elif parquet.metadata.num_rows:
         yield [[f"There are over {_MAX_DEVICES:,} devices: is that the right column?"]]
 

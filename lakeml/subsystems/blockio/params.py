@@ -1,17 +1,36 @@
-"""The keys `disk.*`, `fio.*` and `loop.*`. Those of `predict.*` are in predictors.py."""
+"""The names of the policies, and the config keys `disk.*`, `fio.*`, `loop.*` and `predict.*`."""
 
+import math
 from dataclasses import dataclass, field
 
-from lakeml.config.schema import check_names
+from lakeml.config.schema import check_names, check_range
 from lakeml.errors import LakemlError
-from lakeml.subsystems.blockio.rig import CLASSIFIER, POLICIES
 
+__all__ = ["MODELS", "NETWORKS", "PUBLISHED_NETWORKS", "LoopConfig", "PredictConfig"]
+
+REPLICAS = 3
 # The fewest reads that a drive's model learns from.
 MIN_ROWS = 50
+
+RULES = ("baseline", "random", "hedge", "least-pending")
+LINNOS = ("linnos", "linnos+1", "linnos+2")
+# lakeml's predictor of slow reads under LinnOS's failover rule. It is not run by default.
+CLASSIFIER = "lakeml-classifier"
+# The policies of the experiment `linnos` that have a network.
+NETWORKS = (*LINNOS, "lakeml")
+# The policies of the experiment `linnos` that have a model of any kind.
+MODELS = (*NETWORKS, CLASSIFIER)
+DEFAULT_POLICIES = (*RULES, *NETWORKS, "oracle")
+# The policies of the experiment `linnos_predict` that are networks.
+PUBLISHED_NETWORKS = (*LINNOS, "heimdall")
+PREDICTORS = (*PUBLISHED_NETWORKS, "queue-threshold", "lakeml")
+LABELS = ("percentile", "knee", "periods")
 
 
 @dataclass
 class DiskConfig:
+    """The keys `disk.*`, which conf/disk.yaml explains."""
+
     paths: list[str] = field(default_factory=list)
     write: bool = False
     slowdown: int | None = None
@@ -19,14 +38,14 @@ class DiskConfig:
     only: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        if self.slowdown is not None and not 1 <= self.slowdown <= 10_000:
-            raise LakemlError("disk.slowdown must be from 1 to 10000")
-        if not 0.001 <= self.rerate <= 1e6:
-            raise LakemlError("disk.rerate must be from 0.001 to 1,000,000")
+        check_range("disk.slowdown", self.slowdown, 1, 10_000)
+        check_range("disk.rerate", self.rerate, 0.001, 10**6)
 
 
 @dataclass
 class FioConfig:
+    """The keys `fio.*`, which conf/workload/fio.yaml explains."""
+
     job: str | None = None
     rw: str = "randrw"
     bs: str = "16k"
@@ -35,7 +54,9 @@ class FioConfig:
 
 @dataclass
 class LoopConfig:
-    policies: list[str] = field(default_factory=lambda: list(POLICIES))
+    """The keys `loop.*` of the experiment `linnos`."""
+
+    policies: list[str] = field(default_factory=lambda: list(DEFAULT_POLICIES))
     seconds: float | None = None
     rows: int = 16_000
     epochs: int = 4
@@ -43,13 +64,37 @@ class LoopConfig:
 
     def __post_init__(self) -> None:
         # The baseline always runs, so the list may be empty.
-        check_names("loop.policies", ["baseline", *self.policies], [*POLICIES, CLASSIFIER])
-        rules = {
-            "seconds must be above 0": self.seconds is None or self.seconds > 0,
-            f"rows must be at least {2 * MIN_ROWS}": self.rows >= 2 * MIN_ROWS,
-            "epochs must be at least 1": self.epochs >= 1,
-            "inference_ns must be from 0 to a second": 0 <= (self.inference_ns or 0) <= 10**9,
-        }
-        for rule, holds in rules.items():
-            if not holds:
-                raise LakemlError(f"loop.{rule}")
+        check_names("loop.policies", ["baseline", *self.policies], [*DEFAULT_POLICIES, CLASSIFIER])
+        check_range("loop.rows", self.rows, 2 * MIN_ROWS, math.inf)
+        check_range("loop.epochs", self.epochs, 1, math.inf)
+        check_range("loop.inference_ns", self.inference_ns, 0, 10**9)
+        if self.seconds is not None and not self.seconds > 0:
+            raise LakemlError("loop.seconds must be above 0")
+
+
+@dataclass
+class LabelConfig:
+    """Which reads of a trace are used, and which count as slow. It is a task's `options` too."""
+
+    label: str = "percentile"
+    percentile: float = 90
+    device: str | None = None
+    max_reads: int = 100_000
+
+    def __post_init__(self) -> None:
+        check_names("label", [self.label], LABELS)
+        check_range("max_reads", self.max_reads, 1000, math.inf)
+        if not 0 < self.percentile < 100:
+            raise LakemlError(f"the percentile is {self.percentile:g}: choose between 0 and 100")
+
+
+@dataclass
+class PredictConfig(LabelConfig):
+    """The keys `predict.*` of the experiment `linnos_predict`."""
+
+    policies: list[str] = field(default_factory=lambda: list(PREDICTORS))
+    shuffled: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_names("predict.policies", self.policies, PREDICTORS)

@@ -1,4 +1,4 @@
-"""This subsystem's part of the catalog."""
+"""The trace formats, weight formats and benchmarks that this subsystem adds to lakeml."""
 
 from lakeml.subsystems.blockio import blkparse, formats, linnos, mapping, overview, schema
 

@@ -1,172 +1,162 @@
-"""What the report of the experiment linnos_predict says."""
+"""The report of the experiment `linnos_predict`."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from sklearn.metrics import precision_recall_curve, roc_curve
 
+from lakeml import lab
 from lakeml.data.datasets import Dataset
 from lakeml.data.summary import facts
 from lakeml.data.trace import TraceInfo
-from lakeml.models.model import Model
 from lakeml.report import plots
-from lakeml.report.page import Page, Section
-from lakeml.report.results import Results
-from lakeml.subsystems.blockio.labels import Labelling
-from lakeml.subsystems.blockio.predictors import SUBMIT_COST, Tuned, slowness
+from lakeml.subsystems.blockio.loop_plots import STYLES
+from lakeml.subsystems.blockio.params import PredictConfig
+from lakeml.subsystems.blockio.predictors import FALSE_SUBMIT_COST, Candidate, slow_scores
 
+__all__ = ["METRICS", "predict_page"]
+
+# The metrics that the report and the console show.
 METRICS = ("roc_auc", "pr_auc", "false_submits", "false_revokes")
-SHUFFLED = "-shuffled"
 _RULE = "queue-threshold"
 # A smaller lead in roc_auc is no reason to run a model.
 _MARGIN = 0.01
 
 
-@dataclass(frozen=True)
-class Entry:
-    """A policy's rows, its candidates with the chosen one first, and its first seed's model."""
-
-    data: Dataset
-    tried: list[Tuned]
-    model: Model
-
-
-def _ranking(scores: pd.Series) -> str:
-    best_first = scores.sort_values(ascending=False)
-    return ", ".join(f"{policy} {value:.3f}" for policy, value in best_first.items())
+def _listed(values: pd.Series, style: str = ".3f") -> str:
+    ranked = values.sort_values(ascending=False)
+    return ", ".join(f"{policy} {value:{style}}" for policy, value in ranked.items())
 
 
 def verdict(scores: pd.DataFrame, slow_share: float) -> list[str]:
-    """``scores`` has a row for each policy, and a column for each metric."""
-    honest = scores[~scores.index.str.endswith(SHUFFLED)]
-    auc = honest.roc_auc.sort_values(ascending=False)
+    """Summarize a table that has a row for each policy and a column for each metric."""
+    auc = scores.roc_auc.sort_values(ascending=False)
     text = [
-        f"On later, unseen reads, roc_auc is: {_ranking(auc)}. Guessing gives 0.5.",
-        f"pr_auc is: {_ranking(honest.pr_auc)}. Guessing gives {slow_share:.3f}.",
+        f"On later, unseen reads, roc_auc is: {_listed(auc)}. Guessing gives 0.5.",
+        f"pr_auc is: {_listed(scores.pr_auc)}. Guessing gives {slow_share:.3f}.",
     ]
     if _RULE in auc and len(auc) > 1:
-        equals = ", ".join(auc.index[auc < auc[_RULE] + _MARGIN].drop(_RULE))
+        no_better = ", ".join(auc.index[auc < auc[_RULE] + _MARGIN].drop(_RULE))
         text.append(
             f"A threshold on the queue needs no model, and these do not lead it by {_MARGIN} "
-            f"roc_auc: {equals}."
-            if equals
+            f"roc_auc: {no_better}."
+            if no_better
             else f"Every model leads a threshold on the queue by {_MARGIN} roc_auc or more."
         )
-    cost = SUBMIT_COST * honest.false_submits + honest.false_revokes
-    constant, answer = min((SUBMIT_COST * slow_share, "fast"), (1 - slow_share, "slow"))
-    if useless := ", ".join(cost.index[cost >= constant - 1e-9]):
+    cost = FALSE_SUBMIT_COST * scores.false_submits + scores.false_revokes
+    constant_cost, answer = min((FALSE_SUBMIT_COST * slow_share, "fast"), (1 - slow_share, "slow"))
+    if useless := ", ".join(cost.index[cost >= constant_cost - 1e-9]):
         text.append(
-            f"With a false submit costing {SUBMIT_COST} false revokes, calling every read "
+            f"If a false submit costs {FALSE_SUBMIT_COST} false revokes, predicting every read "
             f"{answer} does as well as or better than the decisions of {useless}."
-        )
-    gains = {
-        policy: scores.roc_auc[f"{policy}{SHUFFLED}"] - value
-        for policy, value in auc.items()
-        if f"{policy}{SHUFFLED}" in scores.index
-    }
-    if gains:
-        moves = ", ".join(f"{policy} {gain:+.3f}" for policy, gain in gains.items())
-        text.append(
-            f"A shuffled split, as in the original, moves roc_auc by: {moves}. It trains on the "
-            "neighbours of each test read, which no deployed model has seen."
         )
     return text
 
 
-def _curves(entries: dict[str, Entry], source: str) -> Figure:
-    drawing = plots.figure(9, 3.8, source)
-    roc, precise = drawing.subplots(1, 2)
-    for index, (policy, entry) in enumerate(entries.items()):
-        slow, scores = entry.data.test.y, slowness(entry.model, entry.data.test.x)
-        color, width = (plots.OURS, 2.2) if policy == "lakeml" else (f"C{index + 1}", 1)
-        roc.plot(*roc_curve(slow, scores)[:2], color=color, lw=width, label=policy)
+def _curves(run: lab.Run, datasets: Mapping[str, Dataset], source: str) -> Figure:
+    caption = "ROC curves (left) and precision-recall curves (right) of each policy's best seed."
+    figure = lab.figure(9, 3.8, source, caption)
+    roc, pr = figure.subplots(1, 2)
+    for policy, data in datasets.items():
+        slow, scores = data.test.y, slow_scores(run.best_model(policy), data.test.x)
+        roc.plot(*roc_curve(slow, scores)[:2], label=policy, **STYLES[policy])
         precision, recall, _ = precision_recall_curve(slow, scores)
-        precise.step(recall[:-1], precision[:-1], where="post", color=color, lw=width)
+        pr.step(recall[:-1], precision[:-1], where="post", **STYLES[policy])
     roc.plot([0, 1], [0, 1], ":", color=plots.OTHERS, label="guessing")
-    precise.axhline(slow.mean(), ls=":", color=plots.OTHERS)
-    roc.set(xlabel="share of fast reads called slow", ylabel="share of slow reads caught")
-    precise.set(xlabel="share of slow reads caught", ylabel="precision", ylim=(0, 1.02))
+    pr.axhline(slow.mean(), ls=":", color=plots.OTHERS)
+    roc.set(xlabel="false positive rate (fraction)", ylabel="recall of slow reads (fraction)")
+    pr.set(xlabel="recall of slow reads (fraction)", ylabel="precision (fraction)", ylim=(0, 1.02))
     roc.legend(frameon=False, fontsize=9, loc="lower right")
-    for panel in (roc, precise):
-        panel.spines[["top", "right"]].set_visible(False)
-    return drawing
+    return figure
 
 
 def _latencies(reads: pd.DataFrame, data: Dataset, source: str) -> Figure:
-    drawing = plots.figure(9, 3.2, source)
-    panel = drawing.subplots()
+    figure = lab.figure(9, 3.2, source, "The latency and label of each read, and the three splits.")
+    panel = figure.subplots()
     seconds = (reads.submit_ns - reads.submit_ns.min()) / 1e9
-    micros = np.maximum(reads.latency_ns / 1e3, 1)
-    for slow, color in ((False, plots.OTHERS), (True, "#d9822b")):
-        rows, label = reads.slow == slow, "slow" if slow else "fast"
-        panel.semilogy(seconds[rows], micros[rows], ".", ms=1.5, color=color, label=label)
-    for label, part, style in (("validation", data.validation, ":"), ("test", data.test, "-")):
-        panel.axvline(seconds[part.x.index[0]], color="black", ls=style, label=f"{label} begins")
-    panel.set(xlabel="second of the trace", ylabel="read latency, µs")
-    panel.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, markerscale=6, fontsize=9)
-    panel.spines[["top", "right"]].set_visible(False)
-    return drawing
+    latency_us = np.maximum(reads.latency_ns / 1e3, 1)
+    for label, color in (("fast", plots.OTHERS), ("slow", plots.PALETTE[3])):
+        rows, style = reads.slow == (label == "slow"), {"color": color, "rasterized": True}
+        panel.semilogy(seconds[rows], latency_us[rows], ".", ms=1.5, label=label, **style)
+    for label, part, line in (("validation", data.validation, ":"), ("test", data.test, "-")):
+        panel.axvline(seconds[part.x.index[0]], color="black", ls=line, label=f"{label} begins")
+    panel.set(xlabel="time in the trace (s)", ylabel="read latency (µs)")
+    figure.legend(loc="outside right upper", frameon=False, markerscale=6, fontsize=9)
+    return figure
 
 
-def _tuning(entries: dict[str, Entry]) -> Section:
+def _tuning_section(run: lab.Run, candidates: Mapping[str, Sequence[Candidate]]) -> lab.Section:
     text = (
-        "Every policy tried the same number of candidates on the validation rows. The best by "
-        "roc_auc was then fitted on the training and validation rows, once for each seed. Cost is "
-        "in multiply-adds a decision. The models are in the run's folder, under models/."
+        "Every policy tried four candidates on the validation rows. The one with the best roc_auc "
+        "was then fitted on the training and validation rows, once for each seed. Its cost is in "
+        "multiply-adds per inference. The models are in the run folder, under models/."
     )
     rows = [
-        (policy, each.settings, f"{each.validation_auc:.4f}", "" if rank else f"{cost:,}")
-        for policy, entry in entries.items()
-        for cost in [entry.model.engine.cost]
-        for rank, each in enumerate(entry.tried)
+        (policy, candidate.description, f"{candidate.validation_score:.4f}", "" if rank else cost)
+        for policy, ranked in candidates.items()
+        for cost in [f"{run.best_model(policy).engine.cost:,}"]
+        for rank, candidate in enumerate(ranked)
     ]
     columns = ["policy", "candidate", "validation roc_auc", "cost of the chosen"]
-    return Section("What was tried", [text], pd.DataFrame(rows, columns=columns))
+    return lab.Section("Hyperparameter search", [text], pd.DataFrame(rows, columns=columns))
 
 
-def _trace(reads: pd.DataFrame, data: Dataset, rule: Labelling, source: str) -> Section:
+def _trace_section(reads: pd.DataFrame, data: Dataset, params: PredictConfig) -> lab.Section:
     limit = f"{reads.attrs['slow_ns'] / 1e3:,.0f} µs"
     meaning = {
-        "percentile": f"above {limit}, the p{rule.percentile:g} of the reads before the test",
-        "knee": f"at or above {limit}, the knee of the reads before the test",
-        "periods": f"in one of Heimdall's slow periods, which open at {limit} or more",
+        "percentile": f"above {limit}, the p{params.percentile:g} of the reads before the test",
+        "knee": f"at or above {limit}, the inflection point of the reads before the test",
+        "periods": f"in one of Heimdall's slow periods, which start at {limit} or more",
     }
     text = [
         f"Of {reads.attrs['requests']:,} requests, {reads.attrs['reads']:,} are reads with a "
         f"latency, and {len(reads):,} of those are used. A read is slow if it is "
-        f"{meaning[rule.label]}."
+        f"{meaning[params.label]}."
     ]
     if (devices := reads.device.nunique()) > 1:
         text.append(
-            f"The {devices:,} devices have a history each, but share that limit and one model, "
-            "which gains by merely telling them apart. predict.device=NAME takes one alone."
+            f"The {devices:,} devices each have a history, but share that threshold and one model, "
+            "which gains by merely telling them apart. predict.device=NAME selects one device."
         )
-    info = TraceInfo.of(reads)
-    if info.lost or info.sample_rate < 1:
+    if (info := TraceInfo.of(reads)).lost or info.sample_rate < 1:
         text.append("The recording lacks some requests, so its queues look shorter than they were.")
-    figures = {"latencies": _latencies(reads, data, source)}
-    return Section("The trace", text, facts=facts(info), figures=figures)
+    figures = {"latencies": _latencies(reads, data, lab.source_of(reads))}
+    return lab.Section("The trace", text, facts=facts(info), figures=figures)
 
 
-def page(results: Results, reads: pd.DataFrame, rule: Labelling, entries: dict[str, Entry]) -> Page:
-    frame = results.frame()
-    honest = {name: entry for name, entry in entries.items() if not name.endswith(SHUFFLED)}
-    data, source = next(iter(honest.values())).data, frame.source[0]
+def predict_page(
+    run: lab.Run,
+    reads: pd.DataFrame,
+    datasets: Mapping[str, Dataset],
+    candidates: Mapping[str, Sequence[Candidate]],
+) -> lab.Page:
+    """Build the report from the run's results and models, and each policy's rows and candidates."""
+    params, frame = run.params("predict", PredictConfig), run.results.frame()
+    by_time = {policy: datasets[policy] for policy in params.policies}
+    data = by_time[params.policies[0]]
+    scores = frame.pivot(index="policy", columns="metric", values="value").loc[[*by_time]]
+    summary = verdict(scores, data.test.y.mean())
+    if params.shuffled:
+        gains = run.results.sweep("shuffled", "roc_auc").set_index("policy").value - scores.roc_auc
+        summary.append(
+            f"A shuffled split, as in the original, moves roc_auc by: {_listed(gains, '+.3f')}. It "
+            "trains on the neighbours of each test read, which no deployed model has seen."
+        )
     text = (
-        f"Reads are split by time: {len(data.train):,} train, {len(data.validation):,} validate, "
-        f"and the last {len(data.test):,} are scored here, of which {data.test.y.mean():.1%} are "
-        "slow. A false submit is a slow read called fast, and a false revoke the reverse; both "
-        "are shares of all test reads. Figures come from the quantized models, and are means over "
-        f"{frame.n.max()} seeds. Their 95% intervals cover the seeds, not the choice of trace. "
-        "The curves are the first seed's."
+        f"Reads are split by time: {len(data.train):,} for training, {len(data.validation):,} for "
+        f"validation, and the last {len(data.test):,} for this test, of which "
+        f"{data.test.y.mean():.1%} are slow. A false submit is a slow read predicted fast, and a "
+        "false revoke the reverse; both are shares of all test reads. Figures come from the "
+        f"quantized models, and are means over {len(run.seeds)} seeds. Their 95% confidence "
+        "intervals cover the seeds, not the choice of trace."
     )
-    figures = {"policies": plots.policy_bars(frame, METRICS), "curves": _curves(honest, source)}
+    curves = _curves(run, by_time, lab.source_of(reads))
+    figures = {"policies": lab.policy_bars(frame, METRICS), "curves": curves}
     sections = [
-        Section("On later, unseen reads", [text], results.table(METRICS), figures=figures),
-        _tuning(entries),
-        _trace(reads, data, rule, source),
+        lab.Section("On later, unseen reads", [text], run.results.table(METRICS), figures=figures),
+        _tuning_section(run, candidates),
+        _trace_section(reads, data, params),
     ]
-    scores = frame.pivot(index="policy", columns="metric", values="value")
-    return Page("LinnOS: predicting slow reads", verdict(scores, data.test.y.mean()), sections)
+    return lab.Page("LinnOS: predicting slow reads", summary, sections)

@@ -21,7 +21,7 @@ _MEMBERS += ["request_queue.disk", "gendisk.disk_name"]
 
 _PROGRAM = """
 struct record {{ s64 submit, latency, offset, size, is_read, failed; char device[32]; }};
-BPF_HASH(flying, u64, struct record, 65536);
+BPF_HASH(in_flight, u64, struct record, 65536);
 
 int on_issue(struct bpf_raw_tracepoint_args *ctx)
 {{
@@ -39,16 +39,16 @@ int on_issue(struct bpf_raw_tracepoint_args *ctx)
     bpf_probe_read_kernel_str(record.device, sizeof(record.device),
                               (void *)(request_queue_disk(request_q(rq)) + AT_gendisk_disk_name));
     record.submit = bpf_ktime_get_ns();
-    flying.update(&rq, &record);
+    in_flight.update(&rq, &record);
     return 0;
 }}
 
-/* It will be issued again, and is timed from then. */
+/* A requeued request is issued again, and is timed from that issue. */
 int on_requeue(struct bpf_raw_tracepoint_args *ctx)
 {{
     u64 rq = ctx->args[0];
 
-    if (!flying.delete(&rq))
+    if (!in_flight.delete(&rq))
         count(RECORDED);
     return 0;
 }}
@@ -56,27 +56,28 @@ int on_requeue(struct bpf_raw_tracepoint_args *ctx)
 int on_complete(struct bpf_raw_tracepoint_args *ctx)
 {{
     u64 rq = ctx->args[0];
-    struct record *record = flying.lookup(&rq);
+    struct record *record = in_flight.lookup(&rq);
 
     if (!record)
         return 0;
     record->failed |= (u8)ctx->args[1] != 0;
-    if ((u32)ctx->args[2] < request___data_len(rq))    /* only a part of it */
+    if ((u32)ctx->args[2] < request___data_len(rq))    /* a partial completion */
         return 0;
     record->latency = bpf_ktime_get_ns() - record->submit;
     if (records.ringbuf_output(record, sizeof(*record), BPF_RB_NO_WAKEUP))
         count(DROPPED);
     else
         count(RECORDED);
-    flying.delete(&rq);
+    in_flight.delete(&rq);
     return 0;
 }}
 """
 
 
-def source(kernel: Kernel, settings: Config) -> Source:
-    probe = loading.need(settings.probe, "probe")
-    only = loading.section(settings, "disk", DiskConfig).only
+def source(kernel: Kernel, config: Config) -> Source:
+    """Return the bcc program that times each request, and the decoder of its records."""
+    probe = loading.need(config.probe, "probe")
+    only = loading.section(config, "disk", DiskConfig).only
 
     def decode(records: bytes) -> pa.Table:
         raw = np.frombuffer(records, _RECORD)

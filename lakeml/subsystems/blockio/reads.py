@@ -1,23 +1,23 @@
-"""From a block trace to rows that a model learns from: a read's features, and if it was slow."""
+"""Turns a block trace into training rows: each read's feature vector, and whether it was slow."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from omegaconf import OmegaConf
 
-from lakeml.config.loading import explained
+from lakeml.config.loading import typed
 from lakeml.config.schema import TaskConfig
 from lakeml.data.datasets import MIN_ROWS
 from lakeml.data.task_columns import reads_columns
 from lakeml.errors import LakemlError, suggest
 from lakeml.subsystems.blockio import clock, tracker
-from lakeml.subsystems.blockio.labels import Labelling
+from lakeml.subsystems.blockio.labels import label_reads
+from lakeml.subsystems.blockio.params import LabelConfig
 from lakeml.subsystems.blockio.schema import SCHEMA
 from lakeml.ui.progress import note
 
 _HOUR_NS = 3600 * 10**9
-# Past these, a value is no measurement, and the tracker's sums might overflow.
+# A value outside these ranges cannot be a measurement, and could overflow the tracker's sums.
 _POSSIBLE = {
     "submit_ns": (-(2**62), 2**62),
     "offset_bytes": (0, 2**62),
@@ -49,8 +49,8 @@ def _within(column: pd.Series, low: int, high: int) -> np.ndarray:
     return np.asarray((values >= low) & (values <= high))
 
 
-def _requests(trace: pd.DataFrame, device: str | None) -> pd.DataFrame:
-    """The possible requests, indexed by their places in the trace. A latency may be -1: unknown."""
+def _valid_requests(trace: pd.DataFrame, device: str | None) -> pd.DataFrame:
+    """Return the valid requests, indexed by their row in the trace. An unknown latency is -1."""
     _check_columns(trace)
     if "failed" in trace:
         trace = trace.assign(latency_ns=trace.latency_ns.mask(_within(trace.failed, 1, 1), -1))
@@ -76,28 +76,28 @@ def _requests(trace: pd.DataFrame, device: str | None) -> pd.DataFrame:
         )
     latency = trace.latency_ns.astype(np.float64).where(timed, -1).astype(np.int64)
     usable: pd.DataFrame = trace.astype({"submit_ns": np.int64, "is_read": bool})
-    submit = clock.spread(usable.submit_ns.to_numpy(), latency.to_numpy())
+    submit = clock.spread_over_ticks(usable.submit_ns.to_numpy(), latency.to_numpy())
     return usable.assign(submit_ns=submit, latency_ns=latency)
 
 
-def labelled(
-    trace: pd.DataFrame, names: Sequence[str], rule: Labelling, test_share: float
+def labelled_reads(
+    trace: pd.DataFrame, names: Sequence[str], rule: LabelConfig, test_share: float
 ) -> pd.DataFrame:
-    """Reads in order of time: the named features, submit_ns, device, latency_ns and slow.
+    """Return the reads by time, with these features, submit_ns, device, latency_ns and slow.
 
-    The index gives their places in the trace. The rule is fitted without the last ``test_share``.
+    The index is each read's row in the trace. The threshold is set without the last ``test_share``.
     """
     for name in sorted(set(names) - set(tracker.FEATURES)):
         raise LakemlError(f"the tracker has no feature {name!r}: {suggest(name, tracker.FEATURES)}")
-    requests = _requests(trace, rule.device)
-    wanted = (requests.is_read & (requests.latency_ns >= 0)).to_numpy(copy=True)
-    reads = requests[wanted].sort_values("submit_ns", kind="stable")
+    requests = _valid_requests(trace, rule.device)
+    chosen = (requests.is_read & (requests.latency_ns >= 0)).to_numpy(copy=True)
+    reads = requests[chosen].sort_values("submit_ns", kind="stable")
     if len(reads) > rule.max_reads:
         note(f"Sampling {rule.max_reads:,} of {len(reads):,} reads; max_reads sets how many")
-        sample = np.random.default_rng(0).choice(np.flatnonzero(wanted), rule.max_reads, False)
-        wanted[:] = False
-        wanted[sample] = True
-    x = tracker.features(requests, names, wanted)
+        sample = np.random.default_rng(0).choice(np.flatnonzero(chosen), rule.max_reads, False)
+        chosen[:] = False
+        chosen[sample] = True
+    x = tracker.features(requests, names, chosen)
     if len(x) < MIN_ROWS:
         raise LakemlError(
             f"too few reads: {len(x)} of {len(trace):,} requests are reads with a latency and "
@@ -105,7 +105,7 @@ def labelled(
         )
     is_kept = reads.index.isin(x.index)
     kept = reads[is_kept]
-    slow, limit = rule.slow(reads, kept.iloc[: int(len(kept) * (1 - test_share))])
+    slow, limit = label_reads(reads, kept.iloc[: int(len(kept) * (1 - test_share))], rule)
     if slow.all() or not slow.any():
         raise LakemlError(
             f"{'every' if slow.all() else 'no'} read is slow by the label {rule.label}, whose "
@@ -119,8 +119,6 @@ def labelled(
 
 @reads_columns(*SCHEMA.names, "failed")
 def derive(trace: pd.DataFrame, task: TaskConfig) -> pd.DataFrame:
-    """What a task's ``derive`` names."""
-    with explained("task.options"):
-        rule = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Labelling), task.options))
-    assert isinstance(rule, Labelling)
-    return labelled(trace, task.features, rule, task.test_share)
+    """Compute a task's features and its label ``slow`` from a block trace."""
+    rule = typed(task.options, LabelConfig, "task.options")
+    return labelled_reads(trace, task.features, rule, task.test_share)

@@ -25,7 +25,7 @@
 
 #define DEPTH		8192
 #define MAX_SIZE	(256 << 20)
-/* Sleeping is too coarse for the last of a wait. */
+/* The end of a wait is spent spinning, because sleeping is too coarse. */
 #define SPIN_NS		60000
 
 struct request { int64_t due, offset, size, is_read; };
@@ -121,7 +121,7 @@ static size_t load_plan(const char *path, int64_t capacity, bool write)
 	results = malloc(count * sizeof(*results) + 1);
 	if (!plan || !results || status.st_size % sizeof(*plan) || fread(plan, sizeof(*plan), count, file) != count)
 		die("%s: cannot read the plan", path);
-	/* So that no page of it is first touched while the clock runs. */
+	/* Touch every page now, so that no page fault is timed. */
 	memset(results, 0xff, count * sizeof(*results));
 	for (size_t i = 0; i < count; i++) {
 		if (!plan[i].is_read && !write)

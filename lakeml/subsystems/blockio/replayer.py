@@ -1,4 +1,4 @@
-"""Runs replayer.c on the target."""
+"""Replays block requests on a disk of the target, with the program replayer.c."""
 
 import uuid
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from lakeml.system.files import cache_dir, temporary_folder
 from lakeml.target.kernel import Kernel
 
 BLOCK = 4096
-# Their results must fit one reply of the runner.
+# The results of this many requests must fit one reply of the runner.
 MAX_REQUESTS = 8_000_000
 
 
@@ -25,29 +25,31 @@ def _command(kernel: Kernel, path: str, write: bool) -> list[str]:
 
 
 def capacity(kernel: Kernel, path: str, write: bool) -> int:
-    """A disk's size. Fails if it is to be written to and is in use."""
+    """Return a disk's size in bytes. With ``write``, raise if the disk is in use."""
     size = int(kernel.programs.run(*_command(kernel, path, write)))
     if size < 1 << 20:
         raise LakemlError(f"{path}: has {size} bytes, and a disk needs at least 1 MiB")
     return size
 
 
-def fitted(requests: pd.DataFrame, capacity: int) -> pd.DataFrame:
-    """The requests in whole blocks, as direct I/O needs them, and wrapped to fit a disk."""
+def fit_to_disk(requests: pd.DataFrame, capacity: int) -> pd.DataFrame:
+    """Round the requests to whole blocks for direct I/O, and wrap their offsets to fit a disk."""
     blocks = (-(-requests.size_bytes // BLOCK)).clip(1, capacity // BLOCK)
     first = requests.offset_bytes // BLOCK % (capacity // BLOCK - blocks + 1)
     return requests.assign(offset_bytes=first * BLOCK, size_bytes=blocks * BLOCK)
 
 
 @dataclass(frozen=True)
-class Replay:
+class ReplayJob:
+    """A workload that replays requests, and the access to its results."""
+
     kernel: Kernel
     workload: WorkloadConfig
     _results: str
     _order: np.ndarray
 
     def results(self) -> pd.DataFrame:
-        """Once the workload has run: a row for each request, in the order that they were given."""
+        """Return each request's lateness and latency in the given order, after the workload."""
         raw = np.frombuffer(self.kernel.programs.run("cat", self._results), np.int64).reshape(-1, 2)
         return pd.DataFrame(raw[np.argsort(self._order)], columns=["lateness_ns", "latency_ns"])
 
@@ -55,8 +57,8 @@ class Replay:
 @contextmanager
 def prepared(
     kernel: Kernel, name: str, requests: pd.DataFrame, path: str, write: bool
-) -> Iterator[Replay]:
-    """``submit_ns`` says when each request is due."""
+) -> Iterator[ReplayJob]:
+    """Upload the requests, and yield the job that submits each at its ``submit_ns``."""
     if len(requests) > MAX_REQUESTS:
         raise LakemlError(
             f"{name} has {len(requests):,} requests, and a replay takes {MAX_REQUESTS:,}: "
@@ -65,17 +67,17 @@ def prepared(
     order = np.argsort(requests.submit_ns.to_numpy(), kind="stable")
     plan = requests[["submit_ns", "offset_bytes", "size_bytes", "is_read"]].to_numpy(np.int64)
     results = f"/run/lakeml-replay-{uuid.uuid4().hex}"
-    # In the cache, which a guest can see.
+    # The plan goes into the cache folder, which a guest can read.
     with (
         temporary_folder(cache_dir()) as folder,
         kernel.programs.finally_running("rm", "-f", results),
     ):
         plan[order].tofile(folder / "plan")
         argv = [*_command(kernel, path, write), kernel.files.upload(folder / "plan"), results]
-        yield Replay(kernel, WorkloadConfig.running(name, argv), results, order)
+        yield ReplayJob(kernel, WorkloadConfig.running(name, argv), results, order)
 
 
-def lateness(results: pd.DataFrame) -> dict[str, float]:
-    """In microseconds."""
+def lateness_us(results: pd.DataFrame) -> dict[str, float]:
+    """Return the mean and the 99th percentile of how late the requests were submitted."""
     late = results.lateness_ns / 1000
     return {"mean_lateness": late.mean(), "p99_lateness": late.quantile(0.99)}

@@ -1,53 +1,89 @@
-"""What the closed-loop experiment needs of three drives, simulated or real."""
+"""What the simulated and the live drives share: policies, replays and their metrics."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Protocol
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
+from scipy.special import expit
 
-from lakeml.models.arrays import Ints
+from lakeml.errors import LakemlError
+from lakeml.models.arrays import Floats, Ints
 from lakeml.models.model import Model
+from lakeml.report.results import Metric, metrics
+from lakeml.subsystems.blockio.scenarios import Scenario
 
-REPLICAS = 3
-RULES = ("baseline", "random", "hedge", "least-pending")
-LINNOS = ("linnos", "linnos+1", "linnos+2")
-MODELS = (*LINNOS, "lakeml")
-POLICIES = (*RULES, *MODELS, "oracle")
-# Run only when asked for: our predictor of slow reads, under LinnOS's rule.
-CLASSIFIER = "lakeml-classifier"
+__all__ = ["Drives", "Outcome"]
+
+# The quantiles at which a latency distribution is kept. They are densest in its two tails.
+QUANTILES = expit(np.linspace(-9.3, 9.3, 373))
 
 
 @dataclass(frozen=True)
 class Policy:
+    """A way to route reads. Each list is empty, or has an entry for each drive."""
+
     name: str
-    # These have an entry for each replica, or none. A replica without a model keeps its reads.
+    # A drive without a model keeps its reads.
     models: Sequence[Model | None] = ()
     hedge_after_ns: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
 class Replay:
-    # Of each request, from when it was due.
+    """Everything that one replay of requests has produced."""
+
+    # Each request's latency, from when it was due.
     latency_ns: Ints
     # The block trace that the drives saw. Its devices are "0", "1" and "2".
     trace: pd.DataFrame
-    # The reads that were sent to a replica other than their home.
+    # The number of reads that were sent to a drive other than their home.
     rerouted: int
-    # What a question to a model was charged, where the time did not pass by itself.
-    inference_ns: float | None = None
-    # How late requests were submitted, where a real clock ran.
-    lateness_us: Mapping[str, float] = field(default_factory=dict)
-    # The share of the questions that the worker answered, where there was one.
-    worker_share: float | None = None
+    # The metrics that only this kind of drives has.
+    extra_metrics: Sequence[Metric] = ()
 
 
-class Rig(Protocol):
+@dataclass(frozen=True)
+class Outcome:
+    """The metrics of a scored replay, and its read latencies at ``QUANTILES``."""
+
+    values: list[Metric]
+    quantiles_us: Floats
+
+    def metrics(self) -> list[Metric]:
+        """Return the values for results.csv."""
+        return self.values
+
+
+class Drives(ABC):
+    """Three drives with the same data: the backend that ``lab.compare`` runs policies on."""
+
     source: str
+    # The policies that these drives can run.
     policies: Collection[str]
     capacity_bytes: int
-    # The most of a workload that one replay holds, unless the user says otherwise.
-    longest_seconds: float
+    # The longest replay, unless loop.seconds is set.
+    max_seconds: float = math.inf
 
+    @abstractmethod
     def replay(self, requests: pd.DataFrame, policy: Policy, seed: int) -> Replay:
-        """Run requests such as ``generate.workload`` makes, on drives with nothing in flight."""
+        """Run requests such as ``generate.workload`` makes, starting on idle drives."""
+
+    def record(self, scenario: Scenario, seed: int) -> pd.DataFrame:
+        """Replay a scenario's training requests without rerouting, and return the block trace."""
+        # Training has the even seeds and scoring the odd ones, so they never share a drive state.
+        return self.replay(scenario.training_requests(seed), Policy("baseline"), 2 * seed).trace
+
+    def run(self, scenario: Scenario, policy: Policy, seed: int) -> Outcome:
+        """Replay a scenario's test requests under a policy, and score the reads."""
+        requests = scenario.test_requests(seed)
+        replay = self.replay(requests, policy, 2 * seed + 1)
+        reads_ns = replay.latency_ns[requests.is_read.to_numpy(bool)]
+        if not len(reads_ns):
+            raise LakemlError(f"{scenario.name}: has no reads to score: raise loop.seconds")
+        p99 = float(np.percentile(reads_ns, 99)) / 1000
+        values = metrics("us", mean_latency=reads_ns.mean() / 1000, p99_latency=p99)
+        values += metrics("fraction", rerouted=replay.rerouted / len(reads_ns))
+        return Outcome([*values, *replay.extra_metrics], np.quantile(reads_ns, QUANTILES) / 1000)

@@ -1,52 +1,57 @@
-"""The requests that the closed-loop experiment trains and scores on."""
+"""The requests that the experiment `linnos` trains and tests on: generated, or from a trace."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
-from lakeml.config.loading import need, section
-from lakeml.config.schema import Config
+from lakeml import lab
+from lakeml.config.loading import need
+from lakeml.data.datasets import check_parquet
 from lakeml.data.trace import open_trace
 from lakeml.errors import LakemlError
-from lakeml.models.arrays import Floats
+from lakeml.models.arrays import Ints
 from lakeml.subsystems.blockio import clock, generate
 from lakeml.subsystems.blockio.generate import MAX_REQUESTS, PAGE
-from lakeml.subsystems.blockio.params import MIN_ROWS, DiskConfig, LoopConfig
-from lakeml.subsystems.blockio.rig import REPLICAS, Rig
+from lakeml.subsystems.blockio.params import MIN_ROWS, REPLICAS, DiskConfig, LoopConfig
 from lakeml.subsystems.blockio.schema import SCHEMA
-from lakeml.subsystems.blockio.scores import quantiles_us
-from lakeml.ui.progress import note
 
-SECONDS = 10
-_CHUNK_BYTES = 1 << 20
+__all__ = ["load_scenarios"]
+
+_DEFAULT_SECONDS = 10
+_STRIPE_BYTES = 1 << 20
 _LARGEST_BYTES = 32 << 20
 _COLUMNS = ["submit_ns", "device", "offset_bytes", "size_bytes", "is_read"]
+_UNUSED_KEYS = ("loops", "command", "root", "job", "script", "inputs")
 
 
 @dataclass(frozen=True)
 class Scenario:
+    """A workload for three drives, with separate requests for training and for testing."""
+
     name: str
     description: str
-    # Each gives a seed's requests: to learn from, and to score on. No seeds make them the same.
-    training: Callable[[int], pd.DataFrame]
-    scored: Callable[[int], pd.DataFrame]
+    # Each takes a seed. No pair of seeds gives both the same requests.
+    training_requests: Callable[[int], pd.DataFrame]
+    test_requests: Callable[[int], pd.DataFrame]
     is_generated: bool = False
-    # Whether LAKE's figures are of requests like these.
+    # Whether LAKE published figures for requests like these.
     is_published: bool = False
-    # Quantiles of the latencies that a trace came with.
-    recorded_us: Floats | None = None
+    # The read latencies that a trace came with.
+    recorded_ns: Ints = field(default_factory=lambda: np.empty(0, np.int64))
 
 
-def check_workload(config: Config) -> None:
-    """What can be refused before any drive is set up."""
-    if section(config, "disk", DiskConfig).paths and config.target.name == "none":
-        raise LakemlError("disk.paths needs a kernel, and the target is none: add target=local")
+def check_workload(run: lab.Run) -> None:
+    """Raise unless the keys ``workload`` and ``trace`` name requests for three drives."""
+    run.refuse(*(f"workload.{key}" for key in _UNUSED_KEYS), because="requests are replayed here")
+    if run.params("loop", LoopConfig).seconds:
+        run.refuse("workload.seconds", because="loop.seconds takes its place")
+    config = run.config
     name = config.workload.name if config.workload else None
     if name == "replay" or (config.trace and not name):
         with _opened(Path(need(config.trace, "trace"))):
@@ -58,54 +63,57 @@ def check_workload(config: Config) -> None:
         raise LakemlError(f"workload {name} is not for three drives: choose {known}, or trace=FILE")
 
 
-def scenarios(config: Config, options: LoopConfig, rig: Rig) -> list[Scenario]:
+def load_scenarios(run: lab.Run, capacity_bytes: int, max_seconds: float) -> list[Scenario]:
+    """Return the scenario of ``trace=`` or ``workload=``, or else all five of LAKE's.
+
+    The requests fit drives of this capacity. Only ``loop.seconds`` can exceed ``max_seconds``.
+    """
+    config, rerate = run.config, run.params("disk", DiskConfig).rerate
     seconds = config.workload.seconds if config.workload else None
-    seconds = min(seconds or (np.inf if config.trace else SECONDS), rig.longest_seconds)
-    seconds = options.seconds or seconds
-    rerate = section(config, "disk", DiskConfig).rerate
+    seconds = min(seconds or (np.inf if config.trace else _DEFAULT_SECONDS), max_seconds)
+    seconds = run.params("loop", LoopConfig).seconds or seconds
     if config.trace:
-        return [_recorded(Path(config.trace), seconds, rerate, rig.capacity_bytes)]
+        return [_recorded(Path(config.trace), seconds, rerate, capacity_bytes)]
     names = [config.workload.name] if config.workload else list(generate.WORKLOADS)
-    return [_generated(name, seconds, rerate, rig.capacity_bytes) for name in names]
+    return [_generated(name, seconds, rerate, capacity_bytes) for name in names]
+
+
+# All policies replay the same requests, one after the other.
+_cached_workload = lru_cache(maxsize=1)(generate.workload)
 
 
 def _generated(name: str, seconds: float, rerate: float, capacity_bytes: int) -> Scenario:
     def requests(part: int, seed: int) -> pd.DataFrame:
-        return generate.workload(name, seconds, 2 * seed + part, rerate, capacity_bytes)
+        return _cached_workload(name, seconds, 2 * seed + part, rerate, capacity_bytes)
 
     rates = ", ".join(
-        f"{1e6 * rerate * own / generate.STREAMS[stream].gap_us:,.0f} of {stream}"
-        for stream, own in dict.fromkeys(generate.WORKLOADS[name])
+        f"{1e6 * rerate * factor / generate.STREAMS[stream].gap_us:,.0f} IOPS of {stream}"
+        for stream, factor in dict.fromkeys(generate.WORKLOADS[name])
     )
-    description = f"{seconds:g} s of generated requests. A drive gets each second: {rates}."
-    training, scored = partial(requests, 0), partial(requests, 1)
-    return Scenario(
-        name, description, training, scored, is_generated=True, is_published=rerate == 1
-    )
+    description = f"The requests are generated, and last {seconds:g} s. A drive gets {rates}."
+    training, test = partial(requests, 0), partial(requests, 1)
+    return Scenario(name, description, training, test, is_generated=True, is_published=rerate == 1)
 
 
 def _recorded(path: Path, seconds: float, rerate: float, capacity_bytes: int) -> Scenario:
-    trace = _read(path)
-    first, second = _halves(path, _fitted(trace, capacity_bytes), rerate, seconds)
+    trace = _read_requests(path)
+    first, second = _halves(path, _fit_to_drives(trace, capacity_bytes), rerate, seconds)
     is_striped = trace.device.nunique() < REPLICAS
     description = (
-        f"Of {len(trace):,} requests, {len(first):,} from the first half are learned from, and "
-        f"{len(second):,} from the second are scored"
+        f"Of {len(trace):,} requests, {len(first):,} from the first half are used for training, "
+        f"and {len(second):,} from the second for testing"
         + (f", at {rerate:g} times their rate" if rerate != 1 else "")
-        + (". They are striped over" if is_striped else ". Their devices are dealt to")
+        + (". They are striped over" if is_striped else ". Their devices are assigned to")
         + " the three drives. Seeds change the drives and the models, but not the requests."
     )
-    timed = trace.latency_ns[trace.is_read.astype(bool)] if "latency_ns" in trace else pd.Series()
-    timed = timed[timed > 0]
-    recorded = quantiles_us(timed.to_numpy(np.int64)) if len(timed) else None
-    return Scenario(path.stem, description, lambda _: first, lambda _: second, recorded_us=recorded)
+    latency = trace.latency_ns[trace.is_read.astype(bool)] if "latency_ns" in trace else pd.Series()
+    recorded = latency[latency > 0].to_numpy(np.int64)
+    return Scenario(path.stem, description, lambda _: first, lambda _: second, recorded_ns=recorded)
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[pq.ParquetFile]:
-    with path.open("rb") as file:
-        if file.read(4) != b"PAR1":
-            raise LakemlError(f"{path}: is not a Parquet trace: convert it with `lakeml import`")
+    check_parquet(path)
     with open_trace(path) as (parquet, _):
         for name in _COLUMNS:
             if name not in parquet.schema_arrow.names:
@@ -115,7 +123,7 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
         yield parquet
 
 
-def _read(path: Path) -> pd.DataFrame:
+def _read_requests(path: Path) -> pd.DataFrame:
     with _opened(path) as parquet:
         names = [name for name in SCHEMA.names if name in parquet.schema_arrow.names]
         table = parquet.read(names)
@@ -129,23 +137,23 @@ def _read(path: Path) -> pd.DataFrame:
     possible = trace.size_bytes.between(1, 2**62) & trace.offset_bytes.between(0, 2**62)
     trace = trace[possible & trace.submit_ns.between(-(2**62), 2**62 - 1)]
     if len(trace) < len(table):
-        note(f"Leaving out {len(table) - len(trace):,} requests that are empty or impossible")
-    trace = trace.assign(submit_ns=clock.spread(trace.submit_ns.to_numpy(np.int64)))
+        lab.note(f"Leaving out {len(table) - len(trace):,} requests that are empty or impossible")
+    trace = trace.assign(submit_ns=clock.spread_over_ticks(trace.submit_ns.to_numpy(np.int64)))
     return trace.sort_values("submit_ns", kind="stable")
 
 
 def _homes(trace: pd.DataFrame) -> np.ndarray:
-    """Devices are dealt to the drives, the busiest first. Too few are striped over all three."""
+    """Assign devices to the drives in turn, the busiest first. Stripe fewer than three."""
     devices, _ = pd.factorize(trace.device)
     counts = np.bincount(devices)
     if len(counts) < REPLICAS:
-        return np.asarray(trace.offset_bytes.to_numpy(np.int64) // _CHUNK_BYTES % REPLICAS)
+        return np.asarray(trace.offset_bytes.to_numpy(np.int64) // _STRIPE_BYTES % REPLICAS)
     ranks = np.argsort(np.argsort(-counts, kind="stable"))
     return np.asarray(ranks[devices] % REPLICAS)
 
 
-def _fitted(trace: pd.DataFrame, capacity_bytes: int) -> pd.DataFrame:
-    """In whole pages, with offsets that wrap round at the end of the drives."""
+def _fit_to_drives(trace: pd.DataFrame, capacity_bytes: int) -> pd.DataFrame:
+    """Round the requests to whole pages, and wrap their offsets at the end of the drives."""
     room = capacity_bytes // PAGE
     size = np.minimum(trace.size_bytes.to_numpy(np.int64), min(_LARGEST_BYTES, room * PAGE))
     pages = -(-size // PAGE)
@@ -164,6 +172,8 @@ def _fitted(trace: pd.DataFrame, capacity_bytes: int) -> pd.DataFrame:
 def _halves(
     path: Path, requests: pd.DataFrame, rerate: float, seconds: float
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Split the requests into two halves, each starting at time 0 and cut to ``seconds``."""
+
     def from_zero(half: pd.DataFrame) -> pd.DataFrame:
         due = (half.submit_ns - half.submit_ns.min()) / rerate
         if not due.between(0, 2**60).all():

@@ -1,13 +1,12 @@
 """Three simulated drives behind the module's own tracker, routing rule and engine."""
 
 import math
-from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from lakeml import lab
 from lakeml.bench.stopwatch import Plan, Portable
 from lakeml.engine.buffers import pointer
 from lakeml.errors import LakemlError
@@ -16,10 +15,11 @@ from lakeml.models.model import Model
 from lakeml.subsystems.blockio import tracker
 from lakeml.subsystems.blockio._native import ffi, lib
 from lakeml.subsystems.blockio.generate import CAPACITY_BYTES
-from lakeml.subsystems.blockio.rig import CLASSIFIER, MODELS, POLICIES, REPLICAS, Policy, Replay
+from lakeml.subsystems.blockio.params import MODELS, REPLICAS
+from lakeml.subsystems.blockio.rig import Drives, Policy, Replay
 from lakeml.target.none import NoKernel
 
-_RULES = dict.fromkeys([*MODELS, CLASSIFIER], lib.LAKEML_LOOP_MODELS) | {
+_RULES = dict.fromkeys(MODELS, lib.LAKEML_LOOP_MODELS) | {
     "baseline": lib.LAKEML_LOOP_HOME,
     "random": lib.LAKEML_LOOP_HOME,
     "hedge": lib.LAKEML_LOOP_HEDGE,
@@ -30,14 +30,15 @@ _TIMED_REQUESTS = 4096
 
 
 def _inference_ns(model: Model, rows: pd.DataFrame) -> int:
-    """The median time of one row at a time, with warm caches."""
+    """Measure the median time of one inference on this machine, with warm caches."""
     fixed = model.fixed_point(rows) if len(rows) else np.zeros((1, len(model.features)), np.int64)
     plan = Plan(np.arange(len(fixed)), calls=32, samples=31)
     times = Portable(NoKernel(), Subject.ENGINE, fixed, model.image).time(plan)
     return math.ceil(np.median(times) / plan.calls)
 
 
-def _judge(model: Model, charge_ns: int) -> dict[str, Any]:
+def _model_fields(model: Model, charge_ns: int) -> dict[str, Any]:
+    """Return the members of a model's struct lakeml_loop_judge."""
     infer, engine, scratch = model.engine.for_c()
     arrays: dict[str, np.ndarray] = {
         "chosen": np.array([tracker.FEATURES.index(name) for name in model.features], np.int64),
@@ -55,14 +56,13 @@ def _judge(model: Model, charge_ns: int) -> dict[str, Any]:
     }
 
 
-@dataclass
-class Simulator:
-    # The charge for a question to any model, in place of each one's time on this machine.
-    inference_ns: int | None = None
-    source: str = "simulated"
-    policies: Collection[str] = (*POLICIES, CLASSIFIER)
-    capacity_bytes: int = CAPACITY_BYTES
-    longest_seconds: float = math.inf
+class Simulator(Drives):
+    """Simulated drives. ``inference_ns`` replaces each model's measured time per inference."""
+
+    source, policies, capacity_bytes = lab.SIMULATED, tuple(_RULES), CAPACITY_BYTES
+
+    def __init__(self, inference_ns: int | None = None) -> None:
+        self.inference_ns = inference_ns
 
     def replay(self, requests: pd.DataFrame, policy: Policy, seed: int) -> Replay:
         names = ("submit_ns", "home", "offset_bytes", "size_bytes")
@@ -77,18 +77,22 @@ class Simulator:
 
         charges = self._charges(requests, policy, seed)
         latency = np.empty(len(due), np.int64)
-        request, drive, sent_at, took = np.empty((4, len(due) + int(is_read.sum())), np.int64)
+        request, drive, sent_at, sent_latency = np.empty(
+            (4, len(due) + int(is_read.sum())), np.int64
+        )
         arrays: dict[str, np.ndarray] = {"due": due, "home": first, "is_read": is_read}
         arrays |= {"offset": offset, "size": size}
         arrays |= {"latency": latency, "sent_request": request, "sent_drive": drive}
-        arrays |= {"sent_at": sent_at, "sent_latency": took}
-        # The struct does not keep alive what it points to: this does.
+        arrays |= {"sent_at": sent_at, "sent_latency": sent_latency}
+        # This dict keeps the arrays alive while the C struct points to them.
         fields = {name: pointer(array) for name, array in arrays.items()} | {
             "rule": _RULES[policy.name],
             "seed": seed,
             "count": len(due),
             "hedge_after_ns": list(policy.hedge_after_ns),
-            "judge": [_judge(model, charges[model]) if model else {} for model in policy.models],
+            "judge": [
+                _model_fields(model, charges[model]) if model else {} for model in policy.models
+            ],
         }
         loop = ffi.new("struct lakeml_loop *", fields)
         if lib.lakeml_loop_run(loop):
@@ -101,13 +105,15 @@ class Simulator:
             "offset_bytes": offset[request],
             "size_bytes": size[request],
             "is_read": is_read[request].view(bool),
-            "latency_ns": took[: loop.sent],
+            "latency_ns": sent_latency[: loop.sent],
         }
-        charged = float(np.mean(list(charges.values()))) if charges else None
+        mean_us = sum(charges.values()) / max(len(charges), 1) / 1000
+        extra = lab.metrics("us", inference_time=mean_us) if charges else []
         rerouted = int((drive != home[request]).sum())
-        return Replay(latency, pd.DataFrame(trace, copy=False), rerouted, charged)
+        return Replay(latency, pd.DataFrame(trace, copy=False), rerouted, extra)
 
     def _charges(self, requests: pd.DataFrame, policy: Policy, seed: int) -> dict[Model, int]:
+        """Return the time to charge for one inference of each of the policy's models, in ns."""
         models = {model for model in policy.models if model}
         if self.inference_ns is not None or not models:
             return dict.fromkeys(models, self.inference_ns or 0)

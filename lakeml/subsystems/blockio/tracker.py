@@ -1,4 +1,4 @@
-"""Replays the module's tracker over a block trace."""
+"""Computes the features of a block trace's reads, with the kernel module's own tracker."""
 
 import itertools
 from collections.abc import Sequence
@@ -19,13 +19,13 @@ FEATURES: list[str] = [
 
 
 def features(
-    trace: pd.DataFrame, names: Sequence[str] = FEATURES, wanted: np.ndarray | None = None
+    trace: pd.DataFrame, names: Sequence[str] = FEATURES, mask: np.ndarray | None = None
 ) -> pd.DataFrame:
-    """A row for each read that arrived after four others had finished on its device.
+    """Return the feature vector of each read that arrived after four had finished on its device.
 
-    The index is that of ``trace``, whose values must be possible ones. Events at the same time
-    happen in the order of their rows. A request without a latency is in flight for a second.
-    Every request is replayed, but only the reads in the mask ``wanted`` get a row.
+    The index is that of ``trace``, whose values must be valid. Simultaneous events happen in the
+    order of their rows. A request without a latency is in flight for one second. Every request is
+    replayed, but only the reads that ``mask`` selects get a row.
     """
     device, devices = pd.factorize(trace.device, use_na_sentinel=False)
     if len(devices) > MAX_DEVICES or len(trace) > MAX_REQUESTS:
@@ -35,17 +35,17 @@ def features(
         )
     chosen = np.array([FEATURES.index(name) for name in names], np.int64)
     is_read = trace.is_read.to_numpy(bool)
-    shown = np.flatnonzero(is_read if wanted is None else is_read & wanted)
+    selected = np.flatnonzero(is_read if mask is None else is_read & mask)
     place = np.full(len(trace), -1, np.int64)
-    place[shown] = np.arange(len(shown))
-    out, ready = np.empty((len(shown), len(chosen)), np.int64), np.empty(len(shown), np.uint8)
+    place[selected] = np.arange(len(selected))
+    out, ready = np.empty((len(selected), len(chosen)), np.int64), np.empty(len(selected), np.uint8)
     submit, latency, offset, size = (
         trace[name].to_numpy(np.int64, na_value=-1)
         for name in ("submit_ns", "latency_ns", "offset_bytes", "size_bytes")
     )
     order = np.argsort(submit, kind="stable")
     columns = (submit, latency, offset, size, device, is_read.view(np.uint8), order, place)
-    # The struct does not keep its arrays alive: this list does.
+    # This list keeps the arrays alive while the C struct points to them.
     pointers = [pointer(np.ascontiguousarray(column)) for column in columns]
     source = ffi.new("struct lakeml_io_trace *", [len(trace), len(devices), *pointers])
     subset = ffi.NULL if list(names) == FEATURES else pointer(chosen)
@@ -55,5 +55,5 @@ def features(
     early = np.flatnonzero(ready == 0)
     head = early[-1] + 1 if len(early) else 0
     out[len(early) : head] = out[:head][ready[:head] > 0]
-    index = trace.index[shown[ready > 0]]
+    index = trace.index[selected[ready > 0]]
     return pd.DataFrame(out[len(early) :], index, list(names), copy=False)

@@ -1,4 +1,4 @@
-"""The block workloads of `lakeml collect`. Each makes its disk, and yields what to run on it."""
+"""The block workloads of `lakeml collect`. Each sets up its disk, and yields what to run on it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,9 +21,11 @@ _REQUEST = ["submit_ns", "offset_bytes", "size_bytes", "is_read"]
 
 
 @contextmanager
-def _disk(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[tuple[Disks, DiskConfig]]:
-    options = loading.section(settings, "disk", DiskConfig)
-    with open_disks(kernel, options, 1, settings.seed) as disks:
+def _open_disk(
+    kernel: Kernel, config: Config, info: TraceInfo
+) -> Iterator[tuple[Disks, DiskConfig]]:
+    options = loading.section(config, "disk", DiskConfig)
+    with open_disks(kernel, options, 1, config.seed) as disks:
         info.source = disks.source
         info.config["disk"] = vars(options) | {"paths": disks.paths, "slowdown": disks.slowdown}
         yield disks, options
@@ -39,10 +41,10 @@ def _replay(
             "allow that with disk.write=true"
         )
     requests = requests.assign(submit_ns=requests.submit_ns * disks.slowdown)
-    requests = replayer.fitted(requests, disks.capacity)
+    requests = replayer.fit_to_disk(requests, disks.capacity)
     with replayer.prepared(kernel, name, requests, disks.paths[0], disks.writable) as replay:
         yield replay.workload
-        late = info.config["replayer_us"] = replayer.lateness(replay.results())
+        late = info.config["replayer_us"] = replayer.lateness_us(replay.results())
     note(
         f"The replayer was late by {late['mean_lateness']:,.0f} us on average, "
         f"and by {late['p99_lateness']:,.0f} us at the 99th percentile"
@@ -50,19 +52,19 @@ def _replay(
 
 
 @contextmanager
-def generated(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
-    """One of LAKE's. Its seconds are the clock's, so slower disks get fewer requests."""
-    workload = loading.need(settings.workload, "workload")
-    with _disk(kernel, settings, info) as (disks, options):
+def generated(kernel: Kernel, config: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
+    """Replay one of LAKE's generated streams. A slowed disk gets fewer requests in the time."""
+    workload = loading.need(config.workload, "workload")
+    with _open_disk(kernel, config, info) as (disks, options):
         seconds = loading.need(workload.seconds, "workload.seconds") / disks.slowdown
-        requests = generate(workload.name, seconds, settings.seed, options.rerate, disks.capacity)
+        requests = generate(workload.name, seconds, config.seed, options.rerate, disks.capacity)
         yield from _replay(kernel, requests, disks, info)
 
 
 @contextmanager
-def recorded(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
-    """The requests of `trace=`, whichever device they went to."""
-    path = loading.need(settings.trace, "trace")
+def recorded(kernel: Kernel, config: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
+    """Replay the requests of `trace=` on one disk, whichever device they first went to."""
+    path = loading.need(config.trace, "trace")
     trace = read_trace(path)
     if (
         trace.empty
@@ -70,19 +72,19 @@ def recorded(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[Work
         or trace[_REQUEST].isna().any(axis=None)
     ):
         raise LakemlError(f"{path}: a replay needs {', '.join(_REQUEST)} in every row")
-    with _disk(kernel, settings, info) as (disks, options):
+    with _open_disk(kernel, config, info) as (disks, options):
         due = ((trace.submit_ns - trace.submit_ns.min()) / options.rerate).astype("int64")
-        seconds = loading.need(settings.workload, "workload").seconds or float("inf")
+        seconds = loading.need(config.workload, "workload").seconds or float("inf")
         requests = trace[_REQUEST].assign(submit_ns=due)[due <= seconds * 1e9 / disks.slowdown]
         yield from _replay(kernel, requests, disks, info)
 
 
 @contextmanager
-def fio(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
-    """A job file of the user's, or else one job from the keys `fio.*`."""
-    job = loading.section(settings, "fio", FioConfig)
-    seconds = loading.need(settings.workload, "workload").seconds
-    with _disk(kernel, settings, info) as (disks, _):
+def fio(kernel: Kernel, config: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
+    """Run fio with the user's job file, or else with one job made of the keys `fio.*`."""
+    job = loading.section(config, "fio", FioConfig)
+    seconds = loading.need(config.workload, "workload").seconds
+    with _open_disk(kernel, config, info) as (disks, _):
         info.config["fio"] = vars(job)
         if not job.job and not disks.writable and job.rw not in ("read", "randread"):
             raise LakemlError(
@@ -97,6 +99,6 @@ def fio(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[WorkloadC
             argv.append(kernel.files.upload(Path(job.job).resolve(strict=True)))
         else:
             argv += ["--name=lakeml", "--ioengine=libaio", "--norandommap", f"--rw={job.rw}"]
-            argv += [f"--bs={job.bs}", f"--iodepth={job.iodepth}", f"--randseed={settings.seed}"]
+            argv += [f"--bs={job.bs}", f"--iodepth={job.iodepth}", f"--randseed={config.seed}"]
             argv += ["--time_based"] if seconds else []
         yield WorkloadConfig.running(str(info.workload), argv)

@@ -146,7 +146,7 @@ static struct lakeml_opinion ask(void *context, u32 whose, u32 drive)
 					judge->answers[0] };
 }
 
-/* The two rules that need no model rate the drives as a regression would, and for free. */
+/* The two rules that need no model rate the drives as a regression would, in no time. */
 static struct lakeml_opinion ask_pending(void *context, u32 whose, u32 drive)
 {
 	const struct question *question = context;
@@ -192,7 +192,7 @@ static void arrive(struct world *world, size_t i, u64 now)
 
 int lakeml_loop_run(struct lakeml_loop *loop)
 {
-	/* Room for the worst. Only what is in flight at once is ever touched. */
+	/* Allocate for the worst case. Only entries that are in flight together are touched. */
 	size_t most = 2 * loop->count + 1;
 	struct job *jobs = calloc(most, sizeof(*jobs));
 	struct world world = { loop, .events = calloc(most, sizeof(struct event)), .unused = jobs };

@@ -19,7 +19,7 @@ struct lakeml_loop_judge {
 	int64_t *row, *answers;
 	uint8_t *scratch;
 	_Bool is_regression;
-	int64_t charge_ns;	/* for each question */
+	int64_t charge_ns;	/* inference time per call */
 };
 
 struct lakeml_loop {

@@ -55,7 +55,7 @@ int lakeml_io_replay(const struct lakeml_io_trace *trace, const int64_t *chosen,
 
 	for (size_t n = 0; !error && n < trace->count; n++) {
 		size_t i = trace->by_submit[n];
-		/* From 1, because the tracker takes a time of 0 for never. */
+		/* Times start at 1, because to the tracker 0 means never. */
 		u64 now = (u64)trace->submit[i] - trace->submit[trace->by_submit[0]] + 1;
 		u64 took = trace->latency[i] < 0 ? FORGET_NS : trace->latency[i];
 

@@ -1,6 +1,6 @@
 /* The tracker, replayed over a trace. */
 
-/* NULL past the last. */
+/* Returns a feature's name, or NULL past the last feature. */
 const char *lakeml_io_feature_name(size_t index);
 
 /* A trace's columns, of fewer than 2^32 rows. A latency below 0 is unknown. */
