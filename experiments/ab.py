@@ -1,40 +1,26 @@
-"""Does a hook change how a job runs? Interleaved runs with it off, in shadow and enforcing."""
+"""Does a job run better when a model decides? Compares a hook off, in shadow and enforcing."""
 
-from contextlib import ExitStack
-
-from lakeml.config.loading import need, section
-from lakeml.errors import LakemlError
-from lakeml.lab import Run, hook_session, main, prepare_workload, probe_and_tuning
-from lakeml.live import ab, ab_report
-from lakeml.models.model import load_model
-from lakeml.report.page import Page
+from lakeml import LakemlError, lab, load_model
 
 
-def run(run: Run) -> None:
-    config, options = run.config, section(run.config, "ab", ab.AbConfig)
+def run(run: lab.Run) -> None:
+    # Test a model file, or the models that some slots hold already.
+    options = run.params("ab", lab.AbConfig)
     if bool(options.model) == bool(options.slots):
         raise LakemlError("give either ab.model=M.safetensors, or ab.slots=[NAME] that hold models")
-    if not need(config.workload, "workload").script:
-        ab.timed_job(need(config.workload, "workload"))
-    model = load_model(options.model) if options.model else None
+    model = load_model(options.model) if options.model else options.slots
+    lab.check_ab_test(run, model)
+    if not run.workload.script:
+        run.refuse("seed", "trace", because=f"workload {run.workload.name} does not read it")
 
-    with run.kernel() as kernel, ExitStack() as stack:
-        if not kernel:
-            raise LakemlError("a comparison needs a kernel: use target=guest or target=local")
-        if model:
-            probe, tuning = probe_and_tuning(config, model)
-            opening = [hook_session(kernel, probe, model, tuning=tuning)]
-        else:
-            opening = [hook_session(kernel, slot, tuning=config.tuning) for slot in options.slots]
-        sessions = [stack.enter_context(session) for session in opening]
-        workload, source = stack.enter_context(prepare_workload(kernel, config))
-        found = ab.compare(sessions, workload, options, run.results, source=source)
+    with run.required_kernel() as kernel:
+        result = lab.ab_test(run, kernel, model)
 
-    verdict = ab_report.verdict(run.results, found)
-    print("", *verdict, sep="\n")
-    page = Page(f"A/B: {found.function}", verdict, ab_report.sections(run.results, [found]))
-    run.finish(page, [*found.metrics[:-2], "overridden"])
+    print("", *result.verdict, sep="\n")
+    run.finish(
+        lab.Page(f"A/B: {result.function}", result.verdict, result.sections), result.headline
+    )
 
 
 if __name__ == "__main__":
-    main("ab")
+    lab.main("ab")

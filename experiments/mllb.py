@@ -1,77 +1,49 @@
 """MLLB (Chen et al., APSys 2020): can a small network imitate can_migrate_task?"""
 
-from pathlib import Path
-
-from lakeml.config.loading import need
-from lakeml.data.datasets import dataset
-from lakeml.data.trace import read_trace
-from lakeml.lab import Run, main, reserve_slot
-from lakeml.live.shadow import run_in_shadow
-from lakeml.models.baselines import classification_metrics, fit_baselines
-from lakeml.models.model import load_model
-from lakeml.models.training import train
-from lakeml.subsystems.sched import report
-from lakeml.system.files import bundled_trace
-
-PUBLISHED_ACCURACY = 0.99
+from lakeml import dataset, lab, load_model, read_trace
+from lakeml.subsystems.sched.report import mllb_page
 
 
-def run(run: Run) -> None:
-    config, results = run.config, run.results
-    probe, workload = need(config.probe, "probe"), need(config.workload, "workload")
-    task = need(config.task, "task")
-    init = load_model(config.init) if config.init else None
-    if config.trace:
-        dataset(config.trace, task)  # A bad trace should not wait for a boot to be refused.
+def run(run: lab.Run) -> None:
+    # Refuse a bad input file before a guest boots.
+    if run.config.trace:
+        dataset(run.config.trace, run.task)
+    if run.config.init:
+        load_model(run.config.init)
 
     with run.kernel() as kernel:
+        # Record the load balancer under the workload, unless a trace is given.
         if kernel:
-            reserve_slot(kernel, probe.name)
-
-        # Record the balancer under the workload, unless a trace is given.
-        if config.trace:
-            path = Path(config.trace)
-        elif kernel:
-            path = run.folder / "trace.parquet"
-            run.record(kernel, path)
-        else:
-            path = bundled_trace(need(run.experiment.bundled_trace, "trace"))
-        trace, data = read_trace(path), dataset(path, task)
-        recorded, source = trace.attrs["workload"] or path.stem, data.trace_info.results_source
+            lab.reserve_slot(kernel, run.probe.name)
+        data = dataset(path := lab.trace(run, kernel), run.task)
+        workload, source = data.trace_info.workload or data.task, lab.source_of(data)
 
         # Train on the earlier calls, and score every policy on the later ones.
-        models = []
         for seed in run.seeds:
-            model = train(data, config.model, config.quantize, seed, init)
-            model.save(run.folder / "models" / f"seed{seed}.safetensors")
-            models.append(model)
-            policies = {"lakeml": model.predict, "float": model.predict_float}
-            policies |= {name: rule.predict for name, rule in fit_baselines(data, seed).items()}
-            decisions = {name: decide(data.test.x) for name, decide in policies.items()}
-            scores = {
-                name: classification_metrics(data.test.y, decisions[name]) for name in policies
-            }
-            scores["lakeml"] |= {
-                "float_agreement": (decisions["lakeml"] == decisions["float"]).mean()
-            }
-            for policy, metrics in scores.items():
-                results.add(recorded, policy, metrics, "fraction", source)
-            loss = scores["float"]["accuracy"] - scores["lakeml"]["accuracy"]
-            results.add(recorded, "lakeml", {"quantization_loss": 100 * loss}, "points", source)
-        results.add("paper", "mllb", {"accuracy": PUBLISHED_ACCURACY}, "fraction", "published")
+            model = lab.train(run, data, seed)
+            integer, floating = model.predict(data.test.x), model.predict_float(data.test.x)
+            policies = {"lakeml": integer, "float": floating, **lab.baselines(data, seed)}
+            for name, policy in policies.items():
+                lab.score(run, data, name, policy)
 
-        # Push the model that validated best, and count its agreement in a fresh run.
-        best = min(models, key=lambda each: each.provenance["training"]["validation_loss"])
-        best.save(run.folder / "model.safetensors")
-        counters = None
+            # Measure what quantization cost, in decisions and in points of accuracy.
+            loss = (floating == data.test.y).mean() - (integer == data.test.y).mean()
+            cost = lab.metrics("fraction", float_agreement=(integer == floating).mean())
+            cost += lab.metrics("points", quantization_loss=100 * loss)
+            run.results.add_metrics(workload, "lakeml", cost, source)
+
+        # Run the best model in shadow, and count how often it and the kernel allow a move.
+        live = None
         if kernel:
-            counters = run_in_shadow(kernel, best, probe, workload, config.tuning)
-            for policy, metrics in report.live_metrics(counters).items():
-                results.add(workload.name, policy, metrics, "fraction", kernel.machine.source)
+            live = lab.shadow(run, kernel, run.best_model())
+            for name, by_class in (("lakeml", live.predicted), ("kernel", live.labelled)):
+                share = {"live_move_share": by_class[1] / live.scored}
+                run.results.add(run.workload.name, name, share, "fraction", lab.source_of(kernel))
 
-    page = report.page(results, trace, data, best, counters)
-    run.finish(page, [*report.OFFLINE, "live_agreement"])
+    run.results.add_published("paper", "mllb", "fraction", accuracy=0.99)
+    page = mllb_page(run, read_trace(path), data, live)
+    run.finish(page, ["accuracy", "precision", "recall", "live_agreement"])
 
 
 if __name__ == "__main__":
-    main("mllb")
+    lab.main("mllb")

@@ -10,3 +10,5 @@ experiment:
   name: mllb
   script: lakeml.experiments.mllb
   bundled_trace: sched-6.12
+  uses: [task, trace, init, model, quantize, seed, seeds]
+  uses_with_kernel: [probe, workload, tuning]

@@ -1,4 +1,4 @@
-# The thesis's PyTorch network for this task (its table 5.8), on logarithms and in larger batches.
+# The thesis's PyTorch network for this task (its table 5.8), with a logarithmic delta_ns and larger batches.
 hidden: [61]
 log_features: [delta_ns]
 balanced: true

@@ -6,7 +6,7 @@ name: forced_later
 derive: lakeml.subsystems.sched.forced.derive
 label: forced_later
 foresees: true
-live_where: outcome == 1 # a hook asks it only about hot refusals, so it moves tasks early and stops none
+live_where: outcome == 1 # the model runs only on refusals of hot tasks, so it moves tasks early and stops none
 features: [
   cpu_idle, cpu_newly_idle, task_util_avg, sd_nr_balance_failed, sd_cache_nice_tries, delta_ns,
   src_rq_nr_running

@@ -18,5 +18,5 @@ features:
   - delta_faults
   - extra_fails
   - buddy_hot
-# delta_hot compares with the migration cost that holds, and the rest only bring calls about.
+# delta_hot compares with the current migration cost. The other settings only change the number of calls.
 independent_of: [/sys/kernel/debug/sched/*]

@@ -1,4 +1,4 @@
-# One group of hackbench's threads, over and over.
+# One group of hackbench's threads, over and over. The job prints the time that its messages took.
 name: hackbench
 seconds: 30
 loops:

@@ -1,25 +1,32 @@
 """The public API for writing an experiment. Every bundled experiment is written with it."""
 
 from lakeml.collect.recorder import prepare_workload
+from lakeml.config.schema import ProbeConfig, TaskConfig, WorkloadConfig
 from lakeml.kernel.guards import Guard
 from lakeml.kernel.status import Counters, SlotStatus
+from lakeml.lab.ab_testing import AbResult, ab_test, check_ab_test
 from lakeml.lab.comparison import Backend, Outcome, compare
 from lakeml.lab.hooks import enforce, load_module, shadow
 from lakeml.lab.launch import main
 from lakeml.lab.learning import baselines, fit, score, trace, train
 from lakeml.lab.run import Run
 from lakeml.lab.sources import SIMULATED, source_of
+from lakeml.live.ab import AbConfig
+from lakeml.live.output_metrics import OutputMetric
 from lakeml.live.session import HookSession, hook_session, reserve_slot
 from lakeml.live.shadow import probe_and_tuning
 from lakeml.report.page import Page, Section
-from lakeml.report.plots import draw_sweep, figure, policy_bars
+from lakeml.report.plots import PALETTE, draw_sweep, figure, policy_bars
 from lakeml.report.results import Metric, Results, Variant, metrics
 from lakeml.target.kernel import Kernel
 from lakeml.target.parameters import ModuleParameters, parameter, statistic
 from lakeml.ui.progress import note, step
 
 __all__ = [
+    "PALETTE",
     "SIMULATED",
+    "AbConfig",
+    "AbResult",
     "Backend",
     "Counters",
     "Guard",
@@ -28,13 +35,19 @@ __all__ = [
     "Metric",
     "ModuleParameters",
     "Outcome",
+    "OutputMetric",
     "Page",
+    "ProbeConfig",
     "Results",
     "Run",
     "Section",
     "SlotStatus",
+    "TaskConfig",
     "Variant",
+    "WorkloadConfig",
+    "ab_test",
     "baselines",
+    "check_ab_test",
     "compare",
     "draw_sweep",
     "enforce",

@@ -1,9 +1,8 @@
-"""The live steps of an experiment: load a module, and let a model watch or decide."""
+"""The live steps of an experiment: load a module, and run a model in shadow or enforcing."""
 
 from pathlib import Path
 
 from lakeml.collect.recorder import prepare_workload
-from lakeml.config.loading import need
 from lakeml.kernel.status import Counters
 from lakeml.lab.run import Run
 from lakeml.live.shadow import probe_and_tuning, run_enforcing, run_in_shadow
@@ -14,25 +13,34 @@ from lakeml.ui.progress import note
 
 
 def load_module(kernel: Kernel, folder: PathLike) -> None:
-    """Build the folder's modules against lakeml's, and load them for as long as the run lasts."""
+    """Build a folder's kernel modules, and load them for as long as the run lasts.
+
+    The folder has a ``Kbuild``, in which ``$(LAKEML)`` is lakeml's own build. Another build of the
+    same modules that is loaded is replaced; if that is in use, the call fails.
+    """
     kernel.modules.load_project(Path(folder))
 
 
 def shadow(run: Run, kernel: Kernel, model: Model) -> Counters:
-    """Run the workload with the model in shadow, add its live metrics, and return its counters."""
+    """Run the workload with the model in shadow, and return the hook's counters.
+
+    The results get ``live_agreement`` and ``live_balanced_accuracy`` for the policy ``lakeml``.
+    """
     probe, tuning = probe_and_tuning(run.config, model)
     with prepare_workload(kernel, run.config) as (workload, _):
         counters = run_in_shadow(kernel, model, probe, workload, tuning)
-    figures = {"live_agreement": counters.agreement or 0}
+    scores = {"live_agreement": counters.agreement or 0}
     if counters.balanced_accuracy is not None:
-        figures["live_balanced_accuracy"] = counters.balanced_accuracy
-    name = need(run.config.workload, "workload").name
-    run.results.add(name, "lakeml", figures, "fraction", kernel.machine.source)
+        scores["live_balanced_accuracy"] = counters.balanced_accuracy
+    run.results.add(run.workload.name, "lakeml", scores, "fraction", kernel.machine.source)
     return counters
 
 
 def enforce(run: Run, kernel: Kernel, model: Model) -> None:
-    """Run the workload afresh while the model decides under the default guard; add counts."""
+    """Run the workload once while the model decides, under the default guard.
+
+    The results get the counts ``overridden`` and ``guard_trips`` for the policy ``lakeml``.
+    """
     probe, tuning = probe_and_tuning(run.config, model)
     with prepare_workload(kernel, run.config) as (workload, _):
         status = run_enforcing(kernel, model, probe, workload, tuning)
@@ -40,5 +48,4 @@ def enforce(run: Run, kernel: Kernel, model: Model) -> None:
         note(status.event)
     assert status.counters
     counts = {"overridden": status.counters.overridden, "guard_trips": float(bool(status.trip))}
-    name = need(run.config.workload, "workload").name
-    run.results.add(name, "lakeml", counts, "count", kernel.machine.source)
+    run.results.add(run.workload.name, "lakeml", counts, "count", kernel.machine.source)

@@ -1,1 +1,1 @@
-"""Models at work in a kernel: watched, compared and retrained."""
+"""Runs models in a live kernel: hook sessions, shadow runs, A/B tests and online retraining."""

@@ -1,4 +1,4 @@
-"""`lakeml adapt`: feeds a learner with what a live hook sees."""
+"""`lakeml adapt`: scores a live model window by window, and retrains it on the hook's calls."""
 
 import math
 import time
@@ -35,10 +35,10 @@ _REPORT_EVERY_S = 60
 
 
 class _LiveSlot:
-    """Makes ``model`` serve, at least in shadow. Rows come from the hook, or from its registry."""
+    """A slot whose model runs at least in shadow. Its hook or registry gives the training rows."""
 
     def __init__(
-        self, kernel: Kernel, settings: Config, options: AdaptConfig, model: Model, stack: ExitStack
+        self, kernel: Kernel, config: Config, options: AdaptConfig, model: Model, stack: ExitStack
     ) -> None:
         self.kernel, self._rows, self._capture = kernel, options.rows, None
         kernel.modules.load(keep=True)
@@ -49,7 +49,7 @@ class _LiveSlot:
             if self.status().model != model.id:
                 self.promote(model)
         else:
-            probe, tuning = probe_and_tuning(settings, model)
+            probe, tuning = probe_and_tuning(config, model)
             probe = probes.for_scoring(probe, model)
             self.name = options.slot or probe.name
             if self.name != probe.name:
@@ -70,8 +70,8 @@ class _LiveSlot:
         status = self.kernel.slots.status(self.name)
         if status.mode == "enforce" and not self._capture:
             raise LakemlError(
-                f"while slot {self.name} enforces, it sees no outcome of what its model changes, "
-                "and so cannot judge a model: put it in shadow"
+                f"while slot {self.name} enforces, the outcomes of overridden calls are unknown, "
+                "so it cannot score a model: put it in shadow"
             )
         return status
 
@@ -82,6 +82,7 @@ class _LiveSlot:
         pushing.replace_model(self.kernel, self.name, model)
 
     def collect(self, seconds: float) -> pd.DataFrame:
+        """Wait for some seconds, and return the calls that were scored meanwhile, as numbers."""
         if self._capture:
             self._capture.start(self._rows)
         time.sleep(seconds)
@@ -92,16 +93,16 @@ class _LiveSlot:
         return rows.assign(**{str(n): c.cat.codes.where(c.notna()) for n, c in named.items()})
 
 
-def _retrain(settings: Config, slot: _LiveSlot, rows: pd.DataFrame, init: Model) -> Model:
-    """As ``init`` was trained, but for the keys of `model` that the user has changed."""
-    usual = asdict(loading.load("model", "mllb", ModelConfig))
-    learned = {k: v for k, v in init.provenance.get("training", {}).items() if k in usual}
-    changed = {key: value for key, value in asdict(settings.model).items() if value != usual[key]}
-    how = replace(ModelConfig(**usual | learned | changed), device=settings.model.device)
+def _retrain(config: Config, slot: _LiveSlot, rows: pd.DataFrame, init: Model) -> Model:
+    """Train ``init`` further with its own hyperparameters, except those that the user has set."""
+    defaults = asdict(loading.load("model", "mllb", ModelConfig))
+    stored = {k: v for k, v in init.provenance.get("training", {}).items() if k in defaults}
+    changed = {key: value for key, value in asdict(config.model).items() if value != defaults[key]}
+    model_config = replace(ModelConfig(**defaults | stored | changed), device=config.model.device)
     data = dataset(rows.assign(_row=range(len(rows))), slot.task)
     hook = HookDefinition.from_provenance(init.provenance)
     hook = replace(hook, settings=slot.kernel.settings.read(hook.settings))
-    return train(replace(data, hook=hook), how, settings.quantize, settings.seed, init)
+    return train(replace(data, hook=hook), model_config, config.quantize, config.seed, init)
 
 
 def _follow(
@@ -112,6 +113,7 @@ def _follow(
     is_over: Callable[[], bool],
     report: Callable[[], object],
 ) -> None:
+    """Pass each window to the learner until ``is_over``, and keep the report up to date."""
     before, reported = None, time.monotonic()
     rows: pd.DataFrame | None = None
     with step(f"Watching slot {slot.name}{workload and f' under {workload}'}") as show:
@@ -146,39 +148,43 @@ def _follow(
             before = None
 
 
-def _phases(settings: Config, options: AdaptConfig) -> list[WorkloadConfig]:
-    if options.workloads and settings.workload:
+def _phases(config: Config, options: AdaptConfig) -> list[WorkloadConfig]:
+    """Return the workloads to run in turn, each with its share of ``adapt.seconds``."""
+    if options.workloads and config.workload:
         raise LakemlError("give either workload= or adapt.workloads")
     named = [loading.load("workload", name, WorkloadConfig) for name in options.workloads]
-    phases = named or ([settings.workload] if settings.workload else [])
+    phases = named or ([config.workload] if config.workload else [])
     if options.seconds:
-        return [replace(each, seconds=options.seconds / len(phases)) for each in phases]
+        return [replace(phase, seconds=options.seconds / len(phases)) for phase in phases]
     return phases
 
 
-def _first_model(settings: Config, kept: versions.Versions) -> Model:
-    if not settings.init and not kept.serving.exists():
-        raise LakemlError(f"{kept.folder} has no model to go on from: add init=M.safetensors")
-    model = load_model(settings.init or kept.serving)
+def _first_model(config: Config, folder: versions.Versions) -> Model:
+    if not config.init and not folder.serving.exists():
+        raise LakemlError(f"{config.out} has no model to go on from: add init=M.safetensors")
+    model = load_model(config.init or folder.serving)
     model.float_network()
     if model.head == "regression" or HookDefinition.from_provenance(model.provenance).foresees:
         raise LakemlError(
-            f"a hook cannot tell how well model {model.id} does, as its label is no class of the "
-            "call itself: retrain it with `lakeml train init=`"
+            f"a hook cannot score model {model.id}, because its label is not a class that is known "
+            "when the call returns: retrain it with `lakeml train init=`"
         )
     return model
 
 
-def run(settings: Config) -> None:
-    options = loading.section(settings, "adapt", AdaptConfig)
-    phases = _phases(settings, options)
+def run(config: Config) -> None:
+    """Adapt a model until the workloads end, ``adapt.seconds`` have passed, or Ctrl-C."""
+    options = loading.section(config, "adapt", AdaptConfig)
+    phases = _phases(config, options)
     with ExitStack() as stack:
-        kept = stack.enter_context(versions.opened(Path(loading.need(settings.out, "out"))))
-        model = _first_model(settings, kept)
-        kernel = stack.enter_context(connect_configured(settings))
-        slot = _LiveSlot(kernel, settings, options, model, stack)
-        learner = Learner(slot, kept, model, options, partial(_retrain, settings, slot))
-        report = partial(adapt_report.save, kept, slot.name, options.metric, kernel.machine.source)
+        folder = stack.enter_context(versions.opened(Path(loading.need(config.out, "out"))))
+        model = _first_model(config, folder)
+        kernel = stack.enter_context(connect_configured(config))
+        slot = _LiveSlot(kernel, config, options, model, stack)
+        learner = Learner(slot, folder, model, options, partial(_retrain, config, slot))
+        report = partial(
+            adapt_report.save, folder, slot.name, options.metric, kernel.machine.source
+        )
         stack.callback(lambda: note(f"{learner.model.id} serves; report: {report()}"))
         follow = partial(_follow, slot, learner, options, report=report)
 
@@ -187,7 +193,7 @@ def run(settings: Config) -> None:
             follow("", lambda: time.monotonic() > end)
         for workload in phases:
             with (
-                prepare_workload(kernel, replace(settings, workload=workload)) as (ready, _),
+                prepare_workload(kernel, replace(config, workload=workload)) as (ready, _),
                 kernel.programs.in_background(ready) as has_ended,
             ):
                 follow(workload.name, has_ended)

@@ -1,4 +1,4 @@
-"""The page that `lakeml adapt` keeps up to date."""
+"""The report that `lakeml adapt` keeps up to date."""
 
 from pathlib import Path
 
@@ -9,15 +9,18 @@ from lakeml.live.versions import Versions
 from lakeml.report import plots
 from lakeml.report.page import Page, Section
 
-_SHOWN = 5000
-_COLORS = {"retrained": "#6f7b85", "promoted": "#2e8540", "rejected": "#a23b72"}
+_MAX_WINDOWS = 5000
+_COLORS = {"retrained": plots.OTHERS, "promoted": plots.PALETTE[2], "rejected": plots.PALETTE[4]}
 
 
-def _quality(history: pd.DataFrame, metric: str, source: str) -> Figure:
-    drawing = plots.figure(9, 3.8, source)
+def _score_figure(history: pd.DataFrame, metric: str, source: str) -> Figure:
+    caption = "The live score in each window. Dotted lines mark retrainings and their outcomes."
+    drawing = plots.figure(9, 3.8, source, caption)
     panel = drawing.subplots()
     panel.plot(history.second, history.quality, ".-", color=plots.OURS, label="serving")
-    panel.plot(history.second, history.trial_quality, "o", ms=4, color="#d9822b", label="on trial")
+    panel.plot(
+        history.second, history.trial_quality, "o", ms=4, color=plots.PALETTE[1], label="candidate"
+    )
     for event, color in _COLORS.items():
         if len(at := history.second[history.event == event]):
             across = panel.get_xaxis_transform()
@@ -27,17 +30,19 @@ def _quality(history: pd.DataFrame, metric: str, source: str) -> Figure:
         panel.axvline(second, color="#d9dfe4", zorder=0)
         place = ("data", "axes fraction")
         panel.annotate(f" {name}", (second, 1.02), xycoords=place, parse_math=False)
-    panel.set(xlabel="seconds", ylabel=f"live {metric}")
+    panel.set(xlabel="time (s)", ylabel=f"live {metric}")
     panel.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-    panel.spines[["top", "right"]].set_visible(False)
     return drawing
 
 
-def save(kept: Versions, slot: str, metric: str, source: str) -> Path:
-    history = kept.history().tail(_SHOWN)
+def save(versions: Versions, slot: str, metric: str, source: str) -> Path:
+    """Write the report into the folder of the versions, and return its path."""
+    history = versions.history().tail(_MAX_WINDOWS)
     title = f"Adapting slot {slot}"
     if history.empty:
-        return Page(title, ["No window has had enough calls to judge by."], []).save(kept.folder)
+        return Page(title, ["No window has had enough calls to be scored."], []).save(
+            versions.folder
+        )
     history = history.assign(second=(history.time - history.time.iloc[0]).round(1))
     counts = history.event.value_counts()
     verdict = (
@@ -48,8 +53,8 @@ def save(kept: Versions, slot: str, metric: str, source: str) -> Path:
     events = history[history.event != ""]
     events = events[["second", "event", "version", "quality", "trial_version", "trial_quality"]]
     events = events.astype({"trial_version": "Int64"}).round(3).astype(object)
-    text = "Each point is a window. A candidate is scored on the same calls as the serving model."
-    figures = {"quality": _quality(history, metric, source)}
+    text = "A candidate runs in shadow, and is scored on the same calls as the serving model."
+    figures = {"quality": _score_figure(history, metric, source)}
     sections = [Section("Live quality", [text], figures=figures)]
     sections.append(Section("Events", table=events.where(events.notna(), "")))
-    return Page(title, [verdict], sections).save(kept.folder)
+    return Page(title, [verdict], sections).save(versions.folder)

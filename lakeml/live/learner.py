@@ -1,4 +1,4 @@
-"""Decides, window by window, when to retrain and whether a candidate is to serve."""
+"""Decides, window by window, when to retrain a live model and whether to promote the result."""
 
 from collections import deque
 from collections.abc import Callable
@@ -14,12 +14,14 @@ from lakeml.live.versions import Versions, Window
 from lakeml.models.model import Model, load_model
 from lakeml.ui.progress import note
 
-# After candidates have failed, up to this many times as many poor windows are awaited.
+# Each rejected candidate doubles the number of poor windows before a retraining, up to this factor.
 _MAX_BACKOFF = 8
 
 
 @dataclass
 class AdaptConfig:
+    """The config keys ``adapt.*``, which docs/reference/live.md describes."""
+
     slot: str | None = None
     metric: str = "balanced_accuracy"
     window_s: float = 2.0
@@ -50,13 +52,18 @@ class AdaptConfig:
 
 
 class Slot(Protocol):
+    """A slot that can run a candidate in shadow beside the serving model, and promote it."""
+
     def try_out(self, model: Model | None) -> None: ...
 
     def promote(self, model: Model) -> None: ...
 
 
 class Learner:
-    """A candidate only ever goes on trial beside the serving model, so dying harms nothing."""
+    """Retrains the serving model after a lasting drop in its score, and tests the candidate.
+
+    The candidate runs in shadow until it is promoted, so this process may be killed at any time.
+    """
 
     def __init__(
         self,
@@ -67,7 +74,7 @@ class Learner:
         retrain: Callable[[pd.DataFrame, Model], Model],
     ) -> None:
         self._slot, self._versions, self._options, self._retrain = slot, versions, options, retrain
-        self._poor: deque[pd.DataFrame] = deque(maxlen=options.patience * _MAX_BACKOFF)
+        self._poor_windows: deque[pd.DataFrame] = deque(maxlen=options.patience * _MAX_BACKOFF)
         self._serve(model)
 
     def _serve(self, model: Model, quality: float | None = None) -> None:
@@ -78,11 +85,11 @@ class Learner:
         self._recent: deque[float] = deque(maxlen=self._options.patience)
         self._candidate: Model | None = None
         self._trials: list[tuple[float, float]] = []
-        self._needed, self._waited = self._options.patience, 0
-        self._poor.clear()
+        self._patience, self._waited = self._options.patience, 0
+        self._poor_windows.clear()
 
     def follow(self, model_id: str | None) -> None:
-        """Someone has rolled the slot back, or pushed to it, which also ends a trial."""
+        """Continue from the model that a rollback or a push has put into the slot."""
         number = self._versions.number_of(model_id)
         if number is None:
             raise LakemlError(f"model {model_id} was pushed meanwhile: adapt from it with init=")
@@ -92,32 +99,35 @@ class Learner:
     def observe(
         self, time: float, workload: str, live: Counters, trial: Counters | None, rows: pd.DataFrame
     ) -> Window:
+        """Take one window's counters and rows, retrain or promote if that is due, and log it."""
         quality = getattr(live, self._options.metric) or 0.0
         window = Window(time, workload, self._version, live.scored, quality)
         if self._candidate:
-            self._poor.append(rows)
-            self._judge(window, self._candidate, getattr(trial, self._options.metric, None) or 0.0)
+            self._poor_windows.append(rows)
+            self._score_candidate(
+                window, self._candidate, getattr(trial, self._options.metric, None) or 0.0
+            )
         else:
-            self._watch(window, rows)
+            self._retrain_if_poor(window, rows)
         self._versions.log(window)
         return window
 
-    def _watch(self, window: Window, rows: pd.DataFrame) -> None:
+    def _retrain_if_poor(self, window: Window, rows: pd.DataFrame) -> None:
         self._recent.append(window.quality)
         if len(self._recent) == self._options.patience:
             self._expected = max(self._expected, min(self._recent))
         if window.quality >= self._expected - self._options.drop:
-            self._poor.clear()
+            self._poor_windows.clear()
             self._waited = 0
             return
-        self._poor.append(rows)
+        self._poor_windows.append(rows)
         self._waited += 1
-        if self._waited < self._needed:
+        if self._waited < self._patience:
             return
         self._waited = 0
         note(f"{self._options.metric} fell from {self._expected:.3f} to {window.quality:.3f}")
         try:
-            candidate = self._retrain(pd.concat(self._poor, ignore_index=True), self.model)
+            candidate = self._retrain(pd.concat(self._poor_windows, ignore_index=True), self.model)
         except LakemlError as error:
             note(f"Cannot retrain yet: {error}")
             window.event = "postponed"
@@ -126,7 +136,7 @@ class Learner:
         self._slot.try_out(candidate)
         self._candidate, self._trials = candidate, []
 
-    def _judge(self, window: Window, candidate: Model, quality: float) -> None:
+    def _score_candidate(self, window: Window, candidate: Model, quality: float) -> None:
         window.trial_version, window.trial_quality = self._versions.add(candidate), quality
         self._trials.append((window.quality, quality))
         if len(self._trials) < self._options.patience:
@@ -140,4 +150,4 @@ class Learner:
         else:
             self._slot.try_out(None)
             self._candidate = None
-            self._needed = min(2 * self._needed, self._options.patience * _MAX_BACKOFF)
+            self._patience = min(2 * self._patience, self._options.patience * _MAX_BACKOFF)

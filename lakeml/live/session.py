@@ -89,7 +89,7 @@ class HookSession:
         self._apply(probe.settings if probe else self._declared_settings(), conditions.parameters)
 
     def keep_model(self) -> None:
-        """Use the slot as it is: with the model that was pushed for good, or with none."""
+        """Use the slot as it is: with the model that `lakeml push` has left there, or with none."""
         kernel, slot = self.kernel, self.slot
         self._conditions = conditions = Conditions.saved(kernel, slot, self.status().model)
         parameters = conditions.parameters if conditions.are_displaced(kernel) else {}

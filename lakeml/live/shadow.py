@@ -15,10 +15,10 @@ from lakeml.models.model import Model
 from lakeml.target.kernel import Kernel
 
 
-def probe_and_tuning(settings: Config, model: Model) -> tuple[ProbeConfig, TuningConfig | None]:
+def probe_and_tuning(config: Config, model: Model) -> tuple[ProbeConfig, TuningConfig | None]:
     """Return the probe and the tuning that the config names, or else those of the model's trace."""
-    probe = loading.need(settings.probe or own_probe(model), "probe")
-    return for_model(probe, model), tuning_of(settings, probe)
+    probe = loading.need(config.probe or own_probe(model), "probe")
+    return for_model(probe, model), tuning_of(config, probe)
 
 
 def run_in_shadow(

@@ -1,4 +1,4 @@
-"""How long a kernel function's calls take, from a histogram that the module keeps."""
+"""Times the calls of a kernel function, with a histogram that lakeml.ko keeps."""
 
 import math
 from dataclasses import dataclass, field
@@ -10,12 +10,14 @@ from lakeml.kernel.abi import Ioctl
 from lakeml.models.arrays import Ints
 from lakeml.target.kernel import Kernel
 
-# Where each bucket starts, and where the last ends.
+# The start of each bucket of the histogram, and the end of the last one.
 EDGES_NS = np.array([b if b < 16 else (8 + b % 8) << (b // 8 - 1) for b in range(abi.BUCKETS + 1)])
 
 
 @dataclass(frozen=True)
 class Durations:
+    """A histogram of call latencies. ``skipped`` counts the calls that could not be timed."""
+
     total_ns: int = 0
     skipped: int = 0
     buckets: Ints = field(default_factory=lambda: np.zeros(abi.BUCKETS, np.int64))
@@ -32,11 +34,15 @@ class Durations:
         return int(self.buckets.sum())
 
     @property
+    def calls(self) -> int:
+        return self.timed + self.skipped
+
+    @property
     def mean_ns(self) -> float:
         return self.total_ns / self.timed if self.timed else math.nan
 
     def quantile_ns(self, share: float) -> float:
-        """Good to a bucket's width, an eighth of its start."""
+        """Return a quantile of the latency, to within a bucket's width: an eighth of its value."""
         if not self.timed:
             return math.nan
         below = np.cumsum(self.buckets)
@@ -46,20 +52,19 @@ class Durations:
 
 
 class Stopwatch:
-    """Start it after a hook on the same function is on: the later probe times the earlier one."""
+    """Times a function's calls until ``stop``. That includes the hooks that are on at its start."""
 
     def __init__(self, kernel: Kernel, name: str, function: str) -> None:
         self._kernel, self._name = kernel, name
         kernel.slots.ioctl(Ioctl.STOPWATCH, name, function.encode(), undo=0)
 
     def stop(self) -> Durations:
-        packed = self._kernel.slots.ioctl(Ioctl.STOPWATCH, self._name, out_size=abi.DURATIONS.size)[
-            1
-        ]
+        slots = self._kernel.slots
+        _, packed = slots.ioctl(Ioctl.STOPWATCH, self._name, out_size=abi.DURATIONS.size)
         total_ns, skipped, *buckets = abi.DURATIONS.unpack(packed)
         return Durations(total_ns, skipped, np.array(buckets))
 
 
 def probe_cost_ns(kernel: Kernel) -> int:
-    """What a return probe with empty handlers adds to a call."""
+    """Measure the time that a kretprobe with empty handlers adds to a call."""
     return kernel.slots.ioctl(Ioctl.PROBE_COST, "scratch")[0]

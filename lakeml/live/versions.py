@@ -1,4 +1,4 @@
-"""The folder of `lakeml adapt`: every version of the model, and how each did live."""
+"""The output folder of `lakeml adapt`: every version of the model, and its live scores."""
 
 import fcntl
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from lakeml.system.files import check_writable
 
 @dataclass
 class Window:
-    """A row of history.csv."""
+    """A row of history.csv: the scores of the serving model and of any candidate in one window."""
 
     time: float
     workload: str
@@ -29,6 +29,8 @@ class Window:
 
 
 class Versions:
+    """The numbered model files in the folder, the copy of the serving one, and history.csv."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.serving = folder / "serving.safetensors"
@@ -43,6 +45,7 @@ class Versions:
         return next((n for n, known in self._numbers.items() if known == model_id), None)
 
     def add(self, model: Model) -> int:
+        """Save a model unless the folder has it already, and return its version number."""
         if (number := self.number_of(model.id)) is None:
             number = max(self._numbers, default=0) + 1
             model.save(self.path(number))
@@ -55,13 +58,14 @@ class Versions:
 
     def history(self) -> pd.DataFrame:
         if not self._history.exists():
-            return pd.DataFrame(columns=[each.name for each in fields(Window)])
+            return pd.DataFrame(columns=[column.name for column in fields(Window)])
         text = {"workload": str, "event": str}
         return pd.read_csv(self._history, dtype=text).fillna(dict.fromkeys(text, ""))
 
 
 @contextmanager
 def opened(folder: Path) -> Iterator[Versions]:
+    """Create the folder if need be, and lock it against other processes for the block."""
     check_writable(folder / "history.csv")
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / ".lock").open("w") as lock:

@@ -115,6 +115,12 @@ class Programs:
         call = request(workloads.run, self._for_runner(workload), probe)
         return self._session.send(call, on_event=on_event)[0]
 
+    def run_for_output(self, workload: WorkloadConfig) -> tuple[float | None, str]:
+        """Run a workload, and return its command's seconds and standard output, of up to 16 MiB."""
+        call = request(workloads.run, self._for_runner(workload), None, keep_output=True)
+        seconds, output = self._session.send(call)
+        return seconds, output.decode(errors="replace")
+
     @contextmanager
     def in_background(self, workload: WorkloadConfig) -> Iterator[Callable[[], bool]]:
         """Run a workload during the block.

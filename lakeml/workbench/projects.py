@@ -1,4 +1,4 @@
-"""`lakeml new`: a small working project, from the template beside this file."""
+"""`lakeml new`: writes a small working project, from the template beside this file."""
 
 import keyword
 import re
@@ -19,22 +19,25 @@ _NO_TEXT = ("null", "true", "false", "yes", "no", "on", "off", "y", "n")
 def _check_name(name: str) -> None:
     if not re.fullmatch(r"[a-z](_?[a-z0-9]){0,23}", name) or len(name) > 24:
         raise LakemlError(
-            f"{name!r} is to name a package and a slot: use a-z, then up to 23 of a-z, 0-9 and _"
+            f"{name!r} cannot name a package and a slot: use a-z, then up to 23 of a-z, 0-9 and _"
         )
-    is_config = any(name in loading.choices(it) for it in ("experiment", "probe", "task", "tuning"))
+    is_config = any(
+        name in loading.choices(group) for group in ("experiment", "probe", "task", "tuning")
+    )
     is_module = (spec := util.find_spec(name)) and spec.origin
     if is_config or is_module or keyword.iskeyword(name) or name in (*_NO_TEXT, "scratch"):
         raise LakemlError(f"the name {name!r} is taken, by lakeml or by Python: choose another")
 
 
 def create(folder: Path, module: bool) -> None:
+    """Write a project that is named like its folder, with a kernel module if ``module``."""
     _check_name(name := folder.name)
     if folder.exists() and any(folder.iterdir()):
         raise LakemlError(f"{folder}: is not empty: choose another name")
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATE), trim_blocks=True, keep_trailing_newline=True
     )
-    for each in environment.list_templates():
-        if module or "/kmod/" not in each:
-            text = environment.get_template(each).render(name=name, module=module)
-            write_text(folder / each.removesuffix(".jinja").replace("NAME", name), text)
+    for template in environment.list_templates():
+        if module or "/kmod/" not in template:
+            text = environment.get_template(template).render(name=name, module=module)
+            write_text(folder / template.removesuffix(".jinja").replace("NAME", name), text)

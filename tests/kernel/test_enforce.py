@@ -28,7 +28,7 @@ ANSWERS = {"yes": "1", "no": "0", "random": "now() * 2654435761 >> 24 & 1"}
 
 @pytest.fixture
 def answering(kernel, sched):
-    """Pushes a model that is asked about every call, and says what an expression gives."""
+    """Return a function that pushes a model whose prediction, on every call, is an expression."""
     x = pd.DataFrame({"coin": [0, 1] * 10})
     image = api.quantize(DecisionTreeClassifier().fit(x, x.coin), x).image
 
@@ -126,7 +126,7 @@ def test_refusals_take_effect_in_enforce_alone_and_each_limit_trips(kernel, answ
 
 
 @pytest.mark.one_kernel
-def test_a_model_of_another_question_never_decides(kernel, model, trace_path):
+def test_a_model_of_another_label_never_decides(kernel, model, trace_path):
     data = api.dataset(trace_path, "forced_now")
     watcher = train(data, ModelConfig(hidden=[2], max_epochs=1), QuantizeConfig(), 0)
     api.push(watcher, "sched")
@@ -167,7 +167,7 @@ def test_early_migration_is_learned_then_enforced_and_compared(guest, tmp_path):
     value = results.set_index(["policy", "metric"]).value
     assert 0.5 < value["lakeml", "live_balanced_accuracy"] <= 1
     assert value["off", "overridden"] == value["shadow", "overridden"] == 0
-    for metric in ("run_time", "migrations", "latency_p50", "latency_p99"):
+    for metric in ("hackbench_time", "run_time", "migrations", "latency_p50", "latency_p99"):
         assert (value[:, metric][["off", "shadow", "enforce"]] > 0).all()
     parts = [value["shadow", f"cost_{part}"] for part in ("probe", "features", "inference")]
     assert min(parts) > 0 and np.isclose(sum(parts), value["shadow", "cost_total"])

@@ -51,24 +51,28 @@ def test_the_tutorial(kernel, tmp_path):
     live = dict(zip(*map(str.split, shown[-1].splitlines()), strict=True))
     assert int(live["scored"].replace(",", "")) > 100 and float(live["balanced_accuracy"]) > 0.5
 
-    for command in (each for block in others for each in block if each != ["guest", "down"]):
+    for command in (words for block in others for words in block if words != ["guest", "down"]):
         lakeml(*command, cwd=tmp_path)
         if command == ["status"]:
             assert kernel.slots.status("vfs_read").counters.scored > 100
             shown = lakeml("top", "--count", "1").stdout.splitlines()
-            assert next(it for it in shown if "vfs_read" in it).split()[1] == "shadow"
-    assert "vfs_read" not in {each.slot for each in kernel.slots.statuses()}
+            assert next(line for line in shown if "vfs_read" in line).split()[1] == "shadow"
+    assert "vfs_read" not in {status.slot for status in kernel.slots.statuses()}
 
 
 @pytest.mark.one_kernel
 @pytest.mark.slow
-def test_a_new_project_runs_and_enforces_with_its_own_module(kernel, tmp_path):
+def test_a_new_project_gets_an_ab_result_with_its_own_module(kernel, tmp_path):
     lakeml("new", "mine", "--module", cwd=tmp_path)
     options = ["seeds=1", "workload.seconds=6", "model.max_epochs=10", "hydra.run.dir=run"]
+    options += ["ab.rounds=2", "ab.seconds=0"]
     lakeml("run", "experiment=mine", *options, "--config-dir", "mine/mine/conf", cwd=tmp_path)
     value = read_results(tmp_path / "run").set_index(["policy", "metric"]).value
-    assert value["lakeml", "live_balanced_accuracy"] > 0.6 and value["lakeml", "guard_trips"] == 0
-    assert "mine" not in {each.slot for each in kernel.slots.statuses()}
+    assert value["lakeml", "live_balanced_accuracy"] > 0.6 and value["enforce", "guard_trips"] == 0
+    assert value["off", "overridden"] == value["shadow", "overridden"] == 0
+    ratio = value["enforce", "throughput"] / value["off", "throughput"]
+    assert value["enforce", "throughput_ratio"] == pytest.approx(ratio) and ratio > 0
+    assert "mine" not in {status.slot for status in kernel.slots.statuses()}
 
 
 @pytest.mark.slow
@@ -126,7 +130,7 @@ def test_functions_that_are_unsafe_to_hook_are_refused(kernel):
     ]:
         with pytest.raises(LakemlError, match=reason):
             kernel.slots.ioctl(Ioctl.HOOK, "unsafe", function.encode())
-    assert "unsafe" not in {each.slot for each in kernel.slots.statuses()}
+    assert "unsafe" not in {status.slot for status in kernel.slots.statuses()}
     assert "did you mean vfs_read" in refusal("probe", "vfs_raed")
     assert "inference itself calls" in refusal("probe", "ktime_get_mono_fast_ns")
     assert "no hook that a push made" in refusal("unhook", "--slot=sched")

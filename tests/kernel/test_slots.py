@@ -219,7 +219,7 @@ def test_a_module_that_does_not_build_or_load_is_named_and_the_others_work(
     broken = tmp_path / "lakeml_readahead.ko"
     image = Path(files[0]).with_name(broken.name).read_bytes()
     broken.write_bytes(image.replace(b"lakeml_hook_register", b"lakeml_hook_xxgister"))
-    files = [it for it in files if Path(it).stem not in (broken.stem, "lakeml_tiering")]
+    files = [file for file in files if Path(file).stem not in (broken.stem, "lakeml_tiering")]
     failures = {"lakeml_tiering": "it does not build (scan.c:1: error: broken)"}
     monkeypatch.setattr(kernel.modules, "build", lambda modules: ([*files, str(broken)], failures))
     kernel.modules.unload()

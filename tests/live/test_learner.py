@@ -42,9 +42,9 @@ class Bench:
 
         return [
             self.learner.observe(
-                0, "=w", counters(each), counters(trial), pd.DataFrame({"quality": [each]})
+                0, "=w", counters(quality), counters(trial), pd.DataFrame({"quality": [quality]})
             ).event
-            for each in qualities
+            for quality in qualities
         ]
 
 

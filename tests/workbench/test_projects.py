@@ -44,7 +44,7 @@ def test_doctor_explains_secure_boot_and_lockdown(tmp_path):
     def remedies(path, content):
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_bytes(content)
-        return " ".join(each.remedy for each in restrictions(tmp_path) if not each.present)
+        return " ".join(check.remedy for check in restrictions(tmp_path) if not check.present)
 
     lockdown = "sys/kernel/security/lockdown"
     assert not remedies(lockdown, b"[none] integrity confidentiality\n")

@@ -1,4 +1,4 @@
-"""The labels of the forced-migration thesis, its protocol, and its tables."""
+"""The labels of the forced-migration thesis, its way to split rows, and its attribute ranking."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from lakeml.errors import LakemlError
 from lakeml.system.files import bundled_trace
 
 TASKS = ("decision", "forced_now", "forced_later")
-# Its table 5.3, and dst_cpu, which its table 5.7 adds.
+# The attributes of the thesis's table 5.3, and dst_cpu, which its table 5.7 adds.
 ATTRIBUTES = [
     *("pid", "ts_ns", "task_load_avg", "task_util_avg", "task_vruntime_ns", "task_nr_migrations"),
     *("start_runtime_ns", "dst_rq_load", "dst_rq_load_avg", "dst_rq_nr_running", "dst_rq_util_avg"),
@@ -22,14 +22,18 @@ ATTRIBUTES = [
     *("sd_cache_nice_tries", "cpu_idle", "cpu_newly_idle", "sd_nr_balance_failed", "delta_ns"),
     "dst_cpu",
 ]
-# The calls about one task and one move, between two of the task's migrations.
+# Calls that agree in these columns try the same move of one task, between two of its migrations.
 _HISTORY = ["pid", "src_cpu", "dst_cpu", "task_nr_migrations"]
 
 
-def labelled(trace: pd.DataFrame) -> pd.DataFrame:
-    """In order of time. `forced_later` is 1 for a forced call and for those that led up to it."""
-    for name in sorted({*_HISTORY, "outcome", "ts_ns"} - set(trace.columns)):
+def require_columns(trace: pd.DataFrame, names: set[str]) -> None:
+    for name in sorted(names - set(trace.columns)):
         raise LakemlError(f"has no column {name!r}: record it with probe=sched")
+
+
+def labelled(trace: pd.DataFrame) -> pd.DataFrame:
+    """Sort calls by time, and label those that force a move, or that lead up to a forced one."""
+    require_columns(trace, {*_HISTORY, "outcome", "ts_ns"})
     calls = trace.dropna(subset=[*_HISTORY, "outcome"]).sort_values("ts_ns", kind="stable")
     calls = calls.reset_index(drop=True)
     calls = calls.assign(forced_now=(calls.outcome == "forced").astype(np.int64))
@@ -38,6 +42,7 @@ def labelled(trace: pd.DataFrame) -> pd.DataFrame:
 
 @reads_columns(*_HISTORY, "outcome", "ts_ns")
 def derive(trace: pd.DataFrame, task: TaskConfig) -> pd.DataFrame:
+    """Add the labels `forced_now` and `forced_later`. Raise if missing calls would falsify them."""
     if task.label == "forced_later" and trace.attrs.get("sample_rate", 1) < 1:
         raise LakemlError("is a sample, and forced_later needs every call: use probe.sample_rate=1")
     if task.label == "forced_later" and trace.attrs.get("lost", 0) > len(trace) / 100:
@@ -46,8 +51,8 @@ def derive(trace: pd.DataFrame, task: TaskConfig) -> pd.DataFrame:
 
 
 def shuffled(calls: pd.DataFrame, task: TaskConfig, seed: int) -> Dataset | None:
-    """The thesis's protocol: its inputs, as many rows of each class, and a random split."""
-    count = min((calls[task.label] == each).sum() for each in (0, 1))
+    """Split at random as the thesis does, with its features and equally many rows of each class."""
+    count = min((calls[task.label] == label).sum() for label in (0, 1))
     if 2 * count < MIN_ROWS:
         return None
     rows = (
@@ -60,8 +65,8 @@ def shuffled(calls: pd.DataFrame, task: TaskConfig, seed: int) -> Dataset | None
 
 
 def ranking(runs: dict[str, pd.DataFrame], label: str) -> pd.DataFrame:
-    """Each attribute's ANOVA F score against the label, by workload. Best mean rank first."""
-    # Not above, because every import of a trace loads this file through the catalog.
+    """Return each attribute's ANOVA F score against the label by workload, best mean rank first."""
+    # Imported late, because every command that reads a trace loads this file through the plugin.
     from sklearn.feature_selection import f_classif
 
     scores = {}
@@ -75,7 +80,7 @@ def ranking(runs: dict[str, pd.DataFrame], label: str) -> pd.DataFrame:
 
 
 def sample(task: str, count: int, rng: np.random.Generator) -> pd.DataFrame:
-    """For `lakeml bench`: calls of the bundled trace."""
+    """Draw random calls from the bundled trace, as rows for `lakeml bench`."""
     known = loading.load("task", task, TaskConfig)
     calls = labelled(read_trace(bundled_trace("sched-6.12")))
     rows = calls.iloc[rng.integers(len(calls), size=count)].reset_index(drop=True)

@@ -1,106 +1,109 @@
-"""What the report of the forced-migration experiment says."""
+"""The report of the forced-migration experiment."""
 
-from collections.abc import Sequence
-
-import pandas as pd
-
-from lakeml.config.schema import TaskConfig
+from lakeml import lab
 from lakeml.data.summary import facts
 from lakeml.data.trace import TraceInfo
-from lakeml.live import ab_report
-from lakeml.live.ab import Comparison
-from lakeml.report import plots
-from lakeml.report.page import Page, Section
-from lakeml.report.results import Results
-from lakeml.subsystems.sched.forced_runs import Pair
-from lakeml.subsystems.sched.forced_scores import ALL, MIN_CLASS
+from lakeml.subsystems.sched import forced
+from lakeml.subsystems.sched.policies import ALL, MIN_CLASS, pooled_test_calls
+from lakeml.subsystems.sched.recordings import Pair
+from lakeml.system.files import write_text
 
-HEADLINE = ("balanced_accuracy", "pr_auc", "live_balanced_accuracy")
-PUBLISHED_SLOWDOWN = 27
-_QUESTIONS = {
-    "decision": "whether the kernel allows a move",
-    "forced_now": "whether this call forces a hot task to move",
-    "forced_later": "whether this call or a later one forces the move",
+__all__ = ["forced_page"]
+
+_SCORES = ("balanced_accuracy", "pr_auc", "live_balanced_accuracy", "precision", "positive_share")
+# By task: what it predicts, and how to read its score.
+_TASKS = {
+    "decision": (
+        "whether the kernel allows a move",
+        "The label is the kernel's own decision, so this shows imitation, not gain.",
+    ),
+    "forced_now": (
+        "whether this call forces a cache-hot task to move",
+        "The kernel forces a move when a hot task meets too many failed balances. The features "
+        "hold both counts and the time since the task ran, so the model repeats the kernel's rule.",
+    ),
+    "forced_later": (
+        "whether this call or a later one forces the move",
+        "As in the thesis, the forced calls count among the positives, and they are easy. The "
+        "early_ metrics cover only refusals of hot tasks, where the model can move a task sooner.",
+    ),
 }
-_CAVEATS = {
-    "decision": "The label is the kernel's own answer, so this is imitation, not gain.",
-    "forced_now": "A move is forced when a hot task meets too many failed balances, and the inputs "
-    "hold both counts and the task's age: the model repeats the kernel's rule.",
-    "forced_later": "As in the thesis, the forced calls themselves count among the positives, and "
-    "they are easy. The early figures leave them out: they are of hot refusals alone, the only "
-    "calls on which the model can move a task sooner.",
-}
 
 
-def _verdict(results: Results, task: TaskConfig, name: str) -> list[str]:
-    rows = results.frame().query("workload == @name or source == 'published'")
-    value = rows.set_index(["policy", "metric"]).value
+def _verdict(results: lab.Results, task: lab.TaskConfig, workload: str) -> list[str]:
     parts = {
-        ("lakeml", "balanced_accuracy"): "on unseen calls",
-        ("lakeml", "live_balanced_accuracy"): "live in the kernel",
-        ("lakeml", "early_balanced_accuracy"): "on hot refusals alone",
-        ("lakeml-shuffled", "balanced_accuracy"): "by the thesis's protocol",
-        ("tree", "balanced_accuracy"): "for a tree of depth 3 on unseen calls",
-        ("thesis", "balanced_accuracy"): "in the thesis",
+        (workload, "lakeml", "balanced_accuracy"): "on unseen calls",
+        (workload, "lakeml", "live_balanced_accuracy"): "live in the kernel",
+        (workload, "lakeml", "early_balanced_accuracy"): "on refusals of hot tasks alone",
+        (workload, "lakeml-shuffled", "balanced_accuracy"): "by the thesis's protocol",
+        (workload, "tree", "balanced_accuracy"): "for a tree of depth 3 on unseen calls",
+        ("paper", "thesis", "balanced_accuracy"): "in the thesis",
     }
-    shown = [f"{value[key]:.1%} {words}" for key, words in parts.items() if key in value]
-    question = _QUESTIONS.get(task.name, task.label)
-    found = ", ".join(shown) or "unknown, as a class is too rare"
-    return [f"On {question}, balanced accuracy is {found}.", _CAVEATS.get(task.name, "")]
-
-
-def _protocols(results: Results, task: TaskConfig, pairs: list[Pair], name: str) -> Section:
-    thesis = ", ".join(task.options.get("thesis_features", task.features))
-    later = "separate runs" if pairs[0].is_separate else "the end of the same run"
-    text = [
-        f"lakeml and tree are one model each for all workloads, scored on {later} at the classes' "
-        f"natural shares. Their inputs name no task, CPU or time: {', '.join(task.features)}.",
-        "The -shuffled policies follow the thesis: a model for each workload, as many rows of each "
-        f"class, a random split, and its inputs: {thesis}. A pr_auc is to be read against its "
-        f"positive_share, which is what guessing gives. Rows with under {MIN_CLASS} calls of a "
-        "class are left out. Figures are means over the seeds, with 95% intervals.",
-        f"The rows `{ALL}` pool the calls of every workload, bar those of the -shuffled policies, "
-        "which like the thesis's are means over the workloads.",
+    shown = [
+        f"{results.mean(*key):.1%} {text}" for key, text in parts.items() if results.values(*key)
     ]
-    table = results.table([*HEADLINE, "precision", "positive_share"])
-    rows = results.frame().query("workload == @name and metric in @HEADLINE[:2]")
-    figures = {"policies": plots.policy_bars(rows, HEADLINE[:2])} if len(rows) else {}
-    return Section("Both protocols", text, table, figures=figures)
+    subject, caveat = _TASKS.get(task.name, (task.label, ""))
+    scores = ", ".join(shown) or "unknown, as a class is too rare"
+    return [f"In predicting {subject}, the balanced accuracy is {scores}.", caveat]
 
 
-def page(
-    results: Results,
-    task: TaskConfig,
-    pairs: list[Pair],
-    ranking: pd.DataFrame,
-    comparisons: Sequence[Comparison],
-) -> Page:
-    name = ALL if len(pairs) > 1 else pairs[0].name
-    verdict, sections = _verdict(results, task, name), [_protocols(results, task, pairs, name)]
-    if task.foresees:
-        early = [f"early_{each}" for each in (*HEADLINE[:2], "precision", "positive_share")]
-        sections.append(Section("On hot refusals alone", table=results.table(early)))
-    rates = ["calls", "forced", "leading_to_forced", "forced_rate", "leading_rate"]
-    text = (
-        "In the test runs. The thesis found 0.003% to 7% forced, and 0.006% to 26% leading to it."
-    )
-    sections.append(Section("Forced migrations by workload", [text], results.table(rates)))
-    text = "Each attribute's ANOVA F score against the label in the training runs, best first."
-    scores = ranking.map("{:,.1f}".format).rename_axis("attribute").reset_index()
-    sections.append(Section("Univariate ranking", [text], scores))
+def _protocols(run: lab.Run, pairs: list[Pair], workload: str) -> lab.Section:
+    features = run.task.features
+    tested_on = "separate runs" if pairs[0].is_separate else "the end of the same run"
+    text = [
+        f"lakeml and tree are one model each for all workloads, scored on {tested_on} at the "
+        f"classes' natural shares. No feature names a task, CPU or time: {', '.join(features)}.",
+        "The -shuffled policies follow the thesis: a model for each workload, equally many rows of "
+        "each class, a random split, and the thesis's features: "
+        f"{', '.join(run.task.options.get('thesis_features', features))}.",
+        "pr_auc is the area under the precision-recall curve, for which guessing gets "
+        f"positive_share. A workload with under {MIN_CLASS} calls of a class is left out. Values "
+        f"are means over the seeds, with 95% confidence intervals. Any rows `{ALL}` pool the calls "
+        "of all workloads, but the -shuffled policies, like the thesis, average the scores.",
+    ]
+    rows = run.results.frame().query("workload == @workload and metric in @_SCORES[:2]")
+    figures = {"policies": lab.policy_bars(rows, _SCORES[:2])} if len(rows) else {}
+    return lab.Section("Both protocols", text, run.results.table(_SCORES), figures=figures)
 
-    if comparisons:
-        ratios = results.frame().query("metric == 'latency_ratio' and policy == 'shadow'").value
-        verdict.append(
-            f"With the model in shadow, can_migrate_task took {ratios.mean():.1f} times as long; "
-            f"the thesis reports {PUBLISHED_SLOWDOWN} times. "
-            + (ab_report.EMULATED if comparisons[0].source == "emulated" else "")
+
+def _rates(results: lab.Results, pairs: list[Pair]) -> lab.Section:
+    """Add how often the kernel forced a move to the results, as in the thesis's table 5.5."""
+    for name, calls in pooled_test_calls(pairs).items():
+        now, later = calls.forced_now, calls.forced_later
+        rates = lab.metrics(
+            "count", calls=len(calls), forced=now.sum(), leading_to_forced=later.sum()
         )
-        found = [text for each in comparisons for text in ab_report.verdict(results, each)]
-        sections += [
-            Section("What the hook changed", found),
-            *ab_report.sections(results, comparisons),
-        ]
-    text = "Any kernel settings below change the heuristic that is learned: tuning=none has none."
-    sections.append(Section("The first run", [text], facts=facts(TraceInfo.of(pairs[0].training))))
-    return Page(f"Forced migrations: {task.name}", verdict, sections)
+        rates += lab.metrics("fraction", forced_rate=now.mean(), leading_rate=later.mean())
+        results.add_metrics(name, "kernel", rates, lab.source_of(pairs[0].test))
+    text = (
+        "These are the calls of the test runs. In the thesis, 0.003% to 7% of the calls forced a "
+        "move, and 0.006% to 26% led to a forced move."
+    )
+    table = results.table([rate.name for rate in rates])
+    return lab.Section("Forced migrations by workload", [text], table)
+
+
+def forced_page(run: lab.Run, pairs: list[Pair], ab: lab.AbResult | None) -> lab.Page:
+    """Return the report. Also add the forced rates to the results, and write ranking.csv."""
+    results, task, workload = run.results, run.task, ALL if len(pairs) > 1 else pairs[0].name
+    verdict, sections = _verdict(results, task, workload), [_protocols(run, pairs, workload)]
+    if task.foresees:
+        early = results.table([f"early_{name}" for name in _SCORES])
+        sections.append(lab.Section("On refusals of hot tasks alone", table=early))
+    ranking = forced.ranking({pair.name: pair.training for pair in pairs}, task.label)
+    write_text(run.folder / "ranking.csv", ranking.to_csv(index_label="attribute"))
+    text = "This is each attribute's ANOVA F score against the label in the training runs."
+    scores = ranking.map("{:,.1f}".format).rename_axis("attribute").reset_index()
+    sections += [_rates(results, pairs), lab.Section("Univariate ranking", [text], scores)]
+    if ab:
+        ratios = results.frame().query("metric == 'latency_ratio' and policy == 'shadow'")
+        verdict.append(
+            f"With the model in shadow, can_migrate_task took {ratios.value.mean():.1f} times as "
+            f"long ({ratios.source.iloc[0]}); the thesis reports "
+            f"{results.mean('paper', 'thesis', 'latency_ratio'):g} times."
+        )
+        sections += [lab.Section("What the hook changed", ab.verdict), *ab.sections]
+    text = "Any kernel settings below change the heuristic that is learned; tuning=none sets none."
+    recording = facts(TraceInfo.of(pairs[0].training))
+    sections.append(lab.Section("The first recording", [text], facts=recording))
+    return lab.Page(f"Forced migrations: {task.name}", verdict, sections)

@@ -1,4 +1,4 @@
-"""MLLB's network: its published weights, and made-up rows."""
+"""Reads MLLB's published weights, and makes synthetic rows for its network."""
 
 from pathlib import Path
 
@@ -20,14 +20,14 @@ def _features() -> list[str]:
 
 
 def read_weights(path: Path) -> Published:
-    """One list of numbers: the first layer by input, its biases, the second layer, its bias."""
+    """Read a list of numbers: the first layer by input, its biases, the second layer, its bias."""
     if path.is_dir():
-        found = sorted(path.glob("weights*"))
-        if len(found) != 1:
+        matches = sorted(path.glob("weights*"))
+        if len(matches) != 1:
             raise LakemlError(
-                f"{path}: has {len(found)} files named weights*: name the one to read"
+                f"{path}: has {len(matches)} files named weights*: name the one to read"
             )
-        path = found[0]
+        path = matches[0]
     features = _features()
     numbers = np.array([number for line in read_numbers(path) for number in line], np.float64)
     ends = np.cumsum([len(features) * _HIDDEN, _HIDDEN, _HIDDEN, 1])
@@ -43,7 +43,7 @@ def read_weights(path: Path) -> Published:
 
 
 def synthesize(count: int, rng: np.random.Generator) -> pd.DataFrame:
-    """Calls on a made-up machine with two nodes, labelled by the kernel's rule."""
+    """Make calls as on a machine with two NUMA nodes, labelled by the kernel's rule."""
 
     def chance(share: float) -> np.ndarray:
         return rng.random(count) < share

@@ -1,4 +1,4 @@
-"""MLLB's CSV files: the raw calls, and the inputs that it derives from them."""
+"""Imports MLLB's CSV files: those of raw calls, and those of the features derived from them."""
 
 from collections.abc import Iterator
 
@@ -23,7 +23,7 @@ _RAW = [*_COPIED, *_SCALED, "src_len", "ts", "src_preferred_len", "delta", "tota
 _RAW += ["nr_fails", "cache_nice_tries", "throttled", "p_running"]
 _OPTIONAL = ["curr_pid", "pid", "src_cpu", "dst_cpu", "imbalance", "src_numa_len"]
 _OPTIONAL += ["test_aggressive", "pc_0", "pc_1"]
-# Raw values take the names that the sched probe gives them, since inputs share some of theirs.
+# Raw values get the sched probe's names, because MLLB reuses some of its own for the features.
 _RENAMED = {
     "ts": "ts_ns",
     "delta": "delta_ns",
@@ -83,6 +83,7 @@ def _tables(text: Text) -> Iterator[pa.Table]:
 
 
 def read(text: Text) -> Imported:
+    """Import either kind of file as a trace with MLLB's features."""
     return Imported(NAME, _tables(text))
 
 

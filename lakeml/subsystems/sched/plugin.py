@@ -1,4 +1,4 @@
-"""This subsystem's part of the catalog."""
+"""The trace formats, weight formats and benchmark rows that this subsystem adds to lakeml."""
 
 from functools import partial
 

@@ -1,0 +1,139 @@
+"""The A/B step of an experiment: does a job run better when the model decides?"""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from hydra.core.hydra_config import HydraConfig
+
+from lakeml.collect.recorder import prepare_workload
+from lakeml.config import loading
+from lakeml.config.schema import ProbeConfig, WorkloadConfig
+from lakeml.errors import LakemlError
+from lakeml.kernel import abi
+from lakeml.lab.run import Run
+from lakeml.live import ab, ab_report
+from lakeml.live.output_metrics import OutputMetric
+from lakeml.live.session import hook_session
+from lakeml.live.shadow import probe_and_tuning
+from lakeml.models.model import Model
+from lakeml.report.page import Section
+from lakeml.target.kernel import Kernel
+
+
+@dataclass(frozen=True)
+class AbResult:
+    """The parts of a report on an A/B test.
+
+    Attributes:
+        function: The kernel function that was hooked.
+        verdict: Paragraphs that say how each mode differs from off.
+        sections: The tables and figures, the main result first.
+        headline: The metrics to print. The main one is first, and its ratio to off second.
+    """
+
+    function: str
+    verdict: list[str]
+    sections: list[Section]
+    headline: list[str]
+
+
+def _config_dir() -> Path | None:
+    sources = HydraConfig.get().runtime.config_sources if HydraConfig.initialized() else []
+    return next((Path(entry.path) for entry in sources if entry.provider == "command-line"), None)
+
+
+def _module_folder(options: ab.AbConfig, probe: ProbeConfig) -> Path | None:
+    """Return the folder of the module that has a probe's hook, if that is not one of lakeml's.
+
+    A model file only gives the probe's name. The code comes from a folder that the user has named
+    or installed, so that a model from elsewhere cannot have a module loaded.
+    """
+    if options.module == "none":
+        return None
+    if options.module:
+        if not Path(options.module, "Kbuild").is_file():
+            raise LakemlError(f"ab.module: {options.module} has no Kbuild: name a project's kmod/")
+        return Path(options.module).resolve()
+    if path := loading.files("probe", _config_dir()).get(probe.name):
+        folder = path.resolve().parents[2] / "kmod"
+        return folder if path.parents[1] != loading.CONF and (folder / "Kbuild").exists() else None
+    # `lakeml probe` names its starter configs after their functions, and they have no module.
+    if probe.name == probe.function.strip("_")[: abi.SLOT_LEN - 1]:
+        return None
+    raise LakemlError(
+        f"no known project defines the probe {probe.name}, so its module would be left out: add "
+        "--config-dir with the project's conf folder, or ab.module=FOLDER. If it has no module, or "
+        "you have loaded that yourself, add ab.module=none"
+    )
+
+
+def check_ab_test(
+    run: Run, model: Model | Sequence[str] | None = None, workloads: Sequence[WorkloadConfig] = ()
+) -> None:
+    """Raise if ``ab_test`` would refuse the config. Call it before a guest boots.
+
+    The arguments are those of ``ab_test``. Leave ``model`` out if the run has yet to train it.
+    """
+    options = run.params("ab", ab.AbConfig)
+    for workload in workloads or [run.workload]:
+        ab.Job.of(workload, options)
+    if model is None:
+        run.refuse("ab.model", "ab.slots", because="this experiment tests the model that it trains")
+        _module_folder(options, run.probe)
+    elif isinstance(model, Model):
+        _module_folder(options, probe_and_tuning(run.config, model)[0])
+    else:
+        run.refuse("ab.module", "probe", because="the slots of ab.slots have their hooks already")
+
+
+def ab_test(
+    run: Run,
+    kernel: Kernel,
+    model: Model | Sequence[str],
+    workloads: Sequence[WorkloadConfig] = (),
+    *,
+    metrics: Sequence[OutputMetric] = (),
+    enforce: bool = True,
+) -> AbResult:
+    """Run a job with a hook off, in shadow and enforcing, and compare the modes.
+
+    The keys ``ab.*`` set it up. It loads the module of ``ab.module``, or else that of the project
+    which defines the probe. Each mode becomes a policy in the run's results.
+
+    Args:
+        run: The run, for its config and its results.
+        kernel: The kernel to use.
+        model: The model to test, or the names of slots that hold their models already.
+        workloads: The workloads whose jobs to run. By default, the config's.
+        metrics: Metrics to read from the job's output, before those of ``ab.metrics``. The first
+            of all is the main result. Without any, that is the run time.
+        enforce: False leaves out the mode enforce.
+    """
+    config, options, comparisons = run.config, run.params("ab", ab.AbConfig), []
+    if isinstance(model, Model):
+        probe, tuning = probe_and_tuning(config, model)
+        if folder := _module_folder(options, probe):
+            kernel.modules.load_project(folder)
+            if options.module and not kernel.slots.find(probe.name):
+                raise LakemlError(f"ab.module: {folder} has no hook named {probe.name}")
+        openers = [hook_session(kernel, probe, model, tuning=tuning)]
+    else:
+        openers = [hook_session(kernel, slot, tuning=config.tuning) for slot in model]
+    with ExitStack() as stack:
+        sessions = [stack.enter_context(opener) for opener in openers]
+        for workload in workloads or [run.workload]:
+            with prepare_workload(kernel, replace(config, workload=workload)) as (ready, source):
+                job = ab.Job.of(replace(ready, script=None), options, metrics)
+                comparisons.append(ab.compare(sessions, job, options, source, enforce))
+            comparisons[-1].add_to(run.results)
+
+    first = comparisons[0]
+    main, *others = (name for name in first.compared if name not in ab.LATENCIES[1:])
+    return AbResult(
+        first.function,
+        [paragraph for result in comparisons for paragraph in ab_report.verdict(result)],
+        ab_report.sections(run.results, comparisons),
+        [main, first.paired_metrics("shadow", main)[0].name, *others, "overridden"],
+    )

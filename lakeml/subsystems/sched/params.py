@@ -1,0 +1,26 @@
+"""The config keys of the forced-migration experiment."""
+
+from dataclasses import dataclass, field, replace
+
+from lakeml.config import loading
+from lakeml.config.schema import WorkloadConfig
+from lakeml.errors import LakemlError
+
+__all__ = ["ForcedConfig"]
+
+
+@dataclass
+class ForcedConfig:
+    """The config keys ``forced.*``, which the reference of keys describes."""
+
+    workloads: list[str] = field(default_factory=list)
+    seconds: float | None = None
+    ab: bool = True
+    shuffled_batch_size: int = 32
+
+    def load_workloads(self, single: WorkloadConfig | None) -> list[WorkloadConfig]:
+        """Return the workloads to run: the one of ``workload=``, or else ``forced.workloads``."""
+        named = (loading.load("workload", name, WorkloadConfig) for name in self.workloads)
+        if not (chosen := [single] if single else list(named)):
+            raise LakemlError("forced.workloads is empty: name some, or add workload=NAME")
+        return [replace(workload, seconds=self.seconds or workload.seconds) for workload in chosen]
