@@ -36,30 +36,26 @@ __all__ = [
 ]
 
 # Imported on first use, so that `import lakeml` loads neither torch nor pandas.
-_HOMES = {
-    "Dataset": "data.datasets",
-    "LakemlError": "errors",
-    "LogInput": "models.networks",
-    "Model": "models.model",
-    "Split": "data.datasets",
-    "bundled_trace": "system.files",
-    "dataset": "data.datasets",
-    "drain": "deploy.registries",
-    "inspect": "workbench.inspection",
-    "load_model": "models.model",
-    "push": "deploy.pushing",
-    "quantize": "models.quantizer",
-    "read_results": "report.runs",
-    "read_trace": "data.trace",
-    "registries": "deploy.registries",
-    "write_trace": "data.trace",
+_NAMES_BY_MODULE = {
+    "data.datasets": ("Dataset", "Split", "dataset"),
+    "data.trace": ("read_trace", "write_trace"),
+    "deploy.pushing": ("push",),
+    "deploy.registries": ("drain", "registries"),
+    "errors": ("LakemlError",),
+    "models.model": ("Model", "load_model"),
+    "models.networks": ("LogInput",),
+    "models.quantizer": ("quantize",),
+    "report.runs": ("read_results",),
+    "system.files": ("bundled_trace",),
+    "workbench.inspection": ("inspect",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'lakeml' has no attribute {name!r}")
-    return getattr(import_module(f"lakeml.{_HOMES[name]}"), name)
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(import_module(f"lakeml.{module}"), name)
+    raise AttributeError(f"module 'lakeml' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

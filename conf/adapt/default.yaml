@@ -1,11 +1,15 @@
-# How `lakeml adapt` watches, retrains and promotes. docs/reference/live.md says what each key means.
+# How `lakeml adapt` monitors a live model, retrains it, and promotes the new one.
+# The slot to monitor. If null, the one that is named like the probe. A mirror's replica must not
+# enforce, because a read that was moved elsewhere shows no outcome.
 slot: null
-metric: balanced_accuracy
-window_s: 2
-min_calls: 300
+metric: balanced_accuracy # The live score to monitor: `balanced_accuracy` or `agreement`.
+window_s: 2 # The shortest length of a monitoring window, in seconds.
+min_calls: 300 # The smallest number of scored calls in a window. A window lasts until it has them.
+# A window counts as poor if its score is this far below the model's validation score, or below its
+# best run of windows since then. The unit is that of the score, a fraction.
 drop: 0.05
-patience: 3
-margin: 0.01
-rows: 20000
-seconds: null
-workloads: []
+patience: 3 # The number of poor windows in a row that start retraining, and of windows in a trial.
+margin: 0.01 # How far a candidate's score must exceed the serving model's, as a fraction.
+rows: 20000 # The largest number of calls that are kept from a window for retraining.
+seconds: null # How long to run, in seconds. If null, until Ctrl-C or the end of the workload.
+workloads: [] # Workloads to run in turn. They share `seconds` equally, which must then be set.

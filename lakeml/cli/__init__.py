@@ -1,1 +1,1 @@
-"""Thin commands. Each imports what it needs when it runs, so that `lakeml --help` is quick."""
+"""The commands. Each imports what it needs when it runs, so that `lakeml --help` is quick."""

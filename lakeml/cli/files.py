@@ -1,3 +1,5 @@
+"""The commands that import, inspect, export and apply traces and models."""
+
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,28 +15,30 @@ if TYPE_CHECKING:  # It loads Arrow.
     from lakeml.data.text import Hints
 
 _COLUMN = (
-    "table: FIELD=COLUMN[:UNIT], by name or position, such as submit=Time:ms. The fields are "
-    "submit, size, op, offset, device, and latency or complete; any other keeps a column."
+    "For --format table: FIELD=COLUMN[:UNIT], with the column's name or position, such as "
+    "submit=Time:ms. The fields are submit, size, op, offset, device, and latency or complete. "
+    "Any other name keeps the column as it is."
 )
+Texts = list[str] | None
+ModelFile = Annotated[Path, typer.Argument(help="A model file.")]
 Separator = Annotated[
     str | None,
     typer.Option(
-        help="What separates a text table's columns: comma, semicolon, tab, bar, space, or the "
-        "character itself. By default, the file's first lines decide."
+        help="The separator of a text table's columns: comma, semicolon, tab, bar, space, or the "
+        "character itself. By default it is detected from the first lines."
     ),
 ]
 Header = Annotated[
     bool | None,
     typer.Option(
         "--header/--no-header",
-        help="Whether a text table starts with its columns' names. By default, its first lines "
-        "decide.",
+        help="Whether a text table's first line names its columns. By default it is detected.",
     ),
 ]
 
 
 class ListingFormats(TyperCommand):
-    """The catalog loads pandas, so only a request for help may pay for the list."""
+    """A command whose help lists the formats. Only then is the catalog, with pandas, imported."""
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
         from lakeml.plugins.catalog import TRACE_FORMATS, WEIGHT_FORMATS
@@ -46,31 +50,25 @@ class ListingFormats(TyperCommand):
 
 
 def import_(
-    path: Path,
-    format: Annotated[str, typer.Option(help="One of those below; table is for your own.")],
+    path: Annotated[Path, typer.Argument(help="The text trace, or the published weights.")],
+    format: Annotated[str, typer.Option(help="One of the formats below; table is for your own.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The file to write.")],
     skip_malformed: Annotated[
-        bool, typer.Option("--skip-malformed", help="Count malformed lines, and go on.")
+        bool, typer.Option("--skip-malformed", help="Count and skip malformed lines.")
     ] = False,
-    column: Annotated[
-        list[str] | None, typer.Option("--column", "-c", metavar="<str>", help=_COLUMN)
-    ] = None,
-    read: Annotated[
-        list[str] | None, typer.Option(metavar="<str>", help="table: an op that means read.")
-    ] = None,
-    write: Annotated[
-        list[str] | None, typer.Option(metavar="<str>", help="table: an op that means write.")
-    ] = None,
+    column: Annotated[Texts, typer.Option("--column", "-c", metavar="<str>", help=_COLUMN)] = None,
+    read: Annotated[Texts, typer.Option(metavar="<str>", help="A table's op for a read.")] = None,
+    write: Annotated[Texts, typer.Option(metavar="<str>", help="A table's op for a write.")] = None,
     rows: Annotated[
-        Path | None, typer.Option(help="Rows to calibrate on, if not those beside the weights.")
+        Path | None, typer.Option(help="For weights: calibration rows, if not those beside them.")
     ] = None,
     quantize: Annotated[
-        str, typer.Option(help="For weights: auto, int8, int16, mixed or int32.")
+        str, typer.Option(help="For weights: the precision, auto, int8, int16, mixed or int32.")
     ] = "auto",
     separator: Separator = None,
     header: Header = None,
 ) -> None:
-    """Turn a text trace into a trace file, or published weights into a model file."""
+    """Convert a text trace to a trace file, or published weights to a model file."""
     from lakeml.data.importing import import_trace
     from lakeml.data.text import Hints, Text
     from lakeml.plugins.catalog import TRACE_FORMATS, TRACE_KINDS, WEIGHT_FORMATS
@@ -113,26 +111,24 @@ def _import_weights(
     rows = rows or published.rows
     check_writable(out, inputs=[path, rows])
     model = convert(published, rows, quantize, hints)
-    model.provenance["imported"] = {
-        "format": format,
-        "source": path.resolve().name,
-        "rows": rows.name,
-    }
+    source = path.resolve().name
+    model.provenance["imported"] = {"format": format, "source": source, "rows": rows.name}
     model.save(out)
     print(f"Wrote model {model.id} to {out}")
 
 
-def inspect(file: Path) -> None:
-    """Summarise a trace or a model."""
+def inspect(file: Annotated[Path, typer.Argument(help="A trace or a model file.")]) -> None:
+    """Print a summary of a trace or a model."""
     from lakeml.workbench.inspection import inspect
 
     print(inspect(file))
 
 
 def export(
-    model: Path, out: Annotated[Path, typer.Option("--out", "-o", help="NAME.onnx or NAME.h.")]
+    model: ModelFile,
+    out: Annotated[Path, typer.Option("--out", "-o", help="The file: NAME.onnx or NAME.h.")],
 ) -> None:
-    """Write a model as ONNX, in floats, or as a C header that decides as the kernel does."""
+    """Write a model as ONNX, in floats, or as a C header that predicts exactly as the kernel."""
     from lakeml.models.model import load_model
 
     check_writable(out, inputs=[model])
@@ -140,8 +136,13 @@ def export(
     print(f"Wrote {out}")
 
 
-def predict(model: Path, rows: Path, separator: Separator = None, header: Header = None) -> None:
-    """Print one decision for each row of a trace or a text table."""
+def predict(
+    model: ModelFile,
+    rows: Annotated[Path, typer.Argument(help="A trace or a text table with its features.")],
+    separator: Separator = None,
+    header: Header = None,
+) -> None:
+    """Print a model's prediction for each row of a trace or a text table."""
     from lakeml.data.rows import read_rows
     from lakeml.data.text import Hints
     from lakeml.models.model import load_model

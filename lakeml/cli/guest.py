@@ -1,3 +1,5 @@
+"""The commands under `lakeml guest`."""
+
 import os
 from typing import Annotated
 
@@ -15,18 +17,21 @@ def _options(
         str | None,
         typer.Option(help="6.12 (the default), 6.1, latest, host, or a build or .deb folder."),
     ] = None,
-    cpus: int = GuestConfig.cpus,
-    memory_mib: int = GuestConfig.memory_mib,
-    kvm: Annotated[bool, typer.Option(help="Use KVM where it works.")] = True,
-    slow_mib: Annotated[int, typer.Option(help="A second NUMA node.")] = 0,
-    slow_cpus: Annotated[int, typer.Option(help="How many of the CPUs are on that.")] = 0,
+    cpus: Annotated[int, typer.Option(help="The number of CPUs.")] = GuestConfig.cpus,
+    memory_mib: Annotated[int, typer.Option(help="The memory, in MiB.")] = GuestConfig.memory_mib,
+    kvm: Annotated[bool, typer.Option(help="Use KVM where it works, and not emulation.")] = True,
+    slow_mib: Annotated[int, typer.Option(help="The memory of a second NUMA node, in MiB.")] = 0,
+    slow_cpus: Annotated[int, typer.Option(help="How many of the CPUs are on that node.")] = 0,
 ) -> None:
-    """Work in a guest that has the modules loaded."""
+    """Start, stop and use a guest: a virtual machine that has lakeml's modules loaded."""
     context.obj = GuestConfig(kernel, cpus, memory_mib, kvm, slow_mib, slow_cpus)
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
-def run(context: typer.Context, command: list[str]) -> None:
+def run(
+    context: typer.Context,
+    command: Annotated[list[str], typer.Argument(help="The program and its arguments.")],
+) -> None:
     """Run a command as root in the guest, and exit with its status."""
     from lakeml.debian import toolsets
     from lakeml.target.connect import connect_kernel
@@ -35,7 +40,7 @@ def run(context: typer.Context, command: list[str]) -> None:
 
     warn_if_unshared()
     with connect_kernel("guest", context.obj) as kernel:
-        # A script or a shell may run any of them, and nothing can be fetched from inside.
+        # The command may start any workload program, and a guest has no network to fetch one.
         kernel.programs.provide(*toolsets.WORKLOAD_PROGRAMS)
         kernel.modules.load(keep=True)
         status = run_attached(kernel, command)
@@ -58,7 +63,7 @@ def up(context: typer.Context) -> None:
 
 @app.command()
 def down() -> None:
-    """End the guest that is up."""
+    """Stop the guest that `lakeml guest up` has kept."""
     from lakeml.target import guest
 
     print("The guest is down" if guest.down() else "No guest was up")

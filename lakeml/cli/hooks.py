@@ -1,10 +1,13 @@
+"""The commands that explore a kernel function, and that score, guard and retrain a live model."""
+
 import itertools
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from lakeml.cli.research import ConfigDir, Overrides
+from lakeml.cli.files import ModelFile
+from lakeml.cli.research import TRAINING_KEYS, ConfigDir, Overrides, compose_for
 from lakeml.errors import LakemlError
 from lakeml.ui.options import Slot, Target
 from lakeml.ui.progress import note
@@ -12,15 +15,15 @@ from lakeml.ui.tables import format_table
 
 
 def probe(
-    function: str,
+    function: Annotated[str, typer.Argument(help="The kernel function, such as vfs_read.")],
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="Write the starter config to a new file.")
     ] = None,
-    depth: Annotated[int, typer.Option(min=0, max=4, help="How many members deep to list.")] = 1,
+    depth: Annotated[int, typer.Option(min=0, max=4, help="Levels of members to list.")] = 1,
     target: Target = "guest",
-    kernel: Annotated[str | None, typer.Option(help="The guest's kernel.")] = None,
+    kernel: Annotated[str | None, typer.Option(help="The guest's kernel, such as 6.1.")] = None,
 ) -> None:
-    """Show a kernel function's arguments, the fields in their reach, and a starter config."""
+    """List a kernel function's arguments and their members, and write a probe config for it."""
     from lakeml.collect import describe
     from lakeml.collect.btf import Btf
     from lakeml.collect.resolve import check_traceable, prototype_of
@@ -32,14 +35,14 @@ def probe(
         check_writable(out)
         if out.exists() or out.suffix not in (".yaml", ".yml"):
             raise LakemlError(f"{out}: name a new file that ends in .yaml")
-    with connect_kernel(target, GuestConfig(kernel)) as opened:
-        prototype = prototype_of(function, Btf(opened.btf), opened.symbols([function]))
-        check_traceable(opened, function)
-    found = list(itertools.islice(describe.reachable(prototype, depth), describe.MAX_LISTED + 1))
-    if len(found) > describe.MAX_LISTED:
+    with connect_kernel(target, GuestConfig(kernel)) as connected:
+        prototype = prototype_of(function, Btf(connected.btf), connected.symbols([function]))
+        check_traceable(connected, function)
+    members = list(itertools.islice(describe.reachable(prototype, depth), describe.MAX_LISTED + 1))
+    if len(members) > describe.MAX_LISTED:
         raise LakemlError(f"over {describe.MAX_LISTED:,} fields are in reach: lower --depth")
     print(describe.signature(function, prototype), end="\n\n")
-    print(format_table([("field", "type"), *((each.expression, each.type) for each in found)]))
+    print(format_table([("field", "type"), *((row.expression, row.type) for row in members)]))
     if out:
         write_text(out, describe.starter(function, prototype))
         print(f"\nWrote a starter config to {out}")
@@ -47,16 +50,20 @@ def probe(
         print(f"\n{describe.starter(function, prototype)}", end="")
 
 
-def shadow(model: Path, overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
-    """Try a model live, changing nothing: M.safetensors workload=NAME [probe=... target=...]"""
+def shadow(model: ModelFile, overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
+    """Score a model in a live kernel during a workload, without acting on its predictions.
+
+    Give workload=NAME. The probe is the one that recorded the model's trace, unless you set probe=.
+    """
     from lakeml.collect.recorder import prepare_workload
-    from lakeml.config.loading import compose, need
+    from lakeml.config.loading import need
     from lakeml.deploy.probes import for_scoring
     from lakeml.live.shadow import probe_and_tuning, run_in_shadow
     from lakeml.models.model import load_model
     from lakeml.target.connect import connect_configured
 
-    config, loaded = compose(overrides or [], config_dir), load_model(model)
+    config = compose_for("shadow", overrides, config_dir, "out", *TRAINING_KEYS)
+    loaded = load_model(model)
     need(config.workload, "workload")
     probe, tuning = probe_and_tuning(config, loaded)
     probe = for_scoring(probe, loaded)
@@ -72,7 +79,7 @@ def shadow(model: Path, overrides: Overrides = None, config_dir: ConfigDir = Non
         "commonest_class": max(counters.labelled) / counters.scored,
     }
     if counters.balanced_accuracy is None:
-        note(f"A hook counts only the classes from 0 to {len(counters.labelled) - 1} one by one")
+        note(f"A hook has per-class counts only for the classes 0 to {len(counters.labelled) - 1}")
         shares = {"agreement": counters.agreement}
     counts = {"calls": counters.calls, "scored": counters.scored, "missing": counters.missing}
     cells = {key: f"{n:,}" for key, n in counts.items()}
@@ -88,25 +95,29 @@ def shadow(model: Path, overrides: Overrides = None, config_dir: ConfigDir = Non
 def guard(
     slot: Slot,
     disagreement: Annotated[
-        float | None, typer.Option(help="The share of decisions that may differ from the kernel's.")
+        float | None,
+        typer.Option(help="The share of predictions that may differ from the kernel's."),
     ] = None,
     inference_ns: Annotated[
-        int | None, typer.Option(min=0, max=10**15, help="The limit on a decision's mean time.")
+        int | None, typer.Option(min=0, max=10**15, help="The limit on the mean inference time.")
     ] = None,
     health_ns: Annotated[
-        int | None, typer.Option(min=0, max=10**15, help="The limit on a health time.")
+        int | None, typer.Option(min=0, max=10**15, help="The limit on a health metric in ns.")
     ] = None,
     health_ratio: Annotated[
-        float | None, typer.Option(help="The limit on a health figure that is a ratio.")
+        float | None, typer.Option(help="The limit on a health metric that is a ratio.")
     ] = None,
-    window_ms: Annotated[int, typer.Option(min=50, max=3_600_000)] = 1000,
+    window_ms: Annotated[int, typer.Option(min=50, max=3_600_000, help="Time per check.")] = 1000,
     min_calls: Annotated[
-        int, typer.Option(min=1, max=10**9, help="The fewest decisions to judge by.")
+        int, typer.Option(min=1, max=10**9, help="The fewest inferences in a window.")
     ] = 100,
     off: Annotated[bool, typer.Option("--off", help="Remove every guard.")] = False,
     target: Target = "guest",
 ) -> None:
-    """Set the limits past which a hook leaves enforce. A limit on health replaces the default."""
+    """Set the limits beyond which an enforcing hook returns to shadow mode.
+
+    A limit on the hook's health metric replaces the default guard.
+    """
     from lakeml.config.schema import check_range
     from lakeml.deploy.targets import open_kernel
     from lakeml.kernel.guards import Guard, figure_names
@@ -131,7 +142,7 @@ def guard(
 
 
 def unhook(slot: Slot, target: Target = "guest") -> None:
-    """Remove a hook that a push made, with its slot and models."""
+    """Remove a hook that `lakeml push` has created, with its slot and its models."""
     from lakeml.deploy import modes
 
     modes.unhook(slot, target)
@@ -139,10 +150,11 @@ def unhook(slot: Slot, target: Target = "guest") -> None:
 
 
 def adapt(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
-    """Retrain a live model when its quality drops: init=M.safetensors out=DIR [adapt.KEY=...]"""
-    from lakeml.config.loading import compose
+    """Monitor a live model, and retrain it when its score drops.
 
-    config = compose(["+adapt=default", *(overrides or [])], config_dir)
+    Give init=M.safetensors out=DIR, and any adapt.KEY=VALUE. Without init=, it resumes from DIR.
+    """
+    config = compose_for("adapt", ["+adapt=default", *(overrides or [])], config_dir, "task")
 
     from lakeml.live.adapt import run
 

@@ -1,3 +1,5 @@
+"""The commands that check, prepare and install lakeml on a machine."""
+
 from typing import Annotated
 
 import typer
@@ -7,19 +9,19 @@ from lakeml.ui.options import Target
 
 
 def doctor() -> None:
-    """Say what is missing, and the command that fixes it."""
+    """Check what this machine lacks, and print the command that fixes each problem."""
     from lakeml.target.doctor import examine
 
     findings = list(examine())
-    for each in findings:
-        state = "ok" if each.present else "MISSING" if each.needed else "absent"
-        print(f"{state:8}{each.subject}{'' if each.present else f': {each.remedy}'}")
-    if missing := sum(each.needed and not each.present for each in findings):
+    for finding in findings:
+        state = "ok" if finding.present else "MISSING" if finding.needed else "absent"
+        print(f"{state:8}{finding.subject}{'' if finding.present else f': {finding.remedy}'}")
+    if missing := sum(finding.needed and not finding.present for finding in findings):
         raise LakemlError(f"{missing} needed things are missing: run the commands beside them")
 
 
 def install(target: Target = "local") -> None:
-    """Set the modules up through DKMS, with a unit that restores slots and modes at boot."""
+    """Install the modules through DKMS, with a systemd unit that restores the slots at boot."""
     from lakeml.target.bundle import runner_bundle
     from lakeml.target.connect import connect_kernel
 
@@ -32,18 +34,20 @@ def install(target: Target = "local") -> None:
 
 
 def uninstall(target: Target = "local") -> None:
-    """Unload the modules, and remove them, the unit and the slots that it would restore."""
+    """Unload the modules, and remove them, the systemd unit and the saved slots."""
     from lakeml.target.connect import connect_kernel
 
     with connect_kernel(target) as kernel:
-        found = kernel.modules.uninstall()
-    print("lakeml is uninstalled" if found else "lakeml was not installed; no module is loaded now")
+        existed = kernel.modules.uninstall()
+    print(
+        "lakeml is uninstalled" if existed else "lakeml was not installed; no module is loaded now"
+    )
 
 
 def setup(
-    kernel: Annotated[str | None, typer.Option(help="Only this guest kernel.")] = None,
+    kernel: Annotated[str | None, typer.Option(help="Fetch only this guest kernel.")] = None,
     debug_kernel: Annotated[
-        bool, typer.Option("--debug-kernel", help="Build the one with KASAN, lockdep and so on.")
+        bool, typer.Option("--debug-kernel", help="Build a kernel with KASAN, UBSAN and lockdep.")
     ] = False,
 ) -> None:
     """Fetch the guest kernels and their tools into the cache, and build the modules for them."""

@@ -10,10 +10,9 @@ from lakeml.cli import bench, files, guest, hooks, machine, offload, research, s
 from lakeml.errors import reported
 from lakeml.plugins.discovery import subsystem_modules
 
-_PLAIN = {"rich_markup_mode": None, "pretty_exceptions_enable": False}
 _PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
 
-app = typer.Typer(**_PLAIN)  # type: ignore[arg-type]
+app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False)
 
 
 @app.callback(invoke_without_command=True)
@@ -32,18 +31,16 @@ def _options(
         print(context.get_help())
 
 
-for command in (machine.doctor, machine.setup, machine.install, machine.uninstall):
-    app.command()(command)
 app.command(context_settings=_PASS_THROUGH)(research.run)
-for each in (
-    workbench.reproduce,
+for command in (
+    *(workbench.reproduce, machine.doctor, machine.setup, machine.install, machine.uninstall),
     *(research.collect, research.train, workbench.tune, workbench.evaluate, workbench.compare),
     *(files.inspect, files.predict, files.export, workbench.notebooks, workbench.new),
     *(slots.push, slots.rollback, slots.mode, slots.status, top.top, bench.bench),
     *(hooks.probe, hooks.shadow, hooks.guard, hooks.unhook, hooks.adapt),
     *(slots.registries, slots.drain, offload.worker),
 ):
-    app.command()(each)
+    app.command()(command)
 app.command("import", cls=files.ListingFormats)(files.import_)
 app.command("list")(workbench.list_)
 app.add_typer(guest.app, name="guest")
@@ -53,6 +50,7 @@ for commands in subsystem_modules("commands"):
 
 
 def main() -> None:
+    """Run the command in ``sys.argv``, and report an error in one line."""
     if "_LAKEML_COMPLETE" in os.environ:
         app(prog_name="lakeml")
     arguments = sys.argv[1:]

@@ -1,29 +1,59 @@
+"""The commands that run an experiment, record a trace, and train a model."""
+
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")]
+if TYPE_CHECKING:
+    from lakeml.config.schema import Config
+
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Config keys to set, or configs to choose."),
+]
 ConfigDir = Annotated[
     Path | None, typer.Option(exists=True, file_okay=False, help="A conf folder of your own.")
 ]
+RECORDING_KEYS = ("probe", "workload", "tuning")
+TRAINING_KEYS = ("task", "model", "quantize", "init")
+
+
+def compose_for(
+    command: str, overrides: list[str] | None, config_dir: Path | None, *unused: str
+) -> "Config":
+    """Compose a command's config, and refuse an override of a key that it does not read."""
+    from lakeml.config.loading import compose
+    from lakeml.config.overrides import refuse
+
+    config = compose(overrides or [], config_dir)
+    refuse(config, [*unused, "seeds", "test_trace"], f"`lakeml {command}` does not read it")
+    if config.target.name != "guest":
+        refuse(config, ["guest"], f"the target is {config.target.name}, and not guest")
+    return config
 
 
 def run(context: typer.Context) -> None:
-    """Run an experiment: experiment=NAME [KEY=VALUE]... Hydra's flags, such as -m, work too."""
+    """Run an experiment, and write its results and its report into a run folder.
+
+    Give experiment=NAME, then any KEY=VALUE overrides. Hydra's flags work too: -m runs a sweep.
+    """
     from lakeml.lab.launch import launch
 
     launch(context.args)
 
 
 def collect(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
-    """Record a trace: probe=NAME workload=NAME out=T.parquet [target=...]"""
+    """Record a trace of the kernel while a workload runs.
+
+    Give probe=NAME workload=NAME out=T.parquet, and target= for a kernel other than a guest's.
+    """
     from lakeml.collect.recorder import record
-    from lakeml.config.loading import compose, need
+    from lakeml.config.loading import need
     from lakeml.system.files import check_writable
     from lakeml.target.connect import connect_configured
 
-    config = compose(overrides or [], config_dir)
+    config = compose_for("collect", overrides, config_dir, *TRAINING_KEYS)
     need(config.probe, "probe")
     need(config.workload, "workload")
     out = Path(need(config.out, "out"))
@@ -33,27 +63,30 @@ def collect(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
 
 
 def train(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
-    """Train and quantize: task=NAME trace=T.parquet out=M.safetensors [init=OLD.safetensors]"""
-    from lakeml.config.loading import compose, need
+    """Train a model on a trace, quantize it, and print its scores on the test rows.
+
+    Give task=NAME trace=T.parquet out=M.safetensors. init=OLD.safetensors continues from a model.
+    """
+    from lakeml.config.loading import need
     from lakeml.data.datasets import compact_dataset
     from lakeml.models.model import load_model
     from lakeml.system.files import check_writable
-    from lakeml.ui.tables import format_table
+    from lakeml.ui.tables import format_table, with_unit
 
-    config = compose(overrides or [], config_dir)
+    config = compose_for("train", overrides, config_dir, "target", "guest", *RECORDING_KEYS)
     task, trace = need(config.task, "task"), need(config.trace, "trace")
-    out = need(config.out, "out")
-    check_writable(out, inputs=[trace])
+    check_writable(out := need(config.out, "out"), inputs=[trace])
     init = load_model(config.init) if config.init else None
     data = compact_dataset(trace, task)
 
-    from lakeml.models import baselines, training
+    from lakeml.models import scoring, training
 
     model = training.train(data, config.model, config.quantize, config.seed, init)
     model.save(out)
     rows: list[list[str]] = []
-    for name, decide in ((model.precision, model.predict), ("float", model.predict_float)):
-        metrics = baselines.classification_metrics(data.test.y, data.test.predict_in_chunks(decide))
-        rows.append([name, *(f"{value:.4f}" for value in metrics.values())])
-    print(format_table([[f"{len(data.test):,} test rows", *metrics], *rows]))
+    for name, predict in ((model.precision, model.predict), ("float", model.predict_float)):
+        scores = scoring.score_split(data, predict)
+        rows.append([name, *(f"{value:.4f}" for value in scores.values())])
+    header = (with_unit(metric, scoring.metric_unit(metric)) for metric in scores)
+    print(format_table([[f"{len(data.test):,} test rows", *header], *rows]))
     print(f"Wrote model {model.id} to {out}")

@@ -1,29 +1,35 @@
+"""The commands that change and show a kernel's slots and feature registries."""
+
 import json
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from lakeml.cli.alerts import gather_alerts
+from lakeml.cli.files import ModelFile
 from lakeml.errors import LakemlError, suggest
 from lakeml.kernel.abi import Mode
 from lakeml.kernel.status import SlotStatus
+from lakeml.plugins.discovery import subsystem_modules
 from lakeml.ui.options import Slot, Target
 from lakeml.ui.progress import note
 from lakeml.ui.tables import format_frame, format_table
 
+if TYPE_CHECKING:
+    from lakeml.target.kernel import Kernel
+
 
 def push(
-    model: Path,
+    model: ModelFile,
     slot: Slot,
     target: Target = "guest",
     probe: Annotated[
         str | None, typer.Option(help="The probe, or YAML file, that defines the features.")
     ] = None,
 ) -> None:
-    """Swap a model into a slot, loading the modules if need be."""
+    """Swap a model into a slot atomically. This loads the modules if they are not loaded."""
     from lakeml.deploy import pushing
 
     generation = pushing.push(model, slot, target, probe=probe)
@@ -48,7 +54,10 @@ def mode(
         bool, typer.Option("--no-guard", help="Enforce without the default guard.")
     ] = False,
 ) -> None:
-    """Turn a slot's hook off, let its model predict in the kernel's shadow, or let it decide."""
+    """Set the mode of a slot's hook.
+
+    In shadow the model predicts and the kernel's heuristic decides. In enforce the model decides.
+    """
     from lakeml.deploy.modes import set_mode
     from lakeml.deploy.targets import open_kernel
 
@@ -94,6 +103,12 @@ def _remarks(slot: SlotStatus) -> Iterator[str]:
         yield f"{slot.slot}: {slot.trial} is on trial: {tried.agreed:,} of {tried.scored:,} agree"
 
 
+def gather_alerts(kernel: "Kernel", slots: list[SlotStatus]) -> list[dict[str, Any]]:
+    """Return the fields and the ``message`` of every alert that a subsystem raises."""
+    alerts = (alert for part in subsystem_modules("alerts") for alert in part.alerts(kernel, slots))
+    return [asdict(alert) | {"message": alert.message} for alert in alerts]
+
+
 def _follow(target: str, as_json: bool) -> None:
     from lakeml.deploy.targets import open_kernel
 
@@ -109,9 +124,9 @@ def _follow(target: str, as_json: bool) -> None:
 
 def status(
     target: Target = "guest",
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and not a table.")] = False,
     follow: Annotated[
-        bool, typer.Option("--follow", help="Instead, print each guard that trips.")
+        bool, typer.Option("--follow", help="Wait, and print each guard that trips.")
     ] = False,
 ) -> None:
     """Show each slot's model, mode, counters and guard."""
@@ -131,34 +146,30 @@ def status(
     if slots:
         header = "slot hook mode model generation calls scored missing overridden agreement"
         print(format_table([header.split(), *map(_row, slots)]))
-        for remark in (remark for slot in slots for remark in _remarks(slot)):
-            print(format_table([[remark]]))
     else:
         print("There are no slots:", "no kernel" if target == "none" else "lakeml.ko is not loaded")
-    for alert in alerts:
-        print(format_table([[alert["message"]]]))
-    for module, reason in missing.items():
-        print(format_table([[f"{module} is missing: {reason}"]]))
+    lines = [remark for slot in slots for remark in _remarks(slot)]
+    lines += [alert["message"] for alert in alerts]
+    for line in lines + [f"{module} is missing: {reason}" for module, reason in missing.items()]:
+        print(format_table([[line]]))
 
 
 def registries(target: Target = "guest") -> None:
-    """Show each feature registry and its counts."""
+    """List the feature registries, with their counts of vectors."""
     import lakeml
 
-    found = lakeml.registries(target)
-    found["keys"] = found["keys"].map(len)
-    print(format_frame(found) if len(found) else "There are no registries")
+    frame = lakeml.registries(target)
+    frame["keys"] = frame["keys"].map(len)
+    print(format_frame(frame) if len(frame) else "There are no registries")
 
 
 def drain(
-    name: str,
+    name: Annotated[str, typer.Argument(help="The registry's name.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The trace to write.")],
-    sys: Annotated[
-        str | None, typer.Option(help="Its subsystem, if others share its name.")
-    ] = None,
+    sys: Annotated[str | None, typer.Option(help="Its subsystem, if the name is shared.")] = None,
     target: Target = "guest",
 ) -> None:
-    """Move the vectors that a feature registry holds into a trace."""
+    """Move the feature vectors out of a registry, into a trace."""
     import lakeml
     from lakeml.data.trace import write_trace
     from lakeml.system.files import check_writable

@@ -1,3 +1,5 @@
+"""The commands that work on many runs, traces or models, and that start a project."""
+
 import shlex
 from datetime import datetime
 from pathlib import Path
@@ -5,17 +7,21 @@ from typing import Annotated
 
 import typer
 
-from lakeml.cli.research import ConfigDir, Overrides
+from lakeml.cli.files import ModelFile
+from lakeml.cli.research import RECORDING_KEYS, ConfigDir, Overrides, compose_for
 from lakeml.errors import LakemlError
 from lakeml.system.files import PACKAGE, write_text
 from lakeml.ui.tables import format_frame, format_table
 
-Out = Annotated[Path | None, typer.Option("--out", "-o", help="A folder; else one in runs/.")]
-Names = Annotated[list[str] | None, typer.Option(help="Keep only this one; may be repeated.")]
+Out = Annotated[
+    Path | None, typer.Option("--out", "-o", help="The folder to write. By default, one in runs/.")
+]
+Names = Annotated[list[str] | None, typer.Option(help="Show only this one. It may be repeated.")]
 _GROUPS = ("experiment", "probe", "workload", "task", "model")
 
 
 def run_folder(out: str | Path | None, command: str) -> Path:
+    """Return the folder that the user has named, or else a new one under runs/."""
     return Path(out or f"runs/{command}/{datetime.now():%Y-%m-%d_%H-%M-%S.%f}")
 
 
@@ -33,7 +39,7 @@ def compare(
     workload: Names = None,
     out: Out = None,
 ) -> None:
-    """Put runs into one table and one plot, with their intervals."""
+    """Show the results of several runs in one table and one plot, with confidence intervals."""
     from lakeml.workbench.compare import compare
 
     chosen = {"metric": metric, "policy": policy, "workload": workload}
@@ -42,102 +48,100 @@ def compare(
 
 
 def evaluate(
-    model: Path,
-    traces: Annotated[list[str], typer.Argument(help="And task=NAME, if not the model's own.")],
+    model: ModelFile,
+    traces: Annotated[
+        list[str], typer.Argument(help="Trace files, and any task=NAME or task.KEY=VALUE.")
+    ],
     matrix: Annotated[
-        bool, typer.Option("--matrix", help="Also train on each trace, and test on every one.")
+        bool, typer.Option("--matrix", help="Also retrain on each trace, and test on every one.")
     ] = False,
     all_rows: Annotated[
-        bool, typer.Option("--all-rows", help="Score the model on these, not on the latest.")
+        bool, typer.Option("--all-rows", help="Score on all rows, and not only the test rows.")
     ] = False,
-    seeds: Annotated[int, typer.Option(min=1, max=100, help="Of the matrix.")] = 3,
+    seeds: Annotated[int, typer.Option(min=1, max=100, help="The seeds for --matrix.")] = 3,
     out: Out = None,
     config_dir: ConfigDir = None,
 ) -> None:
     """Score a saved model on other traces."""
     from lakeml.models.model import load_model
-    from lakeml.report.results import Results
-    from lakeml.report.runs import finish
-    from lakeml.workbench import evaluate
+    from lakeml.workbench.evaluate import evaluate, task_of
 
-    overrides = [it for it in traces if it.startswith(("task=", "task.", "+task.")) and "=" in it]
-    paths = [Path(it) for it in traces if it not in overrides]
-    for path in (it for it in paths if "=" in it.name and not it.exists()):
-        raise LakemlError(f"{path}: is no file, and of the keys only task's are taken here")
+    keys = [
+        word for word in traces if word.startswith(("task=", "task.", "+task.")) and "=" in word
+    ]
+    paths = [Path(word) for word in traces if word not in keys]
+    for path in (path for path in paths if "=" in path.name and not path.exists()):
+        raise LakemlError(f"{path}: is not a file, and `lakeml evaluate` takes only a task's keys")
     if len(set(paths)) < 1 + matrix:
         raise LakemlError("--matrix needs two traces or more" if matrix else "name a trace")
-    folder, loaded, results = _new_folder(out, "evaluate"), load_model(model), Results("evaluate")
-    task = evaluate.task_of(loaded, overrides, config_dir)
-    found = evaluate.datasets(paths, task)
-    evaluate.score(loaded, found, all_rows, results)
-    if matrix:
-        evaluate.transfer(loaded, found, range(seeds), results)
-    page = evaluate.page(loaded, task, all_rows, results)
-    finish(folder, results, page, evaluate.HEADLINE, seeds=list(range(seeds if matrix else 0)))
+    folder, loaded = _new_folder(out, "evaluate"), load_model(model)
+    task = task_of(loaded, keys, config_dir)
+    evaluate(loaded, task, paths, all_rows, range(seeds if matrix else 0), folder)
 
 
 def tune(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
-    """Search for the best model in a budget: task=NAME trace=T.parquet tune.budget_ns=N"""
-    from lakeml.config.loading import compose, need, section
+    """Search for the best model whose inference time is within a budget.
+
+    Give task=NAME trace=T.parquet tune.budget_ns=N, and out=DIR to choose the folder.
+    """
+    from lakeml.config.loading import need, section
     from lakeml.data.datasets import compact_dataset
-    from lakeml.report.results import Results
-    from lakeml.report.runs import finish
     from lakeml.runner.machine import processor
     from lakeml.target.connect import connect
-    from lakeml.workbench import tune
+    from lakeml.workbench.tune import Search, TuneConfig
 
-    config = compose(["+tune=default", "target=none", *(overrides or [])], config_dir)
-    options, folder = section(config, "tune", tune.TuneConfig), _new_folder(config.out, "tune")
-    if config.init:
-        raise LakemlError("each trial has a shape of its own: leave init= out")
+    overrides = ["+tune=default", "target=none", *(overrides or [])]
+    config = compose_for("tune", overrides, config_dir, "init", *RECORDING_KEYS)
+    options, folder = section(config, "tune", TuneConfig), _new_folder(config.out, "tune")
     data = compact_dataset(need(config.trace, "trace"), need(config.task, "task"))
     with connect(config.target.address, config.guest) as slots:
-        source = processor()[1]
-        if kernel := slots.kernel:
-            kernel.modules.load()
-            source = kernel.machine.source
-        (search := tune.Search(data, config, options, slots)).run(folder)
-    page = tune.reported(search, results := Results("tune"), source)
-    if not search.best:
-        raise LakemlError(f"{page.verdict[0]} Raise tune.budget_ns; see {page.save(folder)}")
-    print("", *page.verdict, f"Model: {folder / 'model.safetensors'}", sep="\n")
-    finish(folder, results, page, tune.HEADLINE, seeds=[config.seed])
+        search = Search(data, config, options, slots)
+        if slots.kernel:
+            slots.kernel.modules.load()
+        search.run(folder)
+    search.report(folder, slots.kernel.machine.source if slots.kernel else processor()[1])
 
 
 def reproduce(
-    names: Annotated[list[str] | None, typer.Argument(help="Only these; else all.")] = None,
-    quick: Annotated[bool, typer.Option("--quick", help="Smaller runs, and few guests.")] = False,
-    out: Annotated[Path | None, typer.Option("--out", "-o", help="Else in runs/.")] = None,
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(help="The experiments to run (by default all), and any KEY=VALUE."),
+    ] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Use less data and fewer seeds.")] = False,
+    out: Out = None,
     config_dir: ConfigDir = None,
 ) -> None:
-    """Run every experiment, and hold the papers' claims against it. Run it again to resume."""
+    """Run the experiments, and test the papers' claims against the results.
+
+    Each KEY=VALUE goes to the experiments that use it. Run the same command again to resume.
+    """
     from lakeml.workbench.reproduce import reproduce
 
     reproduce(names or [], quick, out or Path(f"runs/reproduce{'-quick' * quick}"), config_dir)
 
 
 def list_(
-    group: Annotated[str | None, typer.Argument(help=f"One of {', '.join(_GROUPS)}.")] = None,
+    group: Annotated[str | None, typer.Argument(help=f"Only {', '.join(_GROUPS)}.")] = None,
     config_dir: ConfigDir = None,
 ) -> None:
-    """Show the experiments, probes, workloads, tasks and models, a line each."""
+    """List the experiments, probes, workloads, tasks and models, with a line on each."""
     from lakeml.config.loading import descriptions
     from lakeml.config.schema import check_names
 
     groups = [group.removesuffix("s")] if group else _GROUPS
     check_names("lakeml list", groups, _GROUPS)
     tables = []
-    for each in groups:
-        described = descriptions(each, config_dir).items()
-        tables.append(format_table((f"{each}={name}", text) for name, text in described))
+    for kind in groups:
+        described = descriptions(kind, config_dir).items()
+        tables.append(format_table((f"{kind}={name}", text) for name, text in described))
     print("\n\n".join(tables))
 
 
 def new(
     name: Annotated[Path, typer.Argument(help="The project's name, and its folder.")],
-    module: Annotated[bool, typer.Option("--module", help="With a kernel module.")] = False,
+    module: Annotated[bool, typer.Option("--module", help="Add a kernel module.")] = False,
 ) -> None:
-    """Write a small working project of your own: a probe, a task and an experiment."""
+    """Create a small working project, with a probe, a task and an experiment."""
     from lakeml.workbench.projects import create
 
     create(name, module)
@@ -145,8 +149,8 @@ def new(
     print(f"Wrote {name}. Try: lakeml run experiment={name.name} --config-dir {conf}")
 
 
-def notebooks(folder: Path) -> None:
-    """Copy the notebooks into a folder. One that is there already is left as it is."""
+def notebooks(folder: Annotated[Path, typer.Argument(help="Where to put them.")]) -> None:
+    """Copy the example notebooks into a folder. Files that exist there are kept."""
     for source in sorted((PACKAGE / "notebooks").glob("*.ipynb")):
         if (path := folder / source.name).exists():
             print(f"Kept {path}")

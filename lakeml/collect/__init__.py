@@ -1,1 +1,1 @@
-"""From a probe config to a field table, a bcc program and a trace."""
+"""Turns a probe config into a field table and a bcc program, and records traces with them."""

@@ -14,6 +14,8 @@ from lakeml.errors import LakemlError
 
 
 class Kind(IntEnum):
+    """The BTF_KIND_* constants."""
+
     VOID = 0
     INT = 1
     PTR = 2
@@ -71,26 +73,28 @@ def _too_new(feature: str) -> LakemlError:
 
 @dataclass(frozen=True)
 class Member:
+    """A member of a struct or a union."""
+
     type: "Type"
     bit_offset: int
     bit_size: int  # 0 unless it is a bit field
 
 
 class Type:
-    """A type, seen through its typedefs and qualifiers."""
+    """A kernel type, with its typedefs and qualifiers resolved. ``rest`` is its trailing words."""
 
     def __init__(self, btf: "Btf", number: int) -> None:
         self._btf = btf
         for _ in range(_MAX_DEPTH):
-            self._name, self._info, self._size_or_type, self._rest = btf.record(number)
+            self.name_offset, self._info, self.size_or_type, self.rest = btf.record(number)
             self.kind = self._info >> 24 & _KIND_MASK
             if self.kind not in _ALIASES:
                 return
-            number = self._size_or_type
+            number = self.size_or_type
         raise _damaged(f"type {number} is an alias of itself")
 
     def _elements(self, layout: str) -> Iterator[tuple[int, ...]]:
-        return struct.iter_unpack(layout, self._rest)
+        return struct.iter_unpack(layout, self.rest)
 
     def _unwrap(self, kinds: Collection[int]) -> tuple[list["Type"], "Type"]:
         """Follow the targets of ``kinds``. Return the types passed, and the first other one."""
@@ -107,7 +111,7 @@ class Type:
         prefix: dict[int, str] = {Kind.STRUCT: "struct ", Kind.UNION: "union ", Kind.VOID: "void"}
         prefix |= {Kind.ENUM: "enum ", Kind.FUNC_PROTO: "function"}
         suffixes = (" *" if wrapper.kind == Kind.PTR else " []" for wrapper in reversed(wrappers))
-        return prefix.get(base.kind, "") + self._btf.text(base._name) + "".join(suffixes)
+        return prefix.get(base.kind, "") + self._btf.text(base.name_offset) + "".join(suffixes)
 
     @property
     def size(self) -> int:
@@ -115,9 +119,9 @@ class Type:
         arrays, element = self._unwrap((Kind.ARRAY,))
         if element.kind != Kind.PTR and element.kind not in _SIZED:
             return -1
-        size = _POINTER_BYTES if element.kind == Kind.PTR else element._size_or_type
+        size = _POINTER_BYTES if element.kind == Kind.PTR else element.size_or_type
         for array in arrays:
-            _, _, length = array._rest
+            _, _, length = array.rest
             size *= length
         return size
 
@@ -128,20 +132,20 @@ class Type:
     @property
     def is_signed(self) -> bool:
         if self.kind == Kind.INT:
-            return bool(self._rest[0] >> 24 & 1)
+            return bool(self.rest[0] >> 24 & 1)
         return self.kind in (Kind.ENUM, Kind.ENUM64) and bool(self._info >> 31)
 
     @property
     def target(self) -> "Type":
-        """What a pointer points at, an array holds, a prototype returns or a function is."""
-        return Type(self._btf, self._rest[0] if self.kind == Kind.ARRAY else self._size_or_type)
+        """A pointer's or an array's element type, a prototype's result, or a function's type."""
+        return Type(self._btf, self.rest[0] if self.kind == Kind.ARRAY else self.size_or_type)
 
     @property
     def members(self) -> dict[str, Member]:
-        """With those of anonymous structs and unions. Empty for any other kind of type."""
-        return dict(self._members(0, 0))
+        """A struct's or a union's members by name, with those of anonymous ones inside it."""
+        return dict(self.members_at(0, 0))
 
-    def _members(self, start: int, depth: int) -> Iterator[tuple[str, Member]]:
+    def members_at(self, start: int, depth: int) -> Iterator[tuple[str, Member]]:
         if self.kind not in (Kind.STRUCT, Kind.UNION):
             return
         if depth == _MAX_DEPTH:
@@ -152,7 +156,7 @@ class Type:
             if name:
                 yield self._btf.text(name), Member(type, start + offset, bits)
             else:
-                yield from type._members(start + offset, depth + 1)
+                yield from type.members_at(start + offset, depth + 1)
 
     @property
     def parameters(self) -> list[tuple[str, "Type"]]:
@@ -219,6 +223,8 @@ class _TypeLengths(dict[int, int]):
 
 
 class Btf:
+    """An index of a kernel's BTF, by type number and by name."""
+
     def __init__(self, data: bytes) -> None:
         types, self._strings, layouts = _sections(data)
         self._words = words = memoryview(types).cast("I")
@@ -261,6 +267,7 @@ class Btf:
         return self._by_name[kind]
 
     def find(self, name: str, *kinds: Kind) -> Type | None:
+        """Return the first type with this name and one of these kinds, or None."""
         if not name or "\0" in name:
             return None
         # A name may be stored twice, or as the end of a longer one.
@@ -272,16 +279,16 @@ class Btf:
         return None
 
     def member(self, path: str) -> Member:
-        """Such as ``"file.f_ra.ra_pages"``, with its offset from the start of the first struct."""
+        """Return a member such as ``"file.f_ra.ra_pages"``, with its offset in the first struct."""
         outermost, *names = path.split(".")
         struct = self.find(outermost, Kind.STRUCT)
-        found = struct and Member(struct, 0, 0)
+        member = struct and Member(struct, 0, 0)
         for name in names:
-            if not found or not (inner := found.type.members.get(name)):
+            if not member or not (inner := member.type.members.get(name)):
                 raise LakemlError(f"this kernel has no {path}, which the probe needs: use another")
-            found = replace(inner, bit_offset=found.bit_offset + inner.bit_offset)
-        assert found
-        return found
+            member = replace(inner, bit_offset=member.bit_offset + inner.bit_offset)
+        assert member
+        return member
 
     def functions(self) -> list[str]:
         return [self.text(self._words[self._starts[number]]) for number in self._numbers(Kind.FUNC)]
@@ -289,15 +296,15 @@ class Btf:
     @cached_property
     def enumerators(self) -> dict[str, int | None]:
         """Every enum's constants; None for a name to which two enums give different values."""
-        found: dict[str, int | None] = {}
+        constants: dict[str, int | None] = {}
         for number in self._numbers(Kind.ENUM) + self._numbers(Kind.ENUM64):
             for name, value in Type(self, number).enumerators.items():
-                found[name] = value if found.get(name, value) == value else None
-        return found
+                constants[name] = value if constants.get(name, value) == value else None
+        return constants
 
 
-def _positions(data: bytes, wanted: bytes) -> Iterator[int]:
-    at = data.find(wanted)
+def _positions(data: bytes, needle: bytes) -> Iterator[int]:
+    at = data.find(needle)
     while at >= 0:
         yield at
-        at = data.find(wanted, at + 1)
+        at = data.find(needle, at + 1)

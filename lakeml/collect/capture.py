@@ -1,4 +1,4 @@
-"""The calls that a hook sees, as the module reads them: before any model overrides them."""
+"""Captures the calls that a hook sees, with the kernel's own results before any override."""
 
 import pandas as pd
 
@@ -9,16 +9,16 @@ from lakeml.target.kernel import Kernel
 
 
 class Capture:
-    """Its rows have the table's fields, the model's generation and its decision."""
+    """A hook's capture buffer. Rows have the table's fields, ``generation`` and ``decision``."""
 
     def __init__(self, kernel: Kernel, slot: str, table: FieldTable) -> None:
         self._kernel, self._slot, self._size = kernel, slot, 0
         self._fields = [*table.fields, Field("generation", 0), Field("decision", 0)]
-        # This ends one that a killed command left, and ours when we leave.
+        # This stops a capture that a killed command has left, and ours when we disconnect.
         kernel.slots.ioctl(Ioctl.CAPTURE, slot, undo=0)
 
     def start(self, calls: int = MAX_TRANSFER) -> None:
-        """Keep the next calls: that many, or as many as fit."""
+        """Start to keep the next ``calls`` calls, or as many as fit."""
         calls = min(calls, MAX_TRANSFER // 2 // (8 * len(self._fields)))
         self._size = self._kernel.slots.ioctl(Ioctl.CAPTURE, self._slot, arg=calls)[0]
 

@@ -1,4 +1,4 @@
-"""What `lakeml probe` shows of a kernel function, and the config that it offers to start from."""
+"""Lists what a probe can read of a kernel function, and writes a first config for it."""
 
 import keyword
 from collections.abc import Iterator
@@ -13,15 +13,16 @@ _STARTER_FIELDS = 16
 
 @dataclass(frozen=True)
 class Reachable:
+    """A value that a field can read. ``depth`` counts the members on the way to it."""
+
     expression: str
     type: str
-    # How many members it takes to reach.
     depth: int
     is_number: bool
 
 
 def arguments(prototype: Type) -> list[tuple[str, Type]]:
-    """Those that a field can read."""
+    """Return the name and type of each argument that a field can read."""
     usable = []
     for name, type in prototype.parameters[: abi.MAX_ARGS]:
         if not type.is_scalar:
@@ -31,7 +32,7 @@ def arguments(prototype: Type) -> list[tuple[str, Type]]:
 
 
 def spelled(name: str) -> str:
-    """A kernel name that is one of Python's keywords takes a trailing underscore."""
+    """Return a kernel name as an expression spells it: a Python keyword gets an underscore."""
     return f"{name}_" if keyword.iskeyword(name) else name
 
 
@@ -48,6 +49,7 @@ def _walk(path: str, type: Type, depth: int, deepest: int) -> Iterator[Reachable
 
 
 def reachable(prototype: Type, depth: int) -> Iterator[Reachable]:
+    """Yield the arguments, and their members up to ``depth`` levels down."""
     for name, type in arguments(prototype):
         yield from _walk(spelled(name), type, 0, depth)
 
@@ -58,14 +60,12 @@ def signature(function: str, prototype: Type) -> str:
 
 
 def starter(function: str, prototype: Type) -> str:
-    """A probe config that works as it is: the nearest numbers, and the duration as the label."""
+    """Return a working probe config: the nearest numbers as fields, the duration as label."""
     # A pointer to one number is often into user space, which a field cannot read.
-    numbers = [it for it in reachable(prototype, 1) if it.is_number and "[" not in it.expression]
-    numbers.sort(key=lambda each: each.depth)
-    fields = {
-        each.expression.replace(".", "_").strip("_")[: abi.NAME_LEN - 1]: each.expression
-        for each in numbers[:_STARTER_FIELDS]
-    }
+    values = sorted(reachable(prototype, 1), key=lambda value: value.depth)
+    texts = [value.expression for value in values if value.is_number]
+    texts = [text for text in texts if "[" not in text][:_STARTER_FIELDS]
+    fields = {text.replace(".", "_").strip("_")[: abi.NAME_LEN - 1]: text for text in texts}
     lines = [
         f"# {signature(function, prototype)}",
         f"name: {function.strip('_')[: abi.SLOT_LEN - 1]}",
@@ -76,7 +76,7 @@ def starter(function: str, prototype: Type) -> str:
         *(f'  "{name}": "{text}"' for name, text in fields.items()),
         "",
         "# What to predict: a class from 0 to 15, or a number, which is then split at its median.",
-        "# It is worked out when the function returns, and may read the arguments' members again.",
+        "# It is computed when the function returns, and may read the arguments' members again.",
         "label: duration_ns",
     ]
     if prototype.target.is_scalar:

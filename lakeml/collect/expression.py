@@ -38,18 +38,20 @@ _INTEGERS = {f"{sign}{8 * size}": (size, sign == "s") for sign in "su" for size 
 
 
 class Unresolved(LakemlError):
-    """This kernel lacks a name. first() moves on to its next choice."""
+    """An error for a name that this kernel lacks. On it, first() tries its next argument."""
 
 
 @dataclass(frozen=True)
 class Value:
+    """A computed value: the index of its node and, for a pointer, the type that it points at."""
+
     node: int
     pointee: Type | None = None
 
 
 @dataclass(frozen=True)
 class _Place:
-    """Memory that has not been read yet."""
+    """A typed location in memory that has not been read yet."""
 
     base: int
     bit_offset: int
@@ -67,6 +69,8 @@ def parse(text: str) -> ast.expr:
 
 
 class Compiler:
+    """Compiles expressions into one list of nodes, in which equal subexpressions are shared."""
+
     def __init__(self, btf: Btf, address_of: Callable[[str], int]) -> None:
         self.nodes: list[Node] = []
         self.names: dict[str, Value] = {}
@@ -76,7 +80,7 @@ class Compiler:
         self.names["missing"] = Value(self.emit(Op.CONST, imm=MISSING))
 
     def forget_reads(self) -> None:
-        """From here on, read memory and the clock afresh."""
+        """Make later expressions read memory and the clock again, and not reuse earlier nodes."""
         stale = (Op.LOAD, Op.NOW)
         self._known = {node: index for node, index in self._known.items() if node.op not in stale}
 
@@ -88,7 +92,7 @@ class Compiler:
         return self._known[node]
 
     def typed(self, node: int, type: Type, first_bit: int = 0, bits: int = 0) -> Value:
-        """A value of ``type`` in the low bits of a register or of a load."""
+        """Return the value of ``type`` that is in the low bits of a register or of a load."""
         if type.kind == Kind.PTR:
             return Value(node, type.target)
         return Value(self._extend(node, first_bit, bits or 8 * type.size, type.is_signed))
@@ -201,7 +205,7 @@ class Compiler:
         return _Place(self.emit(Op.ADD, place.base, step), place.bit_offset, place.type)
 
     def _logic(self, is_and: bool, operands: list[ast.expr]) -> Value:
-        """0 or 1. An operand that does not decide the result may be missing."""
+        """Compile `and` or `or` to 0 or 1. An operand after the deciding one may be missing."""
         zero, one = self._constant(0), self._constant(1)
         result = one if is_and else zero
         for operand in reversed(operands):

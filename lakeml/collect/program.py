@@ -1,7 +1,4 @@
-"""The parts that bcc programs share, and the program for a field table.
-
-Only numbers from a table reach the C text.
-"""
+"""Generates the C of bcc programs. Only a field table's numbers, never its text, reach the C."""
 
 import os
 import re
@@ -101,7 +98,7 @@ static __always_inline int {function}(void)
     u64 leader = task_struct_group_leader(bpf_get_current_task()), name[2] = {{}};
 
     bpf_probe_read_kernel_str(name, sizeof(name), (void *)(leader + AT_task_struct_comm));
-    return {wanted};
+    return {condition};
 }}
 """
 
@@ -127,7 +124,7 @@ def _expression(node: Node) -> str:
 
 
 def prelude(buffer_mib: int) -> str:
-    """What every probe has: the ring `records`, the counts of what it lost, and load()."""
+    """Return the C that every probe starts with: the ring `records`, its counts, and load()."""
     headers = "".join(
         (KMOD / name).read_text() for name in ("uapi/lakeml_abi.h", "portable/field_ops.h")
     )
@@ -138,7 +135,10 @@ def prelude(buffer_mib: int) -> str:
 
 
 def readers(btf: Btf, *paths: str) -> str:
-    """For ``"file.f_ra.ra_pages"``, file_f_ra_ra_pages(address) reads it. AT_ gives its offset."""
+    """Return macros that read struct members, and that give their offsets.
+
+    For ``"file.f_ra.ra_pages"`` they are file_f_ra_ra_pages(address) and AT_file_f_ra_ra_pages.
+    """
     lines = []
     for path in paths:
         name, member = path.replace(".", "_"), btf.member(path)
@@ -148,12 +148,12 @@ def readers(btf: Btf, *paths: str) -> str:
 
 
 def defines(**values: object) -> str:
-    """Macros, in place of any of the same names in the kernel's headers."""
+    """Return macros that replace any of the same names in the kernel's headers."""
     return "".join(f"#undef {name}\n#define {name} {value}\n" for name, value in values.items())
 
 
 def folio_readers(btf: Btf) -> str:
-    """Those of a folio's flags, mapping and index; and FOLIO_PAGES(address), its size in pages."""
+    """Return the readers of a folio's flags, mapping and index, and FOLIO_PAGES(address)."""
     members = btf.member("folio").type.members
     size = "_folio_nr_pages" if "_folio_nr_pages" in members else "_nr_pages"
     is_large = f"folio_flags(folio) >> {btf.enumerators['PG_head']} & 1"
@@ -163,7 +163,7 @@ def folio_readers(btf: Btf) -> str:
 
 
 def splice_points(btf: Btf) -> list[tuple[str, str, str]]:
-    """For on_splice. A kernel without that function splices through filemap_read."""
+    """Return the probe point for on_splice, or none if splices go through filemap_read."""
     name = "filemap_splice_read"
     return [("kprobe", name, "on_splice")] if btf.find(name, Kind.FUNC) else []
 
@@ -178,20 +178,19 @@ def _is_process(name: str) -> str:
 
 
 def process_filter(btf: Btf, processes: Sequence[str], function: str = "process_wanted") -> str:
-    """That function tells whether the current one has such a name or id, if any are given."""
-    wanted = " || ".join(map(_is_process, processes)) or "1"
-    return readers(btf, "task_struct.group_leader", "task_struct.comm") + _FILTER.format(
-        function=function, wanted=wanted
-    )
+    """Return a C function that tests if the current process has one of these names or ids."""
+    condition = " || ".join(map(_is_process, processes)) or "1"
+    members = readers(btf, "task_struct.group_leader", "task_struct.comm")
+    return members + _FILTER.format(function=function, condition=condition)
 
 
 def sample_threshold(sample_rate: float) -> int:
-    """The highest random 32-bit number with which an event is kept."""
+    """Return the highest random 32-bit number for which an event is recorded."""
     return round(sample_rate * (2**32 - 1))
 
 
 def bcc_program(table: FieldTable, sample_rate: float, buffer_mib: int) -> str:
-    """Its records are one 64-bit integer for each field."""
+    """Return the program for a field table. A record is one 64-bit integer for each field."""
     steps = [f"    v[{index}] = {_expression(node)};" for index, node in enumerate(table.nodes)]
     return prelude(buffer_mib) + _PROGRAM.format(
         nodes=len(table.nodes),

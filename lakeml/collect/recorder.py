@@ -25,7 +25,7 @@ from lakeml.runner.wire import Frame
 from lakeml.target.kernel import Kernel
 from lakeml.ui.progress import note, step
 
-# How the names begin of functions that only other files call, so that no call can bypass them.
+# Prefixes of functions that are called only from other files, so no clone can bypass a probe.
 _CALLED_FROM_OTHER_FILES = (
     "security_",
     "handle_mm_fault",
@@ -38,7 +38,7 @@ _CALLED_FROM_OTHER_FILES = (
 
 
 def decode(fields: list[Field], records: bytes) -> pa.Table:
-    """Records of one 64-bit integer for each field, as columns."""
+    """Convert records of one 64-bit integer for each field to columns."""
     raw = np.frombuffer(records, np.int64).reshape(-1, len(fields))
     columns = {}
     for field, values in zip(fields, raw.T, strict=True):
@@ -55,23 +55,23 @@ def decode(fields: list[Field], records: bytes) -> pa.Table:
 
 @dataclass(frozen=True)
 class Source:
-    """A bcc program that starts with the prelude, and what its records mean."""
+    """What a probe records from: a bcc program that starts with the prelude, and its decoder."""
 
     title: str
     program: str
-    # Each is a kind, an event and the program's function; the one that starts a record is last.
+    # Each is a kind, an event and the program's function. The one that starts a record is last.
     points: Sequence[tuple[str, str, str]]
     decode: Callable[[bytes], pa.Table]
-    # How it samples, for the trace's `config`; and programs that it needs beside the workload.
+    # The sampling parameters to store in the trace, and programs to run beside the workload.
     sampling: Mapping[str, object] | None = None
     loops: Sequence[list[str]] = ()
-    # In place of a program: what runs the workload, and sends `records` and `progress`.
+    # In place of a program: a function that runs the workload, and emits `records` and `progress`.
     sampler: Callable[[WorkloadConfig, Callable[[Frame], None]], None] | None = None
     # For each perf array of the program, the type and the config of its event.
     counters: Mapping[str, tuple[int, int]] | None = None
-    # The columns that only some rows have: a gap there is no value that could not be read.
+    # The columns that only some rows have, so that a null there is not reported as a failed read.
     optional: Collection[str] = ()
-    # What to tell of the finished trace.
+    # A function that returns a note for the user about the finished trace.
     remark: Callable[[Path], str] | None = None
 
 
@@ -97,7 +97,7 @@ def _source(kernel: Kernel, config: Config) -> Source:
 
 
 def info_of(kernel: Kernel, kind: str) -> TraceInfo:
-    """For a trace that is recorded now."""
+    """Return the metadata of a trace that is recorded on this kernel now."""
     return TraceInfo(
         kind=kind,
         kernel=kernel.machine.release,
@@ -110,7 +110,7 @@ def info_of(kernel: Kernel, kind: str) -> TraceInfo:
 
 
 def fixed_workload(config: Config, names: Sequence[str], size_key: str) -> WorkloadConfig:
-    """For a script whose workloads do as much work as that key says, however long it takes."""
+    """Return the config's workload, which must be one of ``names`` and have no time limit."""
     workload = need(config.workload, "workload")
     check_names("workload.name", [workload.name], names)
     if workload.seconds:
@@ -121,7 +121,7 @@ def fixed_workload(config: Config, names: Sequence[str], size_key: str) -> Workl
 def _prepared(
     kernel: Kernel, config: Config, info: TraceInfo
 ) -> AbstractContextManager[WorkloadConfig]:
-    """The config's workload, ready to run. Its script may add to ``info``."""
+    """Return a context that sets up the config's workload. Its script may add to ``info``."""
     workload = need(config.workload, "workload")
     script = workload.script
     return resolve_name(script)(kernel, config, info) if script else nullcontext(workload)
@@ -155,7 +155,10 @@ def _tunable_settings(kernel: Kernel, config: Config) -> dict[str, str]:
 
 
 def record(kernel: Kernel, config: Config, out: Path) -> TraceInfo:
-    """Ctrl-C keeps the rows so far in ``out``. A failure keeps them beside it."""
+    """Record the config's probe under its workload into ``out``, and return the trace's metadata.
+
+    After Ctrl-C the rows so far are in ``out``. After a failure they are in a `.partial` file.
+    """
     probe, workload = need(config.probe, "probe"), need(config.workload, "workload")
     source = _source(kernel, config)
     info = replace(
@@ -184,7 +187,7 @@ def record(kernel: Kernel, config: Config, out: Path) -> TraceInfo:
             note(f"Wrote {writer.rows:,} rows to {destination}; {info.lost:,} lost")
         else:
             writer.discard()
-    # A call that is under way when the probe comes or goes is lost too, and nothing helps that.
+    # Calls that are in progress when the probe attaches or detaches are always lost, so allow 1%.
     if info.lost > writer.rows / 100:
         note("To lose none, lower probe.sample_rate or raise probe.buffer_mib")
     if source.remark and writer.rows:

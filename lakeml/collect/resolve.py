@@ -1,4 +1,4 @@
-"""Resolves a probe config against one kernel."""
+"""Compiles a probe config into a field table, with one kernel's types and addresses."""
 
 import ast
 import difflib
@@ -26,7 +26,7 @@ _RENAMED = re.compile(r"\.(llvm|lto_priv|__uniq)\b")
 
 
 @contextmanager
-def _about(probe: ProbeConfig, name: str) -> Iterator[None]:
+def _errors_of_field(probe: ProbeConfig, name: str) -> Iterator[None]:
     try:
         yield
     except LakemlError as error:
@@ -36,11 +36,11 @@ def _about(probe: ProbeConfig, name: str) -> Iterator[None]:
 
 
 def _symbols_used(probe: ProbeConfig) -> list[str]:
-    """Symbols are the only strings in an expression, apart from the names of types."""
+    """Return the function's name and every string in the expressions, which may be symbols."""
     names = {probe.function, "__per_cpu_offset"}
     texts = probe.fields | probe.returned | {"label": probe.label, "scored": probe.scored}
     for name, text in texts.items():
-        with _about(probe, name):
+        with _errors_of_field(probe, name):
             constants = (n.value for n in ast.walk(parse(text)) if isinstance(n, ast.Constant))
             names.update(value for value in constants if isinstance(value, str))
     return sorted(names)
@@ -81,6 +81,7 @@ def check_sees_every_call(function: str, symbols: dict[str, int]) -> None:
 
 
 def prototype_of(function: str, btf: Btf, symbols: dict[str, int]) -> Type:
+    """Return a function's prototype, or raise if it cannot be probed."""
     listed = resources.files("lakeml").joinpath("kmod/core/own_calls.h").read_text()
     own_calls = re.findall(r'"(\w+)"', listed)
     if function.startswith(tuple(own_calls)):
@@ -102,6 +103,7 @@ def prototype_of(function: str, btf: Btf, symbols: dict[str, int]) -> Type:
 def resolve(
     probe: ProbeConfig, btf: Btf, find_symbols: Callable[[list[str]], dict[str, int]]
 ) -> FieldTable:
+    """Compile a probe into a field table. ``find_symbols`` returns addresses by name."""
     symbols = find_symbols(_symbols_used(probe))
     prototype = prototype_of(probe.function, btf, symbols)
     if not any(symbols.values()):
@@ -117,7 +119,7 @@ def resolve(
         compiler.names[spelled(name)] = compiler.typed(compiler.emit(Op.ARG, imm=index), type)
 
     fields = _compile_fields(probe, probe.fields, compiler)
-    # The clock is read last on the way in and first on the way out, to time the least of our own.
+    # Read the clock last on entry and first on return, so that the duration excludes the probe.
     compiler.forget_reads()
     entered, entry_nodes = compiler.emit(Op.NOW), len(compiler.nodes)
     compiler.forget_reads()
@@ -139,10 +141,10 @@ def resolve(
 def _column(
     probe: ProbeConfig, key: str, text: str, compiler: Compiler, fields: list[Field]
 ) -> int:
-    """The node of the label or of `scored`, recorded under that name unless it is a field."""
+    """Return the node of `label` or `scored`, and add it to ``fields`` unless it names one."""
     value, names = _compile(probe, key, text, compiler), [field.name for field in fields]
     if text not in (*names, "1"):
-        with _about(probe, key):
+        with _errors_of_field(probe, key):
             if value.pointee:
                 raise LakemlError(f"it is an address: compare it, as in `{text} != 0`")
             if key in names:
@@ -152,7 +154,7 @@ def _column(
 
 
 def _compile(probe: ProbeConfig, name: str, text: str, compiler: Compiler) -> Value:
-    with _about(probe, name):
+    with _errors_of_field(probe, name):
         return compiler.value(parse(text))
 
 
@@ -161,7 +163,7 @@ def _compile_fields(probe: ProbeConfig, texts: dict[str, str], compiler: Compile
     for name, text in texts.items():
         value = _compile(probe, name, text, compiler)
         decimals = probe.decimals.get(name, 0)
-        with _about(probe, name):
+        with _errors_of_field(probe, name):
             abi.encode_name(name, abi.NAME_LEN, "field")
             if name in probe.fields and name in probe.returned:
                 raise LakemlError("it is in both fields and returned: rename one")
@@ -180,7 +182,7 @@ def resolve_on(kernel: Kernel, probe: ProbeConfig) -> FieldTable:
 
 
 def check_traceable(kernel: Kernel, function: str) -> None:
-    """Ask the module, which knows what the kernel allows and takes that back at once."""
+    """Raise if the kernel refuses a hook on a function. It makes one, and removes it at once."""
     kernel.modules.load()
     name = f"probe-{uuid.uuid4().hex[:8]}"
     kernel.slots.ioctl(abi.Ioctl.HOOK, name, function.encode(), undo=0)

@@ -1,4 +1,4 @@
-"""One recording for all the jobs of a sweep that would make the same."""
+"""Shares one recording among the jobs of a sweep that would record the same trace."""
 
 import json
 import shutil
@@ -14,8 +14,8 @@ from lakeml.target.kernel import Kernel
 from lakeml.ui.progress import note
 
 
-class _Watched(dict[str, Any]):
-    """A config's sections. Only a probe and a workload know which of them they depend on."""
+class _TrackedSections(dict[str, Any]):
+    """A config's sections, which notes the ones that a probe or a workload reads."""
 
     def __init__(self, sections: dict[str, Any]) -> None:
         super().__init__(sections)
@@ -32,7 +32,10 @@ def _copy(source: Path, path: Path) -> None:
 
 
 def record_once(kernel: Kernel, config: Config, out: Path, shared: Path, role: str) -> None:
-    """Recordings of one job differ in ``role``, so that a test run is never the training run."""
+    """Record into ``out``, or copy an equal recording from the folder ``shared``.
+
+    Recordings of one job differ in ``role``, so that a test run is never the training run.
+    """
     setting = config.probe, config.workload, config.tuning, config.guest, config.trace, config.seed
     folder = shared / digest([], role, repr(setting), repr(kernel.machine))
     with locked(folder):
@@ -42,6 +45,8 @@ def record_once(kernel: Kernel, config: Config, out: Path, shared: Path, role: s
                 note("Another job has recorded this trace already")
                 _copy(sections.with_suffix(".parquet"), out)
                 return
-        record(kernel, replace(config, sections=(watched := _Watched(config.sections))), out)
+        record(
+            kernel, replace(config, sections=(tracked := _TrackedSections(config.sections))), out
+        )
         _copy(out, kept := folder / f"{uuid.uuid4().hex}.parquet")
-        write_text(kept.with_suffix(".json"), json.dumps(watched.read))
+        write_text(kept.with_suffix(".json"), json.dumps(tracked.read))

@@ -9,6 +9,8 @@ from lakeml.kernel.abi import Op
 
 @dataclass(frozen=True)
 class Node:
+    """One operation. Its operands are the indices of earlier nodes."""
+
     op: Op
     operands: tuple[int, ...] = ()
     imm: int = 0
@@ -17,6 +19,8 @@ class Node:
 
 @dataclass(frozen=True)
 class Field:
+    """A named column, and the index of the node that computes it."""
+
     name: str
     node: int
     decimals: int = 0
@@ -25,6 +29,8 @@ class Field:
 
 @dataclass(frozen=True)
 class FieldTable:
+    """A probe's nodes and fields. The first ``entry_nodes`` run on entry, the rest on return."""
+
     function: str
     nodes: list[Node]
     entry_nodes: int
@@ -34,7 +40,7 @@ class FieldTable:
     watch_only: bool = False
 
     def pruned(self) -> "FieldTable":
-        """Without the nodes that nothing uses. Fails if the rest is too much for the kernel."""
+        """Return the table without its unused nodes. Raise if it exceeds the kernel's limits."""
         used = {self.label, self.scored, *(field.node for field in self.fields)}
         for index in reversed(range(len(self.nodes))):
             if index in used:

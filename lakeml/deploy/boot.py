@@ -1,6 +1,6 @@
-"""What the systemd unit runs, as root, from the runner's zip: only the standard library is there.
+"""Restores the saved slots at boot. The systemd unit runs it with only the standard library.
 
-Addresses change with each boot, and layouts with each kernel, so fields are resolved anew.
+Addresses change with each boot, and struct layouts with each kernel, so probes are resolved again.
 """
 
 import base64
@@ -15,7 +15,7 @@ from lakeml.config.schema import ProbeConfig
 from lakeml.deploy.conditions import Conditions
 from lakeml.errors import LakemlError, describe, reported
 from lakeml.kernel.abi import Ioctl, Mode
-from lakeml.kernel.build import CORE, module_of_slot
+from lakeml.kernel.build import CORE, module_of_parameter, module_of_slot
 from lakeml.kernel.guards import Guard
 from lakeml.runner import saved
 from lakeml.runner.settings import hook_owner
@@ -26,14 +26,14 @@ from lakeml.ui.progress import note
 
 
 def _restore_parameters(kernel: Kernel, record: dict[str, Any]) -> None:
-    """A path stands for its device, whose number may have changed."""
+    """Set the saved module parameters. A path is replaced by its device's current number."""
     missing = kernel.modules.missing()
     for path, value in record["values"].items():
-        if Path(path).parent.parent.name in missing:
+        if module_of_parameter(path) in missing:
             continue
         if value.startswith("/"):
-            found = os.stat(value)
-            device = found.st_rdev if stat.S_ISBLK(found.st_mode) else found.st_dev
+            node = os.stat(value)
+            device = node.st_rdev if stat.S_ISBLK(node.st_mode) else node.st_dev
             value = f"{os.major(device)}:{os.minor(device)}"
         Path(path).write_text(f"{value}\n")
 
@@ -44,7 +44,7 @@ def _packed(kernel: Kernel, model: dict[str, Any]) -> tuple[bytes, bytes]:
 
 
 def _restore_slot(kernel: Kernel, record: dict[str, Any]) -> None:
-    """The mode comes last, so that a slot which is not whole stays off."""
+    """Restore a slot's models, guard and mode. The mode is last, so a failure leaves it off."""
     name = record["slot"]
     status = kernel.slots.find(name)
     *earlier, serving = record["models"]
@@ -77,7 +77,7 @@ def _restore_slot(kernel: Kernel, record: dict[str, Any]) -> None:
 
 
 def _start(kernel: Kernel) -> None:
-    """A slot that fails is logged, and the unit stays active, so that it is stopped too."""
+    """Load the modules, and restore each slot. A slot that fails is logged, and stops no other."""
     if not kernel.modules.load_installed():
         raise LakemlError("the modules are not installed: run `lakeml install`")
     kernel.modules.check_not_missing(CORE)
@@ -91,14 +91,14 @@ def _start(kernel: Kernel) -> None:
         try:
             restore(kernel, saved.read(path))
         except (LakemlError, OSError) as error:
-            # systemd takes the prefix for the line's level.
+            # systemd reads the prefix <3> as the log level "error".
             note(f"<3>{path.stem} was not restored: {describe(error)}")
             if restore is _restore_parameters:
-                raise LakemlError("no slot was restored, for its hook may need those") from error
+                raise LakemlError("no slot was restored: its hook may need those values") from error
 
 
 def _stop(kernel: Kernel) -> None:
-    """A hook that its guard has returned to shadow must not come back enforcing."""
+    """Save each hook that its guard has returned to shadow, so it does not come back enforcing."""
     for status in kernel.slots.statuses():
         if status.trip and status.mode == "shadow":
             kernel.slots.save(status.slot)
@@ -106,6 +106,6 @@ def _stop(kernel: Kernel) -> None:
 
 if __name__ == "__main__":
     with reported(debug=False), local.connect(is_guest=False, bundle=PACKAGE.parent) as opened:
-        # Other drivers are starting too, and their warnings are no reason to stop.
+        # Other drivers are starting too, and their warnings must not fail the unit.
         opened.ignore_warnings()
         {"start": _start, "stop": _stop}[sys.argv[1]](opened)

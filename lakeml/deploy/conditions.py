@@ -1,21 +1,19 @@
-"""The conditions that a model was trained under, and what a kernel does about them.
+"""The conditions that a model was trained under, and how they are checked and set in a kernel.
 
 A hook's own parameters, such as the length of a window, are set when the model is pushed. The
-kernel's settings are only compared: a model file is not trusted to change them.
+kernel's settings are only compared, because a model file is not trusted to change them.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lakeml.errors import LakemlError
 from lakeml.kernel.build import module_of_slot
 from lakeml.kernel.hook_definition import HookDefinition
+from lakeml.target.kernel import Kernel
 from lakeml.target.parameters import ModuleParameters
 from lakeml.ui.progress import note
-
-if TYPE_CHECKING:
-    from lakeml.target.kernel import Kernel
 
 
 @dataclass(frozen=True)
@@ -35,11 +33,11 @@ class Conditions:
         return cls(settings, declaration.sysfs_from(provenance) if declaration else {})
 
     @classmethod
-    def saved(cls, kernel: "Kernel", slot: str, model_id: str | None) -> "Conditions":
+    def saved(cls, kernel: Kernel, slot: str, model_id: str | None) -> "Conditions":
         """Return the conditions that were saved when the model with this id was pushed."""
         return cls(**kernel.slots.saved_conditions(slot, model_id))
 
-    def check(self, kernel: "Kernel", slot: str, *, enforcing: bool) -> None:
+    def check(self, kernel: Kernel, slot: str, *, enforcing: bool) -> None:
         """Raise if a model with these conditions cannot serve in the slot, or cannot enforce."""
         if enforcing:
             self.check_settings(kernel, slot)
@@ -54,7 +52,7 @@ class Conditions:
                         f"slot {other.slot} needs {value}: turn that slot off first"
                     )
 
-    def are_displaced(self, kernel: "Kernel") -> bool:
+    def are_displaced(self, kernel: Kernel) -> bool:
         """Return whether a push into the module's other slot has replaced these parameters."""
         now = kernel.settings.read(self.parameters)
         return any(
@@ -63,13 +61,13 @@ class Conditions:
             for path, value in self.saved(kernel, other.slot, other.model).parameters.items()
         )
 
-    def check_settings(self, kernel: "Kernel", slot: str) -> None:
+    def check_settings(self, kernel: Kernel, slot: str) -> None:
         """Raise unless the kernel's settings are those of the training run."""
-        found = kernel.settings.read_all(self.settings)
+        current = kernel.settings.read_all(self.settings)
         differences = [
-            f"{pattern} was {wanted} and {_described(found[pattern])}"
-            for pattern, wanted in self.settings.items()
-            if found[pattern] != [wanted.strip()]
+            f"{pattern} was {trained} and {_described(current[pattern])}"
+            for pattern, trained in self.settings.items()
+            if current[pattern] != [trained.strip()]
         ]
         if differences:
             raise LakemlError(
@@ -78,12 +76,12 @@ class Conditions:
                 "record under the present ones (tuning=none) and train again"
             )
 
-    def apply(self, kernel: "Kernel") -> None:
-        """Set the hook's own parameters for good, and say which have changed."""
-        found = kernel.settings.read_all(list(self.parameters))
+    def apply(self, kernel: Kernel) -> None:
+        """Set the hook's own parameters persistently, and print those that have changed."""
+        current = kernel.settings.read_all(list(self.parameters))
         kernel.settings.write(self.parameters)
         for path, value in self.parameters.items():
-            if found[path] != [value]:
+            if current[path] != [value]:
                 note(f"Set {path.rpartition('/')[2]} to {value}, as in the model's training")
 
 

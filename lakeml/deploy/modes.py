@@ -1,7 +1,6 @@
-"""Sets a hook's mode and its module's parameters for good, and removes hooks."""
+"""Sets a hook's mode and its module's parameters persistently, and removes hooks."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from lakeml.deploy.conditions import Conditions
 from lakeml.deploy.targets import open_kernel
@@ -10,12 +9,9 @@ from lakeml.runner.settings import hook_owner
 from lakeml.target.kernel import Kernel
 from lakeml.target.parameters import ModuleParameters
 
-if TYPE_CHECKING:
-    pass
-
 
 def set_mode(kernel: Kernel, slot: str, mode: Mode, guard: bool = True) -> None:
-    """Set a mode for good. The settings that the hook's probe needs hold while the hook is on."""
+    """Set a mode persistently. The settings that the probe needs hold while the hook is on."""
     if mode != Mode.OFF:
         status = kernel.slots.status(slot)
         conditions = Conditions.saved(kernel, slot, status.model)
@@ -36,7 +32,7 @@ def set_parameters(
     parameters: ModuleParameters,
     at_boot: Mapping[str, str | None] | None = None,
 ) -> None:
-    """Set a module's parameters for good, and hold its ``kernel_settings`` while the hook is on.
+    """Set a module's parameters persistently, and its ``kernel_settings`` while the hook is on.
 
     ``at_boot`` has the values that differ at the next boot, as for ``kernel.settings.write``.
     """

@@ -22,8 +22,8 @@ def own_probe(model: "Model") -> ProbeConfig | None:
     """Return the probe that recorded a model's trace. Raise if it would change unknown settings."""
     if not (probe := HookDefinition.from_provenance(model.provenance).probe):
         return None
-    ours = _named_probe(probe.name)
-    if probe.settings and (not ours or ours.settings != probe.settings):
+    named = _named_probe(probe.name)
+    if probe.settings and (not named or named.settings != probe.settings):
         raise LakemlError(
             f"probe {probe.name} changes kernel settings, which are never taken from a model: "
             "name the probe's file"
@@ -32,9 +32,9 @@ def own_probe(model: "Model") -> ProbeConfig | None:
 
 
 def learned_column(probe: ProbeConfig, model: "Model") -> str | None:
-    """Return the column that a model has learned, unless the probe's label stands for it."""
+    """Return the column that a model has learned, or None if that is the probe's label."""
     hook = HookDefinition.from_provenance(model.provenance)
-    # A user who gives another label than the recording had thereby says what the model predicts.
+    # If the user has changed the probe's label since the recording, trust that it is the model's.
     if hook.label or (hook.probe and hook.probe.label != probe.label):
         return None
     # A label that is an expression is recorded as the column `label`.

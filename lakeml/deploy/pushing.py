@@ -64,7 +64,7 @@ def install(
     """
     table = resolve_on(kernel, probe)
     if not (status := kernel.slots.find(slot)):
-        # A hook of our own making must not take the place of a missing module's.
+        # A generic hook must not take the slot of a module that has failed to load.
         kernel.modules.check_not_missing(CORE, module_of_slot(slot))
     if status and not again and (status.model, status.fields) == (model.id, len(table.fields)):
         return Installed(table, status.generation or 0)
@@ -105,7 +105,7 @@ def replace_model(kernel: Kernel, slot: str, model: "Model") -> int:
 def push(
     model: "Model | PathLike", slot: str, target: str = "guest", *, probe: PathLike | None = None
 ) -> int:
-    """Swap ``model`` into ``slot``, or raise and change nothing. Returns its generation.
+    """Swap ``model`` into ``slot``, and return its generation, or raise and change nothing.
 
     ``probe`` is the name or YAML file that defines the features of the slot's hook. By default it
     is the one that recorded the model's trace. Failing that they stay as they are, and a first
@@ -144,7 +144,7 @@ def push(
 
 
 def rollback(slot: str, target: str) -> int:
-    """Bring back a slot's previous model and its parameters, and return its generation."""
+    """Bring back a slot's previous model with its module parameters, and return its generation."""
     with open_slots(target) as slots:
         status = slots.status(slot)
         if not (kernel := slots.kernel):

@@ -18,6 +18,8 @@ _HEADER = ("sequence", "ts_begin", "ts_end")
 
 @dataclass(frozen=True)
 class Registry:
+    """A feature registry's schema, and its counts of vectors."""
+
     name: str
     sys: str
     window: int
@@ -30,6 +32,7 @@ class Registry:
     decimals: dict[str, int]
 
     def frame(self, vectors: bytes) -> pd.DataFrame:
+        """Decode vectors into a frame, with a column for each entry of each key."""
         raw = np.frombuffer(vectors, np.uint8).reshape(-1, self.vector_size)
         columns: list[tuple[str, Any]] = []
         at = 0
@@ -54,10 +57,11 @@ def _text(name: bytes) -> str:
 
 
 def listed(kernel: Kernel) -> list[Registry]:
+    """Return every registry of a kernel."""
     size, data = 1 << 16, b""
     while size > len(data):
         size, data = kernel.slots.ioctl(abi.Ioctl.REGISTRIES, "scratch", out_size=size)
-    found, at = [], 0
+    described, at = [], 0
     while at < size:
         name, sys, features, *counts = abi.REGISTRY_INFO.unpack_from(data, at)
         start = at + abi.REGISTRY_INFO.size
@@ -65,21 +69,22 @@ def listed(kernel: Kernel) -> list[Registry]:
         schema = [(_text(key), *rest) for key, *rest in abi.KEY.iter_unpack(data[start:at])]
         keys = {key: (width, entries) for key, width, _, entries in schema}
         decimals = {key: places for key, _, places, _ in schema}
-        found.append(Registry(_text(name), _text(sys), *counts, keys, decimals))  # type: ignore[call-arg]
-    return found
+        described.append(Registry(_text(name), _text(sys), *counts, keys, decimals))  # type: ignore[call-arg]
+    return described
 
 
 def drain_from(kernel: Kernel, name: str, sys: str | None = None) -> pd.DataFrame:
-    every = listed(kernel)
-    found = [each for each in every if each.name == name and sys in (None, each.sys)]
-    if len(found) > 1:
-        systems = ", ".join(each.sys for each in found)
+    """Remove the vectors that a registry holds, and return them, oldest first."""
+    known = listed(kernel)
+    matches = [other for other in known if other.name == name and sys in (None, other.sys)]
+    if len(matches) > 1:
+        systems = ", ".join(other.sys for other in matches)
         raise LakemlError(f"several registries are named {name!r}: give the sys, one of {systems}")
-    if not found:
-        hint = suggest(name, [each.name for each in every]) if every else "no module has made one"
+    if not matches:
+        hint = suggest(name, [other.name for other in known]) if known else "no module has made one"
         raise LakemlError(f"there is no registry {name!r}{f' of {sys!r}' if sys else ''}: {hint}")
-    registry, parts = found[0], []
-    # Only what it holds now, or a busy one would never be done.
+    registry, parts = matches[0], []
+    # Take only what it holds now, or a busy registry would never be drained.
     left = registry.held * registry.vector_size
     while left:
         size, data = kernel.slots.ioctl(
@@ -88,24 +93,20 @@ def drain_from(kernel: Kernel, name: str, sys: str | None = None) -> pd.DataFram
         parts.append(data)
         left = left - size if size else 0
     frame = registry.frame(b"".join(parts))
-    lost = max(
-        (e.lost for e in listed(kernel) if (e.name, e.sys) == (name, registry.sys)), default=0
-    )
+    same = (now for now in listed(kernel) if (now.name, now.sys) == (name, registry.sys))
+    lost = max((now.lost for now in same), default=0)
     frame.attrs.update(info_of(kernel, "registry").attrs(), lost=lost, name=name, sys=registry.sys)
     return frame
 
 
 def registries(target: str = "guest") -> pd.DataFrame:
-    """A row for each registry, with its counts and its keys."""
-    with open_kernel(target, "registries") as kernel:
-        found = listed(kernel)
+    """Return a row for each of the target's feature registries, with its counts and its keys."""
     columns = ["name", "sys", "window", "committed", "held", "lost", "keys"]
-    return pd.DataFrame(
-        [[getattr(each, key) for key in columns] for each in found], columns=columns
-    )
+    with open_kernel(target, "registries") as kernel:
+        return pd.DataFrame(map(vars, listed(kernel)), columns=columns)
 
 
 def drain(name: str, sys: str | None = None, target: str = "guest") -> pd.DataFrame:
-    """Take the vectors that a registry holds out of it, oldest first."""
+    """Remove the feature vectors that a registry holds, and return them, oldest first."""
     with open_kernel(target, "registries") as kernel:
         return drain_from(kernel, name, sys)

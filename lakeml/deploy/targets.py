@@ -2,16 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from lakeml.errors import LakemlError
 from lakeml.target.connect import connect, is_throwaway
 from lakeml.target.kernel import Kernel
 from lakeml.target.slots import Slots
 from lakeml.ui.progress import note
-
-if TYPE_CHECKING:
-    pass
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""The modules: building them, and talking to them. Runs in the runner too."""
+"""Builds the kernel modules, and talks to them. The runner imports this package too."""

@@ -156,7 +156,7 @@ class Op(IntEnum):
 
 
 def encode_name(name: str, size: int, what: str) -> bytes:
-    """A name for a fixed-size field, which struct would cut short without a word."""
+    """Encode a name for a fixed-size field. Raise if it is too long: struct would truncate it."""
     encoded = name.encode()
     if not 0 < len(encoded) < size or b"\0" in encoded:
         raise LakemlError(f"the {what} name {name!r} must be 1 to {size - 1} bytes long")

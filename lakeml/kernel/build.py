@@ -1,4 +1,4 @@
-"""Builds lakeml's modules for one kernel, in the cache, and says which depend on which."""
+"""Builds lakeml's modules for one kernel in the cache, and knows their dependencies."""
 
 import os
 import re
@@ -69,6 +69,11 @@ def module_of_slot(slot: str) -> str:
     return f"lakeml_{_MODULE_SUFFIX_BY_SLOT.get(slot, slot)}"
 
 
+def module_of_parameter(path: str) -> str:
+    """Return the module's name in a path /sys/module/NAME/parameters/KEY."""
+    return Path(path).parent.parent.name
+
+
 def modules_of_slot(slot: str) -> list[str]:
     """Return the core and, if lakeml has one, the module that provides a slot's hook."""
     return [name for name in module_names() if name in (CORE, module_of_slot(slot))]
@@ -76,15 +81,8 @@ def modules_of_slot(slot: str) -> list[str]:
 
 def make(folder: Path, headers: Path, *variables: str) -> list[str]:
     """Return the command that builds the modules in a folder, without BTF of their own."""
-    options = ["-s", f"-j{os.cpu_count()}", "-C", str(headers)]
-    return [
-        "make",
-        *options,
-        f"M={folder}",
-        "modules",
-        "CONFIG_DEBUG_INFO_BTF_MODULES=",
-        *variables,
-    ]
+    options = ["-s", f"-j{os.cpu_count()}", "-C", str(headers), f"M={folder}"]
+    return ["make", *options, "modules", "CONFIG_DEBUG_INFO_BTF_MODULES=", *variables]
 
 
 def cache_name(name: str, source: Path, release: str, headers: Path, *variables: str) -> str:
@@ -175,7 +173,7 @@ def _copy_sources(source: Path, folder: Path) -> None:
 
 
 def build_folder(source: Path, release: str, headers: Path, *variables: str) -> list[Path]:
-    """Return the modules that the Kbuild of a folder makes, in the order in which they load."""
+    """Build the modules of a folder's Kbuild, and return their files in the order of loading."""
 
     def build(folder: Path) -> None:
         _copy_sources(source, folder)
@@ -191,6 +189,6 @@ def build_folder(source: Path, release: str, headers: Path, *variables: str) -> 
 
 
 def build_users_modules(source: Path, release: str, headers: Path, ours: Path = KMOD) -> list[Path]:
-    """Return the modules of a user's folder, whose Kbuild finds lakeml's build in $(LAKEML)."""
+    """Build a user's modules, whose Kbuild finds lakeml's build in $(LAKEML), and return them."""
     built = build_modules(release, headers, source=ours).folder
     return build_folder(source, release, headers, f"LAKEML={built}")

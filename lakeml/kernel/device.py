@@ -18,12 +18,12 @@ _libc = ctypes.CDLL(None, use_errno=True)
 def ioctl(
     command: int, slot: str, arg: int = 0, data: bytes = b"", out_size: int = 0, table: bytes = b""
 ) -> tuple[int, bytes]:
-    """Make one call. Returns its result and its output buffer."""
+    """Make one ioctl on a slot, and return its result and its output buffer."""
     source = ctypes.create_string_buffer(data, len(data))
     out = ctypes.create_string_buffer(out_size)
     fields = ctypes.create_string_buffer(table, len(table))
     name = abi.encode_name(slot, abi.SLOT_LEN, "slot")
-    buffers = [n for each in (source, out, fields) for n in (ctypes.addressof(each), len(each))]
+    buffers = [n for part in (source, out, fields) for n in (ctypes.addressof(part), len(part))]
     request = bytearray(abi.REQUEST.pack(abi.ABI_VERSION, arg, name, *buffers, 0, b""))
     try:
         descriptor = os.open(DEVICE, os.O_RDWR)

@@ -1,10 +1,10 @@
-"""What the core reports about a slot's guards."""
+"""A slot's guards: their limits, their measured figures, and why one has tripped."""
 
 from dataclasses import dataclass
 
 from lakeml.kernel import abi
 
-# How many of the kernel's units make one of each figure.
+# The fixed-point scale of each figure in the kernel.
 _UNITS = {"disagreement": 10**6, "inference_ns": 1, "health_ns": 1, "health_ratio": 10**6}
 
 
@@ -29,7 +29,7 @@ def format_figure(name: str, value: float | None) -> str:
 
 @dataclass
 class Guard:
-    """The limits that the user has set, and the last window's figures, by the figures' names."""
+    """The limits beyond which a hook leaves enforce, and the last window's figures, by name."""
 
     window_ms: int
     min_calls: int
@@ -79,7 +79,7 @@ class DefaultGuard:
 
 @dataclass
 class Trip:
-    """The figure is one of the hook's, or "fault" if the hook's own safety check failed."""
+    """Why a hook left enforce. ``figure`` is a figure's name, or "fault" for its safety check."""
 
     figure: str
     value: float

@@ -16,7 +16,7 @@ def running_headers() -> Path:
 
 
 def configuration(headers: Path) -> Path:
-    """Return the file of the kernel's options. `make bindeb-pkg` leaves .config out."""
+    """Return the file of the kernel's CONFIG options. `make bindeb-pkg` leaves .config out."""
     return headers / (".config" if (headers / ".config").exists() else "include/config/auto.conf")
 
 

@@ -1,4 +1,4 @@
-"""The core's generic netlink family."""
+"""Reads slot statuses and guard events from lakeml.ko's generic netlink family."""
 
 import errno
 import select
@@ -72,7 +72,7 @@ def _slot(message: _Message) -> SlotStatus:
 
 @contextmanager
 def _readable() -> Iterator[None]:
-    """Modules of another version may have other attributes."""
+    """Turn a decoding error, as from a module of another version, into advice."""
     try:
         yield
     except (NetlinkDecodeError, struct.error, TypeError, ValueError, LookupError) as error:
@@ -106,8 +106,8 @@ def status() -> list[SlotStatus]:
         return [_slot(reply) for reply in replies]
 
 
-def events(patience_s: float) -> Iterator[SlotStatus | None]:
-    """Each slot whose guard trips. None comes once it is listening, and after each silence."""
+def events(timeout_s: float) -> Iterator[SlotStatus | None]:
+    """Yield each slot whose guard trips, and None at the start and after each timeout."""
     with _family() as family:
         group = family.mcast_groups["events"]
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_GENERIC) as listener:
@@ -115,5 +115,5 @@ def events(patience_s: float) -> Iterator[SlotStatus | None]:
         listener.setsockopt(_SOL_NETLINK, _ADD_MEMBERSHIP, group)
         while True:
             yield None
-            while select.select([listener], [], [], patience_s)[0]:
+            while select.select([listener], [], [], timeout_s)[0]:
                 yield slot_from(listener.recv(1 << 16))

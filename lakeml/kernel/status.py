@@ -1,4 +1,4 @@
-"""What the core reports about a slot."""
+"""The status and the counters that lakeml.ko reports for a slot."""
 
 import operator
 from dataclasses import astuple, dataclass, field
@@ -9,7 +9,7 @@ from lakeml.kernel import abi
 from lakeml.kernel.guards import DefaultGuard, Guard, Trip, figure_names, format_figure
 
 
-def _growth(now: Any, then: Any) -> Any:
+def _increase(now: Any, then: Any) -> Any:
     if isinstance(now, dict):
         return {name: count - then.get(name, 0) for name, count in now.items()}
     return list(map(operator.sub, now, then)) if isinstance(now, list) else now - then
@@ -17,7 +17,7 @@ def _growth(now: Any, then: Any) -> Any:
 
 @dataclass
 class Counters:
-    """Since the slot's model last changed. The lists go by class."""
+    """A hook's counts since the slot's model last changed. Each list is indexed by class."""
 
     calls: int
     missing: int
@@ -51,11 +51,11 @@ class Counters:
         return cls(*[*numbers[: starts.start], *by_class, *others])
 
     def __sub__(self, earlier: "Counters") -> "Counters":
-        return Counters(*map(_growth, astuple(self), astuple(earlier)))
+        return Counters(*map(_increase, astuple(self), astuple(earlier)))
 
     @property
     def remarks(self) -> list[str]:
-        """Say which calls the model has not decided, and which rows were out of its range."""
+        """Notes on rows outside the calibrated range, abstentions and dropped calls."""
         remarks = []
         if self.out_of_range:
             counts = sorted(self.out_of_range_by_feature.items(), key=lambda item: -item[1])
@@ -80,11 +80,12 @@ class Counters:
 
     @property
     def agreement(self) -> float | None:
+        """The share of the scored calls on which the prediction was the label."""
         return self.agreed / self.scored if self.scored else None
 
     @property
     def balanced_accuracy(self) -> float | None:
-        """The mean recall of the classes that came about, unless some are not counted by class."""
+        """The mean recall of the classes seen, or None if some classes have no counts."""
         # The counters are read while they grow, so the two sums may differ by a few calls.
         if sum(self.labelled) < 0.99 * self.scored:
             return None
@@ -96,6 +97,8 @@ class Counters:
 
 @dataclass
 class SlotStatus:
+    """A slot's model, and its hook's mode, counters and guards. What it lacks is None."""
+
     slot: str
     max_cost: int
     model: str | None = None
@@ -124,7 +127,7 @@ class SlotStatus:
         nested = {key: kind(**values[key]) for key, kind in _NESTED.items() if values[key]}
         return cls(**values | nested)
 
-    def _named(self, figure: str) -> str:
+    def _label(self, figure: str) -> str:
         if figure.startswith("health"):
             return self.health or "health"
         return "inference time" if figure == "inference_ns" else figure
@@ -138,7 +141,7 @@ class SlotStatus:
             return self.refusal
         name = self.trip.figure
         value, limit = format_figure(name, self.trip.value), format_figure(name, self.trip.limit)
-        return f"{self._named(name)} was {value}, over its limit of {limit}"
+        return f"{self._label(name)} was {value}, over its limit of {limit}"
 
     @property
     def event(self) -> str | None:
@@ -151,7 +154,7 @@ class SlotStatus:
 
     @property
     def watched(self) -> list[str]:
-        """Describe each figure that a guard watches, with its limit."""
+        """A description of each figure that a guard watches, with its limit."""
         names = figure_names(self.health_is_ratio)
         figures: dict[str, float | None] = dict(self.guard.figures) if self.guard else {}
         given = self.guard.limits if self.guard else {}
@@ -163,7 +166,7 @@ class SlotStatus:
         shown = [*names[:-1]] if self.guard else []
         shown += names[-1:] if self.health and (self.guard or self.default_guard) else ()
         return [
-            f"{self._named(name)} {format_figure(name, figures.get(name))}{limits.get(name, '')}"
+            f"{self._label(name)} {format_figure(name, figures.get(name))}{limits.get(name, '')}"
             for name in shown
         ]
 

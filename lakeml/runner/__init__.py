@@ -1,1 +1,1 @@
-"""The small root process on the target. It runs under the system's Python, from a zip file."""
+"""The runner: a small root process on the target, run by the system's Python from a zip file."""

@@ -1,4 +1,4 @@
-"""One request, as the function that serves it sees it."""
+"""The context of one request to the runner."""
 
 import queue
 import threading
@@ -9,6 +9,8 @@ from lakeml.runner.wire import Frame, Wire
 
 
 class Call:
+    """A request's binary payload and reply, its input, its events, and its client's state."""
+
     def __init__(
         self,
         wire: Wire | None,
@@ -18,7 +20,7 @@ class Call:
     ) -> None:
         self.payload = payload
         self.reply = b""
-        # Unwound when the client leaves, however it leaves.
+        # This is closed when the client disconnects, even if it has crashed.
         self.cleanup = cleanup
         # The slots that this client owns.
         self.claims = {} if claims is None else claims

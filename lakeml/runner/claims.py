@@ -15,7 +15,7 @@ from lakeml.errors import LakemlError
 from lakeml.runner.call import Call
 
 _FOLDER = Path("/run/lakeml/claims")
-# A claim waits this long for a change that is under way.
+# A claim waits this long for another client's change to finish.
 _ATTEMPTS, _PAUSE_S = 40, 0.05
 
 

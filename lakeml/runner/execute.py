@@ -1,4 +1,4 @@
-"""Runs a command on the target, with its streams carried to the client."""
+"""Runs a command on the target, and forwards its streams to the client."""
 
 import fcntl
 import os
@@ -15,7 +15,7 @@ from lakeml.runner.call import Call
 
 
 def tool(call: Call, argv: list[str], env: dict[str, str], cwd: str, on_leaving: bool) -> None:
-    """Run a short program, now or when the client leaves. Its errors are the message."""
+    """Run a short program, now or when the client disconnects. If it fails, raise its stderr."""
     if on_leaving:
         call.cleanup.callback(subprocess.run, argv, env=env, capture_output=True)
         return
@@ -23,13 +23,13 @@ def tool(call: Call, argv: list[str], env: dict[str, str], cwd: str, on_leaving:
     process.check_installed(argv[0], env, cwd)
     done = subprocess.run(argv, env=env, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode:
-        said = "; ".join(dict.fromkeys(done.stderr.decode(errors="replace").splitlines()))
-        raise LakemlError(said or f"{argv[0]} failed with status {done.returncode}")
+        errors = "; ".join(dict.fromkeys(done.stderr.decode(errors="replace").splitlines()))
+        raise LakemlError(errors or f"{argv[0]} failed with status {done.returncode}")
     call.reply = done.stdout
 
 
 def _feed(call: Call, descriptor: int) -> None:
-    """Ask for input a piece at a time, so that an unread stream cannot pile up here."""
+    """Copy the client's input to a descriptor, a piece at a time so that none piles up here."""
     with suppress(OSError), open(descriptor, "wb") as stdin:
         call.emit("ready")
         while data := call.input.get():
@@ -41,15 +41,15 @@ def _feed(call: Call, descriptor: int) -> None:
 def execute(
     call: Call, argv: list[str], env: dict[str, str], cwd: str, terminal: list[int] | None
 ) -> int:
-    """``terminal`` is the rows and columns of a pseudo-terminal to run on. Returns the status."""
+    """Run a command, and return its status. ``terminal`` is a pty's rows and columns."""
     cwd = cwd if os.path.isdir(cwd) else "/tmp"
     process.check_installed(argv[0], env, cwd)
     with ExitStack() as stack:
         if terminal:
-            ours, theirs = os.openpty()
-            fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", *terminal, 0, 0))
-            stdin, outputs = os.dup(ours), {ours: "stdout"}
-            streams = [theirs] * 3
+            master, slave = os.openpty()
+            fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", *terminal, 0, 0))
+            stdin, outputs = os.dup(master), {master: "stdout"}
+            streams = [slave] * 3
             # It makes the terminal the controlling one, so that Ctrl-C and job control work.
             argv = ["setsid", "--ctty", "--wait", *argv]
         else:

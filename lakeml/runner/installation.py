@@ -1,4 +1,4 @@
-"""Sets the modules up through DKMS, with a unit that restores the slots at boot; and undoes it."""
+"""Installs and removes the modules through DKMS, and the unit that restores slots at boot."""
 
 import os
 import re
@@ -10,16 +10,9 @@ from lakeml.kernel.build import CORE, RULED_OUT, module_names, sources
 from lakeml.kernel.headers import check_headers, running_headers
 from lakeml.runner import machine, saved, settings
 from lakeml.runner.call import Call
-from lakeml.runner.modules import is_loaded, load_each, missing, unload
+from lakeml.runner.modules import first_in_use, is_loaded, load_each, missing, unload
 from lakeml.system import packages
-from lakeml.system.files import (
-    FAR_CACHE,
-    SYSTEM_PYTHON,
-    digest,
-    replacing,
-    run_tool,
-    write_text,
-)
+from lakeml.system.files import FAR_CACHE, SYSTEM_PYTHON, digest, replacing, run_tool, write_text
 from lakeml.ui.progress import note
 
 _SOURCES = Path("/usr/src")
@@ -46,7 +39,7 @@ WantedBy=multi-user.target
 
 
 def write_package(source: Path, root: Path) -> str:
-    """Lay the sources out under ``root`` as DKMS wants them. Returns their version."""
+    """Write the sources under ``root`` as a DKMS package, and return its version."""
     version = digest(sources(source))
     folder = root / f"lakeml-{version}"
     names = module_names(source)
@@ -66,14 +59,14 @@ def write_package(source: Path, root: Path) -> str:
 
 
 def _packages() -> dict[str, Path]:
-    """By version. A checkout that someone keeps there is not ours."""
-    found = (path.parent for path in _SOURCES.glob(f"lakeml-{'[0-9a-f]' * 12}/dkms.conf"))
-    return {path.name.removeprefix("lakeml-"): path for path in found}
+    """Return the folder of each DKMS package of lakeml, by version. A git checkout is skipped."""
+    folders = (path.parent for path in _SOURCES.glob(f"lakeml-{'[0-9a-f]' * 12}/dkms.conf"))
+    return {path.name.removeprefix("lakeml-"): path for path in folders}
 
 
 def _remove_package(version: str) -> None:
     name = f"lakeml/{version}"
-    if run_tool("dkms", "status", name, failure="DKMS cannot say what it has"):
+    if run_tool("dkms", "status", name, failure="`dkms status` failed"):
         run_tool("dkms", "remove", name, "--all", failure=f"DKMS cannot remove {name}")
     shutil.rmtree(_packages()[version])
 
@@ -83,18 +76,25 @@ def _systemctl(*arguments: str, if_booted: bool = False) -> None:
         run_tool("systemctl", *arguments, failure=f"`systemctl {' '.join(arguments)}` failed")
 
 
-def _ours() -> list[str]:
-    """The modules that are loaded, each after those that it needs."""
+def _loaded_modules() -> list[str]:
+    """Return lakeml's modules that are loaded, each after those that it needs."""
     names = re.findall(r"^lakeml(?:_\w+)?\b", Path("/proc/modules").read_text(), re.MULTILINE)
     return names[::-1]
 
 
-def _modprobe(module: str) -> str | None:
-    """Return the kernel's error, or raise if DKMS has installed only a placeholder."""
+def _placeholder_reason(module: str | Path) -> str | None:
+    """Return why DKMS has only a placeholder for a module or a file, or None if it is real."""
     failure = "DKMS has not built it for this kernel: install its headers, then `lakeml install`"
     fields = run_tool("modinfo", module, failure=failure)
-    if placeholder := re.search(r"^lakeml_placeholder: *(.*)", fields, re.MULTILINE):
-        raise LakemlError(f"it does not build ({placeholder[1]})" if placeholder[1] else RULED_OUT)
+    if not (placeholder := re.search(r"^lakeml_placeholder: *(.*)", fields, re.MULTILINE)):
+        return None
+    return f"it does not build ({placeholder[1]})" if placeholder[1] else RULED_OUT
+
+
+def _modprobe(module: str) -> str | None:
+    """Load an installed module, and return the kernel's error. Raise if it is a placeholder."""
+    if reason := _placeholder_reason(module):
+        raise LakemlError(reason)
     try:
         run_tool("modprobe", module, failure="modprobe failed")
     except LakemlError as error:
@@ -111,7 +111,7 @@ def load(call: Call, version: str | None, keep: bool, modules: list[str] | None 
     if not _UNIT.exists() or not (folder := packages.get(version or next(iter(packages), ""))):
         return False
     if not version and not is_loaded(CORE):
-        # DKMS has not met a kernel that was there, but not running, when lakeml was installed.
+        # DKMS has not built for a kernel that was present, but not running, at the installation.
         name = folder.name.replace("-", "/")
         run_tool("dkms", "install", name, "-k", os.uname().release, failure=_DKMS_FAILED)
     version = folder.name.removeprefix("lakeml-")
@@ -120,12 +120,12 @@ def load(call: Call, version: str | None, keep: bool, modules: list[str] | None 
 
 
 def _placeholders(name: str, release: str) -> list[str]:
-    """Return the modules in whose place DKMS's build for that kernel has a placeholder."""
+    """Return the modules for which DKMS's build for a kernel has only a placeholder."""
 
     def is_placeholder(file: Path) -> bool:
         try:
-            return "lakeml_placeholder:" in run_tool("modinfo", file, failure="it is empty")
-        except LakemlError:
+            return bool(_placeholder_reason(file))
+        except LakemlError:  # The file is empty where not even a placeholder compiles.
             return True
 
     files = Path("/var/lib/dkms", name, release).glob("*/module/*.ko*")
@@ -133,7 +133,7 @@ def _placeholders(name: str, release: str) -> list[str]:
 
 
 def install(call: Call, source: str) -> None:
-    """The payload is the program that the unit runs."""
+    """Install the modules and the unit. The payload is the zip file that the unit runs."""
     release = os.uname().release
     check_headers(release, running_headers())
     packages.require("dkms", "systemd")
@@ -163,13 +163,13 @@ def install(call: Call, source: str) -> None:
     write_text(_UNIT, _UNIT_TEXT)
     saved.ON_DISK.mkdir(mode=0o700, exist_ok=True)
     if saved.IN_MEMORY.exists():
-        if _ours():
+        if _loaded_modules():
             for path in saved.IN_MEMORY.rglob("*.json"):
                 with replacing(saved.ON_DISK / path.relative_to(saved.IN_MEMORY)) as temporary:
                     shutil.copy(path, temporary)
         shutil.rmtree(saved.IN_MEMORY)
     _systemctl("enable", _UNIT.name)
-    is_stale = bool(_ours() and set(before) - {version})
+    is_stale = bool(_loaded_modules() and set(before) - {version})
     load(call, version, keep=True)
     if reason := missing().get(CORE):
         raise LakemlError(f"{CORE} is installed, but {reason}: see `lakeml doctor`")
@@ -179,16 +179,14 @@ def install(call: Call, source: str) -> None:
 
 
 def uninstall(call: Call) -> bool:
-    """Returns whether there was an installation. A module that is in use stops it at once."""
-    for module in (Path("/sys/module", name) for name in _ours()):
-        holders = [each for each in (module / "holders").iterdir() if each.name in _ours()]
-        if int((module / "refcnt").read_text()) > len(holders):
-            raise LakemlError(f"{module.name} is in use: end its mirror, worker or module first")
-    hooks = [each["slot"] for each in machine.status(call)]
-    unload(call, _ours())
+    """Remove the installation, and return whether there was one. Raise if a module is in use."""
+    if busy := first_in_use(_loaded_modules()):
+        raise LakemlError(f"{busy} is in use: end its mirror, worker or module first")
+    hooks = [status["slot"] for status in machine.status(call)]
+    unload(call, _loaded_modules())
     for slot in hooks:
         settings.restore(call, settings.hook_owner(slot), forget=True)
-    found = _UNIT.exists() or bool(_packages())
+    was_installed = _UNIT.exists() or bool(_packages())
     if _UNIT.exists():
         _systemctl("stop", _UNIT.name, if_booted=True)
         _systemctl("disable", _UNIT.name)
@@ -198,6 +196,6 @@ def uninstall(call: Call) -> bool:
         _remove_package(version)
     for folder in (_PROGRAM.parent, saved.ON_DISK, saved.IN_MEMORY):
         shutil.rmtree(folder, ignore_errors=True)
-    # Last, for this process may be running from it.
+    # This goes last, because this process may be running from that folder.
     call.cleanup.callback(shutil.rmtree, FAR_CACHE, ignore_errors=True)
-    return found
+    return was_installed

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 _WARNING = 4
 _MAX_LINES = 1000
 _SPLAT = re.compile(r"WARNING|BUG:|Oops|Call Trace|detected stall|blocked for more than|^lakeml")
-# Warnings that any out-of-tree module, device-mapper, hotplug or a starved CPU brings about.
+# Warnings that any out-of-tree module, device-mapper, hotplug or a starved CPU causes.
 _HARMLESS = re.compile(
     r"taints kernel|tainting kernel|Disabling lock debugging|hrtimer: interrupt took"
     r"|^hpet: Lost|no longer affine to cpu"
@@ -22,7 +22,7 @@ _HARMLESS = re.compile(
     # bcc looks for tracefs under debugfs when it is imported.
     r"|^NOTICE: Automounting of tracing to debugfs"
     # A module that the kernel refuses is reported as missing, with this line as the reason.
-    r"|^lakeml_\w+: (Unknown symbol|disagrees about|no symbol version|version magic)"
+    r"|^lakeml_\w+: (Unknown symbol|disagrees about|no symbol version|version magic|exports dup)"
 )
 
 
@@ -47,10 +47,10 @@ def read_log(log: int) -> Iterator[tuple[int, str]]:
 
 
 class KernelLog:
-    """A guest is ours alone, so ``strict`` takes every warning there.
+    """The kernel's warnings since the runner started. With ``strict``, as in a guest, all count.
 
-    A real machine logs warnings of its own (a firewall, a driver), so there only the kernel's
-    reports of a bug count, and our modules' messages.
+    A real machine logs warnings of its own, such as a firewall's or a driver's. There, only the
+    kernel's bug reports and lakeml's messages count.
     """
 
     def __init__(self, strict: bool) -> None:

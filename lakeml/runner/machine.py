@@ -1,4 +1,4 @@
-"""Facts about the target's kernel, and its slots."""
+"""The runner's calls that describe the target's kernel, and that read and change its slots."""
 
 import errno
 import os
@@ -20,12 +20,12 @@ from lakeml.runner.modules import is_loaded
 from lakeml.system.files import SYSTEM_PATH
 
 BTF = Path("/sys/kernel/btf/vmlinux")
-# What only its owner may do to a slot that a run has claimed.
+# The ioctls that only its owner may make on a claimed slot.
 _CHANGES = (Ioctl.PUSH, Ioctl.ROLLBACK, Ioctl.BORROW, Ioctl.MODE, Ioctl.TRIAL, Ioctl.HOOK)
 
 
 def processor() -> tuple[str, str]:
-    """The CPU's name, and the `source` of what is measured on it."""
+    """Return the CPU's name, and the `source` of figures that are measured on it."""
     cpuinfo = Path("/proc/cpuinfo").read_text()
     named = re.search(r"^model name\s*: (.*)", cpuinfo, re.MULTILINE)
     name = named[1] if named else os.uname().machine
@@ -61,7 +61,7 @@ class Login(TypedDict):
 
 
 def login(call: Call) -> Login:
-    """Return what a client on another machine cannot take from its own environment."""
+    """Return the account of a client on another machine, and this kernel's headers' digest."""
     user = pwd.getpwuid(int(os.environ.get("SUDO_UID", 0)))
     env = {"PATH": SYSTEM_PATH, "HOME": user.pw_dir, "USER": user.pw_name, "LANG": "C.UTF-8"}
     return Login(env=env, home=user.pw_dir, uid=user.pw_uid, headers=fingerprint(running_headers()))
@@ -83,11 +83,11 @@ def symbols(call: Call, names: list[str]) -> dict[str, int]:
     """
     pattern = rf" \w ((?:{'|'.join(map(re.escape, names))})(?:\.\S+)?)\s"
     text = Path("/proc/kallsyms").read_text()
-    found: dict[str, int] = {}
+    addresses: dict[str, int] = {}
     for match in re.finditer(pattern, text):
         address = int(text[text.rfind("\n", 0, match.start()) + 1 : match.start()], 16)
-        found[f"{match[1]}#2" if match[1] in found else match[1]] = address
-    return found
+        addresses[f"{match[1]}#2" if match[1] in addresses else match[1]] = address
+    return addresses
 
 
 def ioctl(
@@ -100,7 +100,7 @@ def ioctl(
     undo: int | None,
     cpu: int | None,
 ) -> int:
-    """When the client leaves, the call is repeated with ``undo``; a borrowed slot is given back."""
+    """Make an ioctl. When the client disconnects, repeat it with ``undo``, or end a borrowing."""
     if cpu is not None:
         os.sched_setaffinity(0, {cpu})  # Of this call's own thread.
     with claims.changing(call, slot) if command in _CHANGES else nullcontext():
@@ -116,7 +116,7 @@ def ioctl(
 
 
 def _undo(call: Call, command: int, slot: str, arg: int) -> None:
-    """Skip a slot that has gone since, or that another client has claimed."""
+    """Make an ioctl, unless the slot is gone or another client has claimed it."""
     try:
         with claims.changing(call, slot):
             device.ioctl(command, slot, arg)
@@ -132,6 +132,7 @@ def _out_of_range_by_feature(slot: str, inputs: int) -> dict[str, int]:
 
 
 def status(call: Call) -> list[dict[str, Any]]:
+    """Return every slot's status as JSON values."""
     if not is_loaded("lakeml"):
         return []
     # pyroute2 takes seconds to import under emulation, and most calls do without it.
@@ -146,6 +147,7 @@ def status(call: Call) -> list[dict[str, Any]]:
 
 
 def events(call: Call) -> None:
+    """Emit an event at the start, and one for each guard that trips, until cancelled."""
     from lakeml.kernel import netlink
 
     for index, slot in enumerate(netlink.events(0.25)):

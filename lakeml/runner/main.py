@@ -1,4 +1,4 @@
-"""The runner's entry: on its standard streams, or as the one job of a guest."""
+"""The runner's entry point. It serves its standard streams, or a guest's virtio ports."""
 
 import os
 import select
@@ -20,7 +20,7 @@ def _serve_stdio(patience: int | None = None) -> None:
     wire = Wire(os.dup(0), os.dup(1), patience)
     # bcc prints from C, and must not print into the stream.
     os.dup2(2, 1)
-    # Nor may a program that asks a question read from it.
+    # A child that prompts for input must not read from the stream either.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     # A terminal's signals reach the client too, which decides how things end.
     for number in (signal.SIGINT, signal.SIGHUP):
@@ -47,7 +47,7 @@ def _serve_port(port: int, log: KernelLog) -> None:
 
 
 def _serve_guest(keep: bool) -> None:
-    """Unless the guest is kept, it lasts as long as the client on the first port."""
+    """Serve a guest's ports. Without ``keep``, return when the first port's client disconnects."""
     log = KernelLog(strict=True)
     names = {
         file.read_text().strip(): file for file in Path("/sys/class/virtio-ports").glob("*/name")

@@ -40,6 +40,15 @@ def loaded_version(module: str) -> str | None:
     return _versions().get(_build_id(module).hex())
 
 
+def first_in_use(modules: list[str]) -> str | None:
+    """Return the first of these modules that anything but the others holds a reference to."""
+    for module in (Path("/sys/module", name) for name in modules):
+        holders = [holder for holder in (module / "holders").iterdir() if holder.name in modules]
+        if int((module / "refcnt").read_text()) > len(holders):
+            return module.name
+    return None
+
+
 def _unload(module: str) -> None:
     try:
         if is_loaded(module):
@@ -63,13 +72,13 @@ def _insert(file: Path) -> str | None:
 
 
 def _load(call: Call, module: str, insert: Callable[[], str | None], keep: bool) -> str | None:
-    """Return why the module does not load, in its own words if it logs any, or None if it does."""
+    """Load a module. Return None, or why it does not load, from its own log message if any."""
     log = open_log()
     try:
         if error := insert():
-            said = [text for _, text in read_log(log) if text.startswith(f"{module}: ")]
-            said = [text.partition(": ")[2] for text in said if "taint" not in text]
-            cause = said[0] if said else f"{error}; under Secure Boot a module must be signed"
+            logged = [text for _, text in read_log(log) if text.startswith(f"{module}: ")]
+            logged = [text.partition(": ")[2] for text in logged if "taint" not in text]
+            cause = logged[0] if logged else f"{error}; under Secure Boot a module must be signed"
             return f"it does not load ({cause})"
     except LakemlError as failure:
         return str(failure)
@@ -81,6 +90,7 @@ def _load(call: Call, module: str, insert: Callable[[], str | None], keep: bool)
 
 
 def missing(call: Call | None = None) -> dict[str, str]:
+    """Return the reason for each of lakeml's modules that has failed to build or to load."""
     reasons = json.loads(MISSING.read_text()) if MISSING.exists() else {}
     return {module: reason for module, reason in reasons.items() if not is_loaded(module)}
 
@@ -119,7 +129,7 @@ def load_ours(
     keep: bool,
     version: str,
 ) -> None:
-    """``files`` are the modules that are built, and ``failures`` says why the others are not."""
+    """Load lakeml's modules from their built ``files``. ``failures`` says why others have none."""
     by_name = {Path(file).stem: Path(file) for file in files}
 
     def insert(module: str) -> str | None:

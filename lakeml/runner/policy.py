@@ -1,4 +1,4 @@
-"""Has the kernel's verifier pass a policy in eBPF, and gives it to a service."""
+"""Loads an eBPF offload policy through the kernel's verifier, and gives it to a service."""
 
 import ctypes
 from collections.abc import Iterator
@@ -81,7 +81,7 @@ def _opened(
 
 
 def install(call: Call, service: str) -> None:
-    """The payload is an object file. The service keeps the program, and the program its maps."""
+    """Load the payload, a BPF object file, as a service's policy. The service keeps it alive."""
     bpf = _libbpf()
     with _warnings(bpf) as warnings, _opened(bpf, call.payload, warnings) as (opened, program):
         if code := bpf.bpf_object__load(opened):
@@ -90,7 +90,7 @@ def install(call: Call, service: str) -> None:
             bpf.libbpf_strerror(code, cause, ctypes.c_size_t(len(cause)))
             raise LakemlError(
                 f"the kernel refused it ({cause.value.decode(errors='replace')}): "
-                "see the verifier's words above",
+                "see the verifier's log above",
                 log=_log(warnings),
             )
         device.ioctl(Ioctl.PROGRAM, service, bpf.bpf_program__fd(program))

@@ -15,11 +15,11 @@ from lakeml.runner.libc import system_call
 from lakeml.system.packages import install_hint
 
 _BATCH_BYTES = 1 << 20
-# Calls that may be under way at once. The default, 10, loses those of a function that sleeps.
+# A kretprobe's maxactive. The default, 10, loses the calls of a function that sleeps.
 _ACTIVE_CALLS = 4096
 # The slots of the program's `counts` array.
 _ENTERED, _RECORDED, _DROPPED = range(3)
-# What bcc calls each kind of point.
+# bcc's name for each kind of probe point.
 _KINDS = {"kprobe": "kprobe", "kretprobe": "kretprobe", "tracepoint": "raw_tracepoint"}
 _DEBUGFS = Path("/sys/kernel/debug")
 
@@ -73,6 +73,8 @@ def _tracefs(folder: Path) -> Iterator[None]:
 
 
 class Probe:
+    """A compiled bcc program. Inside a `with` block, it is attached and can be drained."""
+
     def __init__(
         self,
         call: Call,
@@ -111,7 +113,7 @@ class Probe:
         return self
 
     def _attach(self) -> None:
-        self._bpf["records"].open_ring_buffer(self._take)
+        self._bpf["records"].open_ring_buffer(self._on_record)
         for name, event_of in self._counters.items():
             with suppress(Exception):  # The program sees that this machine has no such counter.
                 self._bpf[name].open_perf_event(*event_of)
@@ -140,13 +142,13 @@ class Probe:
     def __exit__(self, *error: object) -> None:
         self._cleanup.close()
 
-    def _take(self, context: int, data: int, size: int) -> int:
+    def _on_record(self, context: int, data: int, size: int) -> int:
         self._batch += ctypes.string_at(data, size)
         # A negative value ends the pass, which a fast producer would otherwise never let end.
         return -1 if len(self._batch) >= _BATCH_BYTES else 0
 
-    def _pass(self) -> bool:
-        """Send one batch. True if more may be waiting."""
+    def _send_batch(self) -> bool:
+        """Send one batch of records, and return whether more may be waiting."""
         self._bpf.ring_buffer_consume()
         batch, self._batch = self._batch, bytearray()
         if batch:
@@ -155,7 +157,7 @@ class Probe:
 
     def drain(self) -> None:
         deadline = time.monotonic() + 1
-        while self._pass() and time.monotonic() < deadline:
+        while self._send_batch() and time.monotonic() < deadline:
             pass
 
     def _count(self, slot: int) -> int:
@@ -165,9 +167,9 @@ class Probe:
         return self._count(_DROPPED)
 
     def finish(self) -> int:
-        """Stop and send the rest. Returns how many sampled calls gave no record, for any reason."""
+        """Detach, send the last records, and return how many sampled calls gave no record."""
         for kind, event, _ in reversed(self._points):
             getattr(self._bpf, f"detach_{_KINDS[kind]}")(event.encode())
-        while self._pass():
+        while self._send_batch():
             pass
         return self._count(_ENTERED) - self._count(_RECORDED)

@@ -1,4 +1,4 @@
-"""Child processes, each leading a process group so that nothing of it is left behind."""
+"""Starts and stops child processes. Each leads a process group, which is killed as a whole."""
 
 import os
 import shutil

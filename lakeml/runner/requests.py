@@ -25,7 +25,7 @@ R = TypeVar("R")
 
 
 def goodbye(call: Call) -> None:
-    """Undo whatever the client has not asked to keep."""
+    """Undo every change that the client has not asked to keep."""
     call.cleanup.close()
 
 

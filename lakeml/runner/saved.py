@@ -1,6 +1,6 @@
-"""What was asked to last, for the next boot: slots, and the modules' parameters.
+"""Saves slots and module parameters, so that an installation can restore them at boot.
 
-The kernel does not give a model back, so this is written as things are pushed and set. It lies in
+A model cannot be read back from the kernel, so it is saved when it is pushed. The files are in
 memory until lakeml is installed, and on disk after that.
 """
 
@@ -39,7 +39,7 @@ def _folder() -> Path:
 
 @contextmanager
 def _changing(name: str) -> Iterator[dict[str, Any]]:
-    """An emptied record is deleted."""
+    """Yield a record to change, and write it after the block. Delete it if it is empty then."""
     path = _folder() / name
     with locked(IN_MEMORY):
         values = read(path) if path.exists() else {}
@@ -59,7 +59,8 @@ def conditions(call: Call, slot: str, model: str | None) -> dict[str, Any]:
     """Return the conditions that were saved with one of a slot's models, if any."""
     path = _folder() / _slot_file(slot)
     known = read(path)["models"] if path.exists() else []
-    return next((each.get("conditions", {}) for each in reversed(known) if each["id"] == model), {})
+    by_id = {entry["id"]: entry.get("conditions", {}) for entry in known}
+    return dict(by_id.get(model, {}))
 
 
 def slot(
@@ -70,12 +71,12 @@ def slot(
     change: str | None,
     conditions: dict[str, Any] | None = None,
 ) -> bool:
-    """Note a slot as it is now. The payload is the image of the model with the id ``pushed``.
+    """Save a slot's current state. The payload is the image of the model with the id ``pushed``.
 
-    Returns whether a boot would lose a model that serves, although lakeml is installed.
+    Return whether a boot would lose the serving model, although lakeml is installed.
     """
     with _changing(_slot_file(slot)) as record:
-        now = next((each for each in machine.status(call) if each["slot"] == slot), None)
+        now = next((status for status in machine.status(call) if status["slot"] == slot), None)
         known, mode = [*record.get("models", [])], record.get("mode")
         is_unguarded = record.get("no_default_guard", False)
         if not now or not now["model"]:
@@ -83,8 +84,8 @@ def slot(
             return False
 
         def take(key: str) -> list[dict[str, Any]]:
-            found = [index for index, each in enumerate(known) if each["id"] == now[key]]
-            return [known.pop(index) for index in found[-1:]]
+            matches = [index for index, stored in enumerate(known) if stored["id"] == now[key]]
+            return [known.pop(index) for index in matches[-1:]]
 
         if change == "rollback":
             known.reverse()
@@ -93,7 +94,7 @@ def slot(
         previous = take("previous")
         if pushed:
             # Without a probe, a model has the fields of the one that it replaced.
-            probe = probe or next((each["probe"] for each in previous), None)
+            probe = probe or next((stored["probe"] for stored in previous), None)
             image = base64.b64encode(call.payload).decode()
             entry = {"id": pushed, "image": image, "probe": probe, "conditions": conditions or {}}
             if is_new:
@@ -118,7 +119,7 @@ def slot(
 
 
 def parameters(call: Call, values: dict[str, str | None]) -> None:
-    """None is for one that is not to be set again."""
+    """Save module parameters by path. None removes one, so that a boot does not set it."""
     with _changing(PARAMETERS) as record:
         merged = record.get("values", {}) | values
         record["values"] = {path: value for path, value in merged.items() if value is not None}

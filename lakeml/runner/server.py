@@ -20,6 +20,8 @@ _NOT_CALLS = ("input", "cancel", "heartbeat")
 
 
 class Server:
+    """Runs one client's calls, each in a thread, and sends heartbeats while one is running."""
+
     def __init__(self, wire: Wire, log: KernelLog) -> None:
         self._wire = wire
         self._log = log
@@ -29,7 +31,7 @@ class Server:
         self._running: tuple[Call, threading.Thread] | None = None
 
     def serve(self) -> None:
-        silent_s, beat = 0, time.monotonic() + _HEARTBEAT_S
+        silent_s, next_heartbeat = 0, time.monotonic() + _HEARTBEAT_S
         try:
             while not self._wire.patience or silent_s < self._wire.patience:
                 while frame := self._wire.take():
@@ -39,9 +41,9 @@ class Server:
                     silent_s = 0
                 else:
                     silent_s += _HEARTBEAT_S
-                if time.monotonic() < beat:
+                if time.monotonic() < next_heartbeat:
                     continue
-                beat = time.monotonic() + _HEARTBEAT_S
+                next_heartbeat = time.monotonic() + _HEARTBEAT_S
                 if self._running and self._running[1].is_alive():
                     self._wire.send(Frame("heartbeat", {}))
         except EOFError:

@@ -1,7 +1,7 @@
 """Changes files under /proc/sys and /sys, and changes them back when their last owner is done.
 
-Settings can outlive a runner, as a hook's mode does, and commands can overlap. So all that is
-known of them is in one file, under a lock.
+Settings can outlive a runner, as a hook's mode does, and commands can overlap. So their
+state is in one file, under a lock.
 """
 
 import glob
@@ -25,7 +25,7 @@ _MOST_MATCHES = 65536
 
 @dataclass
 class _State:
-    # By owner, the values that it wants; their keys are glob patterns, applied in order.
+    # By owner, the values to set. Their keys are glob patterns, applied in order.
     declared: dict[str, dict[str, str]] = field(default_factory=dict)
     # By path: its first value, and each owner's, the latest last.
     original: dict[str, str] = field(default_factory=dict)
@@ -43,7 +43,7 @@ def _state() -> Iterator[_State]:
 
 
 def hook_owner(slot: str) -> str:
-    """The owner of the settings that a slot's hook needs while it is on."""
+    """Return the owner's name for the settings that a slot's hook needs while it is on."""
     return f"hook {slot}"
 
 
@@ -70,14 +70,14 @@ def apply(call: Call, owner: str, keep: bool) -> None:
 
 
 def _value_in(text: str) -> str:
-    """A file of choices shows them all, with its own in brackets."""
+    """Return a setting's value. A file that lists choices has the current one in brackets."""
     chosen = re.search(r"\[(\S+)\]", text)
     return chosen[1] if chosen else text
 
 
 def read(call: Call, patterns: list[str]) -> dict[str, list[str]]:
     """Return the distinct values of the settings that each pattern matches and that can be read."""
-    found: dict[str, set[str]] = {pattern: set() for pattern in patterns}
+    values: dict[str, set[str]] = {pattern: set() for pattern in patterns}
     for pattern in filter(lambda pattern: pattern.startswith(_ROOTS), patterns):
         for path in itertools.islice(glob.iglob(pattern), _MOST_MATCHES):
             if not os.path.realpath(path).startswith(_ROOTS):
@@ -85,8 +85,8 @@ def read(call: Call, patterns: list[str]) -> dict[str, list[str]]:
             # Some files under /sys are pipes, which must not make the runner wait.
             with suppress(OSError), open(os.open(path, os.O_NONBLOCK), "rb", 0) as file:
                 text = (file.read(4096) or b"").decode(errors="replace")
-                found[pattern].add(_value_in(text).strip())
-    return {pattern: sorted(values) for pattern, values in found.items()}
+                values[pattern].add(_value_in(text).strip())
+    return {pattern: sorted(texts) for pattern, texts in values.items()}
 
 
 def _hold(state: _State, owner: str, path: str, value: str) -> None:
@@ -102,6 +102,7 @@ def _hold(state: _State, owner: str, path: str, value: str) -> None:
 
 
 def restore(call: Call, owner: str, forget: bool = False) -> None:
+    """Give each of an owner's settings the latest other owner's value, or else its original one."""
     with _state() as state:
         if forget:
             state.declared.pop(owner, None)

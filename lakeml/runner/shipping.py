@@ -1,4 +1,4 @@
-"""Files that a client on another machine sends, and what is built from them here."""
+"""Receives files from a client on another machine, and builds programs and modules from them."""
 
 import io
 import os
@@ -16,14 +16,14 @@ _folders: dict[str, TemporaryFolder] = {}
 
 
 def folder(call: Call, name: str) -> str | None:
-    """That folder of the cache, if it is there or the payload has its files."""
+    """Return the path of a folder in the cache, or None. A payload is a zip of its files."""
     if call.payload:
         cached(name, zipfile.ZipFile(io.BytesIO(call.payload)).extractall)
     return str(cache_dir() / name) if (cache_dir() / name).exists() else None
 
 
 def append(call: Call, path: str | None) -> str:
-    """Add the payload to a file, or to a new one, which goes when the client does."""
+    """Append the payload to a file, or to a new temporary one, and return the file's path."""
     if not path:
         path = f"{call.cleanup.enter_context(temporary_folder(cache_dir()))}/file"
     with open(path, "ab") as file:

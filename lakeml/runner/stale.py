@@ -1,21 +1,18 @@
-"""Unloads modules of lakeml that were loaded from other sources than the client's."""
+"""Unloads those of lakeml's modules that were built from other sources than the client's."""
 
 from pathlib import Path
 
 from lakeml.kernel.build import CORE
 from lakeml.runner import machine
 from lakeml.runner.call import Call
-from lakeml.runner.modules import is_loaded, loaded_version, unload
+from lakeml.runner.modules import first_in_use, is_loaded, loaded_version, unload
 
 
 def _is_in_use(call: Call, modules: list[str]) -> bool:
     """Return whether unloading these would fail, or would lose a model or a mode."""
-    for module in (Path("/sys/module", name) for name in modules):
-        holders = [holder for holder in (module / "holders").iterdir() if holder.name in modules]
-        if int((module / "refcnt").read_text()) > len(holders):
-            return True
-    slots = machine.status(call)
-    return any(slot["generation"] or slot["mode"] not in (None, "off") for slot in slots)
+    return bool(first_in_use(modules)) or any(
+        slot["generation"] or slot["mode"] not in (None, "off") for slot in machine.status(call)
+    )
 
 
 def unload_stale(call: Call, modules: list[str], version: str) -> tuple[list[str], bool]:

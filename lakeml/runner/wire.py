@@ -21,6 +21,8 @@ _MAX_PAYLOAD = 128 << 20
 
 @dataclass
 class Frame:
+    """One message: its kind, its JSON values and its binary payload."""
+
     kind: str
     values: dict[str, Any]
     payload: bytes = b""
@@ -33,7 +35,7 @@ class Frame:
 
 
 class Wire:
-    """Raises EOFError once the other side is gone, or takes nothing for ``patience`` seconds."""
+    """A stream of frames. It raises EOFError if the peer is gone, or stalls for ``patience`` s."""
 
     def __init__(self, reader: int, writer: int, patience: int | None = None) -> None:
         self.patience = patience
@@ -85,7 +87,7 @@ class Wire:
         return bool(found)
 
     def take(self) -> Frame | None:
-        """The next frame, if all of it has arrived."""
+        """Return the next frame, or None if not all of it has arrived."""
         if len(self._buffer) < _LENGTHS.size:
             return None
         header, payload = _LENGTHS.unpack_from(self._buffer)

@@ -1,1 +1,1 @@
-"""How a kernel is reached: in a guest, on this machine, or not at all."""
+"""Connects to a target: a guest, this machine, another machine over ssh, or no kernel."""

@@ -39,7 +39,7 @@ def runner_command(python: PathLike, bundle: Path, mode: str) -> list[str]:
 
 
 def runner_bundle(python: PathLike = sys.executable) -> Path:
-    """Return the zip file. Another version of Python uses the sources that it also holds."""
+    """Build the zip file if need be, and return its path. It has sources for any other Python."""
     sources = [path for pattern in (*_RUNNER, *_BOOT_FILES) for path in PACKAGE.glob(pattern)]
 
     def build(folder: Path) -> None:

@@ -22,13 +22,14 @@ def check_target(name: str) -> None:
 
 
 def is_throwaway(name: str) -> bool:
-    """Whether what a command does to this target ends with the command."""
+    """Return whether a command's changes to this target end with the command."""
     in_guest = IN_GUEST in os.environ
     return name == "none" or (name == "guest" and not in_guest and not guest.kept_guest())
 
 
 @contextmanager
 def connect_kernel(name: str, config: GuestConfig | None = None) -> Iterator[Kernel]:
+    """Connect to the kernel of a target, given by its name or its ssh address."""
     check_target(name)
     if name == "none":
         raise LakemlError("this needs a kernel, and the target is none: use guest, local or ssh")
@@ -46,8 +47,8 @@ def connect_kernel(name: str, config: GuestConfig | None = None) -> Iterator[Ker
 
 
 def connect_configured(config: Config) -> AbstractContextManager[Kernel]:
-    """What the config names must be there first, as a boot and a recording take minutes."""
-    keys = (each.partition(".") for each in (config.workload.inputs if config.workload else []))
+    """Connect to the config's target. Check its input files first, as a boot takes minutes."""
+    keys = (key.partition(".") for key in (config.workload.inputs if config.workload else []))
     workloads = [config.sections.get(section, {}).get(key) for section, _, key in keys]
     for path in filter(None, (config.trace, config.test_trace, config.init, *workloads)):
         os.stat(path)

@@ -39,12 +39,13 @@ def _build(series: str, suite: str, tree: Path) -> None:
         shutil.copy(_CONFIG, tree / "kernel/configs/lakeml.config")
         make("tinyconfig")
         make("lakeml.config")
-        # Kconfig drops, without a word, an option whose dependencies are not met.
-        wanted = {line for line in _CONFIG.read_text().splitlines() if line.startswith("CONFIG")}
-        if dropped := wanted - set((tree / ".config").read_text().splitlines()):
+        # Kconfig silently drops an option whose dependencies are not met.
+        options = {line for line in _CONFIG.read_text().splitlines() if line.startswith("CONFIG")}
+        if dropped := options - set((tree / ".config").read_text().splitlines()):
             raise LakemlError(f"this source cannot be built with {', '.join(sorted(dropped))}")
         make(f"-j{os.cpu_count()}", "bzImage", "modules")
 
 
 def built(series: str, suite: str) -> Path:
+    """Return the debug kernel's source tree, after building it if need be."""
     return cached(_folder(series), lambda tree: _build(series, suite, tree))

@@ -1,4 +1,4 @@
-"""What this machine has and lacks. It only looks."""
+"""The checks of `lakeml doctor`. They change nothing on the machine."""
 
 import os
 from collections.abc import Iterator
@@ -34,6 +34,8 @@ _FOR_LOCAL = {
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one check, and the command or advice that fixes a failure."""
+
     subject: str
     present: bool
     remedy: str
@@ -41,7 +43,7 @@ class Finding:
 
 
 def restrictions(root: Path = Path("/")) -> Iterator[Finding]:
-    """What would keep this machine's own kernel from loading or running the modules."""
+    """Check whether Secure Boot or lockdown keeps this kernel from loading modules or probes."""
 
     def read(pattern: str) -> bytes:
         with suppress(OSError, StopIteration):
@@ -79,10 +81,10 @@ def _package(name: str, purpose: str, needed: bool = True) -> Finding:
     return Finding(f"{name}, for {purpose}", PACKAGES[name].is_installed, remedy, needed)
 
 
-def _module_failures(release: str, headers: Path) -> Iterator[Finding]:
-    """Yield the modules whose last build for that kernel failed."""
+def _module_failures(release: str, headers: Path, missing: dict[str, str]) -> Iterator[Finding]:
+    """Yield the ``missing`` modules, or else those whose last build for that kernel failed."""
     build = Build(cache_dir() / cache_name("modules", KMOD, release, headers))
-    for module, reason in build.failures.items():
+    for module, reason in (missing or build.failures).items():
         yield Finding(f"module {module} on Linux {release}", False, reason, needed=False)
 
 
@@ -99,7 +101,7 @@ def _for_guests() -> Iterator[Finding]:
         remedy = f"lakeml setup --kernel {name}"
         yield Finding(f"guest kernel {name}", is_fetched(name), remedy, needed=False)
     for kernel in staged_kernels():
-        yield from _module_failures(kernel.release, kernel.headers)
+        yield from _module_failures(kernel.release, kernel.headers, {})
     yield Finding(
         "KVM, without which guests are emulated and their timings mean nothing",
         kvm_works(),
@@ -123,13 +125,10 @@ def _for_this_kernel() -> Iterator[Finding]:
         needed=False,
     )
     yield from restrictions()
-    # The modules that failed to load here, or else those that failed to build for here.
-    if not (missing := modules.missing()):
-        yield from _module_failures(release, running_headers())
-    for module, reason in missing.items():
-        yield Finding(f"module {module} on Linux {release}", False, reason, needed=False)
+    yield from _module_failures(release, running_headers(), modules.missing())
 
 
 def examine() -> Iterator[Finding]:
+    """Run every check: first those for guests, then those for this machine's own kernel."""
     yield from _for_guests()
     yield from _for_this_kernel()

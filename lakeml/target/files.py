@@ -15,13 +15,13 @@ if TYPE_CHECKING:
 
 
 class Files:
-    """The files of a target that shares this machine's."""
+    """The files on a target that shares this machine's filesystem."""
 
     def __init__(self, kernel: "Kernel") -> None:
         self._kernel, self._session = kernel, kernel.session
 
     def upload(self, path: Path | str) -> str:
-        """Return a path at which the target can read a local file, until this client leaves."""
+        """Return a path at which the target can read a local file, until we disconnect."""
         return str(path)
 
     def compile(self, source: Path) -> str:

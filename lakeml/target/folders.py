@@ -1,4 +1,4 @@
-"""A folder for a workload's files, which is gone afterwards."""
+"""Makes a temporary folder for a workload's files, on a real disk or on a stand-in."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from lakeml.target.kernel import Kernel
 from lakeml.target.standins import Standin, standin_paths, standin_source
 
-# Nothing may be left for the kernel to write in the middle of a run.
+# These options leave no background initialization, which would write during a run.
 _MKFS = {"ext4": ["-E", "lazy_itable_init=0,lazy_journal_init=0,nodiscard"], "xfs": ["-K"]}
 _UNMOUNT = '! mountpoint -q "$0" || umount "$0"'
 

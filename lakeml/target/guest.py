@@ -32,8 +32,9 @@ class _GuestPrograms(Programs):
 
     def environment(self) -> dict[str, str]:
         env = super().environment()
-        fetched = [it for it in (toolsets.GUEST, toolsets.WORKLOADS) if it.is_fetched]
-        return env | {"PATH": os.pathsep.join([env["PATH"], *(it.search_path for it in fetched)])}
+        debian = (toolsets.GUEST, toolsets.WORKLOADS)
+        paths = [toolset.search_path for toolset in debian if toolset.is_fetched]
+        return env | {"PATH": os.pathsep.join([env["PATH"], *paths])}
 
     def require(self, *names: str) -> None:
         self.provide(*(packages.PACKAGES[name].evidence for name in names))
@@ -45,14 +46,15 @@ class _GuestPrograms(Programs):
             toolsets.WORKLOADS.fetched()
 
 
-def _record() -> Path:
+def _record_file() -> Path:
     return cache_dir() / "guests" / f"{os.environ.get('LAKEML_GUEST', 'default')}.json"
 
 
 def kept_guest() -> Guest | None:
-    if not _record().exists():
+    """Return the guest that `lakeml guest up` has kept, or None."""
+    if not _record_file().exists():
         return None
-    config, share, folder, group = json.loads(_record().read_text())
+    config, share, folder, group = json.loads(_record_file().read_text())
     return Guest(GuestConfig(**config), Path(share), Path(folder), group)
 
 
@@ -63,37 +65,34 @@ def _attach(stack: ExitStack, guest: Guest, linux: GuestKernel) -> Kernel:
     return kernel
 
 
-def _try_boot(
-    stack: ExitStack, config: GuestConfig, linux: GuestKernel, keep: bool
-) -> tuple[Launch, Kernel]:
-    with ExitStack() as attempt:
-        launched = attempt.enter_context(launch(config, linux, many_clients=keep))
-        kernel = _attach(attempt, launched.guest, linux)
-        # A guest that is meant to be kept would never power off by itself.
-        if not keep:
-            launched.booted()
-        stack.enter_context(attempt.pop_all())
-        return launched, kernel
-
-
 def _boot(stack: ExitStack, config: GuestConfig, keep: bool) -> tuple[Launch, Kernel]:
-    """Leaving ``stack`` ends the guest, unless it has been kept and all went well."""
+    """Boot a guest. Closing ``stack`` stops it, unless it has been kept and nothing has failed."""
     linux = guest_kernel(config.kernel or DEFAULT_KERNEL)
     # Fetching and building come first, so that their progress is not shown inside the boot's.
     toolsets.GUEST.fetched()
-    # A kernel for which not even the core builds should not wait for a recording to say so.
+    # If the core does not build for this kernel, fail now and not after a long recording.
     build_modules(linux.release, linux.headers, [CORE])
-    if is_emulated(config):
-        emulator_modules(linux)
+    workarounds = emulator_modules(linux) if is_emulated(config) else []
+
+    def try_boot() -> tuple[Launch, Kernel]:
+        with ExitStack() as attempt:
+            launched = attempt.enter_context(launch(config, linux, workarounds, many_clients=keep))
+            kernel = _attach(attempt, launched.guest, linux)
+            # A guest that is meant to be kept would never power off by itself.
+            if not keep:
+                launched.booted()
+            stack.enter_context(attempt.pop_all())
+            return launched, kernel
+
     with step(f"Booting a guest with Linux {linux.release}"):
         for _ in range(_BOOTS - 1):
             try:
-                return _try_boot(stack, config, linux, keep)
+                return try_boot()
             except KernelFailure as failure:
                 if EMULATOR_FAULT not in str(failure):
                     raise
                 note("The emulator crashed the guest as it booted: booting again")
-        return _try_boot(stack, config, linux, keep)
+        return try_boot()
 
 
 def _check_usable(guest: Guest, config: GuestConfig) -> None:
@@ -101,11 +100,11 @@ def _check_usable(guest: Guest, config: GuestConfig) -> None:
         failure = guest.lost("it stopped after `lakeml guest up`")
         down()
         raise failure
-    for key, asked in asdict(config).items():
-        has = getattr(guest.config, key)
-        if asked not in (has, getattr(GuestConfig, key)):
+    for key, requested in asdict(config).items():
+        actual = getattr(guest.config, key)
+        if requested not in (actual, getattr(GuestConfig, key)):
             raise LakemlError(
-                f"the guest that is up has {key} {has}, not {asked}: run `lakeml guest down`"
+                f"the guest that is up has {key} {actual}, not {requested}: run `lakeml guest down`"
             )
 
 
@@ -125,7 +124,8 @@ def warn_if_unshared() -> None:
 
 
 def up(config: GuestConfig) -> Guest:
-    with locked(_record()), ExitStack() as stack:
+    """Boot a guest and keep it running, or return the one that is kept already."""
+    with locked(_record_file()), ExitStack() as stack:
         if (guest := kept_guest()) and guest.is_running:
             _check_usable(guest, config)
             return guest
@@ -133,16 +133,16 @@ def up(config: GuestConfig) -> Guest:
         launched, kernel = _boot(stack, config, keep=True)
         kernel.modules.load(keep=True)
         # The record comes first: a guest that is kept can always be found.
-        write_text(_record(), json.dumps(list(asdict(launched.guest).values()), default=str))
+        write_text(_record_file(), json.dumps(list(asdict(launched.guest).values()), default=str))
         launched.keep()
         return launched.guest
 
 
 def down() -> bool:
-    """End the kept guest. False if there was none."""
+    """Stop the kept guest, and return whether there was one."""
     remove_abandoned(cache_dir())
     guest = kept_guest()
     if guest:
         guest.stop()
-        _record().unlink(missing_ok=True)
+        _record_file().unlink(missing_ok=True)
     return guest is not None

@@ -1,4 +1,4 @@
-"""The files of a kernel that a guest can boot, wherever they came from."""
+"""The files of a kernel that a guest can boot."""
 
 import re
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from lakeml.errors import LakemlError
 from lakeml.kernel.headers import check_release
 from lakeml.system.files import run_tool
 
-# For the guest to boot and be reached; for the modules; for bcc.
+# The CONFIG options that a guest needs to boot and be reached, then the modules', then bcc's.
 _OPTIONS = (
     *("VIRTIO_PCI", "VIRTIO_CONSOLE", "NET_9P_VIRTIO", "9P_FS", "OVERLAY_FS"),
     *("BLK_DEV_INITRD", "SERIAL_8250_CONSOLE", "DEVTMPFS", "TMPFS"),
@@ -20,7 +20,7 @@ _OPTIONS = (
 
 @dataclass(frozen=True)
 class GuestKernel:
-    """``root`` holds lib/modules/RELEASE: it is a folder of the cache, or / for the host's."""
+    """A bootable kernel. ``root`` holds lib/modules/RELEASE: it is in the cache, or it is /."""
 
     root: Path
     release: str

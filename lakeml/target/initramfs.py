@@ -26,7 +26,7 @@ _SCRIPTS = Path(__file__).with_name("init")
 
 
 def _boot_modules(kernel: GuestKernel) -> list[Path]:
-    """Return the files of those that are not built in, each after the ones that it needs."""
+    """Return the files of the boot modules that are not built in, in the order of loading."""
     listed = run_tool(
         *(toolsets.GUEST.program("modprobe"), "--show-depends", "--config=/dev/null"),
         *(f"--dirname={kernel.root}", f"--set-version={kernel.release}", "--all", *_BOOT_MODULES),
@@ -70,12 +70,11 @@ def _settings(kernel: GuestKernel, share: Path | None, keep: bool) -> str:
 
 
 def write_initramfs(
-    path: Path, kernel: GuestKernel, share: Path | None, keep: bool, emulated: bool
+    path: Path, kernel: GuestKernel, share: Path | None, keep: bool, workarounds: list[Path]
 ) -> None:
-    """Write the initramfs to ``path``.
+    """Write the initramfs to ``path``. It loads the modules in ``workarounds`` first.
 
-    ``share`` is the folder that the guest may write to. With ``keep``, the guest outlasts its
-    first client.
+    The guest may write to the folder ``share``. With ``keep``, it outlasts its first client.
     """
     busybox, python = map(toolsets.GUEST.program, ("busybox", "python3"))
     tree = path.with_suffix(".tree")
@@ -90,8 +89,7 @@ def write_initramfs(
     shutil.copyfile(_SCRIPTS / "init.sh", tree / "init")
     (tree / "init").chmod(0o755)
     (tree / "modules").mkdir()
-    modules = [*(emulator_modules(kernel) if emulated else []), *_boot_modules(kernel)]
-    for index, module in enumerate(modules):
+    for index, module in enumerate([*workarounds, *_boot_modules(kernel)]):
         image = decompressed(module.name, module.read_bytes())
         (tree / f"modules/{index:02}.ko").write_bytes(image)
 

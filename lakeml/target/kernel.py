@@ -73,7 +73,7 @@ class Kernel:
 
     @contextmanager
     def finally_calling(self, undo: Callable[[], object]) -> Iterator[None]:
-        """Call ``undo`` after the block, even if that fails, unless the connection is lost."""
+        """Call ``undo`` after the block, even if the block raises, unless we are disconnected."""
         try:
             yield
         finally:

@@ -144,7 +144,7 @@ class KernelSlots(Slots):
         fields = asdict(probe) if probe else None
         call = request(saved.slot, slot, model_id, fields, change, conditions)
         if self._session.send(call, image)[0]:
-            note(f"The model in slot {slot} will not outlast a boot: for that, push it")
+            note(f"The model in slot {slot} will not outlast a boot: push it to keep it")
 
     def saved_conditions(self, slot: str, model_id: str | None) -> dict[str, Any]:
         """Return the ``conditions`` that were saved when this model was pushed, if any."""

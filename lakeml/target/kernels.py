@@ -30,35 +30,35 @@ def is_fetched(name: str) -> bool:
     """Return whether a guest can have that kernel without a download or a kernel build."""
     if name == debug_kernel.NAME:
         return debug_kernel.is_built(DEFAULT_KERNEL)
-    return name not in KERNELS or _is_whole(_folder(f"debian-{name}"))
+    return name not in KERNELS or _is_complete(_folder(f"debian-{name}"))
 
 
-def _is_whole(root: Path) -> bool:
-    """Whether a packaged kernel is unpacked, and the compiler that it points at is still there."""
+def _is_complete(root: Path) -> bool:
+    """Return whether a packaged kernel is unpacked, and its compiler is still there."""
     return is_cached_in_place(root) and (root / packaged_kernel.COMPILER_LINK).exists()
 
 
 def _packaged(name: str, build: Callable[[Path], None]) -> GuestKernel:
     root = _folder(name)
     if not is_cached_in_place(root):
-        toolsets.GUEST.fetched()  # Its depmod is needed last, when a failure would waste the most.
-    elif not _is_whole(root):
+        toolsets.GUEST.fetched()  # Its depmod is needed last, so fail before the download.
+    elif not _is_complete(root):
         packaged_kernel.compiler_of(GuestKernel.staged_in(root).headers).fetched()
     return GuestKernel.staged_in(cached_in_place(root, build))
 
 
 def staged_kernels() -> list[GuestKernel]:
     """Return the kernels in the cache that are ready to boot."""
-    roots = [root for root in _folder("").glob("*") if _is_whole(root)]
+    roots = [root for root in _folder("").glob("*") if _is_complete(root)]
     roots += _folder("").glob(f"own-{'[0-9a-f]' * 12}")
     return [GuestKernel.staged_in(root) for root in sorted(roots)]
 
 
 def headers_here(release: str) -> list[Path]:
     """Return the headers of that release among the guest kernels and this machine's own."""
-    found = [kernel.headers for kernel in staged_kernels() if kernel.release == release]
-    found.append(Path("/lib/modules", release, "build").resolve())
-    return [headers for headers in found if (headers / "Makefile").exists()]
+    folders = [kernel.headers for kernel in staged_kernels() if kernel.release == release]
+    folders.append(Path("/lib/modules", release, "build").resolve())
+    return [headers for headers in folders if (headers / "Makefile").exists()]
 
 
 def guest_kernel(name: str) -> GuestKernel:

@@ -25,7 +25,7 @@ exec "$@" 3<&-
 
 
 class Lifeline:
-    """Runs a program in a session of its own. If this process dies, it and ``folder`` go too."""
+    """Runs a program in its own session. If this process dies, it and ``folder`` are removed."""
 
     def __init__(self, command: Sequence[str], folder: Path, env: Mapping[str, str]) -> None:
         with (folder / "qemu.log").open("ab") as log:
@@ -44,16 +44,17 @@ class Lifeline:
         self.pid, self._watcher = child.pid, child.stdin
 
     def booted(self) -> None:
-        self._tell("booted")
+        """Give the guest time to clean up, should this process die from now on."""
+        self._send("booted")
 
     def cut(self) -> None:
         """Let the program outlive this process."""
-        self._tell("kept")
+        self._send("kept")
 
     def close(self) -> None:
         self._watcher.close()
 
-    def _tell(self, state: str) -> None:
+    def _send(self, state: str) -> None:
         # The watcher is gone if somebody has killed the guest, which its session will report.
         with suppress(BrokenPipeError):
             self._watcher.write(f"{state}\n".encode())

@@ -21,6 +21,7 @@ _NEEDS_ROOT = "target=local needs CAP_SYS_ADMIN: run as root, or as a user who m
 
 @contextmanager
 def connect(is_guest: bool, bundle: Path | None = None) -> Iterator[Kernel]:
+    """Start a runner as root on this machine, from ``bundle`` if given, and connect to it."""
     if is_guest:
         command = runner_command(GUEST_PYTHON, GUEST_COPY, "stdio")
     else:

@@ -59,7 +59,7 @@ class Modules:
     def _unload_stale(self, version: str, may_stay: bool) -> None:
         """Unload modules of another build. If they are in use, raise unless they ``may_stay``.
 
-        They may for a command that manages them, so that a hook can still be turned off.
+        A command that manages slots lets them stay, so that a hook can still be turned off.
         """
         names, are_unloaded = self._session.call(stale.unload_stale, module_names(), version)
         subject = f"another build of {', '.join(names)}"
@@ -98,7 +98,7 @@ class Modules:
         self._session.send(request(installation.install, self.source_folder()), bundle.read_bytes())
 
     def load_installed(self) -> bool:
-        """Load the installed modules for good. Return False if there is no installation."""
+        """Load the installed modules and keep them. Return False if there is no installation."""
         return self._session.call(installation.load, version=None, keep=True)
 
     def uninstall(self) -> bool:

@@ -20,6 +20,8 @@ class _Pushed:
 
 
 class NoKernel(Slots):
+    """Slots that run their models in this process."""
+
     def __init__(self) -> None:
         # Each slot's previous model, if any, then its current one.
         self._models: defaultdict[str, list[_Pushed]] = defaultdict(list)

@@ -40,8 +40,9 @@ def built_in(tree: Path) -> GuestKernel:
         (root / "boot").mkdir()
         shutil.copy(tree / _IMAGE, root / f"boot/vmlinuz-{release}")
 
-    modules = [tree / name for name in (tree / "modules.order").read_text().split()]
-    built = [it.stat().st_mtime_ns for each in modules if (it := each.with_suffix(".ko")).exists()]
+    order = (tree / "modules.order").read_text().split()
+    modules = [(tree / name).with_suffix(".ko") for name in order]
+    built = [file.stat().st_mtime_ns for file in modules if file.exists()]
     name = f"kernels/own-{digest([tree / _IMAGE], str(tree), str(built))}"
     return GuestKernel.staged_in(cached(name, stage))
 

@@ -1,4 +1,4 @@
-"""Lays a kernel's .deb packages out in the cache, from where it boots and builds modules."""
+"""Unpacks a kernel's .deb packages into the cache, ready to boot and to build modules against."""
 
 import re
 from pathlib import Path
@@ -70,7 +70,7 @@ def _only_image(origin: str | Path, root: Path) -> GuestKernel:
     return GuestKernel.staged_in(root)
 
 
-def _check_whole(origin: str | Path, kernel: GuestKernel, headers: Path) -> None:
+def _check_complete(origin: str | Path, kernel: GuestKernel, headers: Path) -> None:
     parts = {
         f"linux-modules-{kernel.release}": kernel.modules / "kernel",
         f"linux-headers-{kernel.release}": configuration(headers),
@@ -109,10 +109,11 @@ def packages_in(folder: Path) -> list[Path]:
 
 
 def _arrange(origin: str | Path, root: Path) -> None:
+    """Check an unpacked kernel, and make its headers and modules work from the cache."""
     kernel = _only_image(origin, root)
     check_release(kernel.release)
     headers = root / f"usr/src/linux-headers-{kernel.release}"
-    _check_whole(origin, kernel, headers)
+    _check_complete(origin, kernel, headers)
     check_bootable(origin, kernel.release, configuration(headers))
 
     compiler = compiler_of(headers)

@@ -32,7 +32,7 @@ PORTS = 8
 
 
 def kvm_works() -> bool:
-    """/dev/kvm can exist, and fail, on a CPU that has no virtualization extensions."""
+    """Return whether KVM is usable. /dev/kvm can exist on a CPU without the extensions for it."""
     has_extensions = re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text())
     return bool(has_extensions) and os.access("/dev/kvm", os.R_OK | os.W_OK)
 
@@ -94,7 +94,7 @@ def _machine(config: GuestConfig) -> list[str]:
 def _kernel_options(config: GuestConfig) -> str:
     options = ["console=ttyS0", "earlyprintk=serial", "loglevel=5", "oops=panic", "panic=-1"]
     if config.slow_mib:
-        # With two nodes the kernel would turn that on, and behave otherwise than with one.
+        # With two nodes the kernel would turn NUMA balancing on, and so behave differently.
         options += ["numa_balancing=disable"]
     if is_emulated(config):
         # An emulated APIC takes a broadcast while its CPU comes online, and the kernel warns.
@@ -102,9 +102,8 @@ def _kernel_options(config: GuestConfig) -> str:
     return " ".join(options)
 
 
-def _command(config: GuestConfig, kernel: GuestKernel, folder: Path, keep: bool) -> list[str]:
+def _command(config: GuestConfig, kernel: GuestKernel, folder: Path) -> list[str]:
     share, root = _shared_folder(), toolsets.GUEST.root
-    write_initramfs(folder / "initramfs", kernel, share, keep, is_emulated(config))
     command = [str(toolsets.GUEST.program("qemu-system-x86_64")), *_machine(config)]
     command += ["-L", f"{root}/usr/share/qemu", "-L", f"{root}/usr/share/seabios"]
     command += ["-kernel", str(kernel.image), "-initrd", str(folder / "initramfs")]
@@ -113,6 +112,8 @@ def _command(config: GuestConfig, kernel: GuestKernel, folder: Path, keep: bool)
 
 @dataclass(frozen=True)
 class Guest:
+    """A QEMU process: its config, its shared folder, and the folder of its sockets and logs."""
+
     config: GuestConfig
     share: Path
     folder: Path
@@ -133,6 +134,7 @@ class Guest:
         return False
 
     def lost(self, how: str) -> KernelFailure:
+        """Return the error for a guest that no longer responds, with the end of its logs."""
         logs = [self.folder / name for name in ("console.log", "runner.log", "qemu.log")]
         text = "".join(log.read_text(errors="replace") for log in logs if log.exists())
         # In the dump of the code, the byte that trapped comes before the marked one.
@@ -165,7 +167,7 @@ class Guest:
         raise LakemlError(f"{PORTS} commands are using the guest: wait for one to end")
 
     def stop(self) -> None:
-        """The guest has no disk, and its writes to the shared folder are never cached."""
+        """Kill QEMU. That is safe: the guest has no disk, and never caches writes to the host."""
         while self.is_running:
             with suppress(ProcessLookupError):
                 os.killpg(self.group, signal.SIGKILL)
@@ -185,14 +187,16 @@ class Launch:
 
 
 @contextmanager
-def launch(config: GuestConfig, kernel: GuestKernel, many_clients: bool) -> Iterator[Launch]:
+def launch(
+    config: GuestConfig, kernel: GuestKernel, workarounds: list[Path], many_clients: bool
+) -> Iterator[Launch]:
     """Start QEMU. Leaving the block ends the guest, unless it was kept and all went well."""
     # Not in the cache, because the path of a socket has to be short.
     temporary, is_kept = temporary_folder("/tmp"), False
     with temporary as folder:
         env = os.environ | {"QEMU_MODULE_DIR": f"{toolsets.GUEST.root}/{LIBRARIES}/qemu"}
-        command = _command(config, kernel, folder, many_clients)
-        with closing(Lifeline(command, folder, env)) as lifeline:
+        write_initramfs(folder / "initramfs", kernel, _shared_folder(), many_clients, workarounds)
+        with closing(Lifeline(_command(config, kernel, folder), folder, env)) as lifeline:
             config = replace(config, kernel=config.kernel or DEFAULT_KERNEL)
             guest = Guest(config, Path.cwd(), folder, lifeline.pid)
 

@@ -1,4 +1,4 @@
-"""A kernel on a machine that has none of our files, and another user, folder and environment."""
+"""A kernel on another machine, which has its own files, user and environment."""
 
 import io
 import zipfile

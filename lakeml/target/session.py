@@ -32,7 +32,7 @@ class Session:
         self.raises_on_warnings = True
         hello = Frame("hello", {"nonce": uuid.uuid4().hex})
         deadline = time.monotonic() + _BOOT_S
-        with self._watched():
+        with self._eof_as_lost():
             wire.send(hello)
             # A port may still hold what was meant for its last client.
             while not wire.skip_through(hello):
@@ -41,8 +41,7 @@ class Session:
                 elif time.monotonic() > deadline:
                     raise lost(f"it has not answered for {_BOOT_S} s")
                 else:
-                    # A guest can read this before it hears that the port has a client again,
-                    # and then cannot answer.
+                    # A guest cannot answer a greeting that it reads before it sees the connection.
                     wire.send(hello)
         self.is_usable = True
 
@@ -65,9 +64,9 @@ class Session:
         After Ctrl-C, the call's last events still reach ``on_event``.
         """
         frame = Frame(call.name, call.arguments, payload)
-        frame.encode()  # Refuse an oversized one while the stream is still in step.
+        frame.encode()  # This refuses an oversized frame before any of it is sent.
         self.is_usable = self._wants_input = False
-        with self._watched():
+        with self._eof_as_lost():
             self._wire.send(frame)
             with self._deferred_interrupt() as interrupted:
                 done = self._await_done(on_event, stdin, interrupted)
@@ -112,7 +111,7 @@ class Session:
             self._wire.fill()
 
     @contextmanager
-    def _watched(self) -> Iterator[None]:
+    def _eof_as_lost(self) -> Iterator[None]:
         try:
             yield
         except EOFError as error:
@@ -121,7 +120,7 @@ class Session:
     @staticmethod
     @contextmanager
     def _deferred_interrupt() -> Iterator[list[int]]:
-        """Note the first interrupt, and let a second one through."""
+        """Record the block's first interrupt in the yielded list, and let a second one raise."""
         interrupted: list[int] = []
 
         def handle(number: int, frame: object) -> None:

@@ -3,10 +3,10 @@
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lakeml.config.schema import TuningConfig
+from lakeml.kernel.build import module_of_parameter
 from lakeml.runner import saved, settings
 
 if TYPE_CHECKING:
@@ -63,13 +63,13 @@ class Settings:
     def write(
         self, values: Mapping[str, str], at_boot: Mapping[str, str | None] | None = None
     ) -> None:
-        """Set module parameters for good, so that an installation also sets them at boot.
+        """Set module parameters persistently, so that an installation also sets them at boot.
 
         ``at_boot`` has the values that differ then. None leaves a parameter unset, and a path
         stands for the number of its device.
         """
         kernel = self._kernel
-        kernel.modules.check_not_missing(*(Path(path).parent.parent.name for path in values))
+        kernel.modules.check_not_missing(*map(module_of_parameter, values))
         for path, value in values.items():
             kernel.programs.run("sh", "-c", 'printf "%s\\n" "$1" > "$0"', path, value)
             self._session.call(saved.parameters, {path: (at_boot or {}).get(path, value)})

@@ -1,4 +1,4 @@
-"""What every target offers, with or without a kernel: named slots that hold models."""
+"""The interface that every target has, with or without a kernel: named slots that hold models."""
 
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING

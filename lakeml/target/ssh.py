@@ -19,7 +19,7 @@ from lakeml.target.session import Session
 SCHEME = "ssh://"
 _ADDRESS = re.compile(r"(?:(\w[\w.@-]*)@)?(?:(\w[\w.-]*)|\[([\w:.]+)\])(?::(\d{1,5}))?", re.ASCII)
 _AS_ROOT = '[ "$(id -u)" = 0 ] || set -- sudo -n -- "$@"; exec "$@"'
-# It takes the runner from its input, unless it has it, and becomes it. One line, for any shell.
+# This script reads the runner's zip file from stdin, unless that is cached, and then executes it.
 _START = """\
 import fcntl, os, sys
 if sys.version_info < (3, 10):
@@ -45,7 +45,7 @@ _NEEDS = f"it needs {SYSTEM_PYTHON}, and root or sudo without a password"
 
 
 def destination(address: str) -> list[str]:
-    """ssh's arguments for [USER@]HOST[:PORT]. None of it can pass for an option or a command."""
+    """Return ssh's arguments for [USER@]HOST[:PORT]. No part can be read as an option."""
     if not (parts := _ADDRESS.fullmatch(address)) or int(parts[4] or 1) not in range(1, 1 << 16):
         raise LakemlError(
             f"{address!r} is not a host: give [USER@]HOST[:PORT], "
@@ -63,8 +63,8 @@ def _patience() -> int:
 
 
 @contextmanager
-def _beating(wire: Wire) -> Iterator[None]:
-    """A link can die without a word, so the runner is told every second that we are here."""
+def _sending_heartbeats(wire: Wire) -> Iterator[None]:
+    """Send a heartbeat every second during the block, so the runner can detect a dead link."""
     over = threading.Event()
 
     def beat() -> None:
@@ -83,6 +83,7 @@ def _beating(wire: Wire) -> Iterator[None]:
 
 @contextmanager
 def connect(address: str) -> Iterator[Kernel]:
+    """Start a runner as root on another machine, uploading it if need be, and connect to it."""
     bundle, patience = runner_bundle(), _patience()
     there = FAR_CACHE / "runner" / f"{bundle.parent.name}.zip"
     start = [SYSTEM_PYTHON, "-I", "-c", f"exec({_START!r})", str(there)]
@@ -97,7 +98,7 @@ def connect(address: str) -> Iterator[Kernel]:
             f"within {patience} s it undoes what was not to be kept"
         )
 
-    # ssh leaves an ignored signal ignored. Ctrl-C is for us, and we tell the runner.
+    # ssh leaves an ignored signal ignored. This process handles Ctrl-C, and cancels the call.
     shielded = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", *command]
     with subprocess.Popen(shielded, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as ssh:
         assert ssh.stdin and ssh.stdout
@@ -112,8 +113,8 @@ def connect(address: str) -> Iterator[Kernel]:
                         pipe.write(bundle.read_bytes())
             wire = Wire(ssh.stdout.fileno(), ssh.stdin.fileno(), patience)
             session = Session(wire, lost)
-            with _beating(wire), RemoteKernel(session, address) as kernel:
+            with _sending_heartbeats(wire), RemoteKernel(session, address) as kernel:
                 yield kernel
         finally:
-            # After a goodbye nothing is left to do there; without one, this tells the runner.
+            # If no goodbye was sent, the closed connection makes the runner clean up.
             ssh.terminate()

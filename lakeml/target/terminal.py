@@ -16,7 +16,7 @@ def _show(frame: Frame) -> None:
 
 
 def run_attached(kernel: Kernel, argv: list[str]) -> int:
-    """On a terminal the command gets one too; otherwise its streams stay apart and unchanged."""
+    """Run a command on this process's streams or terminal, and return its exit status."""
     if not all(os.isatty(descriptor) for descriptor in range(3)):
         return kernel.programs.execute(argv, _show, stdin=0)
     saved = termios.tcgetattr(0)

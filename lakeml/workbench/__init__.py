@@ -1,1 +1,1 @@
-"""What a researcher does with many runs, traces and models at once."""
+"""Tools that work on many runs, traces or models at once."""

@@ -1,4 +1,4 @@
-"""What conf/reproduce says of an experiment: how to run it, and what its papers claim."""
+"""The files in conf/reproduce: how to run each experiment, and what its papers claim."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,17 +15,19 @@ _KEYS = ["workload", "policy", "metric"]
 
 @dataclass
 class Claim:
+    """A paper's claim, as a bound on one figure of our results."""
+
     paper: str = REQUIRED
     says: str = REQUIRED
     ours: str = REQUIRED
     figure: dict[str, str] = field(default_factory=dict)
-    # What differs in the figure that it is divided by.
+    # The keys of ``figure`` to change to select a divisor.
     over: dict[str, str] = field(default_factory=dict)
-    # What differs in the figure of a rule that has learned nothing.
+    # The keys of ``figure`` to change to select a trivial rule, which must not meet the bound.
     trivial: dict[str, str] = field(default_factory=dict)
     at_least: float | None = None
     at_most: float | None = None
-    # Of several workloads, the best one counts and not the worst.
+    # Whether the best workload counts, and not the worst.
     best: bool = False
     needs: str | None = None
 
@@ -39,12 +41,12 @@ class Claim:
     def bound(self) -> str:
         return f"≤ {self.at_most:,g}" if self.at_least is None else f"≥ {self.at_least:,g}"
 
-    def _rows(self, frame: pd.DataFrame, wanted: dict[str, str]) -> pd.DataFrame:
-        chosen = (frame[list(wanted)] == pd.Series(wanted)).all(axis=1)
+    def _rows(self, frame: pd.DataFrame, selector: dict[str, str]) -> pd.DataFrame:
+        chosen = (frame[list(selector)] == pd.Series(selector)).all(axis=1)
         return frame[chosen & (frame.source != "published")].set_index("workload")
 
     def judge(self, frame: pd.DataFrame, has_gpu: bool) -> dict[str, object]:
-        """Our figure, its source, and the verdict."""
+        """Return the verdict on a run's results, with our figure and its source."""
         rows = self._rows(frame, self.figure)
         if self.over:
             rows = rows.assign(value=rows.value / self._rows(frame, self.figure | self.over).value)
@@ -52,15 +54,15 @@ class Claim:
         if rows.empty:
             return {"verdict": UNTESTED, "reason": "the run has no such figure"}
         row = rows.iloc[-1 if self.best == (self.at_least is not None) else 0]
-        found = {"figure": row.value, "source": row.source}
+        ours = {"figure": row.value, "source": row.source}
         if self.needs == "gpu" and not has_gpu:
-            return found | {"verdict": UNTESTED, "reason": "no GPU; this is a CPU's figure"}
+            return ours | {"verdict": UNTESTED, "reason": "no GPU; this is a CPU's figure"}
         if self.needs and row.source == "emulated":
-            return found | {"verdict": UNTESTED, "reason": "an emulated CPU shows no speed"}
+            return ours | {"verdict": UNTESTED, "reason": "an emulated CPU shows no speed"}
         trivial = self._rows(frame, self.figure | self.trivial).value if self.trivial else ()
         if any(map(self._meets, trivial)):
-            return found | {"verdict": UNTESTED, "reason": "a trivial rule meets it on this data"}
-        return found | {"verdict": HELD if self._meets(row.value) else FAILED}
+            return ours | {"verdict": UNTESTED, "reason": "a trivial rule meets it on this data"}
+        return ours | {"verdict": HELD if self._meets(row.value) else FAILED}
 
     def _meets(self, value: float) -> bool:
         low, high = self.at_least, self.at_most
@@ -69,6 +71,8 @@ class Claim:
 
 @dataclass
 class Recipe:
+    """The overrides with which `lakeml reproduce` runs an experiment, and the claims to test."""
+
     # By default, the one that is named like its file.
     experiment: str | None = None
     after: str | None = None
@@ -78,12 +82,12 @@ class Recipe:
 
 
 def recipes(config_dir: Path | None) -> dict[str, Recipe]:
-    """One for every experiment, with or without a file, and each after the one that it needs."""
-    found = {name: Recipe() for name in loading.files("experiment", config_dir)}
+    """Return every experiment's recipe by name, in an order that honours ``after``."""
+    known = {name: Recipe() for name in loading.files("experiment", config_dir)}
     for name, path in loading.files("reproduce", config_dir).items():
-        found[name] = loading.load("reproduce", path, Recipe)
-    for name, recipe in found.items():
-        check_names(f"reproduce/{name}: after", [recipe.after or name], found)
-        if recipe.after and found[recipe.after].after:
+        known[name] = loading.load("reproduce", path, Recipe)
+    for name, recipe in known.items():
+        check_names(f"reproduce/{name}: after", [recipe.after or name], known)
+        if recipe.after and known[recipe.after].after:
             raise LakemlError(f"reproduce/{name}: {recipe.after} itself runs after another")
-    return dict(sorted(found.items(), key=lambda each: (bool(each[1].after), each[0])))
+    return dict(sorted(known.items(), key=lambda item: (bool(item[1].after), item[0])))

@@ -1,8 +1,9 @@
-"""`lakeml evaluate`: a model on other traces, and how its kind of model transfers among them."""
+"""`lakeml evaluate`: scores a model on other traces, and measures how well it transfers."""
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,123 +11,152 @@ from hydra.core.config_store import ConfigStore
 from matplotlib.figure import Figure
 
 from lakeml.config import loading
+from lakeml.config.overrides import refuse
 from lakeml.config.schema import ModelConfig, QuantizeConfig, TaskConfig
-from lakeml.data.datasets import Dataset, compact_dataset
+from lakeml.data.datasets import Dataset, Split, compact_dataset
 from lakeml.errors import LakemlError
 from lakeml.kernel.hook_definition import HookDefinition
-from lakeml.models.baselines import balanced_accuracy, classification_metrics
 from lakeml.models.model import Model
+from lakeml.models.scoring import metric_unit, score_split
 from lakeml.report.page import Page, Section
 from lakeml.report.plots import figure
-from lakeml.report.results import Results
+from lakeml.report.results import Metric, Results
+from lakeml.report.runs import finish
 from lakeml.ui.progress import note
 
-HEADLINE = ["accuracy", "balanced_accuracy", "precision", "recall"]
-OWN, MAJORITY, FROM = "lakeml", "majority", "from "
+# The prefix of the policies that --matrix trains, before the name of the training trace.
+_FROM = "from "
+
+
+def _known_keys(values: dict[str, Any], kind: Any) -> dict[str, Any]:
+    return {field.name: values[field.name] for field in fields(kind) if field.name in values}
 
 
 def task_of(model: Model, overrides: Sequence[str], config_dir: Path | None) -> TaskConfig:
-    """The one that the overrides name, or else the one that the model was trained for."""
-    if model.head == "regression":
-        raise LakemlError(f"model {model.id} is a regression, and a task's labels are classes")
-    if not any(each.startswith("task=") for each in overrides):
-        overrides = [f"task={_own_task(model, config_dir)}", *overrides]
-    task = loading.need(loading.compose(overrides, config_dir).task, "task")
+    """Return the task that the overrides name, or else the one that the model was trained for."""
+    if not any(override.startswith("task=") for override in overrides):
+        overrides = [f"task={_stored_task(model, config_dir)}", *overrides]
+    config = loading.compose(overrides, config_dir)
+    refuse(config, ["task.features"], "the model sets the features")
+    task = loading.need(config.task, "task")
+    if task.regression != (model.head == "regression"):
+        kinds = ["a classification", "a regression"][:: 1 if task.regression else -1]
+        raise LakemlError(f"model {model.id} is {kinds[0]}, and task {task.name} is {kinds[1]}")
     if not task.label and not task.live_label:
-        # A number must be split where it was for the model, and not at each trace's own percentile.
+        # Split a numeric label at the model's threshold, and not at each trace's own percentile.
         task = replace(task, live_label=HookDefinition.from_provenance(model.provenance).label)
     return replace(task, features=model.features)
 
 
-def _own_task(model: Model, config_dir: Path | None) -> str:
-    """A model file is not trusted to name code, so `derive` must be that of a task at hand."""
+def _stored_task(model: Model, config_dir: Path | None) -> str:
+    """Register the task that a model has stored with Hydra, and return its name there."""
     name, keys = model.provenance.get("task"), model.provenance.get("task_keys")
     path = loading.files("task", config_dir).get(str(name))
+    # A model file is not trusted to name code, so `derive` must be that of the task's own file.
     derive = loading.load("task", path, TaskConfig).derive if path else None
     if isinstance(keys, dict) and keys.get("derive") in (None, derive) and "${" not in str(keys):
-        keys = {it.name: keys[it.name] for it in fields(TaskConfig) if it.name in keys}
-        ConfigStore.instance().store("_own", keys, "task")
+        ConfigStore.instance().store("_own", _known_keys(keys, TaskConfig), "task")
         return "_own"
     if not path:
         raise LakemlError(f"model {model.id} is of no task that lakeml has: add task=NAME")
-    note(f"The model does not say how its task was set, so {name} is taken as it stands")
+    note(f"The model does not record its task's keys, so those of task {name} are used")
     return str(name)
 
 
-def datasets(traces: Sequence[Path], task: TaskConfig) -> dict[str, Dataset]:
-    paths = list(dict.fromkeys(traces))
-    stems = [path.stem for path in paths]
-    names = stems if len(set(stems)) == len(stems) else list(map(str, paths))
-    return {name: compact_dataset(path, task) for name, path in zip(names, paths, strict=True)}
+def _add(results: Results, name: str, policy: str, data: Dataset, scores: dict[str, float]) -> None:
+    metrics = (Metric(metric, value, metric_unit(metric)) for metric, value in scores.items())
+    results.add_metrics(name, policy, metrics, data.trace_info.results_source)
 
 
-def _add(
-    results: Results, name: str, data: Dataset, policy: str, y: np.ndarray, said: np.ndarray
-) -> None:
-    scores = classification_metrics(y, said) | {"balanced_accuracy": balanced_accuracy(y, said)}
-    results.add(name, policy, scores, "fraction", data.trace_info.results_source)
+def _score(model: Model, data: Dataset, all_rows: bool) -> dict[str, dict[str, float]]:
+    """Return the scores of the model, and of the best constant prediction, by policy."""
+    splits, train = (
+        [data.train, data.validation, data.test] if all_rows else [data.test],
+        data.train,
+    )
+    weights = [split.weights for split in splits if split.weights is not None]
+    labels = np.concatenate([split.y for split in splits])
+    # Joining the features too would double the memory that a long trace takes.
+    rows = Split(pd.DataFrame(), labels, np.concatenate(weights) if weights else None)
+    predictions = np.concatenate([split.predict_in_chunks(model.predict) for split in splits])
+    if data.is_regression:
+        baseline, constant = "mean", np.average(train.y, weights=train.weights)
+    else:
+        baseline, constant = "majority", np.bincount(train.y, train.weights).argmax()
+    return {
+        "lakeml": score_split(data, model.to_label_units(predictions), rows),
+        baseline: score_split(data, np.full(len(rows), constant), rows),
+    }
 
 
-def score(model: Model, found: dict[str, Dataset], all_rows: bool, results: Results) -> None:
-    for name, data in found.items():
-        splits = (data.train, data.validation, data.test) if all_rows else (data.test,)
-        labels = np.concatenate([split.y for split in splits])
-        decisions = np.concatenate([split.predict_in_chunks(model.predict) for split in splits])
-        commonest = np.full(len(labels), np.bincount(data.train.y).argmax())
-        for policy, said in {OWN: decisions, MAJORITY: commonest}.items():
-            _add(results, name, data, policy, labels, said)
-
-
-def recipe(model: Model) -> ModelConfig:
-    if not isinstance(training := model.provenance.get("training"), dict):
-        raise LakemlError(f"model {model.id} was not trained by lakeml, so --matrix cannot redo it")
-    known = {it.name: training[it.name] for it in fields(ModelConfig) if it.name in training}
-    return replace(ModelConfig(**known), device="cpu")
-
-
-def transfer(model: Model, found: dict[str, Dataset], seeds: range, results: Results) -> None:
-    """Train as the model was trained, on each trace, and score on every trace's test rows."""
+def _transfer(model: Model, datasets: dict[str, Dataset], seeds: range, results: Results) -> None:
+    """Train with the model's hyperparameters on each trace, and score on all traces' test rows."""
     from lakeml.models.training import train
 
-    for origin, known in found.items():
+    if not isinstance(training := model.provenance.get("training"), dict):
+        raise LakemlError(f"model {model.id} was not trained by lakeml, so --matrix cannot redo it")
+    config = replace(ModelConfig(**_known_keys(training, ModelConfig)), device="cpu")
+    for origin, training_data in datasets.items():
         for seed in seeds:
-            fitted = train(known, recipe(model), QuantizeConfig(model.precision), seed)
-            for name, data in found.items():
-                decisions = data.test.predict_in_chunks(fitted.predict)
-                _add(results, name, data, FROM + origin, data.test.y, decisions)
+            fitted = train(training_data, config, QuantizeConfig(model.precision), seed)
+            for name, data in datasets.items():
+                _add(results, name, _FROM + origin, data, score_split(data, fitted))
 
 
-def _matrix(frame: pd.DataFrame) -> Figure:
+def _draw_matrix(frame: pd.DataFrame, metric: str) -> Figure:
     grid = frame.pivot_table("value", "policy", "workload", sort=False)
     side = 3.4 + 0.7 * len(grid)
-    drawing = figure(side + 1, side, ", ".join(frame.source.unique()))
+    caption = f"The {metric} of a model that is trained on one trace and tested on another."
+    drawing = figure(side + 1, side, ", ".join(frame.source.unique()), caption)
     panel = drawing.subplots()
-    panel.imshow(grid, cmap="Blues", vmin=min(0.5, frame.value.min()), vmax=1.4)
+    image = panel.imshow(grid, cmap="cividis", vmin=min(0.5, frame.value.min()), vmax=1)
+    drawing.colorbar(image, label=f"{metric}, mean over the seeds", shrink=0.7)
     for (row, column), value in np.ndenumerate(grid.to_numpy()):
-        panel.text(column, row, f"{value:.3f}", ha="center", va="center")
-    origins = grid.index.str.removeprefix(FROM)
+        color = "black" if image.norm(value) > 0.5 else "white"
+        panel.text(column, row, f"{value:.3f}", ha="center", va="center", color=color)
     panel.set_xticks(range(len(grid)), grid.columns, rotation=30, ha="right", parse_math=False)
-    panel.set_yticks(range(len(grid)), origins, parse_math=False)
-    panel.set(xlabel="tested on", ylabel="trained on", title="balanced accuracy")
+    panel.set_yticks(range(len(grid)), grid.index.str.removeprefix(_FROM), parse_math=False)
+    panel.set(xlabel="test trace", ylabel="training trace")
     return drawing
 
 
-def page(model: Model, task: TaskConfig, all_rows: bool, results: Results) -> Page:
-    frame = results.frame().query("metric == 'balanced_accuracy'")
-    own, moved = frame[frame.policy == OWN], frame[frame.policy.str.startswith(FROM)]
+def evaluate(
+    model: Model, task: TaskConfig, traces: Sequence[Path], all_rows: bool, seeds: range, out: Path
+) -> None:
+    """Score a model on each trace, and write a report. With ``seeds``, add the transfer matrix."""
+    by_name = {path.stem: path for path in traces}
+    if len(by_name) < len(set(traces)):
+        by_name = {str(path): path for path in traces}
+    datasets = {name: compact_dataset(path, task) for name, path in by_name.items()}
+    results = Results("evaluate")
+    for name, data in datasets.items():
+        for policy, scores in _score(model, data, all_rows).items():
+            _add(results, name, policy, data, scores)
+    if seeds:
+        _transfer(model, datasets, seeds, results)
+
+    headline = ["accuracy", "balanced_accuracy", "precision", "recall"]
+    headline = ["rmse", "r2", "mae"] if task.regression else headline
+    frame, metric = results.frame(), "R²" if task.regression else "balanced accuracy"
+    frame = frame[frame.metric == headline[1]]
+    own, retrained = frame[frame.policy == "lakeml"], frame[frame.policy.str.startswith(_FROM)]
     rows = "all rows" if all_rows else f"the latest {task.test_share:.0%} of the rows"
     verdict = [
-        f"On {rows} of each trace, model {model.id} has a balanced accuracy of "
-        f"{own.value.min():.3f} at worst, on {own.workload.iloc[own.value.argmin()]}."
+        f"Model {model.id} was scored on {rows} of each trace. Its lowest {metric} is "
+        f"{own.value.min():.3f}, on {own.workload.iloc[own.value.argmin()]}."
     ]
-    sections = [Section("The model", table=results.table(HEADLINE, [OWN, MAJORITY]))]
-    if len(moved):
-        home = moved.policy == FROM + moved.workload
+    sections = [Section("The model", table=results.table(headline, ["lakeml", "majority", "mean"]))]
+    if seeds:
+        is_same = retrained.policy == _FROM + retrained.workload
         verdict.append(
-            f"Trained afresh, such a model has a mean of {moved.value[home].mean():.3f} on its own "
-            f"trace, and {moved.value[~home].mean():.3f} on the others."
+            f"Retrained on one trace, it has a mean of {retrained.value[is_same].mean():.3f} on "
+            f"that trace, and {retrained.value[~is_same].mean():.3f} on the others."
         )
-        table = results.table(HEADLINE, list(moved.policy))
-        sections.append(Section("Transfer", table=table, figures={"transfer": _matrix(moved)}))
+        table, matrix = (
+            results.table(headline, [*retrained.policy]),
+            _draw_matrix(retrained, metric),
+        )
+        sections.append(Section("Transfer", table=table, figures={"transfer": matrix}))
     sections.append(Section("Setting", facts=model.summary()))
-    return Page(f"Task {task.name} on other traces", verdict, sections)
+    page = Page(f"Task {task.name} on other traces", verdict, sections)
+    finish(out, results, page, headline, seeds=[*seeds])

@@ -1,4 +1,4 @@
-"""What `lakeml inspect` and `lakeml.inspect` say of a trace or a model."""
+"""The summary of a trace or a model that `lakeml inspect` and `lakeml.inspect` show."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,12 +18,15 @@ from lakeml.ui.tables import format_facts, format_table
 
 
 class Summary:
+    """Tables and remarks, shown as text in a terminal and as HTML in a notebook."""
+
     def __init__(self, tables: Sequence[Table], remarks: Sequence[str] = ()) -> None:
         self._tables, self._remarks = tables, remarks
 
     def __repr__(self) -> str:
         texts = (
-            format_facts(it) if isinstance(it, Mapping) else format_table(it) for it in self._tables
+            format_facts(table) if isinstance(table, Mapping) else format_table(table)
+            for table in self._tables
         )
         return "\n\n".join([*texts, *self._remarks])
 
@@ -31,27 +34,29 @@ class Summary:
         return as_html(self._tables, self._remarks)
 
 
-def _of_trace(file: Path) -> Summary:
+def _summarize_trace(file: Path) -> Summary:
     with open_trace(file) as (parquet, attrs):
         info = TraceInfo.from_attrs(attrs)
         kind = kind_of(info.kind, parquet.schema_arrow.names, TRACE_KINDS)
         audit = Audit(kind)
         grids = [summary.columns(parquet, audit), *kind.overview(parquet)]
     facts = {"rows": f"{audit.rows:,}"} | summary.facts(info)
-    found = [{"impossible": "\n".join(audit.findings()) or "nothing found"}] if kind.checks else []
-    return Summary([facts, *grids, *found], audit.advice())
+    findings = (
+        [{"impossible": "\n".join(audit.findings()) or "nothing found"}] if kind.checks else []
+    )
+    return Summary([facts, *grids, *findings], audit.advice())
 
 
 def inspect(subject: PathLike | pd.DataFrame | Model) -> Summary:
-    """A summary of a trace or a model, or of the file of one. A notebook shows it as tables."""
+    """Summarize a trace or a model, or the file of one. A notebook shows the result as tables."""
     if isinstance(subject, Model):
         return Summary([subject.summary()])
     if isinstance(subject, pd.DataFrame):
         with temporary_folder() as folder:
             write_trace(subject, file := Path(folder, "trace"))
-            return _of_trace(file)
+            return _summarize_trace(file)
     if is_parquet(file := Path(subject)) or file.suffix == ".parquet":
-        return _of_trace(file)
+        return _summarize_trace(file)
     with file.open("rb") as start:  # In safetensors, JSON follows its length.
         if file.suffix != ".safetensors" and start.read(9)[8:] != b"{":
             raise LakemlError(

@@ -1,4 +1,4 @@
-"""`lakeml reproduce`: every experiment in a process of its own, and one page of their verdicts."""
+"""`lakeml reproduce`: runs each experiment in a process of its own, and reports on the claims."""
 
 import json
 import re
@@ -6,11 +6,14 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
+from lakeml.config.loading import compose
+from lakeml.config.overrides import is_used, overridden_keys
 from lakeml.config.schema import check_names
 from lakeml.errors import LakemlError
 from lakeml.report.page import Page, Section
@@ -21,15 +24,18 @@ from lakeml.ui.progress import note, step
 from lakeml.ui.tables import format_frame
 from lakeml.workbench.claims import FAILED, HELD, UNRUN, UNTESTED, Recipe, recipes
 
+_SOURCES = ("*.py", "*.[ch]", "*.yaml")
 _CLAIM = ["paper", "claim", "our figure", "figure", "bound", "source", "verdict", "reason", "run"]
 
 
 @dataclass
 class _Job:
+    """One experiment's run, in a folder under ``out``."""
+
     name: str
     recipe: Recipe
     out: Path
-    quick: bool
+    overrides: list[str]
     # The digest of the code and the configs that the experiment runs.
     sources: str
     failure: str = "it has not been run"
@@ -37,11 +43,6 @@ class _Job:
     @property
     def folder(self) -> Path:
         return self.out / self.name
-
-    @property
-    def overrides(self) -> list[str]:
-        quick = self.recipe.quick if self.quick else []
-        return [f"experiment={self.recipe.experiment or self.name}", *self.recipe.always, *quick]
 
     @property
     def _mark(self) -> dict[str, object]:
@@ -56,11 +57,11 @@ class _Job:
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / "done.json").unlink(missing_ok=True)
         argv = [sys.executable, "-m", "lakeml", "run", f"hydra.run.dir={self.folder}"]
-        argv += [each.replace("{out}", str(self.out)) for each in self.overrides]
+        argv += [override.replace("{out}", str(self.out)) for override in self.overrides]
         argv += ["--config-dir", str(config_dir)] if config_dir else []
         log = self.folder / "log.txt"
         with log.open("wb") as file:
-            # In a session of its own, so that it hears of Ctrl-C once, and tidies up.
+            # In its own session it gets one signal after Ctrl-C, and not two, so it cleans up.
             child = subprocess.Popen(
                 argv, stdin=subprocess.DEVNULL, stdout=file, stderr=file, start_new_session=True
             )
@@ -73,53 +74,66 @@ class _Job:
         if not status and (self.folder / "results.csv").exists():
             write_text(self.folder / "done.json", json.dumps(self._mark))
             return
-        said = re.findall(r"^lakeml:.?(.*)", log.read_text(errors="replace"), re.MULTILINE)
-        self.failure = said[-1] if said else f"it ended with status {status}, and no results"
+        errors = re.findall(r"^lakeml:.?(.*)", log.read_text(errors="replace"), re.MULTILINE)
+        self.failure = errors[-1] if errors else f"it ended with status {status}, and no results"
         note(f"{self.name} failed: {self.failure}")
 
     def verdicts(self) -> Iterator[dict[str, object]]:
         for claim in self.recipe.claims:
-            found: dict[str, object] = {"verdict": UNRUN, "reason": self.failure}
+            verdict: dict[str, object] = {"verdict": UNRUN, "reason": self.failure}
             if self.is_done:
                 device = record_of(self.folder / "results.csv").get("versions", {}).get("worker")
                 has_gpu = bool(device) and not device.startswith("CPU ")
-                found = claim.judge(read_results(self.folder), has_gpu)
-            facts = {"paper": claim.paper, "claim": claim.says, "our figure": claim.ours}
-            yield facts | {"bound": claim.bound, "run": self.name} | found
+                verdict = claim.judge(read_results(self.folder), has_gpu)
+            columns = {"paper": claim.paper, "claim": claim.says, "our figure": claim.ours}
+            yield columns | {"bound": claim.bound, "run": self.name} | verdict
 
 
 def _sources(config_dir: Path | None) -> str:
     """Return a digest of lakeml, and of the project that has this conf folder."""
     folders = [PACKAGE, *(PACKAGE / name for name in ("conf", "experiments", "kmod"))]
-    files = {path.resolve() for folder in folders for path in folder.rglob("*")}
+    files = {path for folder in folders for kind in _SOURCES for path in folder.rglob(kind)}
     if config_dir:
         project = config_dir.resolve().parent
-        files |= {*config_dir.resolve().rglob("*"), *project.glob("*.py"), *project.glob("kmod/*")}
-    return digest(path for path in files if path.suffix in (".py", ".c", ".h", ".yaml"))
+        files |= {path for kind in _SOURCES for path in config_dir.rglob(kind)}
+        files |= {*project.glob("*.py"), *project.glob("kmod/*.[ch]")}
+    return digest({path.resolve() for path in files})
 
 
-def _shown(claims: pd.DataFrame) -> pd.DataFrame:
-    text = claims.drop(columns="figure").fillna("")
-    figures = [
-        "" if pd.isna(it) else f"{it:,.0f}" if it >= 1000 else f"{it:.4g}" for it in claims.figure
-    ]
-    return text.assign(figure=figures)
+def _overrides(
+    name: str, recipe: Recipe, optional: list[str], config_dir: Path | None
+) -> list[str]:
+    """Return an experiment's overrides: its recipe's, and the optional ones that it uses."""
+    required = [f"experiment={recipe.experiment or name}", *recipe.always]
+    targets = [word for word in optional if word.startswith(("target=", "target."))]
+    # An experiment whose config is broken fails in its own process, and stops no other.
+    with suppress(LakemlError):
+        if optional:
+            config = compose([*required, *targets], config_dir)
+            keys = {word: overridden_keys([word]) for word in optional}
+            optional = [word for word in optional if all(is_used(config, k) for k in keys[word])]
+    return required + optional
+
+
+def _as_text(claims: pd.DataFrame) -> pd.DataFrame:
+    texts = claims.figure.map(lambda n: f"{n:,.0f}" if n >= 1000 else f"{n:.4g}", "ignore")
+    return claims.assign(figure=texts).astype(object).fillna("")
 
 
 def _page(jobs: Sequence[_Job], claims: pd.DataFrame, quick: bool) -> Page:
     counts = claims.verdict.value_counts()
     verdict = [
         f"Of {len(claims)} claims, {counts.get(HELD, 0)} held, {counts.get(FAILED, 0)} did not, "
-        f"and {counts.get(UNTESTED, 0)} cannot be tested on this machine. A verdict holds the mean "
-        "over seeds against the paper's figure, on our workloads and not the paper's; each run's "
-        "report has the intervals."
+        f"and {counts.get(UNTESTED, 0)} cannot be tested on this machine. A verdict compares our "
+        "mean over the seeds with the paper's figure. The workloads are ours and not the paper's. "
+        "Each run's report has the confidence intervals."
     ]
     if quick:
         verdict.append("These are quick runs, with less data and training, and mostly one seed.")
     if missing := {job.name: job.failure for job in jobs if not job.is_done}:
         verdict.append(f"There is no result from {', '.join(missing)}.")
     sections = []
-    for paper, rows in _shown(claims).groupby("paper", sort=False):
+    for paper, rows in _as_text(claims).groupby("paper", sort=False):
         table = pd.DataFrame(
             {
                 "claim": rows.claim,
@@ -135,7 +149,7 @@ def _page(jobs: Sequence[_Job], claims: pd.DataFrame, quick: bool) -> Page:
     return Page("The papers' claims, on this machine", verdict, sections)
 
 
-def _write(jobs: Sequence[_Job], out: Path, quick: bool) -> pd.DataFrame:
+def _write_report(jobs: Sequence[_Job], out: Path, quick: bool) -> pd.DataFrame:
     frames = [read_results(job.folder).assign(run=job.name) for job in jobs if job.is_done]
     save_frame(pd.concat(frames) if frames else pd.DataFrame(columns=COLUMNS), out / "results.csv")
     claims = pd.DataFrame([row for job in jobs for row in job.verdicts()]).reindex(columns=_CLAIM)
@@ -144,19 +158,31 @@ def _write(jobs: Sequence[_Job], out: Path, quick: bool) -> pd.DataFrame:
     return claims
 
 
-def reproduce(names: Sequence[str], quick: bool, out: Path, config_dir: Path | None) -> None:
-    known = recipes(config_dir)
-    check_names("lakeml reproduce", names or list(known), known)
+def reproduce(words: Sequence[str], quick: bool, out: Path, config_dir: Path | None) -> None:
+    """Run the experiments that ``words`` name, or all. A word with `=` is an override."""
+    known, overrides = recipes(config_dir), [word for word in words if "=" in word]
+    names = [word for word in words if "=" not in word] or list(known)
+    check_names("lakeml reproduce", names, known)
+    chosen, sources = {*names, *(known[name].after for name in names)}, _sources(config_dir)
+    jobs = []
+    for name, recipe in known.items():
+        if name in chosen or (out / name / "done.json").exists():
+            optional = [*(recipe.quick if quick else []), *overrides]
+            own = _overrides(name, recipe, optional, config_dir)
+            jobs.append(_Job(name, recipe, out, own, sources))
+    used = {word for job in jobs if job.name in chosen for word in job.overrides}
+    for word in overrides:
+        if word.startswith(("experiment=", "hydra")):
+            raise LakemlError(f"{word}: give an experiment by its name alone, and a folder with -o")
+        if word not in used:
+            raise LakemlError(f"none of these experiments uses {word.split('=')[0]}: leave it out")
     check_own(out, "reproduce.json")
     mode = out / "reproduce.json"
     if mode.exists() and json.loads(mode.read_bytes())["quick"] != quick:
         raise LakemlError(f"{out}: holds {'full' if quick else 'quick'} runs: name another folder")
     write_text(mode, json.dumps({"quick": quick}))
-    wanted = {*names, *(known[name].after for name in names)} if names else set(known)
-    sources = _sources(config_dir)
-    jobs = [_Job(name, recipe, out, quick, sources) for name, recipe in known.items()]
-    # The page keeps what an earlier call has run.
-    jobs = [job for job in jobs if job.name in wanted or job.is_done]
+    # The report also keeps the experiments that an earlier command has finished.
+    jobs = [job for job in jobs if job.name in chosen or job.is_done]
     with locked(out / "results.csv"):
         try:
             for number, job in enumerate(jobs, 1):
@@ -164,8 +190,8 @@ def reproduce(names: Sequence[str], quick: bool, out: Path, config_dir: Path | N
                     with step(f"Running {job.name}, {number} of {len(jobs)}"):
                         job.run(config_dir)
         finally:
-            claims = _write(jobs, out, quick)
-    print(format_frame(_shown(claims)[["run", "figure", "bound", "source", "verdict", "claim"]]))
+            claims = _write_report(jobs, out, quick)
+    print(format_frame(_as_text(claims)[["run", "figure", "bound", "source", "verdict", "claim"]]))
     print(f"\nReport: {out / 'report.html'}")
     if failed := [job.name for job in jobs if not job.is_done]:
         raise LakemlError(

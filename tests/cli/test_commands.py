@@ -4,8 +4,10 @@ import subprocess
 import sys
 
 import pytest
+import typer
 
 import lakeml as api
+from lakeml.cli.main import app
 from lakeml.config import loading
 from lakeml.system import packages
 from lakeml.target.doctor import examine
@@ -16,6 +18,14 @@ def test_importing_lakeml_is_light():
     code = "import lakeml, lakeml.cli.main, sys; print({'torch', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
     assert all(callable(getattr(api, name)) for name in api.__all__)
+
+
+def test_the_commands_and_their_parameters_have_help():
+    root = typer.main.get_command(app)
+    commands = [root, *root.commands.values(), *root.commands["guest"].commands.values()]
+    own = [c for c in commands if c.callback and c.callback.__module__.startswith("lakeml.cli")]
+    assert len(own) > 30 and all(command.help for command in own)
+    assert not [(c.name, param.name) for c in own for param in c.params if not param.help]
 
 
 def test_train_retrain_inspect_predict(trace_path, tmp_path):
@@ -65,6 +75,11 @@ def test_the_none_target_checks_a_model(model_path):
         ("collect probe=sched workload=hackbench out=t probe.sample_rate=2", "sample_rate"),
         ("collect probe=sched workload=hackbench out=t target=none", "needs a kernel"),
         ("train task=mllb trace=t.parquet out=t.parquet", "would replace an input"),
+        ("train task=mllb trace=t out=m workload=xz", "workload would have no effect"),
+        ("collect probe=sched workload=xz out=t model.hidden=[3]", "`lakeml collect` does not"),
+        ("collect probe=sched workload=xz out=t target=none guest.cpus=2", "and not guest"),
+        ("shadow m.safetensors workload=xz quantize=int8", "quantize would have no effect"),
+        ("adapt out=a seeds=2", "seeds would have no effect"),
         ("mode enforcing --slot sched", "no mode 'enforcing'"),
         ("bench linos", "did you mean linnos"),
         ("bench --model m.safetensors", "give both"),

@@ -29,7 +29,7 @@ def save(tmp_path, monkeypatch):
 
 
 def probes(record):
-    return [each["probe"] for each in record["models"]]
+    return [model["probe"] for model in record["models"]]
 
 
 def test_a_model_keeps_its_own_fields_through_a_rollback(save):
@@ -54,7 +54,7 @@ def test_only_a_mode_that_was_asked_for_or_a_trip_lasts(save):
     assert save("m", mode="shadow", trip={"figure": "health_ns"})["mode"] == "shadow"
 
 
-@pytest.mark.parametrize(("text", "said"), [("{", "damaged"), ('{"format": 2}', "upgrade")])
+@pytest.mark.parametrize(("text", "x"), [("{", "damaged"), ('{"format": 2}', "upgrade")])
 def test_a_record_that_cannot_be_read_says_so(text, said, tmp_path):
     (tmp_path / "record").write_text(text)
     with pytest.raises(LakemlError, match=said):

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from lakeml import LakemlError, read_results
-from lakeml.report.results import Results
+from lakeml.report.results import Results, Variant
 from lakeml.workbench.compare import compare
 from support import lakeml, refusal
 
@@ -36,7 +36,7 @@ def test_a_sweep_is_one_table_with_the_overrides_that_differ(tmp_path):
 def test_results_that_a_spreadsheet_saved_again_read_the_same(tmp_path):
     clean = stored(tmp_path / "run", 1, ODD) / "results.csv"
     (saved := tmp_path / "saved.csv").write_text(clean.read_text(), "utf-8-sig", newline="\r\n")
-    frames = [read_results(each).drop(columns="run") for each in (clean, saved)]
+    frames = [read_results(file).drop(columns="run") for file in (clean, saved)]
     assert frames[0].equals(frames[1]) and set(frames[0].workload) == {ODD}
     saved.write_text(clean.read_text().replace(",", ";"))
     with pytest.raises(LakemlError, match="between commas"):
@@ -63,3 +63,20 @@ def test_what_is_no_run_is_refused_and_no_run_is_written_over(tmp_path):
     (run / "run.json").write_text('{"format": 2}')
     with pytest.raises(LakemlError, match="newer lakeml"):
         read_results(run)
+
+
+def test_a_swept_policy_is_chosen_by_its_base_name_and_shown_with_units(tmp_path):
+    results = Results("mine")
+    for policy in (
+        "other",
+        Variant("lru-10", of="lru", size=10),
+        Variant("lru-20", "lru", size=20),
+    ):
+        results.add("w", policy, {"p99": 5}, "us", "simulated")
+    results.save(tmp_path / "swept/results.csv")
+    runs = [tmp_path / "swept", stored(tmp_path / "plain", 1)]
+    chosen = EVERY | {"policy": ["lru", "lakeml"], "metric": ["p99", "gain"]}
+    table, report = compare(runs, tmp_path / "out", chosen)
+    assert table.policy.tolist() == ["lru-10", "lru-20", "lakeml"]
+    assert "p99 (µs)" in report.read_text()
+    assert read_results(tmp_path / "out/comparison.csv")["sweep.size"].dropna().tolist() == [10, 20]

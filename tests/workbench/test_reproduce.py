@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import time
@@ -92,8 +93,8 @@ def test_every_experiment_has_a_recipe_that_composes():
     found = recipes(None)
     assert set(loading.choices("experiment")) <= set(found)
     assert list(found).index("mllb") < list(found).index("ab")
-    for name, it in found.items():
-        overrides = [f"experiment={it.experiment or name}", *it.always, *it.quick]
+    for name, recipe in found.items():
+        overrides = [f"experiment={recipe.experiment or name}", *recipe.always, *recipe.quick]
         assert loading.compose(overrides).experiment
 
 
@@ -119,3 +120,17 @@ def test_a_sweep_records_again_only_if_the_recording_would_differ(tmp_path, monk
     assert recorded("tiers.fast_share=0.5", "model.hidden=[3]") == first
     others = [recorded("pages.method=faults"), recorded("workload=xz"), recorded(role="test")]
     assert len({first, *others}) == 4 and recorded() == first
+
+
+def test_each_experiment_gets_only_the_overrides_that_it_uses(project):
+    config = project / "toy/conf/experiment/two.yaml"
+    config.write_text(config.read_text().replace("toy.script", "toy.script, uses: [quantize]"))
+    options = ["--quick", "-o", "out", "--config-dir", "toy/conf"]
+    assert "none of these experiments uses seed" in refusal(
+        "reproduce", "two", "seed=5", *options, cwd=project
+    )
+    lakeml("reproduce", "one", "two", "seed=5", *options, cwd=project)
+    assert api.read_results(project / "out").value.tolist() == [7, 2]
+    assert json.loads((project / "out/two/done.json").read_text())["overrides"] == [
+        "experiment=two"
+    ]

@@ -13,7 +13,7 @@ from support import ROOT, above, lakeml
 
 
 def counters(**given):
-    zeros = {it.name: [0] if "list" in str(it.type) else 0 for it in fields(Counters)}
+    zeros = {field.name: [0] if "list" in str(field.type) else 0 for field in fields(Counters)}
     return Counters(**zeros | {"out_of_range_by_feature": {}} | given)
 
 
@@ -35,9 +35,8 @@ def test_list_describes_each_config_and_a_users_own(tmp_path):
         line.split(None, 1) for line in lakeml("list", "--config-dir", tmp_path).stdout.split("\n")
     ]
     assert all(len(row) == 2 for row in rows if row) and ["workload=mine", "My own load."] in rows
-    assert {f"experiment={it}" for it in loading.choices("experiment")} < {
-        it[0] for it in rows if it
-    }
+    listed = {row[0] for row in rows if row}
+    assert {f"experiment={name}" for name in loading.choices("experiment")} < listed
 
 
 def test_notebooks_are_copied_out_and_an_edited_one_is_kept(tmp_path):
