@@ -53,9 +53,14 @@ def test_the_workbench(tmp_path):
         "tune": ["tune.trials=3", "model.max_epochs=2"],
     }
     less["tune"].append("tune.budget_ns=1000000")
-    # tests/workbench has the first block, `lakeml reproduce`.
+    # tests/workbench has `lakeml reproduce` and a cluster's launcher.
     commands = [
-        words for block in commands_in("docs/how-to/run-experiments.md")[1:] for words in block
+        words
+        for block in commands_in("docs/how-to/run-experiments.md")
+        for words in block
+        if words[0] not in ("reproduce", "top") and "hydra/launcher=ray" not in words
     ]
-    shown = [lakeml(*words, *less.get(words[0], []), cwd=tmp_path).stdout for words in commands]
-    assert "quantize=int16" in shown[1] and "sched-6.1 " in shown[-1]
+    shown = {
+        words[0]: lakeml(*words, *less.get(words[0], []), cwd=tmp_path).stdout for words in commands
+    }
+    assert "quantize=int16" in shown["compare"] and "sched-6.1 " in shown["evaluate"]
