@@ -67,27 +67,20 @@ def shadow(model: ModelFile, overrides: Overrides = None, config_dir: ConfigDir 
     need(config.workload, "workload")
     probe, tuning = probe_and_tuning(config, loaded)
     probe = for_scoring(probe, loaded)
-    with (
-        connect_configured(config) as kernel,
-        prepare_workload(kernel, config) as (workload, _),
-    ):
+    with connect_configured(config) as kernel, prepare_workload(kernel, config) as (workload, _):
         counters = run_in_shadow(kernel, loaded, probe, workload, tuning)
     note(f"These figures compare the model's decisions with `{probe.label}`")
-    shares = {
-        "agreement": counters.agreement,
-        "balanced_accuracy": counters.balanced_accuracy,
-        "commonest_class": max(counters.labelled) / counters.scored,
-    }
+    shares = {"agreement": counters.agreement}
     if counters.balanced_accuracy is None:
         note(f"A hook has per-class counts only for the classes 0 to {len(counters.labelled) - 1}")
-        shares = {"agreement": counters.agreement}
-    counts = {"calls": counters.calls, "scored": counters.scored, "missing": counters.missing}
-    cells = {key: f"{n:,}" for key, n in counts.items()}
+    else:
+        shares["balanced_accuracy"] = counters.balanced_accuracy
+        shares["commonest_class"] = max(counters.labelled) / counters.scored
+    cells = {key: f"{getattr(counters, key):,}" for key in ("calls", "scored", "missing")}
     cells |= {key: f"{share or 0:.4f}" for key, share in shares.items()}
     cells |= {"dropped": f"{counters.dropped:,}", "abstained": f"{counters.abstained:,}"}
-    by_feature = counters.out_of_range_by_feature
-    outside = {"out_of_range": counters.out_of_range}
-    outside |= {f"out_of_range.{name}": rows for name, rows in by_feature.items() if rows}
+    outside = {f"out_of_range.{key}": n for key, n in counters.out_of_range_by_feature.items() if n}
+    outside = {"out_of_range": counters.out_of_range} | outside
     cells |= {key: f"{rows / counters.decisions:.4f}" for key, rows in outside.items()}
     print(format_table([list(cells), list(cells.values())]))
 

@@ -60,6 +60,7 @@ class _Place:
 
 
 def parse(text: str) -> ast.expr:
+    """Parse an expression. C's `->` may stand for a dot."""
     if len(text) > MAX_LENGTH:
         raise LakemlError(f"an expression may be {MAX_LENGTH} characters long")
     try:

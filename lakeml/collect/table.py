@@ -66,6 +66,7 @@ class FieldTable:
         return next((field.name for field in reversed(self.fields) if field.node == node), None)
 
     def pack(self) -> bytes:
+        """Return the table in the format that the module reads."""
         counts = (len(self.nodes), self.entry_nodes, len(self.fields), self.label, self.scored)
         function = abi.encode_name(self.function, abi.NAME_LEN, "function")
         parts = [abi.TABLE.pack(abi.TABLE_MAGIC, *counts, self.watch_only, function)]

@@ -36,6 +36,7 @@ def check_release(release: str) -> None:
 
 
 def check_headers(release: str, headers: Path) -> None:
+    """Raise if the kernel is too old, or if its headers are not installed."""
     check_release(release)
     if not (headers / "Makefile").exists():
         command = install_hint("headers").replace(os.uname().release, release)

@@ -61,6 +61,7 @@ class KernelLog:
         self._log = open_log()
 
     def trouble_since(self, position: int) -> list[str]:
+        """Read the log, and return the warnings from this index on."""
         with self._lock:
             lines = self._read_warnings()
             if self._strict or any(_SPLAT.search(line) for line in lines):

@@ -68,6 +68,7 @@ def login(call: Call) -> Login:
 
 
 def btf(call: Call) -> None:
+    """Reply with the kernel's BTF."""
     if not BTF.exists():
         raise LakemlError(
             f"kernel {os.uname().release} has no BTF ({BTF} is missing): "

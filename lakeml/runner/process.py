@@ -27,6 +27,7 @@ def start(
 
 
 def stop(child: subprocess.Popen[bytes]) -> None:
+    """Send SIGTERM to a child's process group, and SIGKILL after at most five seconds."""
     with suppress(ProcessLookupError, subprocess.TimeoutExpired):
         os.killpg(child.pid, signal.SIGTERM)
         child.wait(5)

@@ -58,6 +58,7 @@ def declare(call: Call, owner: str, values: dict[str, str]) -> None:
 
 
 def apply(call: Call, owner: str, keep: bool) -> None:
+    """Set an owner's declared values. Without ``keep``, they last until the client disconnects."""
     if not keep:
         call.cleanup.callback(restore, call, owner, forget=True)
     with _state() as state:

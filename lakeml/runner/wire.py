@@ -81,10 +81,10 @@ class Wire:
 
     def skip_through(self, frame: Frame) -> bool:
         """Drop everything up to the end of ``frame``, if that has arrived."""
-        _, found, rest = self._buffer.partition(frame.encode())
-        if found:
+        _, match, rest = self._buffer.partition(frame.encode())
+        if match:
             self._buffer = rest
-        return bool(found)
+        return bool(match)
 
     def take(self) -> Frame | None:
         """Return the next frame, or None if not all of it has arrived."""

@@ -40,11 +40,11 @@ def _summarize_trace(file: Path) -> Summary:
         kind = kind_of(info.kind, parquet.schema_arrow.names, TRACE_KINDS)
         audit = Audit(kind)
         grids = [summary.columns(parquet, audit), *kind.overview(parquet)]
-    facts = {"rows": f"{audit.rows:,}"} | summary.facts(info)
+    metadata = {"rows": f"{audit.rows:,}"} | summary.facts(info)
     findings = (
         [{"impossible": "\n".join(audit.findings()) or "nothing found"}] if kind.checks else []
     )
-    return Summary([facts, *grids, *findings], audit.advice())
+    return Summary([metadata, *grids, *findings], audit.advice())
 
 
 def inspect(subject: PathLike | pd.DataFrame | Model) -> Summary:

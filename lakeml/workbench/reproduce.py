@@ -54,6 +54,7 @@ class _Job:
         return mark.exists() and json.loads(mark.read_bytes()) == self._mark
 
     def run(self, config_dir: Path | None) -> None:
+        """Run the experiment, and mark it as done or record why it has failed."""
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / "done.json").unlink(missing_ok=True)
         argv = [sys.executable, "-m", "lakeml", "run", f"hydra.run.dir={self.folder}"]

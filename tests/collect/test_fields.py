@@ -53,7 +53,7 @@ class Sample:
         assert self.check(table.pack()) is None
         values = (ctypes.c_int64 * len(table.nodes))()
         self.lib.evaluate(table.pack(), values)
-        return {each.name: values[each.node] for each in table.fields if each.name != "label"}
+        return {field.name: values[field.node] for field in table.fields if field.name != "label"}
 
 
 @pytest.fixture(scope="module")
