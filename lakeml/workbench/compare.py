@@ -72,7 +72,7 @@ def compare(
         if names:
             # The base name of a swept policy or workload selects all points of its sweep.
             columns = every.filter([column, f"base_{column}"])
-            check_names(f"--{column}", names, set(columns.stack().dropna()) - {""})
+            check_names(f"--{column}", names, {*columns.fillna("").to_numpy().flat} - {""})
             frame = frame[columns.isin(names).any(axis=1)[frame.index]]
     if frame.empty:
         raise LakemlError("no result has that metric, policy and workload together")

@@ -109,10 +109,11 @@ def _draw_matrix(frame: pd.DataFrame, metric: str) -> Figure:
     caption = f"The {metric} of a model that is trained on one trace and tested on another."
     drawing = figure(side + 1, side, ", ".join(frame.source.unique()), caption)
     panel = drawing.subplots()
-    image = panel.imshow(grid, cmap="cividis", vmin=min(0.5, frame.value.min()), vmax=1)
+    lowest = min(0.5, frame.value.min())
+    image = panel.imshow(grid, cmap="cividis", vmin=lowest, vmax=1)
     drawing.colorbar(image, label=f"{metric}, mean over the seeds", shrink=0.7)
     for (row, column), value in np.ndenumerate(grid.to_numpy()):
-        color = "black" if image.norm(value) > 0.5 else "white"
+        color = "black" if value > (lowest + 1) / 2 else "white"
         panel.text(column, row, f"{value:.3f}", ha="center", va="center", color=color)
     panel.set_xticks(range(len(grid)), grid.columns, rotation=30, ha="right", parse_math=False)
     panel.set_yticks(range(len(grid)), grid.index.str.removeprefix(_FROM), parse_math=False)

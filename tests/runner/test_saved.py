@@ -54,8 +54,8 @@ def test_only_a_mode_that_was_asked_for_or_a_trip_lasts(save):
     assert save("m", mode="shadow", trip={"figure": "health_ns"})["mode"] == "shadow"
 
 
-@pytest.mark.parametrize(("text", "x"), [("{", "damaged"), ('{"format": 2}', "upgrade")])
-def test_a_record_that_cannot_be_read_says_so(text, said, tmp_path):
+@pytest.mark.parametrize(("text", "reason"), [("{", "damaged"), ('{"format": 2}', "upgrade")])
+def test_a_record_that_cannot_be_read_says_so(text, reason, tmp_path):
     (tmp_path / "record").write_text(text)
-    with pytest.raises(LakemlError, match=said):
+    with pytest.raises(LakemlError, match=reason):
         saved.read(tmp_path / "record")
