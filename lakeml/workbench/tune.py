@@ -8,6 +8,7 @@ import numpy as np
 import optuna
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from lakeml.bench.stopwatch import Plan, Portable
 from lakeml.config.overrides import check_model_overrides, refuse
@@ -147,6 +148,10 @@ class Search:
             panel.scatter(self._best.ns, self._best.quality, 160, OURS, marker="*", label="chosen")
         ylabel = f"{self._metric.replace('_', ' ')} on the validation rows"
         panel.set(xscale="log", xlabel="inference time per row (ns)", ylabel=ylabel)
+        panel.xaxis.set_minor_formatter(NullFormatter())
+        if np.ptp(np.log10(panel.get_xlim())) < 2.5:
+            panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            panel.xaxis.set_major_formatter("{x:,.0f}")
         drawing.legend(loc="outside right upper", frameon=False)
         return drawing
 
