@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -71,7 +72,8 @@ def _plot(frame: pd.DataFrame, source: str) -> Figure:
         rows = frame[frame.metric == metric]
         table = rows.pivot_table("value", "workload", "policy", sort=False)
         table.index = table.index.map(plots.plain)
-        table.plot.bar(ax=panel, logy=True, rot=45, width=0.85, color=plots.PALETTE, legend=False)
+        colors: Any = plots.PALETTE
+        table.plot.bar(ax=panel, logy=True, rot=45, width=0.85, color=colors, legend=False)
         panel.set(title=f"batch {metric.removeprefix('ns_batch')}", ylabel="time per row (ns)")
     drawing.legend(*panel.get_legend_handles_labels(), loc="outside right upper", frameon=False)
     return drawing

@@ -43,7 +43,8 @@ class Worker:
     """The handlers of all calls. Creating one is slow, and does not touch a channel."""
 
     def __init__(self, options: WorkerConfig) -> None:
-        self.handlers: dict[str, Callable[..., Any]] = {"aes_gcm": gcm.serve}
+        self.handlers: dict[str, Callable[..., Any]] = {}
+        self.handlers["aes_gcm"] = gcm.serve
         if options.cpus or not _is_on_gpu(options):
             # Pinning defines the worker's device, whose use by other processes is then measured.
             _pin(options.cpus or [max(os.sched_getaffinity(0))])
