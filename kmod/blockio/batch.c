@@ -23,7 +23,7 @@ struct lookup {
 	u32 predictor, index;
 };
 
-static struct lakeml_opinion cached_prediction(void *context, u32 predictor, u32 index)
+static struct lakeml_prediction cached_prediction(void *context, u32 predictor, u32 index)
 {
 	struct lookup *r = context;
 
@@ -31,7 +31,7 @@ static struct lakeml_opinion cached_prediction(void *context, u32 predictor, u32
 		return r->job->predictions[index];
 	if (!r->is_missing)
 		*r = (struct lookup){ r->job, true, predictor, index };
-	return (struct lakeml_opinion){ LAKEML_NO_OPINION };
+	return (struct lakeml_prediction){ LAKEML_NO_PREDICTION };
 }
 
 /* Compute one round of missing predictions. Returns false if none was missing. */
@@ -50,7 +50,7 @@ static bool predict_round(struct batch *batch, u32 jobs)
 		if (!r.is_missing || r.predictor != first.predictor || r.index != first.index)
 			continue;
 		job->predicted |= BIT(r.index);
-		job->predictions[r.index].kind = LAKEML_NO_OPINION;
+		job->predictions[r.index].kind = LAKEML_NO_PREDICTION;
 		if (mirror_features(job, r.predictor, r.index, batch->rows[count]))
 			batch->asked[count++] = job;
 	}

@@ -106,19 +106,19 @@ bool mirror_features(struct job *job, u32 predictor, u32 index, s64 *features)
 	       replica_preview(&job->mirror->replica[index], &request, features);
 }
 
-struct lakeml_opinion mirror_prediction(struct job *job, u32 index, const struct lakeml_verdict *verdict)
+struct lakeml_prediction mirror_prediction(struct job *job, u32 index, const struct lakeml_verdict *verdict)
 {
 	if (verdict->decision == LAKEML_MISSING)
-		return (struct lakeml_opinion){ LAKEML_NO_OPINION };
+		return (struct lakeml_prediction){ LAKEML_NO_PREDICTION };
 	if (index == job->home)
 		job->verdict = *verdict;
-	return (struct lakeml_opinion){
+	return (struct lakeml_prediction){
 		verdict->head == LAKEML_HEAD_REGRESSION ? LAKEML_HOW_SLOW : LAKEML_IS_SLOW, verdict->decision
 	};
 }
 
 /* Not inlined, so that the features are off the stack before the bio goes down. */
-static noinline struct lakeml_opinion predict(void *context, u32 predictor, u32 index)
+static noinline struct lakeml_prediction predict(void *context, u32 predictor, u32 index)
 {
 	struct job *job = context;
 	s64 features[LAKEML_IO_FEATURES];
@@ -126,7 +126,7 @@ static noinline struct lakeml_opinion predict(void *context, u32 predictor, u32 
 
 	if (!mirror_features(job, predictor, index, features) ||
 	    !lakeml_hook_ask(&job->mirror->replica[predictor].hook, features, &verdict))
-		return (struct lakeml_opinion){ LAKEML_NO_OPINION };
+		return (struct lakeml_prediction){ LAKEML_NO_PREDICTION };
 	return mirror_prediction(job, index, &verdict);
 }
 

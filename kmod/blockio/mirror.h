@@ -120,7 +120,7 @@ struct job {
 	u64 started;
 	struct list_head link;
 	u32 predicted;			/* bit mask of the valid entries in predictions[] */
-	struct lakeml_opinion predictions[LAKEML_MAX_REPLICAS];
+	struct lakeml_prediction predictions[LAKEML_MAX_REPLICAS];
 };
 
 /* A bio on its way to one replica. */
@@ -158,7 +158,7 @@ void mirror_write_done(struct job *job, u32 index, blk_status_t status);
  * Returns false if that model is not to be used.
  */
 bool mirror_features(struct job *job, u32 predictor, u32 index, s64 *features);
-struct lakeml_opinion mirror_prediction(struct job *job, u32 index, const struct lakeml_verdict *verdict);
+struct lakeml_prediction mirror_prediction(struct job *job, u32 index, const struct lakeml_verdict *verdict);
 /* Send a read, given the replica that the models chose. */
 void mirror_read(struct job *job, u32 chosen);
 /* Send a job to one replica. The job may be freed by the time this returns. */

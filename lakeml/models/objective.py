@@ -36,6 +36,9 @@ class Objective:
         for part, rows in (("training", train), ("validation", data.validation)):
             if rows.weights is not None and not rows.weights.any():
                 raise LakemlError(f"the {part} rows of task {data.task} all have the weight 0")
+        if config.kind != "network":
+            # Trees ignore the weights' scale, and rescaling would only add rounding errors.
+            self._mean_weight = 1.0
         self._class_weights = None if data.is_regression else _class_weights(data, config)
         self._mean, self._deviation = 0.0, 1.0
         if data.is_regression:

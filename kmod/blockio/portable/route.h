@@ -7,14 +7,14 @@
 
 #define LAKEML_MAX_REPLICAS 8
 
-struct lakeml_opinion {
+struct lakeml_prediction {
 	/* A classifier says whether the read would be slow, and a regression how slow. */
-	enum { LAKEML_NO_OPINION, LAKEML_IS_SLOW, LAKEML_HOW_SLOW } kind;
+	enum { LAKEML_NO_PREDICTION, LAKEML_IS_SLOW, LAKEML_HOW_SLOW } kind;
 	s64 value;
 };
 
 /* Return the prediction of replica @judge's model for the read, given @replica's present state. */
-typedef struct lakeml_opinion lakeml_ask_fn(void *context, u32 judge, u32 replica);
+typedef struct lakeml_prediction lakeml_predict_fn(void *context, u32 judge, u32 replica);
 
 /* Return the next usable replica, wrapping round. Some bit of @usable must be set. */
 static inline u32 lakeml_next_replica(u32 usable, u32 replica)
@@ -29,10 +29,10 @@ static inline u32 lakeml_next_replica(u32 usable, u32 replica)
  * to the next, and the last never does. With a regression at home, that one
  * model rates every replica and the lowest wins; home wins a tie.
  */
-static __always_inline u32 lakeml_route(u32 usable, u32 home, lakeml_ask_fn *ask, void *context)
+static __always_inline u32 lakeml_route(u32 usable, u32 home, lakeml_predict_fn *ask, void *context)
 {
 	u32 best = home, at = lakeml_next_replica(usable, home);
-	struct lakeml_opinion said, other;
+	struct lakeml_prediction said, other;
 
 	if (at == home)
 		return home;

@@ -123,7 +123,7 @@ static void run_until(struct world *world, u64 time)
 	}
 }
 
-static struct lakeml_opinion ask(void *context, u32 whose, u32 drive)
+static struct lakeml_prediction ask(void *context, u32 whose, u32 drive)
 {
 	struct question *question = context;
 	const struct lakeml_loop_judge *judge = &question->world->loop->judge[whose];
@@ -131,7 +131,7 @@ static struct lakeml_opinion ask(void *context, u32 whose, u32 drive)
 	s64 features[LAKEML_IO_FEATURES], value;
 
 	if (!judge->infer || !lakeml_tracker_ready(tracker))
-		return (struct lakeml_opinion){ LAKEML_NO_OPINION };
+		return (struct lakeml_prediction){ LAKEML_NO_PREDICTION };
 	lakeml_tracker_features(tracker, question->request, question->now, features);
 	for (size_t i = 0; i < judge->inputs; i++) {
 		s64 feature = features[judge->chosen[i]];
@@ -142,31 +142,31 @@ static struct lakeml_opinion ask(void *context, u32 whose, u32 drive)
 	}
 	((infer_fn *)judge->infer)((void *)judge->engine, judge->row, 1, judge->answers, judge->scratch);
 	question->charged += judge->charge_ns;
-	return (struct lakeml_opinion){ judge->is_regression ? LAKEML_HOW_SLOW : LAKEML_IS_SLOW,
+	return (struct lakeml_prediction){ judge->is_regression ? LAKEML_HOW_SLOW : LAKEML_IS_SLOW,
 					judge->answers[0] };
 }
 
 /* The two rules that need no model rate the drives as a regression would, in no time. */
-static struct lakeml_opinion ask_pending(void *context, u32 whose, u32 drive)
+static struct lakeml_prediction ask_pending(void *context, u32 whose, u32 drive)
 {
 	const struct question *question = context;
 
-	return (struct lakeml_opinion){ LAKEML_HOW_SLOW,
+	return (struct lakeml_prediction){ LAKEML_HOW_SLOW,
 					lakeml_tracker_pending(&question->world->tracker[drive]) };
 }
 
-static struct lakeml_opinion ask_oracle(void *context, u32 whose, u32 drive)
+static struct lakeml_prediction ask_oracle(void *context, u32 whose, u32 drive)
 {
 	const struct question *question = context;
 	struct lakeml_ssd copy = question->world->ssd[drive];
 
-	return (struct lakeml_opinion){ LAKEML_HOW_SLOW,
+	return (struct lakeml_prediction){ LAKEML_HOW_SLOW,
 					submit(&copy, question->request, question->now) };
 }
 
 static void arrive(struct world *world, size_t i, u64 now)
 {
-	static lakeml_ask_fn *const askers[] = {
+	static lakeml_predict_fn *const askers[] = {
 		[LAKEML_LOOP_LEAST_PENDING] = ask_pending,
 		[LAKEML_LOOP_MODELS] = ask,
 		[LAKEML_LOOP_ORACLE] = ask_oracle,
