@@ -1,7 +1,10 @@
-# The filter of probe=kobjects, and the size of its workloads.
+# The filter of probe=kobjects, and the settings of its workloads.
 kobjects:
-  processes: [] # names or ids; the workload's if empty
-  scan_ms: 1000
-  folder: null # a new file system on a stand-in disk if null
-  scale: 1
-  port: 7380 # Redis's, on loopback
+  # The processes to record, with their descendants, by name or id. If empty, the workload's.
+  processes: []
+  scan_ms: 1000 # An application page's first write is recorded once in this many ms.
+  # The workloads run in a new folder inside this one. If null, they get a new file system on a
+  # stand-in disk.
+  folder: null
+  scale: 1 # A factor for the amount of the workloads' data.
+  port: 7380 # The TCP port on which Redis listens, on the loopback interface.

@@ -3,10 +3,15 @@
 defaults:
   - override /target: none
   - override /probe: kobjects
+  - override /model: klocs
 
 experiment:
   name: klocs
   script: lakeml.experiments.klocs
+  uses: [seed, seeds, trace, model, quantize, klocs.workloads, klocs.fast_share, klocs.fast_sweep,
+    klocs.ratio, klocs.ratio_sweep, klocs.tick_ms, klocs.cold_ticks, klocs.scan_ms,
+    klocs.pages_per_second]
+  uses_with_kernel: [klocs.fast_node, klocs.slow_node, kobjects, probe, tuning]
 
 seeds: 3
 
@@ -14,14 +19,14 @@ guest:
   slow_mib: 512
 
 klocs:
-  workloads: [rocksdb, redis, fileserver]
-  fast_share: 0.5
-  fast_sweep: [0.125, 0.25, 1]
-  ratio: 4
-  ratio_sweep: [2, 8]
-  tick_ms: 100
-  cold_ticks: 10
-  scan_ms: 2000
-  pages_per_second: 25600
-  fast_node: 0
-  slow_node: 1
+  workloads: [rocksdb, redis, fileserver] # The workloads to train on and to compare the policies on.
+  fast_share: 0.5 # The size of the fast tier, as a share of the run's peak footprint.
+  fast_sweep: [0.125, 0.25, 1] # Further values of `fast_share` to simulate.
+  ratio: 4 # The fast tier's bandwidth divided by the slow tier's.
+  ratio_sweep: [2, 8] # Further values of `ratio` to simulate.
+  tick_ms: 100 # The length of a tick, which is the time between migration rounds, in ms.
+  cold_ticks: 10 # The number of ticks without use after which a knode is cold.
+  scan_ms: 2000 # The time between the simulator's scans for hot pages, in ms.
+  pages_per_second: 25600 # The most pages to migrate per second.
+  fast_node: 0 # The NUMA node of the fast tier in live runs.
+  slow_node: 1 # The NUMA node of the slow tier in live runs.

@@ -8,23 +8,31 @@ defaults:
 experiment:
   name: kml
   script: lakeml.experiments.kml
+  uses: [seed, seeds, trace, workload, model, quantize, kml, pagecache.cache_mib,
+    pagecache.readahead_kib, pagecache.data_mib, pagecache.operations, pagecache.engine]
+  uses_with_kernel: [pagecache.folder, pagecache.filesystem]
 
-# There are only some hundreds of windows, so an epoch is short. Under entropy, a few confident
-# errors stop the training early.
+# These train the network of the policy kml. There are only a few hundred windows, so an epoch is
+# short. With the cross-entropy loss, a few confident errors would stop the training too early.
 model:
   loss: hinge
+  balanced: true
   learning_rate: 0.04
   batch_size: 256
   max_epochs: 500
   patience: 150
 
 kml:
+  # The workloads to compare the policies on. `workload=NAME` chooses a single one.
   workloads: [readrandom, readrandomwriterandom, readseq, readreverse, updaterandom, mixgraph,
     fio-sequential, fio-strided, fio-random, mix, changing]
+  # The policies to compare. `default` always runs.
   policies: [default, best-fixed, threshold, kml, kml-tree, lakeml, oracle]
-  sizes_kib: [8, 16, 32, 64, 128, 512]
-  window_ms: null # 200 under emulation, and else 20
-  request_us: 100
-  byte_ns: 2
-  folds: 5
-  linux: "6.12" # whose rules the simulator follows: 6.12 or 7.3
+  sizes_kib: [8, 16, 32, 64, 128, 512] # The readahead sizes to sweep, in KiB.
+  # The length of a feature window, in ms. If null: 200 under emulation, and otherwise 20. KML's
+  # 1,000 suits runs that are fifty times the default size.
+  window_ms: null
+  request_us: 100 # The modelled cost of one device request, in µs.
+  byte_ns: 2 # The modelled cost of reading one byte, in ns.
+  folds: 5 # The number of cross-validation folds, for a trace of labelled windows.
+  linux: "6.12" # The kernel whose rule for page faults the simulator follows: 6.12 or 7.3.

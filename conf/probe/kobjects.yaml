@@ -1,5 +1,5 @@
 # @package _global_
-# The life of cached pages, inodes, socket buffers and the like, each tied to its file or socket.
+# Records the allocation, use and freeing of cached pages, inodes, socket buffers and the like.
 defaults:
   - /kobjects
 

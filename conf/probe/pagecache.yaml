@@ -1,5 +1,5 @@
 # @package _global_
-# The page cache's adds, reads, faults and dirtyings.
+# Records reads, page faults and writes in the page cache, and the pages that enter it.
 defaults:
   - /pagecache
 

@@ -1,4 +1,4 @@
-# Which of four db_bench workloads a window is from. The trace is `lakeml import --format kml`'s.
+# Predicts which of four db_bench workloads a window is from, in a trace of `lakeml import --format kml`.
 defaults:
   - override /model@_global_.model: kml
 

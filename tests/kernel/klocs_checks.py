@@ -1,4 +1,4 @@
-"""In a guest, in a new folder, as an enabled process under `enforce`. Arguments name the checks."""
+"""Checks of lakeml_klocs.ko, named by the arguments. They run in a guest, under `enforce`."""
 
 import ctypes
 import mmap
@@ -35,8 +35,8 @@ def knodes():
 
 
 def knode(name):
-    (found,) = [each for each in knodes() if each.get("name") == name]
-    return found
+    (match,) = [row for row in knodes() if row.get("name") == name]
+    return match
 
 
 def until(holds):
@@ -206,7 +206,7 @@ def readahead():
 
 
 def only_read():
-    """A new inode, which has never been dirty."""
+    """Check that the pages of an inode that has never been dirty can move."""
     os.close(written("old", MIB))
     os.sync()
     until(lambda: Path("/proc/sys/vm/drop_caches").write_text("3") and not knodes())
@@ -242,7 +242,7 @@ def slab():
 
 
 def contents():
-    """Writes, mappings, syncs and truncation, while all pages move to and fro."""
+    """Check that data survives writes, mappings, syncs and truncation while all pages migrate."""
     configure(tick_ms=10, fast_pages=2**20)
     deadline, failures, size = time.monotonic() + 6, [], MIB
 
@@ -285,7 +285,7 @@ def contents():
 
 
 def follows():
-    """For a guest whose last CPU is on node 1."""
+    """Check that pages follow their task. The guest's last CPU must be on node 1."""
     configure(fast_node=-1, slow_node=-1, pages_per_second=2000)
     os.sched_setaffinity(0, {0})
     before, file = on_slow_node("FilePages"), written("mine", 8 * MIB)

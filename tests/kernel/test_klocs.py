@@ -7,7 +7,7 @@ import pytest
 from lakeml import read_results, read_trace
 from lakeml.kernel.abi import Mode
 from lakeml.subsystems.klocs import analysis
-from lakeml.subsystems.klocs.live import LiveRig
+from lakeml.subsystems.klocs.backends import LiveBackend
 from lakeml.subsystems.klocs.params import SLOT, KlocsConfig, KlocsParameters, KobjectsConfig
 from lakeml.target.folders import open_folder
 from lakeml.target.standins import Standin
@@ -17,30 +17,30 @@ pytestmark = pytest.mark.kernel
 
 
 @pytest.fixture
-def rig(kernel):
-    return LiveRig(kernel, KlocsConfig(), KobjectsConfig())
+def backend(kernel):
+    return LiveBackend(kernel, KlocsConfig(), KobjectsConfig())
 
 
 @pytest.mark.every_kernel
-def test_a_closed_file_leaves_the_fast_node_and_an_active_one_returns(rig):
-    found = rig.placement()
-    print(found)
-    assert min(found["inactive_on_slow"], found["active_on_fast"]) >= 0.9
-    assert found["budget_used"] <= 1
+def test_a_closed_file_leaves_the_fast_node_and_an_active_one_returns(backend):
+    placement = backend.measure_placement()
+    print(placement)
+    assert min(placement["inactive_on_slow"], placement["active_on_fast"]) >= 0.9
+    assert placement["budget_used"] <= 1
 
 
-def test_a_closed_file_stays_while_the_fast_node_has_room(rig):
-    check_klocs(rig, "room", "full_node")
+def test_a_closed_file_stays_while_the_fast_node_has_room(backend):
+    check_klocs(backend, "room", "full_node")
 
 
-def test_knodes_live_as_long_as_their_inodes(rig):
-    check_klocs(rig, "lives", "readahead", "budget", "churn")
+def test_knodes_live_as_long_as_their_inodes(backend):
+    check_klocs(backend, "lives", "readahead", "budget", "churn")
 
 
 @pytest.mark.slow
 @pytest.mark.debug_too
-def test_tracking_has_a_limit_and_outlasts_lost_events(rig):
-    check_klocs(rig, "lost_events", "only_read", "limit", "bounces", "slab", "contents")
+def test_tracking_has_a_limit_and_outlasts_lost_events(backend):
+    check_klocs(backend, "lost_events", "only_read", "limit", "bounces", "slab", "contents")
 
 
 @pytest.mark.slow

@@ -13,10 +13,14 @@ from lakeml.config import loading
 from lakeml.config.schema import WorkloadConfig
 from lakeml.deploy.registries import drain_from
 from lakeml.kernel.abi import Mode
-from lakeml.subsystems.readahead.live import open_rig
-from lakeml.subsystems.readahead.params import KmlConfig, PagecacheConfig, ReadaheadParameters
-from lakeml.subsystems.readahead.rig import SLOTS, Policy
-from lakeml.subsystems.readahead.simulator import Simulator
+from lakeml.subsystems.readahead.backends import SimulatedBackend, open_live
+from lakeml.subsystems.readahead.params import (
+    SLOTS,
+    KmlConfig,
+    PagecacheConfig,
+    ReadaheadParameters,
+)
+from lakeml.subsystems.readahead.runs import Policy
 from lakeml.subsystems.readahead.windows import FEATURES, features
 from lakeml.subsystems.readahead.workloads import open_files
 from support import inside, lakeml, refusal
@@ -29,7 +33,7 @@ SMALL_FILES = PagecacheConfig(data_mib=2, cache_mib=1)
 
 @pytest.fixture(scope="module")
 def jumping():
-    """Class 1 if most asks jump. The feature has decimals."""
+    """Return a model that predicts class 1 if most reads and faults jump."""
     x = pd.DataFrame({"jumps": np.linspace(0, 1, 101)})
     return api.quantize(DecisionTreeClassifier().fit(x, x.jumps > 0.4), x)
 
@@ -46,7 +50,7 @@ def two_files(kernel, filesystem="ext4"):
 
 @contextmanager
 def reader(files, program):
-    """Yields a function that gives pages.c a command, and returns its time and its answer."""
+    """Yield a function that sends pages.c a command, and returns its timestamp and its answer."""
 
     def tell(command):
         script = 'cd $0; echo "$1" > in; read -r answer < out; echo $answer'
@@ -60,12 +64,12 @@ def reader(files, program):
         yield tell
 
 
-def until(look, wanted):
+def until(read, expected):
     for _ in range(60):
-        if (seen := look()) == wanted:
+        if (seen := read()) == expected:
             return
         time.sleep(0.25)
-    pytest.fail(f"it stays {seen}, and should become {wanted}")
+    pytest.fail(f"it stays {seen}, and should become {expected}")
 
 
 def held(kernel):
@@ -120,7 +124,7 @@ def test_readahead_follows_the_model_and_is_given_back(kernel, compiled, jumping
             until(both, [LARGE, SMALL])
             kernel.programs.run("rmmod", "lakeml_readahead")
             assert both() == [2 * OWN, OWN]
-            assert int(kernel.programs.run("cat", files.setting)) == OWN
+            assert int(kernel.programs.run("cat", files.readahead_path)) == OWN
 
 
 @pytest.mark.one_kernel
@@ -165,7 +169,7 @@ def test_state_is_bounded_and_goes_with_its_files(kernel, compiled, jumping):
 
 
 def cut_like(windows, rows):
-    """The features of these events, cut into windows of as many pages as the module's had."""
+    """Return the features of these events, in windows of as many pages as the module's had."""
     window = np.searchsorted(windows.events.cumsum(), rows.pages.cumsum())
     return features(rows.assign(ts_ns=1000 * window), window_ms=0.001)
 
@@ -216,10 +220,10 @@ def test_the_probe_sees_what_the_module_sees(kernel, compiled, tmp_path):
 @pytest.mark.slow
 def test_rocksdb_reads_what_the_simulator_says_and_less_with_a_model(guest, kernel, jumping):
     linux = "6.12" if guest.series in ("6.1", "6.12", "debug") else "7.3"
-    simulator = Simulator(PagecacheConfig(), KmlConfig(linux=linux))
-    with open_rig(kernel, PagecacheConfig(), KmlConfig(), 0) as rig:
-        default = rig.run("readrandom", Policy(), 0)
-        steered = rig.run("readrandom", Policy(None, jumping, "file", (LARGE, SMALL)), 0)
+    simulator = SimulatedBackend(PagecacheConfig(), KmlConfig(linux=linux))
+    with open_live(kernel, PagecacheConfig(), KmlConfig(), 0) as backend:
+        default = backend.run("readrandom", Policy(), 0)
+        steered = backend.run("readrandom", Policy(None, jumping, "file", (LARGE, SMALL)), 0)
     expected = simulator.run("readrandom", Policy(), 0)
     assert default.phases[0].operations == 2000
     assert expected.requests == pytest.approx(default.requests, rel=0.2)

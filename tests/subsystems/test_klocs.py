@@ -2,6 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from experiment_checks import (
+    assert_model_keys_apply,
+    assert_refused,
+    first_saved_model,
+    run_experiment,
+)
 from lakeml import LakemlError, bundled_trace, load_model, read_results, write_trace
 from lakeml.subsystems.klocs import analysis
 from lakeml.subsystems.klocs._native import lib
@@ -9,13 +15,13 @@ from lakeml.subsystems.klocs.events import EVENTS, KINDS, NOTICES, SCHEMA, Decod
 from lakeml.subsystems.klocs.params import POLICIES, WORKLOADS, KlocsConfig
 from lakeml.subsystems.klocs.replay import replay
 from lakeml.subsystems.klocs.simulator import Simulator
-from support import lakeml, refusal
+from support import lakeml
 
 PAGE = 4096
 
 
-class Story:
-    """A trace, told file by file. Times are in seconds."""
+class TraceBuilder:
+    """Builds a trace event by event. Times are in seconds."""
 
     def __init__(self):
         self.rows = []
@@ -43,7 +49,7 @@ class Story:
 
 
 def decoded(*records):
-    """Each is an event, a kind, an address, an inode's address and number, a size and a call."""
+    """Decode records of an event, kind, address, inode address and number, size and call id."""
     rows = [
         (
             at,
@@ -90,7 +96,7 @@ def test_application_pages_end_with_their_mapping():
 
 def test_the_kinds_are_the_modules():
     callers = [b"jbd2__journal_start", b"sock_alloc_inode", b"__d_alloc", b"__alloc_skb"]
-    assert [KINDS[lib.lakeml_kind_of(it)] for it in callers] == [
+    assert [KINDS[lib.lakeml_kind_of(name)] for name in callers] == [
         "journal",
         "inode",
         "dentry",
@@ -100,8 +106,8 @@ def test_the_kinds_are_the_modules():
 
 
 def test_a_closed_file_makes_room_only_under_klocs():
-    story = Story().write(0, 1, 14).add(0, "close", 1).write(1, 2, 14)
-    simulator = story.read(1.5, 2, 14).read(1.55, 2, 14).simulator
+    trace = TraceBuilder().write(0, 1, 14).add(0, "close", 1).write(1, 2, 14)
+    simulator = trace.read(1.5, 2, 14).read(1.55, 2, 14).simulator
     outcomes = {
         policy: simulator.run(policy, 16 * PAGE) for policy in POLICIES if policy != "lakeml"
     }
@@ -116,50 +122,59 @@ def test_a_closed_file_makes_room_only_under_klocs():
 
 
 def test_a_closed_file_and_its_objects_stay_while_the_fast_tier_has_room():
-    story = Story().write(0, 1, 14).add(0, "alloc", 1, "inode", 7, size=1000).add(0, "close", 1)
-    outcome = story.add(30, "open", 1).read(30, 1, 14).simulator.run("klocs", 32 * PAGE)
+    trace = (
+        TraceBuilder().write(0, 1, 14).add(0, "alloc", 1, "inode", 7, size=1000).add(0, "close", 1)
+    )
+    outcome = trace.add(30, "open", 1).read(30, 1, 14).simulator.run("klocs", 32 * PAGE)
     assert (outcome.demoted, outcome.promoted, outcome.slow) == (0, 0, 0)
 
 
 def test_the_coldest_closed_file_gives_up_only_the_room_that_is_needed():
-    story = Story().write(0, 1, 10).add(0, "close", 1).write(1, 2, 10).add(1, "close", 2)
-    story.write(2, 3, 11).add(3, "open", 2).read(3, 2, 10)
+    trace = TraceBuilder().write(0, 1, 10).add(0, "close", 1).write(1, 2, 10).add(1, "close", 2)
+    trace.write(2, 3, 11).add(3, "open", 2).read(3, 2, 10)
     # Of 32 pages, 4 are to be free.
-    outcome = story.simulator.run("klocs", 32 * PAGE)
+    outcome = trace.simulator.run("klocs", 32 * PAGE)
     assert (outcome.demoted, outcome.slow) == (3 * PAGE, 0)
 
 
 def test_a_closed_files_slab_objects_leave_once_the_room_is_needed():
-    story = Story().add(0, "open", 1).add(0, "alloc", 1, "inode", 7, size=1000).add(0, "close", 1)
-    story.write(5, 2, 14).read(5.5, 2, 1)
-    assert story.simulator.run("klocs", 16 * PAGE).demoted >= 1000
-    assert story.simulator.run("klocs", 32 * PAGE).demoted == 0
+    trace = (
+        TraceBuilder()
+        .add(0, "open", 1)
+        .add(0, "alloc", 1, "inode", 7, size=1000)
+        .add(0, "close", 1)
+    )
+    trace.write(5, 2, 14).read(5.5, 2, 1)
+    assert trace.simulator.run("klocs", 16 * PAGE).demoted >= 1000
+    assert trace.simulator.run("klocs", 32 * PAGE).demoted == 0
 
 
 def test_a_file_that_keeps_coming_back_stops_bouncing():
-    story = Story().write(0, 1, 8).add(0, "close", 1)
+    trace = TraceBuilder().write(0, 1, 8).add(0, "close", 1)
     for at in np.arange(1, 30) / 2:
-        story.add(at, "open", 1).read(at + 0.2, 1, 8).add(at + 0.25, "close", 1)
+        trace.add(at, "open", 1).read(at + 0.2, 1, 8).add(at + 0.25, "close", 1)
     # A mapped file, which is always active, wants the same room.
-    story.write(0.3, 2, 8).add(0.3, "fault", 2, offset=0, size=PAGE)
-    story.rows.sort(key=lambda row: row[0])
-    outcome = story.simulator.run("klocs", 10 * PAGE)
+    trace.write(0.3, 2, 8).add(0.3, "fault", 2, offset=0, size=PAGE)
+    trace.rows.sort(key=lambda row: row[0])
+    outcome = trace.simulator.run("klocs", 10 * PAGE)
     assert outcome.demoted and outcome.promoted <= 2 * 8 * PAGE
 
 
 def test_a_deleted_file_is_never_moved():
-    story = Story().write(0, 1, 8).add(0, "close", 1).add(0, "delete", 1).write(1, 2, 1)
-    assert not story.simulator.run("klocs", 8 * PAGE).demoted
+    trace = TraceBuilder().write(0, 1, 8).add(0, "close", 1).add(0, "delete", 1).write(1, 2, 1)
+    assert not trace.simulator.run("klocs", 8 * PAGE).demoted
 
 
 def test_pages_that_were_cached_before_the_recording_count():
-    simulator = Story().write(0, 1, 1).add(0, "open", 2).read(1, 2, 3).read(2, 2, 3).simulator
+    simulator = (
+        TraceBuilder().write(0, 1, 1).add(0, "open", 2).read(1, 2, 3).read(2, 2, 3).simulator
+    )
     assert simulator.peak == 4 * PAGE and simulator.run("all-fast", 0).fast == 7 * PAGE
 
 
 def test_a_label_is_the_wait_for_the_next_use():
-    story = Story().write(0.05, 1, 1).read(5.05, 1, 1).add(20, "close", 1)
-    rows, classes = story.simulator.examples
+    trace = TraceBuilder().write(0.05, 1, 1).read(5.05, 1, 1).add(20, "close", 1)
+    rows, classes = trace.simulator.examples
     assert classes[:51].tolist() == [3] * 10 + [2] * 30 + [1] * 8 + [0] * 2 + [3]
     assert rows.age[:51].tolist() == [*range(50), 0]
 
@@ -171,13 +186,18 @@ def test_on_a_recording_no_policy_passes_the_capacity(name):
     assert analysis.attributed_share(path) >= 0.9
     assert simulator.peak == pytest.approx(analysis.footprint(path, 2000).sum(axis=1).max(), 0.05)
     outcomes = [simulator.run(policy, simulator.peak // 4) for policy in POLICIES[1:-2]]
-    assert all(0 < each.peak_fast <= simulator.peak // 4 for each in outcomes)
-    assert len({each.fast + each.slow for each in outcomes}) == 1
+    assert all(0 < outcome.peak_fast <= simulator.peak // 4 for outcome in outcomes)
+    assert len({outcome.fast + outcome.slow for outcome in outcomes}) == 1
 
 
 def test_the_experiment_scores_an_unseen_run(tmp_path):
     few = ["klocs.workloads=[fileserver]", "seeds=2", "klocs.fast_sweep=[]"]
-    lakeml("run", "experiment=klocs", *few, f"hydra.run.dir={tmp_path}")
+    results = run_experiment("klocs", tmp_path, *few).results
+    assert results.sweep("ratio", "speedup").query("policy == 'all-fast'").value.tolist() == [
+        2,
+        4,
+        8,
+    ]
     rows = read_results(tmp_path).query("workload == 'fileserver' and metric == 'speedup'")
     speedup = rows.set_index("policy").value
     assert [*speedup.index] == [*POLICIES] and (rows.n == 2).all()
@@ -186,13 +206,36 @@ def test_the_experiment_scores_an_unseen_run(tmp_path):
     assert "not tied" in lakeml("inspect", bundled_trace("kobjects-redis-0")).stdout
 
 
+def test_the_forests_keys_apply(tmp_path):
+    keys = ["klocs.workloads=[redis]", "model.trees=3", "model.max_depth=2"]
+    # Each further key makes the forest smaller.
+    default, fewer, shallow = (first_saved_model("klocs", tmp_path, *keys[:n]) for n in (1, 2, 3))
+    assert len(default.image) > len(fewer.image) > len(shallow.image)
+    assert default.provenance["klocs"] == {"tick_ms": 100, "cold_ticks": 10}
+
+
+@pytest.mark.parametrize(
+    "override", ["model.hidden=[7]", "quantize=int32", "init=m.safetensors", "klocs.fast_node=1"]
+)
+def test_keys_without_an_effect_are_refused(tmp_path, override):
+    assert_refused("klocs", tmp_path, override)
+
+
+def test_a_network_can_take_the_forests_place(tmp_path):
+    few = ["klocs.workloads=[redis]", "seeds=1", "klocs.fast_sweep=[]"]
+    network = ["model=general", "model.max_epochs=3"]
+    assert_model_keys_apply("klocs", tmp_path, *few, *network)
+    results = run_experiment("klocs", tmp_path, *few, *network).results
+    assert 1 < results.mean("redis", "lakeml", "speedup") < 4
+
+
 def test_other_traces_are_refused(tmp_path):
-    other = f"trace={bundled_trace('memory-xz')}"
-    assert "probe=kobjects" in refusal(
-        "run", "experiment=klocs", other, f"hydra.run.dir={tmp_path}"
+    with pytest.raises(LakemlError, match="probe=kobjects"):
+        run_experiment("klocs", tmp_path, f"trace={bundled_trace('memory-xz')}")
+    write_trace(
+        TraceBuilder().write(0, 1, 1).read(1, 1, 2**40).frame, path := tmp_path / "t.parquet"
     )
-    write_trace(Story().write(0, 1, 1).read(1, 1, 2**40).frame, path := tmp_path / "t.parquet")
     with pytest.raises(LakemlError, match="a shorter run"):
         replay(path)
     with pytest.raises(LakemlError, match="nanoseconds"):
-        replay(Story().write(0, 1, 1).read(1e6, 1, 1).frame)
+        replay(TraceBuilder().write(0, 1, 1).read(1e6, 1, 1).frame)

@@ -1,19 +1,19 @@
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import lakeml as api
-from lakeml.config import loading
+from experiment_checks import assert_model_keys_apply, assert_refused, run_experiment
 from lakeml.data.text import Text
 from lakeml.errors import LakemlError
 from lakeml.experiments import kml as experiment
-from lakeml.lab.run import Run
-from lakeml.subsystems.readahead import kml, published
-from lakeml.subsystems.readahead.params import POLICIES, WORKLOADS
-from lakeml.subsystems.readahead.simulator import Simulator
-from support import SHARED, lakeml, public, refusal
+from lakeml.subsystems.readahead import backends, cross_validation, kml
+from lakeml.subsystems.readahead.params import POLICIES, WORKLOADS, KmlConfig, PagecacheConfig
+from lakeml.subsystems.readahead.runs import Policy
+from support import SHARED, above, lakeml, public, refusal
 
 WINDOWS = "00054246.000000 00000520.860107 00000520.869751 00000002.815617 00000000.007812\n" * 2
 CLASSES = "00000000.000000\n00000003.000000\n"
@@ -55,7 +55,7 @@ def test_an_import_does_not_replace_a_file_of_its_folder(tmp_path):
 
 def test_folds_are_contiguous_within_each_class():
     rows = pd.DataFrame({"label": np.tile(np.repeat(range(4), 3), 10)})
-    folds = list(published.folds_of(rows, "", 5, 0))
+    folds = list(cross_validation.folds_of(rows, "", 5, 0))
     assert [list(scored.index) for _, scored in folds] == np.arange(120).reshape(5, 24).tolist()
     assert all(
         len({*known.index, *scored.index}) == len(known) + 24 == 120 for known, scored in folds
@@ -63,8 +63,7 @@ def test_folds_are_contiguous_within_each_class():
 
 
 def run(folder, *overrides):
-    settings = loading.compose(["experiment=kml", "seeds=1", *overrides])
-    experiment.run(Run(settings, folder))
+    run_experiment("kml", folder, "seeds=1", *overrides)
     results = pd.read_csv(folder / "results.csv")
     return results.set_index(["source", "workload", "metric", "policy"]).value.sort_index()
 
@@ -81,6 +80,17 @@ def test_the_published_windows_are_cross_validated(tmp_path):
     assert results["published", "kml", "right", "kml-shipped"] == 1347
 
 
+def test_labelled_windows_are_cross_validated_and_not_replayed(tmp_path):
+    trace, folder = tmp_path / "windows.parquet", tmp_path / "run"
+    windows = kml.synthesize(200, np.random.default_rng(0)).sort_values(["label", "readahead"])
+    api.write_trace(windows, trace)
+    folder.mkdir()
+    assert_refused("kml", folder, f"trace={trace}", "kml.sizes_kib=[8]")
+    results = run(folder, f"trace={trace}", "kml.policies=[threshold]", "kml.folds=2")
+    assert results["unknown", "windows", "pattern_accuracy", "threshold"] > 0.9
+    assert api.load_model(folder / "models/threshold.safetensors").features == ["mean_step"]
+
+
 def test_the_experiment_replays_the_bundled_recordings(tmp_path):
     results = run(tmp_path, "model.max_epochs=60")["simulated"]
     requests, size = (results.xs(f"device_{n}", level="metric") for n in ("requests", "bytes"))
@@ -93,15 +103,55 @@ def test_the_experiment_replays_the_bundled_recordings(tmp_path):
     assert mix["oracle"] < mix["lakeml"] < min(mix[name] for name in POLICIES[:5])
     assert len(list(tmp_path.glob("figures/*.png"))) == 3
     assert api.load_model(tmp_path / "models/kml.safetensors").features == kml.FEATURES
+    provenance = api.load_model(tmp_path / "models/lakeml.safetensors").provenance
+    assert provenance["readahead"] == {"kib": [8, 8, 512, 512], "window_ms": 20}
+    assert provenance["validation"]["score"] > 0.9
+
+
+def test_model_keys_configure_kmls_network(tmp_path):
+    few = ["kml.policies=[kml]", "kml.sizes_kib=[8,512]", "model.max_epochs=2"]
+    assert_model_keys_apply("kml", tmp_path, *few, model_name="kml")
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        *("model.hidden=[7]", "quantize=int32", "model=general", "init=m.safetensors"),
+        *("kml.folds=3", "pagecache.filesystem=xfs", "pagecache.events=[read]"),
+    ],
+)
+def test_keys_without_an_effect_are_refused(tmp_path, override):
+    assert_refused("kml", tmp_path, "kml.policies=[kml-tree,lakeml]", override)
+
+
+def test_a_live_run_enforces_one_hook_and_reports_its_guards_trip(monkeypatch):
+    sessions = {}
+
+    def hook_session(kernel, slot, model, guard, parameters):
+        sessions[slot] = session = mock.Mock(slot=slot, model=model, guard=guard)
+        session.status().reason = "too slow" if model else None
+        return nullcontext(session)
+
+    monkeypatch.setattr(backends.lab, "hook_session", hook_session)
+    monkeypatch.setattr(backends, "drain_from", mock.Mock())
+    files, model = mock.MagicMock(), above("jumps", 0)
+    files.read_last_job.return_value = 10, 0, []
+    backend = backends.LiveBackend(files, KmlConfig(), "emulated", 128, guard=True)
+    outcome = backend.run("readrandom", Policy(None, model, "file", (8, 512)), 0)
+    assert outcome.guard_trips == ["too slow"] and outcome.cost_seconds == 0.001
+    device, file = sessions["readahead"], sessions["readahead.file"]
+    assert (device.model, file.model, file.guard) == (None, model, True)
+    device.set_mode.assert_called_once_with("shadow")
+    file.set_mode.assert_called_once_with("enforce")
 
 
 def test_a_kernels_counts_are_held_against_the_simulators(tmp_path, monkeypatch):
     @contextmanager
     def with_more_cache(run, simulator):
-        files = type(simulator.files)(cache_mib=32)
-        yield Simulator(files, simulator.options, "virtualized")
+        files = PagecacheConfig(cache_mib=32)
+        yield backends.SimulatedBackend(files, simulator.options, "virtualized")
 
-    monkeypatch.setattr(experiment, "_rig", with_more_cache)
+    monkeypatch.setattr(experiment, "open_backend", with_more_cache)
     results = run(tmp_path, "workload=readrandom", "kml.policies=[oracle]")
     real, simulated = (
         results[s, "readrandom", "device_bytes"] for s in ("virtualized", "simulated")

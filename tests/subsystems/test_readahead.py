@@ -13,7 +13,7 @@ from lakeml.errors import LakemlError
 from lakeml.subsystems.readahead import programs
 from lakeml.subsystems.readahead.events import EVENTS
 from lakeml.subsystems.readahead.params import KmlConfig, PagecacheConfig
-from lakeml.subsystems.readahead.rig import Phase, Policy
+from lakeml.subsystems.readahead.runs import Policy
 from lakeml.subsystems.readahead.simulator import Accesses, simulate
 from lakeml.subsystems.readahead.windows import FEATURES, features
 from support import above, lakeml
@@ -47,8 +47,8 @@ def test_kmls_features_are_exact(rows):
     spread = sum(page**2 for page in seen) - Fraction(sum(seen) ** 2, count)
     steps = sum(abs(one - other) for one, other in pairwise(seen))
     asks = sum(event in ("read", "fault") for event, _, _ in rows)
-    found = features(trace_of(*zip(*rows, strict=True))).iloc[0]
-    assert found[[*FEATURES[:5], "asks"]].tolist() == [
+    window = features(trace_of(*zip(*rows, strict=True))).iloc[0]
+    assert window[[*FEATURES[:5], "asks"]].tolist() == [
         count,
         span and thousandths(spread / count / span),
         span and thousandths(spread / (count - 1) / span),
@@ -132,7 +132,7 @@ def test_the_simulated_cache_is_bounded():
 def test_a_choice_holds_from_the_next_window_and_for_its_own_file():
     rng, size = np.random.default_rng(0), 10**6
     trace = trace_of("fault", rng.integers(size, size=3000), file_pages=size)
-    trace.loc[::100, "inode"] = 2  # Too few asks to decide on.
+    trace.loc[::100, "inode"] = 2  # Too few faults for an inference.
     policy = Policy(None, above("asks", 0), "file", (512, 16))
     windows = simulate(Accesses(trace), policy, 8, KmlConfig()).windows["file"]
     busy, quiet = (windows[windows.inode == inode] for inode in (1, 2))
@@ -158,11 +158,11 @@ def test_bad_keys_are_named(override, message):
 
 def test_phases_come_from_the_programs_output():
     line = "readtocache  :      45.180 micros/op 22128 ops/sec 5.784 seconds 128000 operations;"
-    assert programs.phases("changing", [(1, "DB path: [.]"), (6 * 10**9, line)]) == [
-        Phase("readseq", 216_000_000, 6 * 10**9, 128_000)
+    assert programs.parse_phases("changing", [(1, "DB path: [.]"), (6 * 10**9, line)]) == [
+        programs.Phase("readseq", 216_000_000, 6 * 10**9, 128_000)
     ]
     with pytest.raises(LakemlError, match="no known result"):
-        programs.phases("mix", [(1, "fio: unknown")])
+        programs.parse_phases("mix", [(1, "fio: unknown")])
 
 
 def test_inspect_sums_a_trace_up_by_event():
@@ -178,8 +178,8 @@ def test_inspect_sums_a_trace_up_by_event():
 def test_one_fault_in_each_large_folio_is_a_scan(event, folio_pages, jumps):
     starts = np.arange(0, 4096, 128).repeat(2)
     rows = trace_of(["readahead", event] * 32, starts, [folio_pages, 1] * 32)
-    found = features(rows).iloc[0]
-    assert (found.jumps, found.forward) == (jumps, 1 - jumps)
+    window = features(rows).iloc[0]
+    assert (window.jumps, window.forward) == (jumps, 1 - jumps)
 
 
 def test_only_newer_kernels_stop_reading_around_faults_that_never_hit():

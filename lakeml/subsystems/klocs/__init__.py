@@ -1,1 +1,1 @@
-"""KLOCs: kernel objects are tiered by the file or socket that they belong to."""
+"""KLOCs: kernel objects move between memory tiers together with their file or socket."""

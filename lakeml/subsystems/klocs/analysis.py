@@ -1,4 +1,4 @@
-"""The public functions for traces of kernel objects."""
+"""Functions for studying a trace of ``probe=kobjects``, given as a DataFrame or a path."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +18,7 @@ SLAB = ("inode", "dentry", "extent", "skb", "bio")
 
 @dataclass(frozen=True)
 class Loaded:
-    """A checked trace, in order of time, which starts at 0."""
+    """A validated trace that is sorted by time, and whose times start at 0."""
 
     frame: pd.DataFrame
 
@@ -38,6 +38,7 @@ Trace = pd.DataFrame | PathLike | Loaded
 
 
 def load(trace: Trace) -> Loaded:
+    """Read and validate a trace, unless that has been done."""
     if isinstance(trace, Loaded):
         return trace
     frame = trace if isinstance(trace, pd.DataFrame) else read_trace(trace)
@@ -51,32 +52,35 @@ def load(trace: Trace) -> Loaded:
 
 
 def objects(trace: Trace) -> pd.DataFrame:
-    """A row for each. Its knode is missing if it has none, and its end if that was not seen."""
+    """Return each object's kind, size, knode and lifetime. The last two are missing if unknown."""
     return load(trace).objects
 
 
 def attributed_share(trace: Trace) -> float:
-    """Of the bytes of all kernel objects."""
-    ours = objects(trace).query("kind != 'application'")
-    return float(ours.size_bytes[ours.knode.notna()].sum() / max(ours.size_bytes.sum(), 1))
+    """Return the share of the kernel objects' bytes that belong to a known file or socket."""
+    table = objects(trace).query("kind != 'application'")
+    return float(table.size_bytes[table.knode.notna()].sum() / max(table.size_bytes.sum(), 1))
 
 
 def footprint(trace: Trace, steps: int = 200) -> pd.DataFrame:
-    """The bytes in use, by second and by kind."""
+    """Return the bytes in use by each kind of object, at ``steps`` evenly spaced times."""
     table = objects(loaded := load(trace))
     times = np.linspace(0, loaded.frame.ts_ns.iloc[-1], steps)
 
-    def so_far(part: pd.DataFrame, column: str) -> np.ndarray:
+    def total(kind: str, column: str) -> np.ndarray:
+        part = table[table.kind == kind]
         at = np.searchsorted(times, part[column].astype(float).fillna(np.inf))
         return np.bincount(at, part.size_bytes.astype(float), steps + 1).cumsum()[:-1]
 
-    parts = {kind: table[table.kind == kind] for kind in KINDS}
-    in_use = {kind: so_far(it, "born_ns") - so_far(it, "freed_ns") for kind, it in parts.items()}
+    in_use = {kind: total(kind, "born_ns") - total(kind, "freed_ns") for kind in KINDS}
     return pd.DataFrame(in_use, pd.Index(times / 1e9, name="seconds"))
 
 
 def characterise(trace: Trace) -> pd.DataFrame:
-    """The paper's figure 2, by kind and for all slab objects. Lifetimes are of those that ended."""
+    """Return each kind's footprint, allocations and lifetimes, as in figure 2 of the KLOCs paper.
+
+    The row ``slab`` sums up all slab objects. Lifetimes are those of the objects that were freed.
+    """
     table = objects(loaded := load(trace))
     end_ns = max(loaded.frame.ts_ns.iloc[-1], 1)
     held = (table.freed_ns.fillna(end_ns) - table.born_ns) / end_ns * table.size_bytes

@@ -1,8 +1,9 @@
-"""`lakeml kloc`."""
+"""The command `lakeml kloc`."""
 
 import json
+import re
 from dataclasses import replace
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,7 +14,25 @@ from lakeml.target import numa
 from lakeml.ui.options import Target
 from lakeml.ui.tables import format_facts, format_table
 
+if TYPE_CHECKING:
+    from lakeml.target.kernel import Kernel
+
 app = typer.Typer(rich_markup_mode=None)
+
+
+def _coldest_knodes(kernel: "Kernel", count: int) -> list[dict[str, int | str]]:
+    """Read the first knodes of /proc/lakeml_knodes, which cuts names to 23 bytes."""
+    output = kernel.programs.run("head", f"-n{count + 1}", "/proc/lakeml_knodes")
+    header, *lines = (line.split(b" ") for line in output.splitlines())
+
+    def parse(key: bytes, word: bytes) -> int | str:
+        if key not in (b"device", b"type", b"name"):
+            return int(word)
+        unescaped = re.sub(rb"\\(\d{3})", lambda octal: bytes([int(octal[1], 8)]), word)
+        return unescaped.decode(errors="replace")
+
+    rows = (zip(header, line, strict=True) for line in lines)
+    return [{key.decode(): parse(key, word) for key, word in row} for row in rows]
 
 
 @app.command()
@@ -24,10 +43,9 @@ def kloc(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     target: Target = "guest",
 ) -> None:
-    """Set the parameters of the hook on kernel objects, and list its coldest knodes."""
+    """Configure the tiering of kernel objects, and list the coldest files and sockets (knodes)."""
     from lakeml.deploy.modes import set_parameters
     from lakeml.deploy.targets import open_kernel
-    from lakeml.subsystems.klocs import control
 
     with open_kernel(target, "the knodes' settings") as kernel:
         if given := parameters.given():
@@ -45,7 +63,7 @@ def kloc(
             # After a boot, processes have other ids, and there are no cgroups yet.
             names = [name for name in enabled if not name.isdigit() and not name.startswith("/")]
             set_parameters(kernel, SLOT, parameters, KlocsParameters(enabled=names).sysfs())
-        state, knodes = KlocsParameters.read(kernel), control.knodes(kernel, coldest)
+        state, knodes = KlocsParameters.read(kernel), _coldest_knodes(kernel, coldest)
     if as_json:
         print(json.dumps(state.as_dict() | {"coldest": knodes}))
         return

@@ -1,4 +1,4 @@
-"""The rows of a trace of kernel objects, and how the probe's records become them."""
+"""The columns of a trace of kernel objects, and the decoder of the probe's records."""
 
 from collections import defaultdict
 from itertools import count
@@ -8,27 +8,29 @@ import pyarrow as pa
 
 KIND = "kobjects"
 PAGE_BYTES = 4096
-# As enum lakeml_kind.
+# In the order of enum lakeml_kind.
 KINDS = ("application", "page", "journal", "inode", "dentry", "extent", "skb", "bio")
 EVENTS = (
     *("alloc", "free", "tie", "touch", "open", "close"),
     *("read", "write", "fault", "send", "recv", "delete"),
 )
-# Records that are no rows themselves.
+# Records that update the decoder's state, and have no row of their own.
 NOTICES = ("name", "unmap")
 _LABELS = pa.dictionary(pa.int32(), pa.string())
 SCHEMA = pa.schema(
     {"ts_ns": pa.int64(), "event": _LABELS, "kind": _LABELS}
     | dict.fromkeys(("object", "knode", "offset_bytes", "size_bytes", "pid"), pa.int64())
 )
-# Only some events have these.
+# The columns that only some events have.
 OPTIONAL = ("kind", "object", "knode", "offset_bytes", "size_bytes")
 _CODE = {name: code for code, name in enumerate((*EVENTS, *NOTICES))}
 _NONE = -1
+# An event, and its kind, object, knode, offset and size.
+_Row = tuple[str, int, int, int, int, int]
 
 
 class Decoder:
-    """Gives objects and knodes numbers that are never reused, so no address reaches the trace."""
+    """Turns records into rows. It replaces kernel addresses by numbers that are never reused."""
 
     def __init__(self) -> None:
         self._next_object, self._next_knode = count(), count()
@@ -37,7 +39,7 @@ class Decoder:
         self._knodes: dict[int, tuple[int, int]] = {}
         # By address space and page: an object's number.
         self._pages: defaultdict[int, dict[int, int]] = defaultdict(dict)
-        # By thread: its system call, and what that has allocated for nobody so far.
+        # By thread: its system call, and the objects of that call that have no knode yet.
         self._untied: dict[int, tuple[int, list[tuple[int, int]]]] = {}
 
     def _knode(self, inode: int, number: int) -> int:
@@ -45,24 +47,22 @@ class Decoder:
             self._knodes[inode] = number, next(self._next_knode)
         return self._knodes[inode][1] if inode else _NONE
 
-    def _of_application(
-        self, event: str, space: int, start: int, size: int
-    ) -> list[tuple[str, int, int, int, int, int]]:
+    def _application_rows(self, event: str, space: int, start: int, size: int) -> list[_Row]:
         pages, first = self._pages[space], start // PAGE_BYTES
         if event == "unmap":
             span = range(first, first + size // PAGE_BYTES)
-            gone = [it for it in min(span, pages, key=len) if it in span and it in pages]
-            return [("free", 0, pages.pop(it), _NONE, _NONE, _NONE) for it in gone]
+            gone = [page for page in min(span, pages, key=len) if page in span and page in pages]
+            return [("free", 0, pages.pop(page), _NONE, _NONE, _NONE) for page in gone]
         if first in pages:
             return [("touch", 0, pages[first], _NONE, _NONE, _NONE)]
         pages[first] = next(self._next_object)
         return [("alloc", 0, pages[first], _NONE, _NONE, PAGE_BYTES)]
 
-    def _rows(self, record: list[int]) -> list[tuple[str, int, int, int, int, int]]:
+    def _rows(self, record: list[int]) -> list[_Row]:
         code, kind, address, inode, number, offset, size, thread, call = record
         event = (*EVENTS, *NOTICES)[code]
         if event in ("touch", "unmap"):
-            return self._of_application(event, inode, address, size)
+            return self._application_rows(event, inode, address, size)
         if event in ("free", "close"):
             if not (known := self._objects.pop(address, None)):
                 return []
@@ -72,12 +72,12 @@ class Decoder:
             self._untied[thread] = call, []
         untied = self._untied[thread][1]
         if event in ("name", "open"):
-            rows = [("tie", its_kind, it, knode, _NONE, _NONE) for it, its_kind in untied]
+            rows = [("tie", old_kind, old, knode, _NONE, _NONE) for old, old_kind in untied]
             untied.clear()
         if event == "alloc":
-            self._objects[address] = (it := next(self._next_object)), kind, knode
-            untied += [(it, kind)] * bool(call and knode == _NONE)
-            return [(event, kind, it, knode, offset, size)]
+            self._objects[address] = (new := next(self._next_object)), kind, knode
+            untied += [(new, kind)] * bool(call and knode == _NONE)
+            return [(event, kind, new, knode, offset, size)]
         if event == "open":
             self._objects[address] = _NONE, _NONE, knode
         elif event == "delete":

@@ -6,7 +6,10 @@ from lakeml.config.schema import check_names, check_range
 from lakeml.target.numa import NO_BALANCING, PAGES_PER_MIB
 from lakeml.target.parameters import LINES, ModuleParameters, parameter, statistic
 
+__all__ = ["POLICIES", "KlocsConfig", "KobjectsConfig"]
+
 WORKLOADS = ("rocksdb", "redis", "fileserver")
+# In the order of enum lives_policy.
 POLICIES = (
     *("all-slow", "naive", "nimble", "nimble++", "autonuma"),
     *("klocs-nomigration", "klocs", "lakeml", "all-fast"),
@@ -24,25 +27,25 @@ class KlocsParameters(ModuleParameters):
     kernel_settings = NO_BALANCING
 
     enabled: list[str] | None = parameter(
-        "Processes, by id or name, and cgroups, by /path.", encoding=LINES, positional=True
+        "The processes (id or name) and cgroups (/path) to tier.", encoding=LINES, positional=True
     )
     policy: str | None = parameter("The placement rule.", choices=LIVE_RULES)
     fast_node: int | None = parameter("The NUMA node of the fast tier.", (-1, 1023))
     slow_node: int | None = parameter("The NUMA node of the slow tier.", (-1, 1023))
     fast_pages: int | None = parameter(
-        "The budget on the fast node.",
+        "The limit on cached pages on the fast node, in MiB.",
         (0, 2**32 - PAGES_PER_MIB),
         option="fast_mib",
         option_scale=PAGES_PER_MIB,
     )
-    pages_per_second: int | None = parameter("The limit on page migrations.", (0, 2**31))
+    pages_per_second: int | None = parameter("The most pages to migrate per second.", (0, 2**31))
     tick_ms: int | None = parameter(
-        "The time between rounds of migration.", (10, 60_000), provenance_key="tick_ms"
+        "The time between migration rounds, in ms.", (10, 60_000), provenance_key="tick_ms"
     )
     cold_ticks: int | None = parameter(
         "The ticks without use that make a knode cold.", (1, 1000), provenance_key="cold_ticks"
     )
-    memory_kib: int | None = parameter("The limit on memory for tracking.", (64, 1 << 22))
+    memory_kib: int | None = parameter("The limit on tracking memory, in KiB.", (64, 1 << 22))
 
     knodes: int = statistic()
     fast: int = statistic()
@@ -64,6 +67,8 @@ class KlocsParameters(ModuleParameters):
 
 @dataclass
 class KobjectsConfig:
+    """The keys ``kobjects.*``: the filter of ``probe=kobjects``, and its workloads' settings."""
+
     processes: list[str] = field(default_factory=list)
     scan_ms: int = 1000
     folder: str | None = None
@@ -78,6 +83,8 @@ class KobjectsConfig:
 
 @dataclass
 class KlocsConfig:
+    """The keys ``klocs.*`` of ``experiment=klocs``."""
+
     workloads: list[str] = field(default_factory=lambda: list(WORKLOADS))
     fast_share: float = 0.5
     fast_sweep: list[float] = field(default_factory=lambda: [0.125, 0.25, 1])

@@ -1,4 +1,4 @@
-"""This subsystem's part of the catalog."""
+"""The kind of trace that this subsystem adds to `lakeml inspect`."""
 
 from collections.abc import Iterator
 

@@ -5,7 +5,7 @@ struct call { u64 id, inode; };
 
 BPF_TABLE("lru_hash", u32, u8, followed, 16384);
 BPF_TABLE("lru_hash", u64, struct call, calls, 4096);
-/* The addresses whose end is of interest: objects, open files and inodes. */
+/* The addresses whose free is to be recorded: objects, open files and inodes. */
 BPF_HASH(objects, u64, u8, 1 << 19);
 BPF_HASH(inodes, u64, u8, 1 << 18);
 
@@ -60,7 +60,7 @@ static __always_inline int begin_object(struct record *record)
     u64 address = record->address;
     u8 yes = 1;
 
-    /* One whose end could not be seen is lost. */
+    /* An object whose free could not be recorded counts as lost. */
     if (objects.update(&address, &yes))
         count(ENTERED);
     return submit(record);
@@ -73,7 +73,7 @@ static __always_inline int end_object(u64 event, u64 address)
     return objects.lookup(&address) && !objects.delete(&address) ? submit(&record) : 0;
 }
 
-/* Gives the call's id, or 0 if the inode is nobody's that is recorded. */
+/* Returns the call's id, or 0 if no recorded process uses the inode. */
 static __always_inline u64 work_on(u64 inode, int may_be_new)
 {
     struct call *call;

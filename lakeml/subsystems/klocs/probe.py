@@ -1,4 +1,4 @@
-"""`probe=kobjects`: the life of kernel objects, each tied to its file or socket."""
+"""`probe=kobjects`: records kernel objects from allocation to free, with their file or socket."""
 
 import os
 import uuid
@@ -33,7 +33,7 @@ _MEMBERS = """
     vm_area_struct.vm_file vm_area_struct.vm_mm vm_fault.vma vm_fault.pgoff socket.file
     dentry.d_inode kmem_cache.object_size task_struct.flags task_struct.tgid
 """.split()  # noqa: SIM905
-# Each end is attached before its beginning.
+# Frees are attached before allocations, so that no recorded object's free is missed.
 _TRACEPOINTS = {
     **dict.fromkeys(("sys_enter", "sys_exit", "writeback_single_inode"), "on_call_end"),
     **dict.fromkeys(("kmem_cache_free", "kfree"), "on_free"),
@@ -62,7 +62,7 @@ _FUNCTIONS = {
 
 
 def _kind_at(kernel: Kernel) -> str:
-    """The C function that tells a slab object's kind by the address of its allocator's caller."""
+    """Generate the C function that maps an allocation's call site to the slab object's kind."""
     lines = kernel.programs.run("grep", "-i", " t ", "/proc/kallsyms").splitlines()
     names = sorted((int(words[0], 16), words[2]) for words in map(bytes.split, lines))
     if not names[-1][0]:
@@ -71,7 +71,7 @@ def _kind_at(kernel: Kernel) -> str:
         )
     # Newer kernels have a symbol for the padding before each function.
     starts = [(at, lib.lakeml_kind_of(name)) for at, name in names if not name.startswith(b"__pfx")]
-    runs = [next(run) for _, run in groupby(starts, key=lambda each: each[1])]
+    runs = [next(run) for _, run in groupby(starts, key=lambda start: start[1])]
     tests = "".join(
         f"    if (site - {start}ULL < {end - start}ULL) return {kind};\n"
         for (start, kind), (end, _) in pairwise(runs)
@@ -80,8 +80,8 @@ def _kind_at(kernel: Kernel) -> str:
     return f"static __always_inline s64 kind_at(u64 site)\n{{\n{tests}    return -1;\n}}\n"
 
 
-def _rearm(kernel: Kernel, options: KobjectsConfig) -> list[str]:
-    """Through a link, which gives it the name by which the probe leaves it out."""
+def _rearm_command(kernel: Kernel, options: KobjectsConfig) -> list[str]:
+    """Return the command for rearm.py. A symlink gives it a process name that the probe ignores."""
     folder = f"/run/lakeml-{uuid.uuid4().hex}"
     kernel.programs.run("rm", "-rf", folder, on_leaving=True)
     kernel.programs.run(
@@ -97,12 +97,11 @@ def _remark(path: Path) -> str:
 
 
 def source(kernel: Kernel, settings: Config) -> Source:
+    """Return the probe's bcc program, its attachment points and its decoder."""
     probe = loading.need(settings.probe, "probe")
     options = loading.section(settings, "kobjects", KobjectsConfig)
     if probe.sample_rate < 1:
-        raise LakemlError(
-            "a sample would part objects from their ends: leave probe.sample_rate out"
-        )
+        raise LakemlError("sampling would miss the frees of objects: leave probe.sample_rate out")
     if loading.need(settings.workload, "workload").script:
         kernel.programs.run("sh", "-c", "modprobe -q ext4 || true")
     btf = Btf(kernel.btf)
@@ -118,22 +117,15 @@ def source(kernel: Kernel, settings: Config) -> Source:
         **{name.upper(): code for code, name in enumerate((*EVENTS, *NOTICES))},
     )
     program += _kind_at(kernel) + (_HERE / "probe.c").read_text()
-    points = [("tracepoint", *each) for each in _TRACEPOINTS.items()]
+    points = [("tracepoint", *point) for point in _TRACEPOINTS.items()]
     unmap = next((name for name in _UNMAPS if btf.find(name, Kind.FUNC)), _UNMAPS[-1])
     points += [("kprobe", unmap, "on_unmap")]
-    points += [("kprobe", *each) for each in _FUNCTIONS.items()] + splice_points(btf)
+    points += [("kprobe", *point) for point in _FUNCTIONS.items()] + splice_points(btf)
     sampling = {
         "scan_ms": options.scan_ms,
         "sees": "of application pages, the first touch and the first write after each scan",
     }
-    loops = [_rearm(kernel, options)]
+    title, loops = "kernel objects", [_rearm_command(kernel, options)]
     return Source(
-        "kernel objects",
-        program,
-        points,
-        Decoder(),
-        sampling,
-        loops,
-        optional=OPTIONAL,
-        remark=_remark,
+        title, program, points, Decoder(), sampling, loops, optional=OPTIONAL, remark=_remark
     )

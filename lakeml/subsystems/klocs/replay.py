@@ -1,4 +1,4 @@
-"""A trace of kernel objects as the simulator's events."""
+"""Converts a trace of kernel objects into the simulator's events."""
 
 from dataclasses import dataclass
 
@@ -23,7 +23,7 @@ _KNODE_OPS = {
 
 @dataclass(frozen=True)
 class Replay:
-    """The arrays of native/lives.h. A file's page is one object, however often cached."""
+    """The input arrays of native/lives.h. A file's page is one object, however often cached."""
 
     events: np.ndarray
     objects: np.ndarray
@@ -37,7 +37,7 @@ def _page_counts(spans: pd.DataFrame) -> pd.Series:
 
 
 def _by_page(spans: pd.DataFrame) -> pd.DataFrame:
-    """A row for each page of each span, with the bytes that lie in it."""
+    """Split byte ranges into one row for each page, with the bytes that lie in that page."""
     if (counts := _page_counts(spans)).sum() > MAX_EVENTS:
         raise LakemlError(f"the trace uses pages over {MAX_EVENTS:,} times: record a shorter run")
     rows = spans.loc[spans.index.repeat(counts)]
@@ -48,6 +48,7 @@ def _by_page(spans: pd.DataFrame) -> pd.DataFrame:
 
 
 def replay(trace: analysis.Trace) -> Replay:
+    """Return a trace's events and objects, in the form that the simulator takes."""
     loaded = analysis.load(trace)
     frame = loaded.frame
     if frame.ts_ns.iloc[-1] > MAX_HOURS * 3600e9:
@@ -57,7 +58,7 @@ def replay(trace: analysis.Trace) -> Replay:
     of_objects = {"alloc": lib.OP_ALLOC, "free": lib.OP_FREE, "touch": lib.OP_ACCESS}
     event = frame.event.astype(str)
     lives = frame[["ts_ns", "object"]].assign(op=event.map(of_objects)).dropna()
-    lives = lives.join(table, on="object", how="inner").assign(place=lambda it: it.object)
+    lives = lives.join(table, on="object", how="inner").assign(place=lambda rows: rows.object)
     is_page = lives.kind == KINDS.index("page")
     uses = frame.assign(op=event.map(_KNODE_OPS)).dropna(subset=["op", "knode"])
     accesses = _by_page(uses.assign(op=lib.OP_ACCESS))
@@ -76,5 +77,5 @@ def replay(trace: analysis.Trace) -> Replay:
     of_knodes = uses.assign(subject=np.searchsorted(knodes, uses.knode), amount=_page_counts(uses))
     rows = rows.assign(subject=same.ngroup(), amount=rows.size_bytes.fillna(0).clip(0, 1 << 30))
     events = pd.concat([of_knodes[columns], rows[columns]]).sort_index(kind="stable")
-    events_array, objects_array = (np.array(it, np.int64, order="C") for it in (events, objects))
-    return Replay(events_array, objects_array, len(knodes))
+    arrays = [np.array(table, np.int64, order="C") for table in (events, objects)]
+    return Replay(arrays[0], arrays[1], len(knodes))

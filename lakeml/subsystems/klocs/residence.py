@@ -1,4 +1,4 @@
-"""On the target: uses two files, or asks the kernel where their pages lie."""
+"""Runs on the target. It uses two files or, given their folder, prints their pages' NUMA nodes."""
 
 import json
 import mmap
@@ -19,7 +19,7 @@ def _content(name: str) -> bytes:
 
 
 def _use() -> None:
-    """Both files are written and closed, and half is left dirty. Then one is read for good."""
+    """Write and close both files, leaving half of each dirty. Then read one of them forever."""
     for name in SIZES:
         with Path(name).open("wb", buffering=0) as file:
             content = _content(name)
@@ -34,16 +34,16 @@ def _use() -> None:
         time.sleep(0.02)
 
 
-def look(path: Path) -> tuple[dict[int, int], bytes]:
-    """Its pages on each node, by /proc/self/numa_maps; and its content."""
+def _inspect(path: Path) -> tuple[dict[int, int], bool]:
+    """Return a file's page count on each node, and whether its content is intact."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
         content, maps = mapped[:], Path("/proc/self/numa_maps").read_bytes()
     counts = re.findall(rb"file=\S*/%b (.*)" % re.escape(os.fsencode(path.name)), maps)[0]
-    return {int(node): int(pages) for node, pages in re.findall(rb"N(\d+)=(\d+)", counts)}, content
+    nodes = {int(node): int(pages) for node, pages in re.findall(rb"N(\d+)=(\d+)", counts)}
+    return nodes, content == _content(path.name)
 
 
 if __name__ == "__main__":
     if len(sys.argv) == 1:
         _use()
-    seen = {name: look(Path(sys.argv[1], name)) for name in SIZES}
-    print(json.dumps({name: [nodes, it == _content(name)] for name, (nodes, it) in seen.items()}))
+    print(json.dumps({name: _inspect(Path(sys.argv[1], name)) for name in SIZES}))

@@ -1,4 +1,4 @@
-"""Replays objects' lives on two tiers of memory, under one policy."""
+"""Replays the allocations and uses of kernel objects on two tiers of memory."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ FEATURES = [ffi.string(name).decode() for name in lib.lakeml_knode_names]
 
 @dataclass(frozen=True)
 class Outcome:
-    """In bytes, but for the share."""
+    """The traffic, migrations and peaks of one simulation. All but ``page_share`` are in bytes."""
 
     slow: int
     fast: int
@@ -37,14 +37,14 @@ class Outcome:
         return self.fast / max(self.fast + self.slow, 1)
 
     def speedup(self, ratio: float, pays_for_moves: bool = False) -> float:
-        """Of the time that the traffic takes, over all of it being slow."""
+        """Return how many times faster the memory traffic is than if all of it were slow."""
         slow = self.slow + pays_for_moves * (self.promoted + self.demoted)
         return (self.fast + self.slow) / max(self.fast / ratio + slow, 1)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Simulator:
-    """Only objects of the ``counted`` kinds exist."""
+    """The simulator of one trace. It ignores objects whose kind is not ``counted``."""
 
     replay: Replay
     options: KlocsConfig
@@ -73,7 +73,7 @@ class Simulator:
         model: Model | None = None,
         tiered: Collection[str] = KINDS,
     ) -> Outcome:
-        """Objects of kinds that are not ``tiered`` take fast memory if there is any, and stay."""
+        """Simulate a policy with ``capacity`` fast bytes. Only the ``tiered`` kinds ever move."""
         more: dict[str, Any] = {}
         if policy == "lakeml":
             if (
@@ -81,26 +81,25 @@ class Simulator:
                 or not {*model.features} <= {*FEATURES}
                 or model.engine.outputs > lib.LAKEML_WAITS
             ):
-                raise LakemlError("policy lakeml needs a model of a knode's features and waits")
+                raise LakemlError("policy lakeml needs a model that predicts a knode's next use")
             infer, engine, scratch = model.engine.for_c()
             more = {"infer": infer, "engine": engine, "scratch": ffi.new("char[]", scratch)}
             more |= {
                 "inputs": len(model.features),
                 "feature": [*map(FEATURES.index, model.features)],
             }
-        it = self._run(policy, capacity, tiered, **more)
-        share = it.page_accesses[1] / max(sum(it.page_accesses), 1)
-        return Outcome(
-            *(it.traffic[0], it.traffic[1], share, it.promoted, it.demoted),
-            *(it.born_slow, it.peak, it.peak_fast),
-        )
+        lives = self._run(policy, capacity, tiered, **more)
+        share = lives.page_accesses[1] / max(sum(lives.page_accesses), 1)
+        (slow, fast), moves = lives.traffic, (lives.promoted, lives.demoted)
+        return Outcome(slow, fast, share, *moves, lives.born_slow, lives.peak, lives.peak_fast)
 
     @cached_property
     def peak(self) -> int:
+        """The most bytes that are in use at one time."""
         return self.run("all-fast", 0).peak
 
-    def _asked(self) -> np.ndarray:
-        """A tick, a knode and its features, for each time that a model would be asked."""
+    def _inference_rows(self) -> np.ndarray:
+        """Return the tick, the knode and the feature vector of each inference of a model."""
         count = self._run("klocs-nomigration", 0, KINDS).row_count
         rows = np.zeros((count, 2 + len(FEATURES)), np.int64)
         self._run("klocs-nomigration", 0, KINDS, rows=pointer(rows), row_room=count)
@@ -108,15 +107,15 @@ class Simulator:
 
     @cached_property
     def examples(self) -> tuple[pd.DataFrame, np.ndarray]:
-        """Features and classes, but for the rows whose class the run's end leaves open."""
-        rows, events, longest = self._asked(), self.replay.events, lib.LAKEML_LONGEST_WAIT
+        """The feature vectors and their labels, except those too near the end to have a label."""
+        rows, events, longest = self._inference_rows(), self.replay.events, lib.LAKEML_LONGEST_WAIT
         ticks = events[:, 0] // (self.options.tick_ms * 10**6) + 1
         is_use = np.isin(events[:, 1], (lib.OP_OPEN, lib.OP_READ, lib.OP_WRITE, lib.OP_FAULT))
-        # One number for a knode and a tick, so that a knode's uses lie together, far from others.
+        # Encode knode and tick as one number, so that one search finds each knode's next use.
         stride = ticks[-1] + 2 * longest
         uses = np.append(np.unique((events[:, 2] * stride + ticks)[is_use]), 2**62)
         now = rows[:, 1] * stride + rows[:, 0]
         waits = (uses[np.searchsorted(uses, now, "right")] - now).clip(max=longest + 1)
         known = rows[:, 0] + longest < ticks[-1]
-        classes = np.array([lib.lakeml_wait_class(it) for it in range(longest + 2)])
+        classes = np.array([lib.lakeml_wait_class(wait) for wait in range(longest + 2)])
         return pd.DataFrame(rows[known, 2:], columns=FEATURES), classes[waits[known]]

@@ -1,4 +1,4 @@
-"""RocksDB, Redis and a file server, each in a new folder."""
+"""The workloads of experiment=klocs: RocksDB, Redis and a file server."""
 
 import shlex
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from lakeml.target.folders import open_folder
 from lakeml.target.kernel import Kernel
 from lakeml.target.standins import Standin
 
-# The name of each job's first process, by which it and its children are enabled.
+# The name of each job's first process, by which the module selects it and its children.
 PROCESS = "lakeml-job"
 _ROCKSDB = """db_bench --db=. --benchmarks=fillseq,readrandom,overwrite,readseq --seed={seed} \
 --num={count} --reads={reads} --value_size=8000 --compression_type=none --cache_size=1048576 \
@@ -36,6 +36,7 @@ done"""
 def job(
     kernel: Kernel, name: str, options: KobjectsConfig, folder: str, seed: int
 ) -> WorkloadConfig:
+    """Return the job that runs a workload once, in a folder on the target."""
     if name == "rocksdb":
         kernel.programs.require("rocksdb")
         count = round(2000 * options.scale)
@@ -46,18 +47,18 @@ def job(
     else:
         program = kernel.files.compile(Path(__file__).with_name("fileserver.c"))
         script = shlex.join([program, str(round(400 * options.scale)), str(seed)])
-    return enabled(name, folder, script)
+    return tracked_job(name, folder, script)
 
 
-def enabled(name: str, folder: str, script: str) -> WorkloadConfig:
-    """The shell stays, so that the programs are its children."""
+def tracked_job(name: str, folder: str, script: str) -> WorkloadConfig:
+    """Return a job that runs a script's programs as children of a shell named ``PROCESS``."""
     script = f'printf {PROCESS} > /proc/self/comm; cd "$0"\n{script}\ntrue'
     return WorkloadConfig.running(name, ["sh", "-ec", script, folder])
 
 
 @contextmanager
 def new_folder(kernel: Kernel, options: KobjectsConfig) -> Iterator[tuple[str, str]]:
-    """With the source of what is measured there."""
+    """Yield a new folder for a workload, and the source of figures that are measured in it."""
     disk = Standin(round(200 + 100 * options.scale))
     with open_folder(kernel, options.folder, disk, "ext4") as opened:
         yield opened
@@ -65,6 +66,7 @@ def new_folder(kernel: Kernel, options: KobjectsConfig) -> Iterator[tuple[str, s
 
 @contextmanager
 def collected(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
+    """Prepare a workload for recording, in a new folder."""
     workload = fixed_workload(settings, WORKLOADS, "kobjects.scale")
     options = loading.section(settings, "kobjects", KobjectsConfig)
     with new_folder(kernel, options) as (folder, info.source):

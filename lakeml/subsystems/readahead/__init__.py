@@ -1,1 +1,1 @@
-"""Readahead: telling access patterns apart."""
+"""Learned readahead: a model classifies access patterns, and each class has a readahead size."""

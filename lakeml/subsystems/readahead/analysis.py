@@ -1,4 +1,4 @@
-"""The public functions for page-access traces."""
+"""Functions for studying a trace of ``probe=pagecache``."""
 
 from collections.abc import Iterable
 
@@ -6,7 +6,7 @@ import pandas as pd
 
 from lakeml.errors import LakemlError
 from lakeml.subsystems.readahead.params import MAX_KIB, PAGE_KIB, KmlConfig
-from lakeml.subsystems.readahead.rig import Policy
+from lakeml.subsystems.readahead.runs import Policy
 from lakeml.subsystems.readahead.simulator import Accesses, simulate
 from lakeml.subsystems.readahead.windows import features
 
@@ -14,7 +14,7 @@ __all__ = ["features", "replay"]
 
 
 def replay(trace: pd.DataFrame, sizes_kib: Iterable[int], cache_mib: int) -> pd.DataFrame:
-    """What the device would read for the trace's accesses, with each size of readahead."""
+    """Simulate a trace at each readahead size, and return the device's requests and bytes."""
     if cache_mib not in range(1, 1 << 20):
         raise LakemlError(f"cache_mib is {cache_mib}: give a whole number from 1 to {2**20 - 1:,}")
     accesses, sizes, counts = Accesses(trace), list(sizes_kib), []

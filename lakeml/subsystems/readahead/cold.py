@@ -1,9 +1,10 @@
-"""Runs a command from a cold and bounded page cache, and prints what its device read, as JSON.
+"""Runs a command with an empty page cache of bounded size, and saves the device's reads as JSON.
 
-This is a script for the target's own Python, as root: the standard library alone.
+This script runs as root under the target's Python, so it uses only the standard library.
 """
 
 import json
+import operator
 import os
 import signal
 import subprocess
@@ -16,8 +17,8 @@ _CGROUPS = Path("/sys/fs/cgroup")
 _TICK_S = 0.05
 
 
-def _fresh(data: Path, work: Path) -> None:
-    """Links are as good as copies, since no workload changes a file that it finds."""
+def _link_and_evict(data: Path, work: Path) -> None:
+    # Links are as good as copies, because no workload modifies an existing file.
     work.mkdir(exist_ok=True)
     for file in work.iterdir():
         file.unlink()
@@ -28,14 +29,14 @@ def _fresh(data: Path, work: Path) -> None:
             os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def _reads(folder: Path) -> tuple[int, int]:
+def _device_reads(folder: Path) -> tuple[int, int]:
     device = folder.stat().st_dev
     counts = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat").read_text().split()
     return int(counts[0]), int(counts[2]) * 512
 
 
-def _bound(group: Path, cache_bytes: int, done: threading.Event) -> None:
-    """The limit covers all of a program's memory, so it follows whatever is not page cache."""
+def _limit_cache(group: Path, cache_bytes: int, done: threading.Event) -> None:
+    """Keep the cgroup's memory limit at ``cache_bytes`` above its use of other memory."""
     while not done.wait(_TICK_S):
         used = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
         other = sum(int(used[kind]) for kind in ("anon", "shmem", "kernel"))
@@ -43,9 +44,9 @@ def _bound(group: Path, cache_bytes: int, done: threading.Event) -> None:
 
 
 def _run(group: Path, cache_bytes: int, work: Path, argv: list[str]) -> list[tuple[int, str]]:
-    """The lines that it prints, each with its time."""
+    """Run a command in the cgroup, and return each line of its output with a timestamp."""
     done = threading.Event()
-    bounding = threading.Thread(target=_bound, args=(group, cache_bytes, done))
+    limiter = threading.Thread(target=_limit_cache, args=(group, cache_bytes, done))
     with subprocess.Popen(
         argv,
         cwd=work,
@@ -54,7 +55,7 @@ def _run(group: Path, cache_bytes: int, work: Path, argv: list[str]) -> list[tup
         preexec_fn=lambda: (group / "cgroup.procs").write_text("0"),
     ) as child:
         assert child.stdout
-        bounding.start()
+        limiter.start()
         try:
             lines = [(time.monotonic_ns(), line) for line in child.stdout]
             if child.wait():
@@ -63,7 +64,7 @@ def _run(group: Path, cache_bytes: int, work: Path, argv: list[str]) -> list[tup
         finally:
             child.kill()
             done.set()
-            bounding.join()
+            limiter.join()
 
 
 def main(data: str, cache_bytes: str, out: str, *argv: str) -> None:
@@ -71,14 +72,14 @@ def main(data: str, cache_bytes: str, out: str, *argv: str) -> None:
     work, group = Path(data).with_name("work"), _CGROUPS / f"lakeml-{os.getpid()}"
     if "memory" not in (_CGROUPS / "cgroup.subtree_control").read_text().split():
         (_CGROUPS / "cgroup.subtree_control").write_text("+memory")
-    _fresh(Path(data), work)
+    _link_and_evict(Path(data), work)
     group.mkdir()
     try:
         if (swap := group / "memory.swap.max").exists():
             swap.write_text("0")
-        before = _reads(work)
+        before = _device_reads(work)
         lines = _run(group, int(cache_bytes), work, list(argv))
-        requests, size = (after - start for after, start in zip(_reads(work), before, strict=True))
+        requests, size = map(operator.sub, _device_reads(work), before)
     finally:
         # fio's jobs have sessions of their own, and outlive it if it is killed.
         (group / "cgroup.kill").write_text("1")

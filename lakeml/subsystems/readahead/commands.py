@@ -1,4 +1,4 @@
-"""`lakeml readahead`."""
+"""The command `lakeml readahead`."""
 
 from dataclasses import replace
 

@@ -6,10 +6,9 @@ from lakeml.target.kernel import Kernel
 
 
 def device_of(kernel: Kernel, name: str) -> str:
-    """The MAJOR:MINOR of a block device, or of the file system that holds a path."""
+    """Return the MAJOR:MINOR of a block device, or of the file system that holds a path."""
     if re.fullmatch(r"\d{1,4}:\d{1,7}", name, re.ASCII):
         return name
-    mode, own, holder = (
-        kernel.programs.run("stat", "-Lc%A %Hr:%Lr %Hd:%Ld", "--", name).decode().split()
-    )
-    return own if mode.startswith("b") else holder
+    output = kernel.programs.run("stat", "-Lc%A %Hr:%Lr %Hd:%Ld", "--", name)
+    mode, device, file_system = output.decode().split()
+    return device if mode.startswith("b") else file_system

@@ -1,4 +1,4 @@
-"""A page-access trace: its columns, its impossible values and its summary."""
+"""The columns of a page-cache trace, its validity checks, and its summary in `lakeml inspect`."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from lakeml.errors import LakemlError
 from lakeml.subsystems.readahead.params import EVENTS
 
 NAME = "pagecache"
-OWN = EVENTS[:3]
+APPLICATION_EVENTS = EVENTS[:3]
 NUMBERS = ("ts_ns", "inode", "page_index", "pages", "file_pages", "readahead_pages")
 _NAMES = pa.dictionary(pa.int32(), pa.string())
 SCHEMA = pa.schema(
@@ -24,20 +24,20 @@ SCHEMA = pa.schema(
 
 
 def checked(trace: pd.DataFrame) -> pd.DataFrame:
-    """The rows in order of time, with ``event`` as its number, and ``file`` numbering the files."""
-    if lacking := [name for name in ("event", "device", *NUMBERS) if name not in trace]:
-        raise LakemlError(f"has no column {', '.join(lacking)}: record it with probe={NAME}")
+    """Validate a trace and sort it by time, with ``event`` and a new column ``file`` as indices."""
+    if missing := [name for name in ("event", "device", *NUMBERS) if name not in trace]:
+        raise LakemlError(f"has no column {', '.join(missing)}: record it with probe={NAME}")
     rows = trace[[*NUMBERS, "device"]].assign(
         event=pd.Index(EVENTS).get_indexer(pd.Index(trace.event))
     )
     rows.attrs = {}
     for name in (*NUMBERS, "event"):
         if not pd.api.types.is_integer_dtype(rows[name]) or rows[name].isna().any():
-            raise LakemlError(f"{name} must be a whole number in every row: mend or drop the rest")
+            raise LakemlError(f"{name} must be a whole number in every row: fix or drop the rest")
         values = rows[name] = rows[name].to_numpy().astype(np.int64)
         if name != "inode" and (bad := values < 0).any():
-            what = f"one of {', '.join(EVENTS)}" if name == "event" else "from 0 to 2^63 - 1"
-            raise LakemlError(f"{name} in row {bad.argmax() + 1:,} is not {what}: mend or drop it")
+            valid = f"one of {', '.join(EVENTS)}" if name == "event" else "from 0 to 2^63 - 1"
+            raise LakemlError(f"{name} in row {bad.argmax() + 1:,} is not {valid}: fix or drop it")
     rows = rows.astype({"device": str})
     rows = rows.sort_values("ts_ns", kind="stable", ignore_index=True)
     return rows.assign(file=rows.groupby(["device", "inode"], dropna=False).ngroup())

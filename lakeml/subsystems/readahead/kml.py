@@ -1,4 +1,4 @@
-"""KML's readahead network (Akgun et al., 2021): its published files, and made-up rows."""
+"""Reads the windows and weights that KML published (Akgun et al., 2021), and synthesizes more."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -38,7 +38,7 @@ def _columns(path: Path, names: list[str], hints: Hints) -> Iterator[pa.Table]:
 
 
 def _windows(folder: Path, hints: Hints) -> Iterator[pa.Table]:
-    """Only their order ties the two files' lines together, so no line can be skipped."""
+    # The lines of the two files are matched by position, so a malformed one cannot be skipped.
     paths = folder / "input.csv", folder / "output.csv"
     labels = pa.concat_tables(_columns(paths[1], ["label"], hints))["label"].cast(pa.int64())
     count = 0
@@ -53,7 +53,7 @@ def _windows(folder: Path, hints: Hints) -> Iterator[pa.Table]:
 
 
 def read_windows(text: Text) -> Imported:
-    """input.csv and output.csv, in one folder."""
+    """Import labelled windows from a folder that holds input.csv and output.csv."""
     if text.path.is_file() and text.path.name not in ("input.csv", "output.csv"):
         raise LakemlError(f"{text.path}: give the folder that holds input.csv and output.csv")
     folder = text.path.parent if text.path.is_file() else text.path
@@ -70,7 +70,7 @@ KIND = Kind(
 
 
 def read_weights(path: Path) -> Published:
-    """linear0_w.csv, linear0_bias.csv and so on, with mean.csv and stddev.csv, in one folder."""
+    """Read a network from a folder of linearN_w.csv, linearN_bias.csv, mean.csv and stddev.csv."""
     folder = path.parent if path.is_file() else path
     layers: list[FloatDense] = []
     for index, activation in enumerate(("sigmoid", "sigmoid", "none")):
@@ -87,7 +87,7 @@ def read_weights(path: Path) -> Published:
 
 
 def synthesize(count: int, rng: np.random.Generator) -> pd.DataFrame:
-    """Windows of random reads, random reads and writes, a scan, and a backward scan."""
+    """Return synthetic windows of KML's four classes, for benchmarks."""
     label = rng.integers(4, size=count)
     sectors = rng.choice([8, 16, 64, 256, 512, 1024], count)
     events = np.array([14_000, 10_000, 26_000, 21_000])[label] * (sectors / 256) ** 0.1

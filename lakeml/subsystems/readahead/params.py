@@ -7,19 +7,25 @@ from lakeml.config.schema import check_names, check_range
 from lakeml.errors import LakemlError
 from lakeml.target.parameters import NUMBERS, TEXT, ModuleParameters, parameter, statistic
 
+__all__ = ["MODELS", "KmlConfig", "PagecacheConfig"]
+
 PAGE_KIB = 4
+# The slot of each scope. Its feature registry has the same name.
+SLOTS = {"device": "readahead", "file": "readahead.file"}
 # In the order of enum lakeml_page_event. The first three are the application's own.
 EVENTS = ("read", "fault", "dirty", "add", "readahead")
 CLASSES = ("readrandom", "readrandomwriterandom", "readseq", "readreverse")
 CHANGING = "changing"
 FIO = ("fio-sequential", "fio-strided", "fio-random", "mix")
 WORKLOADS = (*CLASSES, "updaterandom", "mixgraph", *FIO, CHANGING)
+# The workload in results.csv under which the classifiers' accuracy is listed.
+UNSEEN = "unseen runs"
 MODELS = ("threshold", "kml", "kml-tree", "lakeml")
 POLICIES = ("default", "best-fixed", *MODELS, "oracle")
 MAX_KIB = 16384
 
 
-def check_sizes(key: str, sizes: Sequence[int]) -> None:
+def _check_sizes(key: str, sizes: Sequence[int]) -> None:
     if not 1 <= len(sizes) <= 16 or any(kib % PAGE_KIB or not 0 < kib <= MAX_KIB for kib in sizes):
         raise LakemlError(f"{key} takes 1 to 16 multiples of {PAGE_KIB} KiB, up to {MAX_KIB}")
 
@@ -32,17 +38,17 @@ class ReadaheadParameters(ModuleParameters):
     statistics_file = "held"
 
     window_ms: int | None = parameter(
-        "The length of a feature window.", (10, 60_000), provenance_key="window_ms"
+        "The length of a feature window, in ms.", (10, 60_000), provenance_key="window_ms"
     )
     class_kib: list[int] | None = parameter(
-        "The readahead of each class.",
+        "The readahead size of each class that a model predicts, in KiB.",
         encoding=NUMBERS,
         provenance_key="kib",
         option="kib",
         positional=True,
     )
     device: str | None = parameter(
-        "A block device, a path on one, MAJOR:MINOR, or all.", encoding=TEXT
+        "Limit the hooks to a block device, a path on one, or MAJOR:MINOR; or `all`.", encoding=TEXT
     )
 
     devices: int = statistic()
@@ -53,11 +59,13 @@ class ReadaheadParameters(ModuleParameters):
     def check(self) -> None:
         super().check()
         if self.class_kib:
-            check_sizes("readahead", self.class_kib)
+            _check_sizes("readahead", self.class_kib)
 
 
 @dataclass
 class PagecacheConfig:
+    """The keys ``pagecache.*``: the workloads' files, and the filters of ``probe=pagecache``."""
+
     folder: str | None = None
     filesystem: str = "ext4"
     data_mib: int = 64
@@ -78,11 +86,19 @@ class PagecacheConfig:
         check_range("pagecache.operations", self.operations, 1, 10**9)
         check_range("pagecache.readahead_kib", self.readahead_kib, 0, MAX_KIB)
         if max(len(self.devices), len(self.processes)) > 64:
-            raise LakemlError("pagecache.devices and pagecache.processes may each list 64")
+            raise LakemlError("pagecache.devices and pagecache.processes may each list up to 64")
+
+    @property
+    def matches_bundled_traces(self) -> bool:
+        """Whether the bundled recordings were made with these settings of the workloads."""
+        keys = ("data_mib", "operations", "engine")
+        return all(getattr(self, key) == getattr(PagecacheConfig, key) for key in keys)
 
 
 @dataclass
 class KmlConfig:
+    """The keys ``kml.*`` of ``experiment=kml``."""
+
     workloads: list[str] = field(default_factory=lambda: list(WORKLOADS))
     policies: list[str] = field(default_factory=lambda: list(POLICIES))
     sizes_kib: list[int] = field(default_factory=lambda: [8, 16, 32, 64, 128, 512])
@@ -95,7 +111,7 @@ class KmlConfig:
     def __post_init__(self) -> None:
         check_names("kml.workloads", self.workloads, WORKLOADS)
         check_names("kml.policies", self.policies, POLICIES)
-        check_sizes("kml.sizes_kib", self.sizes_kib)
+        _check_sizes("kml.sizes_kib", self.sizes_kib)
         check_range("kml.window_ms", self.window_ms, 10, 60_000)
         check_range("kml.request_us", self.request_us, 0, 100_000)
         check_range("kml.byte_ns", self.byte_ns, 0, 1000)
@@ -105,8 +121,9 @@ class KmlConfig:
         check_names("kml.linux", [self.linux], ("6.12", "7.3"))
 
     def cost_seconds(self, requests: int, size_bytes: int) -> float:
+        """Return the modelled time that the device needs for these reads."""
         return requests * self.request_us / 1e6 + size_bytes * self.byte_ns / 1e9
 
     def window_on(self, source: str) -> int:
-        """The default workloads last seconds under emulation, and a tenth of that elsewhere."""
+        """Return the window length in ms. Its default is longer under emulation, as runs are."""
         return self.window_ms or (200 if source == "emulated" else 20)

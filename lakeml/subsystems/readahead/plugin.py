@@ -1,4 +1,4 @@
-"""This subsystem's part of the catalog."""
+"""The trace formats, weight formats and benchmark inputs that this subsystem adds to lakeml."""
 
 from lakeml.subsystems.readahead import events, kml
 

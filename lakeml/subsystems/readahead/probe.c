@@ -1,7 +1,7 @@
 /* The bcc program of probe=pagecache. probe.py puts the macros before it. */
 enum { WAS_READ, FAULT, DIRTY, ADD, AHEAD };
 struct record { s64 ts, event, device, inode, index, pages, file_pages, readahead, pid; };
-/* A task's last ask, and whether it is in the kernel's readahead now. */
+/* A task's last read or fault, and whether it is in the kernel's readahead now. */
 struct ask { u64 mapping, first, end, reading_ahead; };
 BPF_TABLE("lru_hash", u64, struct ask, asks, 16384);
 

@@ -1,4 +1,4 @@
-"""`probe=pagecache`: what programs ask of the page cache, and what comes into it."""
+"""`probe=pagecache`: records accesses to the page cache, and the pages that enter it."""
 
 import os
 from pathlib import Path
@@ -33,7 +33,7 @@ _MEMBERS = """
 _READS_AHEAD = ("page_cache_ra_unbounded", "page_cache_ra_order")
 
 
-def _is_device(kernel: Kernel, name: str) -> str:
+def _device_condition(kernel: Kernel, name: str) -> str:
     major, minor = map(int, device_of(kernel, name).split(":"))
     return f"device == {major << _MINOR_BITS | minor}"
 
@@ -51,10 +51,11 @@ def _decode(records: bytes) -> pa.Table:
 
 
 def source(kernel: Kernel, settings: Config) -> Source:
+    """Return the probe's bcc program, its attachment points and its decoder."""
     probe = loading.need(settings.probe, "probe")
     options = loading.section(settings, "pagecache", PagecacheConfig)
     btf = Btf(kernel.btf)
-    devices = " || ".join(_is_device(kernel, name) for name in options.devices)
+    devices = " || ".join(_device_condition(kernel, name) for name in options.devices)
     program = prelude(probe.buffer_mib) + readers(btf, *_MEMBERS) + folio_readers(btf)
     program += process_filter(btf, options.processes)
     program += defines(

@@ -1,11 +1,11 @@
-"""The db_bench and fio command of each workload, and the phases that its output tells of."""
+"""The db_bench and fio command of each workload, and a parser for their output."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from lakeml.errors import LakemlError
 from lakeml.subsystems.readahead.params import CHANGING, FIO, PAGE_KIB, PagecacheConfig
-from lakeml.subsystems.readahead.rig import Phase
 
 FIO_FILES = ("scanned", "probed")
 _STRIDE_PAGES = 4
@@ -27,6 +27,16 @@ _RESULT = re.compile(r"(\w+) *: .* ([\d.]+) seconds (\d+) operations")
 _WHOLE_SCAN = "readtocache"
 
 
+@dataclass(frozen=True)
+class Phase:
+    """A part of a run that has one access pattern."""
+
+    name: str
+    begin_ns: int
+    end_ns: int
+    operations: int
+
+
 def _flags(**values: object) -> list[str]:
     return [f"--{name}={value}" for name, value in values.items()]
 
@@ -36,12 +46,13 @@ def _db_bench(options: PagecacheConfig, **more: object) -> list[str]:
     return ["db_bench", *_flags(**table, progress_reports=0, **more)]
 
 
-def fill(options: PagecacheConfig, folder: str) -> list[str]:
-    return _db_bench(options, db=folder, benchmarks="fillseq,flush", disable_wal=1, seed=1)
+def fill_command(options: PagecacheConfig) -> list[str]:
+    """Return the command that creates the RocksDB database in the working directory."""
+    return _db_bench(options, db=".", benchmarks="fillseq,flush", disable_wal=1, seed=1)
 
 
 def _rocksdb(name: str, options: PagecacheConfig, seed: int) -> list[str]:
-    """RocksDB would tell the kernel that its mappings are read at random, which ends readahead."""
+    # By default RocksDB advises the kernel of random access, which would turn readahead off.
     reading = {"mmap_read": 1, "advise_random_on_open": 0, "cache_size": 0}
     count = -1 if name in ("readseq", "readreverse") else options.operations
     phases = f"readrandom,{_WHOLE_SCAN},readrandom" if name == CHANGING else name
@@ -51,7 +62,7 @@ def _rocksdb(name: str, options: PagecacheConfig, seed: int) -> list[str]:
     return [*_db_bench(options, **reading), *flags]
 
 
-def _fio(name: str, options: PagecacheConfig, seed: int, hinted: bool) -> list[str]:
+def _fio(name: str, options: PagecacheConfig, seed: int, advise_random: bool) -> list[str]:
     pages = options.data_mib * 1024 // PAGE_KIB
     common = ["fio", "--readonly", "--minimal", "--norandommap", "--group_reporting"]
     common += _flags(bs=f"{PAGE_KIB}k", invalidate=0, fadvise_hint=0, randseed=seed + 1)
@@ -61,27 +72,32 @@ def _fio(name: str, options: PagecacheConfig, seed: int, hinted: bool) -> list[s
     probe += _flags(number_ios=options.operations)
     # In the mix the two jobs keep pace, so that they end together.
     paced = [*scan, *_flags(flow=min(max(pages // options.operations, 1), 1000), flow_sleep=200)]
-    paced += [*probe, *_flags(flow=1, flow_sleep=200, fadvise_hint="random" if hinted else 0)]
+    paced += [
+        *probe,
+        *_flags(flow=1, flow_sleep=200, fadvise_hint="random" if advise_random else 0),
+    ]
     skip = f"read:{(_STRIDE_PAGES - 1) * PAGE_KIB}k"
     strided = [*scan, *_flags(rw=skip, number_ios=pages // _STRIDE_PAGES)]
     return common + dict(zip(FIO, (scan, strided, probe, paced), strict=True))[name]
 
 
-def command(name: str, options: PagecacheConfig, seed: int, hinted: bool = False) -> list[str]:
-    """To be run in a folder with its data."""
-    return _fio(name, options, seed, hinted) if name in FIO else _rocksdb(name, options, seed)
+def command(name: str, options: PagecacheConfig, seed: int, advise_random: bool) -> list[str]:
+    """Return a workload's command, which must run in the folder that has its data."""
+    if name in FIO:
+        return _fio(name, options, seed, advise_random)
+    return _rocksdb(name, options, seed)
 
 
-def phases(name: str, lines: Sequence[tuple[int, str]]) -> list[Phase]:
-    """Both programs print a phase's result when it ends, and each line comes with its time."""
-    found = []
+def parse_phases(name: str, lines: Sequence[tuple[int, str]]) -> list[Phase]:
+    """Find the phases in timestamped output. Both programs print a phase's result as it ends."""
+    phases = []
     for end, line in lines:
         if name in FIO and len(cells := line.split(";")) > 8:
             took, operations = int(cells[8]) * 10**6, int(cells[5]) // PAGE_KIB
-            found.append(Phase(name, end - took, end, operations))
+            phases.append(Phase(name, end - took, end, operations))
         elif result := _RESULT.match(line):
             phase = "readseq" if result[1] == _WHOLE_SCAN else result[1]
-            found.append(Phase(phase, end - round(float(result[2]) * 1e9), end, int(result[3])))
-    if not found:
+            phases.append(Phase(phase, end - round(float(result[2]) * 1e9), end, int(result[3])))
+    if not phases:
         raise LakemlError(f"workload {name} printed no known result: use RocksDB 7.8 and fio 3.33")
-    return found
+    return phases

@@ -1,144 +1,171 @@
-"""The report of experiment=kml."""
+"""The report of experiment=kml, with its figures."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 
+import numpy as np
 import pandas as pd
 
-from lakeml.report.page import Page, Section
-from lakeml.subsystems.readahead import plots
-from lakeml.subsystems.readahead.params import CHANGING, CLASSES, MODELS, POLICIES
-from lakeml.subsystems.readahead.study import UNSEEN, Study
+from lakeml import lab
+from lakeml.report.plots import OTHERS, OURS, bar_colors, plain
+from lakeml.subsystems.readahead.params import CHANGING, CLASSES, POLICIES, UNSEEN
+from lakeml.subsystems.readahead.runs import Outcome
+from lakeml.subsystems.readahead.sweep import SizeSweep
 
-COUNTS = ["device_requests", "device_bytes"]
-HEADLINE = ["accuracy", "throughput", *COUNTS, "device_cost"]
-_TIMES = {
-    "emulated": "The CPU is emulated, so throughput says little. The counts hold.",
+__all__ = ["write_report"]
+
+_COUNTS = ["device_requests", "device_bytes"]
+_RUN_METRICS = ["throughput", *_COUNTS, "device_cost"]
+_CAVEATS = {
+    "emulated": "The CPU is emulated, so the counts are valid but the throughput is not.",
     "simulated": "The page cache and its device are simulated, on recordings of the real programs.",
-    "virtualized": "The machine or its disk is not a real one, and neither is the throughput.",
+    "virtualized": "The machine or its disk is virtual, so real hardware has another throughput.",
 }
 
 
-def _figures(study: Study) -> pd.DataFrame:
-    frame = study.results.frame()
-    own = frame[frame.source == study.rig.source]
-    return own.pivot(index=["workload", "policy"], columns="metric", values="value")
-
-
-def _against(figures: pd.DataFrame, workload: str, other: str) -> Iterator[str]:
-    if {(workload, "lakeml"), (workload, other)} <= set(figures.index):
-        rows = figures.xs(workload)
-        requests, size = (rows[name]["lakeml"] / rows[name][other] for name in COUNTS)
-        yield f"On {workload} it has {requests:.2f} of {other}'s requests, {size:.2f} of its bytes."
-
-
-def _verdict(study: Study, figures: pd.DataFrame, costs: pd.DataFrame) -> Iterator[str]:
-    if study.confusion:
-        scores = figures.xs(UNSEEN).accuracy
-        listed = ", ".join(f"{name} {scores[name]:.3f}" for name in study.confusion)
-        but = " (the scans are those trained on)" * (study.rig.source == "simulated")
-        yield f"Accuracy on unseen runs{but}: {listed}."
+def _verdict(results: lab.Results, costs: pd.DataFrame, source: str) -> Iterator[str]:
+    scores = {name: results.mean(UNSEEN, name, "accuracy") for name in costs.columns}
+    if listed := [f"{name} {score:.3f}" for name, score in scores.items() if score >= 0]:
+        yield f"The models' accuracy on unseen runs is: {', '.join(listed)}."
     if "lakeml" in costs:
-        pairs = (("readrandom", "default"), ("readseq", "default"), ("mix", "kml"))
-        sentences = [each for pair in pairs for each in _against(figures, *pair)]
-        yield " ".join(["lakeml decides for each file.", *sentences])
+        for workload, other in (("readrandom", "default"), ("readseq", "default"), ("mix", "kml")):
+            if workload in costs.index and other in costs:
+                requests, size = (
+                    results.mean(workload, "lakeml", name) / results.mean(workload, other, name)
+                    for name in _COUNTS
+                )
+                yield (
+                    f"On {workload}, lakeml's per-file model makes {requests:.2f} times as many "
+                    f"device requests as {other}, and reads {size:.2f} times as many bytes."
+                )
         for other in costs.columns.difference(["lakeml", "oracle"], sort=False):
-            if worse := list(costs.index[costs.lakeml > 1.02 * costs[other]]):
-                yield f"{other} costs the device over 2% less than lakeml on {', '.join(worse)}."
-    if study.rig.source in _TIMES:
-        yield _TIMES[study.rig.source]
+            if losses := ", ".join(costs.index[costs.lakeml > 1.02 * costs[other]]):
+                yield f"lakeml's device cost is over 2% higher than {other}'s on {losses}."
+    if source in _CAVEATS:
+        yield _CAVEATS[source]
 
 
-def _sweep(study: Study) -> Section:
-    options = study.options
-    cost = (
-        "A size's cost is the time that its run took."
-        if study.rig.source == "measured"
-        else f"The cost is fixed beforehand: {options.request_us:g} µs a request, and "
-        f"{options.byte_ns:g} ns a byte."
+def _policies(costs: pd.DataFrame, source: str) -> lab.Section:
+    caption = "Each policy's mean device cost, relative to the default readahead. Lower is better."
+    columns = min(len(costs), 4)
+    rows = math.ceil(len(costs) / columns)
+    figure = lab.figure(
+        1 + 2.5 * columns, 0.5 + rows * (0.8 + 0.22 * costs.shape[1]), source, caption
     )
-    sizes = dict(zip(CLASSES, study.class_kib(), strict=True))
-    sizes |= {"best-fixed": study.best_fixed().fixed_kib or 0, "default": study.rig.default_kib}
-    drawing = plots.sweep({name: study.costs(name) for name in CLASSES}, study.rig.source)
-    return Section(
-        "Each class's readahead",
-        [f"{cost} These runs choose the sizes, and train the models."],
-        facts={name: f"{kib} KiB" for name, kib in sizes.items()},
-        figures={"sweep": drawing},
+    for index, (workload, cost) in enumerate(costs.iloc[:, ::-1].iterrows()):
+        panel = figure.add_subplot(rows, columns, index + 1)
+        bars = panel.barh(cost.index, cost.fillna(0), color=bar_colors(cost.index))
+        labels = ["" if np.isnan(value) else f"{value:.2f}" for value in cost]
+        panel.bar_label(bars, labels, padding=3, fontsize=8)
+        panel.set(title=plain(str(workload)), xlim=(0, 1.25 * cost.max()))
+        panel.locator_params("x", nbins=3)
+        panel.tick_params(labelleft=index % columns == 0)
+    figure.supxlabel("device cost / default's device cost")
+    figure.supylabel("policy")
+    text = (
+        "Every run starts from a cold cache and does the same operations. device_cost turns the "
+        "device's read requests and bytes into time. The oracle is the best fixed size in "
+        "hindsight; in the workload mix, its randomly read file also gets no readahead."
     )
+    return lab.Section("What the device read", [text], figures={"policies": figure})
 
 
-def _accuracy(study: Study) -> Iterator[Section]:
+def _timeline(results: lab.Results, runs: Mapping[str, Outcome], sweep: SizeSweep) -> lab.Section:
+    sizes = sorted({*sweep.class_kib, sweep.backend.default_kib} - {0})
+    caption = "The readahead in force during the first seed's run; for lakeml, on the busiest file."
+    figure = lab.figure(8, 0.7 + 1.5 * len(runs), sweep.source, caption)
+    panels = figure.subplots(len(runs), sharex=True, squeeze=False)[:, 0]
+    for panel, (policy, outcome) in zip(panels, runs.items(), strict=True):
+        start, windows = outcome.phases[0].begin_ns, outcome.busiest_windows()
+        windows = windows[(windows.ts_end > start) & (windows.asks > 0)]
+        edges = (np.append(windows.ts_begin, windows.ts_end.max()) - start) / 1e9
+        color = OURS if policy == "lakeml" else "black"
+        # The feature `readahead` counts in units of 1,024 sectors, or 512 KiB.
+        panel.stairs(windows.readahead * 512, edges, baseline=None, color=color, linewidth=2)
+        for index, phase in enumerate(outcome.phases):
+            begin, end = (phase.begin_ns - start) / 1e9, (phase.end_ns - start) / 1e9
+            panel.axvspan(begin, end, color=OTHERS, alpha=0.3 if index % 2 else 0.1, lw=0)
+            panel.text((begin + end) / 2, 1.6 * max(sizes), phase.name, ha="center", fontsize=8)
+        panel.set(yscale="log", ylabel=policy, ylim=(min(sizes) / 1.5, 3.5 * max(sizes)))
+        panel.set_yticks(sizes, map(str, sizes), fontsize=8)
+        panel.minorticks_off()
+    panel.set(xlabel="time (s)", xlim=0)
+    figure.supylabel("readahead (KiB)")
+    text = (
+        "One db_bench process changes its access pattern twice, and keeps its files open. lag is "
+        "the number of windows from a change until the model picks the new size. If it never "
+        "does, lag is one more than the number of windows in that phase."
+    )
+    table = results.table(["lag"])
+    return lab.Section("A changing workload", [text], table, figures={"timeline": figure})
+
+
+def _sizes(sweep: SizeSweep) -> lab.Section:
+    options = sweep.backend.options
+    cost = f"{options.request_us:g} µs for each request plus {options.byte_ns:g} ns for each byte"
+    text = (
+        "These runs choose each class's size, and give the models their training rows. A run's "
+        f"cost is {'the time that it took' if sweep.source == 'measured' else cost}."
+    )
+    sizes = dict(zip(CLASSES, sweep.class_kib, strict=True))
+    sizes |= {"best-fixed": sweep.best_fixed_kib, "default": sweep.backend.default_kib}
+    figure = lab.figure(6.5, 3.4, sweep.source, "The training workloads' cost at each fixed size.")
+    rows = sweep.class_costs.sort_index().reset_index(names="x").melt("x", var_name="policy")
+    rows = rows.assign(low=np.nan, high=np.nan)
+    lab.draw_sweep(panel := figure.subplots(), rows, "readahead (KiB)", "cost (s)", log=True)
+    panel.minorticks_off()
+    panel.legend(frameon=False)
+    facts = {name: f"{kib} KiB" for name, kib in sizes.items()}
+    return lab.Section("Each class's readahead", [text], facts=facts, figures={"sweep": figure})
+
+
+def _accuracy(results: lab.Results, sweep: SizeSweep) -> lab.Section:
     scans = (
-        "Each scan has one recording, which the models were trained on too, cut at other times."
-        if study.rig.source == "simulated"
-        else "A scan reads the same pages in every run; only its timing differs."
+        "Each scan has only one recording, so the models were trained on it too."
+        if sweep.source == lab.SIMULATED
+        else "A scan reads the same pages in every run, and only its timing differs."
     )
     text = (
-        f"Windows of {study.rig.window_ms} ms, from other runs of the four training workloads at "
-        f"every size. {scans} "
-        "readahead_accuracy counts a wrong class with the right size as right. threshold knows "
-        "two classes. lakeml has features that KML lacks: the asks' direction, and the writes."
+        f"The models classify windows of {sweep.window_ms} ms from new runs of the four training "
+        f"workloads, at every size. {scans} readahead_accuracy also accepts a wrong class that has "
+        "the right size. threshold can predict only two classes. lakeml has features that KML "
+        "lacks: the direction of the accesses, and whether the device is being written."
     )
-    yield Section("Accuracy", [text], study.results.table(["accuracy", "readahead_accuracy"]))
-    tables = pd.concat(study.confusion, names=["policy", "workload"])
-    yield Section("Windows by the class that was chosen", table=tables.reset_index())
+    return lab.Section("Accuracy", [text], results.table(["accuracy", "readahead_accuracy"]))
 
 
-def _timeline(study: Study) -> Iterator[Section]:
-    runs = {
-        name: study.outcomes[CHANGING, name]
-        for name in MODELS
-        if (CHANGING, name) in study.outcomes
-    }
-    text = (
-        "One db_bench, with its files open throughout. The line is the readahead in force, for "
-        "lakeml on the busiest file. lag counts the windows that end after a change, up to the one "
-        "that chooses the new size; it is one more than a phase has if none does."
-    )
-    if runs:
-        sizes = sorted({*study.class_kib(), study.rig.default_kib} - {0})
-        drawing = plots.timeline(runs, sizes, study.rig.source)
-        yield Section(
-            "A changing workload",
-            [text],
-            study.results.table(["lag"]),
-            figures={"timeline": drawing},
-        )
-
-
-def _fidelity(study: Study) -> Iterator[Section]:
-    frame = study.results.frame()
-    counts = frame[frame.metric.isin(COUNTS)].set_index(["workload", "policy", "metric"])
-    simulated, real = (counts.value[counts.source == s] for s in ("simulated", study.rig.source))
-    if study.rig.source != "simulated" and len(simulated):
-        errors = (simulated / real - 1).dropna().unstack("policy", sort=False)
+def _fidelity(frame: pd.DataFrame, source: str) -> Iterator[lab.Section]:
+    counts = frame[frame.metric.isin(_COUNTS)].set_index(["workload", "policy", "metric"])
+    simulated, live = (counts.value[counts.source == name] for name in (lab.SIMULATED, source))
+    if source != lab.SIMULATED and len(simulated):
+        errors = (simulated / live - 1).dropna().unstack("policy", sort=False)
         text = (
-            "The simulator's counts over this kernel's, on the bundled recordings of the same "
-            f"programs. The largest difference is {errors.abs().max().max():.0%}."
+            "The table shows how far the simulator's counts, on bundled recordings of the same "
+            f"programs, are from this kernel's. The largest gap is {errors.abs().max().max():.0%}."
         )
         table = errors.map("{:+.0%}".format, na_action="ignore").fillna("").reset_index()
-        yield Section("The simulator against the kernel", [text], table)
+        yield lab.Section("The simulator against the kernel", [text], table)
 
 
-def page(study: Study) -> Page:
-    figures = _figures(study)
-    costs = figures.device_cost.dropna().unstack()
-    order = dict.fromkeys(workload for workload, _ in study.outcomes)
-    costs = costs.loc[list(order), [name for name in POLICIES if name in costs]]
+def write_report(
+    run: lab.Run,
+    sweep: SizeSweep,
+    outcomes: Mapping[tuple[str, str], list[Outcome]],
+    confusion: Mapping[str, pd.DataFrame],
+) -> None:
+    """Finish the run, from the outcomes of ``lab.compare`` and each model's confusion matrix."""
+    results, frame = run.results, run.results.frame()
+    rows = frame[(frame.metric == "device_cost") & frame.policy.isin(POLICIES)]
+    costs = rows.pivot_table("value", "workload", "policy", sort=False).filter(POLICIES)
     costs = costs.div(costs.default, axis=0)
-    text = (
-        "Every run starts from a cold cache and does the same operations. The counts are of reads. "
-        "device_cost prices them, in ms, and the bars show it over the default's. The oracle has "
-        "the best of the sizes in hindsight; in the mix, its random file has no readahead."
-    )
-    drawing = plots.relative_costs(costs, study.rig.source)
-    table = study.results.table(HEADLINE[1:])
-    sections = [
-        Section("What the device read", [text], figures={"policies": drawing}),
-        *_timeline(study),
-        _sweep(study),
-        *(_accuracy(study) if study.confusion else ()),
-        *_fidelity(study),
-        Section("Every run", table=table),
-    ]
-    return Page("KML: learned readahead", list(_verdict(study, figures, costs)), sections)
+    sections = [_policies(costs, sweep.source), _sizes(sweep)]
+    if runs := {name: outcomes[CHANGING, name][0] for name in confusion if CHANGING in costs.index}:
+        sections.insert(1, _timeline(results, runs, sweep))
+    if confusion:
+        text = "The first seed's windows, by their workload (rows) and predicted class (columns)."
+        matrices = pd.concat(confusion, names=["policy", "workload"]).reset_index()
+        sections += [_accuracy(results, sweep), lab.Section("Confusion matrices", [text], matrices)]
+    sections += _fidelity(frame, sweep.source)
+    sections.append(lab.Section("Every run", table=results.table(_RUN_METRICS)))
+    page = lab.Page("KML: learned readahead", [*_verdict(results, costs, sweep.source)], sections)
+    run.finish(page, ["accuracy", *_RUN_METRICS], POLICIES)

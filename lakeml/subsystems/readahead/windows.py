@@ -1,4 +1,4 @@
-"""Replays the module's tracker over a page-access trace."""
+"""Computes the features of a page-cache trace with the kernel module's own C code."""
 
 import itertools
 
@@ -19,7 +19,7 @@ _PLACES = [lib.lakeml_window_places(index) for index in range(len(FEATURES))]
 
 
 class Columns:
-    """Checked rows as a struct lakeml_page_trace, which does not keep its arrays alive itself."""
+    """Checked rows as a struct lakeml_page_trace. It keeps the struct's arrays alive."""
 
     def __init__(self, rows: pd.DataFrame) -> None:
         names = ("event", "page_index", "pages", "readahead_pages")
@@ -27,35 +27,35 @@ class Columns:
         self.struct = ffi.new("struct lakeml_page_trace *", [len(rows), *self._arrays])
 
 
-def framed(raw: np.ndarray) -> pd.DataFrame:
-    """The tracker's integers, in the features' units."""
+def to_frame(raw: np.ndarray) -> pd.DataFrame:
+    """Convert the module's fixed-point feature vectors to a table in the features' units."""
     columns = zip(FEATURES, raw.T, _PLACES, strict=True)
     return pd.DataFrame({name: x / 10**places if places else x for name, x, places in columns})
 
 
-def _replayed(rows: pd.DataFrame, stream: list[str], window_ns: int) -> pd.DataFrame:
+def _compute_windows(rows: pd.DataFrame, stream: list[str], window_ns: int) -> pd.DataFrame:
     keys = ["ts_ns", *stream]
     rows = rows.sort_values([*stream, "ts_ns"], kind="stable")
     ends = np.flatnonzero(~rows.duplicated(keys, keep="last")) + 1
     heads = rows[keys].iloc[ends - 1].reset_index(drop=True)
     gaps = heads.groupby(stream, dropna=False).ts_ns.diff()
-    goes_on = (gaps <= lib.lakeml_idle_windows * window_ns).to_numpy(np.int64)
+    continues = (gaps <= lib.lakeml_idle_windows * window_ns).to_numpy(np.int64)
     raw, columns = np.empty((len(ends), len(FEATURES)), np.int64), Columns(rows)
     lib.lakeml_windows_replay(
-        columns.struct, pointer(ends), pointer(goes_on), len(ends), pointer(raw)
+        columns.struct, pointer(ends), pointer(continues), len(ends), pointer(raw)
     )
-    return pd.concat([heads, framed(raw)], axis=1).sort_values(keys, ignore_index=True)
+    return pd.concat([heads, to_frame(raw)], axis=1).sort_values(keys, ignore_index=True)
 
 
 def features(trace: pd.DataFrame, window_ms: float = 1000, per_file: bool = False) -> pd.DataFrame:
-    """A row for each window in which a device, or a file, had events. ``ts_ns`` is its start."""
+    """Return the feature vector of each busy device or file in each window, from ``ts_ns`` on."""
     if not 0.001 <= window_ms <= 1e12:
         raise LakemlError(f"window_ms is {window_ms}: a window lasts at least a microsecond")
     rows, window_ns = events.checked(trace), round(window_ms * 1e6)
     if len(rows):
         rows["ts_ns"] -= (rows.ts_ns - rows.ts_ns.iloc[0]) % window_ns
-    devices = _replayed(rows, ["device"], window_ns)
+    devices = _compute_windows(rows, ["device"], window_ns)
     if not per_file:
         return devices
-    files = _replayed(rows, ["device", "inode"], window_ns).drop(columns="device_writing")
+    files = _compute_windows(rows, ["device", "inode"], window_ns).drop(columns="device_writing")
     return files.merge(devices[["ts_ns", "device", "device_writing"]])

@@ -1,4 +1,4 @@
-"""The file system that the workloads read from, and `lakeml collect`'s way to run them there."""
+"""Sets up the file system that the readahead workloads read, and runs them on it."""
 
 import json
 import os
@@ -17,36 +17,36 @@ from lakeml.errors import LakemlError
 from lakeml.subsystems.readahead import programs
 from lakeml.subsystems.readahead.control import device_of
 from lakeml.subsystems.readahead.params import FIO, WORKLOADS, PagecacheConfig
-from lakeml.subsystems.readahead.rig import Outcome
 from lakeml.target.folders import open_folder
 from lakeml.target.kernel import Kernel
 from lakeml.target.standins import Standin
 from lakeml.ui.progress import step
 
-# Beside the data: a journal, and what RocksDB sets aside for its log. XFS wants 300 in all.
+# Room for a journal and for RocksDB's log. This is also the smallest size of XFS.
 _SPARE_MIB = 300
 
 
 @dataclass
 class Files:
+    """A folder on the target, which holds the workloads' data."""
+
     kernel: Kernel
     options: PagecacheConfig
     folder: str
     source: str
     device: str
-    # The file that holds the device's readahead.
-    setting: str
+    readahead_path: str
     _made: set[str] = field(default_factory=set)
 
     def _data(self, name: str) -> str:
-        """The workload's, made when first needed."""
+        """Return the folder with a workload's data, and write the data if it is not there yet."""
         folder = f"{self.folder}/{'fio' if name in FIO else 'rocksdb'}"
         if folder not in self._made:
             self.kernel.programs.require("fio" if name in FIO else "rocksdb")
             size = f"bs=1M count={self.options.data_mib}"
             zeros = [f"dd if=/dev/zero of={file} {size}" for file in programs.FIO_FILES]
-            # What first loads a program is charged for its pages, and that must not be a run.
-            fill = [shlex.join(programs.fill(self.options, "."))]
+            # Load each program now, or the first run's cgroup would be charged for its pages.
+            fill = [shlex.join(programs.fill_command(self.options))]
             steps = [*zeros, "fio --version"] if name in FIO else fill
             with step(f"Writing the data of {name}"):
                 script = " && ".join(['mkdir "$0"', 'cd "$0"', *steps])
@@ -57,59 +57,52 @@ class Files:
         return folder
 
     @cached_property
-    def _cold(self) -> list[str]:
-        return [
-            self.kernel.python,
-            "-IS",
-            self.kernel.files.upload(Path(__file__).with_name("cold.py")),
-        ]
+    def _cold_script(self) -> str:
+        return self.kernel.files.upload(Path(__file__).with_name("cold.py"))
 
-    def job(self, name: str, seed: int, hinted: bool = False) -> WorkloadConfig:
-        cold = [
-            *self._cold,
-            self._data(name),
-            str(self.options.cache_mib << 20),
-            f"{self.folder}/out",
-        ]
-        return WorkloadConfig.running(
-            name, [*cold, *programs.command(name, self.options, seed, hinted)]
-        )
+    def job(self, name: str, seed: int, advise_random: bool = False) -> WorkloadConfig:
+        """Return a job that runs a workload once, from a cold cache."""
+        argv = [self.kernel.python, "-IS", self._cold_script, self._data(name)]
+        argv += [str(self.options.cache_mib << 20), f"{self.folder}/out"]
+        argv += programs.command(name, self.options, seed, advise_random)
+        return WorkloadConfig.running(name, argv)
 
-    def outcome(self, name: str) -> Outcome:
-        """Of the last job, without its windows."""
-        told = json.loads(self.kernel.programs.run("cat", f"{self.folder}/out"))
-        return Outcome(told["requests"], told["bytes"], programs.phases(name, told["lines"]), {})
+    def read_last_job(self, name: str) -> tuple[int, int, list[programs.Phase]]:
+        """Return the device's read requests and bytes during the last job, and the job's phases."""
+        saved = json.loads(self.kernel.programs.run("cat", f"{self.folder}/out"))
+        return saved["requests"], saved["bytes"], programs.parse_phases(name, saved["lines"])
 
     def readahead(self, kib: int | None) -> dict[str, str]:
-        return {} if kib is None else {self.setting: str(kib)}
+        """Return the setting that gives the device this readahead size, if there is a size."""
+        return {} if kib is None else {self.readahead_path: str(kib)}
 
 
-def _readahead_setting(kernel: Kernel, device: str, folder: str) -> str:
-    """A partition has none of its own."""
+def _readahead_path(kernel: Kernel, device: str, folder: str) -> str:
+    """Return the path of a device's read_ahead_kb. A partition uses that of its disk."""
     if device.startswith("0:"):
         raise LakemlError(
             f"{folder}: its file system has no single block device whose reads could be counted: "
             "give pagecache.folder on ext4 or XFS"
         )
     script = "cd -P $0; test -d bdi || cd ..; cd -P bdi; pwd"
-    found = kernel.programs.run("sh", "-ec", script, f"/sys/dev/block/{device}")
-    return f"{found.decode().strip()}/read_ahead_kb"
+    output = kernel.programs.run("sh", "-ec", script, f"/sys/dev/block/{device}")
+    return f"{output.decode().strip()}/read_ahead_kb"
 
 
 @contextmanager
 def open_files(kernel: Kernel, options: PagecacheConfig, seed: int) -> Iterator[Files]:
-    """A new folder inside the user's, or else a new file system on a stand-in disk."""
+    """Make a folder for the block: inside ``pagecache.folder``, or else on a stand-in disk."""
     check_range("pagecache.cache_mib", options.cache_mib, 1, options.data_mib - 1)
     disk = Standin(3 * options.data_mib + _SPARE_MIB, seed)
     with open_folder(kernel, options.folder, disk, options.filesystem) as (folder, source):
         device = device_of(kernel, folder)
-        setting = _readahead_setting(kernel, device, os.path.dirname(folder))
-        yield Files(kernel, options, folder, source, device, setting)
+        path = _readahead_path(kernel, device, os.path.dirname(folder))
+        yield Files(kernel, options, folder, source, device, path)
 
 
 @contextmanager
 def collected(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
-    """The trace also keeps the run's phases, and what its device read."""
+    """Prepare a workload for recording. Then add its phases and device reads to the trace."""
     workload = fixed_workload(settings, WORKLOADS, "pagecache.operations")
     options = loading.section(settings, "pagecache", PagecacheConfig)
     with open_files(kernel, options, settings.seed) as files:
@@ -118,6 +111,6 @@ def collected(kernel: Kernel, settings: Config, info: TraceInfo) -> Iterator[Wor
         job = files.job(workload.name, settings.seed)
         with kernel.settings.applied(files.readahead(options.readahead_kib)):
             yield job
-        outcome = files.outcome(workload.name)
-        info.config["phases"] = [asdict(phase) for phase in outcome.phases]
-        info.config["device_read"] = {"requests": outcome.requests, "bytes": outcome.size_bytes}
+        requests, size, phases = files.read_last_job(workload.name)
+        info.config["phases"] = [asdict(phase) for phase in phases]
+        info.config["device_read"] = {"requests": requests, "bytes": size}
