@@ -1,6 +1,6 @@
-"""How fast the two-tier simulator runs, and in what memory: python benchmarks/tiers.py [ACCESSES]
+"""Measures the two-tier simulator's speed and memory: python benchmarks/tiers.py [ACCESSES]
 
-Exits with 1 if a policy falls short of the goal, or the memory is past its own.
+It exits with 1 if a policy is slower than the goal, or if the memory is over its limit.
 """
 
 import resource
@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 
 from lakeml.data.trace import TraceInfo, TraceWriter
-from lakeml.report.results import Results
 from lakeml.subsystems.tiering.accesses import load
+from lakeml.subsystems.tiering.comparison import Lineup
+from lakeml.subsystems.tiering.learning import Learner
 from lakeml.subsystems.tiering.params import POLICIES, TiersConfig
 from lakeml.subsystems.tiering.simulator import simulate
-from lakeml.subsystems.tiering.study import Study
 from lakeml.ui.tables import format_table
 
 GOAL, GOAL_BYTES = 20e6, 2e9
@@ -26,7 +26,7 @@ PART = 1_000_000
 
 
 def write(path: Path, count: int) -> None:
-    """Skewed accesses, whose busiest pages drift."""
+    """Write a trace of skewed accesses, whose busiest pages drift."""
     rng, writer = np.random.default_rng(0), TraceWriter(path, pa.schema({"address": pa.uint64()}))
     for part in range(count // PART):
         pages = ((PAGES * rng.random(PART) ** 4).astype(np.uint64) + 500 * part) % PAGES
@@ -41,17 +41,19 @@ def main() -> None:
         started = time.process_time()
         accesses = load(path, options.epochs)
     rows = [["reading the file", "", count / (time.process_time() - started)]]
-    study = Study("made-up", accesses, options, Results("kleio"))
+    capacity, models = accesses.capacity(options.fast_share), {}
     for name in POLICIES:
         started = time.process_time()
-        _, policy = next(study.policies(name, 0))
+        if name == "lakeml":
+            models[0] = Learner.load().train(accesses.epochs(options.training_epochs), capacity, 0)
+        policy = Lineup(options, models).factories(name, accesses, 0)[name]()
         fitted = time.process_time()
-        simulate(accesses, policy, [study.capacity()])
+        simulate(accesses, policy, [capacity])
         rows.append([name, f"{fitted - started:.1f}", count / (time.process_time() - fitted)])
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(f"{count:,} accesses to {accesses.touched:,} pages; at most {peak / 1e9:.2f} GB")
     shown = [[name, fit, f"{rate / 1e6:.0f}"] for name, fit, rate in rows]
-    print(format_table([["policy", "CPU seconds to fit", "M accesses a CPU second"], *shown]))
+    print(format_table([["policy", "CPU seconds to fit", "M accesses per CPU second"], *shown]))
     if (short := [name for name, _, rate in rows[1:] if rate < GOAL]) or peak > GOAL_BYTES:
         sys.exit(f"Short of the goal: {', '.join(short) or 'memory'}")
 

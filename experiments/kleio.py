@@ -1,111 +1,77 @@
-"""Kleio (Doudali et al., HPDC 2019) and SOL: what does learning earn in placing pages in tiers?"""
+"""Kleio (Doudali et al., HPDC 2019) and SOL: does learning place pages better in tiered memory?"""
 
-from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
-from lakeml.config.loading import need, section
-from lakeml.errors import LakemlError
-from lakeml.lab import Run, main
-from lakeml.offload.caller import started
-from lakeml.offload.options import WorkerConfig
-from lakeml.subsystems.tiering import live, report, shared
+from lakeml import LakemlError, lab
 from lakeml.subsystems.tiering.accesses import load
+from lakeml.subsystems.tiering.comparison import Lineup, Simulator, custom_policies, lstm_worker
+from lakeml.subsystems.tiering.learning import Learner, rule_model
+from lakeml.subsystems.tiering.live import LiveTiers, Placement, check_nodes
 from lakeml.subsystems.tiering.params import HotsetConfig, TiersConfig
-from lakeml.subsystems.tiering.study import Study, custom_policy
-from lakeml.system.files import bundled_trace
-from lakeml.target.kernel import Kernel
-from lakeml.target.numa import check_nodes
-from lakeml.ui.progress import note, step
+from lakeml.subsystems.tiering.report import HEADLINE, page
 
 
-def _run_live(
-    run: Run, kernel: Kernel, study: Study, hotset: HotsetConfig
-) -> dict[str, live.Outcome]:
-    """With the scans and the epochs that the models learned from. Returns the first seed's runs."""
-    options = study.options
-    first: dict[str, live.Outcome] = {}
-    scan_ms = study.accesses.attrs["config"]["sampling"]["scan_ms"]
-    rig = live.LiveRig(
-        kernel, hotset, scan_ms, study.accesses.scans_an_epoch, options.pages_per_second
-    )
-    rules = {name: shared.rule_model(name) for name in shared.RULES if name in options.policies}
-    for seed in run.seeds:
-        ours = {"lakeml": study.models[seed]} if study.models else {}
-        for name, model in ({"first-touch": None} | rules | ours).items():
-            with step(f"Running {live.NAME} under {name}, seed {seed}"):
-                outcome = rig.run(model, options.live_seconds, seed + 1)
-            first.setdefault(name, outcome)
-            counts = {"migrations": float(outcome.migrations), "fast_pages": outcome.fast_pages}
-            source = kernel.machine.source
-            run.results.add(
-                f"{live.NAME}-live", name, {"hit_rate": outcome.hit_rate}, "fraction", source
-            )
-            run.results.add(f"{live.NAME}-live", name, counts, "pages", source)
-    return first
-
-
-def run(run: Run) -> None:
-    config, options = run.config, section(run.config, "tiers", TiersConfig)
-    hotset = replace(section(config, live.NAME, HotsetConfig), fast_share=options.fast_share)
-    workload = need(config.workload, "workload").name
-    worker = section(config, "worker", WorkerConfig)
-    if config.init:
-        raise LakemlError("this experiment trains from scratch: leave init= out")
-    if config.trace and config.target.name != "none":
+def check_overrides(run: lab.Run, options: TiersConfig) -> None:
+    """Refuse the keys that the chosen policies and workload would ignore."""
+    if run.config.trace and run.has_kernel:
         raise LakemlError("with a kernel the experiment records its own trace: add target=none")
-    if workload != live.NAME and config.target.name == "none":
-        raise LakemlError(
-            f"workload {workload} has to be recorded: add target=guest, or give trace="
-        )
-    for name, spec in options.custom.items():
-        custom_policy(name, spec)
+    if "lakeml" not in options.policies:
+        keys = [f"model.{key}" for key in vars(run.config.model) if key != "device"]
+        run.refuse(*keys, "quantize", "tiers.min_count", because="tiers.policies lacks lakeml")
+        if "kleio" not in options.policies:
+            run.refuse("model", because="no policy of tiers.policies trains a model")
+    if options.lstm_on != "worker":
+        run.refuse("worker", because="tiers.lstm_on is not worker")
+    if not run.has_kernel:
+        run.refuse("tiers.live_seconds", "tiers.pages_per_second", because="there is no kernel")
+
+
+def run(run: lab.Run) -> None:
+    config, options = run.config, run.params("tiers", TiersConfig)
+    hotset = replace(run.params("hotset", HotsetConfig), fast_share=options.fast_share)
+    check_overrides(run, options)
+    custom, learner = custom_policies(options), Learner(config.model, config.quantize)
 
     with run.kernel() as kernel:
-        is_live = kernel is not None and workload == live.NAME
-        if kernel:
-            if is_live:
-                check_nodes(kernel, hotset.fast_node, hotset.slow_node)
-            path = run.folder / f"{workload}.parquet"
-            run.record(kernel, path)
-        else:
-            path = Path(config.trace or bundled_trace(need(run.experiment.bundled_trace, "trace")))
-
-        # Learn from the early epochs, and score every policy on the later ones.
-        with step(f"Reading {path}"):
+        # Get a trace of page accesses, and cut it into epochs.
+        is_hotset = run.workload.name == "hotset"
+        if kernel and is_hotset:
+            check_nodes(kernel, hotset)
+        path = lab.trace(run, kernel, run.workload.name)
+        with lab.step(f"Reading {path}"):
             accesses = load(path, options.epochs)
-        study = Study(path.stem, accesses, options, run.results, config.model.device)
-        with ExitStack() as stack:
-            if options.lstm_on == "worker":
-                caller = stack.enter_context(started(kernel, worker))
-                study.worker, run.versions["worker"] = (
-                    (caller, run.folder / "models"),
-                    caller.device,
-                )
-            study.run(run.seeds)
-        for seed, model in study.models.items():
-            if scan_ms := accesses.attrs.get("config", {}).get("sampling", {}).get("scan_ms"):
-                model.provenance["tiering"] |= {
-                    "scan_ms": scan_ms,
-                    "scans": accesses.scans_an_epoch,
-                }
-            model.save(run.folder / "models" / f"seed{seed}.safetensors")
-            if seed == config.seed:
-                model.save(run.folder / "model.safetensors")
-        run.results.add(
-            "paper", "kleio", {"time_gap_closed": report.PUBLISHED_GAP}, "share", "published"
-        )
 
-        # Only hotset can tell where each of its accesses went, and the module sees only bits.
-        outcomes = {}
-        if kernel and is_live and accesses.attrs["config"]["sampling"]["method"] == "bits":
-            outcomes = _run_live(run, kernel, study, hotset)
+        # Train lakeml's model on the early epochs.
+        early, models = accesses.epochs(options.training_epochs), {}
+        capacity = accesses.capacity(options.fast_share)
+        for seed in run.seeds if "lakeml" in options.policies else ():
+            models[seed] = learner.train(early, capacity, seed, options.min_count)
+            run.save_model(models[seed], seed)
+
+        # Score every policy on the later epochs, in the simulator.
+        with lstm_worker(run, kernel, options.lstm_on) as worker:
+            lineup = Lineup(options, models, custom, config.model.device, worker)
+            lab.compare(run, Simulator(options), {path.stem: accesses}, lineup)
+        run.results.add_published("paper", "kleio", "share", time_gap_closed=0.8)
+
+        # Run the workload again under the module, which scans as it did for the recording.
+        def placements(_: HotsetConfig, seed: int) -> dict[str, Placement]:
+            rules = [name for name in ("history", "moving-average") if name in options.policies]
+            named = {name: rule_model(name) for name in rules}
+            named |= {"lakeml": models[seed]} if models else {}
+            return {"first-touch": Placement()} | {name: Placement(named[name]) for name in named}
+
+        live = {}
+        if kernel and is_hotset and accesses.sampling["method"] == "bits":
+            scans = accesses.sampling["scan_ms"], accesses.scans_per_epoch
+            backend = LiveTiers(kernel, *scans, options.live_seconds, options.pages_per_second)
+            live = lab.compare(run, backend, {"hotset-live": hotset}, placements)
         elif kernel:
-            note("There is no live run: that takes workload=hotset and pages.method=bits")
-        source = kernel.machine.source if kernel else "simulated"
+            lab.note("There is no live run: that needs workload=hotset and pages.method=bits")
 
-    run.finish(report.page(study, outcomes, source), report.HEADLINE, report.shown(study))
+    report = page(run.results, path.stem, accesses, options, models, live)
+    run.finish(report, HEADLINE, options.names)
 
 
 if __name__ == "__main__":
-    main("kleio")
+    lab.main("kleio")

@@ -1,86 +1,108 @@
 """Wave (Humphries et al.): can a policy outside the kernel schedule in microseconds?"""
 
-from lakeml.config.loading import section
-from lakeml.errors import LakemlError
-from lakeml.lab import Run, main
-from lakeml.subsystems.tiering import accesses, shared
-from lakeml.subsystems.tiering.live import NAME, LiveRig
-from lakeml.subsystems.tiering.params import HotsetConfig, TiersConfig
-from lakeml.subsystems.wave import live, report
+from functools import partial
+
+from lakeml import lab
+from lakeml.subsystems.tiering.accesses import load
+from lakeml.subsystems.tiering.learning import Learner
+from lakeml.subsystems.tiering.live import LiveTiers, Placement, check_nodes
+from lakeml.subsystems.tiering.params import HotsetConfig
+from lakeml.subsystems.tiering.sol import SAMPLING, loop_ms, page_out_shares
+from lakeml.subsystems.wave.live import live_rocksdb, memory_agent
 from lakeml.subsystems.wave.params import WaveConfig
-from lakeml.subsystems.wave.policies import Scheduler
-from lakeml.subsystems.wave.study import Study
-from lakeml.target.kernel import Kernel
-from lakeml.target.numa import check_nodes
-from lakeml.ui.progress import step
+from lakeml.subsystems.wave.parts import (
+    Simulator,
+    add_sol_times,
+    add_timings,
+    add_vm_gains,
+    trials,
+)
+from lakeml.subsystems.wave.policies import check_policies
+from lakeml.subsystems.wave.report import add_published, page
+from lakeml.subsystems.wave.workloads import service_times
 
 
-def _schedule_live(run: Run, kernel: Kernel, options: WaveConfig) -> None:
-    with live.rpc_rig(kernel, options, run.folder) as rig:
-        with step("Timing RocksDB's requests"):
-            rig.learn(run.config.seed)
-        for seed in run.seeds:
-            for policy in ("kernel", *options.policies, *options.custom):
-                with step(f"Serving RocksDB under {policy}, seed {seed}"):
-                    outcome = rig.run(policy, seed)
-                tails = {"get_p99": outcome.p99_us(), "range_p99": outcome.p99_us(of_gets=False)}
-                tails["mean"] = float(outcome.latency_us.mean())
-                run.results.add("rocksdb-live", policy, tails, "us", kernel.machine.source)
+def schedule_live(run: lab.Run, kernel: lab.Kernel, options: WaveConfig) -> None:
+    """Serve RocksDB under each policy, after timing some requests for the model to learn from."""
+    with live_rocksdb(kernel, options, run.folder) as backend:
+        with lab.step("Timing RocksDB's requests"):
+            data = backend.calibrate(run.config.seed)
+        if "lakeml" in options.policies:
+            lab.train(run, data, run.config.seed, "live")
+        policies = {name: name for name in ("kernel", *options.policies, *options.custom)}
+        lab.compare(
+            run, backend, {"rocksdb-live": run.folder / "models/live.safetensors"}, policies
+        )
 
 
-def _tier_live(run: Run, kernel: Kernel, options: WaveConfig, hotset: HotsetConfig) -> None:
-    """lakeml's model learns from a recording of another run."""
-    tiers, path = TiersConfig(), run.folder / "models/memory.safetensors"
-    run.record(kernel, trace := run.folder / f"{NAME}.parquet")
-    past = accesses.load(trace, run.config.sections["epochs"])
-    shared.train(past.epochs(), hotset.fast_pages, tiers.min_count, run.config.seed).save(path)
-    scan_ms = past.attrs["config"]["sampling"]["scan_ms"]
-    rig = LiveRig(kernel, hotset, scan_ms, past.scans_an_epoch, tiers.pages_per_second)
+def tier_live(run: lab.Run, kernel: lab.Kernel, options: WaveConfig, learner: Learner) -> None:
+    """Place hotset's pages by agents: SOL, and a model that has learned from a recording."""
+    hotset, seed = run.params("hotset", HotsetConfig), run.config.seed
+    past = load(lab.trace(run, kernel, "hotset"), run.config.sections["epochs"])
+    run.save_model(learner.train(past.epochs(), hotset.fast_pages, seed), seed, "memory")
+    agent, model = partial(memory_agent, kernel), run.folder / "models/memory.safetensors"
+    placements = {
+        "first-touch": Placement(),
+        "sol": Placement(agent=partial(agent, "sol"), sampling=SAMPLING),
+        "lakeml": Placement(agent=partial(agent, "lakeml", model)),
+    }
+    backend = LiveTiers(
+        kernel, past.sampling["scan_ms"], past.scans_per_epoch, options.live_seconds
+    )
+    lab.compare(run, backend, {"hotset-live": hotset}, placements)
+
+
+def run(run: lab.Run) -> None:
+    options, hotset = run.params("wave", WaveConfig), run.params("hotset", HotsetConfig)
+    check_policies(options.custom.values(), run.config.model.loss)
+    tables = trials(options)
+    learned = {table["lakeml"].requests for table in tables.values() if "lakeml" in table}
+    if not learned and not (run.has_kernel and "lakeml" in options.policies):
+        run.refuse("model", "quantize", because="no chosen part runs the policy lakeml")
+    if not (run.has_kernel and "sol" in options.parts):
+        keys = ("wave.memory_model", "wave.memory_precision", "epochs", "hotset", "pages", "probe")
+        run.refuse(*keys, "workload", "tuning", because="only a live run of the part sol uses it")
+    learner = Learner.load(options.memory_model, options.memory_precision)
+
+    # Time the native code first, while no guest is running.
     for seed in run.seeds:
-        for policy in ("first-touch", "sol", "lakeml"):
-            with step(f"Running {NAME} under {policy}, seed {seed}"):
-                if policy == "first-touch":
-                    outcome = rig.run(None, options.live_seconds, seed + 1)
-                else:
-                    model = path if policy == "lakeml" else None
-                    outcome = live.tier(rig, policy, model, options.live_seconds, seed + 1)
-            figures = {"hit_rate": outcome.hit_rate}
-            run.results.add(f"{NAME}-live", policy, figures, "fraction", kernel.machine.source)
+        with lab.step(f"Timing natively, seed {seed}"):
+            if "micro" in options.parts:
+                add_timings(run.results, options)
+            if "vms" in options.parts:
+                add_vm_gains(run.results, options)
+            if "sol" in options.parts:
+                add_sol_times(run.results, options.sol_gib, partial(loop_ms, seed=seed))
+                shares = page_out_shares(load(lab.trace(run, None), 20).epochs(), seed)
+                run.results.add("sol", "sol", shares, "fraction", lab.SIMULATED)
 
+    # Learn service times from one set of requests. The main model is that of `varied`.
+    models = {
+        (kind, seed): lab.train(
+            run, service_times(kind, options, seed), seed, "" if kind == "varied" else kind
+        )
+        for kind in sorted(learned)
+        for seed in run.seeds
+    }
 
-def run(run: Run) -> None:
-    options = section(run.config, "wave", WaveConfig)
-    hotset = section(run.config, NAME, HotsetConfig)
-    if run.config.trace or run.config.init:
-        raise LakemlError("this experiment makes its own requests: leave trace= and init= out")
-    for spec in options.custom.values():
-        Scheduler(spec, 1)
+    # Simulate the schedulers on another set, and put the paper's figures beside ours.
+    lab.compare(run, Simulator(options, models), tables, lambda table, seed: table)
+    add_published(run.results, options)
 
-    # Before a guest boots, so that the machine is quiet.
-    for seed in run.seeds:
-        study = Study(options, run.results, seed)
-        for part in dict.fromkeys(options.parts):
-            with step(f"Seed {seed}: {part}"):
-                getattr(study, part)()
-        if seed == run.config.seed and "varied" in study.models:
-            study.models["varied"].save(run.folder / "model.safetensors")
-    report.add_published(run.results, options)
-
+    # With a kernel, run real agents too.
     with run.kernel() as kernel:
         if kernel:
-            kernel.programs.check_has_lakeml("an agent")
             if "sol" in options.parts:
-                check_nodes(kernel, hotset.fast_node, hotset.slow_node)
-            kernel.modules.load()
-            _schedule_live(run, kernel, options)
+                check_nodes(kernel, hotset)
+            schedule_live(run, kernel, options)
             if "sol" in options.parts:
-                _tier_live(run, kernel, options, hotset)
+                tier_live(run, kernel, options, learner)
 
-    shown = ["ladder", "mixed", "decision-coherent", "rocksdb-live", f"{NAME}-live"]
-    metrics = ["saturation", "host_ns", "get_p99", "hit_rate"]
+    shown = ["ladder", "mixed", "decision-coherent", "rocksdb-live", "hotset-live"]
     shown = shown if run.results.frame().workload.isin(shown).any() else []
-    run.finish(report.page(run.results, options), metrics, workloads=shown)
+    headline = ["saturation", "host_ns", "get_p99", "hit_rate"]
+    run.finish(page(run.results, options), headline, workloads=shown)
 
 
 if __name__ == "__main__":
-    main("wave")
+    lab.main("wave")

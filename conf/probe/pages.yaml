@@ -5,6 +5,7 @@ probe:
   script: lakeml.subsystems.tiering.probe.source
 
 pages:
-  method: bits # or faults
-  process: null # a name or an id; the program of workload.command if null
-  scan_ms: 50
+  method: bits # `bits` scans the accessed bits, and `faults` records page faults.
+  # The name or id of the process to record. If null, it is the program of `workload.command`.
+  process: null
+  scan_ms: 50 # The time between scans, in ms.

@@ -1,7 +1,7 @@
 quick: [seeds=1, "wave.parts=[micro,ladder,rpc]", wave.requests=20000]
 claims:
   - paper: Wave
-    says: Its optimisations raise the rate at saturation from 258 to 895 thousand requests a second.
+    says: Its optimisations raise the rate at saturation from 258 to 895 thousand requests per second.
     ours: the last step's rate over the first's, with the paper's link as a setting
     figure: { workload: ladder, policy: prestage, metric: saturation }
     over: { policy: baseline }

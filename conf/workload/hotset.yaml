@@ -9,7 +9,7 @@ pages:
   process: hotset
 
 hotset:
-  pages: 4096
-  fast_node: 0
-  slow_node: 1
-  unruly: false # huge pages, forks and unmapping
+  pages: 4096 # The number of pages that the workload writes to.
+  fast_node: 0 # The NUMA node of the fast tier.
+  slow_node: 1 # The NUMA node of the slow tier.
+  unruly: false # Whether it also uses huge pages, forks and unmaps memory.

@@ -10,7 +10,7 @@ import lakeml as api
 from lakeml.collect.recorder import record
 from lakeml.config import loading
 from lakeml.kernel.abi import Mode
-from lakeml.subsystems.tiering import live, shared
+from lakeml.subsystems.tiering import learning, live
 from lakeml.subsystems.tiering.params import SLOT, HotsetConfig, TieringParameters
 from support import lakeml, refusal
 
@@ -21,15 +21,17 @@ HOTSET = HotsetConfig(pages=2048)
 
 @pytest.fixture(scope="module")
 def history():
-    return shared.rule_model("history")
+    return learning.rule_model("history")
 
 
 @pytest.mark.slow
 @pytest.mark.debug_too
 @pytest.mark.live_on("latest")
 def test_a_moving_hot_set_is_kept_on_the_fast_node(kernel, history):
-    rig = live.LiveRig(kernel, HOTSET, scan_ms=50, scans=4, pages_per_second=8192)
-    untouched, steered = (rig.run(model, 6, seed=1) for model in (None, history))
+    backend = live.LiveTiers(kernel, scan_ms=50, scans=4, seconds=6)
+    untouched, steered = (
+        backend.run(HOTSET, live.Placement(model), 0) for model in (None, history)
+    )
     assert (untouched.fast_pages, untouched.migrations) == (HOTSET.fast_pages, 0)
     # How soon it gets there depends on the machine's speed.
     missed = np.array(untouched.fast_shares) < 0.2
@@ -39,9 +41,9 @@ def test_a_moving_hot_set_is_kept_on_the_fast_node(kernel, history):
     assert TieringParameters.read(kernel).pages == 0
 
     # run() has raised if a word of the data is wrong, in the process or in a child.
-    unruly = replace(rig, hotset=replace(HOTSET, unruly=True), pages_per_second=300)
-    started = time.monotonic()
-    assert 0 < unruly.run(history, 3, seed=1).migrations < 300 * (time.monotonic() - started)
+    limited, started = replace(backend, seconds=3, pages_per_second=300), time.monotonic()
+    unruly = limited.run(replace(HOTSET, unruly=True), live.Placement(history), 0)
+    assert 0 < unruly.migrations < 300 * (time.monotonic() - started)
 
 
 @pytest.mark.one_kernel

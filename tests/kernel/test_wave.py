@@ -1,14 +1,15 @@
 import json
 import sys
 import time
+from functools import partial
 
 import pytest
 
 from lakeml import read_results
 from lakeml.config.schema import WorkloadConfig
 from lakeml.kernel.abi import Mode
-from lakeml.subsystems.tiering import shared
-from lakeml.subsystems.tiering.live import LiveRig
+from lakeml.subsystems.tiering import learning, sol
+from lakeml.subsystems.tiering.live import LiveTiers, Placement
 from lakeml.subsystems.tiering.params import HotsetConfig, TieringParameters
 from lakeml.subsystems.wave import control, live
 from lakeml.subsystems.wave.params import AgentOptions
@@ -21,9 +22,9 @@ HOTSET = HotsetConfig(pages=2048)
 
 def check(kernel, *names):
     kernel.slots.set_mode(control.SLOT, Mode.ENFORCE)
-    status, said = inside(kernel, sys.executable, ROOT / "tests/kernel/wave_checks.py", *names)
-    print(said)
-    assert status == 0 and said.count(" passed\n") == len(names)
+    status, output = inside(kernel, sys.executable, ROOT / "tests/kernel/wave_checks.py", *names)
+    print(output)
+    assert status == 0 and output.count(" passed\n") == len(names)
 
 
 @pytest.mark.live_on("latest")
@@ -66,8 +67,8 @@ link.sendall({lines!r}.encode()); link.shutdown(socket.SHUT_WR); print(link.make
             start_until("decides", "agent", "db", policy, "--store=/run/db", "--replace"),
         )
         assert hung.wait(60)
-        said = kernel.programs.run(sys.executable, "-c", talk).decode().strip().splitlines()
-        answers = {name: text for name, _, text in (line.split(" ", 2) for line in said)}
+        output = kernel.programs.run(sys.executable, "-c", talk).decode().strip().splitlines()
+        answers = {name: text for name, _, text in (line.split(" ", 2) for line in output)}
         assert answers.pop("e").startswith("ERROR give ID SLO_US")
         assert answers == {"a": "OK", "b": "OK " + "b" * 100, "c": answers["c"], "d": "NONE"}
         assert answers["c"] in ("OK 10 1000", "OK 11 1010")
@@ -76,20 +77,21 @@ link.sendall({lines!r}.encode()); link.shutdown(socket.SHUT_WR); print(link.make
         lakeml("enclave", "destroy", "db")
         assert agent.wait(60) and "has been destroyed" in agent.stdout.read()
     finally:
-        for each in (agent, store):
-            each.terminate()
-            each.wait()
+        for process in (agent, store):
+            process.terminate()
+            process.wait()
 
 
 @pytest.mark.slow
 @pytest.mark.debug_too
 @pytest.mark.live_on("6.1")
 def test_memory_agents_move_the_hot_set(kernel, tmp_path):
-    rig = LiveRig(kernel, HOTSET, scan_ms=50, scans=8, pages_per_second=8192)
-    shared.rule_model("history").save(path := tmp_path / "history.safetensors")
-    untouched = rig.run(None, 12, seed=1)
-    for policy, model in (("lakeml", path), ("sol", None)):
-        steered = live.tier(rig, policy, model, 12, 1)
+    backend = LiveTiers(kernel, scan_ms=50, scans=8, seconds=12)
+    learning.rule_model("history").save(path := tmp_path / "history.safetensors")
+    untouched = backend.run(HOTSET, Placement(), 0)
+    for policy, model, sampling in (("lakeml", path, None), ("sol", None, sol.SAMPLING)):
+        agent = partial(live.memory_agent, kernel, policy, model)
+        steered = backend.run(HOTSET, Placement(agent=agent, sampling=sampling), 0)
         print(policy, steered.hit_rate, untouched.hit_rate)
         assert steered.migrations and steered.fast_pages <= HOTSET.fast_pages
         assert steered.hit_rate > untouched.hit_rate

@@ -234,7 +234,7 @@ def watchdog():
         agent.poll_messages()
 
     def nonsense(agent):
-        region = ffi.buffer(agent._wave.region)
+        region = ffi.buffer(agent.handle.region)
         region[:] = os.urandom(len(region))
 
     def starved(agent):

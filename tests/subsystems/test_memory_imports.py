@@ -51,10 +51,10 @@ def rows(path, name, skip=False, **hints):
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_file_reads_alike_however_it_was_saved(name, tmp_path):
-    text, wanted = SAMPLES[name]
+    text, expected = SAMPLES[name]
     for how, change in SAVED.items():
         (path := tmp_path / "t.txt.gz").write_bytes(gzip.compress(change(text).encode()))
-        assert rows(path, name) == (wanted, 0), how
+        assert rows(path, name) == (expected, 0), how
 
 
 @pytest.mark.parametrize(
@@ -79,11 +79,11 @@ def test_a_file_reads_alike_however_it_was_saved(name, tmp_path):
     ],
 )
 def test_a_malformed_line_is_named_or_skipped(name, line, tmp_path):
-    text, wanted = SAMPLES[name]
+    text, expected = SAMPLES[name]
     (path := tmp_path / "t").write_text(f"{text}{line}\n")
     with pytest.raises(LakemlError, match=f"line {text.count(chr(10)) + 1}: .* is not like"):
         rows(path, name)
-    assert rows(path, name, skip=True) == (wanted, 1)
+    assert rows(path, name, skip=True) == (expected, 1)
 
 
 @pytest.mark.parametrize("how", SAVED)

@@ -8,17 +8,15 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import lakeml as api
-from lakeml.config import loading
+from experiment_checks import assert_model_keys_apply, assert_refused, run_experiment
 from lakeml.data.text import Text
 from lakeml.errors import LakemlError
-from lakeml.experiments import kleio as experiment
-from lakeml.lab.run import Run
-from lakeml.report.results import Results
-from lakeml.subsystems.tiering import formats, lstms, rules, shared, sol
-from lakeml.subsystems.tiering.accesses import load
+from lakeml.subsystems.tiering import formats, lstms, policies, sol
+from lakeml.subsystems.tiering.accesses import Accesses, load
+from lakeml.subsystems.tiering.comparison import Lineup, Simulator
+from lakeml.subsystems.tiering.learning import Learner, rule_model
 from lakeml.subsystems.tiering.params import POLICIES, TiersConfig
 from lakeml.subsystems.tiering.simulator import Tier, simulate
-from lakeml.subsystems.tiering.study import Study
 from lakeml.subsystems.tiering.tracker import FEATURES, Tracker
 from support import SHARED, public
 
@@ -28,23 +26,23 @@ def frame(pages, **columns):
 
 
 def plain(pages, epochs, capacity, rule):
-    """The simulator, as docs/papers/kleio.md tells it."""
-    each, fast, last, average = len(pages) // epochs, set(), {}, Counter()
+    """The simulator, in plain Python, as docs/papers/kleio.md describes it."""
+    per_epoch, fast, last, average = len(pages) // epochs, set(), {}, Counter()
     hits, migrations = [], [0]
-    for start in range(0, each * epochs, each):
+    for start in range(0, per_epoch * epochs, per_epoch):
         hits.append(0)
-        for at, page in enumerate(pages[start : start + each], start):
+        for at, page in enumerate(pages[start : start + per_epoch], start):
             if page not in last and len(fast) < capacity:
                 fast.add(page)
             hits[-1] += page in fast
             last[page] = at
-        counts = Counter(pages[start : start + each])
+        counts = Counter(pages[start : start + per_epoch])
         average = {page: 0.8 * average.get(page, 0) + 0.2 * counts[page] for page in last}
         scores = {
-            rules.FirstTouch: {},
-            rules.Lru: {page: at + 1 for page, at in last.items()},
-            rules.History: counts,
-            rules.MovingAverage: average,
+            policies.FirstTouch: {},
+            policies.Lru: {page: at + 1 for page, at in last.items()},
+            policies.History: counts,
+            policies.MovingAverage: average,
         }[rule]
         wanted = fast | {page for page, score in scores.items() if score > 0}
         order = sorted(wanted, key=lambda page: (scores.get(page, 0), page in fast, last[page]))
@@ -57,7 +55,7 @@ def plain(pages, epochs, capacity, rule):
     st.lists(st.integers(0, 12) | st.integers(0, 2**52 - 1), min_size=40, max_size=300),
     st.integers(2, 4),
     st.integers(1, 9),
-    st.sampled_from([rules.FirstTouch, rules.Lru, rules.History, rules.MovingAverage]),
+    st.sampled_from([policies.FirstTouch, policies.Lru, policies.History, policies.MovingAverage]),
 )
 def test_the_simulator_agrees_with_a_plain_one(pages, epochs, capacity, rule):
     used = pages[: len(pages) // epochs * epochs]
@@ -69,7 +67,7 @@ def test_the_simulator_agrees_with_a_plain_one(pages, epochs, capacity, rule):
 def test_the_oracle_has_the_next_epochs_busiest_pages():
     pages = np.random.default_rng(0).zipf(1.3, 4000) % 5000
     accesses = load(frame(pages), 20)
-    (tier,) = simulate(accesses, rules.Oracle(accesses), [7])
+    (tier,) = simulate(accesses, policies.Oracle(accesses), [7])
     best = [sum(n for _, n in Counter(part).most_common(7)) for part in pages.reshape(20, -1)]
     assert tier.hits[1:] == best[1:]
 
@@ -90,9 +88,11 @@ def test_the_rules_match_the_reference_and_lakeml_beats_them(name):
     tables = formats.read(name.split("/")[0], Text(SHARED / "memory-traces" / name)).tables
     accesses = load(pd.concat(table.to_pandas() for table in tables), 200)
     options = TiersConfig(policies=["history", "moving-average", "lakeml"], fast_sweep=[])
-    study = Study(name, accesses, options, Results("kleio"))
-    study.run(range(1))
-    rates = study.results.frame().query("metric == 'hit_rate'").set_index("policy").value
+    model = Learner.load().train(accesses.epochs(140), accesses.capacity(0.2), 0)
+    rates = {
+        policy: Simulator(options).run(accesses, candidate, 0).values["hit_rate"]
+        for policy, candidate in Lineup(options, {0: model})(accesses, 0).items()
+    }
     assert (rates["history"], rates["moving-average"]) == pytest.approx(PUBLIC[name], abs=0.01)
     assert rates["lakeml"] > max(PUBLIC[name]) + 0.1
 
@@ -111,12 +111,13 @@ def test_later_epochs_change_no_earlier_decision(name, monkeypatch):
     The fast tier's size is a share of the whole trace's pages, so it is held fixed here.
     """
     options = TiersConfig(epochs=40, learned_pages=5, learned_sweep=[], lstm_width=4)
-    monkeypatch.setattr(Study, "capacity", lambda self, share=None: 60)
+    monkeypatch.setattr(Accesses, "capacity", lambda self, share: 60)
     place, pages, decisions = Tier.place, looping(40), []
     changed = np.r_[pages[: 32 * 160], looping(8, 1, first=1190)[::-1]]
     for trace in (pages, changed):
         accesses, decisions = load(frame(trace), 40), [*decisions, {}]
-        for variant, policy in Study("t", accesses, options, Results("t")).policies(name, 0):
+        models = {0: Learner.load().train(accesses.epochs(28), 60, 0)} if name == "lakeml" else {}
+        for variant, make in Lineup(options, models).factories(name, accesses, 0).items():
             made = decisions[-1][variant] = []
 
             def noting(tier, scores, last, made=made, accesses=accesses):
@@ -125,7 +126,7 @@ def test_later_epochs_change_no_earlier_decision(name, monkeypatch):
 
             with monkeypatch.context() as patch:
                 patch.setattr(Tier, "place", noting)
-                simulate(accesses, policy, [60])
+                simulate(accesses, make(), [60])
     for variant, made in decisions[0].items():
         if variant not in ("kleio-paper", "kleio-coeus"):
             assert (made[:32] == decisions[1][variant][:32]) == (variant != "oracle"), variant
@@ -150,9 +151,9 @@ def test_a_scan_sees_a_bit_once(slots, arm):
     assert sol.bits_seen(np.uint64([slots]), np.array([arm]))[0] == len(seen)
 
 
-@pytest.mark.parametrize(("accesses_an_epoch", "low", "high"), [(40, 4, 10), (20_000, 50, 64)])
-def test_sol_scans_a_busy_batch_more_often(accesses_an_epoch, low, high):
-    pages = np.random.default_rng(0).integers(64, size=60 * accesses_an_epoch)
+@pytest.mark.parametrize(("accesses_per_epoch", "low", "high"), [(40, 4, 10), (20_000, 50, 64)])
+def test_sol_scans_a_busy_batch_more_often(accesses_per_epoch, low, high):
+    pages = np.random.default_rng(0).integers(64, size=60 * accesses_per_epoch)
     policy = sol.Sol()
     policy.fit([], 0)
     simulate(load(frame(pages), 60), policy, [8])
@@ -166,7 +167,7 @@ def test_each_lstm_learns_its_own_pages_period():
 
 
 def test_a_rule_as_a_model_ranks_like_the_rule():
-    scores = shared.rule_model("history").predict(np.array([[0], [1], [2], [100], [101]]))
+    scores = rule_model("history").predict(np.array([[0], [1], [2], [100], [101]]))
     assert scores[0] <= 0 < scores[1] and (np.diff(scores) > 0).all()
 
 
@@ -204,11 +205,14 @@ class Short:
 """
 
 
-def run(folder, *overrides):
+def on_a_loop(folder):
     api.write_trace(frame(looping(40)), folder / "loop.parquet")
+    return f"trace={folder}/loop.parquet", "epochs=40", "seeds=1"
+
+
+def run(folder, *overrides):
     (folder / "mine.py").write_text(MINE)
-    usual = ["experiment=kleio", f"trace={folder}/loop.parquet", "epochs=40", "seeds=1"]
-    experiment.run(Run(loading.compose([*usual, *overrides]), folder))
+    run_experiment("kleio", folder, *on_a_loop(folder), *overrides)
     results = pd.read_csv(folder / "results.csv").query("workload == 'loop'")
     return results.pivot(index="policy", columns="metric", values="value")
 
@@ -238,7 +242,7 @@ def test_the_experiment_scores_every_policy_and_a_users_own(tmp_path):
 def test_the_worker_runs_the_lstms_to_the_same_figures(tmp_path):
     small = ["tiers.policies=[kleio]", "tiers.learned_sweep=[]", "tiers.paper_protocol=false"]
     small += ["tiers.learned_pages=20", "tiers.fast_share=0.25", "tiers.fast_sweep=[]"]
-    here, there = (run(tmp_path, *small, f"tiers.lstm_on={it}") for it in ("here", "worker"))
+    here, there = (run(tmp_path, *small, f"tiers.lstm_on={place}") for place in ("here", "worker"))
     assert there.equals(here) and here.hit_rate["kleio"] > here.hit_rate["history"]
     assert (tmp_path / "models/kleio-seed0.safetensors").exists()
 
@@ -247,7 +251,10 @@ def test_the_worker_runs_the_lstms_to_the_same_figures(tmp_path):
     ("override", "message"),
     [
         ("+tiers.custom.x={folder}/mine.py:Absent", "tiers.custom.x: cannot make"),
-        ("+tiers.custom.x={folder}/mine.py:Short", "Short.predict must give a number for each"),
+        (
+            "+tiers.custom.x={folder}/mine.py:Short",
+            "Short.predict must give a number for each",
+        ),
         ("+tiers.custom.lru={folder}/mine.py:Mine", "named like a policy of ours"),
         ("epochs=5", "epochs is 5"),
         ("target=guest", "add target=none"),
@@ -256,3 +263,28 @@ def test_the_worker_runs_the_lstms_to_the_same_figures(tmp_path):
 def test_bad_keys_are_named(tmp_path, override, message):
     with pytest.raises(LakemlError, match=message):
         run(tmp_path, "tiers.policies=[history]", override.format(folder=tmp_path))
+
+
+def test_the_model_keys_reach_the_saved_model(tmp_path):
+    assert_model_keys_apply("kleio", tmp_path, *on_a_loop(tmp_path), "model.max_epochs=40")
+
+
+def test_the_report_says_when_a_rule_has_replaced_the_network(tmp_path):
+    run(tmp_path, "tiers.policies=[lakeml]", "model.learning_rate=1e-12", "tiers.fast_share=0.02")
+    chosen = api.load_model(tmp_path / "model.safetensors").provenance["tiering"]["chosen"]
+    assert f"the rule {chosen} beat the network" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["tiers.policies=[kleio]", "model.hidden=[3]"],
+        ["tiers.policies=[kleio]", "quantize=int8"],
+        ["tiers.policies=[lru]", "model.device=cpu"],
+        ["worker.poll_us=1"],
+        ["workload=xz"],
+        ["init=model.safetensors"],
+    ],
+)
+def test_a_key_without_effect_is_refused(tmp_path, overrides):
+    assert_refused("kleio", tmp_path, *overrides)

@@ -3,14 +3,21 @@ import math
 import numpy as np
 import pytest
 
-from lakeml import LakemlError, read_results
-from lakeml.report.results import Results
+from experiment_checks import (
+    assert_model_keys_apply,
+    assert_refused,
+    first_saved_model,
+    run_experiment,
+)
+from lakeml import LakemlError, lab, read_results
+from lakeml.config import loading
+from lakeml.subsystems.tiering.agent import Code
 from lakeml.subsystems.wave import costs, timing, workloads
+from lakeml.subsystems.wave._native import lib
 from lakeml.subsystems.wave.params import LinkConfig, WaveConfig
 from lakeml.subsystems.wave.policies import Scheduler
 from lakeml.subsystems.wave.simulator import Machine, Requests, simulate
-from lakeml.subsystems.wave.study import Study
-from support import ROOT, above, lakeml, refusal
+from support import ROOT, above
 
 OPTIONS = WaveConfig(requests=6000)
 WAVE = Machine(16, costs.over_pcie(LinkConfig()))
@@ -34,11 +41,11 @@ def test_without_costs_it_is_an_mmk_queue(cpus, load):
     assert outcome.latency_us.mean() == pytest.approx(theory, rel=0.03)
 
 
-def test_the_ladder_rises_and_a_scheduler_belongs_beside_the_rpc_stack():
-    study = Study(OPTIONS, results := Results("wave"), 0)
-    study.ladder()
-    study.rpc()
-    most = results.frame().query("metric == 'saturation'").set_index(["workload", "policy"]).value
+def test_the_ladder_rises_and_a_scheduler_belongs_beside_the_rpc_stack(tmp_path):
+    few = "wave.requests=6000", "wave.parts=[ladder,rpc]", "seeds=1"
+    results = run_experiment("wave", tmp_path, *few).results
+    rows = results.frame().query("metric == 'saturation' and source == 'simulated'")
+    most = rows.set_index(["workload", "policy"]).value
     assert (np.diff(most["ladder"]) > 0).all()
     near, split, far = most["rpc-multi-queue"]
     assert far == pytest.approx(near, rel=0.15) and split < 0.9 * min(near, far)
@@ -47,23 +54,24 @@ def test_the_ladder_rises_and_a_scheduler_belongs_beside_the_rpc_stack():
 def test_slices_save_the_short_requests_and_batch_threads_get_the_rest():
     few, requests = Machine(2, WAVE.costs), mixed()
     fifo, shinjuku = (
-        simulate(few, Scheduler(it, 30_000), requests, 15_000) for it in ("fifo", "shinjuku")
+        simulate(few, Scheduler(name, 30_000), requests, 15_000) for name in ("fifo", "shinjuku")
     )
     assert not fifo.preemptions and shinjuku.p99_us() < fifo.p99_us() / 10
     shared = Machine(2, WAVE.costs, batch_threads=2)
     quiet, busy = (
-        simulate(shared, Scheduler("shenango", 30_000), requests, it) for it in (3000, 15_000)
+        simulate(shared, Scheduler("shenango", 30_000), requests, rate) for rate in (3000, 15_000)
     )
     assert quiet.batch_share > 0.8 and 0.2 < busy.batch_share < 0.55
     assert busy.p99_us() < 2 * shinjuku.p99_us()
 
 
-def test_a_model_puts_short_requests_first():
-    past, requests = mixed("varied", 1), mixed("varied")
-    model, one = workloads.train(past.tags, past.service_ns), Machine(1, WAVE.costs)
+def test_a_model_puts_short_requests_first(tmp_path):
+    run = lab.Run(loading.compose(["experiment=wave"]), tmp_path)
+    model = lab.fit(run, workloads.service_times("varied", OPTIONS, 1), 1)
+    requests, one = mixed("varied"), Machine(1, WAVE.costs)
     rule, learned = (
-        simulate(one, Scheduler(it, 30_000, model=model), requests, 12_000)
-        for it in ("shinjuku", "lakeml")
+        simulate(one, Scheduler(name, 30_000, model=model), requests, 12_000)
+        for name in ("shinjuku", "lakeml")
     )
     assert learned.p99_us() < rule.p99_us()
     with pytest.raises(LakemlError, match="a regression of ns"):
@@ -73,8 +81,8 @@ def test_a_model_puts_short_requests_first():
 def test_policies_in_c_and_python_decide_alike(tmp_path):
     folder = ROOT / "examples/agents"
     c, python = (
-        simulate(WAVE, Scheduler(f"{folder}/deadline.{it}", 0), mixed(), 2e5)
-        for it in ("c", "py:Deadline")
+        simulate(WAVE, Scheduler(f"{folder}/deadline.{form}", 0), mixed(), 2e5)
+        for form in ("c", "py:Deadline")
     )
     assert c.preemptions and np.array_equal(c.latency_us, python.latency_us)
 
@@ -98,10 +106,34 @@ def test_the_timed_host_waits_for_the_link():
 @pytest.mark.slow
 def test_the_experiment_puts_each_figure_beside_the_papers(tmp_path):
     few = ["wave.requests=2000", "wave.loads=[0.3]", "wave.sol_gib=0.1", "seeds=2"]
-    lakeml("run", "experiment=wave", *few, f"hydra.run.dir={tmp_path}")
+    run_experiment("wave", tmp_path, *few)
     rows = read_results(tmp_path).groupby(["workload", "policy", "metric"]).source.agg(set)
     assert rows["ladder", "prestage", "saturation"] == {"simulated", "published"}
     assert {"published"} not in rows.tolist()
-    assert "wave.link.read_ns is -1" in refusal(
-        "run", "experiment=wave", "wave.link.read_ns=-1", cwd=tmp_path
-    )
+    with pytest.raises(LakemlError, match=r"wave\.link\.read_ns is -1"):
+        run_experiment("wave", tmp_path, "wave.link.read_ns=-1")
+
+
+def test_the_model_keys_reach_the_schedulers_model(tmp_path):
+    few = "wave.parts=[learned]", "wave.requests=1000", "wave.range_share=0.2", "seeds=1"
+    assert_model_keys_apply("wave", tmp_path, *few, "model.kind=network", "model.max_epochs=1")
+    stump = first_saved_model("wave", tmp_path, *few, "model.max_depth=1")
+    assert len(set(stump.predict(mixed("varied").tags))) == 2
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["model.hidden=[3]"],
+        ["quantize=int8"],
+        ["wave.parts=[ladder]", "model.max_depth=2"],
+        ["wave.memory_precision=int8"],
+        ["trace=t.parquet"],
+    ],
+)
+def test_a_key_without_effect_is_refused(tmp_path, overrides):
+    assert_refused("wave", tmp_path, *overrides)
+
+
+def test_the_memory_agent_has_the_headers_numbers():
+    assert [*Code] == [getattr(lib, f"LAKEML_{code.name}") for code in Code]

@@ -1,4 +1,4 @@
-"""A memory trace as epochs of page ids, in four bytes an access."""
+"""A memory trace as epochs of page ids, stored in four bytes per access."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -18,22 +18,26 @@ from lakeml.subsystems.tiering._native import ffi, lib
 from lakeml.subsystems.tiering.epoch import Epoch
 from lakeml.system.files import PathLike
 
+__all__ = ["Accesses", "load"]
+
 PAGE_SHIFT = 12
 MAX_PAGES = 1 << 24
 MAX_ACCESSES = 1 << 32
-MIN_ACCESSES_AN_EPOCH = 10
+MIN_ACCESSES_PER_EPOCH = 10
 _CHUNK = 1 << 20
 _COLUMNS = ("address", "is_writeback", "scan", "pid")
 
 
 class _Ids:
+    """Numbers pages in the order in which they first appear."""
+
     def __init__(self) -> None:
         self._table = ffi.gc(ffi.new("struct lakeml_ids *"), lib.lakeml_ids_free)
 
     def __len__(self) -> int:
         return int(self._table.count)
 
-    def of(self, pages: np.ndarray) -> np.ndarray:
+    def assign(self, pages: np.ndarray) -> np.ndarray:
         ids = np.empty(len(pages), np.uint32)
         if lib.lakeml_ids_assign(self._table, pointer(pages), len(pages), pointer(ids)):
             raise MemoryError
@@ -45,8 +49,8 @@ class _Ids:
         return np.frombuffer(ffi.buffer(self._table.pages, 8 * len(self)), np.uint64).copy()
 
 
-def _near(used: np.ndarray) -> np.ndarray:
-    """Where a run of n used pages may go next: 2n pages on either side, if it has more than one."""
+def _neighbours(used: np.ndarray) -> np.ndarray:
+    """Return the 2n pages on either side of each run of n used pages, for n above 1."""
     used = np.sort(used).astype(np.int64)
     starts = np.flatnonzero(np.diff(used, prepend=-2) > 1)
     lengths = np.diff(starts, append=len(used))
@@ -57,7 +61,7 @@ def _near(used: np.ndarray) -> np.ndarray:
     return np.concatenate([below[below >= 0], above]).astype(np.uint64)
 
 
-def _whole(table: pa.RecordBatch, name: str) -> np.ndarray:
+def _whole_numbers(table: pa.RecordBatch, name: str) -> np.ndarray:
     column = table[name]
     if not pa.types.is_integer(column.type) or column.null_count or (column.to_numpy() < 0).any():
         raise LakemlError(f"{name} must be a whole number from 0 in every row: drop the others")
@@ -65,7 +69,17 @@ def _whole(table: pa.RecordBatch, name: str) -> np.ndarray:
 
 
 class Accesses:
-    """Ids are in the order in which pages become known, so they say nothing of later epochs."""
+    """A trace of page accesses, cut into epochs.
+
+    Pages get their ids in the order in which they become known, so an id reveals nothing about
+    later epochs.
+
+    Attributes:
+        bounds: The row at which each epoch starts, followed by the end of the last.
+        pages: The page number for each id.
+        touched: The number of pages that the trace touches.
+        scans_per_epoch: The scans of accessed bits in an epoch, or 0 if the trace has none.
+    """
 
     def __init__(self, tables: Iterable[pa.RecordBatch], rows: int, epochs: int) -> None:
         self.attrs: dict[str, Any] = {}
@@ -77,8 +91,8 @@ class Accesses:
             for at in range(start, end, _CHUNK):
                 part = self._ids[at : min(at + _CHUNK, end)]
                 used[part], self.touched = True, max(self.touched, int(part.max()) + 1)
-                part[:] = ids.of(by_use[part])
-            ids.of(_near(by_use[used]))
+                part[:] = ids.assign(by_use[part])
+            ids.assign(_neighbours(by_use[used]))
             self.known.append(len(ids))
         self.pages = ids.pages()
         self._check_reuse()
@@ -87,7 +101,7 @@ class Accesses:
     def _read(
         tables: Iterable[pa.RecordBatch], rows: int
     ) -> tuple[np.ndarray, list[int], np.ndarray]:
-        """The accesses by order of first use, where each scan starts, and the pages."""
+        """Return each access's page id, the row at which each scan starts, and each id's page."""
         if rows > MAX_ACCESSES:
             raise LakemlError(f"has {rows:,} rows, and the limit is {MAX_ACCESSES:,}: use a part")
         ids, accesses, count = _Ids(), np.empty(rows, np.uint32), 0
@@ -104,26 +118,26 @@ class Accesses:
                 table = table.filter(
                     pc.invert(table["is_writeback"].cast(pa.bool_()).fill_null(False))
                 )
-            addresses = _whole(table, "address")
+            addresses = _whole_numbers(table, "address")
             if "pid" in names and len(processes := processes | {*table["pid"].unique()}) > 1:
                 raise LakemlError("holds several processes, whose addresses differ: keep one pid")
             if "scan" in names and len(table):
-                scan = _whole(table, "scan").astype(np.int64)
+                scan = _whole_numbers(table, "scan").astype(np.int64)
                 steps, last_scan = np.diff(scan, prepend=last_scan), scan[-1]
                 if steps.min() < 0:
                     raise LakemlError("its scans are not in order of time: sort the rows by scan")
                 scans += (count + np.flatnonzero(steps)).tolist()
             pages = addresses >> np.uint64(PAGE_SHIFT)
-            accesses[count : count + len(pages)] = ids.of(pages)
+            accesses[count : count + len(pages)] = ids.assign(pages)
             count += len(pages)
         return accesses[:count], scans, ids.pages() if count else np.empty(0, np.uint64)
 
     def _bounds(self, scans: list[int], epochs: int) -> list[int]:
-        """Epochs have equal accesses, and the last few are left over; or near equal scans."""
+        """Cut the rows into epochs of about equal scans, or else of equal accesses."""
         count, least, unit = (
             (len(scans), 1, "scans")
             if scans
-            else (len(self._ids), MIN_ACCESSES_AN_EPOCH, "accesses")
+            else (len(self._ids), MIN_ACCESSES_PER_EPOCH, "accesses")
         )
         if count < least * epochs:
             fewer = f"lower epochs to {count // least}, or " * (count // least >= 10)
@@ -131,7 +145,7 @@ class Accesses:
                 f"is too short: {epochs} epochs need {least * epochs:,} {unit}, and it has "
                 f"{count:,}: {fewer}use a longer trace"
             )
-        self.scans_an_epoch = round(len(scans) / epochs)
+        self.scans_per_epoch = round(len(scans) / epochs)
         if scans:
             return [*(scans[epoch * count // epochs] for epoch in range(epochs)), len(self._ids)]
         return [epoch * (count // epochs) for epoch in range(epochs + 1)]
@@ -146,41 +160,51 @@ class Accesses:
             )
 
     def replay(self, count: int | None = None) -> Iterator[tuple[Epoch, np.ndarray]]:
-        """The first epochs, each with the pages that it was the first to use, in that order."""
+        """Yield the first ``count`` epochs, each with the ids of the pages that it used first."""
         last, fresh = np.full(len(self.pages), -1), np.empty(len(self.pages), np.uint32)
         for number, known in enumerate(self.known[:count]):
             counts, slots = np.zeros(known, np.int64), np.zeros(known, np.uint64)
-            found = lib.lakeml_epoch_run(
+            fresh_count = lib.lakeml_epoch_run(
                 pointer(self._ids),
                 *self.bounds[number : number + 2],
                 *map(pointer, (counts, slots, last, fresh)),
             )
             pages = self.pages[:known].copy()
-            yield Epoch(number, pages, counts, last[:known].copy(), slots), fresh[:found]
+            yield Epoch(number, pages, counts, last[:known].copy(), slots), fresh[:fresh_count]
 
     def epochs(self, count: int | None = None) -> "Epochs":
+        """Return the first ``count`` epochs, or all of them."""
         return Epochs(self, len(self.known[:count]))
+
+    def capacity(self, share: float) -> int:
+        """Return the pages in a fast tier that holds this share of the touched pages."""
+        return max(1, int(self.touched * share))
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        """How the trace was sampled, if lakeml recorded it: its ``method`` and ``scan_ms``."""
+        return dict(self.attrs.get("config", {}).get("sampling", {}))
 
 
 @dataclass(frozen=True)
 class Epochs:
-    """The first epochs, which may be gone through any number of times."""
+    """The first epochs of a trace, which can be iterated over any number of times."""
 
-    _accesses: Accesses
-    _count: int
+    accesses: Accesses
+    count: int
 
     def __len__(self) -> int:
-        return self._count
+        return self.count
 
     def __iter__(self) -> Iterator[Epoch]:
-        return (epoch for epoch, _ in self._accesses.replay(self._count))
+        return (epoch for epoch, _ in self.accesses.replay(self.count))
 
 
 def load(trace: pd.DataFrame | PathLike, epochs: int) -> Accesses:
-    """A file is streamed. Write-backs are left out, since no program waits for one."""
+    """Read a trace into epochs. Write-backs are left out, because no program waits for one."""
     if isinstance(trace, pd.DataFrame):
-        wanted = trace[[name for name in _COLUMNS if name in trace] or trace.columns[:1]]
-        table = pa.Table.from_pandas(wanted, preserve_index=False)
+        selected = trace[[name for name in _COLUMNS if name in trace] or trace.columns[:1]]
+        table = pa.Table.from_pandas(selected, preserve_index=False)
         with about("the trace"):
             return Accesses(table.to_batches(_CHUNK), len(table), epochs)
     check_parquet(trace)

@@ -1,4 +1,4 @@
-"""The public functions for memory traces."""
+"""Functions for studying a memory trace in a notebook."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,11 +8,9 @@ import pandas as pd
 
 from lakeml.config.schema import check_range
 from lakeml.errors import LakemlError
-from lakeml.report.results import Results
 from lakeml.subsystems.tiering.accesses import PAGE_SHIFT, load
 from lakeml.subsystems.tiering.epoch import Epoch, padded
 from lakeml.subsystems.tiering.params import TiersConfig
-from lakeml.subsystems.tiering.simulator import simulate
 from lakeml.system.files import PathLike
 
 __all__ = ["Epoch", "counts", "hit_rates"]
@@ -22,7 +20,7 @@ _RULES = ("first-touch", "history", "moving-average", "oracle")
 
 
 def counts(trace: pd.DataFrame | PathLike, epochs: int = 200) -> pd.DataFrame:
-    """The accesses in each epoch, with a column for each touched page's address."""
+    """Return the access counts, with a row for each epoch and a column for each touched page."""
     check_range("epochs", epochs, 1, 100_000)
     accesses = load(trace, epochs)
     if epochs * len(accesses.pages) > _MAX_CELLS:
@@ -38,14 +36,17 @@ def hit_rates(
     fast_shares: Sequence[float] = (0.2,),
     epochs: int = 200,
 ) -> pd.DataFrame:
-    """Of these classes and the plain rules, on the last 30% of epochs, by the fast tier's size."""
-    from lakeml.subsystems.tiering.study import Study  # It loads torch.
+    """Return the simulated hit rate of your policies and of the rules, by the fast tier's size.
+
+    ``policies`` maps names to classes with a method ``predict(epoch)``. ``fast_shares`` are shares
+    of the trace's pages. The hit rates are those of the last 30% of the epochs.
+    """
+    from lakeml.subsystems.tiering.comparison import Lineup, Simulator  # It loads PyTorch.
 
     options = TiersConfig(epochs, fast_sweep=list(fast_shares), custom=dict(policies))
-    study = Study("trace", load(trace, epochs), options, Results("kleio"))
-    rates = {}
+    accesses, lineup, rates = load(trace, epochs), Lineup(options, custom=policies), {}
     for name in (*policies, *_RULES):
-        _, policy = next(study.policies(name, 0))
-        tiers = simulate(study.accesses, policy, [*map(study.capacity, fast_shares)])
-        rates[name] = [study.figures(tier, policy)["hit_rate"] for tier in tiers]
+        policy = lineup.factories(name, accesses, seed=0)[name]()
+        metrics = Simulator(options).replay(accesses, policy, tuple(fast_shares))
+        rates[name] = [metrics[share]["hit_rate"] for share in fast_shares]
     return pd.DataFrame(rates, pd.Index(fast_shares, name="fast_share"))

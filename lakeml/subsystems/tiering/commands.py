@@ -1,4 +1,4 @@
-"""`lakeml tier`."""
+"""The command `lakeml tier`."""
 
 from dataclasses import replace
 
@@ -25,7 +25,7 @@ def tier(parameters: TieringParameters, target: Target = "guest") -> None:
             merged = replace(TieringParameters.read(kernel), **parameters.given())
             numa.check_nodes(kernel, merged.fast_node or 0, merged.slow_node or 0)
             numa.check_process(kernel, process := parameters.process or "")
-            # A process has another id after a boot.
+            # A process id would name another process after a reboot, so it is not saved.
             at_boot = {parameters.path("process"): None} if process.isdigit() else {}
             set_parameters(kernel, SLOT, parameters, at_boot)
         print(format_facts(TieringParameters.read(kernel).as_text()))

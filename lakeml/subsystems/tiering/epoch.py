@@ -1,4 +1,4 @@
-"""What a policy is shown. Agents use it too, so it needs no more than NumPy."""
+"""The input of a placement policy: the accesses of one epoch."""
 
 from dataclasses import dataclass
 
@@ -9,17 +9,24 @@ import numpy as np
 class Epoch:
     """What is known when an epoch has ended. Each array has an entry for each known page.
 
-    Pages are only ever added, at the end. One is known once it is used, or is near used ones.
+    A page becomes known when it is used, or lies near used ones. New pages are added at the end.
+
+    Attributes:
+        number: The epoch's number, from 0.
+        pages: The page's address divided by 4,096.
+        counts: Its accesses in this epoch.
+        last: The row of the trace that last used it, or -1.
+        slots: A mask whose bit i is set if it was used in the i-th 64th of the epoch.
     """
 
     number: int
-    pages: np.ndarray  # Addresses over 4,096.
+    pages: np.ndarray
     counts: np.ndarray
-    last: np.ndarray  # Where in the trace it was last used, or -1.
-    slots: np.ndarray  # Bit i is set if it was used in the i-th 64th of the epoch.
+    last: np.ndarray
+    slots: np.ndarray
 
 
 def padded(values: np.ndarray, length: int, fill: float = 0) -> np.ndarray:
-    """A policy's own array, with room for the pages that have become known."""
+    """Return an array extended to ``length``, for the pages that have become known since."""
     more = np.full((max(length - len(values), 0), *values.shape[1:]), fill, values.dtype)
     return np.concatenate([values, more]) if len(more) else values

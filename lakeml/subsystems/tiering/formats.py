@@ -1,4 +1,4 @@
-"""Memory traces as text. native/lines.c reads the lines."""
+"""Imports memory traces in text formats. native/lines.c parses the lines."""
 
 import itertools
 import re
@@ -15,7 +15,7 @@ from lakeml.errors import LakemlError
 from lakeml.subsystems.tiering._native import ffi, lib
 
 KIND = "pages"
-# In the order of enum lakeml_memory_format: a line of each, and its further columns.
+# In the order of enum lakeml_memory_format: an example line, and the further columns.
 FORMATS = {
     "addresses": ("0x7ffe10a8", ()),
     "ramulator": ("3 9618752 [89528192]", ("gap_instructions", "is_writeback")),
@@ -26,7 +26,7 @@ FORMATS = {
 # Ramulator's other form, which `--format ramulator` reads too.
 _DRAM = "ramulator's DRAM trace"
 _FORMS = FORMATS | {_DRAM: ("0x12345680 R", ())}
-# Remarks, Valgrind's own lines, and Pin's names of routines.
+# Comments, Valgrind's own lines, and Pin's names of routines.
 _REMARK = re.compile(r'(?i)[\s"]*(#|RTN:|(==|--|\*\*)\d+(==|--|\*\*))')
 _SAMPLE_BYTES = 1 << 16
 
@@ -49,15 +49,15 @@ def _parse(form: str, block: bytes, separator: object) -> tuple[np.ndarray, list
     """Return a block's accesses, and the indices of its other lines."""
     lines, count = block.count(b"\n"), ffi.new("size_t *")
     accesses, others = np.empty((2 * lines + 1, 5), np.uint64), np.empty(lines, np.int64)
-    found = lib.lakeml_memory_parse(
+    parsed = lib.lakeml_memory_parse(
         *(list(_FORMS).index(form), block, len(block), separator),
         *(ffi.from_buffer("struct lakeml_access[]", accesses), pointer(others), count),
     )
-    return accesses[:found], others[: count[0]].tolist()
+    return accesses[:parsed], others[: count[0]].tolist()
 
 
 def _ramulator_form(block: bytes) -> str:
-    """Tell Ramulator's two forms apart: most lines of a DRAM trace end with R or W."""
+    """Return which of Ramulator's forms this is: most lines of a DRAM trace end with R or W."""
     sample = block[:_SAMPLE_BYTES]
     with_op = re.findall(rb'(?im)^[ \t"]*(?:0x)?[0-9a-f]+[ \t,;|"]+[rw][ \t,;"]*$', sample)
     of_numbers = re.findall(rb'(?im)^[ \t"]*\d+[ \t,;|"]+\d', sample)
@@ -109,12 +109,13 @@ def _tables(form: str, text: Text) -> Iterator[pa.Table]:
 
 
 def _is_header(line: str) -> bool:
-    """Tell whether a line is words, and so no access that was damaged."""
+    """Return whether a line consists of words, and so is not a damaged access."""
     words = [piece.strip('":') for piece in looks.pieces(line)]
     return any(map(looks.is_word, words)) and not any(map(looks.is_numeric, words))
 
 
 def read(name: str, text: Text) -> Imported:
+    """Import a text file in the format with this name."""
     if text.hints.separator and name != "ramulator":
         raise LakemlError(f"--separator is not needed for {name}, whose cells hold no separator")
     return Imported(KIND, _tables(name, text))

@@ -1,25 +1,34 @@
-"""Kleio (Doudali et al., HPDC 2019): an LSTM for each page that history serves worst."""
+"""Kleio (Doudali et al., HPDC 2019): an LSTM for each page that the history rule serves worst."""
 
 import copy
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from lakeml.models.training import torch_device
 from lakeml.offload.caller import Caller
 from lakeml.subsystems.tiering import lstms
 from lakeml.subsystems.tiering.accesses import Accesses
 from lakeml.subsystems.tiering.epoch import Epoch, padded
-from lakeml.subsystems.tiering.rules import Oracle
+from lakeml.subsystems.tiering.policies import Oracle
 from lakeml.subsystems.tiering.simulator import Policy, Tier
 
 _VALIDATION_SHARE = 0.2
 _MODEL = "kleio"
 
 
+class Worker(NamedTuple):
+    """The worker that runs the LSTMs, and the folder through which it gets their weights."""
+
+    caller: Caller
+    folder: Path
+
+
 def ranked_pages(epochs: Iterable[Epoch], capacity: int) -> np.ndarray:
-    """By accesses times misplacements: epochs in which the oracle has it fast, and history slow."""
+    """Rank pages by their accesses times the epochs in which history wrongly left them slow."""
     history, oracle = Tier(capacity), Tier(capacity)
     accesses, misplaced = np.zeros((2, 0), np.int64)
     for epoch in epochs:
@@ -38,13 +47,16 @@ def _counts_of(epoch: Epoch, ids: np.ndarray) -> np.ndarray:
 
 
 class Kleio(Policy):
-    """The other pages stay on history. The original keeps no epochs back to validate on."""
+    """Predicts the counts of the chosen pages by LSTMs, and those of all others by history.
+
+    Without ``validates`` no epochs are held out for validation, as in the paper.
+    """
 
     def __init__(
-        self, capacity: int, pages: int, width: int, device: torch.device, validates: bool = True
+        self, capacity: int, pages: int, width: int, device: str, validates: bool = True
     ) -> None:
         self._capacity, self._pages, self._width = capacity, pages, width
-        self._device, self._validates = device, validates
+        self._device, self._validates = torch_device(device), validates
         self._worker: Caller | None = None
 
     def fit(self, epochs: Iterable[Epoch], seed: int) -> None:
@@ -58,19 +70,20 @@ class Kleio(Policy):
         self._weights = lstms.train(scaled, self._width, held, seed)
         self._recent = np.zeros((len(self.chosen), lstms.STEPS), np.float32)
 
-    def first(self, pages: int) -> "Kleio":
-        """Ready for a run of its own, with the models of only so many pages."""
+    def limited_to(self, pages: int, worker: Worker | None, stem: str) -> "Kleio":
+        """Return a fresh copy with only the first pages' LSTMs, which run on the worker if any.
+
+        The worker holds one set of weights at a time, and loads it from ``STEM.safetensors``.
+        """
         fewer = copy.copy(self)
         fewer.chosen, fewer._scale = self.chosen[:pages], self._scale[:pages]
-        fewer._weights = [each[:pages] for each in self._weights]
+        fewer._weights = [tensor[:pages] for tensor in self._weights]
         fewer._recent = np.zeros_like(self._recent[:pages])
+        if worker and len(fewer.chosen):
+            path = worker.folder / f"{stem}.safetensors"
+            worker.caller.register(_MODEL, lstms.save(fewer._weights, path))
+            fewer._worker = worker.caller
         return fewer
-
-    def move_to(self, worker: Caller, path: Path) -> None:
-        """Its weights are saved there, and take the place of any others at the worker."""
-        if len(self.chosen):
-            worker.register(_MODEL, lstms.saved(self._weights, path))
-            self._worker = worker
 
     def _next_counts(self) -> np.ndarray:
         if self._worker:
@@ -88,7 +101,7 @@ class Kleio(Policy):
 
 
 class Coeus(Oracle):
-    """The public simulator's Kleio: the chosen pages are told their next counts."""
+    """Kleio as its public simulator, Coeus, has it: the chosen pages get their true next counts."""
 
     def __init__(self, accesses: Accesses, chosen: np.ndarray) -> None:
         super().__init__(accesses)

@@ -9,20 +9,20 @@ from torch import nn
 
 STEPS = 6
 _PASSES = 80
-_RATE = 0.02
+_LEARNING_RATE = 0.02
 _CHECK_EVERY = 5
 # Pages are trained in groups whose activations take about this many floats.
 _FLOATS = 1 << 23
 
 
 def windows(series: torch.Tensor) -> torch.Tensor:
-    """For each page and epoch, the counts of the six before it."""
+    """Return the counts of the six preceding epochs, for each page and epoch."""
     return nn.functional.pad(series, (STEPS, -1)).unfold(1, STEPS, 1)
 
 
 def forward(weights: list[torch.Tensor], inputs: torch.Tensor) -> torch.Tensor:
-    """Pages by windows by steps in; each window's next count out."""
-    # With the windows last, each gate is one stretch of memory.
+    """Predict each window's next count, from inputs of the shape (pages, windows, steps)."""
+    # With the windows last, each gate is contiguous in memory.
     steps = list(inputs.transpose(1, 2).contiguous().split(1, 1))
     for matrix, bias in (weights[0:2], weights[2:4]):
         hidden = cell = inputs.new_zeros(len(inputs), bias.shape[1] // 4, inputs.shape[1])
@@ -41,7 +41,7 @@ def _shapes(width: int) -> list[tuple[int, int]]:
 
 
 class Pages(nn.Module):
-    """For the worker. Each row is the last counts of one page, in the order of the weights."""
+    """The LSTMs as a module for the worker. Input row i holds the last counts of page i."""
 
     def __init__(self, pages: int, width: int) -> None:
         super().__init__()
@@ -51,16 +51,16 @@ class Pages(nn.Module):
         return forward(list(self.weights), rows[:, None])
 
 
-def saved(weights: list[torch.Tensor], path: Path) -> str:
-    """Returns the source by which the worker loads them."""
+def save(weights: list[torch.Tensor], path: Path) -> str:
+    """Save the weights, and return the specification from which the worker loads them."""
     sizes = {"pages": len(weights[0]), "width": weights[4].shape[2]}
-    tensors = {f"weights.{index}": each.contiguous() for index, each in enumerate(weights)}
+    tensors = {f"weights.{index}": tensor.contiguous() for index, tensor in enumerate(weights)}
     path.parent.mkdir(parents=True, exist_ok=True)
     safetensors.torch.save_file(tensors, path, {"arguments": json.dumps(sizes)})
     return f"{__name__}:{Pages.__name__}@{path}"
 
 
-def _trained(series: torch.Tensor, width: int, held: int, seed: int) -> list[torch.Tensor]:
+def _train_group(series: torch.Tensor, width: int, held: int, seed: int) -> list[torch.Tensor]:
     generator, bound = torch.Generator().manual_seed(seed), width**-0.5
     best = [
         torch.empty(len(series), *shape)
@@ -68,9 +68,9 @@ def _trained(series: torch.Tensor, width: int, held: int, seed: int) -> list[tor
         .to(series.device)
         for shape in _shapes(width)
     ]
-    weights = [each.clone().requires_grad_() for each in best]
-    # Adam treats each weight apart, so the sum of the pages' losses trains each as if alone.
-    optimizer = torch.optim.Adam(weights, _RATE * min(1, 16 / width) ** 0.5, fused=True)
+    weights = [tensor.clone().requires_grad_() for tensor in best]
+    # Adam scales each weight separately, so summing the losses trains each page as if alone.
+    optimizer = torch.optim.Adam(weights, _LEARNING_RATE * min(1, 16 / width) ** 0.5, fused=True)
     inputs, cut = windows(series), series.shape[1] - held
     least = torch.full((len(series),), torch.inf, device=series.device)
     for done in range(1, _PASSES + 1):
@@ -83,11 +83,11 @@ def _trained(series: torch.Tensor, width: int, held: int, seed: int) -> list[tor
                 for kept, now in zip(best, weights, strict=True):
                     kept[loss < least] = now[loss < least]
                 least = least.minimum(loss)
-    return best if held else [each.detach() for each in weights]
+    return best if held else [tensor.detach() for tensor in weights]
 
 
 def train(series: torch.Tensor, width: int, held: int, seed: int) -> list[torch.Tensor]:
-    """Each page keeps the weights that did best on its last ``held`` epochs, if there are any."""
+    """Train each page's LSTM, and keep the weights that did best on the last ``held`` epochs."""
     group = max(1, _FLOATS // (width * (series.shape[1] * STEPS * 30 + 60 * width)))
-    parts = [_trained(part, width, held, seed) for part in series.split(group)]
-    return [torch.cat(each) for each in zip(*parts, strict=True)]
+    parts = [_train_group(part, width, held, seed) for part in series.split(group)]
+    return [torch.cat(tensors) for tensors in zip(*parts, strict=True)]

@@ -11,6 +11,8 @@ from lakeml.target.parameters import TEXT, ModuleParameters, parameter, statisti
 POLICIES = ("first-touch", "lru", "history", "moving-average", "sol", "kleio", "lakeml", "oracle")
 SLOT = "tiering"
 
+__all__ = ["HotsetConfig", "TiersConfig"]
+
 
 @dataclass(frozen=True)
 class TieringParameters(ModuleParameters):
@@ -25,11 +27,18 @@ class TieringParameters(ModuleParameters):
     fast_node: int | None = parameter("The NUMA node of the fast tier.", (0, 1023))
     slow_node: int | None = parameter("The NUMA node of the slow tier.", (0, 1023))
     fast_pages: int | None = parameter(
-        "The budget on the fast node.", (0, 1 << 24), option="fast_mib", option_scale=PAGES_PER_MIB
+        "The memory that the process may have on the fast node.",
+        (0, 1 << 24),
+        option="fast_mib",
+        option_scale=PAGES_PER_MIB,
     )
-    pages_per_second: int | None = parameter("The limit on page migrations.", (0, 2**31))
+    pages_per_second: int | None = parameter(
+        "The limit on page migrations, in both directions together.", (0, 2**31)
+    )
     scan_ms: int | None = parameter(
-        "The time between scans of the accessed bits.", (10, 60_000), provenance_key="scan_ms"
+        "The time between scans of the accessed bits, in ms.",
+        (10, 60_000),
+        provenance_key="scan_ms",
     )
     scans: int | None = parameter("The scans in an epoch.", (1, 1000), provenance_key="scans")
 
@@ -46,6 +55,8 @@ class TieringParameters(ModuleParameters):
 
 @dataclass
 class PagesConfig:
+    """The keys ``pages.*``: how a process's page accesses are recorded."""
+
     method: str = "bits"
     process: str | None = None
     scan_ms: int = 50
@@ -57,6 +68,8 @@ class PagesConfig:
 
 @dataclass
 class HotsetConfig:
+    """The keys ``hotset.*``: a workload whose set of hot pages moves."""
+
     pages: int = 4096
     fast_share: float = 0.2
     fast_node: int = 0
@@ -71,11 +84,14 @@ class HotsetConfig:
 
     @property
     def fast_pages(self) -> int:
+        """The number of the workload's pages that fit on the fast node."""
         return int(self.pages * self.fast_share)
 
 
 @dataclass
 class TiersConfig:
+    """The keys ``tiers.*``: the policies and the simulated memory of experiment=kleio."""
+
     epochs: int = 200
     train_share: float = 0.7
     fast_share: float = 0.2
@@ -116,4 +132,10 @@ class TiersConfig:
 
     @property
     def training_epochs(self) -> int:
+        """The number of epochs that policies may learn from."""
         return round(self.epochs * self.train_share)
+
+    @property
+    def names(self) -> list[str]:
+        """The policies to run. History and the oracle always do, as the ends of every gap."""
+        return list(dict.fromkeys([*self.policies, *self.custom, "history", "oracle"]))

@@ -1,4 +1,4 @@
-"""This subsystem's part of the catalog."""
+"""Adds the formats of memory traces, and the kind of trace `pages`, to the framework."""
 
 from collections.abc import Iterator
 from functools import partial

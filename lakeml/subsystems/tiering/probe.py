@@ -56,16 +56,16 @@ _REARM = """
 exec 3<> <(:)
 while read -rt "$1" -u 3 || :; do
     [[ $0 =~ ^[0-9]+$ ]] && pid=$0
-    [[ $pid && -e /proc/$pid ]] || for each in /proc/[0-9]*; do
-        read -r name < $each/comm && [[ $name = "${0:0:15}" ]] && pid=${each#/proc/} && break
+    [[ $pid && -e /proc/$pid ]] || for entry in /proc/[0-9]*; do
+        read -r name < $entry/comm && [[ $name = "${0:0:15}" ]] && pid=${entry#/proc/} && break
     done
     [[ $pid ]] && echo 4 > /proc/$pid/clear_refs
 done 2>/dev/null
 """
 
 
-def _process(kernel: Kernel, options: PagesConfig, workload: WorkloadConfig) -> str:
-    """By default the program of a command that is a single one, if no other has its name."""
+def _process_to_record(kernel: Kernel, options: PagesConfig, workload: WorkloadConfig) -> str:
+    """Return the process to record: ``pages.process``, or the program of a simple command."""
     if options.process:
         return options.process
     command = workload.command or ""
@@ -73,10 +73,8 @@ def _process(kernel: Kernel, options: PagesConfig, workload: WorkloadConfig) -> 
     name = PurePath(next((word for word in words if "=" not in word and word != "exec"), "")).name
     if not re.fullmatch(r"[\w.+-]+", name) or name in _WRAPPERS:
         raise LakemlError("say which process to record: add pages.process=NAME, or its id")
-    if (
-        os.fsencode(name)[:15]
-        in kernel.programs.run("sh", "-c", "cat /proc/[0-9]*/comm; :").splitlines()
-    ):
+    running = kernel.programs.run("sh", "-c", "cat /proc/[0-9]*/comm; :").splitlines()
+    if os.fsencode(name)[:15] in running:
         raise LakemlError(
             f"a process named {name} runs already, and would be the one recorded: "
             "run the program through a link with another name"
@@ -84,14 +82,14 @@ def _process(kernel: Kernel, options: PagesConfig, workload: WorkloadConfig) -> 
     return name
 
 
-def _faults(records: bytes) -> pa.Table:
+def _decode_faults(records: bytes) -> pa.Table:
     ts, pid, address, is_read = np.frombuffer(records, np.int64).reshape(-1, 4).T
     columns = {"ts_ns": ts, "pid": pid, "address": address.astype(np.uint64)}
     return pa.table(columns | {"is_read": is_read > 0})
 
 
-def _bits(records: bytes) -> pa.Table:
-    """Each record stands for 64 pages."""
+def _decode_bits(records: bytes) -> pa.Table:
+    """Expand records of 64 accessed bits into a row for each accessed page."""
     raw = np.frombuffer(records, np.int64).reshape(-1, 5)
     masks = np.ascontiguousarray(raw[:, 4:]).view(np.uint8)
     row, page = np.nonzero(np.unpackbits(masks, axis=1, bitorder="little"))
@@ -107,6 +105,7 @@ def _sample(
     workload: WorkloadConfig,
     emit: Callable[[Frame], None],
 ) -> None:
+    """Run the workload with the tiering hook in shadow, and emit the bits of its scans."""
     kernel.modules.load("lakeml_tiering")
     reserve_slot(kernel, SLOT)
     with kernel.settings.applied(TieringParameters(process=process, scan_ms=scan_ms).sysfs()):
@@ -118,8 +117,8 @@ def _sample(
             vectors = drain_from(kernel, SLOT)
             columns = ["ts_end", "scan", "pid", "first_page", "accessed"]
             emit(Frame("records", {}, vectors[columns].to_numpy(np.int64).tobytes()))
-            so_far = {"seconds": time.monotonic() - started, "lost": vectors.attrs["lost"] - lost}
-            emit(Frame("progress", so_far))
+            progress = {"seconds": time.monotonic() - started, "lost": vectors.attrs["lost"] - lost}
+            emit(Frame("progress", progress))
 
         kernel.slots.set_mode(SLOT, Mode.SHADOW)
         with kernel.programs.in_background(workload) as has_ended:
@@ -134,17 +133,18 @@ def _sample(
             raise LakemlError(f"no process {process!r} lived for a scan: check pages.process")
 
 
-def source(kernel: Kernel, settings: Config) -> Source:
-    probe = loading.need(settings.probe, "probe")
-    options = loading.section(settings, "pages", PagesConfig)
-    process = _process(kernel, options, loading.need(settings.workload, "workload"))
-    facts = {"method": options.method, "process": process, "scan_ms": options.scan_ms}
+def source(kernel: Kernel, config: Config) -> Source:
+    """Return the source of a recording: the module's scans, or a probe on page faults."""
+    probe = loading.need(config.probe, "probe")
+    options = loading.section(config, "pages", PagesConfig)
+    process = _process_to_record(kernel, options, loading.need(config.workload, "workload"))
+    sampling = {"method": options.method, "process": process, "scan_ms": options.scan_ms}
     if options.method == "bits":
         if probe.sample_rate < 1:
             raise LakemlError("accessed bits have no probe.sample_rate: raise pages.scan_ms")
-        facts["sees"] = "each anonymous page that was used since the last scan, once"
+        sampling["sees"] = "each anonymous page that was used since the last scan, once"
         sampler = partial(_sample, kernel, process, options.scan_ms)
-        return Source("accessed bits", "", (), _bits, sampling=facts, sampler=sampler)
+        return Source("accessed bits", "", (), _decode_bits, sampling=sampling, sampler=sampler)
     btf = Btf(kernel.btf)
     flags = {name: btf.enumerators[f"FAULT_FLAG_{name}"] for name in ("TRIED", "REMOTE", "WRITE")}
     program = prelude(probe.buffer_mib) + process_filter(btf, [process])
@@ -153,7 +153,9 @@ def source(kernel: Kernel, settings: Config) -> Source:
         IS_WRITE=flags["WRITE"],
         THRESHOLD=f"{sample_threshold(probe.sample_rate)}U",
     )
-    facts["sees"] = "each page's first touch, and its first write after each scan"
+    sampling["sees"] = "each page's first touch, and its first write after each scan"
     rearm = ["bash", "-c", _REARM, process, str(options.scan_ms / 1000)]
     points = [("kprobe", "handle_mm_fault", "on_fault")]
-    return Source("page faults", program + _PROGRAM, points, _faults, sampling=facts, loops=[rearm])
+    return Source(
+        "page faults", program + _PROGRAM, points, _decode_faults, sampling=sampling, loops=[rearm]
+    )

@@ -1,4 +1,4 @@
-"""Two tiers of memory. After each epoch a policy scores the pages, and the best become fast."""
+"""Simulates two tiers of memory: after each epoch, the pages with the best scores become fast."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,19 +16,19 @@ if TYPE_CHECKING:
 
 
 class Policy:
-    """A new one is made for each run. It may not know which pages are fast."""
+    """Scores pages for placement. Each run makes a new one, which never sees the placement."""
 
     def fit(self, epochs: Iterable[Epoch], seed: int) -> None:
         """Learn from the training epochs."""
 
     def predict(self, epoch: Epoch) -> np.ndarray:
-        """A score for each known page. It is called for every epoch in turn, from the first."""
+        """Return a score for each known page. This is called after every epoch, in order."""
         raise NotImplementedError
 
 
 @dataclass
 class Tier:
-    """The lists have an entry for each epoch. Its migrations are those made just before it."""
+    """A fast tier, with its hits in each epoch and the migrations just before each."""
 
     capacity: int
     fast: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
@@ -36,13 +36,14 @@ class Tier:
     migrations: list[int] = field(default_factory=lambda: [0])
 
     def serve(self, epoch: Epoch, fresh: np.ndarray) -> None:
-        """While there is room, a page is fast from its first use."""
+        """Count an epoch's hits. While there is room, a page is fast from its first use."""
         self.fast = padded(self.fast, len(epoch.pages))
         room = self.capacity - np.count_nonzero(self.fast)
         self.fast[fresh[~self.fast[fresh]][:room]] = True
         self.hits.append(int(epoch.counts @ self.fast[: len(epoch.counts)]))
 
     def place(self, scores: np.ndarray, last: np.ndarray) -> None:
+        """Fill the tier with the pages that have the best scores, and count the migrations."""
         scores, last = np.ascontiguousarray(scores, np.float64), padded(last, len(scores), -1)
         self.fast, scratch = padded(self.fast, len(scores)), np.empty(len(scores), np.uint32)
         arrays = (pointer(scores), pointer(last), len(scores), pointer(scratch))
@@ -50,7 +51,7 @@ class Tier:
 
 
 def _scores(policy: Policy, epoch: Epoch, most: int) -> np.ndarray:
-    """Only a policy that knows the future has scores for more than the known pages."""
+    """Return the policy's scores, checked. Only an oracle has scores for all ``most`` pages."""
     scores = np.asarray(policy.predict(epoch), np.float64)
     if scores.shape not in (epoch.pages.shape, (most,)) or np.isnan(scores).any():
         raise LakemlError(
@@ -61,7 +62,7 @@ def _scores(policy: Policy, epoch: Epoch, most: int) -> np.ndarray:
 
 
 def simulate(accesses: "Accesses", policy: Policy, capacities: Sequence[int]) -> list[Tier]:
-    """A fast tier of each capacity. They all follow the same scores."""
+    """Replay a trace under a policy, and return a fast tier for each capacity."""
     tiers = [Tier(capacity) for capacity in capacities]
     for epoch, fresh in accesses.replay():
         for tier in tiers:

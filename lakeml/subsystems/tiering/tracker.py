@@ -1,4 +1,4 @@
-"""The module's tracker, replayed over epochs."""
+"""Computes each page's features with the module's own C code."""
 
 import itertools
 
@@ -13,12 +13,14 @@ FEATURES: list[str] = [ffi.string(name).decode() for name in _NAMES]
 
 
 class Tracker:
+    """The history of every known page, from which its features are computed."""
+
     def __init__(self) -> None:
         self._records = np.empty((0, lib.lakeml_page_size // 8), np.uint64)
         self._ids = np.empty(0, np.int64)
 
     def features(self, epoch: Epoch) -> np.ndarray:
-        """A row for each known page. Give it every epoch, in turn."""
+        """Return a feature vector for each known page. Call it once for every epoch, in order."""
         if len(added := epoch.pages[len(self._ids) :]):
             records = np.empty((len(added), self._records.shape[1]), np.uint64)
             lib.lakeml_pages_init(ffi.from_buffer(records), pointer(added), len(added))

@@ -1,4 +1,4 @@
-"""What runs on the target: a verb, and its arguments as JSON."""
+"""The entry point on the target. It takes a verb, and its arguments as JSON."""
 
 import errno
 import json
@@ -17,7 +17,7 @@ def _threads(number: int, alone: bool) -> list[int]:
 
 
 def _change(verb: str, name: str, ids: list[int], alone: bool) -> None:
-    """Of a whole process, a thread may have ended, or be where it should be already."""
+    """Make threads join or leave an enclave. Of a whole process, one thread has to succeed."""
     harmless = () if alone else (errno.ESRCH, errno.EEXIST, errno.ENOENT)
     with enclave.Enclave(name) as opened:
         for threads in [_threads(number, alone) for number in ids]:
@@ -35,28 +35,28 @@ def _change(verb: str, name: str, ids: list[int], alone: bool) -> None:
 
 
 def main() -> None:
-    verb, given = sys.argv[1], json.loads(sys.argv[2])
+    verb, arguments = sys.argv[1], json.loads(sys.argv[2])
     if verb == "create":
-        enclave.create(**given)
+        enclave.create(**arguments)
     elif verb == "list":
         print(json.dumps(enclave.listed()))
     elif verb == "destroy":
-        with enclave.Enclave(given["name"]) as opened:
+        with enclave.Enclave(arguments["name"]) as opened:
             opened.destroy()
     elif verb in ("join", "leave"):
-        _change(verb, **given)
+        _change(verb, **arguments)
     elif verb == "store":
         from lakeml.subsystems.wave.store import serve
 
-        serve(Path(given.pop("folder")), **given)
+        serve(Path(arguments.pop("folder")), **arguments)
     elif verb == "load":
         from lakeml.subsystems.wave.client import send
 
-        print(json.dumps(send(**given)))
+        print(json.dumps(send(**arguments)))
     else:
         from lakeml.subsystems.wave import agents, params
 
-        agents.serve(params.AgentOptions(**given))
+        agents.serve(params.AgentOptions(**arguments))
 
 
 if __name__ == "__main__":

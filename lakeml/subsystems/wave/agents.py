@@ -1,10 +1,12 @@
 """The agents' main loops."""
 
 import os
+from collections import ChainMap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lakeml.errors import LakemlError
+from lakeml.plugins.discovery import subsystem_modules
 from lakeml.subsystems.wave._native import lib
 from lakeml.subsystems.wave.enclave import REPLACED, Agent, Enclave, checked
 from lakeml.subsystems.wave.params import AgentOptions
@@ -13,8 +15,8 @@ from lakeml.subsystems.wave.policies import Scheduler
 if TYPE_CHECKING:
     from lakeml.models.model import Model
 
-# How often Python gets to see a signal.
-_TURN_S = 0.1
+# The C loop returns this often, so that Python can handle signals.
+_SIGNAL_CHECK_S = 0.1
 
 
 def _model(path: str | None) -> "Model | None":
@@ -26,7 +28,7 @@ def _model(path: str | None) -> "Model | None":
 
 
 def _started(options: AgentOptions, dma: bool) -> Agent:
-    """Last of all, as the watchdog runs from here."""
+    """Become the enclave's agent. Call it once all else is ready, as the watchdog then starts."""
     agent = Agent(options.enclave, dma, options.replace)
     facts = agent.facts()
     slot = "wave" if facts["subsystem"] == "threads" else "tiering"
@@ -43,26 +45,26 @@ def _schedule(options: AgentOptions, slice_ns: int) -> None:
         links = store.connect(Path(options.store), options.replace)
     with _started(options, options.dma) as agent:
         steering = rpc.Steering(links, options.port, agent) if options.store else None
-        turn = (scheduler.c, agent._wave, 1000 * options.spin_us, int(1e9 * _TURN_S))
+        turn = (scheduler.c, agent.handle, 1000 * options.spin_us, int(1e9 * _SIGNAL_CHECK_S))
         while True:
-            did = lib.scheduler_step(*turn[:2]) if steering else lib.scheduler_serve(*turn)
+            progress = lib.scheduler_step(*turn[:2]) if steering else lib.scheduler_serve(*turn)
             scheduler.check()
-            checked(did, f"go on in enclave {options.enclave!r}", REPLACED)
+            checked(progress, f"continue in enclave {options.enclave!r}", REPLACED)
             if steering:
-                steering.step(0 if did else _TURN_S)
+                steering.step(0 if progress else _SIGNAL_CHECK_S)
 
 
-def _tier(options: AgentOptions) -> None:
-    from lakeml.subsystems.wave.memory import MemoryAgent
-
-    memory = MemoryAgent(options.policy, _model(options.model), options.page_out)
+def _run_plugin(options: AgentOptions, subsystem: str) -> None:
+    """Run the agent that another subsystem offers for this kind of enclave, in its agent.py."""
+    offered = ChainMap(*(module.AGENTS for module in subsystem_modules("agent")))
+    policy = offered[subsystem](options.policy, _model(options.model), options.page_out)
     with _started(options, dma=True) as agent:
         while True:
-            memory.step(agent, _TURN_S)
+            policy.step(agent, _SIGNAL_CHECK_S)
 
 
 def serve(options: AgentOptions) -> None:
-    """Until it is interrupted or replaced."""
+    """Run an agent until it is interrupted or replaced."""
     with Enclave(options.enclave) as enclave:
         facts = enclave.facts()
     own = set(options.cpus) or os.sched_getaffinity(0) - set(facts["cpus"])
@@ -74,10 +76,10 @@ def serve(options: AgentOptions) -> None:
     options.policy = options.policy or ("sol" if is_memory else "shinjuku")
     if options.store if is_memory else options.page_out:
         raise LakemlError(
-            "a store goes with an enclave of threads, and page-out with one of memory"
+            "--store needs an enclave of threads, and --page-out an enclave of memory"
         )
     if is_memory:
-        _tier(options)
+        _run_plugin(options, facts["subsystem"])
     else:
-        # The paper's 30 µs beside its 20 ms, and longer as the watchdog's limit is.
+        # The default slice scales with the watchdog's limit, from the paper's 30 µs at 20 ms.
         _schedule(options, round(1000 * (options.slice_us or 1.5 * facts["watchdog_ms"])))

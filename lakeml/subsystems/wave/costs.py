@@ -1,11 +1,11 @@
-"""What each step of a decision costs, in ns: from the link's settings and the paper's table 3."""
+"""The cost of each step of a decision in ns, from the link's settings and the paper's table 3."""
 
 from dataclasses import dataclass, replace
 
 from lakeml.subsystems.wave._native import lib
 from lakeml.subsystems.wave.params import LinkConfig
 
-# Table 3, by the middle of each range. Its switches in Wave are results, and are not used.
+# The middle of each range in table 3. Its switch times for Wave are results, and so are not used.
 _DECIDE_UNCACHED, _DECIDE, _DECIDE_ON_HOST = 1013, 426, 770
 _SWITCH_ON_HOST, _SWITCH_STAGED_ON_HOST = 4685, 2805
 _PAPER = LinkConfig()
@@ -16,9 +16,11 @@ _UNCACHED_WORD = (_DECIDE_UNCACHED - _DECIDE) // lib.LAKEML_STAGED_WORDS
 
 @dataclass(frozen=True)
 class Costs:
-    """The host pays for a switch, its writes, reading a transaction and receiving an interrupt.
+    """The simulator's costs, in ns.
 
-    The agent pays for hearing, staging and committing. ``flight`` and ``notify`` only delay.
+    The host pays for a switch, its writes, reading a transaction and receiving an interrupt. The
+    agent pays for reading a message (``hear``), staging and committing. ``flight`` and ``notify``
+    are delays that occupy no CPU.
     """
 
     half_switch: int = 0
@@ -37,7 +39,7 @@ class Costs:
 
 
 def on_host() -> Costs:
-    """A staged switch is the bare one. What an unstaged one adds is the interrupt's journey."""
+    """Return the costs with the agent on the host. An unstaged switch adds an interrupt's delay."""
     added = _SWITCH_ON_HOST - _SWITCH_STAGED_ON_HOST
     return Costs(
         half_switch=_SWITCH_STAGED_ON_HOST // 2,
@@ -50,7 +52,7 @@ def on_host() -> Costs:
 
 
 def over_pcie(link: LinkConfig, agent_cached: bool = True, host_cached: bool = True) -> Costs:
-    """Uncached, every word is a read or a write of its own; else a cache line is."""
+    """Return the costs across PCIe, which is crossed for each word, or if cached for each line."""
     word = 0 if agent_cached else _UNCACHED_WORD
     opening = _ENTRY + word * lib.LAKEML_STAGED_WORDS
     return replace(
@@ -68,7 +70,7 @@ def over_pcie(link: LinkConfig, agent_cached: bool = True, host_cached: bool = T
 
 
 def coherent(line_ns: int, slowdown: float) -> Costs:
-    """As on the host, but a cache line is further away and the agent's clock is slower."""
+    """Return the costs on a coherent link: the host's, with slower cache lines and agent."""
     near = on_host()
     slower = {key: round(getattr(near, key) * slowdown) for key in ("hear", "stage", "commit")}
     return replace(near, read_txn=line_ns, flight=line_ns, **slower)

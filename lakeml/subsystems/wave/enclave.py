@@ -1,4 +1,4 @@
-"""The Wave API in Python, over the C of lakeml_agent.h. It runs on the target, as root."""
+"""The Wave API in Python, as a binding of lakeml_agent.h. It runs on the target, as root."""
 
 import errno
 import os
@@ -13,7 +13,7 @@ from lakeml.subsystems.wave._native import ffi, lib
 __all__ = ["Agent", "Enclave", "create", "kind", "listed"]
 
 WATCHDOG_MS, STARVE_MS = 20, 5000
-_ANY = {
+_COMMON = {
     errno.EACCES: "run this as root",
     errno.EPERM: "run this as root",
     errno.EIDRM: "the enclave has been destroyed",
@@ -41,32 +41,46 @@ REPLACED = {errno.EBUSY: "it has another agent"}
 
 
 def checked(result: int, doing: str, reasons: dict[int, str] | None = None) -> int:
+    """Return a C function's result, or raise with the reason for its negative error number."""
     if result < 0:
-        reason = (_ANY | (reasons or {})).get(-result) or os.strerror(-result)
+        reason = (_COMMON | (reasons or {})).get(-result) or os.strerror(-result)
         raise LakemlError(f"cannot {doing}: {reason}", errno=-result)
     return result
 
 
-def _word(enumeration: str, number: int) -> str:
+def _enumerator(enumeration: str, number: int) -> str:
     return str(ffi.typeof(f"enum {enumeration}").elements[number].split("_", 2)[2].lower())
 
 
 def kind(message: Any) -> str:
-    return _word("lakeml_wave_message", message.call)
+    """Return a message's kind: its name in ``enum lakeml_wave_message``, in lower case."""
+    return _enumerator("lakeml_wave_message", message.call)
 
 
 def outcome(number: int) -> str:
-    return _word("lakeml_outcome", number)
+    """Return the name of a transaction's outcome, such as "done" or "stale"."""
+    return _enumerator("lakeml_outcome", number)
+
+
+def _ioctl(
+    enclave: "Enclave",
+    command: int,
+    arg: int = 0,
+    data: Any = ffi.NULL,
+    count: int = 0,
+    *words: int,
+) -> int:
+    return int(lib.lakeml_wave_ioctl(enclave.handle, command, arg, data, count, words, len(words)))
 
 
 class Enclave:
-    """One that exists. Closing this leaves it as it is."""
+    """An open handle on an existing enclave. Closing it leaves the enclave as it is."""
 
     def __init__(self, name: str | None) -> None:
         self.name = name
-        self._wave = ffi.new("struct lakeml_wave *")
+        self.handle = ffi.new("struct lakeml_wave *")
         encoded = ffi.NULL if name is None else encode_name(name, SLOT_LEN, "enclave's")
-        if result := lib.lakeml_wave_open(self._wave, encoded):
+        if result := lib.lakeml_wave_open(self.handle, encoded):
             absent = "there is none" if self.fileno() >= 0 else "lakeml_agents.ko is not loaded"
             self.close()
             checked(result, f"open enclave {name!r}", {errno.ENOENT: absent})
@@ -78,38 +92,39 @@ class Enclave:
         self.close()
 
     def close(self) -> None:
-        lib.lakeml_wave_close(self._wave)
+        """Close the handle. If it is an agent's, the kernel's own policy takes over."""
+        lib.lakeml_wave_close(self.handle)
 
     def fileno(self) -> int:
-        return int(self._wave.fd)
+        """Return the file descriptor, for use with ``select`` or ``epoll``."""
+        return int(self.handle.fd)
 
-    def _ioctl(
-        self, command: int, arg: int = 0, data: Any = ffi.NULL, count: int = 0, *words: int
-    ) -> int:
-        return int(lib.lakeml_wave_ioctl(self._wave, command, arg, data, count, words, len(words)))
-
-    def _about(self, call: int, doing: str, thread: int, *words: int) -> None:
+    def _call_on_thread(self, call: int, doing: str, thread: int, *words: int) -> None:
         check_range("a thread's id", thread, 1, 2**31)
-        result = self._ioctl(lib.LAKEML_WAVE_CALL, call, ffi.NULL, 0, thread, *words)
+        result = _ioctl(self, lib.LAKEML_WAVE_CALL, call, ffi.NULL, 0, thread, *words)
         checked(result, f"{doing} thread {thread}", _MEMBER)
 
     def join(self, thread: int) -> None:
-        self._about(lib.LAKEML_CALL_JOIN, "take in", thread)
+        """Add the thread with this id to the enclave."""
+        self._call_on_thread(lib.LAKEML_CALL_JOIN, "add", thread)
 
     def leave(self, thread: int) -> None:
-        self._about(lib.LAKEML_CALL_LEAVE, "let go of", thread)
+        """Give the thread with this id back to the kernel's scheduler."""
+        self._call_on_thread(lib.LAKEML_CALL_LEAVE, "remove", thread)
 
     def tag(self, thread: int, slo_ns: int, op: int = 0, size: int = 0, count: int = 0) -> None:
-        """Say what request the thread is about to serve."""
-        self._about(lib.LAKEML_CALL_TAG, "tag", thread, slo_ns, op, size, count)
+        """Describe the request that a thread is about to serve, for the policy to see."""
+        self._call_on_thread(lib.LAKEML_CALL_TAG, "tag", thread, slo_ns, op, size, count)
 
     def destroy(self) -> None:
-        checked(self._ioctl(lib.LAKEML_WAVE_DESTROY), f"destroy enclave {self.name!r}")
+        """Destroy the enclave, and give its threads and CPUs back to the kernel."""
+        checked(_ioctl(self, lib.LAKEML_WAVE_DESTROY), f"destroy enclave {self.name!r}")
 
     def facts(self) -> dict[str, Any]:
-        found = [each for each in listed() if each["name"] == self.name]
-        checked(0 if found else -errno.EIDRM, f"look at enclave {self.name!r}")
-        return found[0]
+        """Return the enclave's settings and counters, as ``listed`` does."""
+        matches = [status for status in listed() if status["name"] == self.name]
+        checked(0 if matches else -errno.EIDRM, f"read enclave {self.name!r}")
+        return matches[0]
 
 
 def create(
@@ -120,6 +135,11 @@ def create(
     starve_ms: int = STARVE_MS,
     link: Sequence[int] = (0, 0, 0, 0),
 ) -> None:
+    """Create an enclave of "threads" on these CPUs, or the enclave of "memory".
+
+    Its agent is dropped if a decision is overdue for ``watchdog_ms``, or a thread is passed over
+    for ``starve_ms``. ``link`` is the cost in ns of a read, a write, an interrupt and a DMA.
+    """
     check_range("the watchdog's limit in ms", watchdog_ms, 1, 600_000)
     check_range("the limit on starving in ms", starve_ms, 1, 600_000)
     spec = ffi.new("struct lakeml_enclave_spec *", {"link": list(link)})
@@ -130,10 +150,10 @@ def create(
         check_range("a CPU's number", cpu, 0, lib.LAKEML_WAVE_CPUS - 1)
         spec.cpus[cpu // 64] |= 1 << cpu % 64
     with Enclave(None) as device:
-        checked(device._ioctl(lib.LAKEML_WAVE_CREATE, 0, spec), f"create {name!r}", _CREATE)
+        checked(_ioctl(device, lib.LAKEML_WAVE_CREATE, 0, spec), f"create {name!r}", _CREATE)
 
 
-def _facts(info: Any) -> dict[str, Any]:
+def _describe(info: Any) -> dict[str, Any]:
     spec = info.spec
     counts = ("agent", "members", "agents", "watchdogs", "messages", "overflows")
     return {
@@ -143,77 +163,92 @@ def _facts(info: Any) -> dict[str, Any]:
         "watchdog_ms": spec.watchdog_us / 1000,
         "in_charge": bool(info.in_charge),
         **{key: getattr(info, key) for key in counts},
-        "takeover": _word("lakeml_takeover", info.takeover),
+        "takeover": _enumerator("lakeml_takeover", info.takeover),
         "outcomes": {outcome(n): count for n, count in enumerate(info.outcomes) if count},
     }
 
 
 def listed() -> list[dict[str, Any]]:
+    """Return the settings and counters of every enclave."""
     infos = ffi.new("struct lakeml_enclave_info[]", lib.LAKEML_WAVE_ENCLAVES)
     with Enclave(None) as device:
-        count = checked(device._ioctl(lib.LAKEML_WAVE_LIST, 0, infos, len(infos)), "list enclaves")
-    return [_facts(info) for info in infos[0:count]]
+        count = checked(_ioctl(device, lib.LAKEML_WAVE_LIST, 0, infos, len(infos)), "list enclaves")
+    return [_describe(info) for info in infos[0:count]]
 
 
 class Agent(Enclave):
-    """The enclave's agent, from now until it is closed. Messages and transactions are C's."""
+    """Acts as an enclave's agent until it is closed. Messages and transactions are C structs.
+
+    With ``dma``, messages move in batches. With ``replace``, it takes over from another agent.
+    """
 
     def __init__(self, name: str, dma: bool = False, replace: bool = False) -> None:
         super().__init__(name)
         flags = dma * lib.LAKEML_START_DMA | replace * lib.LAKEML_START_REPLACE
-        if result := lib.lakeml_start_wave(self._wave, flags):
+        if result := lib.lakeml_start_wave(self.handle, flags):
             self.close()
             taken = {errno.EBUSY: "it has an agent: end that, or replace it"}
             checked(result, f"start in enclave {name!r}", taken)
 
     def _messages(self, room: int, read: Any) -> list[Any]:
         messages = ffi.new("struct lakeml_message[]", room)
-        count = checked(read(messages), f"go on in enclave {self.name!r}", _QUEUE | REPLACED)
+        count = checked(read(messages), f"continue in enclave {self.name!r}", _QUEUE | REPLACED)
         return [ffi.new("struct lakeml_message *", message) for message in messages[0:count]]
 
     @property
     def needs_sync(self) -> bool:
-        return bool(lib.lakeml_wave_needs_sync(self._wave))
+        """Whether the agent has to call ``sync``, because it is new or has missed messages."""
+        return bool(lib.lakeml_wave_needs_sync(self.handle))
 
     def sync(self) -> list[Any]:
-        return self._messages(lib.LAKEML_SYNC_ROOM, lambda to: lib.lakeml_wave_sync(self._wave, to))
+        """Return the enclave's whole state, as messages."""
+        return self._messages(
+            lib.LAKEML_SYNC_ROOM, lambda to: lib.lakeml_wave_sync(self.handle, to)
+        )
 
     def poll_messages(self, queue: int = 0) -> list[Any]:
+        """Return the new messages of a queue, without waiting."""
         return self._messages(
             lib.LAKEML_MAX_CALLS,
-            lambda to: lib.lakeml_poll_messages(self._wave, queue, to, len(to)),
+            lambda to: lib.lakeml_poll_messages(self.handle, queue, to, len(to)),
         )
 
     def wait(self, seconds: float) -> bool:
-        return bool(lib.lakeml_wave_wait(self._wave, round(1000 * seconds)) > 0)
+        """Sleep until there is a message, and return False if the time runs out first."""
+        return bool(lib.lakeml_wave_wait(self.handle, round(1000 * seconds)) > 0)
 
     def create_queue(self) -> int:
+        """Create a message queue, and return its number. Queue 0 always exists."""
         full = {errno.ENOSPC: "there are as many as there can be"}
-        return checked(lib.lakeml_create_queue(self._wave), "create a queue", full)
+        return checked(lib.lakeml_create_queue(self.handle), "create a queue", full)
 
     def destroy_queue(self, queue: int) -> None:
-        checked(lib.lakeml_destroy_queue(self._wave, queue), f"destroy queue {queue}", _QUEUE)
+        """Destroy a queue that ``create_queue`` has made."""
+        checked(lib.lakeml_destroy_queue(self.handle, queue), f"destroy queue {queue}", _QUEUE)
 
     def associate_queue_with_cpu(self, queue: int, cpu: int) -> None:
-        result = lib.lakeml_associate_queue_with_cpu(self._wave, queue, cpu)
+        """Send a CPU's messages to this queue."""
+        result = lib.lakeml_associate_queue_with_cpu(self.handle, queue, cpu)
         checked(result, f"bind queue {queue} to CPU {cpu}", _QUEUE)
 
     def txn_create(self, message: Any, cpu: int, slice_ns: int = 0) -> Any:
-        """To run the thread of which this is the last message."""
+        """Return a transaction that runs a thread on a CPU, given the thread's latest message."""
         thread, barrier = message.word[0] % 2**32, message.word[1]
-        return lib.lakeml_txn_create(self._wave, thread, barrier, cpu, slice_ns)
+        return lib.lakeml_txn_create(self.handle, thread, barrier, cpu, slice_ns)
 
     def txns_commit(self, txns: Sequence[Any]) -> list[str]:
+        """Run all of these transactions now, or none, and return each one's outcome."""
         group = ffi.new("struct lakeml_txn[]", list(txns))
-        checked(lib.lakeml_txns_commit(self._wave, group, len(group)), "commit")
+        checked(lib.lakeml_txns_commit(self.handle, group, len(group)), "commit")
         return [outcome(txn.outcome) for txn in group]
 
     def txns_stage(self, txns: Sequence[Any]) -> None:
+        """Leave transactions for the host to apply when their CPUs are next free."""
         group = ffi.new("struct lakeml_txn[]", list(txns))
-        checked(lib.lakeml_txns_stage(self._wave, group, len(group)), "stage", _QUEUE)
+        checked(lib.lakeml_txns_stage(self.handle, group, len(group)), "stage", _QUEUE)
 
     def call(self, number: int, items: Any, count: int, *words: int) -> int:
-        """One of the subsystem's own."""
-        result = self._ioctl(lib.LAKEML_WAVE_CALL, number, ffi.from_buffer(items), count, *words)
+        """Make a call that the enclave's subsystem defines, on a buffer of ``count`` items."""
+        result = _ioctl(self, lib.LAKEML_WAVE_CALL, number, ffi.from_buffer(items), count, *words)
         stale = {errno.ESTALE: "a later epoch has ended, or the process has"}
         return checked(result, "call the host", stale)

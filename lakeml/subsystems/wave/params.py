@@ -1,4 +1,4 @@
-"""An agent's options, and the keys `wave.*`. docs/reference/agents.md and docs/papers/wave.md explain them."""
+"""An agent's options, and the keys `wave.*`."""
 
 from dataclasses import dataclass, field
 
@@ -9,9 +9,13 @@ PARTS = ("micro", "ladder", "tails", "learned", "rpc", "links", "vms", "sol")
 POLICIES = ("fifo", "shinjuku", "multi-queue", "shenango", "lakeml")
 PORT = 7379
 
+__all__ = ["WaveConfig"]
+
 
 @dataclass
 class AgentOptions:
+    """The options of `lakeml agent`, as they are passed to the target."""
+
     enclave: str
     policy: str
     model: str | None = None
@@ -35,7 +39,7 @@ class AgentOptions:
 
 @dataclass
 class LinkConfig:
-    """The paper's table 2, in ns."""
+    """The costs of crossing PCIe in ns. The defaults are from the paper's table 2."""
 
     read_ns: int = 750
     write_ns: int = 50
@@ -48,12 +52,15 @@ class LinkConfig:
             check_range(f"wave.link.{key}", value, 0, 1000 if key == "write_ns" else 7000)
 
     def live(self) -> list[int]:
-        """As an enclave takes them. A DMA transfer is set off by three writes and a read."""
+        """Return the costs of a read, a write, an interrupt and a DMA, as an enclave takes them."""
+        # Three writes and a read start a DMA transfer.
         return [self.read_ns, self.write_ns, self.interrupt_ns, self.read_ns + 3 * self.write_ns]
 
 
 @dataclass
 class WaveConfig:
+    """The keys ``wave.*``: the parts, policies, machine and requests of experiment=wave."""
+
     parts: list[str] = field(default_factory=lambda: list(PARTS))
     policies: list[str] = field(default_factory=lambda: list(POLICIES))
     custom: dict[str, str] = field(default_factory=dict)
@@ -73,6 +80,8 @@ class WaveConfig:
     sol_gib: float = 1
     live_requests: int = 300
     live_seconds: float = 12
+    memory_model: str = "pages"
+    memory_precision: str = "int16"
     port: int = PORT
 
     def __post_init__(self) -> None:

@@ -1,7 +1,7 @@
-"""Scheduling policies, ours and a user's, in the one form that agents and the simulator run."""
+"""Turns a built-in or a user's scheduling policy into the C form that agents and simulator run."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,8 @@ from lakeml.system.files import PACKAGE, run_tool, temporary_folder
 
 if TYPE_CHECKING:
     from lakeml.models.model import Model
+
+__all__ = ["check_policies"]
 
 BUILT_IN = {
     "fifo": lib.policy_fifo,
@@ -28,7 +30,7 @@ BATCH_QUEUE: int = lib.LAKEML_BATCH_QUEUE
 
 @cache
 def _library(source: Path, text: bytes) -> ctypes.CDLL:
-    """Not in lakeml's cache, which a guest cannot write to."""
+    """Compile and load a policy in C, outside lakeml's cache, which a guest cannot write to."""
     with temporary_folder() as folder:
         command = ("gcc", "-O2", "-shared", "-fPIC", f"-I{PACKAGE}/kmod/uapi", source, "-o")
         run_tool(*command, f"{folder}/policy.so", failure=f"{source} does not build: see above")
@@ -36,14 +38,17 @@ def _library(source: Path, text: bytes) -> ctypes.CDLL:
 
 
 class Scheduler:
-    """``policy`` is one of ours by name, FILE.c, FILE.py:CLASS, or an object with ``place``."""
+    """A scheduler that C can run.
+
+    ``policy`` is a built-in name, FILE.c, FILE.py:CLASS, or an object with a method ``place``.
+    """
 
     def __init__(
         self, policy: Any, slice_ns: int, prestage: bool = True, model: "Model | None" = None
     ) -> None:
         self.c = ffi.new("struct scheduler *", {"prestages": prestage})
         self._settings = ffi.new("struct policy_settings *", {"slice_ns": slice_ns})
-        self._kept: list[Any] = []
+        self._keep_alive: list[Any] = []
         self._failure: BaseException | None = None
         if not isinstance(policy, str):
             self._from_python(policy)
@@ -59,19 +64,19 @@ class Scheduler:
             hint = f"{suggest(policy, BUILT_IN)} (yours is FILE.c or FILE.py:CLASS)"
             raise LakemlError(f"there is no scheduling policy {policy!r}: {hint}")
         if policy == "lakeml":
-            self._use(model)
+            self._attach_model(model)
 
-    def _use(self, model: "Model | None") -> None:
+    def _attach_model(self, model: "Model | None") -> None:
         if not model or model.head != "regression" or not {*model.features} <= {*FEATURES}:
             raise LakemlError(
                 f"policy lakeml needs a model: a regression of ns on some of {', '.join(FEATURES)}"
             )
         settings, decimals = self._settings, model.parts.integer.inputs.decimals
         settings.infer, settings.engine, scratch = model.engine.for_c()
-        self._kept += [model, ffi.new("char[]", scratch)]
-        settings.scratch, settings.inputs = self._kept[-1], len(model.features)
+        self._keep_alive += [model, ffi.new("char[]", scratch)]
+        settings.scratch, settings.inputs = self._keep_alive[-1], len(model.features)
         settings.feature = [FEATURES.index(name) for name in model.features]
-        settings.scale = [10 ** int(each) for each in decimals]
+        settings.scale = [10 ** int(places) for places in decimals]
         settings.ns_a_unit = model.parts.score_unit
 
     def _from_c(self, source: Path) -> None:
@@ -99,12 +104,20 @@ class Scheduler:
         for name, function in (("place", place), ("choose", choose)):
             if hasattr(policy, name):
                 signature = ffi.typeof(getattr(self.c.policy, name))
-                self._kept.append(ffi.callback(signature, function, onerror=failed))
-                setattr(self.c.policy, name, self._kept[-1])
+                self._keep_alive.append(ffi.callback(signature, function, onerror=failed))
+                setattr(self.c.policy, name, self._keep_alive[-1])
 
     def check(self) -> None:
-        """Raise what the policy has, as C cannot."""
+        """Raise any exception of a policy in Python, which cannot pass through C."""
         if isinstance(self._failure, Exception):
             raise LakemlError(f"the policy failed: {self._failure!r}") from self._failure
         if self._failure:
             raise self._failure
+
+
+def check_policies(custom: Iterable[str], loss: str) -> None:
+    """Raise if a user's policy cannot be loaded, or if a model with this loss predicts no times."""
+    for policy in custom:
+        Scheduler(policy, 1)
+    if loss not in ("auto", "squared"):
+        raise LakemlError("the scheduler needs a model that predicts ns: use model.loss=squared")

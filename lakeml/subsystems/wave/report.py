@@ -5,26 +5,29 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.figure import Figure
 
-from lakeml.report.page import Page, Section
-from lakeml.report.plots import figure, plain
-from lakeml.report.results import Results, wide_table
+from lakeml import lab
+from lakeml.report.plots import plain
+from lakeml.report.results import wide_table
 from lakeml.subsystems.wave.params import WaveConfig
-from lakeml.subsystems.wave.study import AGENT_GHZ, RATE, SOL_CPUS, VM_ACTIVE
+from lakeml.subsystems.wave.parts import AGENT_GHZ, RATE, SOL_CPUS, VM_ACTIVE
 
+__all__ = ["add_published", "page"]
+
+_COMPARED = ("lakeml", "shinjuku")
 LADDER = ("baseline", "agent-wb", "host-wc", "prestage")
-_NEAR = ("over_on_host", "ratio")
+_RATIO = ("over_on_host", "ratio")
 # By part: a workload, a metric and its unit, policies, and their values.
 _PUBLISHED = [
     ("ladder", "ladder", "saturation", RATE, LADDER, (258e3, 520e3, 680e3, 895e3)),
     ("ladder", "ladder", "switch_ns", "ns", LADDER, (13420, 10050, 6505, 3680)),
-    ("tails", "wave-15", *_NEAR, ("fifo", "shinjuku"), (1 / 1.011, 1 / 1.076)),
-    ("tails", "wave-16", *_NEAR, ("fifo", "shinjuku"), (1.046, 1.019)),
-    ("rpc", "rpc-multi-queue", *_NEAR, ("offload-all",), (0.978,)),
-    ("links", "links", *_NEAR, ("pcie",), (0.978,)),
-    ("links", "links", *_NEAR, [f"coherent-{it:g}ghz" for it in AGENT_GHZ], (0.987, 0.975, 0.965)),
-    ("vms", "vms", *_NEAR, [f"wave-active{it}" for it in VM_ACTIVE], (1.112, 1.097, 1.017)),
+    ("tails", "wave-15", *_RATIO, ("fifo", "shinjuku"), (1 / 1.011, 1 / 1.076)),
+    ("tails", "wave-16", *_RATIO, ("fifo", "shinjuku"), (1.046, 1.019)),
+    ("rpc", "rpc-multi-queue", *_RATIO, ("offload-all",), (0.978,)),
+    ("links", "links", *_RATIO, ("pcie",), (0.978,)),
+    ("links", "links", *_RATIO, [f"coherent-{g:g}ghz" for g in AGENT_GHZ], (0.987, 0.975, 0.965)),
+    ("vms", "vms", *_RATIO, [f"wave-active{n}" for n in VM_ACTIVE], (1.112, 1.097, 1.017)),
     *(
-        ("sol", "sol", "loop_ms", "ms", [f"{place}-cpus{it}" for it in SOL_CPUS], values)
+        ("sol", "sol", "loop_ms", "ms", [f"{place}-cpus{n}" for n in SOL_CPUS], values)
         for place, values in (
             ("offload", (1018, 576, 437, 384, 364)),
             ("on-host", (623, 431, 354, 322, 309)),
@@ -32,31 +35,31 @@ _PUBLISHED = [
     ),
     ("sol", "sol", "paged_out", "fraction", ("sol",), (0.79,)),
 ]
-_SIMULATED = "Simulated, with the link's costs as a setting. "
+_SIMULATED = "This is simulated, and the link's costs are an assumption. "
 # By title: a pattern for its workloads, and its text.
 _SECTIONS = {
     "The queue and a decision": (
         "(queue|decision)-.*",
-        "Timed natively between two threads, on the module's gate and queue. Asking is given its "
-        "best case: both sides poll. In -pcie they also spin for the link's costs, a setting.",
+        "Timed natively between two threads, on the module's gate and queue. Both sides poll, "
+        "which is the best case for `ask`. In -pcie they also spin for the link's assumed costs.",
     ),
     "The ladder": (
         "ladder",
-        f"{_SIMULATED}FIFO and GETs alone. switch_ns is on one CPU, with requests waiting.",
+        f"{_SIMULATED}FIFO serves only GETs. switch_ns is measured on one backlogged CPU.",
     ),
     "On the host, and offloaded": (
         r"on-host|wave-\d+",
-        f"{_SIMULATED}FIFO has GETs alone, and the others RANGEs too.",
+        f"{_SIMULATED}FIFO serves only GETs, and the other policies RANGEs too.",
     ),
     "Learning how long a request takes": (
         "mixed|varied",
-        f"{_SIMULATED}At equal load, in µs. The model learned from other requests. In varied, "
+        f"{_SIMULATED}The load is equal, and the model learned from other requests. In varied, "
         "RANGEs differ in length, and every time has noise that no feature explains.",
     ),
     "Where the RPC stack runs": (
         "rpc-.*",
-        f"{_SIMULATED}The paper gives no size for a request, so that is a setting too. It draws "
-        "onhost-scheduler as much lower, and single-queue offload-all as almost equal, in plots.",
+        f"{_SIMULATED}So is a request's size, which the paper does not give. The paper plots "
+        "onhost-scheduler as much lower, and single-queue offload-all as almost equal.",
     ),
     "PCIe against a coherent link": (
         "links",
@@ -69,76 +72,80 @@ _SECTIONS = {
     ),
     "SOL": (
         "sol",
-        "Our NumPy loop, timed here on a share of the pages and scaled to 100 GiB; offloaded, its "
+        "Our NumPy loop is timed on a share of the pages, and scaled to 100 GiB. Offloaded, its "
         "cores are half as fast. The shares of pages are from a recording of a graph search, "
         "where the paper's is of RocksDB.",
     ),
     "Live": (
         ".*-live",
-        "RocksDB behind the RPC agent, on one CPU, in µs; `kernel` is the default policy. Then a "
-        "moving hot set under the memory agents. Under emulation this shows behaviour, not speed.",
+        "RocksDB runs behind the RPC agent on one CPU, and `kernel` is the default scheduler. "
+        "hotset runs under the memory agents. Under emulation this shows behaviour, not speed.",
     ),
 }
 
 
-def add_published(results: Results, options: WaveConfig) -> None:
+def add_published(results: lab.Results, options: WaveConfig) -> None:
+    """Add the paper's figures for the chosen parts."""
     for part, workload, metric, unit, policies, values in _PUBLISHED:
         for policy, value in zip(policies, values, strict=True):
             if part in options.parts:
-                results.add(workload, policy, {metric: value}, unit, "published")
+                results.add_published(workload, policy, unit, **{metric: value})
 
 
-def _tails(points: pd.DataFrame) -> Figure:
-    wide = points.pivot(
-        index=["policy", "workload"], columns="metric", values="value"
-    ).reset_index()
-    wide["name"] = wide.policy.str.rpartition("-load")[0]
-    shown = [(name, "get_p99", "99% of GETs (µs)") for name in wide.name.unique()]
-    shown += [("shenango", "batch_share", "batch share of the CPUs")] * ("batch_share" in wide)
+def _tails(results: lab.Results) -> Figure:
+    offered = results.sweep("load", "offered")
+    shown = [(name, "get_p99", "p99 latency of GETs (µs)") for name in offered.policy.unique()]
+    if "shenango" in offered.policy.unique():
+        shown.append(("shenango", "batch_share", "batch threads' CPU time (fraction)"))
+    caption = "Each policy under rising load, on the host and offloaded, by its CPUs for requests."
     rows = -(-len(shown) // 3)
-    drawing = figure(10, 3 * rows, "simulated")
+    drawing = lab.figure(10, 3 * rows, lab.SIMULATED, caption)
     for index, (name, metric, label) in enumerate(shown, 1):
+        points = results.sweep("load", metric).query("policy == @name")
+        points = points.merge(offered, on=["workload", "policy", "x"], suffixes=("", "_offered"))
+        curves = points.assign(policy=points.workload, x=points.value_offered / 1000)
         panel = drawing.add_subplot(rows, 3, index)
-        for place, line in wide[wide.name == name].sort_values("offered").groupby("workload"):
-            panel.plot(line.offered / 1000, line[metric], marker=".", label=place)
-        panel.set(title=plain(name), xlabel="thousand requests a second", ylabel=label)
-        panel.set_yscale("log" if metric == "get_p99" else "linear")
+        lab.draw_sweep(panel, curves, "offered load (1,000 requests/s)", label)
+        panel.set(title=plain(name), yscale="log" if metric == "get_p99" else "linear")
     drawing.axes[0].legend(frameon=False)
     return drawing
 
 
-def _verdict(results: Results, options: WaveConfig) -> Iterator[str]:
-    ours = results.frame().query("source != 'published'")
-    value = ours.set_index(["workload", "policy", "metric"]).value
+def _verdict(results: lab.Results, options: WaveConfig) -> Iterator[str]:
     if "micro" in options.parts:
-        saving = value["decision-coherent", "prestage", "speedup"]
-        yield f"Natively, asking and waiting costs the host {saving:.1f} times a staged decision."
+        speedup = results.mean("decision-coherent", "prestage", "speedup")
+        yield f"Waiting costs the host {speedup:.1f} times as much as a staged decision."
     if "ladder" in options.parts:
-        steps = ", ".join(f"{value['ladder', name, 'saturation'] / 1000:,.0f}" for name in LADDER)
-        yield f"The ladder: {steps} thousand requests a second; the paper has 258, 520, 680, 895."
+        rates = (results.mean("ladder", name, "saturation") / 1000 for name in LADDER)
+        yield (
+            f"The four steps of optimisation saturate at {', '.join(f'{k:,.0f}' for k in rates)} "
+            "thousand requests per second. The paper has 258, 520, 680 and 895."
+        )
     for workload in ("mixed", "varied") if "learned" in options.parts else ():
-        for metric in ("get_p99", "range_p99"):
-            learned, rule = (value[workload, name, metric] for name in ("lakeml", "shinjuku"))
-            low, high = results.difference(workload, metric, "lakeml", "shinjuku")
-            spread = f" (a difference of {low:+,.0f} to {high:+,.0f})" if low <= high else ""
-            yield f"{workload}, {metric}: lakeml {learned:,.0f} µs, Shinjuku {rule:,.0f}{spread}."
+        for kind, metric in (("GET", "get_p99"), ("RANGE", "range_p99")):
+            learned, rule = (results.mean(workload, name, metric) for name in _COMPARED)
+            low, high = results.difference(workload, metric, *_COMPARED)
+            interval = f" (95% confidence interval of the difference: {low:+,.0f} to {high:+,.0f})"
+            yield (
+                f"In {workload}, the p99 latency of a {kind} is {learned:,.0f} µs under lakeml and "
+                f"{rule:,.0f} µs under Shinjuku{interval if low <= high else ''}."
+            )
 
 
-def page(results: Results, options: WaveConfig) -> Page:
+def page(results: lab.Results, options: WaveConfig) -> lab.Page:
+    """Return the report, with a section for each part that has run."""
     frame, sections = results.frame(), []
-    is_point = frame.policy.str.contains(r"-load[\d.]+$")
+    is_point = frame.reindex(columns=["sweep.load"])["sweep.load"].notna()
     for title, (pattern, text) in _SECTIONS.items():
-        own = frame.workload.str.fullmatch(pattern)
-        if own.any():
-            rows = frame[own & ~is_point]
-            # Each published figure beside ours.
-            rows = pd.concat(part for _, part in rows.groupby(["workload", "policy"], sort=False))
+        if (own := frame.workload.str.fullmatch(pattern)).any():
+            # Grouping puts each published figure beside ours.
+            groups = frame[own & ~is_point].groupby(["workload", "policy"], sort=False)
+            rows = pd.concat(group for _, group in groups)
             table = wide_table(rows, [*rows.metric.unique()], ["workload", "policy"])
-            points = frame[own & is_point]
-            figures = {"tails": _tails(points)} if len(points) else {}
-            sections.append(Section(title, [text], table, figures=figures))
+            figures = {"tails": _tails(results)} if (own & is_point).any() else {}
+            sections.append(lab.Section(title, [text], table, figures=figures))
     method = (
-        f"saturation is the highest rate that can be kept up while 99% of GETs take at most "
-        f"{options.tail_us:g} µs. over_on_host is a figure over that of the scheduler on the host."
+        "saturation is the highest sustainable rate at which 99% of GETs take at most "
+        f"{options.tail_us:g} µs. over_on_host divides a figure by that of a scheduler on the host."
     )
-    return Page("Wave: policies as agents", [*_verdict(results, options), method], sections)
+    return lab.Page("Wave: policies as agents", [*_verdict(results, options), method], sections)

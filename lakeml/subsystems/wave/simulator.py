@@ -1,4 +1,4 @@
-"""Requests through native/simulator.c."""
+"""Runs requests through the event simulator in native/simulator.c."""
 
 import errno
 from dataclasses import asdict, dataclass
@@ -7,6 +7,7 @@ import numpy as np
 
 from lakeml.engine.buffers import pointer
 from lakeml.errors import LakemlError
+from lakeml.report.results import Metric, metrics
 from lakeml.subsystems.wave._native import ffi, lib
 from lakeml.subsystems.wave.costs import Costs
 from lakeml.subsystems.wave.policies import Scheduler
@@ -17,7 +18,7 @@ _HALVINGS = 10
 
 @dataclass(frozen=True)
 class Requests:
-    """The gaps between them have a mean of 1, so the same ones serve every rate."""
+    """A stream of requests. The gaps between arrivals have a mean of 1, to be scaled to a rate."""
 
     gaps: np.ndarray
     service_ns: np.ndarray
@@ -30,6 +31,8 @@ class Requests:
 
 @dataclass(frozen=True)
 class Machine:
+    """A simulated host. Its batch threads have no SLO, and use whatever CPU time is left."""
+
     cpus: int
     costs: Costs
     workers: int = 200
@@ -38,31 +41,39 @@ class Machine:
 
 @dataclass(frozen=True)
 class Outcome:
+    """The latency of each request in a run, and what else the simulator has counted."""
+
     latency_us: np.ndarray
     is_get: np.ndarray
-    batch_share: float
-    # From one request's end to the next one's start, where there was no lack of them.
-    switch_ns: float
-    preemptions: int
+    batch_share: float = 0
+    # The mean time from one request's end to the next one's start, while requests were waiting.
+    switch_ns: float = 0
+    preemptions: int = 0
 
     def p99_us(self, of_gets: bool = True) -> float:
+        """Return the 99th percentile of the latency of GETs, or else of RANGEs."""
         return float(np.percentile(self.latency_us[self.is_get == of_gets], 99))
+
+    def metrics(self) -> list[Metric]:
+        tails = {"get_p99": self.p99_us(), "range_p99": self.p99_us(of_gets=False)}
+        return metrics("us", **tails, mean=float(self.latency_us.mean()))
 
 
 def simulate(
     machine: Machine, scheduler: Scheduler, requests: Requests, rate: float, at_least_ns: int = 0
 ) -> Outcome:
+    """Serve requests that arrive at ``rate`` per second, and return their latencies."""
     arrivals = np.cumsum(requests.gaps) * 1e9 / rate
     rows = np.column_stack([arrivals, requests.service_ns, requests.tags]).astype(np.uint64, "C")
     world = ffi.new("struct wave_world *", asdict(machine) | {"at_least_ns": at_least_ns})
     done = np.zeros(len(rows), np.uint64)
-    given = ffi.from_buffer("struct wave_request[]", rows)
-    result = lib.wave_simulate(world, scheduler.c, given, len(rows), pointer(done))
+    as_structs = ffi.from_buffer("struct wave_request[]", rows)
+    result = lib.wave_simulate(world, scheduler.c, as_structs, len(rows), pointer(done))
     scheduler.check()
     if result == -errno.ENOMEM:
         raise MemoryError
     if result:
-        raise LakemlError("the policy leaves some requests unserved for ever: give them a turn")
+        raise LakemlError("the policy leaves some requests unserved for ever: serve every queue")
     return Outcome(
         (done - rows[:, 0]) / 1000,
         requests.is_get,
@@ -73,7 +84,7 @@ def simulate(
 
 
 def saturation(machine: Machine, scheduler: Scheduler, requests: Requests, tail_us: float) -> float:
-    """The most requests a second that can be kept up, with 99% of the GETs answered in time."""
+    """Return the highest sustainable rate at which 99% of the GETs take at most ``tail_us``."""
     ideal = machine.cpus * 1e9 / requests.service_ns.mean()
     # A policy that puts GETs first keeps their tail short even while the rest pile up.
     ends = np.cumsum(requests.gaps) / ideal

@@ -1,4 +1,4 @@
-"""What is timed natively: the queue, a decision, a tick, a prediction, and SOL's loop."""
+"""Times the native code: a message, a decision, a timer tick and an inference."""
 
 import time
 from collections.abc import Sequence
@@ -7,8 +7,6 @@ import numpy as np
 
 from lakeml.engine.buffers import pointer
 from lakeml.models.model import Model
-from lakeml.subsystems.tiering.epoch import Epoch
-from lakeml.subsystems.tiering.sol import Sol
 from lakeml.subsystems.wave._native import ffi, lib
 from lakeml.subsystems.wave.policies import FEATURES, Scheduler
 
@@ -21,6 +19,7 @@ def _check(result: int) -> None:
 
 
 def decision_ns(prestage: bool, link: Sequence[int], count: int = _DECISIONS) -> float:
+    """Return the median time that the host spends on a decision, asked for or pre-staged."""
     ns, scheduler = np.zeros(count, np.int64), Scheduler("fifo", 0, prestage)
     costs = ffi.new("struct lakeml_link_costs *", list(link))
     _check(lib.wave_time_decisions(scheduler.c, costs, count, pointer(ns)))
@@ -28,33 +27,22 @@ def decision_ns(prestage: bool, link: Sequence[int], count: int = _DECISIONS) ->
 
 
 def message_ns(dma: bool, link: Sequence[int], count: int = _MESSAGES) -> float:
-    each, costs = ffi.new("double *"), ffi.new("struct lakeml_link_costs *", list(link))
-    _check(lib.wave_time_queue(costs, dma, count, each))
-    return float(each[0])
+    """Return the mean time to pass one message through the queue."""
+    ns, costs = ffi.new("double *"), ffi.new("struct lakeml_link_costs *", list(link))
+    _check(lib.wave_time_queue(costs, dma, count, ns))
+    return float(ns[0])
 
 
 def tick_ns() -> float:
-    """The median interruption of a spinning thread; 0 on a CPU that has no tick."""
+    """Return the median interruption of a spinning thread, or 0 on a CPU without a tick."""
     ns = np.zeros(1 << 16, np.int64)
     count = lib.wave_time_ticks(_TICK_WATCH_NS, len(ns), pointer(ns))
     return float(np.median(ns[:count])) if count else 0
 
 
 def prediction_ns(model: Model, tags: np.ndarray) -> int:
+    """Return the model's mean inference time on these requests."""
     rows = np.ascontiguousarray(tags[:, [FEATURES.index(name) for name in model.features]])
     began = time.thread_time_ns()
     model.engine.infer(rows)
     return round((time.thread_time_ns() - began) / len(rows))
-
-
-def sol_loop_ms(pages: int, seed: int) -> float:
-    """One round of sampling and classifying, with a fifth of the pages in use."""
-    rng, sol = np.random.default_rng(seed), Sol()
-    counts = (np.arange(pages) < pages // 5).astype(np.int64)
-    slots = rng.integers(0, 2**63, pages).astype(np.uint64) * counts.astype(np.uint64)
-    epoch = Epoch(0, np.arange(pages, dtype=np.uint64), counts, np.zeros(pages, np.int64), slots)
-    sol.fit((), seed)
-    sol.predict(epoch)
-    began = time.thread_time_ns()
-    sol.predict(epoch)
-    return (time.thread_time_ns() - began) / 1e6

@@ -1,24 +1,24 @@
-"""The paper's requests, and the model that learns how long they take."""
+"""Draws the paper's requests, and makes datasets of their service times."""
 
 import numpy as np
 import pandas as pd
-from sklearn.tree import DecisionTreeRegressor
 
-from lakeml.models.model import Model
-from lakeml.models.quantizer import quantize
+from lakeml.data.datasets import Dataset, Split
 from lakeml.subsystems.wave.params import WaveConfig
 from lakeml.subsystems.wave.policies import FEATURES
 from lakeml.subsystems.wave.simulator import GET, RANGE, Requests
 
+__all__ = ["service_times"]
+
 # A request's SLO is this many times its kind's usual service time.
 SLO_FACTOR = 10
 _RANGE_KEYS, _REQUEST_BYTES = 5000, 64
-# Of the logarithms, in `varied`: a RANGE's length, and what no feature explains.
+# The log-normal sigmas in `varied`: of a RANGE's length, and of noise that no feature explains.
 _LENGTH_SPREAD, _NOISE = 1.0, 0.3
 
 
 def requests(name: str, options: WaveConfig, rng: np.random.Generator) -> Requests:
-    """`gets` alone; `mixed` with RANGEs; or `varied`, where no two take the same time."""
+    """Draw requests: `gets` alone, `mixed` with RANGEs, or `varied` in length and with noise."""
     count = options.requests
     ranges = 0 if name == "gets" else max(round(count * options.range_share), 1)
     is_range = rng.permutation(count) < ranges
@@ -38,8 +38,19 @@ def requests(name: str, options: WaveConfig, rng: np.random.Generator) -> Reques
     return Requests(rng.exponential(size=count), service_ns, np.column_stack(tags).astype(np.int64))
 
 
-def train(tags: np.ndarray, service_ns: np.ndarray) -> Model:
-    """A small tree, from requests that have been served."""
-    rows = pd.DataFrame(tags, columns=FEATURES)
-    tree = DecisionTreeRegressor(max_depth=6, min_samples_leaf=5, random_state=0)
-    return quantize(tree.fit(rows, service_ns), rows)
+def ideal_rate(name: str, options: WaveConfig) -> float:
+    """Return the requests per second that the CPUs could serve if scheduling were free."""
+    usual = requests("gets" if name == "gets" else "mixed", options, np.random.default_rng(0))
+    return float(options.cpus * 1e9 / usual.service_ns.mean())
+
+
+def as_split(tags: np.ndarray, service_ns: np.ndarray) -> Split:
+    """Return served requests as rows to learn from."""
+    return Split(pd.DataFrame(tags, columns=FEATURES), service_ns)
+
+
+def service_times(name: str, options: WaveConfig, seed: int) -> Dataset:
+    """Return training and validation requests, drawn apart from those that are simulated."""
+    drawn = (requests(name, options, np.random.default_rng([seed, stream])) for stream in (0, 2))
+    splits = (as_split(served.tags, served.service_ns) for served in drawn)
+    return Dataset.from_splits(name, *splits, classes=0)

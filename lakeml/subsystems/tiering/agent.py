@@ -1,4 +1,7 @@
-"""The agent of memory: a policy of the tiering simulator's, on the module's scans."""
+"""The agent for an enclave of memory: it runs a placement policy on the module's scans.
+
+`lakeml agent` finds this module as a plugin, and hands it the connection to the enclave.
+"""
 
 import ctypes
 import errno
@@ -6,23 +9,43 @@ import mmap
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from enum import IntEnum
+from typing import Any, Protocol
 
 import numpy as np
 
 from lakeml.errors import LakemlError, suggest
 from lakeml.models.model import Model
+from lakeml.subsystems.tiering._native import ffi
 from lakeml.subsystems.tiering.epoch import Epoch, padded
-from lakeml.subsystems.tiering.scored import Scored
+from lakeml.subsystems.tiering.policies import Scored
 from lakeml.subsystems.tiering.simulator import Policy, Tier
-from lakeml.subsystems.tiering.sol import Sol
+from lakeml.subsystems.tiering.sol import SAMPLING, Sol
 from lakeml.subsystems.tiering.tracker import FEATURES
-from lakeml.subsystems.wave._native import ffi, lib
-from lakeml.subsystems.wave.enclave import Agent
 
 POLICIES = ("sol", "lakeml")
-SOL_SCANS = 64
 _PROCESS_MADVISE, _MADV_PAGEOUT, _IOV_MAX = 440, 21, 1024
+
+
+class Code(IntEnum):
+    """The numbers that lakeml_wave.h gives the calls and messages of memory, after LAKEML_."""
+
+    CALL_PROMOTE = 3
+    CALL_DEMOTE = 4
+    CALL_PAGE_OUT = 5
+    CALL_PACE = 6
+    MSG_BITS = 9
+
+
+class Connection(Protocol):
+    """The part of the Wave API that this agent uses."""
+
+    @property
+    def needs_sync(self) -> bool: ...
+    def sync(self) -> list[Any]: ...
+    def wait(self, seconds: float) -> bool: ...
+    def poll_messages(self) -> list[Any]: ...
+    def call(self, number: int, items: Any, count: int, *words: int) -> int: ...
 
 
 def _bits(masks: np.ndarray) -> np.ndarray:
@@ -30,8 +53,8 @@ def _bits(masks: np.ndarray) -> np.ndarray:
     return np.unpackbits(raw, bitorder="little").reshape(-1, 64).astype(bool)
 
 
-def _advise_out(pid: int, sets: np.ndarray) -> None:
-    """The host's shim. No kernel exports page-out to modules, so it is done from here."""
+def _page_out(pid: int, sets: np.ndarray) -> None:
+    """Swap pages out with process_madvise(2), because no kernel exports page-out to modules."""
     pages = (sets[:, :1] + np.arange(64, dtype=np.uint64))[_bits(sets[:, 1])].astype(np.int64)
     starts = np.flatnonzero(np.diff(pages, prepend=-2) > 1)
     runs = np.column_stack([pages[starts], np.diff(starts, append=len(pages))]) * mmap.PAGESIZE
@@ -44,8 +67,8 @@ def _advise_out(pid: int, sets: np.ndarray) -> None:
 
 
 @contextmanager
-def _in_time() -> Iterator[None]:
-    """If a decision comes too late, the next epoch brings another chance."""
+def _ignoring_late_decisions() -> Iterator[None]:
+    """Ignore the error of a decision that came too late: the next epoch brings a new one."""
     try:
         yield
     except (LakemlError, ProcessLookupError) as error:
@@ -54,7 +77,10 @@ def _in_time() -> Iterator[None]:
 
 
 class MemoryAgent:
-    """It knows pages by whole batches of 64, in the order in which it first hears of them."""
+    """Collects each epoch's scans, scores the pages, and tells the module which ones to move.
+
+    It numbers pages in batches of 64, in the order in which the scans first report them.
+    """
 
     def __init__(self, policy: str, model: Model | None, pages_out: bool) -> None:
         if policy not in POLICIES:
@@ -70,14 +96,14 @@ class MemoryAgent:
         self._policy.fit((), seed=0)
         self._places: dict[int, int] = {}
         self._scans: list[tuple[int, bytes]] = []
-        self._heard: list[bytes] = []
+        self._pending_bits: list[bytes] = []
         self._last = np.empty(0, np.int64)
 
     def _epoch(self, scans: int) -> tuple[Epoch, np.ndarray, np.ndarray]:
-        """With which pages are there, and which are fast."""
+        """Return the epoch of the collected scans, with masks of the present and the fast pages."""
         tables = [(n, np.frombuffer(data, "<u8").reshape(-1, 4)) for n, data in self._scans]
         known = self._places
-        places = [[known.setdefault(it, len(known)) for it in t[:, 0].tolist()] for _, t in tables]
+        places = [[known.setdefault(at, len(known)) for at in t[:, 0].tolist()] for _, t in tables]
         counts, slots = np.zeros((len(known), 64), np.int64), np.zeros((len(known), 64), np.uint64)
         for (number, table), at in zip(tables, places, strict=True):
             accessed = _bits(table[:, 2])
@@ -94,16 +120,17 @@ class MemoryAgent:
         return epoch, present.ravel(), fast.ravel()
 
     def _sets(self, chosen: np.ndarray) -> np.ndarray:
+        """Pack a mask of pages into rows of a batch's first page and its 64 bits."""
         masks = np.packbits(chosen, bitorder="little").view("<u8")
         sets = np.column_stack([np.array(list(self._places), np.uint64), masks])[masks > 0]
         return np.ascontiguousarray(sets[np.argsort(sets[:, 0])])
 
-    def _decide(self, agent: Agent, scans: int, barrier: int, budget: int, moves: int) -> None:
+    def _decide(self, agent: Connection, scans: int, barrier: int, budget: int, moves: int) -> None:
         def call(number: int, chosen: np.ndarray, *words: int) -> np.ndarray:
             agent.call(number, sets := self._sets(chosen), len(sets), barrier, *words)
             return sets
 
-        def first(chosen: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:
+        def lowest(chosen: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:
             among = np.flatnonzero(chosen)
             chosen[among[np.argsort(keys[among], kind="stable")[count:]]] = False
             return chosen
@@ -111,47 +138,50 @@ class MemoryAgent:
         epoch, present, fast = self._epoch(scans)
         scores = np.where(present, self._policy.predict(epoch), 0)
         if self._pages_out:
-            _advise_out(self._pid, call(lib.LAKEML_CALL_PAGE_OUT, present & (scores <= 0)))
+            _page_out(self._pid, call(Code.CALL_PAGE_OUT, present & (scores <= 0)))
         else:
             tier = Tier(budget, fast.copy())
             tier.place(scores, epoch.last)
             # Of the moves that the rate allows, half make room for the other half.
             leaving = min(moves, max(0, (moves + int(fast.sum()) - budget + 1) // 2))
-            call(lib.LAKEML_CALL_DEMOTE, first(fast & ~tier.fast, scores, leaving))
-            call(lib.LAKEML_CALL_PROMOTE, first(tier.fast & ~fast, -scores, moves - leaving))
+            call(Code.CALL_DEMOTE, lowest(fast & ~tier.fast, scores, leaving))
+            call(Code.CALL_PROMOTE, lowest(tier.fast & ~fast, -scores, moves - leaving))
         if isinstance(self._policy, Sol):
             paces = self._policy.plan()
             for pace in np.unique(paces).tolist():
-                call(lib.LAKEML_CALL_PACE, paces == pace, pace)
+                call(Code.CALL_PACE, paces == pace, pace)
 
-    def _hear(self, agent: Agent, message: Any) -> None:
-        if message.call == lib.LAKEML_MSG_BITS:
-            self._heard.append(ffi.buffer(message.word)[: 32 * message.result])
+    def _receive(self, agent: Connection, message: Any) -> None:
+        if message.call == Code.MSG_BITS:
+            self._pending_bits.append(ffi.buffer(message.word)[: 32 * message.result])
             return
         number, scans, barrier, pid, budget, moves = message.word[0:6]
-        if isinstance(self._policy, Sol) and scans != SOL_SCANS:
-            raise LakemlError(
-                f"sol needs epochs of 64 scans: run `lakeml tier --scans {SOL_SCANS}`"
-            )
-        heard, self._heard = b"".join(self._heard), []
+        if isinstance(self._policy, Sol) and scans != SAMPLING[1]:
+            raise LakemlError("sol needs epochs of 64 scans: run `lakeml tier --scans 64`")
+        bits, self._pending_bits = b"".join(self._pending_bits), []
         if pid != self._pid:
             self._start_over(pid)
-        self._scans.append((number, heard))
+        self._scans.append((number, bits))
         if not barrier:
             return
-        with _in_time():
-            if [each for each, _ in self._scans] == [*range(scans)]:
+        with _ignoring_late_decisions():
+            if [scan for scan, _ in self._scans] == [*range(scans)]:
                 self._decide(agent, scans, barrier, budget, moves)
             else:
-                # Pages that were used before we listened would pass for cold.
+                # Pages that were used before the agent started would look cold.
                 self._scans = []
-                agent.call(lib.LAKEML_CALL_DEMOTE, b"", 0, barrier)
+                agent.call(Code.CALL_DEMOTE, b"", 0, barrier)
 
-    def step(self, agent: Agent, seconds: float) -> None:
-        with _in_time():
+    def step(self, agent: Connection, seconds: float) -> None:
+        """Handle the messages that arrive within ``seconds``."""
+        with _ignoring_late_decisions():
             if agent.needs_sync:
                 agent.sync()
-                self._scans, self._heard = [], []
+                self._scans, self._pending_bits = [], []
             elif agent.wait(seconds):
                 for message in agent.poll_messages():
-                    self._hear(agent, message)
+                    self._receive(agent, message)
+
+
+# The agent for each kind of enclave that this subsystem has.
+AGENTS = {"memory": MemoryAgent}
