@@ -19,8 +19,9 @@ from lakeml.subsystems.klocs import params, replay, simulator
 from lakeml.subsystems.lambdaio import simulator as lambdas
 from lakeml.subsystems.lambdaio.params import Drive
 from lakeml.subsystems.readahead import analysis as pages
-from lakeml.subsystems.tiering import accesses, rules
+from lakeml.subsystems.tiering import accesses
 from lakeml.subsystems.tiering import simulator as tiers
+from lakeml.subsystems.tiering.policies import History
 from lakeml.subsystems.tiering.tracker import Tracker
 from lakeml.subsystems.wave import costs, policies, workloads
 from lakeml.subsystems.wave import simulator as wave
@@ -70,7 +71,7 @@ def page_tracker(times: int) -> Job:
 
 def memory_tiers(times: int) -> Job:
     trace = longer("memory-graph", times, "scan")
-    return lambda: tiers.simulate(accesses.load(trace, 200 * times), rules.History(), [1000])
+    return lambda: tiers.simulate(accesses.load(trace, 200 * times), History(), [1000])
 
 
 def lambda_calls(times: int) -> Job:

@@ -58,19 +58,19 @@ def baselines(data: Dataset, seed: int) -> dict[str, Any]:
     return fit_baselines(data, seed)
 
 
-def score(run: Run, data: Dataset, policy: str, predictor: Any) -> None:
+def score(run: Run, data: Dataset, policy: str, decisions: Any) -> None:
     """Score a policy on the test rows, with their sample weights, and add the results to the run.
 
-    ``predictor`` is a model, a baseline, a function of the rows, or an array of predictions.
+    ``decisions`` is an array of predictions, or the model, baseline or function that makes them.
     A classification gets ``accuracy``, ``balanced_accuracy``, ``precision`` and ``recall``. A
     regression gets ``rmse`` and ``mae``, in the label's units, and ``r2``.
     """
-    is_array = not callable(getattr(predictor, "predict", predictor))
+    is_array = not callable(getattr(decisions, "predict", decisions))
     if is_array and data.is_regression and (loss := run.config.model.loss) in LOGARITHMIC_LOSSES:
         raise LakemlError(
             f"with model.loss={loss}, an array of predictions may hold logarithms: pass lab.score "
             "the model itself, or a function that predicts in the label's units"
         )
     workload = data.trace_info.workload or data.task
-    for metric, value in score_split(data, predictor).items():
+    for metric, value in score_split(data, decisions).items():
         run.results.add(workload, policy, {metric: value}, metric_unit(metric), source_of(data))

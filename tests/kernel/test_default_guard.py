@@ -18,11 +18,11 @@ from lakeml.deploy.pushing import rollback
 from lakeml.kernel.abi import Mode
 from lakeml.live.shadow import run_enforcing
 from lakeml.models.training import train
-from lakeml.subsystems.readahead import live as readahead_live
+from lakeml.subsystems.readahead.backends import open_live
 from lakeml.subsystems.readahead.params import KmlConfig, PagecacheConfig, ReadaheadParameters
-from lakeml.subsystems.readahead.rig import Policy
+from lakeml.subsystems.readahead.runs import Policy
+from lakeml.subsystems.tiering import learning
 from lakeml.subsystems.tiering import live as tiering_live
-from lakeml.subsystems.tiering import shared
 from lakeml.subsystems.tiering.params import HotsetConfig, TieringParameters
 from support import above, inside, lakeml, refusal
 
@@ -88,13 +88,13 @@ def test_the_bundled_scheduler_models_keep_enforcing_under_load(kernel, sched, t
 @pytest.mark.one_kernel
 @pytest.mark.slow
 def test_only_a_placement_that_is_worse_than_chance_trips(kernel):
-    x = pd.DataFrame({shared.RULES["history"]: np.arange(5)})
+    x = pd.DataFrame({learning.RULES["history"]: np.arange(5)})
     coldest_first = api.quantize(LinearRegression().fit(x, 9.0 - x.iloc[:, 0]), x)
     settings = TieringParameters(
         fast_pages=1024, scan_ms=30, scans=2, process=tiering_live.NAME
     ).sysfs()
     hotset = HotsetConfig(pages=2048, fast_share=0.5)
-    for model, mode in ((shared.rule_model("history"), "enforce"), (coldest_first, "shadow")):
+    for model, mode in ((learning.rule_model("history"), "enforce"), (coldest_first, "shadow")):
         kernel.slots.borrow("tiering", model.image)
         with kernel.settings.applied(settings):
             kernel.slots.set_mode("tiering", Mode.ENFORCE)
@@ -107,21 +107,18 @@ def test_only_a_placement_that_is_worse_than_chance_trips(kernel):
 
 @pytest.mark.one_kernel
 @pytest.mark.slow
-def test_only_a_readahead_that_wastes_the_device_trips(kernel, monkeypatch):
-    trips, original = [], kernel.slots.set_mode
+def test_only_a_readahead_that_wastes_the_device_trips(kernel):
+    """A scan suffers from a tiny readahead on every kernel; 7.3 shields random reads by itself."""
 
-    def noting_trips(slot, mode, **options):
-        trips.extend(filter(None, [kernel.slots.status(slot).reason]))
-        original(slot, mode, **options)
+    def trips_during_a_scan(kib):
+        policy = Policy(None, always(0, "jumps"), "file", (kib,))
+        return backend.run("readseq", policy, 0).guard_trips
 
-    monkeypatch.setattr(kernel.slots, "set_mode", noting_trips)
-    files = PagecacheConfig(operations=20_000, readahead_kib=16)
-    with readahead_live.open_rig(kernel, files, KmlConfig(), 0) as rig:
-        rig.guard = True
-        rig.run("readseq", Policy(None, always(0, "jumps"), "file", (512,)), 0)
-        assert not trips
-        rig.run("readrandom", Policy(None, always(0, "jumps"), "file", (512,)), 0)
-        assert len(trips) == 1 and "device time for each page used" in trips[0]
+    with open_live(kernel, PagecacheConfig(data_mib=128), KmlConfig(), 0) as backend:
+        backend.guard = True
+        assert not trips_during_a_scan(512)
+        (reason,) = trips_during_a_scan(4)
+    assert "device time for each page used" in reason
 
 
 @pytest.mark.one_kernel

@@ -8,7 +8,7 @@ import pytest
 
 from lakeml import read_results
 from lakeml.config.schema import GuestConfig
-from lakeml.subsystems.klocs.live import LiveRig
+from lakeml.subsystems.klocs.backends import LiveBackend
 from lakeml.subsystems.klocs.params import KlocsConfig, KobjectsConfig
 from lakeml.target import guest
 from lakeml.target.connect import connect_kernel
@@ -82,6 +82,6 @@ def test_knodes_follow_their_task_to_another_node(series):
     guest.up(GuestConfig(series, slow_mib=256, slow_cpus=1))
     try:
         with connect_kernel("guest") as kernel:
-            check_klocs(LiveRig(kernel, KlocsConfig(), KobjectsConfig()), "follows")
+            check_klocs(LiveBackend(kernel, KlocsConfig(), KobjectsConfig()), "follows")
     finally:
         guest.down()
