@@ -58,7 +58,7 @@ def test_the_workbench(tmp_path):
         words
         for block in commands_in("docs/how-to/run-experiments.md")
         for words in block
-        if words[0] not in ("reproduce", "top") and "hydra/launcher=ray" not in words
+        if words[0] not in ("reproduce", "top") and "submitit" not in str(words)
     ]
     shown = {
         words[0]: lakeml(*words, *less.get(words[0], []), cwd=tmp_path).stdout for words in commands
