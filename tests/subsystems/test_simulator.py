@@ -164,7 +164,8 @@ def test_a_regression_rates_every_drive(mixed, rows):
     policy = Policy("lakeml", [linear(rows, [1.0, 0.0], 0.0, "regression")] * 3)
     ours, rule = (replay(mixed, routing) for routing in (policy, Policy("least-pending")))
     assert (ours.trace.device == rule.trace.device)[mixed.is_read].mean() > 0.9
-    assert Simulator().replay(mixed, policy, 0).inference_ns > 0
+    (charged,) = Simulator().replay(mixed, policy, 0).extra_metrics
+    assert charged.name == "inference_time" and charged.value > 0
 
 
 @pytest.mark.parametrize("row", [(-1, 0, 0, KIB, True), (0, 3, 0, KIB, True)])
