@@ -47,7 +47,7 @@ def test_mllb_writes_its_run_folder_without_a_kernel(tmp_path):
 def test_mllb_applies_the_model_keys_and_draws_figures_for_a_paper(tmp_path):
     assert_refused("mllb", tmp_path, "target=none", "workload=zstd")
     assert_model_keys_apply("mllb", tmp_path, *QUICK)
-    run = run_experiment("mllb", tmp_path, *QUICK, "seeds=1", "model.kind=tree")
+    run = run_experiment("mllb", tmp_path, "target=none", "seeds=1", "model.kind=tree")
     assert run.results.mean("spin-sleep", "lakeml", "accuracy") > 0.99
 
 
