@@ -1,6 +1,6 @@
 """Pinto Larrea's thesis (UTEC 2024): can a network predict that a cache-hot task is moved?"""
 
-from lakeml import lab, load_model
+from lakeml import lab
 from lakeml.subsystems.sched.backends import score_live
 from lakeml.subsystems.sched.forced_report import forced_page
 from lakeml.subsystems.sched.params import ForcedConfig
@@ -27,8 +27,6 @@ def run(run: lab.Run) -> None:
         run.refuse("ab", because="forced.ab is false, or no workload has a job")
     if run.config.workload:
         run.refuse("forced.workloads", because="workload= names the only workload")
-    if run.config.init:
-        load_model(run.config.init)
 
     with run.kernel() as kernel:
         # Record each workload twice, unless recordings are given.

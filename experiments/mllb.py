@@ -1,15 +1,13 @@
 """MLLB (Chen et al., APSys 2020): can a small network imitate can_migrate_task?"""
 
-from lakeml import dataset, lab, load_model, read_trace
+from lakeml import dataset, lab, read_trace
 from lakeml.subsystems.sched.report import mllb_page
 
 
 def run(run: lab.Run) -> None:
-    # Refuse a bad input file before a guest boots.
+    # Refuse a bad trace before a guest boots.
     if run.config.trace:
         dataset(run.config.trace, run.task)
-    if run.config.init:
-        load_model(run.config.init)
 
     with run.kernel() as kernel:
         # Record the load balancer under the workload, unless a trace is given.

@@ -7,4 +7,4 @@ experiment:
   name: ab
   script: lakeml.experiments.ab
   # The keys from `seed` on are those that the bundled workloads' scripts read.
-  uses: [ab, probe, tuning, workload, seed, trace, disk, fio, hotset, kobjects, pagecache, programs]
+  uses: [ab, probe, tuning, workload, seed, trace]

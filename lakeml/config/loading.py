@@ -38,6 +38,7 @@ _PATH_KEYS = (
     "init",
     "out",
     "ab.model",
+    "ab.module",
     "hydra.run.dir",
     "guest.kernel",
     "target.host",

@@ -63,6 +63,11 @@ def is_used(config: Config, key: str) -> bool:
     used = [*_ALWAYS_USED, *experiment.uses]
     used += experiment.uses_with_kernel if target != "none" else []
     used += ["guest"] if target == "guest" else []
+    # The script of a probe or a workload reads a section that the experiment knows nothing of.
+    scripted = {"probe": config.probe, "workload": config.workload}
+    if any(part and part.script and name in used for name, part in scripted.items()):
+        listed = {name.split(".")[0] for name in (*experiment.uses, *experiment.uses_with_kernel)}
+        used += set(config.sections) - listed
     return _is_under(key, used)
 
 

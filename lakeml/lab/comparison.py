@@ -54,11 +54,11 @@ def compare(
     for workload_name, workload in workloads.items():
         for seed in seeds:
             named = policies(workload, seed) if callable(policies) else policies
-            for policy_name, policy in named.items():
-                with step(f"Running {workload_name} under {policy_name}, seed {seed}"):
+            with step(f"Running {workload_name}, seed {seed}") as show:
+                for policy_name, policy in named.items():
+                    show(f"policy {policy_name}")
                     outcome = backend.run(workload, policy, seed)
-                run.results.add_metrics(
-                    workload_name, policy_name, outcome.metrics(), backend.source
-                )
-                outcomes.setdefault((workload_name, policy_name), []).append(outcome)
+                    names = workload_name, policy_name
+                    run.results.add_metrics(*names, outcome.metrics(), backend.source)
+                    outcomes.setdefault(names, []).append(outcome)
     return outcomes

@@ -13,7 +13,7 @@ from lakeml.collect.shared import record_once
 from lakeml.config import loading, overrides
 from lakeml.config.schema import Config, ProbeConfig, TaskConfig, WorkloadConfig
 from lakeml.errors import LakemlError
-from lakeml.models.model import Model
+from lakeml.models.model import Model, load_model
 from lakeml.report.page import Page
 from lakeml.report.results import Results
 from lakeml.report.runs import finish
@@ -38,6 +38,11 @@ class Run:
 
     def __init__(self, config: Config, folder: Path, sweep_folder: Path | None = None) -> None:
         overrides.check_experiment_overrides(config)
+        # A bad input file should not wait for a guest to boot.
+        if config.init:
+            load_model(config.init)
+        if config.trace:
+            Path(config.trace).stat()
         self.config = config
         self.folder = folder
         self.experiment = loading.need(config.experiment, "experiment")

@@ -56,10 +56,10 @@ def confidence_interval(values: Sequence[float]) -> tuple[float, float]:
     return mean - half, mean + half
 
 
-def _clamped_interval(values: Sequence[float], unit: str) -> tuple[float, float]:
+def _clamped_interval(values: Sequence[float], metric: str, unit: str) -> tuple[float, float]:
     """Return the confidence interval, clamped to the metric's valid range."""
     low, high = confidence_interval(values)
-    if not low < high:
+    if not low < high or metric.endswith("_difference"):
         return low, high
     if unit == "fraction":
         return max(low, 0), min(high, 1)
@@ -162,7 +162,7 @@ class Results:
         rows, sweeps = [], []
         for (workload, policy, metric, unit, source), values in self._values.items():
             mean = (self._experiment, workload, policy, metric, np.mean(values), unit, source)
-            rows.append((*mean, *_clamped_interval(values, unit), len(values)))
+            rows.append((*mean, *_clamped_interval(values, metric, unit), len(values)))
             bases = {"base_workload": workload, "base_policy": policy}
             sweeps.append(bases | self._sweep_columns.get((workload, policy), {}))
         frame = pd.DataFrame(rows, columns=[*COLUMNS, "low", "high", "n"])
