@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from lakeml import LakemlError, lab
+from lakeml import LakemlError, Model, lab
 from lakeml.subsystems.tiering.accesses import load
 from lakeml.subsystems.tiering.comparison import Lineup, Simulator, custom_policies, lstm_worker
 from lakeml.subsystems.tiering.learning import Learner, rule_model
@@ -57,7 +57,7 @@ def run(run: lab.Run) -> None:
         # Run the workload again under the module, which scans as it did for the recording.
         def placements(_: HotsetConfig, seed: int) -> dict[str, Placement]:
             rules = [name for name in ("history", "moving-average") if name in options.policies]
-            named = {name: rule_model(name) for name in rules}
+            named: dict[str, Model] = {name: rule_model(name) for name in rules}
             named |= {"lakeml": models[seed]} if models else {}
             return {"first-touch": Placement()} | {name: Placement(named[name]) for name in named}
 
