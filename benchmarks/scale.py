@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 import lakeml
-from lakeml.subsystems.blockio import generate, rig, tracker
+from lakeml.subsystems.blockio import generate, tracker
+from lakeml.subsystems.blockio.drives import Policy
 from lakeml.subsystems.blockio.simulator import Simulator as Drives
 from lakeml.subsystems.klocs import params, replay, simulator
 from lakeml.subsystems.lambdaio import simulator as lambdas
@@ -43,15 +44,13 @@ def longer(name: str, times: int, *renumbered: str) -> pd.DataFrame:
 
 
 def block_tracker(times: int) -> Job:
-    trace = (
-        Drives().replay(generate.workload("mixed", 10 * times, 0), rig.Policy("baseline"), 0).trace
-    )
+    trace = Drives().replay(generate.workload("mixed", 10 * times, 0), Policy("baseline"), 0).trace
     return lambda: tracker.features(trace, tracker.FEATURES)
 
 
 def drives(times: int) -> Job:
     requests = generate.workload("mixed", 10 * times, 0)
-    return lambda: Drives().replay(requests, rig.Policy("baseline"), 0)
+    return lambda: Drives().replay(requests, Policy("baseline"), 0)
 
 
 def readahead_tracker(times: int) -> Job:

@@ -14,9 +14,9 @@ import pandas as pd
 from lakeml import lab
 from lakeml.config import loading
 from lakeml.subsystems.blockio import generate
+from lakeml.subsystems.blockio.drives import Policy
 from lakeml.subsystems.blockio.params import DEFAULT_POLICIES
 from lakeml.subsystems.blockio.policies import Trainer
-from lakeml.subsystems.blockio.rig import Policy
 from lakeml.subsystems.blockio.scenarios import load_scenarios
 from lakeml.subsystems.blockio.simulator import Simulator
 from lakeml.ui.tables import format_table

@@ -2,10 +2,10 @@
 
 from lakeml import lab
 from lakeml.subsystems.blockio.backends import open_drives
+from lakeml.subsystems.blockio.drives import Outcome
 from lakeml.subsystems.blockio.loop_report import add_lake_means, loop_page
 from lakeml.subsystems.blockio.params import MODELS, NETWORKS, LoopConfig
 from lakeml.subsystems.blockio.policies import Trainer, choose_policies
-from lakeml.subsystems.blockio.rig import Outcome
 from lakeml.subsystems.blockio.scenarios import load_scenarios
 
 

@@ -8,7 +8,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from lakeml.kernel.build import KMOD, cache_name, make
+from lakeml.kernel.build import KMOD, cache_name, make_command
 from lakeml.system.files import cached
 from lakeml.target.kernels import DEFAULT_KERNEL, guest_kernel
 
@@ -22,7 +22,7 @@ with tempfile.TemporaryDirectory() as scratch:
     folder, sparse = shutil.copytree(KMOD, Path(scratch, "kmod")), Path(scratch, "sparse")
     sparse.write_text(_SPARSE)
     sparse.chmod(0o755)
-    command = make(folder, kernel.headers, "W=1", "C=1", f"CHECK={sparse}")
+    command = make_command(folder, kernel.headers, "W=1", "C=1", f"CHECK={sparse}")
     done = subprocess.run(
         command, env=os.environ | {"MAKEFLAGS": ""}, capture_output=True, text=True
     )

@@ -289,11 +289,11 @@ def fake_cuda(folder):
     return str(folder)
 
 
-def check_klocs(rig, *names):
+def check_klocs(backend, *names):
     """Run those of kernel/klocs_checks.py."""
     script = 'printf lakeml-job > /proc/self/comm; cd "$0"; "$@"; exit $?'
-    with rig.enforcing("klocs", 2**20) as folder:
-        program = [rig.kernel.python, "-IS", ROOT / "tests/kernel/klocs_checks.py"]
-        status, said = inside(rig.kernel, "sh", "-c", script, folder, *program, *names)
+    with backend.enforcing("klocs", 2**20) as folder:
+        program = [backend.kernel.python, "-IS", ROOT / "tests/kernel/klocs_checks.py"]
+        status, said = inside(backend.kernel, "sh", "-c", script, folder, *program, *names)
     print(said)
     assert status == 0 and said.count(" passed\n") == len(names)

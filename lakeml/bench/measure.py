@@ -9,7 +9,7 @@ import numpy as np
 
 from lakeml.bench import peers
 from lakeml.bench.int64 import int64_model
-from lakeml.bench.stopwatch import Plan, Portable, Runtime, without_model
+from lakeml.bench.stopwatch import PortableRuntime, Runtime, TimingPlan, without_model
 from lakeml.bench.workloads import Workload
 from lakeml.kernel import abi
 from lakeml.kernel.abi import Head, Path, Subject
@@ -46,13 +46,13 @@ class Outcome:
     fallback_ns: float | None = None
 
 
-def _engine(slots: Slots, workload: Workload, model: Model, path: Path) -> Portable:
+def _engine(slots: Slots, workload: Workload, model: Model, path: Path) -> PortableRuntime:
     rows = as_fixed(workload.columns, model.parts.integer.inputs.decimals)
     unit = model.parts.score_unit if model.head == "regression" else 1
-    return Portable(slots, Subject.ENGINE, rows, model.image, path, unit)
+    return PortableRuntime(slots, Subject.ENGINE, rows, model.image, path, unit)
 
 
-def _fallback(slots: Slots, workload: Workload) -> Portable | None:
+def _fallback(slots: Slots, workload: Workload) -> PortableRuntime | None:
     """Return the engine with every row sent to the fallback, if the model has one."""
     net = workload.model.parts.integer
     if not net.fallback or not workload.model.engine.has_fallback:
@@ -73,7 +73,7 @@ def _runtimes(slots: Slots, workload: Workload, with_peers: bool) -> dict[Entry,
     runtimes["lakeml-scalar", ""] = _engine(slots, workload, workload.model, Path.SCALAR)
     if workload.is_dense and head != Head.REGRESSION:
         model, rows = int64_model(net, workload.calibration, workload.rows)
-        runtimes["dense-int64", ""] = Portable(slots, Subject.INT64, rows, model)
+        runtimes["dense-int64", ""] = PortableRuntime(slots, Subject.INT64, rows, model)
     if with_peers and workload.is_dense:
         try:
             variants = peers.onnx_peers(net, workload.calibration, workload.rows, head)
@@ -92,17 +92,17 @@ def _evict_kib() -> int:
     return min(2 * largest, 256 << 10)
 
 
-def _plans(workload: Workload, turn: int) -> dict[str, Plan]:
+def _plans(workload: Workload, turn: int) -> dict[str, TimingPlan]:
     """Return each metric's plan. Each round has other rows, so no branch predictor learns them."""
     most = max(1, _SAMPLE_COST // (workload.model.engine.cost + 1))
     batch, calls = min(BATCH, most), min(_SINGLE_CALLS, most)
     timed = workload.in_range if len(workload.in_range) else np.arange(len(workload.columns[0]))
     rows = timed[(turn * BATCH + np.arange(batch)) % len(timed)]
     return {
-        "ns_batch1": Plan(rows, calls=max(1, calls // 4), samples=4),
-        "ns_batch1024": Plan(rows, batch, calls=min(4, most // batch)),
-        "ns_p99": Plan(rows, samples=calls),
-        "ns_cold": Plan(rows[:16], samples=_COLD_SAMPLES, evict_kib=_evict_kib()),
+        "ns_batch1": TimingPlan(rows, calls=max(1, calls // 4), samples=4),
+        "ns_batch1024": TimingPlan(rows, batch, calls=min(4, most // batch)),
+        "ns_p99": TimingPlan(rows, samples=calls),
+        "ns_cold": TimingPlan(rows[:16], samples=_COLD_SAMPLES, evict_kib=_evict_kib()),
     }
 
 
@@ -116,7 +116,9 @@ def measure(
     """Time a workload. ``with_peers`` adds PyTorch and ONNX Runtime; ``show`` reports progress."""
     entries = _runtimes(slots, workload, with_peers)
     one = np.zeros(1, np.int64)
-    clock = float(np.median(without_model(slots, Subject.CLOCK).time(Plan(one, samples=1001))))
+    clock = float(
+        np.median(without_model(slots, Subject.CLOCK).time(TimingPlan(one, samples=1001)))
+    )
     samples: defaultdict[tuple[Entry, str], list[Floats]] = defaultdict(list)
     ran_on: dict[tuple[Entry, str], Path] = {}
     peaks = []
@@ -129,18 +131,19 @@ def measure(
                 runtime = entries[entry]
                 per_row = np.maximum(runtime.time(plan) - clock, 1) / (plan.calls * plan.batch)
                 samples[entry, metric].append(per_row)
-                if isinstance(runtime, Portable):
+                if isinstance(runtime, PortableRuntime):
                     ran_on[entry, metric] = runtime.ran_on
         if (path := ran_on[("lakeml", ""), "ns_batch1024"]) != Path.SCALAR:
             peaks.append(
-                without_model(slots, Subject.PEAK, path).time(Plan(one, calls=32, samples=3)) / 32
+                without_model(slots, Subject.PEAK, path).time(TimingPlan(one, calls=32, samples=3))
+                / 32
             )
 
     outcome = Outcome()
     if fallback := _fallback(slots, workload):
         rows = _plans(workload, 0)["ns_p99"].rows[:_FALLBACK_ROWS]
         outcome.fallback_ns = (
-            _summarize("ns_fallback", [fallback.time(Plan(rows, samples=len(rows)))]) - clock
+            _summarize("ns_fallback", [fallback.time(TimingPlan(rows, samples=len(rows)))]) - clock
         )
     if peaks:
         outcome.peak = abi.PEAK_COST / _summarize("peak", peaks)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from onnx import TensorProto
 
-from lakeml.bench.stopwatch import Plan
+from lakeml.bench.stopwatch import TimingPlan
 from lakeml.models import to_onnx
 from lakeml.models.arrays import Floats, Ints
 from lakeml.models.floating import FloatNet
@@ -30,7 +30,7 @@ class Peer:
         self._inputs = inputs.astype(np.float32)
         self._head = head
 
-    def time(self, plan: Plan) -> Floats:
+    def time(self, plan: TimingPlan) -> Floats:
         """Return the nanoseconds of each sample."""
         starts = range(0, len(plan.rows) - plan.batch + 1, plan.batch)[: plan.calls * plan.samples]
         calls = [self._prepare(self._inputs[plan.rows[at : at + plan.batch]])[0] for at in starts]

@@ -12,7 +12,7 @@ from lakeml.target.slots import Slots
 
 
 @dataclass(frozen=True)
-class Plan:
+class TimingPlan:
     """What to time: for each sample, touch ``evict_kib`` of memory, then make ``calls`` calls."""
 
     rows: Ints  # Indices into the inputs, of which each call takes `batch`.
@@ -25,7 +25,7 @@ class Plan:
 class Runtime(Protocol):
     """An implementation of inference that can be timed."""
 
-    def time(self, plan: Plan) -> Floats:
+    def time(self, plan: TimingPlan) -> Floats:
         """Return the nanoseconds of each sample."""
 
     def decide(self, rows: Ints) -> np.ndarray:
@@ -33,7 +33,7 @@ class Runtime(Protocol):
 
 
 @dataclass
-class Portable:
+class PortableRuntime:
     """A runtime in portable C: the engine, the int64 baseline, or a calibration loop."""
 
     slots: Slots
@@ -45,7 +45,7 @@ class Portable:
     unit: float = 1
     ran_on: Path = Path.SCALAR
 
-    def _run(self, plan: Plan) -> tuple[Ints, Ints]:
+    def _run(self, plan: TimingPlan) -> tuple[Ints, Ints]:
         rows = self.inputs[plan.rows]
         shape = (*rows.shape, plan.batch, plan.calls, plan.samples, plan.evict_kib)
         job = abi.TIMING.pack(self.subject, self.path, *shape) + rows.tobytes() + self.model
@@ -54,14 +54,17 @@ class Portable:
         values = np.frombuffer(answer, np.int64)
         return values[: plan.samples], values[plan.samples :]
 
-    def time(self, plan: Plan) -> Floats:
+    def time(self, plan: TimingPlan) -> Floats:
         return self._run(plan)[0].astype(np.float64)
 
     def decide(self, rows: Ints) -> np.ndarray:
         parts = np.array_split(rows, rows.size * self.inputs[0].nbytes // (8 << 20) + 1)
-        return np.concatenate([self._run(Plan(part, samples=0))[1] for part in parts]) * self.unit
+        return (
+            np.concatenate([self._run(TimingPlan(part, samples=0))[1] for part in parts])
+            * self.unit
+        )
 
 
-def without_model(slots: Slots, subject: Subject, path: Path = Path.BEST) -> Portable:
+def without_model(slots: Slots, subject: Subject, path: Path = Path.BEST) -> PortableRuntime:
     """Return a calibration loop: the clock's own overhead, or the CPU's peak multiply-add rate."""
-    return Portable(slots, subject, np.zeros((1, 1), np.int64), path=path)
+    return PortableRuntime(slots, subject, np.zeros((1, 1), np.int64), path=path)

@@ -17,9 +17,9 @@ from lakeml.models import reference
 from lakeml.models.arrays import Columns, Floats, Ints, as_floats, columns_of
 from lakeml.models.floating import FloatDense, FloatNet
 from lakeml.models.integer import Dense
-from lakeml.models.job import Job
 from lakeml.models.model import Model, load_model
 from lakeml.models.original import Original
+from lakeml.models.precision_search import Quantization
 from lakeml.models.published import read_columns
 from lakeml.models.training import train
 
@@ -95,8 +95,8 @@ class Workload:
 def _workload(name: str, model: Model, calibration: Columns, timed: Columns) -> Workload:
     models = {model.precision: model}
     if isinstance(net := model.parts.floating, FloatNet):
-        job = Job(Original.of(net, Head[model.head.upper()]), model.features)
-        models = {bits: job.run(calibration, bits) for bits in ("int8", "int16")}
+        quantization = Quantization(Original.of(net, Head[model.head.upper()]), model.features)
+        models = {bits: quantization.run(calibration, bits) for bits in ("int8", "int16")}
     return Workload(name, models, timed, as_floats(calibration))
 
 

@@ -111,16 +111,16 @@ def set_(
     """Change a service's policy or batching. This discards the timings that `auto` has taken."""
     from lakeml.deploy.targets import open_kernel
     from lakeml.offload import services
-    from lakeml.offload.options import Settings
+    from lakeml.offload.options import ServiceSettings
 
     if program and no_program:
         raise LakemlError("give --program or --no-program, and not both")
     given = (policy, threshold, busy_percent, batch, wait_us, deadline_us, window, period)
-    pairs = zip(asdict(Settings()), given, strict=True)
+    pairs = zip(asdict(ServiceSettings()), given, strict=True)
     changes = {key: value for key, value in pairs if value is not None}
-    Settings(**changes)  # type: ignore[arg-type]
+    ServiceSettings(**changes)  # type: ignore[arg-type]
     with open_kernel(target, "services") as kernel:
-        settings = replace(services.named(kernel, service).settings, **changes)  # type: ignore[arg-type]
+        settings = replace(services.find(kernel, service).settings, **changes)  # type: ignore[arg-type]
         if program or no_program:
             services.install(kernel, service, program)
         services.configure(kernel, service, settings)

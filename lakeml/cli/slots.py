@@ -90,8 +90,8 @@ def _json(slot: SlotStatus) -> dict[str, object]:
 def _remarks(slot: SlotStatus) -> Iterator[str]:
     if slot.event:
         yield slot.event
-    if slot.watched:
-        yield f"{slot.slot}: guarded; in the last window, {', '.join(slot.watched)}"
+    if slot.guarded_figures:
+        yield f"{slot.slot}: guarded; in the last window, {', '.join(slot.guarded_figures)}"
     elif slot.mode == "enforce":
         yield f"{slot.slot}: enforces without a guard"
     if slot.default_guard and slot.default_guard.is_checking:

@@ -34,7 +34,7 @@ def _row(slot: SlotStatus, before: SlotStatus | None, seconds: float) -> list[st
         figures.append("-" if new.agreement is None else f"{new.agreement:.4f}")
         for ns, count in (new.inference_ns, new.timed_decisions), (new.feature_ns, new.timed_calls):
             figures.append(f"{ns / count:,.0f}" if count else "-")
-    guard = "tripped" if slot.trip else "on" if slot.watched else "-"
+    guard = "tripped" if slot.trip else "on" if slot.guarded_figures else "-"
     return [slot.slot, slot.mode or "-", slot.model or "-", *figures, guard]
 
 

@@ -96,7 +96,7 @@ def _source(kernel: Kernel, config: Config) -> Source:
     return Source(probe.function, program, points, partial(decode, table.fields))
 
 
-def info_of(kernel: Kernel, kind: str) -> TraceInfo:
+def new_trace_info(kernel: Kernel, kind: str) -> TraceInfo:
     """Return the metadata of a trace that is recorded on this kernel now."""
     return TraceInfo(
         kind=kind,
@@ -133,7 +133,7 @@ def prepare_workload(kernel: Kernel, config: Config) -> Iterator[tuple[WorkloadC
 
     Yield the workload, ready to run, and the `source` of figures that are measured under it.
     """
-    info = info_of(kernel, "live")
+    info = new_trace_info(kernel, "live")
     with _prepared(kernel, config, info) as workload:
         yield workload, info.source or kernel.machine.source
 
@@ -162,7 +162,7 @@ def record(kernel: Kernel, config: Config, out: Path) -> TraceInfo:
     probe, workload = need(config.probe, "probe"), need(config.workload, "workload")
     source = _source(kernel, config)
     info = replace(
-        info_of(kernel, probe.name),
+        new_trace_info(kernel, probe.name),
         workload=workload.name,
         sample_rate=probe.sample_rate,
         settings=probe.settings | kernel.settings.allowed_tuning(config.tuning),
@@ -176,7 +176,7 @@ def record(kernel: Kernel, config: Config, out: Path) -> TraceInfo:
     try:
         with kernel.settings.applied(info.settings), _prepared(kernel, config, info) as ready:
             info.config["kernel_settings"] = _tunable_settings(kernel, config)
-            _stream(kernel, source, ready, writer, info)
+            stream(kernel, source, ready, writer, info)
         info.complete = True
     except Exception:
         destination = out.with_suffix(f".partial{out.suffix}")
@@ -195,7 +195,7 @@ def record(kernel: Kernel, config: Config, out: Path) -> TraceInfo:
     return info
 
 
-def _stream(
+def stream(
     kernel: Kernel, source: Source, workload: WorkloadConfig, writer: TraceWriter, info: TraceInfo
 ) -> None:
     missing: Counter[str] = Counter()

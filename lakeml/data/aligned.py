@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import median_low
 
-from lakeml.data import looks
+from lakeml.data import classify
 
 Span = tuple[int, int]
 
 # A unit in brackets belongs to the name before it, and AM or PM to sysstat's time.
-_NAME = re.compile(rf"{looks.CLOCK}(?!\S)|\S+(?: [(\[]\S+[)\]](?!\S))?")
+_NAME = re.compile(rf"{classify.CLOCK}(?!\S)|\S+(?: [(\[]\S+[)\]](?!\S))?")
 
 
 def _words(line: str) -> list[Span]:
@@ -58,7 +58,7 @@ class Alignment:
         if 2 * len(cells) <= last or max(cells) < last - (not self.numeric[last]):
             return None
         for column, (start, end) in cells.items():
-            if self.numeric[column] and looks.is_word(line[start:end]):
+            if self.numeric[column] and classify.is_word(line[start:end]):
                 return None
             is_in_place = start in (self.spans[column][0], self.starts[column])
             is_in_place |= end in (self.spans[column][1], self.ends[column])
@@ -117,9 +117,9 @@ class Alignment:
 
     def _continues(self, line: str, cell: Span, word: Span, column: int, under: int | None) -> bool:
         """Return whether a word that lies under column ``under`` continues the previous cell."""
-        if under is None and looks.is_value(line[cell[0] : word[1]]):  # A date and its time.
+        if under is None and classify.is_value(line[cell[0] : word[1]]):  # A date and its time.
             return True
-        if self.numeric[column] if self.numeric else looks.is_value(line[slice(*cell)]):
+        if self.numeric[column] if self.numeric else classify.is_value(line[slice(*cell)]):
             return False
         if column == len(self.spans) - 1:
             return True
@@ -127,7 +127,7 @@ class Alignment:
             return False
         if under is None:
             return True
-        return bool(self.numeric) and self.numeric[under] and looks.is_word(line[slice(*word)])
+        return bool(self.numeric) and self.numeric[under] and classify.is_word(line[slice(*word)])
 
 
 def _name_spans(header: str, rows: Sequence[list[Span]]) -> list[Span]:
@@ -196,7 +196,7 @@ def align(header: str, lines: Sequence[str]) -> Alignment | None:
     texts = [[line[slice(*cells.get(i, (0, 0)))] for i in columns] for line, cells in rows]
     alignment = replace(
         rough,
-        numeric=looks.numeric_columns(texts),
+        numeric=classify.numeric_columns(texts),
         starts=[_majority([cells[i][0] for _, cells in rows if i in cells]) for i in columns],
         ends=[_majority([cells[i][1] for _, cells in rows if i in cells]) for i in columns],
     )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from lakeml.data import looks
+from lakeml.data import classify
 
 _OPERATIONS = {"r", "w", "read", "write", "load", "store", "get", "put"}
 _PERCENTILES = {1, 5, 10, 25, 50, 75, 90, 95, 99, 99.5, 99.9, 99.99, 99.999, 100}
@@ -21,10 +21,10 @@ def _resembles(word: str, column: Sequence[str]) -> bool:
         has_length = len(word) > 2 or any(len(cell) == len(word) for cell in column)
         if has_length and any(map(_MIXED.match, column)):
             return True
-    pattern = looks.pattern_of(word)
+    pattern = classify.pattern_of(word)
     return any(
-        looks.pattern_of(cell) == pattern or (len(word) > 2 and cell[:-1] == word[:-1])
-        for cell in filter(looks.is_word, column)
+        classify.pattern_of(cell) == pattern or (len(word) > 2 and cell[:-1] == word[:-1])
+        for cell in filter(classify.is_word, column)
     )
 
 
@@ -33,9 +33,9 @@ def may_be_row(header: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
     alike, over_numbers = 0, set()
     for name, cells in zip(header, zip(*rows, strict=True), strict=False):
         column = [cell for cell in cells if cell]
-        if looks.is_word(name) and _resembles(name, column):
+        if classify.is_word(name) and _resembles(name, column):
             alike += 1
-        elif any(map(looks.is_numeric, column)):
+        elif any(map(classify.is_numeric, column)):
             over_numbers.add(name)
     # A row has a stray word or two in place of numbers, and a header has one for each column.
     return alike > 0 and 2 * alike >= len(over_numbers)
@@ -58,7 +58,7 @@ def may_be_header(first: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
     others = [row for row in rows if row != first]
     return (
         bool(others)
-        and looks.is_word(label)
+        and classify.is_word(label)
         and _is_series(series)
         and not _resembles(label, [row[0] for row in others])
         and not any(_is_series(row[1:]) for row in others)
@@ -67,6 +67,8 @@ def may_be_header(first: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
 
 def is_one_number(line: str) -> bool:
     """Return whether a line could be one number, with a decimal comma or grouped thousands."""
-    if looks.is_time(line := line.strip()):
+    if classify.is_time(line := line.strip()):
         return False
-    return looks.is_value(line) or bool(re.fullmatch(r"-?\d{1,3}([^\S\t]\d{3})+([.,]\d+)?", line))
+    return classify.is_value(line) or bool(
+        re.fullmatch(r"-?\d{1,3}([^\S\t]\d{3})+([.,]\d+)?", line)
+    )

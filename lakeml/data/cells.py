@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeml.data import looks, numbers
+from lakeml.data import classify, numbers
 from lakeml.data.detection import Expected, detect
 from lakeml.data.dialect import is_comment
 from lakeml.data.numbers import Ints, Mask, mask
@@ -20,7 +20,7 @@ _SAMPLE_LINES, _MIN_SAMPLE_LINES, _SAMPLE_BYTES = 200, 3, 1 << 17
 _SAMPLE_COMMENTS = 200
 _MAX_PREAMBLE = 64 << 20
 _TEXT = r"[^\x00\x{fffd}]*"
-_MISSING = pa.array(looks.MISSING)
+_MISSING = pa.array(classify.MISSING)
 
 Fault = tuple[int, str]
 
@@ -142,7 +142,7 @@ class Table:
         rows = ((n, line) for n, line in sample.items() if not self.dialect.non_row_kind(n, line))
         number, line = next(rows, (0, ""))
         cells = self.dialect.cells(line)
-        has_names = len(cells) == self.width and any(map(looks.is_word, cells))
+        has_names = len(cells) == self.width and any(map(classify.is_word, cells))
         # If this line turns out to be malformed, the message suggests --header.
         self._possible_header = number * (
             has_names and not self.header and text.hints.header is None
@@ -157,7 +157,7 @@ class Table:
         for first, block in blocks:
             read.append((first, block))
             for number, line in enumerate(block.decode().split("\n"), first):
-                if not (line := looks.without_interrupt(line)).strip():
+                if not (line := classify.without_interrupt(line)).strip():
                     continue
                 if is_comment(line):
                     if any(map(str.isalpha, line)):
@@ -218,7 +218,7 @@ class Table:
         """Split numbered lines in Python into rows and faults, and count the other lines."""
         rows, faults = {}, []
         for number, line in lines:
-            line = looks.without_interrupt(line.removesuffix("\n"))
+            line = classify.without_interrupt(line.removesuffix("\n"))
             if kind := self.dialect.non_row_kind(number, line):
                 # Only with one column could a blank line have been a row with a missing value.
                 if kind != "blank line" or self.width == 1:

@@ -159,7 +159,7 @@ def _dataset(trace: pd.DataFrame | PathLike, task: TaskConfig, narrow: bool) -> 
     else:
         check_parquet(name := os.fspath(trace))
         frame, unread = read_for_task(trace, task, derive, narrow)
-    with about(name):
+    with errors_prefixed_with(name):
         given = asdict(task)
         if not task.label:
             task, frame = probe_task.completed(task, frame)
@@ -178,14 +178,14 @@ def check_parquet(path: PathLike) -> None:
             )
 
 
-def read_source(path: PathLike) -> pd.DataFrame:
+def read_parquet_trace(path: PathLike) -> pd.DataFrame:
     """Read a trace that a user has named. Raise with advice if it has not been imported yet."""
     check_parquet(path)
     return read_trace(path)
 
 
 @contextmanager
-def about(name: PathLike) -> Iterator[None]:
+def errors_prefixed_with(name: PathLike) -> Iterator[None]:
     """Prefix a trace's name to any LakemlError that the block raises."""
     try:
         yield

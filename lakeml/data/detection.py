@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 
-from lakeml.data import aligned, ambiguity, looks
+from lakeml.data import aligned, ambiguity, classify
 from lakeml.data.dialect import SPACE, Dialect, is_comment, split
 from lakeml.data.text import SEPARATORS, Text
 from lakeml.errors import LakemlError
@@ -31,11 +31,11 @@ class Expected:
 
     def count_in(self, cells: Collection[str]) -> int:
         """Count the expected names that are among some cells."""
-        return len(self._bare_names.intersection(map(looks.bare_name, cells)))
+        return len(self._bare_names.intersection(map(classify.bare_name, cells)))
 
     @cached_property
     def _bare_names(self) -> set[str]:
-        return {looks.bare_name(name) for name in self.names if looks.is_word(name)}
+        return {classify.bare_name(name) for name in self.names if classify.is_word(name)}
 
 
 class _Parse:
@@ -59,7 +59,7 @@ class _Parse:
             dialect = self._with_header(dialect, is_required=bool(header))
         self.dialect = self._with_titles(replace(dialect, padding=max(0, padded - dialect.width)))
         fits = len(dialect.header) == self._usual or bool(dialect.alignment)
-        self.has_header = fits and not looks.is_sentence(dialect.header_line)
+        self.has_header = fits and not classify.is_sentence(dialect.header_line)
         width = dialect.width if dialect.alignment else self._usual
         below = (line for number, line in self._lines.items() if number > dialect.header_number)
         cells = map(replace(dialect, width=width).cells, below)
@@ -67,8 +67,8 @@ class _Parse:
 
     def _usual_width(self) -> tuple[int, int]:
         """Return the width of most rows, without and with the empty cells at their ends."""
-        numeric = {n: row for n, row in self._cells.items() if any(map(looks.is_numeric, row))}
-        rows = [row for n, row in numeric.items() if not looks.is_sentence(self._lines[n])]
+        numeric = {n: row for n, row in self._cells.items() if any(map(classify.is_numeric, row))}
+        rows = [row for n, row in numeric.items() if not classify.is_sentence(self._lines[n])]
         rows = rows or [*numeric.values()] or [*self._cells.values()]
         named = {len(row): n for n, row in self._cells.items() if n not in numeric}
         counts = Counter(len(row) or 1 for row in rows)
@@ -85,19 +85,19 @@ class _Parse:
         rows = [row for cells in self._cells.values() if (row := self._fitted(cells))]
         # The first line may be the header, and so may each line that repeats it.
         rest = [row for row in rows if row != rows[0]]
-        numeric = [row for row in rest if any(map(looks.is_numeric, row))]
+        numeric = [row for row in rest if any(map(classify.is_numeric, row))]
         # Of the lines of words, only those below the first numeric row are sure to be rows.
         if numeric:
             above = rows[: rows.index(numeric[0])]
             rest = [row for row in rest if row not in above]
-        return looks.numeric_columns(rest or rows[:1]) or [False] * self._usual
+        return classify.numeric_columns(rest or rows[:1]) or [False] * self._usual
 
     def _is_row(self, cells: list[str]) -> bool:
         """Return whether a line has the usual width, and mostly numbers where rows have them."""
         if not (row := self._fitted(cells)):
             return False
         numeric = [*compress(row, self._numeric)]
-        return sum(map(looks.is_word, numeric)) < max(1, sum(map(looks.is_numeric, numeric)))
+        return sum(map(classify.is_word, numeric)) < max(1, sum(map(classify.is_numeric, numeric)))
 
     def _names(self, line: str) -> list[str]:
         names = split(line, self.separator)
@@ -109,13 +109,13 @@ class _Parse:
 
     def _looks_like_names(self, names: list[str]) -> bool:
         """Return whether a line has words where the rows have numbers, and no value anywhere."""
-        if self.separator == SPACE and len(names) > 2 and re.fullmatch(looks.CLOCK, names[0]):
+        if self.separator == SPACE and len(names) > 2 and re.fullmatch(classify.CLOCK, names[0]):
             names = ["", *names[1:]]
-        if any(map(looks.is_value, names)):
+        if any(map(classify.is_value, names)):
             return False
         if len(names) != self._usual:
-            return any(map(looks.is_word, names))
-        words = [i for i, name in enumerate(names) if looks.is_word(name)]
+            return any(map(classify.is_word, names))
+        words = [i for i, name in enumerate(names) if classify.is_word(name)]
         in_numeric = sum(self._numeric[i] for i in words)
         # A word that also stands further down its column, such as R for a read, marks a row.
         rows = [row for row in self._cells.values() if self._is_row(row)]
@@ -128,7 +128,7 @@ class _Parse:
             ways = [line, comment] if self.separator == SPACE else [comment]
         else:
             ways = [line]
-        words = looks.pieces(line.strip())
+        words = classify.pieces(line.strip())
         is_unsplit = len(self._names(line)) != len(words) == self._usual
         if is_unsplit and self._expected.is_named_by(words):
             return [self.separator.join(words)]
@@ -144,7 +144,7 @@ class _Parse:
                 has_hash = self.separator == SPACE and is_comment(line)
                 fits = len(names) == self._usual and not has_hash
                 known = expected.count_in(names) if fits else 0
-                is_plain = not looks.is_prose(line) and not all(map(_UNIT.fullmatch, names))
+                is_plain = not classify.is_prose(line) and not all(map(_UNIT.fullmatch, names))
                 if number == numbers[-1] or known or (fits and is_plain and not expected.names):
                     is_aligned = self.separator == SPACE and "  " in line.strip()
                     rank = (known, is_plain and (fits or is_aligned), is_aligned)
@@ -165,14 +165,14 @@ class _Parse:
                 return [(number, line)]
             elif self._looks_like_names(self._names(line)):
                 lines.append((number, line))
-            elif self._is_row(self._cells[number]) and not looks.is_sentence(line):
+            elif self._is_row(self._cells[number]) and not classify.is_sentence(line):
                 break
 
         def rank(candidate: tuple[int, str]) -> tuple[int, ...]:
             number, line = candidate
             names, is_spaced = self._names(line), self.separator == SPACE
             return (
-                not looks.is_sentence(line),
+                not classify.is_sentence(line),
                 not all(map(_UNIT.fullmatch, names)),
                 is_spaced and "  " in line.strip(),
                 len(names) == self._usual,
@@ -184,7 +184,7 @@ class _Parse:
         lines.sort(key=rank, reverse=True)
         comments = self._comment_candidates(comment_numbers)
         is_named = comments and self._expected.is_named_by(self._names(comments[0][1]))
-        if is_named and all(looks.is_sentence(line) for _, line in lines):
+        if is_named and all(classify.is_sentence(line) for _, line in lines):
             return comments[:1] + lines + comments[1:]
         return lines + comments
 
@@ -193,13 +193,15 @@ class _Parse:
         names, alignment = self._names(line), None
         if self.separator == SPACE and '"' not in line and len(names) <= _MAX_ALIGNED_COLUMNS:
             below = [n for n in self._lines if n > number]
-            rows = [self._lines[n] for n in below if any(map(looks.is_value, self._cells[n][1:]))]
+            rows = [
+                self._lines[n] for n in below if any(map(classify.is_value, self._cells[n][1:]))
+            ]
             alignment = aligned.align(line, rows or [self._lines[n] for n in below])
             if alignment and (len(names) == self._usual or "  " in line.strip()):
                 names = list(alignment.names)
             else:
                 alignment = None
-        if names and re.fullmatch(looks.CLOCK, names[0]) and self.separator == SPACE:
+        if names and re.fullmatch(classify.CLOCK, names[0]) and self.separator == SPACE:
             names[0] = "time"
         return replace(
             dialect,
@@ -215,7 +217,7 @@ class _Parse:
         width = self._expected.width
         candidates = self._header_candidates()
         for number, line in candidates:
-            if self.separator == SPACE and looks.is_sentence(line) and line.rstrip()[-1] in ".!":
+            if self.separator == SPACE and classify.is_sentence(line) and line.rstrip()[-1] in ".!":
                 continue
             headed = self._headed(dialect, number, line)
             fits = headed.width == self._usual or headed.alignment
@@ -224,7 +226,7 @@ class _Parse:
         for number, line in candidates:
             # A header that does not fit the rows is still the header: they are what is malformed.
             names = self._names(line)
-            is_wide = 2 * sum(map(bool, names)) > self._usual and not looks.is_sentence(line)
+            is_wide = 2 * sum(map(bool, names)) > self._usual and not classify.is_sentence(line)
             if self._expected.is_named_by(names) or (
                 is_wide and number in self._lines and not width
             ):
@@ -236,24 +238,24 @@ class _Parse:
             return self._headed(dialect, min(rows), self._lines[min(rows)])
         first, *rest = rows.values()
         others = [row for row in rest if row != first]
-        self.is_header_unclear = not any(map(looks.is_value, first)) and not any(
+        self.is_header_unclear = not any(map(classify.is_value, first)) and not any(
             cell and cell == above for row in others for cell, above in zip(row, first, strict=True)
         )
         return dialect
 
     def _is_title(self, number: int, header_number: int) -> bool:
         line, cells = self._lines[number], self._cells[number]
-        pieces = looks.pieces(line)
-        words, numeric = sum(map(looks.is_word, pieces)), sum(map(looks.is_numeric, pieces))
+        pieces = classify.pieces(line)
+        words, numeric = sum(map(classify.is_word, pieces)), sum(map(classify.is_numeric, pieces))
         if number < header_number:
-            return words >= numeric or looks.is_time(line)
+            return words >= numeric or classify.is_time(line)
         if self._is_row(cells):
             return False
         if self.separator != SPACE and self._usual > 1 and sum(map(bool, cells)) == 1:
-            return looks.is_word(cells[0])
-        if looks.is_sentence(line) and line.rstrip()[-1] in ".!:":
+            return classify.is_word(cells[0])
+        if classify.is_sentence(line) and line.rstrip()[-1] in ".!:":
             return True
-        is_prose = not numeric or (looks.is_sentence(line) and numeric < sum(self._numeric))
+        is_prose = not numeric or (classify.is_sentence(line) and numeric < sum(self._numeric))
         return bool(words) and is_prose and not self._fitted(cells)
 
     def _with_titles(self, dialect: Dialect) -> Dialect:
@@ -267,7 +269,7 @@ class _Parse:
             elif not dialect.header:
                 break
         patterns = {
-            looks.pattern_of(self._lines[number])
+            classify.pattern_of(self._lines[number])
             for number in numbers
             if not self._is_row(self._cells[number])
         }
@@ -307,13 +309,13 @@ class _Parse:
         if (
             dialect.width < 2
             or not dialect.title_numbers
-            or any(map(looks.is_word, dialect.header))
+            or any(map(classify.is_word, dialect.header))
         ):
             return None
         number = max(dialect.title_numbers)
         title, rows = self._lines[number].strip(), [*self._data_lines().values()]
         wants_several = len(expected.names) > 1 and not expected.count_in([title])
-        is_name = looks.is_word(title) and title[-1] not in ".!:,"
+        is_name = classify.is_word(title) and title[-1] not in ".!:,"
         if wants_several or not is_name or not rows or not all(map(ambiguity.is_one_number, rows)):
             return None
         name = "space" if self.separator == SPACE else "comma"
@@ -328,7 +330,7 @@ class _Parse:
         first_row = min(self._data_lines(), default=0)
         for number, line in self._sample.items():
             if number < first_row and is_comment(line):
-                words = looks.pieces(line.replace("#", " ").strip())
+                words = classify.pieces(line.replace("#", " ").strip())
                 if len(words) == len(self._expected.names) and self._expected.is_named_by(words):
                     return number
         return 0
@@ -340,9 +342,9 @@ class _Parse:
 
     def unsplit_cells(self) -> int:
         """Count the cells that hold a value and more, which points to a wrong separator."""
-        cells = (cell for row in self.rows for cell in row if not looks.is_value(cell))
-        parts = (pieces for pieces in map(looks.pieces, cells) if len(pieces) > 1)
-        return sum("" in pieces or any(map(looks.is_value, pieces)) for pieces in parts)
+        cells = (cell for row in self.rows for cell in row if not classify.is_value(cell))
+        parts = (pieces for pieces in map(classify.pieces, cells) if len(pieces) > 1)
+        return sum("" in pieces or any(map(classify.is_value, pieces)) for pieces in parts)
 
     def rank(self) -> tuple[int, ...]:
         """Return a sort key that is highest for the likeliest parse. Spaces count least."""
@@ -355,7 +357,7 @@ class _Parse:
             not unsplit_cells,
             self.has_header,
             is_marked and not unsplit_cells,
-            sum(looks.is_value(cell) for row in self.rows for cell in row) - unsplit_cells,
+            sum(classify.is_value(cell) for row in self.rows for cell in row) - unsplit_cells,
             len(self.rows),
         )
 
@@ -380,7 +382,7 @@ def _best_parse(text: Text, sample: Mapping[int, str], expected: Expected) -> _P
         del parses[SPACE]
 
     most = max(len(parse.rows) for parse in parses.values())
-    numeric = sum(any(map(looks.is_value, looks.pieces(line))) for line in lines)
+    numeric = sum(any(map(classify.is_value, classify.pieces(line))) for line in lines)
     viable = [
         parse
         for parse in parses.values()
@@ -410,16 +412,16 @@ def _without_iostats_extras(sample: Mapping[int, str]) -> tuple[dict[int, str], 
     has_devices = any(re.match("Device:? +(tps|r/s|rrqm/s) ", line) for line in sample.values())
     if not has_devices:
         return {n: line.replace(label, " " * len(label)) for n, line in sample.items()}, set()
-    extras = {n for n, line in sample.items() if {n, n - 1} & reports or looks.is_time(line)}
+    extras = {n for n, line in sample.items() if {n, n - 1} & reports or classify.is_time(line)}
     others = {number: line for number, line in sample.items() if number not in extras}
-    return others, {looks.pattern_of(sample[number]) for number in extras}
+    return others, {classify.pattern_of(sample[number]) for number in extras}
 
 
 def detect(text: Text, lines: Mapping[int, str], expected: Expected) -> Dialect:
     """Return the dialect of a file, given its first lines by their line numbers."""
     declared = (line[4] for line in lines.values() if re.fullmatch(r"sep=[\t;,|]\s*", line))
     separator = text.hints.separator or next(declared, None)
-    sample = {number: line for number, line in lines.items() if not looks.non_row_kind(line)}
+    sample = {number: line for number, line in lines.items() if not classify.non_row_kind(line)}
     sample, extras = _without_iostats_extras(sample)
     if all(map(is_comment, sample.values())):
         raise LakemlError(f"{text.path}: has no rows")

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from lakeml.data import looks
+from lakeml.data import classify
 from lakeml.data.aligned import Alignment
 from lakeml.data.numbers import Ints, Mask, mask
 
@@ -33,7 +33,7 @@ def split(line: str, separator: str) -> list[str]:
 
 def is_comment(line: str) -> bool:
     """Return whether a line starts with #."""
-    return line.lstrip().startswith("#") and not looks.is_error(line)
+    return line.lstrip().startswith("#") and not classify.is_error(line)
 
 
 def _bytes_of(lines: pa.Array) -> tuple[np.ndarray, Ints]:
@@ -53,7 +53,7 @@ class Dialect:
     header_number: int = 0
     header_line: str = ""
     title_numbers: Collection[int] = ()
-    # The titles that may come again further down, as looks.pattern_of gives them.
+    # The titles that may come again further down, as classify.pattern_of gives them.
     title_patterns: Collection[str] = ()
     # How many empty cells usually follow a row's last column.
     padding: int = 0
@@ -72,38 +72,40 @@ class Dialect:
         """Return what a line is, such as "header", or None if it should be a row."""
         if number == self.header_number:
             return "header"
-        if kind := looks.non_row_kind(line):
+        if kind := classify.non_row_kind(line):
             return kind
         if self._header_cells and self._without_time(line) == self._header_cells:
             return "repeated header"
         if is_comment(line):
             # A row may start with #, as one with the name #3 does.
             cells = self.cells(line) if re.match(r"\s*#\S", line) else []
-            is_row = len(cells) == self.width and any(map(looks.is_numeric, cells))
+            is_row = len(cells) == self.width and any(map(classify.is_numeric, cells))
             return None if is_row else "remark"
-        is_title = self.title_patterns and looks.pattern_of(line) in self.title_patterns
+        is_title = self.title_patterns and classify.pattern_of(line) in self.title_patterns
         return "title line" if is_title or number in self.title_numbers else None
 
     def _without_time(self, line: str) -> list[str]:
         """Split a header line, without the timestamp that sysstat puts in front of it."""
-        cells = split(re.sub(rf"^{looks.CLOCK} ", "", line), self.separator)
+        cells = split(re.sub(rf"^{classify.CLOCK} ", "", line), self.separator)
         return [cell for cell in cells if cell]
 
     @cached_property
     def _header_cells(self) -> list[str]:
         """The cells of a repeated header, or none if the header is numeric like a row."""
-        return self._without_time(self.header_line) if any(map(looks.is_word, self.header)) else []
+        return (
+            self._without_time(self.header_line) if any(map(classify.is_word, self.header)) else []
+        )
 
     @cached_property
     def _unusual(self) -> str:
         """A regular expression that matches every line that is not a row, and maybe some rows."""
         gap = "[^A-Za-z0-9]*"
-        starts = ["#", "sep=", f"{gap}$", *looks.MESSAGES.values()]
-        header = re.sub(rf"^{looks.CLOCK} ", "", self.header_line)
+        starts = ["#", "sep=", f"{gap}$", *classify.MESSAGES.values()]
+        header = re.sub(rf"^{classify.CLOCK} ", "", self.header_line)
         for line in [header] * bool(header) + [*self.title_patterns]:
             words = re.findall("[A-Za-z]{1,40}|[0-9]+", line)
             known = [r"\d+" if word.isdigit() else re.sub("^AM$", "[AP]M", word) for word in words]
-            time = f"(?:{looks.CLOCK})?" * (line is header)
+            time = f"(?:{classify.CLOCK})?" * (line is header)
             starts.append(time + gap + gap.join(known[:8]) + f"{gap}$" * (len(known) <= 8))
         return rf"^[\s\pZ]*(?:{'|'.join(starts)})"
 

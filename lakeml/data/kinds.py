@@ -12,34 +12,38 @@ Grid = list[list[str]]
 
 @dataclass(frozen=True)
 class Check:
-    """A test for impossible values, which ``claim`` describes, as in "size is negative".
+    """A test for impossible values, with a ``description`` such as "size is negative".
 
-    ``wrong`` takes the columns as floats, with NaN for missing values, and returns the bad rows.
+    ``is_impossible`` takes the columns as floats, with NaN if missing, and marks the bad rows.
     """
 
-    claim: str
+    description: str
     columns: Sequence[str]
-    wrong: Callable[..., np.ndarray]
+    is_impossible: Callable[..., np.ndarray]
 
 
 @dataclass(frozen=True)
 class Kind:
     """The checks and the summary tables of one kind of trace.
 
-    A plain table counts as this kind if it has all the columns in ``signs``. ``without`` maps a
-    column to the advice to print if the trace has no values in it.
+    A plain table counts as this kind if it has all the ``identifying_columns``. ``without`` maps
+    a column to the advice to print if the trace has no values in it.
     """
 
     checks: Sequence[Check] = ()
     overview: Callable[[pq.ParquetFile], Iterable[Grid]] = lambda _: ()
-    signs: Sequence[str] = ()
+    identifying_columns: Sequence[str] = ()
     without: Mapping[str, str] = field(default_factory=dict)
 
 
 def kind_of(name: str, columns: Collection[str], kinds: Mapping[str, Kind]) -> Kind:
     """Return the kind with this name, or else the first one whose columns the trace has."""
-    like = (kind for kind in kinds.values() if kind.signs and set(kind.signs) <= set(columns))
-    return kinds.get(name) or next(like, Kind())
+    if name in kinds:
+        return kinds[name]
+    for kind in kinds.values():
+        if kind.identifying_columns and set(kind.identifying_columns) <= set(columns):
+            return kind
+    return Kind()
 
 
 def negative(*names: str) -> Iterator[Check]:
@@ -82,10 +86,12 @@ class Audit:
             if name in checked and is_numeric(column.type):
                 values[name] = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         for check in (check for check in self._checks if values.keys() >= set(check.columns)):
-            wrong = check.wrong(*(values[name] for name in check.columns))
+            wrong = check.is_impossible(*(values[name] for name in check.columns))
             if wrong.any():
-                count, first = self._failures.get(check.claim, (0, self.rows + int(wrong.argmax())))
-                self._failures[check.claim] = (count + int(wrong.sum()), first)
+                count, first = self._failures.get(
+                    check.description, (0, self.rows + int(wrong.argmax()))
+                )
+                self._failures[check.description] = (count + int(wrong.sum()), first)
         self.rows += len(table)
 
     def advice(self) -> list[str]:
@@ -95,7 +101,7 @@ class Audit:
     def findings(self) -> list[str]:
         """Describe each failed check, with its number of rows and the first of them."""
         return [
-            f"{claim} in {count:,} of {self.rows:,} rows ({count / self.rows:.1%}), "
+            f"{description} in {count:,} of {self.rows:,} rows ({count / self.rows:.1%}), "
             f"first in row {first + 1:,}"
-            for claim, (count, first) in self._failures.items()
+            for description, (count, first) in self._failures.items()
         ]

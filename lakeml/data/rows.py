@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeml.data import looks, numbers
+from lakeml.data import classify, numbers
 from lakeml.data.cells import Rows, Table
 from lakeml.data.dialect import SPACE, is_comment, split
 from lakeml.data.text import NO_HINTS, Hints, Text
@@ -42,7 +42,7 @@ def read_rows(
 
 def _columns(path: Path, header: Sequence[str], features: Sequence[str]) -> list[int]:
     """Return the features' columns: by name, or the leading ones if the header names none."""
-    matches = looks.columns_named(features, header)
+    matches = classify.columns_named(features, header)
     absent = [name for name, columns in zip(features, matches, strict=True) if not columns]
     if not absent:
         inputs: dict[int, str] = {}
@@ -94,7 +94,10 @@ def read_numbers(path: Path) -> list[list[float]]:
         if (size := size + len(block)) > _MAX_MATRIX:
             raise LakemlError(f"{path}: is oversized: the limit is {_MAX_MATRIX >> 20} MiB")
         for number, line in enumerate(block.decode().split("\n"), first):
-            if not is_comment(line) and looks.non_row_kind(line) not in ("blank line", "empty row"):
+            if not is_comment(line) and classify.non_row_kind(line) not in (
+                "blank line",
+                "empty row",
+            ):
                 lines[number] = line.strip()
     separator = next((mark for mark in ";," if mark in "".join(lines.values())), SPACE)
     matrix = []
@@ -124,7 +127,7 @@ def _read_feature(rows: Rows, column: int) -> pa.Array:
 
 def _input_columns(table: Table, features: Sequence[str]) -> list[int]:
     path, header = table.text.path, table.header
-    matches = looks.columns_named(features, header)
+    matches = classify.columns_named(features, header)
     # A comment is only the header if it names the inputs: it may have the right length by chance.
     if header and (all(matches) or not is_comment(table.dialect.header_line)):
         return _columns(path, header, features)

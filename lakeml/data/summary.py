@@ -13,7 +13,7 @@ from lakeml.data.trace import TraceInfo, batches
 _MAX_DISTINCT = 10_000
 
 
-def facts(info: TraceInfo) -> dict[str, str]:
+def describe_metadata(info: TraceInfo) -> dict[str, str]:
     """Return a trace's metadata as labelled text, without the empty entries."""
     left_out = info.extra.get("left_out_lines")
     known = {

@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 
 from lakeml.data import numbers
 from lakeml.data.cells import Rows, Table, missing
-from lakeml.data.looks import columns_named
+from lakeml.data.classify import columns_named
 from lakeml.errors import LakemlError, suggest
 from lakeml.ui.progress import note
 
 
-def find(table: Table, name: str) -> int:
+def find_column(table: Table, name: str) -> int:
     """Return the index of a column, given its name in the header or its position from 1."""
     path = table.text.path
     if name.isascii() and name.isdigit():
@@ -41,7 +41,7 @@ def every_column(table: Table) -> dict[str, int]:
     return {name: index for index, name in enumerate(names)}
 
 
-class Untyped:
+class InferredColumns:
     """Reads columns of unknown type, after a first pass over the whole file to infer the types.
 
     A column gets the type of most of its values, so a stray word among numbers is malformed.
@@ -108,5 +108,5 @@ class Untyped:
 
 def read_plain(table: Table, columns: Mapping[str, int]) -> Iterator[pa.Table]:
     """Yield these columns as Arrow tables, each with its inferred type."""
-    untyped = Untyped(table, columns)
-    return (rows.keep(untyped.read(rows)) for rows in table)
+    inferred = InferredColumns(table, columns)
+    return (rows.keep(inferred.read(rows)) for rows in table)

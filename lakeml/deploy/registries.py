@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lakeml.collect.recorder import info_of
+from lakeml.collect.recorder import new_trace_info
 from lakeml.deploy.targets import open_kernel
 from lakeml.errors import LakemlError, suggest
 from lakeml.kernel import abi
@@ -56,7 +56,7 @@ def _text(name: bytes) -> str:
     return name.partition(b"\0")[0].decode(errors="replace")
 
 
-def listed(kernel: Kernel) -> list[Registry]:
+def list_registries(kernel: Kernel) -> list[Registry]:
     """Return every registry of a kernel."""
     size, data = 1 << 16, b""
     while size > len(data):
@@ -75,7 +75,7 @@ def listed(kernel: Kernel) -> list[Registry]:
 
 def drain_from(kernel: Kernel, name: str, sys: str | None = None) -> pd.DataFrame:
     """Remove the vectors that a registry holds, and return them, oldest first."""
-    known = listed(kernel)
+    known = list_registries(kernel)
     matches = [other for other in known if other.name == name and sys in (None, other.sys)]
     if len(matches) > 1:
         systems = ", ".join(other.sys for other in matches)
@@ -93,9 +93,11 @@ def drain_from(kernel: Kernel, name: str, sys: str | None = None) -> pd.DataFram
         parts.append(data)
         left = left - size if size else 0
     frame = registry.frame(b"".join(parts))
-    same = (now for now in listed(kernel) if (now.name, now.sys) == (name, registry.sys))
+    same = (now for now in list_registries(kernel) if (now.name, now.sys) == (name, registry.sys))
     lost = max((now.lost for now in same), default=0)
-    frame.attrs.update(info_of(kernel, "registry").attrs(), lost=lost, name=name, sys=registry.sys)
+    frame.attrs.update(
+        new_trace_info(kernel, "registry").attrs(), lost=lost, name=name, sys=registry.sys
+    )
     return frame
 
 
@@ -103,7 +105,7 @@ def registries(target: str = "guest") -> pd.DataFrame:
     """Return a row for each of the target's feature registries, with its counts and its keys."""
     columns = ["name", "sys", "window", "committed", "held", "lost", "keys"]
     with open_kernel(target, "registries") as kernel:
-        return pd.DataFrame(map(vars, listed(kernel)), columns=columns)
+        return pd.DataFrame(map(vars, list_registries(kernel)), columns=columns)
 
 
 def drain(name: str, sys: str | None = None, target: str = "guest") -> pd.DataFrame:

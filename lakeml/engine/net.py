@@ -60,7 +60,7 @@ class Net:
         self.has_range: bool = net.has_range
         self.has_fallback: bool = self.handle.has_fallback
 
-    def for_c(self) -> tuple[int, int, int]:
+    def c_entry_point(self) -> tuple[int, int, int]:
         """Return what C code needs to run this model, for as long as this object lives.
 
         That is the address of lakeml_engine_infer, the engine's, and one row's scratch bytes.

@@ -79,7 +79,7 @@ def modules_of_slot(slot: str) -> list[str]:
     return [name for name in module_names() if name in (CORE, module_of_slot(slot))]
 
 
-def make(folder: Path, headers: Path, *variables: str) -> list[str]:
+def make_command(folder: Path, headers: Path, *variables: str) -> list[str]:
     """Return the command that builds the modules in a folder, without BTF of their own."""
     options = ["-s", f"-j{os.cpu_count()}", "-C", str(headers), f"M={folder}"]
     return ["make", *options, "modules", "CONFIG_DEBUG_INFO_BTF_MODULES=", *variables]
@@ -179,7 +179,7 @@ def build_folder(source: Path, release: str, headers: Path, *variables: str) -> 
         _copy_sources(source, folder)
         with step(f"Building {source.name} for {release}"):
             run_tool(
-                *make(folder, headers, *variables),
+                *make_command(folder, headers, *variables),
                 failure=f"the modules do not build for {release}: see the compiler's output above",
             )
 
@@ -188,7 +188,9 @@ def build_folder(source: Path, release: str, headers: Path, *variables: str) -> 
     return [folder / f"{Path(line).stem}.ko" for line in order]
 
 
-def build_users_modules(source: Path, release: str, headers: Path, ours: Path = KMOD) -> list[Path]:
+def build_project_modules(
+    source: Path, release: str, headers: Path, ours: Path = KMOD
+) -> list[Path]:
     """Build a user's modules, whose Kbuild finds lakeml's build in $(LAKEML), and return them."""
     built = build_modules(release, headers, source=ours).folder
     return build_folder(source, release, headers, f"LAKEML={built}")

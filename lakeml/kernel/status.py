@@ -153,7 +153,7 @@ class SlotStatus:
         return f"{self.slot}: {cause} returned it to shadow at {when}: {self.reason}"
 
     @property
-    def watched(self) -> list[str]:
+    def guarded_figures(self) -> list[str]:
         """A description of each figure that a guard watches, with its limit."""
         names = figure_names(self.health_is_ratio)
         figures: dict[str, float | None] = dict(self.guard.figures) if self.guard else {}

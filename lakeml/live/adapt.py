@@ -17,7 +17,7 @@ from lakeml.config.schema import Config, ModelConfig, TaskConfig, WorkloadConfig
 from lakeml.data.datasets import dataset
 from lakeml.deploy import modes, probes, pushing
 from lakeml.deploy.conditions import Conditions
-from lakeml.deploy.registries import drain_from, listed
+from lakeml.deploy.registries import drain_from, list_registries
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Ioctl, Mode
 from lakeml.kernel.hook_definition import HookDefinition
@@ -44,7 +44,7 @@ class _LiveSlot:
         kernel.modules.load(keep=True)
         label: str | None = "label"
         scored: str | None = "scored"
-        if options.slot in [registry.name for registry in listed(kernel)]:
+        if options.slot in [registry.name for registry in list_registries(kernel)]:
             self.name = str(options.slot)
             if self.status().model != model.id:
                 self.promote(model)

@@ -1,10 +1,8 @@
-"""The simple models that a network has to beat, and the metrics of a classification."""
+"""The simple models that a network has to beat."""
 
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-from sklearn import metrics
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -60,24 +58,3 @@ def fit_baselines(data: Dataset, seed: int) -> dict[str, Any]:
         "tree": fit_tree(data, seed),
         names[1]: _fit_best([constant], data),
     }
-
-
-def balanced_accuracy(
-    labels: np.ndarray, decisions: np.ndarray, weights: np.ndarray | None = None
-) -> float:
-    """Return the mean recall of the classes that are among the labels."""
-    totals = np.bincount(labels, weights)
-    hits = np.bincount(labels, (decisions == labels) * (1 if weights is None else weights))
-    return float(np.mean(hits[totals > 0] / totals[totals > 0]))
-
-
-def classification_metrics(
-    labels: np.ndarray, decisions: np.ndarray, weights: np.ndarray | None = None
-) -> dict[str, float]:
-    """Return accuracy, and the precision and recall of class 1, or their mean over 3+ classes."""
-    average = "binary" if max(labels.max(), decisions.max()) < 2 else "macro"
-    precision, recall, _, _ = metrics.precision_recall_fscore_support(
-        labels, decisions, average=average, sample_weight=weights, zero_division=0
-    )
-    accuracy = np.average(labels == decisions, weights=weights)
-    return {"accuracy": float(accuracy), "precision": float(precision), "recall": float(recall)}

@@ -11,9 +11,9 @@ from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Head
 from lakeml.models.arrays import Columns, Floats, columns_of
 from lakeml.models.floating import FloatDense, FloatNet
-from lakeml.models.job import Job, check_precision
 from lakeml.models.model import Model
 from lakeml.models.original import Original
+from lakeml.models.precision_search import Quantization, check_precision
 
 # Calibration and timing gain nothing from more.
 _MAX_ROWS = 1_000_000
@@ -83,5 +83,7 @@ def convert(published: Published, rows: Path, precision: str, hints: Hints = NO_
         raise LakemlError(f"{rows}: there are no rows to calibrate on: give some with --rows FILE")
     columns = read_columns(rows, published.features, hints)
     head = Head.BINARY if published.net.outputs == 1 else Head.MULTICLASS
-    job = Job(Original.of(published.net, head), published.features, bounds=published.bounds)
-    return job.run(columns, precision)
+    search = Quantization(
+        Original.of(published.net, head), published.features, bounds=published.bounds
+    )
+    return search.run(columns, precision)

@@ -11,9 +11,9 @@ from lakeml.errors import LakemlError, suggest
 from lakeml.kernel import abi
 from lakeml.kernel.abi import Head
 from lakeml.models.arrays import Columns, Rows, as_floats, columns_of
-from lakeml.models.job import Job, check_precision
 from lakeml.models.model import Model
 from lakeml.models.original import Original
+from lakeml.models.precision_search import Quantization, check_precision
 from lakeml.ui.progress import note
 
 # The number of rows that a module is traced and checked on.
@@ -65,8 +65,8 @@ def quantize(
         raise LakemlError("there are no validation rows")
 
     original = _convert(module, columns, shape if shape[1:] else (len(names),), head)
-    job = Job(original, names, aware_epochs)
-    model = job.run(columns, precision, held_out, None if labels is None else np.ravel(labels))
+    search = Quantization(original, names, aware_epochs)
+    model = search.run(columns, precision, held_out, None if labels is None else np.ravel(labels))
     if original.head == Head.BINARY and len(model.provenance["quantization"]["classes"]) == 1:
         note(
             "The model decides every row alike. A binary head tests its score against 0: "

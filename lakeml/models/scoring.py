@@ -7,7 +7,6 @@ from sklearn import metrics
 
 from lakeml.data.datasets import Dataset, Split
 from lakeml.errors import LakemlError
-from lakeml.models.baselines import balanced_accuracy, classification_metrics
 from lakeml.models.model import Model
 
 _UNITS = {"rmse": "label units", "mae": "label units", "r2": "ratio"}
@@ -16,6 +15,27 @@ _UNITS = {"rmse": "label units", "mae": "label units", "r2": "ratio"}
 def metric_unit(metric: str) -> str:
     """Return the unit of a metric that ``score_split`` computes."""
     return _UNITS.get(metric, "fraction")
+
+
+def balanced_accuracy(
+    labels: np.ndarray, decisions: np.ndarray, weights: np.ndarray | None = None
+) -> float:
+    """Return the mean recall of the classes that are among the labels."""
+    totals = np.bincount(labels, weights)
+    hits = np.bincount(labels, (decisions == labels) * (1 if weights is None else weights))
+    return float(np.mean(hits[totals > 0] / totals[totals > 0]))
+
+
+def classification_metrics(
+    labels: np.ndarray, decisions: np.ndarray, weights: np.ndarray | None = None
+) -> dict[str, float]:
+    """Return accuracy, and the precision and recall of class 1, or their mean over 3+ classes."""
+    average = "binary" if max(labels.max(), decisions.max()) < 2 else "macro"
+    precision, recall, _, _ = metrics.precision_recall_fscore_support(
+        labels, decisions, average=average, sample_weight=weights, zero_division=0
+    )
+    accuracy = np.average(labels == decisions, weights=weights)
+    return {"accuracy": float(accuracy), "precision": float(precision), "recall": float(recall)}
 
 
 def score_split(data: Dataset, predictor: Any, split: Split | None = None) -> dict[str, float]:

@@ -20,13 +20,13 @@ from lakeml.config.schema import ModelConfig, QuantizeConfig
 from lakeml.data.datasets import Dataset, Split
 from lakeml.errors import LakemlError, suggest
 from lakeml.models.arrays import CHUNK_ROWS, Floats, as_floats, chunks, columns_of
-from lakeml.models.baselines import balanced_accuracy
 from lakeml.models.curves import curves
 from lakeml.models.floating import FloatDense, FloatNet, signed_log
 from lakeml.models.model import Model
 from lakeml.models.networks import to_torch
 from lakeml.models.objective import Objective
 from lakeml.models.quantizer import quantize
+from lakeml.models.scoring import balanced_accuracy
 from lakeml.ui.progress import step
 
 # Early stopping ignores a smaller improvement of the validation loss.
@@ -268,11 +268,6 @@ def train(
     model.provenance["training"] = hyperparameters | outcome
     record_provenance(model, data)
     return model
-
-
-def predicted_values(model: Model, scores: np.ndarray) -> np.ndarray:
-    """Turn a regression's predictions into the label's units, if they are logarithms."""
-    return model.to_label_units(scores)
 
 
 def _validation_scores(model: Model, data: Dataset) -> dict[str, float]:

@@ -205,7 +205,7 @@ def connect_channels(channels: Sequence[WorkerConfig]) -> Generator[NativeCaller
 
 
 @contextmanager
-def started(kernel: Kernel | None, options: WorkerConfig) -> Iterator[Caller]:
+def run_worker(kernel: Kernel | None, options: WorkerConfig) -> Iterator[Caller]:
     """Run a worker for the block, on the kernel's machine or else here, and yield a connection."""
     if kernel:
         with _start_on_kernel(kernel, options) as caller:

@@ -52,7 +52,7 @@ class WorkerConfig:
 
 
 @dataclass
-class Settings:
+class ServiceSettings:
     """A service's policy and batching, as `lakeml offload set` changes them."""
 
     policy: str = "auto"
@@ -79,7 +79,7 @@ class Settings:
         return abi.SETTINGS.pack(POLICIES.index(self.policy), *astuple(self)[1:])
 
     @classmethod
-    def unpack(cls, data: bytes) -> "Settings":
+    def unpack(cls, data: bytes) -> "ServiceSettings":
         """Parse a ``struct lakeml_settings``."""
         rule, *rest = abi.SETTINGS.unpack(data)
         return cls(POLICIES[rule], *rest)

@@ -10,7 +10,7 @@ from lakeml.errors import LakemlError, suggest
 from lakeml.kernel.abi import Ioctl
 from lakeml.kernel.build import KMOD
 from lakeml.offload import abi
-from lakeml.offload.options import Settings
+from lakeml.offload.options import ServiceSettings
 from lakeml.system.files import run_tool, temporary_folder
 from lakeml.target.kernel import Kernel
 
@@ -49,7 +49,7 @@ class Service:
     """A service's settings, and how many rows each side has handled."""
 
     name: str
-    settings: Settings
+    settings: ServiceSettings
     threshold: int | None  # None if the worker was faster at no batch size.
     program: int | None
     uses_model: bool
@@ -68,11 +68,13 @@ def status(kernel: Kernel) -> tuple[WorkerStatus, dict[str, Service]]:
     ):
         sides = dict(zip(("none", "engine", "worker"), rows, strict=True))
         state = (None if threshold == abi.NEVER else threshold, program or None, bool(uses), sides)
-        by_name[_text(name)] = Service(_text(name), Settings.unpack(settings), *state, fallbacks)
+        by_name[_text(name)] = Service(
+            _text(name), ServiceSettings.unpack(settings), *state, fallbacks
+        )
     return WorkerStatus.unpack(data[:start]), by_name
 
 
-def named(kernel: Kernel, name: str) -> Service:
+def find(kernel: Kernel, name: str) -> Service:
     """Return the service with this name, or raise with a suggestion."""
     by_name = status(kernel)[1]
     if name not in by_name:
@@ -80,15 +82,15 @@ def named(kernel: Kernel, name: str) -> Service:
     return by_name[name]
 
 
-def configure(kernel: Kernel, name: str, settings: Settings) -> None:
+def configure(kernel: Kernel, name: str, settings: ServiceSettings) -> None:
     """Replace a service's settings."""
     kernel.slots.ioctl(Ioctl.SERVICE, name, settings.pack())
 
 
 @contextmanager
-def configured(kernel: Kernel, name: str, settings: Settings) -> Iterator[None]:
+def configured(kernel: Kernel, name: str, settings: ServiceSettings) -> Iterator[None]:
     """Apply a service's settings for the block, and then restore the previous ones."""
-    before = named(kernel, name).settings
+    before = find(kernel, name).settings
     configure(kernel, name, settings)
     with kernel.finally_calling(lambda: configure(kernel, name, before)):
         yield

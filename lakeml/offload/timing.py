@@ -13,7 +13,7 @@ from lakeml.kernel.abi import SLOT_LEN, Ioctl, encode_name
 from lakeml.models.model import Model
 from lakeml.offload import abi
 from lakeml.offload.caller import Caller
-from lakeml.offload.options import POLICIES, Settings
+from lakeml.offload.options import POLICIES, ServiceSettings
 
 _LAP_COLUMNS = [
     "start_ns",
@@ -25,7 +25,7 @@ _LAP_COLUMNS = [
     "threshold",
     "usage",
 ]
-_LONG_DEADLINE = Settings(deadline_us=600 * 10**6)
+_LONG_DEADLINE = ServiceSettings(deadline_us=600 * 10**6)
 
 
 class Round(NamedTuple):
@@ -67,7 +67,7 @@ class TimingJob:
         self,
         caller: Caller,
         rounds: Sequence[Round],
-        settings: Settings = _LONG_DEADLINE,
+        settings: ServiceSettings = _LONG_DEADLINE,
         limit_s: float = 3600,
     ) -> tuple[pd.DataFrame, bytes]:
         """Return a lap (a row of timings) for each round begun in time, and the last output."""

@@ -25,7 +25,7 @@ class _StyledFigure(Figure):
         return panel
 
 
-def figure(width: float, height: float, source: str, caption: str = "") -> Figure:
+def figure(width: float, height: float, source: str, caption: str) -> Figure:
     """Return an empty figure of this size in inches, whose panels have the reports' style.
 
     A report prints the caption and the source under the figure, and keeps both out of its PDF.
@@ -70,7 +70,7 @@ def policy_bars(results: pd.DataFrame, metrics: Sequence[str]) -> Figure:
     """Draw a panel for each metric and a bar for each policy, with its confidence interval."""
     results = results[results.metric.isin(metrics) & (results.source != "published")]
     drawing = figure(
-        3.1 * len(metrics),
+        max(6, 3.1 * len(metrics)),
         1.1 + 0.35 * results.policy.nunique(),
         ", ".join(results.source.unique()),
         "Each bar is a policy's mean over the seeds, with its 95% confidence interval.",

@@ -12,7 +12,7 @@ from lakeml.runner import machine, saved, settings
 from lakeml.runner.call import Call
 from lakeml.runner.modules import first_in_use, is_loaded, load_each, missing, unload
 from lakeml.system import packages
-from lakeml.system.files import FAR_CACHE, SYSTEM_PYTHON, digest, replacing, run_tool, write_text
+from lakeml.system.files import REMOTE_CACHE, SYSTEM_PYTHON, digest, replacing, run_tool, write_text
 from lakeml.ui.progress import note
 
 _SOURCES = Path("/usr/src")
@@ -197,5 +197,5 @@ def uninstall(call: Call) -> bool:
     for folder in (_PROGRAM.parent, saved.ON_DISK, saved.IN_MEMORY):
         shutil.rmtree(folder, ignore_errors=True)
     # This goes last, because this process may be running from that folder.
-    call.cleanup.callback(shutil.rmtree, FAR_CACHE, ignore_errors=True)
+    call.cleanup.callback(shutil.rmtree, REMOTE_CACHE, ignore_errors=True)
     return was_installed

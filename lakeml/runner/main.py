@@ -11,7 +11,7 @@ from lakeml.errors import reported
 from lakeml.runner.klog import KernelLog
 from lakeml.runner.server import Server
 from lakeml.runner.wire import Wire
-from lakeml.system.files import FAR_CACHE
+from lakeml.system.files import REMOTE_CACHE
 
 PORT_PREFIX = "lakeml."
 
@@ -69,8 +69,8 @@ def main() -> None:
     with reported(debug=False):
         if sys.argv[1] == "stdio":
             _serve_stdio()
-        elif sys.argv[1] == "far":
-            os.environ["LAKEML_CACHE"] = str(FAR_CACHE)
+        elif sys.argv[1] == "remote":
+            os.environ["LAKEML_CACHE"] = str(REMOTE_CACHE)
             _serve_stdio(patience=int(sys.argv[2]))
         else:
             _serve_guest(keep=sys.argv[1] == "kept-guest")

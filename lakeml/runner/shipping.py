@@ -57,4 +57,4 @@ def build_ours(call: Call, source: str, modules: list[str]) -> tuple[list[str], 
 
 def build_users(call: Call, ours: str, theirs: str) -> list[str]:
     kernel = os.uname().release, running_headers()
-    return [*map(str, build.build_users_modules(Path(theirs), *kernel, Path(ours)))]
+    return [*map(str, build.build_project_modules(Path(theirs), *kernel, Path(ours)))]

@@ -23,7 +23,7 @@ PACKAGE = Path(__file__).parents[1]
 # The only Python that sees the distribution's bcc.
 SYSTEM_PYTHON = "/usr/bin/python3"
 # lakeml's cache on a machine that is reached by ssh.
-FAR_CACHE = Path("/var/cache/lakeml")
+REMOTE_CACHE = Path("/var/cache/lakeml")
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # This environment variable is set for every program that lakeml runs in a guest.
 IN_GUEST = "LAKEML_IN_GUEST"

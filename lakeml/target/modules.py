@@ -9,7 +9,7 @@ from lakeml.kernel.build import (
     CORE,
     KMOD,
     build_modules,
-    build_users_modules,
+    build_project_modules,
     module_names,
     sources,
     with_dependencies,
@@ -40,7 +40,9 @@ class Modules:
 
     def build_project(self, source: Path) -> list[str]:
         """Build a folder's modules against lakeml's, and return their paths on the target."""
-        return [*map(str, build_users_modules(source, self._kernel.machine.release, self._headers))]
+        return [
+            *map(str, build_project_modules(source, self._kernel.machine.release, self._headers))
+        ]
 
     def load(self, *names: str, keep: bool = False) -> None:
         """Load the named modules and all that they need, and raise if one does not build or load.

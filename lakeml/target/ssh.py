@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 from lakeml.errors import LakemlError
 from lakeml.runner.wire import Frame, Wire
-from lakeml.system.files import FAR_CACHE, SYSTEM_PYTHON
+from lakeml.system.files import REMOTE_CACHE, SYSTEM_PYTHON
 from lakeml.target.bundle import runner_bundle
 from lakeml.target.kernel import Kernel
 from lakeml.target.remote import RemoteKernel
@@ -39,7 +39,7 @@ if not os.path.exists(path):
     os.rename(draft, path)
     os.close(lock)
 print("", "lakeml starts", sep=os.linesep, flush=True)
-os.execv(sys.executable, [sys.executable, "-I", path, "far", patience])
+os.execv(sys.executable, [sys.executable, "-I", path, "remote", patience])
 """
 _NEEDS = f"it needs {SYSTEM_PYTHON}, and root or sudo without a password"
 
@@ -85,7 +85,7 @@ def _sending_heartbeats(wire: Wire) -> Iterator[None]:
 def connect(address: str) -> Iterator[Kernel]:
     """Start a runner as root on another machine, uploading it if need be, and connect to it."""
     bundle, patience = runner_bundle(), _patience()
-    there = FAR_CACHE / "runner" / f"{bundle.parent.name}.zip"
+    there = REMOTE_CACHE / "runner" / f"{bundle.parent.name}.zip"
     start = [SYSTEM_PYTHON, "-I", "-c", f"exec({_START!r})", str(there)]
     start += [str(bundle.stat().st_size), str(patience)]
     command = [*shlex.split(os.environ.get("LAKEML_SSH") or "ssh"), "-T"]

@@ -40,7 +40,7 @@ def _summarize_trace(file: Path) -> Summary:
         kind = kind_of(info.kind, parquet.schema_arrow.names, TRACE_KINDS)
         audit = Audit(kind)
         grids = [summary.columns(parquet, audit), *kind.overview(parquet)]
-    metadata = {"rows": f"{audit.rows:,}"} | summary.facts(info)
+    metadata = {"rows": f"{audit.rows:,}"} | summary.describe_metadata(info)
     findings = (
         [{"impossible": "\n".join(audit.findings()) or "nothing found"}] if kind.checks else []
     )

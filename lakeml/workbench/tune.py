@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from lakeml.bench.stopwatch import Plan, Portable
+from lakeml.bench.stopwatch import PortableRuntime, TimingPlan
 from lakeml.config.overrides import check_model_overrides, refuse
 from lakeml.config.schema import Config, ModelConfig, check_names, check_range
 from lakeml.data.datasets import Dataset
@@ -107,8 +107,8 @@ class Search:
     def _time(self, model: Model) -> float:
         """Return a model's median inference time for one row, in nanoseconds."""
         rows = model.fixed_point(self._data.validation.x.head(_TIMED_ROWS))
-        plan = Plan(np.arange(len(rows)), calls=len(rows), samples=_SAMPLES)
-        laps = Portable(self._slots, Subject.ENGINE, rows, model.image).time(plan)
+        plan = TimingPlan(np.arange(len(rows)), calls=len(rows), samples=_SAMPLES)
+        laps = PortableRuntime(self._slots, Subject.ENGINE, rows, model.image).time(plan)
         return float(np.median(laps)) / len(rows)
 
     def _run_trial(self, trial: optuna.Trial, folder: Path) -> float:

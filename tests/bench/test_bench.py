@@ -8,7 +8,7 @@ from torch import nn
 import lakeml as api
 from lakeml import LakemlError
 from lakeml.bench.measure import measure
-from lakeml.bench.stopwatch import Plan, Portable
+from lakeml.bench.stopwatch import PortableRuntime, TimingPlan
 from lakeml.bench.workloads import from_files
 from lakeml.kernel.abi import Subject
 from lakeml.plugins.catalog import BENCH_WORKLOADS
@@ -69,9 +69,9 @@ def test_a_users_model_meets_the_peers_that_can_run_it(own, head, policies, tmp_
 def test_an_inconsistent_job_is_refused(model):
     rows = np.zeros((4, 15), np.int64)
     for subject, inputs, plan, reason in [
-        (Subject.ENGINE, rows, Plan(np.arange(4), batch=5), "inconsistent"),
-        (Subject.ENGINE, rows[:, :3], Plan(np.arange(4)), "do not fit"),
-        (Subject.INT64, rows, Plan(np.arange(4)), "baseline's model"),
+        (Subject.ENGINE, rows, TimingPlan(np.arange(4), batch=5), "inconsistent"),
+        (Subject.ENGINE, rows[:, :3], TimingPlan(np.arange(4)), "do not fit"),
+        (Subject.INT64, rows, TimingPlan(np.arange(4)), "baseline's model"),
     ]:
         with pytest.raises(LakemlError, match=reason):
-            Portable(NoKernel(), subject, inputs, model.image).time(plan)
+            PortableRuntime(NoKernel(), subject, inputs, model.image).time(plan)

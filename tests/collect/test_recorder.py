@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pyarrow as pa
 
-from lakeml.collect.recorder import Source, _stream
+from lakeml.collect.recorder import Source, stream
 from lakeml.config.schema import WorkloadConfig
 from lakeml.data.trace import TraceInfo
 
@@ -13,5 +13,5 @@ def test_only_a_required_column_is_noted_as_missing(capsys):
     records = SimpleNamespace(kind="records", payload=b"")
     programs = SimpleNamespace(run_workload=lambda workload, on_event, probe: on_event(records))
     kernel = SimpleNamespace(programs=programs)
-    _stream(kernel, source, WorkloadConfig("idle", seconds=1), [], TraceInfo())
+    stream(kernel, source, WorkloadConfig("idle", seconds=1), [], TraceInfo())
     assert capsys.readouterr().err.endswith("could not be read are missing: 1 of load\n")

@@ -42,18 +42,8 @@ def netlink():
 def importers():
     parts = ("blockio.formats", "blockio.blkparse", "blockio.mapping", "tiering.formats")
     parts += ("sched.mllb_rows", "readahead.kml")
-    own = (
-        "aligned",
-        "cells",
-        "detection",
-        "dialect",
-        "doubts",
-        "looks",
-        "numbers",
-        "table",
-        "text",
-        "importing",
-    )
+    own = ("aligned", "ambiguity", "cells", "classify", "detection", "dialect", "importing")
+    own += ("numbers", "table", "text")
     with instrumented(
         *(f"lakeml.subsystems.{it}" for it in parts), *(f"lakeml.data.{it}" for it in own)
     ):

@@ -27,7 +27,7 @@ SCHEDSTATS = "/proc/sys/kernel/sched_schedstats"
 SSHD = Toolset("sshd", "sshd", ("openssh-server",))
 
 
-class Far:
+class Remote:
     def __init__(self, folder):
         for key in ("host", "user"):
             run_tool("ssh-keygen", "-qted25519", "-N", "", "-f", folder / key, failure="no key")
@@ -83,10 +83,10 @@ class Far:
 
 
 @pytest.fixture
-def far(kernel, tmp_path_factory, monkeypatch):
+def remote(kernel, tmp_path_factory, monkeypatch):
     """The modules are not loaded."""
     kernel.modules.unload()
-    machine = Far(tmp_path_factory.mktemp("keys"))
+    machine = Remote(tmp_path_factory.mktemp("keys"))
     monkeypatch.setenv("LAKEML_SSH", machine.ssh)
     yield machine
     machine.close()
@@ -101,8 +101,8 @@ def wait_until(holds):
 
 @pytest.mark.slow
 @pytest.mark.live_on("6.12")
-def test_train_here_push_there_and_roll_back(far, kernel, model, model_path):
-    there = ["--slot", "sched", "--target", far.target]
+def test_train_here_push_there_and_roll_back(remote, kernel, model, model_path):
+    there = ["--slot", "sched", "--target", remote.target]
     lakeml("push", model_path, *there)
     assert kernel.slots.status("sched").model == model.id
     api.push(second := above("delta_ns", 1000), "sched", "guest")
@@ -114,10 +114,10 @@ def test_train_here_push_there_and_roll_back(far, kernel, model, model_path):
 
 
 @pytest.mark.slow
-def test_the_far_side_has_only_what_is_sent(far, kernel, tmp_path):
+def test_the_remote_side_has_only_what_is_sent(remote, kernel, tmp_path):
     (tmp_path / "data").write_bytes(data := os.urandom(100_000))
     (tmp_path / "seven.c").write_text('int puts(const char *); int main() { puts("7"); }')
-    with connect_kernel(far.target) as opened:
+    with connect_kernel(remote.target) as opened:
         for python in ("python3", sys.executable):
             with pytest.raises(LakemlError, match=r"No module named 'torch'|no such program"):
                 opened.programs.run(python, "-c", "import torch")
@@ -131,32 +131,32 @@ def test_the_far_side_has_only_what_is_sent(far, kernel, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_cut_link_ends_what_was_not_to_be_kept(far, kernel, model):
+def test_a_cut_link_ends_what_was_not_to_be_kept(remote, kernel, model):
     api.push(model, "sched", "guest")
     api.push(above("past_end", 0), "short_read", "guest", probe="short_read")
-    with pytest.raises(LakemlError, match="was lost"), connect_kernel(far.target) as opened:
+    with pytest.raises(LakemlError, match="was lost"), connect_kernel(remote.target) as opened:
         opened.slots.set_mode("short_read", Mode.SHADOW, keep=True)
         opened.slots.borrow("sched", above("delta_ns", 1000).image)
         opened.slots.set_mode("sched", Mode.ENFORCE)
         assert kernel.slots.status("sched").mode == "enforce"
-        threading.Timer(1, far.cut).start()
+        threading.Timer(1, remote.cut).start()
         opened.programs.run_workload(WorkloadConfig("idle", command="sleep 1000"))
     wait_until(lambda: kernel.slots.status("sched").model == model.id)
     assert [kernel.slots.status(name).mode for name in ("sched", "short_read")] == ["off", "shadow"]
 
 
 @pytest.mark.slow
-def test_a_silent_link_leaves_no_probe(far, kernel, tmp_path):
-    # The host need not have bcc, so the far machine's Python is the guest's.
+def test_a_silent_link_leaves_no_probe(remote, kernel, tmp_path):
+    # The host need not have bcc, so the remote machine's Python is the guest's.
     wrapper = tmp_path / "python3"
     wrapper.write_text(f'#!/bin/sh\nexec {kernel.python} "$@"\n')
     wrapper.chmod(0o755)
-    far.script = f"mount --bind {wrapper} /usr/bin/python3\n{far.script}"
+    remote.script = f"mount --bind {wrapper} /usr/bin/python3\n{remote.script}"
 
     def is_probed():
         return b"vfs_read" in kernel.programs.run("cat", "/sys/kernel/debug/kprobes/list")
 
-    options = ["target=ssh", f"target.host={far.host}", "probe=short_read", "workload=command"]
+    options = ["target=ssh", f"target.host={remote.host}", "probe=short_read", "workload=command"]
     options += ["workload.command=while :; do cat /etc/passwd; sleep 1; done", "out=t.parquet"]
     env = os.environ | {"LAKEML_SSH_PATIENCE": "12"}
     child = start_until("Recording", "collect", *options, cwd=tmp_path, env=env, process_group=0)
@@ -167,7 +167,7 @@ def test_a_silent_link_leaves_no_probe(far, kernel, tmp_path):
         wait_until(lambda: not is_probed())
     finally:
         os.killpg(child.pid, signal.SIGCONT)
-        far.cut()
+        remote.cut()
     assert "was lost" in child.communicate()[0].splitlines()[-1]
     assert len(api.read_trace(tmp_path / "t.partial.parquet"))
 
@@ -179,7 +179,7 @@ exec /usr/bin/make "$@"
 
 
 @pytest.mark.slow
-def test_an_installation_restores_slots_at_boot_and_leaves_nothing(far, kernel, model):
+def test_an_installation_restores_slots_at_boot_and_leaves_nothing(remote, kernel, model):
     """DKMS is real, but its `make` copies what this machine has built: that takes long here."""
     script = """mkdir /run/vl /run/vl.work /run/lm
         mount -t overlay -o lowerdir=/var/lib,upperdir=/run/vl,workdir=/run/vl.work vl /var/lib
@@ -196,7 +196,7 @@ def test_an_installation_restores_slots_at_boot_and_leaves_nothing(far, kernel, 
     with kernel.programs.finally_running("sh", "-c", f"{undo}; true"):
         first, reads = above("delta_ns", 1000), above("past_end", 0)
         api.push(first, "sched", "guest")
-        lakeml("install", "--target", far.target)
+        lakeml("install", "--target", remote.target)
         api.push(model, "sched", "guest")
         api.push(reads, "short_read", "guest", probe="short_read")
         lakeml("mode", "enforce", "--slot", "sched")
@@ -252,7 +252,7 @@ def test_an_installation_restores_slots_at_boot_and_leaves_nothing(far, kernel, 
         assert list(kernel.modules.missing()) == ["lakeml_readahead"]
         assert kernel.slots.status("sched").model == model.id
 
-        lakeml("uninstall", "--target", far.target)
+        lakeml("uninstall", "--target", remote.target)
         places = ["/etc/systemd", "/usr/src", "/usr/local/lib", "/run/vl", "/run/lm", "/var/cache"]
         assert not kernel.programs.run(
             "find", *places, "/sys/module", "-maxdepth", "4", "-name", "lakeml*"

@@ -16,10 +16,10 @@ from lakeml.collect.recorder import record
 from lakeml.config import loading
 from lakeml.config.schema import WorkloadConfig
 from lakeml.kernel.abi import Mode
-from lakeml.kernel.build import build_users_modules
+from lakeml.kernel.build import build_project_modules
 from lakeml.offload import services
 from lakeml.offload.caller import KernelCaller
-from lakeml.offload.options import Settings
+from lakeml.offload.options import ServiceSettings
 from lakeml.subsystems.blockio.disks import open_disks
 from lakeml.subsystems.blockio.mirror import Mirror
 from lakeml.subsystems.blockio.params import DiskConfig
@@ -92,7 +92,7 @@ def worker(forker, kernel):
 @pytest.fixture(scope="module")
 def built(guest):
     linux = guest_kernel(guest.series)
-    return build_users_modules(EXAMPLE, linux.release, linux.headers)[0]
+    return build_project_modules(EXAMPLE, linux.release, linux.headers)[0]
 
 
 @pytest.fixture
@@ -136,22 +136,22 @@ def test_a_registry_is_batched_by_size_and_by_time_under_a_policy_in_ebpf(
 ):
     def batches(*values):
         script = f'for each in "$@"; do echo $each > {FILES}/event; done'
-        before = sum(services.named(kernel, "example").rows.values())
+        before = sum(services.find(kernel, "example").rows.values())
         kernel.programs.run("sh", "-c", script, "sh", *map(str, values))
-        until(lambda: sum(services.named(kernel, "example").rows.values()) == before + len(values))
+        until(lambda: sum(services.find(kernel, "example").rows.values()) == before + len(values))
         return [line.split() for line in until(lambda: example("batches")).splitlines()]
 
     classes = list(map(str, network(VECTORS.float()).argmax(1).tolist()))
     assert len(set(classes)) == 2
     with worker():
         services.configure(
-            kernel, "example", Settings("worker", batch=4, wait_us=10**6, **LONG_DEADLINE)
+            kernel, "example", ServiceSettings("worker", batch=4, wait_us=10**6, **LONG_DEADLINE)
         )
         assert batches(*EVENTS[:4]) == [["worker", *classes[:4]]]
         assert batches(*EVENTS[4:6]) == [["worker", *classes[4:6]]]
 
         services.install(kernel, "example", EXAMPLE / "policy.c")
-        assert services.named(kernel, "example").program and batches(5) == [["none"]]
+        assert services.find(kernel, "example").program and batches(5) == [["none"]]
         (wild := tmp_path / "wild.c").write_text(
             "LAKEML_POLICY_PROGRAM int choose(struct lakeml_choice *c) { return c[1].batch; }"
         )
@@ -175,13 +175,13 @@ def test_the_cipher_passes_the_vectors_with_a_worker_and_without(kernel, worker,
     def check():
         script = ROOT / "tests/kernel/cipher_checks.py"
         kernel.programs.run("env", f"PYTHONPATH={ROOT}/tests", sys.executable, "-S", str(script))
-        return services.named(kernel, volume.SERVICE)
+        return services.find(kernel, volume.SERVICE)
 
-    services.configure(kernel, volume.SERVICE, Settings("worker", **LONG_DEADLINE))
+    services.configure(kernel, volume.SERVICE, ServiceSettings("worker", **LONG_DEADLINE))
     with worker() as pid:
         # 54 requests are the vectors', and 10 of the 20 others ask for the kernel's cipher.
         assert check().rows == {"none": 0, "engine": 0, "worker": 64}
-        services.configure(kernel, volume.SERVICE, Settings("worker", deadline_us=1000))
+        services.configure(kernel, volume.SERVICE, ServiceSettings("worker", deadline_us=1000))
         kernel.programs.run("kill", "-STOP", str(pid))
         assert check().fallbacks == 64
     assert check().fallbacks == 64 and is_idle(kernel)
@@ -210,17 +210,17 @@ def mirrored(kernel):
         # The other has no model but the worker's, so its reads fall back to the heuristic.
         for slot in mirror.slots:
             kernel.slots.set_mode(slot, Mode.ENFORCE, keep=True)
-            services.configure(kernel, slot, Settings("worker", **LONG_DEADLINE))
+            services.configure(kernel, slot, ServiceSettings("worker", **LONG_DEADLINE))
         yield mirror.path, "m.0"
-        assert mirror.moved(kernel)
+        assert mirror.rerouted_reads(kernel)
         kernel.slots.push("m.0", RULE.image)
-        policies = [services.named(kernel, slot).settings.policy for slot in mirror.slots]
+        policies = [services.find(kernel, slot).settings.policy for slot in mirror.slots]
         assert policies == ["engine", "worker"]
 
 
 @contextmanager
 def encrypted(kernel):
-    services.configure(kernel, volume.SERVICE, Settings("worker", **LONG_DEADLINE))
+    services.configure(kernel, volume.SERVICE, ServiceSettings("worker", **LONG_DEADLINE))
     with (
         volume.create_integrity_disk(kernel, 1) as disk,
         volume.open_crypt(kernel, disk, 1, volume.CIPHER, bytes(range(32))) as path,
@@ -232,7 +232,7 @@ def encrypted(kernel):
 @pytest.mark.slow
 def test_no_io_is_lost_while_the_worker_is_killed(kernel, worker, device):
     def service():
-        return services.named(kernel, name)
+        return services.find(kernel, name)
 
     with device(kernel) as (path, name), verifying(kernel, path):
         for kill in range(KILLS):

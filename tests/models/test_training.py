@@ -6,7 +6,7 @@ import pytest
 
 import lakeml
 from lakeml.config.schema import ModelConfig, QuantizeConfig, TaskConfig
-from lakeml.models.baselines import classification_metrics
+from lakeml.models.scoring import classification_metrics
 from lakeml.models.training import train
 
 QUICK = ModelConfig(hidden=[8], learning_rate=0.02, max_epochs=15, patience=2)

@@ -11,7 +11,7 @@ import torch
 
 from lakeml import LakemlError
 from lakeml.offload import cuda, tensors
-from lakeml.offload.caller import started
+from lakeml.offload.caller import run_worker
 from lakeml.offload.calls import BUFFERS, CALLS, OUTPUTS
 from lakeml.offload.options import WorkerConfig
 from lakeml.offload.usage import Gpu
@@ -30,7 +30,7 @@ def code_of(caller, *arguments):
 
 @pytest.mark.skipif(cuda.exists(), reason="this machine has a GPU")
 def test_without_a_gpu_every_call_gives_no_device():
-    with started(None, BARE) as caller:
+    with run_worker(None, BARE) as caller:
         for call in (call for call in CALLS.values() if call.needs_gpu):
             kinds = [kind for kind, _ in call.arguments if kind not in (*OUTPUTS, "SIZE")]
             given = [b"x" if kind in BUFFERS else 0 for kind in kinds]
@@ -42,7 +42,7 @@ def test_a_kernel_is_launched_through_nvidias_bindings(driver, tmp_path, monkeyp
     if driver != "real":
         monkeypatch.setenv("FAKE_VERSION", driver)
         monkeypatch.setenv("LD_LIBRARY_PATH", fake_cuda(tmp_path))
-    with started(None, BARE) as caller:
+    with run_worker(None, BARE) as caller:
         call = caller.call
         assert call("cuInit", 0) == [] and call("cuDeviceGetCount")[0] >= 1
         (device,) = call("cuDeviceGet", 0)
@@ -92,7 +92,7 @@ def test_without_the_bindings_the_worker_names_those_for_its_driver(tmp_path, mo
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setenv("LD_LIBRARY_PATH", fake_cuda(tmp_path))
     monkeypatch.setenv("FAKE_VERSION", "12040")
-    with started(None, BARE) as caller:
+    with run_worker(None, BARE) as caller:
         assert [code_of(caller, "cuInit", 0) for _ in range(2)] == [cuda.NOT_SUPPORTED] * 2
         assert caller.call("nvmlDeviceGetUtilizationRates", 0) == [37, 5]
     assert capfd.readouterr().err.count("pip install 'cuda-bindings==12.*'") == 1
@@ -101,7 +101,7 @@ def test_without_the_bindings_the_worker_names_those_for_its_driver(tmp_path, mo
 def test_a_driver_too_old_for_the_bindings_is_explained(tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("LD_LIBRARY_PATH", fake_cuda(tmp_path))
     monkeypatch.setenv("FAKE_VERSION", "1000")
-    with started(None, BARE) as caller:
+    with run_worker(None, BARE) as caller:
         assert code_of(caller, "cuInit", 0) == cuda.NOT_SUPPORTED
     assert "bindings do not fit this driver" in capfd.readouterr().err
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from lakeml.offload.options import Settings
+from lakeml.offload.options import ServiceSettings
 from support import ROOT
 
 NONE, ENGINE, WORKER = range(3)
@@ -17,7 +17,7 @@ def policy(tmp_path):
     include = f"-I{ROOT}/kmod/remote/portable"
     subprocess.run(["gcc", "-shared", "-fPIC", include, source, "-o", built], check=True)
     library = ctypes.CDLL(built)
-    assert library.set(Settings().pack())
+    assert library.set(ServiceSettings().pack())
     return library
 
 
@@ -44,7 +44,7 @@ def test_where_the_sides_are_close_it_follows_a_change_and_comes_back(policy):
 
 def test_a_busy_or_absent_worker_leaves_the_work_to_the_engine(policy):
     usage, epoch = (ctypes.c_uint.in_dll(policy, name) for name in ("usage", "lakeml_link_epoch"))
-    policy.set(Settings(threshold=8, busy_percent=40).pack())
+    policy.set(ServiceSettings(threshold=8, busy_percent=40).pack())
     for usage.value, epoch.value, expected in [
         (399_999, 1, WORKER),
         (400_000, 1, ENGINE),
@@ -67,12 +67,12 @@ def test_a_stall_or_a_full_region_is_waited_out_and_not_held_against_the_worker(
 def test_what_the_engine_cannot_do_falls_back_to_no_model(policy):
     assert [policy.run(1, 0, ns, 0) for ns in (5, -errno.EPIPE)] == [WORKER, NONE]
     for name, side in {"none": NONE, "engine": ENGINE, "worker": WORKER}.items():
-        policy.set(Settings(name).pack())
+        policy.set(ServiceSettings(name).pack())
         assert set(sides(policy, 4)) == {side}
 
 
 def test_a_model_is_dropped_while_it_does_not_help_and_tried_again(policy):
-    policy.set(Settings(window=10, period=5).pack())
+    policy.set(ServiceSettings(window=10, period=5).pack())
 
     def share_with_model(with_model, without):
         return sum([policy.outcome(with_model, without) for _ in range(1000)][500:]) / 500

@@ -18,8 +18,8 @@ from lakeml import LakemlError
 from lakeml.engine._native import ffi, lib
 from lakeml.kernel.abi import Head, Ioctl
 from lakeml.offload import abi, ends
-from lakeml.offload.caller import NativeCaller, connect_channels, started
-from lakeml.offload.options import Settings, WorkerConfig
+from lakeml.offload.caller import NativeCaller, connect_channels, run_worker
+from lakeml.offload.options import ServiceSettings, WorkerConfig
 from lakeml.offload.timing import Round, TimingJob
 from support import ROOT, refusal
 
@@ -37,7 +37,7 @@ class TestWithPyTorch:
     @pytest.fixture(scope="class")
     @classmethod
     def caller(cls, model_path):
-        with started(None, WorkerConfig(models={"mllb": str(model_path)})) as caller:
+        with run_worker(None, WorkerConfig(models={"mllb": str(model_path)})) as caller:
             yield caller
             caller.call("ping", 0)
             assert caller.status().used == caller.status().in_flight == 0
@@ -118,7 +118,7 @@ def test_each_channel_carries_calls():
 
 
 def test_a_stopped_worker_times_out_and_its_late_reply_is_dropped():
-    with started(None, WITHOUT_TORCH) as caller:
+    with run_worker(None, WITHOUT_TORCH) as caller:
         caller.process.send_signal(signal.SIGSTOP)
         os.waitpid(caller.process.pid, os.WUNTRACED)
         assert errno_of(caller.call, "aes_gcm", bytes(64), timeout_s=0.01) == errno.ETIMEDOUT
@@ -134,9 +134,9 @@ def test_a_stopped_worker_times_out_and_its_late_reply_is_dropped():
 
 def test_without_its_worker_a_call_fails_and_the_policy_takes_the_engine():
     rows = np.arange(40).reshape(20, 2)
-    with started(None, WITHOUT_TORCH) as caller:
+    with run_worker(None, WITHOUT_TORCH) as caller:
         # This worker has no PyTorch, so it fails every search.
-        forced = Settings(threshold=1, busy_percent=101, deadline_us=10**7)
+        forced = ServiceSettings(threshold=1, busy_percent=101, deadline_us=10**7)
         laps, nearest = TimingJob.for_search(rows, rows, 1).run(caller, [Round("auto", 20)], forced)
         assert (laps.fallbacks[0], list(nearest[::4])) == (1, list(range(20)))
         caller.process.kill()

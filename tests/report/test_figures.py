@@ -24,6 +24,7 @@ def test_a_report_has_units_captions_and_pdfs(results, tmp_path):
     table, bars = results.table(["p99", "hits"]), policy_bars(results.frame(), ["p99", "hits"])
     assert headers(table) == ["policy", "p99 (µs)", "hits", "source"]
     assert not figure_faults(bars) and bars.axes[0].get_xlabel() == "p99 (µs)"
+    assert not figure_faults(policy_bars(results.frame(), ["hits"]))
     page = Page("Title", [], [Section("Bars", table=table, figures={"bars": bars})])
     html = page.save(tmp_path).read_text()
     assert ">p99 (µs)</th>" in html and 'href="figures/bars.pdf"' in html
@@ -48,4 +49,4 @@ def test_each_fault_of_a_figure_is_found(results):
     assert figure_faults(drawing) == ["panel 0: first overlaps second"]
     panel.set(xticks=[2], ylabel="")
     assert figure_faults(drawing) == ["panel 0 has no y label"]
-    assert figure_faults(figure(3, 2, "simulated")) == ["has no caption"]
+    assert figure_faults(figure(3, 2, "simulated", "")) == ["has no caption"]

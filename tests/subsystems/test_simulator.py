@@ -8,7 +8,7 @@ import torch
 import lakeml
 from lakeml.errors import LakemlError
 from lakeml.subsystems.blockio import generate, tracker
-from lakeml.subsystems.blockio.rig import Policy
+from lakeml.subsystems.blockio.drives import Policy
 from lakeml.subsystems.blockio.simulator import Simulator
 
 KIB, MIB, MS = 1 << 10, 1 << 20, 10**6

@@ -13,13 +13,13 @@ from lakeml.deploy.registries import drain_from
 from lakeml.errors import LakemlError
 from lakeml.models.model import Model
 from lakeml.offload import services
-from lakeml.offload.caller import Caller, started
-from lakeml.offload.options import MAX_DEADLINE_US, MAX_WAIT_US, Settings, WorkerConfig
+from lakeml.offload.caller import Caller, run_worker
+from lakeml.offload.options import MAX_DEADLINE_US, MAX_WAIT_US, ServiceSettings, WorkerConfig
 from lakeml.subsystems.blockio import replayer
 from lakeml.subsystems.blockio.disks import open_disks
+from lakeml.subsystems.blockio.drives import Drives, Policy, Replay
 from lakeml.subsystems.blockio.mirror import Mirror
 from lakeml.subsystems.blockio.params import MODELS, REPLICAS, DiskConfig, LoopConfig
-from lakeml.subsystems.blockio.rig import Drives, Policy, Replay
 from lakeml.subsystems.blockio.scenarios import check_workload
 from lakeml.subsystems.blockio.schema import SCHEMA
 from lakeml.subsystems.blockio.simulator import Simulator
@@ -40,7 +40,7 @@ def open_drives(run: lab.Run, params: LoopConfig) -> Iterator[Drives]:
 
     Keys that those drives would ignore, and a workload that they cannot run, are refused first.
     """
-    disk, offload = run.params("disk", DiskConfig), run.params("offload", Settings)
+    disk, offload = run.params("disk", DiskConfig), run.params("offload", ServiceSettings)
     worker_config = run.params("worker", WorkerConfig)
     check_workload(run)
     if not run.has_kernel:
@@ -58,7 +58,7 @@ def open_drives(run: lab.Run, params: LoopConfig) -> Iterator[Drives]:
     with run.required_kernel() as kernel, ExitStack() as stack:
         drives = MirroredDrives(kernel, disk, offload, run.config.seed)
         if has_worker:
-            drives.worker = stack.enter_context(started(kernel, worker_config))
+            drives.worker = stack.enter_context(run_worker(kernel, worker_config))
             run.versions["worker"] = drives.worker.device
         yield drives
 
@@ -72,7 +72,9 @@ class MirroredDrives(Drives):
     policies = ("baseline", *_HEURISTICS, *MODELS)
     worker: Caller | None = None
 
-    def __init__(self, kernel: lab.Kernel, disk: DiskConfig, offload: Settings, seed: int) -> None:
+    def __init__(
+        self, kernel: lab.Kernel, disk: DiskConfig, offload: ServiceSettings, seed: int
+    ) -> None:
         self._kernel, self._disk, self._offload = kernel, disk, offload
         kernel.modules.load("lakeml_mirror")
         with open_disks(kernel, disk, REPLICAS, seed) as disks:
@@ -103,7 +105,7 @@ class MirroredDrives(Drives):
                     self._configure_service(slot, model, disks.slowdown)
                     hook.set_mode("enforce")
             kernel.programs.run_workload(job.workload)
-            results, moved = job.results() // disks.slowdown, mirror.moved(kernel)
+            results, rerouted = job.results() // disks.slowdown, mirror.rerouted_reads(kernel)
             parts = [drain_from(kernel, slot, "blockio")[SCHEMA.names] for slot in mirror.slots]
             status = services.status(kernel)[1]
             answered = sum((Counter(status[slot].rows) for slot in mirror.slots), Counter[str]())
@@ -114,7 +116,7 @@ class MirroredDrives(Drives):
         extra = lab.metrics("us", **replayer.lateness_us(results))
         if answered:
             extra += lab.metrics("fraction", worker_share=answered["worker"] / answered.total())
-        return Replay(latency, trace.astype({"is_read": bool, "device": str}), moved, extra)
+        return Replay(latency, trace.astype({"is_read": bool, "device": str}), rerouted, extra)
 
     def _configure_service(self, slot: str, model: Model, slowdown: int) -> None:
         if self.worker:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from lakeml.data import looks
+from lakeml.data import classify
 from lakeml.data.importing import Imported
 from lakeml.data.text import NO_HINTS, Text
 from lakeml.errors import LakemlError
@@ -109,7 +109,7 @@ def _tables(text: Text) -> Iterator[pa.Table]:
         lines = block.split(b"\n") if others else []
         for index in others:
             line = lines[index].decode()
-            if (_NO_EVENT.match(line) and not looks.is_error(line)) or _HEADER.fullmatch(line):
+            if (_NO_EVENT.match(line) and not classify.is_error(line)) or _HEADER.fullmatch(line):
                 text.leave_out("remark or summary line", first + index)
             elif shown := " ".join(line.split())[:80]:
                 text.malformed(first + index, f"{shown!r} is not in blkparse's default format")

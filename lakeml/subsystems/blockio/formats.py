@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeml.data.cells import Rows, Table
+from lakeml.data.classify import plain_name
 from lakeml.data.importing import Imported
-from lakeml.data.looks import plain_name
 from lakeml.data.numbers import MAX, Mask
 from lakeml.data.text import Text
 from lakeml.errors import LakemlError

@@ -9,7 +9,7 @@ from matplotlib.ticker import NullFormatter
 
 from lakeml.models.arrays import Floats
 from lakeml.report import plots
-from lakeml.subsystems.blockio.rig import QUANTILES
+from lakeml.subsystems.blockio.drives import QUANTILES
 
 # Quantiles of read latency in µs, from three cuts of Tencent's block traces that FlashNet
 # (University of Chicago; github.com/rannnayy/flashnet-trovi) replayed on an NVMe drive.

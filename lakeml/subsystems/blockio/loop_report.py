@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from lakeml import lab
+from lakeml.subsystems.blockio.drives import QUANTILES, Outcome
 from lakeml.subsystems.blockio.loop_plots import latency_cdfs
 from lakeml.subsystems.blockio.params import RULES
-from lakeml.subsystems.blockio.rig import QUANTILES, Outcome
 from lakeml.subsystems.blockio.scenarios import Scenario
 
 __all__ = ["add_lake_means", "loop_page"]

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 
 from lakeml.data import numbers
 from lakeml.data.cells import Rows, Table, missing
+from lakeml.data.classify import plain_name
 from lakeml.data.importing import Imported
-from lakeml.data.looks import plain_name
-from lakeml.data.table import Untyped, every_column, find, read_plain
+from lakeml.data.table import InferredColumns, every_column, find_column, read_plain
 from lakeml.data.text import Text
 from lakeml.errors import LakemlError, suggest
 from lakeml.subsystems.blockio.formats import MS, SECTOR, US, WORDS, Columns, S, one_device
@@ -77,12 +77,12 @@ def _parse(table: Table, columns: Sequence[str]) -> tuple[dict[str, _Column], di
         if not field and value.casefold().endswith(tuple(f":{unit}" for unit in _TIMES | _SIZES)):
             raise LakemlError(f"--column {flag}: only a field has a unit: {suggest(key, _UNITS)}")
         if not field:
-            kept[key] = find(table, value)
+            kept[key] = find_column(table, value)
             continue
         name, unit = value, ""
         if _UNITS[field] and ":" in value and value not in table.header:
             name, _, unit = value.rpartition(":")
-        fields[field] = _column_with_unit(table, field, find(table, name), unit)
+        fields[field] = _column_with_unit(table, field, find_column(table, name), unit)
     return fields, kept
 
 
@@ -179,7 +179,7 @@ def read(
     meanings = _operation_codes(table, fields["op"].column, reads, writes)
 
     def tables() -> Iterator[pa.Table]:
-        others = Untyped(table, kept)
+        others = InferredColumns(table, kept)
         return (rows.keep(_convert(rows, fields, meanings) | others.read(rows)) for rows in table)
 
     return Imported(

@@ -146,7 +146,7 @@ class Mirror:
         """Choose the routing that applies without a model: home, random or least-pending."""
         kernel.programs.run("dmsetup", "message", self.name, "0", "heuristic", name)
 
-    def moved(self, kernel: Kernel) -> int:
+    def rerouted_reads(self, kernel: Kernel) -> int:
         """Return how many reads have gone to a replica other than their home."""
         return int(kernel.programs.run("dmsetup", "status", self.name).split()[4])
 

@@ -13,6 +13,7 @@ from lakeml.data.trace import TraceInfo
 from lakeml.errors import LakemlError
 from lakeml.models.model import Model
 from lakeml.subsystems.blockio import predictors, schema, tracker
+from lakeml.subsystems.blockio.drives import Policy
 from lakeml.subsystems.blockio.labels import label_reads
 from lakeml.subsystems.blockio.params import (
     CLASSIFIER,
@@ -23,7 +24,6 @@ from lakeml.subsystems.blockio.params import (
     LabelConfig,
     LoopConfig,
 )
-from lakeml.subsystems.blockio.rig import Policy
 from lakeml.subsystems.blockio.scenarios import Scenario
 
 __all__ = ["Trainer", "choose_policies"]

@@ -9,7 +9,7 @@ from sklearn.metrics import precision_recall_curve, roc_curve
 
 from lakeml import lab
 from lakeml.data.datasets import Dataset
-from lakeml.data.summary import facts
+from lakeml.data.summary import describe_metadata
 from lakeml.data.trace import TraceInfo
 from lakeml.report import plots
 from lakeml.subsystems.blockio.loop_plots import STYLES
@@ -123,7 +123,7 @@ def _trace_section(reads: pd.DataFrame, data: Dataset, params: PredictConfig) ->
     if (info := TraceInfo.of(reads)).lost or info.sample_rate < 1:
         text.append("The recording lacks some requests, so its queues look shorter than they were.")
     figures = {"latencies": _latencies(reads, data, lab.source_of(reads))}
-    return lab.Section("The trace", text, facts=facts(info), figures=figures)
+    return lab.Section("The trace", text, facts=describe_metadata(info), figures=figures)
 
 
 def predict_page(

@@ -10,14 +10,20 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from lakeml.config import loading
 from lakeml.config.schema import Config, ModelConfig, QuantizeConfig, TaskConfig
-from lakeml.data.datasets import Dataset, Split, about, read_source, split_rows
+from lakeml.data.datasets import (
+    Dataset,
+    Split,
+    errors_prefixed_with,
+    read_parquet_trace,
+    split_rows,
+)
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Head
 from lakeml.models.arrays import Floats, Ints, columns_of
 from lakeml.models.floating import FloatDense, FloatForest, FloatModel, FloatNet
-from lakeml.models.job import Job
 from lakeml.models.model import Model
 from lakeml.models.original import Original
+from lakeml.models.precision_search import Quantization
 from lakeml.models.training import train
 from lakeml.report.results import Variant
 from lakeml.subsystems.blockio import linnos, tracker
@@ -76,8 +82,8 @@ def load_datasets(
 
     With ``predict.shuffled``, each policy also gets a random split, as ``POLICY-shuffled``.
     """
-    trace, datasets = read_source(path), {}
-    with about(path):
+    trace, datasets = read_parquet_trace(path), {}
+    with errors_prefixed_with(path):
         reads = labelled_reads(trace, tracker.FEATURES, params, TEST_SHARE)
         for policy in params.policies:
             datasets[policy] = split(reads, policy)
@@ -118,8 +124,8 @@ def cheapest_threshold(scores: Floats, slow: Ints) -> float:
 def quantize_classifier(floating: FloatModel, rows: pd.DataFrame) -> Model:
     """Quantize a forest or a threshold, which unlike a network has no precision to choose."""
     names = list(rows.columns)
-    job = Job(Original.of(floating, Head.BINARY), names)
-    return job.run(columns_of(rows, names), "int16")
+    quantization = Quantization(Original.of(floating, Head.BINARY), names)
+    return quantization.run(columns_of(rows, names), "int16")
 
 
 def _rows_before_test(data: Dataset) -> Split:

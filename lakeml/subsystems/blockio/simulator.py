@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 
 from lakeml import lab
-from lakeml.bench.stopwatch import Plan, Portable
+from lakeml.bench.stopwatch import PortableRuntime, TimingPlan
 from lakeml.engine.buffers import pointer
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Subject
 from lakeml.models.model import Model
 from lakeml.subsystems.blockio import tracker
 from lakeml.subsystems.blockio._native import ffi, lib
+from lakeml.subsystems.blockio.drives import Drives, Policy, Replay
 from lakeml.subsystems.blockio.generate import CAPACITY_BYTES
 from lakeml.subsystems.blockio.params import MODELS, REPLICAS
-from lakeml.subsystems.blockio.rig import Drives, Policy, Replay
 from lakeml.target.none import NoKernel
 
 _RULES = dict.fromkeys(MODELS, lib.LAKEML_LOOP_MODELS) | {
@@ -32,14 +32,14 @@ _TIMED_REQUESTS = 4096
 def _inference_ns(model: Model, rows: pd.DataFrame) -> int:
     """Measure the median time of one inference on this machine, with warm caches."""
     fixed = model.fixed_point(rows) if len(rows) else np.zeros((1, len(model.features)), np.int64)
-    plan = Plan(np.arange(len(fixed)), calls=32, samples=31)
-    times = Portable(NoKernel(), Subject.ENGINE, fixed, model.image).time(plan)
+    plan = TimingPlan(np.arange(len(fixed)), calls=32, samples=31)
+    times = PortableRuntime(NoKernel(), Subject.ENGINE, fixed, model.image).time(plan)
     return math.ceil(np.median(times) / plan.calls)
 
 
 def _model_fields(model: Model, charge_ns: int) -> dict[str, Any]:
     """Return the members of a model's struct lakeml_loop_judge."""
-    infer, engine, scratch = model.engine.for_c()
+    infer, engine, scratch = model.engine.c_entry_point()
     arrays: dict[str, np.ndarray] = {
         "chosen": np.array([tracker.FEATURES.index(name) for name in model.features], np.int64),
         "factor": 10 ** model.parts.integer.inputs.decimals.astype(np.int64),

@@ -82,7 +82,7 @@ class Simulator:
                 or model.engine.outputs > lib.LAKEML_WAITS
             ):
                 raise LakemlError("policy lakeml needs a model that predicts a knode's next use")
-            infer, engine, scratch = model.engine.for_c()
+            infer, engine, scratch = model.engine.c_entry_point()
             more = {"infer": infer, "engine": engine, "scratch": ffi.new("char[]", scratch)}
             more |= {
                 "inputs": len(model.features),

@@ -13,7 +13,7 @@ from lakeml.bench.workloads import generated
 from lakeml.models.model import Model
 from lakeml.models.quantizer import quantize
 from lakeml.offload import abi, gcm
-from lakeml.offload.caller import Caller, started
+from lakeml.offload.caller import Caller, run_worker
 from lakeml.offload.options import WorkerConfig
 from lakeml.offload.timing import TimingJob
 from lakeml.plugins.catalog import BENCH_WORKLOADS
@@ -29,7 +29,7 @@ _CALIBRATION_ROWS = 256
 @contextmanager
 def start_worker(run: lab.Run, kernel: lab.Kernel | None, config: WorkerConfig) -> Iterator[Caller]:
     """Run a worker for the block, record its device in run.json, and yield a connection to it."""
-    with started(kernel, config) as caller:
+    with run_worker(kernel, config) as caller:
         run.versions["worker"] = caller.device
         yield caller
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from lakeml import lab
 from lakeml.offload import abi
-from lakeml.offload.caller import Caller, connect_channels, started
-from lakeml.offload.options import Settings, WorkerConfig
+from lakeml.offload.caller import Caller, connect_channels, run_worker
+from lakeml.offload.options import ServiceSettings, WorkerConfig
 from lakeml.offload.timing import Round, TimingJob
 from lakeml.subsystems.lake.params import ChannelsConfig
 
@@ -29,7 +29,7 @@ def open_channels(
     names = dict.fromkeys(options.names)
     if kernel:
         for name in names:
-            with started(kernel, configs[name]) as caller:
+            with run_worker(kernel, configs[name]) as caller:
                 yield name, caller
         return
     with closing(connect_channels([configs[name] for name in names])) as callers:
@@ -43,7 +43,7 @@ def time_pings(caller: Caller, channel: str, options: ChannelsConfig) -> dict[st
     # A plain round also times the parts of each ping. A staged one times only the round trip.
     rounds = [Round("worker", 0, calls)]
     rounds += [Round("worker", size, calls, staged=True) for size in (0, *payloads)]
-    settings = Settings(deadline_us=10**7)
+    settings = ServiceSettings(deadline_us=10**7)
     laps, _ = TimingJob(abi.Job.PING).run(caller, rounds * options.samples, settings)
     parts, trips = laps[~laps.staged], laps[laps.staged].groupby("batch").ns.median() / calls
     return {

@@ -15,7 +15,7 @@ import pandas as pd
 from lakeml import LakemlError, lab
 from lakeml.config.schema import WorkloadConfig
 from lakeml.offload.caller import Caller
-from lakeml.offload.options import Settings, WorkerConfig
+from lakeml.offload.options import ServiceSettings, WorkerConfig
 from lakeml.offload.timing import Round, TimingJob
 from lakeml.runner import process
 from lakeml.subsystems.lake import competitor
@@ -95,7 +95,9 @@ class SharedDevice:
         if seed not in self._solo_rates:
             self._solo_rates[seed] = self._solo_rate()
         options, phase_ns = self._options, self._options.phase_ns
-        settings = Settings("auto", options.threshold, options.busy_percent, deadline_us=10**7)
+        settings = ServiceSettings(
+            "auto", options.threshold, options.busy_percent, deadline_us=10**7
+        )
         seconds = options.phase_seconds * (2 * options.cycles + 2.5)
         trials = [Round(side, options.batch) for side in ("engine", "worker")] * 5
         fastest_ns = job.run(self._caller, trials, settings)[0].ns.min()

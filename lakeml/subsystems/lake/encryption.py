@@ -12,7 +12,7 @@ import pandas as pd
 from lakeml import lab
 from lakeml.offload import cuda, services
 from lakeml.offload.caller import Caller
-from lakeml.offload.options import Settings, WorkerConfig
+from lakeml.offload.options import ServiceSettings, WorkerConfig
 from lakeml.subsystems.lake import transfer, volume
 from lakeml.subsystems.lake.applications import start_worker
 from lakeml.subsystems.lake.params import EncryptionConfig
@@ -63,7 +63,7 @@ class EncryptedVolume:
             arguments = [path, worker.pid, self._is_written, *(kib << 10 for kib in block_kib)]
             argv = [sys.executable, "-P", transfer.__file__, *map(str, arguments)]
             output = json.loads(kernel.programs.run(*argv))
-            after = services.named(kernel, volume.SERVICE)
+            after = services.find(kernel, volume.SERVICE)
         self._is_written = True
         # Each block size has two passes over the 4 KiB sectors, and there is a first and a last.
         sectors = (self._mib << 8) * (2 * len(block_kib) + 2)
@@ -86,7 +86,7 @@ def create_volume(
     if worker.device == "cpu" or (worker.device == "auto" and not cuda.exists()):
         worker = replace(worker, torch=False)
     mib = options.mib or (4 if kernel.machine.source == "emulated" else 256)
-    settings = Settings("worker", batch=options.batch, deadline_us=10**7)
+    settings = ServiceSettings("worker", batch=options.batch, deadline_us=10**7)
     with (
         start_worker(run, kernel, worker) as caller,
         services.configured(kernel, volume.SERVICE, settings),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from lakeml.config.schema import check_names, check_range
 from lakeml.errors import LakemlError
 from lakeml.offload import abi
-from lakeml.offload.options import Settings, WorkerConfig
+from lakeml.offload.options import ServiceSettings, WorkerConfig
 
 __all__ = [
     "CIPHERS",
@@ -89,7 +89,9 @@ class ContentionConfig:
         check_range("contention.references", self.references, 16, 1 << 18)
         check_range("contention.phase_seconds", self.phase_seconds, 0.2, 15)
         check_range("contention.cycles", self.cycles, 1, 10)
-        Settings(threshold=self.threshold, busy_percent=self.busy_percent)  # Checks their ranges.
+        ServiceSettings(
+            threshold=self.threshold, busy_percent=self.busy_percent
+        )  # Checks their ranges.
 
     @property
     def phase_ns(self) -> int:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from lakeml import lab
 from lakeml.config.schema import check_names
-from lakeml.data.datasets import about, read_source
+from lakeml.data.datasets import errors_prefixed_with, read_parquet_trace
 from lakeml.deploy.registries import drain_from
 from lakeml.errors import LakemlError
 from lakeml.subsystems.readahead.params import (
@@ -33,7 +33,7 @@ _SCANS = ("readseq", "readreverse")
 
 @lru_cache
 def _bundled_accesses(name: str) -> Accesses:
-    return Accesses(read_source(bundled_trace(f"pages-{name}")))
+    return Accesses(read_parquet_trace(bundled_trace(f"pages-{name}")))
 
 
 @dataclass
@@ -140,7 +140,7 @@ def read_given_trace(run: lab.Run) -> pd.DataFrame | None:
     """Return the trace that ``trace=`` names, if any. It needs ``target=none``."""
     if run.config.trace and run.has_kernel:
         raise LakemlError(f"{run.config.trace}: a trace is studied offline: add target=none")
-    return read_source(run.config.trace) if run.config.trace else None
+    return read_parquet_trace(run.config.trace) if run.config.trace else None
 
 
 def choose_workloads(
@@ -152,7 +152,7 @@ def choose_workloads(
         run.refuse("workload", "kml.workloads", because="trace= is the workload")
         path = Path(str(run.config.trace))
         names = [path.name if path.stem in WORKLOADS else path.stem]
-        with about(path):
+        with errors_prefixed_with(path):
             simulator.user_traces[names[0]] = Accesses(trace)
     elif workload := run.config.workload:
         unused = [f"workload.{key}" for key in vars(workload) if key != "name"]

@@ -9,9 +9,9 @@ import pandas as pd
 import pyarrow as pa
 
 from lakeml.data.cells import Table
+from lakeml.data.classify import plain_name
 from lakeml.data.importing import Imported
 from lakeml.data.kinds import Check, Kind, absent, negative
-from lakeml.data.looks import plain_name
 from lakeml.data.text import Hints, Text
 from lakeml.errors import LakemlError
 from lakeml.models.floating import FloatDense, FloatNet

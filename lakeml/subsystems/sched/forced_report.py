@@ -1,7 +1,7 @@
 """The report of the forced-migration experiment."""
 
 from lakeml import lab
-from lakeml.data.summary import facts
+from lakeml.data.summary import describe_metadata
 from lakeml.data.trace import TraceInfo
 from lakeml.subsystems.sched import forced
 from lakeml.subsystems.sched.policies import ALL, MIN_CLASS, pooled_test_calls
@@ -104,6 +104,6 @@ def forced_page(run: lab.Run, pairs: list[Pair], ab: lab.AbResult | None) -> lab
         )
         sections += [lab.Section("What the hook changed", ab.verdict), *ab.sections]
     text = "Any kernel settings below change the heuristic that is learned; tuning=none sets none."
-    recording = facts(TraceInfo.of(pairs[0].training))
+    recording = describe_metadata(TraceInfo.of(pairs[0].training))
     sections.append(lab.Section("The first recording", [text], facts=recording))
     return lab.Page(f"Forced migrations: {task.name}", verdict, sections)

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from lakeml.data.cells import Rows, Table
+from lakeml.data.classify import plain_name
 from lakeml.data.importing import Imported
 from lakeml.data.kinds import Check, Kind, flags, negative
-from lakeml.data.looks import plain_name
-from lakeml.data.table import find
+from lakeml.data.table import find_column
 from lakeml.data.text import Text
 from lakeml.errors import LakemlError
 
@@ -77,7 +77,7 @@ def _tables(text: Text) -> Iterator[pa.Table]:
             f"{text.path}: has {what}: give MLLB's raw or processed CSV, with its header"
         )
     known = needed + (_OPTIONAL if needed is _RAW else [])
-    places = {name: find(table, name) for name in header if name in known}
+    places = {name: find_column(table, name) for name in header if name in known}
     for rows in table:
         yield rows.keep(convert(rows, places))
 

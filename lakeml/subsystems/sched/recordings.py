@@ -8,7 +8,13 @@ import pandas as pd
 
 from lakeml import lab
 from lakeml.config.schema import TaskConfig, WorkloadConfig
-from lakeml.data.datasets import Dataset, Split, about, read_source, split_rows
+from lakeml.data.datasets import (
+    Dataset,
+    Split,
+    errors_prefixed_with,
+    read_parquet_trace,
+    split_rows,
+)
 from lakeml.errors import LakemlError
 from lakeml.subsystems.sched import forced
 from lakeml.system.files import bundled_trace
@@ -27,9 +33,9 @@ class Pair:
 
 
 def _read_calls(path: Path, task: TaskConfig) -> pd.DataFrame:
-    trace = read_source(path)
+    trace = read_parquet_trace(path)
     needed = {*forced.ATTRIBUTES, *task.features, *task.options.get("thesis_features", [])}
-    with about(path):
+    with errors_prefixed_with(path):
         forced.require_columns(trace, needed)
         return forced.derive(trace, task).dropna(subset=sorted(needed))
 
@@ -89,7 +95,7 @@ def pooled_dataset(pairs: list[Pair], task: TaskConfig) -> Dataset:
     calls.attrs = pairs[0].training.attrs | {"workload": ", ".join(pair.name for pair in pairs)}
     # The test rows come from the other runs, so both held-out parts of these are for validation.
     half = task.validation_share / 2
-    with about("the training runs"):
+    with errors_prefixed_with("the training runs"):
         data = split_rows(
             calls, replace(task, time="_part", validation_share=half, test_share=half)
         )

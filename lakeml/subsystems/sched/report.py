@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from lakeml import lab
 from lakeml.data.datasets import Dataset
-from lakeml.data.summary import facts
+from lakeml.data.summary import describe_metadata
 
 __all__ = ["mllb_page"]
 
@@ -75,7 +75,7 @@ def _recording(trace: pd.DataFrame, data: Dataset) -> lab.Section:
             "that is being learned: tuning=none records the default one."
         )
     figures = {"outcomes": _outcomes(trace)} if {"outcome", "ts_ns"} <= set(trace) else {}
-    return lab.Section("The trace", text, facts=facts(info), figures=figures)
+    return lab.Section("The trace", text, facts=describe_metadata(info), figures=figures)
 
 
 def mllb_page(

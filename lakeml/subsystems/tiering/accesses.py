@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeml.data.datasets import about, check_parquet
+from lakeml.data.datasets import check_parquet, errors_prefixed_with
 from lakeml.data.trace import batches, open_trace
 from lakeml.engine.buffers import pointer
 from lakeml.errors import LakemlError
@@ -205,10 +205,10 @@ def load(trace: pd.DataFrame | PathLike, epochs: int) -> Accesses:
     if isinstance(trace, pd.DataFrame):
         selected = trace[[name for name in _COLUMNS if name in trace] or trace.columns[:1]]
         table = pa.Table.from_pandas(selected, preserve_index=False)
-        with about("the trace"):
+        with errors_prefixed_with("the trace"):
             return Accesses(table.to_batches(_CHUNK), len(table), epochs)
     check_parquet(trace)
-    with open_trace(trace) as (parquet, attrs), about(trace):
+    with open_trace(trace) as (parquet, attrs), errors_prefixed_with(trace):
         names = parquet.schema_arrow.names
         columns = [name for name in _COLUMNS if name in names] or names[:1]
         accesses = Accesses(batches(parquet, columns), parquet.metadata.num_rows, epochs)

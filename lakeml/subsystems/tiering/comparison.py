@@ -60,7 +60,7 @@ def lstm_worker(run: lab.Run, kernel: lab.Kernel | None, where: str) -> Iterator
     if where != "worker":
         yield None
         return
-    with caller.started(kernel, run.params("worker", WorkerConfig)) as started:
+    with caller.run_worker(kernel, run.params("worker", WorkerConfig)) as started:
         run.versions["worker"] = started.device
         yield Worker(started, run.folder / "models")
 

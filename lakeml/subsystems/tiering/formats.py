@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from lakeml.data import looks
+from lakeml.data import classify
 from lakeml.data.importing import Imported
 from lakeml.data.text import Text
 from lakeml.engine.buffers import pointer
@@ -70,7 +70,7 @@ def _without_header(text: Text) -> Iterator[tuple[int, bytes]]:
     for first, block in blocks if text.hints.header else ():
         lines = block.decode().split("\n")
         for index, line in enumerate(lines):
-            if not looks.non_row_kind(line) and not _REMARK.match(line):
+            if not classify.non_row_kind(line) and not _REMARK.match(line):
                 text.leave_out("header", first + index)
                 lines[index] = ""
                 yield first, "\n".join(lines).encode()
@@ -95,7 +95,7 @@ def _tables(form: str, text: Text) -> Iterator[pa.Table]:
         for position, index in enumerate(others):
             line = lines[index].decode()
             is_at_top &= position == index
-            kind = "remark" if _REMARK.match(line) else looks.non_row_kind(line)
+            kind = "remark" if _REMARK.match(line) else classify.non_row_kind(line)
             if not kind and (line in headers or (is_at_top and _is_header(line))):
                 headers.add(line)
                 kind = "title or header line"
@@ -110,8 +110,8 @@ def _tables(form: str, text: Text) -> Iterator[pa.Table]:
 
 def _is_header(line: str) -> bool:
     """Return whether a line consists of words, and so is not a damaged access."""
-    words = [piece.strip('":') for piece in looks.pieces(line)]
-    return any(map(looks.is_word, words)) and not any(map(looks.is_numeric, words))
+    words = [piece.strip('":') for piece in classify.pieces(line)]
+    return any(map(classify.is_word, words)) and not any(map(classify.is_numeric, words))
 
 
 def read(name: str, text: Text) -> Imported:

@@ -124,7 +124,6 @@ def page(
     sampling = {key: str(value) for key, value in accesses.sampling.items()}
     simulated = frame[frame.policy.isin(names) & (frame.source == lab.SIMULATED)]
     bars = {"policies": lab.policy_bars(simulated, ["hit_rate"])}
-    bars["policies"].set_figwidth(6)
     verdict = [*_verdict(results, workload, names, models)]
     sections = [
         lab.Section("Policies", [method], results.table(HEADLINE, names), sampling, bars),

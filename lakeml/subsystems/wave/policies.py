@@ -72,7 +72,7 @@ class Scheduler:
                 f"policy lakeml needs a model: a regression of ns on some of {', '.join(FEATURES)}"
             )
         settings, decimals = self._settings, model.parts.integer.inputs.decimals
-        settings.infer, settings.engine, scratch = model.engine.for_c()
+        settings.infer, settings.engine, scratch = model.engine.c_entry_point()
         self._keep_alive += [model, ffi.new("char[]", scratch)]
         settings.scratch, settings.inputs = self._keep_alive[-1], len(model.features)
         settings.feature = [FEATURES.index(name) for name in model.features]

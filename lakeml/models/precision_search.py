@@ -41,7 +41,7 @@ def check_precision(precision: str) -> None:
 
 
 @dataclass(frozen=True)
-class Job:
+class Quantization:
     """The quantization of one model."""
 
     original: Original
