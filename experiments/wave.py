@@ -10,13 +10,7 @@ from lakeml.subsystems.tiering.params import HotsetConfig
 from lakeml.subsystems.tiering.sol import SAMPLING, loop_ms, page_out_shares
 from lakeml.subsystems.wave.live import live_rocksdb, memory_agent
 from lakeml.subsystems.wave.params import WaveConfig
-from lakeml.subsystems.wave.parts import (
-    Simulator,
-    add_sol_times,
-    add_timings,
-    add_vm_gains,
-    trials,
-)
+from lakeml.subsystems.wave.parts import Simulator, add_sol_times, add_timings, add_vm_gains, trials
 from lakeml.subsystems.wave.policies import check_policies
 from lakeml.subsystems.wave.report import add_published, page
 from lakeml.subsystems.wave.workloads import service_times

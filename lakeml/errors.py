@@ -4,7 +4,7 @@ import difflib
 import os
 import signal
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
@@ -36,6 +36,12 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if near:
         return f"did you mean {' or '.join(near)}?"
     return f"choose from {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}"
+
+
+def check_known(what: str, name: str, known: Collection[str]) -> None:
+    """Raise unless the name is a known one. ``what`` is the kind of thing, such as "target"."""
+    if name not in known:
+        raise LakemlError(f"there is no {what} {name!r}: {suggest(name, known)}")
 
 
 def _near_paths(name: str | bytes) -> list[str]:

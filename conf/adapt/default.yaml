@@ -1,4 +1,5 @@
 # How `lakeml adapt` monitors a live model, retrains it, and promotes the new one.
+
 # The slot to monitor. If null, the one that is named like the probe. A mirror's replica must not
 # enforce, because a read that was moved elsewhere shows no outcome.
 slot: null

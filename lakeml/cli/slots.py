@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from lakeml.cli.files import ModelFile
-from lakeml.errors import LakemlError, suggest
+from lakeml.errors import check_known
 from lakeml.kernel.abi import Mode
 from lakeml.kernel.status import SlotStatus
 from lakeml.plugins.discovery import subsystem_modules
@@ -62,8 +62,7 @@ def mode(
     from lakeml.deploy.targets import open_kernel
 
     modes = {member.name.lower(): member for member in Mode}
-    if mode not in modes:
-        raise LakemlError(f"there is no mode {mode!r}: {suggest(mode, modes)}")
+    check_known("mode", mode, modes)
     with open_kernel(target, "hooks") as kernel:
         kernel.slots.status(slot)
         set_mode(kernel, slot, modes[mode], guard=not no_guard)

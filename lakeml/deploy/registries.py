@@ -10,6 +10,7 @@ from lakeml.collect.recorder import new_trace_info
 from lakeml.deploy.targets import open_kernel
 from lakeml.errors import LakemlError, suggest
 from lakeml.kernel import abi
+from lakeml.kernel.abi import decode_name
 from lakeml.target.kernel import Kernel
 
 _TAKE_BYTES = 8 << 20
@@ -52,10 +53,6 @@ class Registry:
         return frame.set_axis([name for name, _ in columns], axis="columns")
 
 
-def _text(name: bytes) -> str:
-    return name.partition(b"\0")[0].decode(errors="replace")
-
-
 def list_registries(kernel: Kernel) -> list[Registry]:
     """Return every registry of a kernel."""
     size, data = 1 << 16, b""
@@ -66,10 +63,11 @@ def list_registries(kernel: Kernel) -> list[Registry]:
         name, sys, features, *counts = abi.REGISTRY_INFO.unpack_from(data, at)
         start = at + abi.REGISTRY_INFO.size
         at = start + features * abi.KEY.size
-        schema = [(_text(key), *rest) for key, *rest in abi.KEY.iter_unpack(data[start:at])]
+        schema = [(decode_name(key), *rest) for key, *rest in abi.KEY.iter_unpack(data[start:at])]
         keys = {key: (width, entries) for key, width, _, entries in schema}
         decimals = {key: places for key, _, places, _ in schema}
-        described.append(Registry(_text(name), _text(sys), *counts, keys, decimals))  # type: ignore[call-arg]
+        names = decode_name(name), decode_name(sys)
+        described.append(Registry(*names, *counts, keys, decimals))  # type: ignore[call-arg]
     return described
 
 

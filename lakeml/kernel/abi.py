@@ -161,3 +161,8 @@ def encode_name(name: str, size: int, what: str) -> bytes:
     if not 0 < len(encoded) < size or b"\0" in encoded:
         raise LakemlError(f"the {what} name {name!r} must be 1 to {size - 1} bytes long")
     return encoded
+
+
+def decode_name(field: bytes) -> str:
+    """Return the name in a fixed-size field, which ends at the first zero byte."""
+    return field.partition(b"\0")[0].decode(errors="replace")

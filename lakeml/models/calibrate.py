@@ -45,7 +45,6 @@ def is_whole(column: NDArray[Any], has_fractions: bool) -> bool:
 
 
 def _outlier_limits(values: Floats, near: float) -> tuple[float, float]:
-    """Return the limits beyond which a value is an outlier."""
     if len(values) < _FEW_ROWS:
         return -math.inf, math.inf
     tail = max(1, len(values) // 100)

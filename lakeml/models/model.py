@@ -11,19 +11,8 @@ import numpy as np
 from lakeml.engine.net import Net, Outcome
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Head
-from lakeml.models import reference, store
-from lakeml.models.arrays import (
-    Columns,
-    Floats,
-    Ints,
-    Rows,
-    as_fixed,
-    as_floats,
-    check_log1p,
-    chunks,
-    columns_of,
-    unrepresentable,
-)
+from lakeml.models import arrays, reference, store
+from lakeml.models.arrays import Columns, Floats, Ints, Rows, as_fixed, as_floats, columns_of
 from lakeml.models.fallback import make_fallback
 from lakeml.models.floating import FloatNet
 from lakeml.system.files import PathLike, replacing
@@ -147,18 +136,18 @@ class Model:
         return self.parts.floating
 
     def _chunks(self, rows: Rows) -> Iterator[Columns]:
-        return chunks(columns_of(rows, self.features))
+        return arrays.chunks(columns_of(rows, self.features))
 
     def _inputs(self, rows: Rows) -> Iterator[Columns]:
         """Return the rows in chunks. Raise if a feature under log1p is negative."""
         columns = columns_of(rows, self.features)
         if self.provenance.get("log1p") is True:
-            check_log1p(columns, self.features, self.parts.integer.inputs.log > 0)
-        return chunks(columns)
+            arrays.check_log1p(columns, self.features, self.parts.integer.inputs.log > 0)
+        return arrays.chunks(columns)
 
     def _outside(self, columns: Columns) -> np.ndarray:
         inputs = self.parts.integer.inputs
-        outside = unrepresentable(columns, inputs.decimals)
+        outside = arrays.unrepresentable(columns, inputs.decimals)
         if self.engine.has_range:
             outside |= reference.out_of_range(inputs, as_fixed(columns, inputs.decimals))
         return outside
@@ -185,7 +174,7 @@ class Model:
         """
         integer = self.parts.integer
         decisions, scores, beyond = self.engine_outputs(columns)
-        beyond |= unrepresentable(columns, integer.inputs.decimals).any(axis=1)
+        beyond |= arrays.unrepresentable(columns, integer.inputs.decimals).any(axis=1)
         if beyond.any():
             scores[beyond] = self.parts.floating.scores(as_floats(columns)[beyond])
             decisions[beyond] = reference.decide(integer.head, scores[beyond])

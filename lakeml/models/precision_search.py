@@ -86,7 +86,7 @@ class Quantization:
                 tried[choice] = Agreement.of(head, actual, expected)
                 if tried[choice].lowest >= TARGET:
                     break
-        _report(model, tried, precision == "auto")
+        _report(tried, precision == "auto")
         if unanswered:
             note(
                 f"The engine cannot answer {unanswered:,} of the rows, which are too far out of "
@@ -201,7 +201,7 @@ def _decisions(model: Model, tables: list[Columns]) -> tuple[np.ndarray, int]:
     return np.concatenate(parts), unanswered
 
 
-def _report(model: Model, tried: dict[str, Agreement], is_auto: bool) -> None:
+def _report(tried: dict[str, Agreement], is_auto: bool) -> None:
     """Print the agreement of the chosen precision. Raise if `auto` found none that suffices."""
     *rejected, (name, last) = tried.items()
     if not is_auto:

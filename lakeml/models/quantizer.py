@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lakeml.errors import LakemlError, suggest
+from lakeml.errors import LakemlError, check_known
 from lakeml.kernel import abi
 from lakeml.kernel.abi import Head
 from lakeml.models.arrays import Columns, Rows, as_floats, columns_of
@@ -115,8 +115,7 @@ def _head(name: str | None, outputs: int) -> Head:
     known = {head.name.lower(): head for head in Head}
     if name is None:
         return Head.BINARY if outputs == 1 else Head.MULTICLASS
-    if name not in known:
-        raise LakemlError(f"there is no head {name!r}: {suggest(name, known)}")
+    check_known("head", name, known)
     if (known[name] == Head.MULTICLASS) != (outputs > 1):
         raise LakemlError(f"a {name} head does not fit a network with {outputs} outputs")
     return known[name]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lakeml.debian import toolsets
-from lakeml.errors import LakemlError, suggest
-from lakeml.kernel.abi import Ioctl
+from lakeml.errors import LakemlError, check_known
+from lakeml.kernel.abi import Ioctl, decode_name
 from lakeml.kernel.build import KMOD
 from lakeml.offload import abi
 from lakeml.offload.options import ServiceSettings
@@ -15,10 +15,6 @@ from lakeml.system.files import run_tool, temporary_folder
 from lakeml.target.kernel import Kernel
 
 _MAX_OBJECT = 16 << 20
-
-
-def _text(name: bytes) -> str:
-    return name.partition(b"\0")[0].decode(errors="replace")
 
 
 @dataclass(frozen=True)
@@ -41,7 +37,7 @@ class WorkerStatus:
         """Parse a ``struct lakeml_worker_info``."""
         device, pid, channel, region, used, in_flight, usage, *counts = abi.WORKER_INFO.unpack(data)
         name = abi.Channel(channel).name.lower()
-        return cls(_text(device), pid, name, region, used, in_flight, usage / 1e6, *counts)
+        return cls(decode_name(device), pid, name, region, used, in_flight, usage / 1e6, *counts)
 
 
 @dataclass(frozen=True)
@@ -68,17 +64,15 @@ def status(kernel: Kernel) -> tuple[WorkerStatus, dict[str, Service]]:
     ):
         sides = dict(zip(("none", "engine", "worker"), rows, strict=True))
         state = (None if threshold == abi.NEVER else threshold, program or None, bool(uses), sides)
-        by_name[_text(name)] = Service(
-            _text(name), ServiceSettings.unpack(settings), *state, fallbacks
-        )
+        service = Service(decode_name(name), ServiceSettings.unpack(settings), *state, fallbacks)
+        by_name[service.name] = service
     return WorkerStatus.unpack(data[:start]), by_name
 
 
 def find(kernel: Kernel, name: str) -> Service:
     """Return the service with this name, or raise with a suggestion."""
     by_name = status(kernel)[1]
-    if name not in by_name:
-        raise LakemlError(f"there is no service {name!r}: {suggest(name, by_name)}")
+    check_known("service", name, by_name)
     return by_name[name]
 
 

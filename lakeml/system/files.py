@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from lakeml.errors import LakemlError, suggest
+from lakeml.errors import LakemlError, check_known
 from lakeml.system.temporary import TemporaryFolder
 
 PathLike = str | os.PathLike[str]
@@ -34,8 +34,7 @@ _MAKE_ROOM = "free some space, or set LAKEML_CACHE to a folder on another disk"
 def bundled_trace(name: str) -> Path:
     """Return the path of a trace that ships with lakeml, such as ``"sched-6.12"``."""
     traces = {path.stem: path for path in (PACKAGE / "traces").glob("*.parquet")}
-    if name not in traces:
-        raise LakemlError(f"there is no bundled trace {name!r}: {suggest(name, traces)}")
+    check_known("bundled trace", name, traces)
     return traces[name]
 
 

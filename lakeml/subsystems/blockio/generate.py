@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from lakeml.errors import LakemlError, suggest
+from lakeml.errors import LakemlError, check_known
 from lakeml.models.arrays import Ints
 
 PAGE = 4096
@@ -48,8 +48,7 @@ def generate(
     name: str, seconds: float, seed: int, rerate: float = 1.0, capacity_bytes: int = CAPACITY_BYTES
 ) -> pd.DataFrame:
     """Generate one drive's requests in time order. ``rerate`` multiplies their rate."""
-    if name not in STREAMS:
-        raise LakemlError(f"there is no generated trace {name!r}: {suggest(name, STREAMS)}")
+    check_known("generated trace", name, STREAMS)
     stream, room = STREAMS[name], capacity_bytes // PAGE
     if not (seconds > 0 and rerate > 0 and room > 0):
         raise LakemlError(f"{name}: needs seconds and a rate factor above 0, and a drive of 4 KiB")
@@ -80,8 +79,7 @@ def workload(
     name: str, seconds: float, seed: int, rerate: float = 1.0, capacity_bytes: int = CAPACITY_BYTES
 ) -> pd.DataFrame:
     """Generate three drives' requests in time order. The column ``home`` is each one's drive."""
-    if name not in WORKLOADS:
-        raise LakemlError(f"there is no three-drive workload {name!r}: {suggest(name, WORKLOADS)}")
+    check_known("three-drive workload", name, WORKLOADS)
     drives = WORKLOADS[name]
     parts = [
         generate(

@@ -21,12 +21,12 @@ def as_bytes(data: object, what: str) -> memoryview:
     return view if isinstance(data, bytes) else memoryview(view.tobytes())
 
 
-def read_limited(path: Path, limit: int = abi.MAX_BYTES) -> bytes:
-    """Read a whole file, or raise if it has more than ``limit`` bytes."""
+def read_limited(path: Path) -> bytes:
+    """Read a whole file, or raise if it is larger than ``abi.MAX_BYTES``."""
     with path.open("rb") as file:
-        content = file.read(limit + 1)
-    if len(content) > limit:
-        raise LakemlError(f"{path}: is larger than the limit of {limit >> 20} MiB")
+        content = file.read(abi.MAX_BYTES + 1)
+    if len(content) > abi.MAX_BYTES:
+        raise LakemlError(f"{path}: is larger than the limit of {abi.MAX_BYTES >> 20} MiB")
     return content
 
 

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lakeml.errors import LakemlError, suggest
+from lakeml.errors import LakemlError, check_known
 from lakeml.models.model import Model
 from lakeml.subsystems.tiering._native import ffi
 from lakeml.subsystems.tiering.epoch import Epoch, padded
@@ -83,8 +83,7 @@ class MemoryAgent:
     """
 
     def __init__(self, policy: str, model: Model | None, pages_out: bool) -> None:
-        if policy not in POLICIES:
-            raise LakemlError(f"there is no memory policy {policy!r}: {suggest(policy, POLICIES)}")
+        check_known("memory policy", policy, POLICIES)
         if policy == "lakeml" and not (model and {*model.features} <= {*FEATURES}):
             raise LakemlError("policy lakeml needs a model of the tiering hook's features")
         self._model, self._pages_out = model if policy == "lakeml" else None, pages_out
