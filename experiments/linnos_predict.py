@@ -8,6 +8,8 @@ from lakeml.subsystems.blockio.predictors import load_datasets, score_classifier
 
 def run(run: lab.Run) -> None:
     config, params = run.config, run.params("predict", PredictConfig)
+    if config.target.name in ("local", "ssh"):
+        run.refuse("target", because="this experiment uses no kernel")
     run.refuse("guest", because="this experiment uses no kernel")
     if not set(params.policies) & set(PUBLISHED_NETWORKS):
         run.refuse("model", "quantize", because="predict.policies lists no network")

@@ -8,6 +8,7 @@ import typer
 
 from lakeml.cli.files import ModelFile
 from lakeml.cli.research import TRAINING_KEYS, ConfigDir, Overrides, compose_for
+from lakeml.config.overrides import FIXED_BY_INIT
 from lakeml.errors import LakemlError
 from lakeml.ui.options import Slot, Target
 from lakeml.ui.progress import note
@@ -147,7 +148,8 @@ def adapt(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
 
     Give init=M.safetensors out=DIR, and any adapt.KEY=VALUE. Without init=, it resumes from DIR.
     """
-    config = compose_for("adapt", ["+adapt=default", *(overrides or [])], config_dir, "task")
+    overrides = ["+adapt=default", *(overrides or [])]
+    config = compose_for("adapt", overrides, config_dir, "task", *FIXED_BY_INIT)
 
     from lakeml.live.adapt import run
 

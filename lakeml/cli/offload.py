@@ -36,12 +36,15 @@ def worker(
     from lakeml.deploy.targets import open_kernel
     from lakeml.kernel.build import WORKER
     from lakeml.offload.caller import command
+    from lakeml.offload.ends import DEVICE
     from lakeml.target.terminal import run_attached
 
     with open_kernel(target, "workers") as kernel:
         kernel.programs.check_has_lakeml("the worker")
         kernel.modules.load(keep=True)
-        kernel.modules.check_not_missing(WORKER)
+        # The device may also be that of an earlier build, which stays loaded while it is in use.
+        if not kernel.files.exists(DEVICE):
+            kernel.modules.check_not_missing(WORKER)
         code = run_attached(kernel, command(options))
     raise typer.Exit(code)
 

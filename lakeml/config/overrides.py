@@ -11,7 +11,9 @@ from lakeml.errors import LakemlError
 
 _ALWAYS_USED = ("experiment", "hydra", "target")
 # A model that starts from init= has that model's layers and input scaling.
-_FIXED_BY_INIT = ("hidden", "activation", "outputs", "log_features", "scaling")
+FIXED_BY_INIT = [
+    f"model.{key}" for key in ("hidden", "activation", "outputs", "log_features", "scaling")
+]
 _REFERENCE = re.compile(r"(?<!\\)\$\{\s*(?:oc\.select:\s*)?\.*([\w.]+)")
 
 
@@ -51,8 +53,7 @@ def check_model_overrides(config: Config) -> None:
     if model.kind != "network":
         refuse(config, ["quantize"], f"a {model.kind} is always quantized exactly")
     if config.init:
-        fixed = [f"model.{key}" for key in _FIXED_BY_INIT]
-        refuse(config, fixed, "the model of init= sets the layers and the input scaling")
+        refuse(config, FIXED_BY_INIT, "the model of init= sets the layers and the input scaling")
 
 
 def is_used(config: Config, key: str) -> bool:

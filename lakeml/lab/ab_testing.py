@@ -11,7 +11,6 @@ from lakeml.collect.recorder import prepare_workload
 from lakeml.config import loading
 from lakeml.config.schema import ProbeConfig, WorkloadConfig
 from lakeml.errors import LakemlError
-from lakeml.kernel import abi
 from lakeml.lab.run import Run
 from lakeml.live import ab, ab_report
 from lakeml.live.output_metrics import OutputMetric
@@ -59,14 +58,7 @@ def _module_folder(options: ab.AbConfig, probe: ProbeConfig) -> Path | None:
     if path := loading.files("probe", _config_dir()).get(probe.name):
         folder = path.resolve().parents[2] / "kmod"
         return folder if path.parents[1] != loading.CONF and (folder / "Kbuild").exists() else None
-    # `lakeml probe` names its starter configs after their functions, and they have no module.
-    if probe.name == probe.function.strip("_")[: abi.SLOT_LEN - 1]:
-        return None
-    raise LakemlError(
-        f"no known project defines the probe {probe.name}, so its module would be left out: add "
-        "--config-dir with the project's conf folder, or ab.module=FOLDER. If it has no module, or "
-        "you have loaded that yourself, add ab.module=none"
-    )
+    return None
 
 
 def check_ab_test(

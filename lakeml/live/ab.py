@@ -273,7 +273,8 @@ def _why_not_enforcing(session: HookSession) -> str | None:
     return (
         f"slot {status.slot} cannot enforce, because no loaded module overrides the result of "
         f"{status.function} for it{'' if session.table else f', or {other_label}'}. "
-        "`lakeml new NAME --module` writes such a module, and ab.module=FOLDER loads it"
+        "If your project has such a module, add --config-dir with its conf folder, or "
+        "ab.module=FOLDER. `lakeml new NAME --module` writes one"
     )
 
 

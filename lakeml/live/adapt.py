@@ -97,7 +97,11 @@ def _retrain(config: Config, slot: _LiveSlot, rows: pd.DataFrame, init: Model) -
     """Train ``init`` further with its own hyperparameters, except those that the user has set."""
     defaults = asdict(loading.load("model", "mllb", ModelConfig))
     stored = {k: v for k, v in init.provenance.get("training", {}).items() if k in defaults}
-    changed = {key: value for key, value in asdict(config.model).items() if value != defaults[key]}
+    changed = {
+        key: value
+        for key, value in asdict(config.model).items()
+        if value != defaults[key] or f"model.{key}" in config.overridden
+    }
     model_config = replace(ModelConfig(**defaults | stored | changed), device=config.model.device)
     data = dataset(rows.assign(_row=range(len(rows))), slot.task)
     hook = HookDefinition.from_provenance(init.provenance)

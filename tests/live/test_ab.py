@@ -168,16 +168,14 @@ def test_a_key_without_effect_is_refused(key, tmp_path):
     assert_refused("ab", tmp_path, "target=none", "ab.slots=[a]", "workload=hackbench", key)
 
 
-def test_a_projects_model_gets_its_module_or_is_refused(project_model, model, tmp_path):
+def test_a_projects_model_gets_its_module(project_model, model, tmp_path):
     def loaded(model, *overrides):
         ab_test(tmp_path, kernel := FakeKernel(), "true", *overrides, model=model)
         return [call.args[0] for call in kernel.modules.load_project.call_args_list]
 
     mine, kmod = load_model(project_model), (tmp_path / "mine/mine/kmod").resolve()
-    with pytest.raises(LakemlError, match=r"module would be left out.*ab\.module=FOLDER"):
-        loaded(mine)
     assert loaded(mine, f"ab.module={kmod}") == [kmod]
-    assert loaded(mine, "ab.module=none") == loaded(model) == []
+    assert loaded(mine, "ab.module=none") == loaded(mine) == loaded(model) == []
     with mock.patch("lakeml.config.projects.installed", return_value=[kmod.with_name("conf")]):
         assert loaded(mine) == [kmod]
 
