@@ -72,7 +72,7 @@ def describe(error: BaseException) -> str:
 
 @contextmanager
 def reported(debug: bool) -> Iterator[None]:
-    """End the process with one line on stderr if the block fails or is interrupted."""
+    """End the process with one line on stderr if the `with` block fails or is interrupted."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)

@@ -93,7 +93,7 @@ def _evict_kib() -> int:
 
 
 def _plans(workload: Workload, turn: int) -> dict[str, TimingPlan]:
-    """Return each metric's plan. Each round has other rows, so no branch predictor learns them."""
+    """Return each metric's timing plan. Rounds use different rows, to defeat branch prediction."""
     most = max(1, _SAMPLE_COST // (workload.model.engine.cost + 1))
     batch, calls = min(BATCH, most), min(_SINGLE_CALLS, most)
     timed = workload.in_range if len(workload.in_range) else np.arange(len(workload.columns[0]))

@@ -81,7 +81,7 @@ class Member:
 
 
 class Type:
-    """A kernel type, with its typedefs and qualifiers resolved. ``rest`` is its trailing words."""
+    """A kernel type without typedefs or qualifiers. ``rest`` is the data after its btf_type."""
 
     def __init__(self, btf: "Btf", number: int) -> None:
         self._btf = btf
@@ -97,7 +97,7 @@ class Type:
         return struct.iter_unpack(layout, self.rest)
 
     def _unwrap(self, kinds: Collection[int]) -> tuple[list["Type"], "Type"]:
-        """Follow the targets of ``kinds``. Return the types passed, and the first other one."""
+        """Unwrap pointer or array ``kinds``. Return the wrappers, and the innermost type."""
         passed, type = list[Type](), self
         while type.kind in kinds:
             if len(passed) == _MAX_DEPTH:
@@ -203,7 +203,7 @@ def _sections(data: bytes) -> tuple[bytes, bytes, bytes]:
 
 
 class _TypeLengths(dict[int, int]):
-    """A type's length in words, by its `info` word. A kernel has only a few hundred of those."""
+    """A cache of the length of BTF type records in 32-bit words, keyed by their `info` word."""
 
     def __init__(self, layout_section: bytes) -> None:
         # The section lets a reader step over kinds that are newer than the reader.
@@ -260,7 +260,7 @@ class Btf:
         return [index + 1 for index in _positions(self._kinds, bytes([kind]))]
 
     def _named(self, kind: Kind) -> dict[int, int]:
-        """Return the number of the first type of that kind with each name, by the name's offset."""
+        """Map each name's string offset to the id of the first type of this kind with that name."""
         if kind not in self._by_name:
             words, starts, numbers = self._words, self._starts, reversed(self._numbers(kind))
             self._by_name[kind] = {words[starts[number]]: number for number in numbers}

@@ -60,7 +60,7 @@ def signature(function: str, prototype: Type) -> str:
 
 
 def starter(function: str, prototype: Type) -> str:
-    """Return a working probe config: the nearest numbers as fields, the duration as label."""
+    """Return a probe config whose fields are the shallowest numbers, labelled by call duration."""
     # A pointer to one number is often into user space, which a field cannot read.
     values = sorted(reachable(prototype, 1), key=lambda value: value.depth)
     texts = [value.expression for value in values if value.is_number]

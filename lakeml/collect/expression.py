@@ -38,7 +38,7 @@ _INTEGERS = {f"{sign}{8 * size}": (size, sign == "s") for sign in "su" for size 
 
 
 class Unresolved(LakemlError):
-    """An error for a name that this kernel lacks. On it, first() tries its next argument."""
+    """An error for a name that this kernel lacks. It makes first() try its next argument."""
 
 
 @dataclass(frozen=True)
@@ -206,7 +206,7 @@ class Compiler:
         return _Place(self.emit(Op.ADD, place.base, step), place.bit_offset, place.type)
 
     def _logic(self, is_and: bool, operands: list[ast.expr]) -> Value:
-        """Compile `and` or `or` to 0 or 1. An operand after the deciding one may be missing."""
+        """Compile a short-circuiting `and` or `or`, whose result is 0 or 1."""
         zero, one = self._constant(0), self._constant(1)
         result = one if is_and else zero
         for operand in reversed(operands):

@@ -124,7 +124,7 @@ def _expression(node: Node) -> str:
 
 
 def prelude(buffer_mib: int) -> str:
-    """Return the C that every probe starts with: the ring `records`, its counts, and load()."""
+    """Return the C that starts every probe: the ring buffer `records`, its counters, and load()."""
     headers = "".join(
         (KMOD / name).read_text() for name in ("uapi/lakeml_abi.h", "portable/field_ops.h")
     )

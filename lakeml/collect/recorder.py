@@ -76,7 +76,7 @@ class Source:
 
 
 def check_points(kernel: Kernel, points: Sequence[tuple[str, str, str]]) -> None:
-    """Raise unless a probe on each function among the points would see all of its calls."""
+    """Raise if a kprobe at one of these attachment points would miss some calls of its function."""
     functions = sorted({name for kind, name, _ in points if kind != "tracepoint"})
     symbols = kernel.symbols(functions) if functions else {}
     for name in functions:
@@ -129,7 +129,7 @@ def _prepared(
 
 @contextmanager
 def prepare_workload(kernel: Kernel, config: Config) -> Iterator[tuple[WorkloadConfig, str]]:
-    """Set up what the config's workload needs, such as files or stand-in disks, for the block.
+    """Set up what the workload needs, such as files or stand-in disks, for a `with` block.
 
     Yield the workload, ready to run, and the `source` of figures that are measured under it.
     """

@@ -47,7 +47,7 @@ def _symbols_used(probe: ProbeConfig) -> list[str]:
 
 
 def _variants(function: str, symbols: dict[str, int], suffix: re.Pattern[str]) -> list[str]:
-    """List the symbols that are ``function`` with such a suffix, apart from cold fragments."""
+    """List the symbols named ``function`` plus a matching suffix, except `.cold` fragments."""
     return [
         name
         for name in symbols
@@ -141,7 +141,7 @@ def resolve(
 def _column(
     probe: ProbeConfig, key: str, text: str, compiler: Compiler, fields: list[Field]
 ) -> int:
-    """Return the node of `label` or `scored`, and add it to ``fields`` unless it names one."""
+    """Compile `label` or `scored`, and return its node. Add a field for it unless it is one."""
     value, names = _compile(probe, key, text, compiler), [field.name for field in fields]
     if text not in (*names, "1"):
         with _errors_of_field(probe, key):
@@ -182,7 +182,7 @@ def resolve_on(kernel: Kernel, probe: ProbeConfig) -> FieldTable:
 
 
 def check_traceable(kernel: Kernel, function: str) -> None:
-    """Raise if the kernel refuses a hook on a function. It makes one, and removes it at once."""
+    """Raise if the kernel refuses to hook a function. The check makes a hook and removes it."""
     kernel.modules.load()
     name = f"probe-{uuid.uuid4().hex[:8]}"
     kernel.slots.ioctl(abi.Ioctl.HOOK, name, function.encode(), undo=0)

@@ -15,7 +15,7 @@ from lakeml.ui.progress import note
 
 
 class _TrackedSections(dict[str, Any]):
-    """A config's sections, which notes the ones that a probe or a workload reads."""
+    """A dict of a config's sections that records which ones a probe or a workload reads."""
 
     def __init__(self, sections: dict[str, Any]) -> None:
         super().__init__(sections)

@@ -192,7 +192,7 @@ def _key_suggestion(error: OmegaConfBaseException) -> str | None:
 
 @contextmanager
 def explained(source: str = "config") -> Iterator[None]:
-    """Turn the block's errors from Hydra, OmegaConf and YAML into a one-line LakemlError."""
+    """Turn Hydra, OmegaConf and YAML errors in a `with` block into a one-line LakemlError."""
     try:
         yield
     except MissingMandatoryValue as error:

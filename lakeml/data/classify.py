@@ -73,7 +73,7 @@ def is_word(cell: str) -> bool:
 
 
 def numeric_columns(rows: list[list[str]]) -> list[bool]:
-    """Return for each column whether it has numeric cells, and no more words than those."""
+    """Return for each column whether it has numeric cells, and at least as many as text cells."""
     return [
         sum(map(is_numeric, column)) >= max(1, sum(map(is_word, column)))
         for column in zip(*rows, strict=True)
@@ -115,7 +115,7 @@ def pattern_of(line: str) -> str:
 
 
 def non_row_kind(line: str) -> str | None:
-    """Return what a line is, such as "blank line", if no dialect makes it a row; else None."""
+    """Return the kind of a line that is never data, such as "blank line", or else None."""
     line = line.strip()
     if re.fullmatch(r"sep=.?|\x1a?", line):
         return "blank line"

@@ -186,7 +186,7 @@ def read_parquet_trace(path: PathLike) -> pd.DataFrame:
 
 @contextmanager
 def errors_prefixed_with(name: PathLike) -> Iterator[None]:
-    """Prefix a trace's name to any LakemlError that the block raises."""
+    """Prefix a trace's name to any LakemlError that a `with` block raises."""
     try:
         yield
     except LakemlError as error:

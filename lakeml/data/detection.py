@@ -189,7 +189,7 @@ class _Parse:
         return lines + comments
 
     def _headed(self, dialect: Dialect, number: int, line: str) -> Dialect:
-        """Return the dialect in which that line is the header."""
+        """Return a copy of the dialect with this line as its header."""
         names, alignment = self._names(line), None
         if self.separator == SPACE and '"' not in line and len(names) <= _MAX_ALIGNED_COLUMNS:
             below = [n for n in self._lines if n > number]
@@ -259,7 +259,7 @@ class _Parse:
         return bool(words) and is_prose and not self._fitted(cells)
 
     def _with_titles(self, dialect: Dialect) -> Dialect:
-        """Add the lines above the header, or else above the first row, that are not data."""
+        """Return the dialect with its title lines: the non-data lines at the top of the file."""
         numbers = []
         for number in self._lines:
             if number >= dialect.header_number > 0:
@@ -341,13 +341,13 @@ class _Parse:
         }
 
     def unsplit_cells(self) -> int:
-        """Count the cells that hold a value and more, which points to a wrong separator."""
+        """Count the cells that another separator would split, a sign that this one is wrong."""
         cells = (cell for row in self.rows for cell in row if not classify.is_value(cell))
         parts = (pieces for pieces in map(classify.pieces, cells) if len(pieces) > 1)
         return sum("" in pieces or any(map(classify.is_value, pieces)) for pieces in parts)
 
     def rank(self) -> tuple[int, ...]:
-        """Return a sort key that is highest for the likeliest parse. Spaces count least."""
+        """Return a sort key that is highest for the likeliest parse."""
         unsplit_cells, is_marked = self.unsplit_cells(), self.separator != SPACE
         return (
             self._expected.is_named_by(self.dialect.header),

@@ -56,7 +56,7 @@ def _threshold(values: np.ndarray, percentile: float) -> int:
 
 
 def completed(task: TaskConfig, trace: pd.DataFrame) -> tuple[TaskConfig, pd.DataFrame]:
-    """Complete a task that names no label: it learns the probe's, by default from all fields.
+    """Give a task without a label its probe's label and, by default, the probe's fields.
 
     A number is split at the task's percentile, unless its live_label is `(LABEL) > LIMIT`.
     """

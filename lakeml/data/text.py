@@ -72,7 +72,7 @@ class Text:
     def malformed(
         self, number: int, reason: str, count: int = 1, may_be_header: bool = False
     ) -> None:
-        """Raise for line ``number``, or with --skip-malformed count ``count`` skipped lines."""
+        """Raise for a malformed line or, with --skip-malformed, add ``count`` to the skipped."""
         if not self._skip:
             can_skip = self._skip is not None
             remedy = "check --format, " * (number <= 2 and can_skip)

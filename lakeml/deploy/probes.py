@@ -43,7 +43,7 @@ def learned_column(probe: ProbeConfig, model: "Model") -> str | None:
 
 
 def for_model(probe: ProbeConfig, model: "Model") -> ProbeConfig:
-    """Return the probe with the label that the model learned, and the calls that it is for."""
+    """Return a copy of the probe whose `label` and `scored` are those that the model learned."""
     if not probe.function:
         raise LakemlError(f"probe {probe.name} records events, and cannot feed a hook")
     hook = HookDefinition.from_provenance(model.provenance)
@@ -77,7 +77,7 @@ def for_scoring(probe: ProbeConfig, model: "Model") -> ProbeConfig:
 
 
 def choose_probe(kernel: Kernel, slot: str, model: "Model") -> ProbeConfig | None:
-    """Return the probe for a model in this slot, or None if the slot's features are to stay."""
+    """Return the probe that computes a model's features, or None to keep the slot's fields."""
     status, stored = kernel.slots.find(slot), HookDefinition.from_provenance(model.provenance).probe
     if stored and (stored.function == status.function if status else stored.name == slot):
         return own_probe(model)

@@ -44,7 +44,7 @@ def _make_hook(kernel: Kernel, slot: str, function: str, keep: bool) -> bool:
 
 
 def _checked_conditions(kernel: Kernel, slot: str, model: "Model") -> Conditions:
-    """Return a model's conditions, or raise if it cannot serve in this slot as that is now."""
+    """Return a model's training conditions. Raise if they rule out the slot in its current mode."""
     conditions, status = Conditions.of(model.provenance, slot), kernel.slots.find(slot)
     conditions.check(kernel, slot, enforcing=bool(status and status.mode == "enforce"))
     return conditions
@@ -86,7 +86,7 @@ def install(
 
 
 def replace_model(kernel: Kernel, slot: str, model: "Model") -> int:
-    """Push a model that takes the slot's features as they are, and return its generation."""
+    """Push a model without changing the slot's fields, and return its generation number."""
     conditions = _checked_conditions(kernel, slot, model)
     before = kernel.settings.read(conditions.parameters)
     # The parameters of a run that owns the slot must not change, not even for a moment.

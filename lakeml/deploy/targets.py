@@ -12,7 +12,7 @@ from lakeml.ui.progress import note
 
 @contextmanager
 def open_slots(target: str, load: bool = False) -> Iterator[Slots]:
-    """Connect to a target's slots. Load the modules on ``load``, and in a throw-away guest."""
+    """Connect to a target's slots. Load the modules if ``load`` is set, or in a temporary guest."""
     throwaway = is_throwaway(target)
     if throwaway and target == "guest":
         note("No guest is up, so this one ends with the command: `lakeml guest up` keeps one")
@@ -24,7 +24,7 @@ def open_slots(target: str, load: bool = False) -> Iterator[Slots]:
 
 @contextmanager
 def open_kernel(target: str, subject: str) -> Iterator[Kernel]:
-    """Connect to a target's kernel, and refuse `none`. ``subject`` is a plural noun for errors."""
+    """Connect to a target's kernel. For the target `none`, raise "``subject`` need a kernel"."""
     with open_slots(target) as slots:
         if not slots.kernel:
             raise LakemlError(

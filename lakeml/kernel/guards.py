@@ -1,4 +1,4 @@
-"""A slot's guards: their limits, their measured figures, and why one has tripped."""
+"""A slot's guards: their limits, the metrics that they measure, and why one has tripped."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ _UNITS = {"disagreement": 10**6, "inference_ns": 1, "health_ns": 1, "health_rati
 
 
 def figure_names(health_is_ratio: bool) -> tuple[str, str, str]:
-    """Return a hook's figures in the order of enum lakeml_figure."""
+    """Return the names of the metrics that a guard watches, in the order of enum lakeml_figure."""
     return "disagreement", "inference_ns", "health_ratio" if health_is_ratio else "health_ns"
 
 
@@ -29,7 +29,7 @@ def format_figure(name: str, value: float | None) -> str:
 
 @dataclass
 class Guard:
-    """The limits beyond which a hook leaves enforce, and the last window's figures, by name."""
+    """The limits beyond which a hook returns to shadow, and the last window's metrics, by name."""
 
     window_ms: int
     min_calls: int
@@ -59,7 +59,7 @@ class Guard:
 
 @dataclass
 class DefaultGuard:
-    """The health figure under the kernel's heuristic, its limit, and its value in the last window.
+    """The health metric under the kernel's heuristic, its limit, and its value in the last window.
 
     ``checks`` counts the times that the guard has let the heuristic decide, to renew the baseline.
     """
@@ -79,7 +79,7 @@ class DefaultGuard:
 
 @dataclass
 class Trip:
-    """Why a hook left enforce. ``figure`` is a figure's name, or "fault" for its safety check."""
+    """Why a hook returned to shadow. ``figure`` is a metric's name, or "fault" (a safety check)."""
 
     figure: str
     value: float

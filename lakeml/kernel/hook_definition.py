@@ -77,7 +77,7 @@ class HookDefinition:
 
 
 def probe_from(stored: Mapping[str, Any]) -> ProbeConfig:
-    """Return the probe that a model or a trace has stored. It never takes a script from there."""
+    """Return the probe stored in a model or a trace. Any stored script is ignored, for safety."""
     for key in ("name", "function", "label"):
         if not stored.get(key):
             raise _damaged("probe", f"has no {key}")

@@ -97,7 +97,7 @@ class Counters:
 
 @dataclass
 class SlotStatus:
-    """A slot's model, and its hook's mode, counters and guards. What it lacks is None."""
+    """A slot's model, and its hook's mode, counters and guards. Parts that it lacks are None."""
 
     slot: str
     max_cost: int
@@ -154,7 +154,7 @@ class SlotStatus:
 
     @property
     def guarded_figures(self) -> list[str]:
-        """A description of each figure that a guard watches, with its limit."""
+        """A description of each metric that a guard watches, with its limit."""
         names = figure_names(self.health_is_ratio)
         figures: dict[str, float | None] = dict(self.guard.figures) if self.guard else {}
         given = self.guard.limits if self.guard else {}

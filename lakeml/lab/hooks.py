@@ -15,8 +15,8 @@ from lakeml.ui.progress import note
 def load_module(kernel: Kernel, folder: PathLike) -> None:
     """Build a folder's kernel modules, and load them for as long as the run lasts.
 
-    The folder has a ``Kbuild``, in which ``$(LAKEML)`` is lakeml's own build. Another build of the
-    same modules that is loaded is replaced; if that is in use, the call fails.
+    The folder needs a ``Kbuild``, in which ``$(LAKEML)`` is the path of lakeml's built modules.
+    If a different build of your modules is loaded, replace it, or raise if it is in use.
     """
     kernel.modules.load_project(Path(folder))
 

@@ -64,7 +64,7 @@ def launch(arguments: Sequence[str]) -> None:
     failures: list[LakemlError | OSError] = []
 
     def single_job(raw: DictConfig) -> None:
-        """Run the job, and hold back its error so that Hydra prints no line before ours."""
+        """Run the job, and defer its error so that Hydra does not print its own message first."""
         try:
             _job(raw)
         except (LakemlError, OSError) as error:

@@ -87,7 +87,7 @@ class Run:
 
     @contextmanager
     def kernel(self) -> Iterator[Kernel | None]:
-        """Connect to the target's kernel for the block, or yield None with ``target=none``."""
+        """Connect to the target's kernel in a `with` block, or yield None with ``target=none``."""
         if not self.has_kernel:
             yield None
             return
@@ -96,7 +96,7 @@ class Run:
 
     @contextmanager
     def required_kernel(self) -> Iterator[Kernel]:
-        """Connect to the target's kernel for the block, and refuse ``target=none``."""
+        """Connect to the target's kernel in a `with` block, and refuse ``target=none``."""
         if not self.has_kernel:
             raise LakemlError(
                 f"experiment {self.experiment.name} needs a kernel: use target=guest, local or ssh"

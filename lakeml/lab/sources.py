@@ -1,4 +1,4 @@
-"""Decides the column ``source`` of results.csv, which says how far a figure can be trusted."""
+"""Decides the column ``source`` of results.csv: measured, virtualized, emulated and so on."""
 
 import pandas as pd
 
@@ -12,7 +12,7 @@ SIMULATED = "simulated"
 
 
 def source_of(origin: Kernel | Dataset | pd.DataFrame | None, *, standin: bool = False) -> str:
-    """Return the source of figures that come from a kernel, a dataset or a trace.
+    """Return how a kernel's, a dataset's or a trace's results were obtained, such as "emulated".
 
     ``None`` stands for this process's own processor. With ``standin``, a software device has taken
     the place of real hardware, so the figures are at best "virtualized".

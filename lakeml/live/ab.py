@@ -29,7 +29,7 @@ _SEPARATOR = f"lakeml-{uuid.uuid4().hex[:8]}"
 
 @dataclass
 class AbConfig:
-    """The config keys ``ab.*``, which the reference of keys describes."""
+    """The config keys ``ab.*``, which docs/reference/keys.md describes."""
 
     model: str | None = None
     slots: list[str] = field(default_factory=list)
@@ -130,7 +130,7 @@ class Comparison:
         return np.array([metric.value for metric in measured if metric.name == name], float)
 
     def changes(self, mode: str, name: str) -> tuple[np.ndarray, bool]:
-        """Return each round's difference from off, and whether it is a share of off's mean.
+        """Return each round's difference from mode off, and whether it is relative to off's mean.
 
         It is in the metric's own unit if that mean is 0, or if the metric has negative values.
         """
@@ -139,7 +139,7 @@ class Comparison:
         return ((on - off) / off.mean(), True) if off.mean() > 0 <= lowest else (on - off, False)
 
     def paired_metrics(self, mode: str, name: str) -> list[Metric]:
-        """Return a value for each round, whose mean and interval compare a mode with off."""
+        """Return each round's ratio to mode off, or its difference where a ratio makes no sense."""
         changes, is_relative = self.changes(mode, name)
         if is_relative:
             return [Metric(f"{name}_ratio", 1 + change, "ratio") for change in changes]

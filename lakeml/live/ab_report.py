@@ -21,7 +21,7 @@ _STYLES = {
 
 
 def _finding(result: Comparison, mode: str, metric: str) -> str:
-    """Say how a metric in a mode differs from off, with the paired confidence interval."""
+    """Describe how a metric in a mode differs from off, with the paired confidence interval."""
     changes, is_relative = result.changes(mode, metric)
     low, high = confidence_interval(changes.tolist())
     span = f"{low:+.1%} to {high:+.1%}" if is_relative else f"{low:+,.4g} to {high:+,.4g}"

@@ -35,7 +35,7 @@ _REPORT_EVERY_S = 60
 
 
 class _LiveSlot:
-    """A slot whose model runs at least in shadow. Its hook or registry gives the training rows."""
+    """A slot in shadow or enforce mode, whose hook or registry supplies the training rows."""
 
     def __init__(
         self, kernel: Kernel, config: Config, options: AdaptConfig, model: Model, stack: ExitStack
@@ -82,7 +82,7 @@ class _LiveSlot:
         pushing.replace_model(self.kernel, self.name, model)
 
     def collect(self, seconds: float) -> pd.DataFrame:
-        """Wait for some seconds, and return the calls that were scored meanwhile, as numbers."""
+        """Record the hook's scored calls for ``seconds``. Return them, with category codes."""
         if self._capture:
             self._capture.start(self._rows)
         time.sleep(seconds)

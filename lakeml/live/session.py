@@ -168,7 +168,7 @@ def hook_session(
     scored: str | None = None,
     require_empty: bool = False,
 ) -> Iterator[HookSession]:
-    """Load a hook's modules, claim its slot and set it up; undo all but the load after the block.
+    """Claim and set up a hook's slot for a `with` block. Afterwards its modules stay loaded.
 
     Args:
         kernel: The kernel to use.

@@ -52,7 +52,7 @@ class Durations:
 
 
 class Stopwatch:
-    """Times a function's calls until ``stop``. That includes the hooks that are on at its start."""
+    """Times a kernel function's calls until ``stop``, including any hook already attached to it."""
 
     def __init__(self, kernel: Kernel, name: str, function: str) -> None:
         self._kernel, self._name = kernel, name

@@ -65,7 +65,7 @@ class Versions:
 
 @contextmanager
 def opened(folder: Path) -> Iterator[Versions]:
-    """Create the folder if need be, and lock it against other processes for the block."""
+    """Create the folder if need be, and lock it against other processes in a `with` block."""
     check_writable(folder / "history.csv")
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / ".lock").open("w") as lock:

@@ -85,7 +85,7 @@ def most_decimals(largest: float) -> int:
 
 
 def effective_scales(net: FloatNet, columns: Columns) -> Floats:
-    """Return the change in each feature that moves the first layer as much as any feature can.
+    """Return how far each feature must move to change the first layer as much as any other can.
 
     That is after any logarithm, and infinite for a feature without weights. In an LSTM,
     ``columns`` are the features of one step.

@@ -184,7 +184,7 @@ class _GraphConverter(fx.Interpreter):
 
 
 def _check_trace(module: nn.Module, net: FloatNet, head: str | None, rows: torch.Tensor) -> None:
-    """Raise if the module computes something that its graph does not show, as a hook can."""
+    """Raise if the traced network differs from the module, as a PyTorch forward hook can cause."""
     with torch.no_grad():
         expected = module(rows).reshape(len(rows), -1).double()
     actual = torch.tensor(net.scores(_array(rows).reshape(len(rows), -1)))

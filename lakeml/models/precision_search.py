@@ -57,7 +57,7 @@ class Quantization:
         held_out: Columns | None = None,
         labels: np.ndarray | None = None,
     ) -> Model:
-        """Return the model calibrated on ``columns``, and measured on those and ``held_out``."""
+        """Quantize the model on ``columns``; measure its agreement on those and ``held_out``."""
         floating = self.original.floating
         tables = [columns] if held_out is None else [columns, held_out]
         if isinstance(floating, FloatNet):

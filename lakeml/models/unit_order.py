@@ -18,7 +18,7 @@ _WIDTHS = range(33, 1025)
 
 
 def _order(active: np.ndarray) -> Ints:
-    """Start each group with the least active unit left, and add those that keep it zero most."""
+    """Order the units greedily, so that each group of four is all zero on many rows."""
     rate = active.mean(axis=0)
     taken = np.zeros(len(rate))
     order: list[int] = []

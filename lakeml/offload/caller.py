@@ -206,7 +206,7 @@ def connect_channels(channels: Sequence[WorkerConfig]) -> Generator[NativeCaller
 
 @contextmanager
 def run_worker(kernel: Kernel | None, options: WorkerConfig) -> Iterator[Caller]:
-    """Run a worker for the block, on the kernel's machine or else here, and yield a connection."""
+    """Run a worker on the kernel's machine, or on this one if it is None, and yield a caller."""
     if kernel:
         with _start_on_kernel(kernel, options) as caller:
             caller.cpu = _spare_cpu(options, range(kernel.machine.cpus))

@@ -61,7 +61,7 @@ def driver_version() -> tuple[int, int]:
 
 @cache
 def driver_problem() -> str | None:
-    """Say why the driver offers no GPU. Return None if it offers one, or the machine has none."""
+    """Return why the driver offers no GPU, or None if it offers one or the machine has none."""
     result, visible = _init_result(), os.environ.get("CUDA_VISIBLE_DEVICES")
     if result in (NO_DEVICE, INVALID_DEVICE) and visible is not None:
         return f"CUDA_VISIBLE_DEVICES is {visible!r}, which selects no GPU: unset or correct it"
@@ -123,7 +123,7 @@ class NvmlDevice:
         return rates[0], rates[1]
 
     def process_count(self) -> int:
-        """Count the processes that have a compute context, by asking with no room for them."""
+        """Count the processes that have a compute context on this GPU."""
         count, name = ctypes.c_uint(0), "nvmlDeviceGetComputeRunningProcesses_v3"
         _nvml(name, self._handle, ctypes.byref(count), None, allowed=_NVML_INSUFFICIENT_SIZE)
         return count.value

@@ -43,7 +43,7 @@ class End:
 
 
 def make_end(options: WorkerConfig, memory: int, wait: int, wake: int, is_worker: bool) -> End:
-    """Build an end from the descriptors of the region, to wait on, and to wake the other end."""
+    """Build a channel's end from descriptors for shared memory, waiting, and waking the peer."""
     mapped = mmap.mmap(memory, options.region_mib << 20)
     # If a child kept the mapping, the kernel would not notice that the worker has exited.
     mapped.madvise(mmap.MADV_DONTFORK)
@@ -63,7 +63,7 @@ def make_end(options: WorkerConfig, memory: int, wait: int, wake: int, is_worker
 
 
 def _close_device() -> None:
-    """Close the device in a child that a model has forked, with `mmap`'s own descriptor of it."""
+    """Close every descriptor of the worker's device file, in a child that a model has forked."""
     for number in os.listdir("/proc/self/fd"):
         if os.path.realpath(f"/proc/self/fd/{number}") == DEVICE:
             os.close(int(number))

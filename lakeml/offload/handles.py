@@ -28,7 +28,7 @@ class Handles:
         self._children: dict[int, list[int]] = {}
 
     def add(self, value: object, identity: Hashable, parent: int) -> int:
-        """Return an object's handle, the same for the same identity. It ends with its parent."""
+        """Return the handle for ``identity``, new if need be. It is released with ``parent``."""
         if identity not in self._by_identity:
             if len(self._held) >= _MAX_HANDLES:
                 raise LakemlError(f"{_MAX_HANDLES:,} handles are in use", errno=errno.EMFILE)

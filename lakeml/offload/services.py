@@ -83,7 +83,7 @@ def configure(kernel: Kernel, name: str, settings: ServiceSettings) -> None:
 
 @contextmanager
 def configured(kernel: Kernel, name: str, settings: ServiceSettings) -> Iterator[None]:
-    """Apply a service's settings for the block, and then restore the previous ones."""
+    """Apply a service's settings for a `with` block, and then restore the previous ones."""
     before = find(kernel, name).settings
     configure(kernel, name, settings)
     with kernel.finally_calling(lambda: configure(kernel, name, before)):

@@ -20,7 +20,7 @@ _DISTANCES = {"cpu": 1 << 20, "cuda": 1 << 27}
 
 
 def _why_no_gpu() -> str | None:
-    """Say why PyTorch cannot use this machine's GPU. Return None if it can, or there is none."""
+    """Return why PyTorch cannot use this machine's GPU, or None if it can or there is none."""
     if torch.cuda.is_available():
         return None
     if not cuda.exists():
@@ -82,7 +82,7 @@ def _write(values: torch.Tensor, data: memoryview, dtype: torch.dtype) -> int:
 
 
 class Staged:
-    """Bytes kept on the device, and the references and norms that a search has made of them."""
+    """Bytes kept on the device, with the reference vectors and norms that k-NN caches from them."""
 
     def __init__(self, data: torch.Tensor) -> None:
         self.data = data
@@ -136,7 +136,7 @@ class Tensors:
         )
 
     def load_model(self, name: bytes, source: bytes, reason: memoryview) -> int:
-        """Load a model and return 0, or keep the old one, write why, and return that length."""
+        """Load a model and return 0. On failure, write the error to ``reason``; return its size."""
         try:
             self.register(name.decode(), os.fsdecode(source))
         except (LakemlError, OSError) as error:

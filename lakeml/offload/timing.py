@@ -70,7 +70,7 @@ class TimingJob:
         settings: ServiceSettings = _LONG_DEADLINE,
         limit_s: float = 3600,
     ) -> tuple[pd.DataFrame, bytes]:
-        """Return a lap (a row of timings) for each round begun in time, and the last output."""
+        """Run the rounds for up to ``limit_s``. Return their timings, and the last output."""
         size, columns = self.items[:1].nbytes, self.columns.encode() + b"\0"
         shape = (len(rounds), len(self.items), size, len(self.data), len(columns), self.k)
         names = (settings.pack(), encode_name(self.model, SLOT_LEN, "model"))

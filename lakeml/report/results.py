@@ -140,7 +140,7 @@ class Results:
                 self._sweep_columns[names] |= {column: name.base, **parameters}
 
     def add_published(self, workload: str, policy: str, unit: str, **values: float) -> None:
-        """Add figures from a paper, to be shown beside the run's own."""
+        """Add a paper's published values, to be shown beside the run's own."""
         self.add(workload, policy, values, unit, "published")
 
     def values(self, workload: str, policy: str, metric: str) -> list[float]:

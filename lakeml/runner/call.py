@@ -11,7 +11,7 @@ from lakeml.runner.wire import Frame, Wire
 
 @dataclass
 class Call:
-    """A request's binary payload and reply, its input, its events, and its client's state."""
+    """The context of one request from a client: its data in both directions, and its cleanup."""
 
     wire: Wire | None
     payload: bytes

@@ -54,6 +54,6 @@ def release(call: Call, slot: str) -> None:
 
 @contextmanager
 def changing(call: Call, slot: str) -> Iterator[None]:
-    """Raise if another client owns the slot, and let none claim it during the block."""
+    """Raise if another client owns the slot, and keep others from claiming it in a `with` block."""
     with ExitStack() if slot in call.claims else _locked(slot, fcntl.LOCK_SH, 1):
         yield

@@ -15,7 +15,7 @@ from lakeml.runner.call import Call
 
 
 def tool(call: Call, argv: list[str], env: dict[str, str], cwd: str, on_leaving: bool) -> None:
-    """Run a short program, now or when the client disconnects. If it fails, raise its stderr."""
+    """Run a short program, now or when the client disconnects. A failure raises with its stderr."""
     if on_leaving:
         call.cleanup.callback(subprocess.run, argv, env=env, capture_output=True)
         return

@@ -25,7 +25,7 @@ _CHANGES = (Ioctl.PUSH, Ioctl.ROLLBACK, Ioctl.BORROW, Ioctl.MODE, Ioctl.TRIAL, I
 
 
 def processor() -> tuple[str, str]:
-    """Return the CPU's name, and the `source` of figures that are measured on it."""
+    """Return the CPU's name, and whether it is "measured" (real), "virtualized" or "emulated"."""
     cpuinfo = Path("/proc/cpuinfo").read_text()
     named = re.search(r"^model name\s*: (.*)", cpuinfo, re.MULTILINE)
     name = named[1] if named else os.uname().machine
@@ -101,7 +101,7 @@ def ioctl(
     undo: int | None,
     cpu: int | None,
 ) -> int:
-    """Make an ioctl. When the client disconnects, repeat it with ``undo``, or end a borrowing."""
+    """Make an ioctl on /dev/lakeml. With ``undo``, reverse it when the client disconnects."""
     if cpu is not None:
         os.sched_setaffinity(0, {cpu})  # Of this call's own thread.
     with claims.changing(call, slot) if command in _CHANGES else nullcontext():

@@ -41,7 +41,7 @@ def loaded_version(module: str) -> str | None:
 
 
 def first_in_use(modules: list[str]) -> str | None:
-    """Return the first of these modules that anything but the others holds a reference to."""
+    """Return the first of these modules that is in use by something outside the list, if any."""
     for module in (Path("/sys/module", name) for name in modules):
         holders = [holder for holder in (module / "holders").iterdir() if holder.name in modules]
         if int((module / "refcnt").read_text()) > len(holders):

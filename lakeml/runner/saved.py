@@ -39,7 +39,7 @@ def _folder() -> Path:
 
 @contextmanager
 def _changing(name: str) -> Iterator[dict[str, Any]]:
-    """Yield a record to change, and write it after the block. Delete it if it is empty then."""
+    """Yield a stored record to edit, and then write it back, or delete its file if it is empty."""
     path = _folder() / name
     with locked(IN_MEMORY):
         values = read(path) if path.exists() else {}

@@ -103,7 +103,7 @@ def _hold(state: _State, owner: str, path: str, value: str) -> None:
 
 
 def restore(call: Call, owner: str, forget: bool = False) -> None:
-    """Give each of an owner's settings the latest other owner's value, or else its original one."""
+    """Undo an owner's settings. Each returns to the latest other owner's value, or its original."""
     with _state() as state:
         if forget:
             state.declared.pop(owner, None)

@@ -16,7 +16,7 @@ _folders: dict[str, TemporaryFolder] = {}
 
 
 def folder(call: Call, name: str) -> str | None:
-    """Return the path of a folder in the cache, or None. A payload is a zip of its files."""
+    """Unzip any payload into the cache folder ``name``. Return its path, or None if absent."""
     if call.payload:
         cached(name, zipfile.ZipFile(io.BytesIO(call.payload)).extractall)
     return str(cache_dir() / name) if (cache_dir() / name).exists() else None

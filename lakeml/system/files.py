@@ -50,7 +50,7 @@ def search_path() -> str:
 
 
 def run_tool(*argv: PathLike, failure: str, cwd: Path | None = None) -> str:
-    """Run a program and return its output. If it fails, raise ``failure`` with the output."""
+    """Run a program and return its output. If it fails, raise with the message ``failure``."""
     env = os.environ | {"PATH": search_path(), "LC_ALL": "C", "MAKEFLAGS": ""}
     try:
         done = subprocess.run(argv, cwd=cwd, env=env, capture_output=True, text=True)
@@ -95,7 +95,7 @@ def commit(temporary: Path, path: PathLike) -> None:
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary name, which becomes ``path`` if the block succeeds."""
+    """Yield a temporary file name, which is renamed to ``path`` if the `with` block succeeds."""
     try:
         with temporary_beside(path) as folder:
             yield folder / "draft"
@@ -134,7 +134,7 @@ def digest(files: Iterable[Path], *extra: str) -> str:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Hold an exclusive lock, shared among processes, on ``path`` for the block."""
+    """Hold an exclusive inter-process lock on ``path`` for a `with` block."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.with_name(f"{path.name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -38,14 +38,14 @@ class Files:
 
     @contextmanager
     def scratch(self) -> Iterator[str]:
-        """Yield an unused path in the target's memory, and remove what is there after the block."""
+        """Yield an unused path under the target's /run, and delete it after the `with` block."""
         path = f"/run/lakeml-{uuid.uuid4().hex}"
         with self._kernel.programs.finally_running("rm", "-rf", path):
             yield path
 
     @contextmanager
     def temporary_folder(self, parent: str) -> Iterator[str]:
-        """Make a folder inside one of the target's, and remove it after the block."""
+        """Make a temporary folder inside a folder of the target, for a `with` block."""
         path = self._session.call(shipping.make_folder, self.absolute(parent))
         with self._kernel.finally_calling(lambda: self._session.call(shipping.remove_folder, path)):
             yield path

@@ -15,7 +15,7 @@ _UNMOUNT = '! mountpoint -q "$0" || umount "$0"'
 def open_folder(
     kernel: Kernel, parent: str | None, disk: Standin, filesystem: str
 ) -> Iterator[tuple[str, str]]:
-    """Yield a new folder in ``parent``, or else on a stand-in disk, and its figures' `source`."""
+    """Yield a new folder in ``parent``, or else on a stand-in disk, and its results' `source`."""
     with ExitStack() as stack:
         folder = stack.enter_context(kernel.files.temporary_folder(parent or "/run"))
         if not parent:

@@ -110,7 +110,7 @@ def _check_usable(guest: Guest, config: GuestConfig) -> None:
 
 @contextmanager
 def connect(config: GuestConfig) -> Iterator[Kernel]:
-    """Connect to the kept guest, or else boot one for the block."""
+    """Connect to the guest of `lakeml guest up`, or else boot one for a `with` block."""
     with ExitStack() as stack:
         if guest := kept_guest():
             _check_usable(guest, config)

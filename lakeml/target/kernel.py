@@ -73,7 +73,7 @@ class Kernel:
 
     @contextmanager
     def finally_calling(self, undo: Callable[[], object]) -> Iterator[None]:
-        """Call ``undo`` after the block, even if the block raises, unless we are disconnected."""
+        """Call ``undo`` after a `with` block, even on an error, unless the connection is lost."""
         try:
             yield
         finally:

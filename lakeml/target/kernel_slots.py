@@ -84,7 +84,7 @@ class KernelSlots(Slots):
 
     @contextmanager
     def claimed(self, slot: str) -> Iterator[None]:
-        """Claim a slot for the block. If this client had claimed it before, that claim stays."""
+        """Claim a slot for a `with` block. An earlier claim by this client stays in place."""
         is_new = self.claim(slot)
         with self.kernel.finally_calling(
             lambda: self._session.call(claims.release, slot) if is_new else None
@@ -120,7 +120,7 @@ class KernelSlots(Slots):
         self.ioctl(Ioctl.GUARD, slot, guard.pack() if guard else b"", undo=None if keep else 0)
 
     def follow_trips(self, on_event: Callable[[SlotStatus | None], None]) -> None:
-        """Report each slot whose guard trips, until Ctrl-C. None is reported once, at the start."""
+        """Call ``on_event`` with None, then with each slot whose guard trips, until Ctrl-C."""
 
         def forward(event: Frame) -> None:
             on_event(event.values["slot"] and SlotStatus.from_json(event.values["slot"]))

@@ -25,7 +25,7 @@ exec "$@" 3<&-
 
 
 class Lifeline:
-    """Runs a program in its own session. If this process dies, it and ``folder`` are removed."""
+    """Runs a program in its own session. If this process dies, ends it and removes ``folder``."""
 
     def __init__(self, command: Sequence[str], folder: Path, env: Mapping[str, str]) -> None:
         with (folder / "qemu.log").open("ab") as log:
@@ -44,7 +44,7 @@ class Lifeline:
         self.pid, self._watcher = child.pid, child.stdin
 
     def booted(self) -> None:
-        """Give the guest time to clean up, should this process die from now on."""
+        """Mark the guest as booted, so that it gets time to clean up if this process dies."""
         self._send("booted")
 
     def cut(self) -> None:

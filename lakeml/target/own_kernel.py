@@ -48,7 +48,7 @@ def built_in(tree: Path) -> GuestKernel:
 
 
 def _with_debians_compiler(headers: Path) -> Path | None:
-    """Return a stand-in for the headers if the host lacks their GCC, as Ubuntu's can."""
+    """Return a copy of the headers that builds with Debian's GCC, if the host lacks theirs."""
     options = configuration(headers).read_text()
     named = re.search(r'^CONFIG_CC_VERSION_TEXT="?(\S*gcc-\d+) ', options, re.MULTILINE)
     if not named or shutil.which(named[1]):

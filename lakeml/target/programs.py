@@ -73,7 +73,7 @@ class Programs:
 
     @contextmanager
     def finally_running(self, *argv: str) -> Iterator[None]:
-        """Run a cleanup program after the block, even if this process dies. It may run twice."""
+        """Run a cleanup program after a `with` block, even if this process dies; maybe twice."""
         self.run(*argv, on_leaving=True)
         with self._kernel.finally_calling(lambda: self.run(*argv)):
             yield
@@ -123,7 +123,7 @@ class Programs:
 
     @contextmanager
     def in_background(self, workload: WorkloadConfig) -> Iterator[Callable[[], bool]]:
-        """Run a workload during the block.
+        """Run a workload in the background during a `with` block.
 
         Yield a function that returns whether the workload has ended, and raises if it has failed.
         """

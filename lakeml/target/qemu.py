@@ -125,7 +125,7 @@ class Guest:
 
     @property
     def is_running(self) -> bool:
-        """Whether QEMU is alive. The folder tells it from a reuse of its process id."""
+        """Whether QEMU is alive. Its command line is checked, in case its process id was reused."""
         with suppress(OSError):
             process = Path("/proc", str(self.group))
             state = (process / "stat").read_bytes().rpartition(b")")[2].split()[0]
@@ -190,7 +190,7 @@ class Launch:
 def launch(
     config: GuestConfig, kernel: GuestKernel, workarounds: list[Path], many_clients: bool
 ) -> Iterator[Launch]:
-    """Start QEMU. Leaving the block ends the guest, unless it was kept and all went well."""
+    """Start QEMU for a `with` block. The guest then ends, unless it was kept and all went well."""
     # Not in the cache, because the path of a socket has to be short.
     temporary, is_kept = temporary_folder("/tmp"), False
     with temporary as folder:

@@ -120,7 +120,7 @@ class Session:
     @staticmethod
     @contextmanager
     def _deferred_interrupt() -> Iterator[list[int]]:
-        """Record the block's first interrupt in the yielded list, and let a second one raise."""
+        """Put a `with` block's first Ctrl-C in the yielded list, and let a second one raise."""
         interrupted: list[int] = []
 
         def handle(number: int, frame: object) -> None:

@@ -28,7 +28,7 @@ class Settings:
         return self._session.call(settings.read, patterns) if patterns else {}
 
     def read(self, patterns: Iterable[str]) -> dict[str, str]:
-        """Return each pattern's value. Leave out one whose files differ, or that has none."""
+        """Return each glob pattern's value, if it matches files and all have the same value."""
         values = self.read_all(patterns)
         return {pattern: values[pattern][0] for pattern in values if len(values[pattern]) == 1}
 
@@ -50,7 +50,7 @@ class Settings:
 
     @contextmanager
     def applied(self, values: Mapping[str, str]) -> Iterator[None]:
-        """Set these values, in order, for the block."""
+        """Write these settings in order, and restore their old values after the `with` block."""
         if not values:
             yield
             return
@@ -75,5 +75,5 @@ class Settings:
             self._session.call(saved.parameters, {path: (at_boot or {}).get(path, value)})
 
     def allowed_tuning(self, tuning: TuningConfig | None) -> dict[str, str]:
-        """Return a tuning's settings. A real machine gets them only with ``real_machine``."""
+        """Return a tuning's settings, or none on a real machine unless it sets ``real_machine``."""
         return tuning.settings if tuning and (self._kernel.is_guest or tuning.real_machine) else {}

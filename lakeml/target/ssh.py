@@ -64,7 +64,7 @@ def _patience() -> int:
 
 @contextmanager
 def _sending_heartbeats(wire: Wire) -> Iterator[None]:
-    """Send a heartbeat every second during the block, so the runner can detect a dead link."""
+    """Send a heartbeat every second of a `with` block, so the runner can detect a dead link."""
     over = threading.Event()
 
     def beat() -> None:

@@ -43,7 +43,7 @@ class Standin:
     steady_mbps: tuple[int, int] = (0, 0)
 
     def settings(self, count: int) -> dict[str, str]:
-        """Return the module parameters that create so many of these disks."""
+        """Return the module parameters that create ``count`` disks of this kind."""
         size, stores = self.mib or DEFAULT_MIB, int(bool(self.mib))
         timing = (self.slowdown, *self.steady_mbps, self.seed % 2**32)
         return _Parameters(size, stores, *timing, count).sysfs()
@@ -55,7 +55,7 @@ def standin_slowdown(kernel: Kernel) -> int:
 
 
 def standin_source(kernel: Kernel) -> str:
-    """Return the `source` of figures that are measured on a stand-in."""
+    """Return the `source` column of results that are measured on a stand-in disk."""
     return "emulated" if kernel.machine.source == "emulated" else "virtualized"
 
 

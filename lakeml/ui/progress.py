@@ -15,7 +15,7 @@ def note(message: str) -> None:
 
 @contextmanager
 def step(title: str) -> Iterator[Callable[[str], None]]:
-    """Show that long work is under way for the block, and yield a function to report progress."""
+    """Show a progress line during a `with` block, and yield a function that updates it."""
     started = shown = time.monotonic()
     if not sys.stderr.isatty():
 

@@ -15,7 +15,7 @@ _KEYS = ["workload", "policy", "metric"]
 
 @dataclass
 class Claim:
-    """A paper's claim, as a bound on one figure of our results."""
+    """A paper's claim, as a bound on one value in our results."""
 
     paper: str = REQUIRED
     says: str = REQUIRED
@@ -46,7 +46,7 @@ class Claim:
         return frame[chosen & (frame.source != "published")].set_index("workload")
 
     def judge(self, frame: pd.DataFrame, has_gpu: bool) -> dict[str, object]:
-        """Return the verdict on a run's results, with our figure and its source."""
+        """Return the verdict on a run's results, with our value and its source."""
         rows = self._rows(frame, self.figure)
         if self.over:
             rows = rows.assign(value=rows.value / self._rows(frame, self.figure | self.over).value)

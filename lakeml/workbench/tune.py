@@ -156,7 +156,7 @@ class Search:
         return drawing
 
     def report(self, folder: Path, source: str) -> None:
-        """Score the best model on the test rows, and write the report. ``source`` is the times'."""
+        """Score the best model on the test rows, and write a report. ``source`` labels timings."""
         trials, data, best = pd.DataFrame(self._trials), self._data, self._best
         table = trials.sort_values(["quality", "ns"], ascending=[False, True])
         table = table[["trial", "model", "quality", "ns"]].round({"quality": 4, "ns": 1})

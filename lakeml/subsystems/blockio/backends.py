@@ -64,7 +64,7 @@ def open_drives(run: lab.Run, params: LoopConfig) -> Iterator[Drives]:
 
 
 class MirroredDrives(Drives):
-    """A mirror whose three thirds each have one replica as their home.
+    """A live mirror over three disks. Each is the home replica for a third of its address range.
 
     All times are wall-clock times divided by the disks' slowdown.
     """

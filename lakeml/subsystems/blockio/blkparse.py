@@ -46,7 +46,7 @@ def _table(rows: np.ndarray) -> pa.Table:
 
 
 class _Requests:
-    """A window of the requests that may still complete, with counts of those that left it."""
+    """The requests that may still complete, and counts of those that have been released."""
 
     def __init__(self, text: Text) -> None:
         self._text = text
@@ -63,7 +63,7 @@ class _Requests:
         self._queued: Counter[int] = Counter()
 
     def add(self, block: bytes) -> list[int]:
-        """Read a block's events, and return the indices of its other lines."""
+        """Parse the events in a chunk of text, and return the indices of its other lines."""
         others = np.empty(len(block), np.int64)
         count = lib.lakeml_blk_parse(
             self._window, block, len(block), ffi.from_buffer("int64_t[]", others)

@@ -19,7 +19,7 @@ from lakeml.target.standins import (
 
 @dataclass(frozen=True)
 class Disks:
-    """The open disks of a run, and the `source` of figures that are measured on them."""
+    """The open disks of a run, and the `source` column of results that are measured on them."""
 
     paths: list[str]
     capacity: int  # The smallest one's, in bytes.
@@ -38,7 +38,7 @@ def slowdown_on(kernel: Kernel, config: DiskConfig) -> int:
 def open_disks(
     kernel: Kernel, config: DiskConfig, count: int, seed: int, mib: int | None = None
 ) -> Iterator[Disks]:
-    """Yield the disks of disk.paths, or else ``count`` stand-in disks that last for the block."""
+    """Yield the disks of disk.paths, or else ``count`` temporary stand-in disks."""
     slowdown = slowdown_on(kernel, config)
     if config.paths:
         if len(config.paths) != count:

@@ -58,7 +58,7 @@ class Outcome:
 
 
 class Drives(ABC):
-    """Three drives with the same data: the backend that ``lab.compare`` runs policies on."""
+    """Three drives with the same data, as a backend on which ``lab.compare`` runs policies."""
 
     source: str
     # The policies that these drives can run.

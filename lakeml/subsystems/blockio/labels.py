@@ -14,7 +14,7 @@ _MIN_PERIOD_READS = 4
 
 
 def knee(values: Floats) -> float:
-    """Return LinnOS's inflection point, where the lower 97%'s CDF is most above its diagonal."""
+    """Return LinnOS's inflection point: where the CDF (up to p97) is most above its diagonal."""
     kept = np.sort(values[values <= np.percentile(values, 97)])
     heights = np.arange(1, len(kept) + 1) / len(kept) - kept / (kept[-1] or 1)
     return float(kept[heights.argmax()])

@@ -57,7 +57,7 @@ def add_lake_means(results: lab.Results, scenario: Scenario) -> None:
 
 
 def ranking(results: lab.Results, workload: str, metric: str, policies: Sequence[str]) -> str:
-    """Say which policy is best, how lakeml compares with the rest, and which rules beat models."""
+    """Describe the best policy, how lakeml compares with the rest, and which rules beat models."""
     means = {name: results.mean(workload, name, metric) for name in policies if name != "oracle"}
     labels = {
         name: f"{name} ({means[name]:,.0f} µs)" for name in sorted(means, key=means.__getitem__)

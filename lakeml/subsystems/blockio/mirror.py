@@ -66,7 +66,7 @@ class Mirror:
         return f"0 {self.capacity // SECTOR} lakeml {' '.join(map(str, arguments))}"
 
     def create(self, kernel: Kernel) -> None:
-        """Make the mirror. Raise, and leave no device behind, unless its replicas are in sync."""
+        """Create the mirror's device. If its replicas are not in sync, remove it and raise."""
         kernel.programs.require("dmsetup")
         table = self._table(kernel)
         if self.assume_clean and not self.sync_from:
@@ -104,7 +104,7 @@ class Mirror:
                     show(f"{done >> 20:,} of {self.capacity >> 20:,} MiB ({share:.0%})")
 
     def _refusal_reason(self, mirror: MirrorState | None) -> str | None:
-        """Say why the module has refused the replicas, or return None if it names no fault."""
+        """Return why the module has refused the replicas, or None if it names no fault."""
         if not mirror or mirror.scanned is None:
             return None
         problems = {
@@ -137,7 +137,7 @@ class Mirror:
 
     @contextmanager
     def created(self, kernel: Kernel) -> Iterator["Mirror"]:
-        """Create the mirror for the block, and remove it afterwards."""
+        """Create the mirror for a `with` block, and remove it afterwards."""
         self.create(kernel)
         with kernel.programs.finally_running(*_remove_command(self.name)):
             yield self

@@ -113,7 +113,7 @@ def score_classifier(model: Model, test: Split) -> dict[str, float]:
 
 
 def cheapest_threshold(scores: Floats, slow: Ints) -> float:
-    """Return the threshold on the scores whose false submits and false revokes cost least."""
+    """Return the score threshold with the lowest cost of missed slow reads and false alarms."""
     levels, level = np.unique(scores, return_inverse=True)
     cost = np.cumsum(np.bincount(level, np.where(slow, FALSE_SUBMIT_COST, -1)))
     margin = np.ptp(levels) or 1

@@ -41,7 +41,7 @@ def fit_to_disk(requests: pd.DataFrame, capacity: int) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class ReplayJob:
-    """A workload that replays requests, and the access to its results."""
+    """A workload that replays block requests, with a method to fetch their timings."""
 
     kernel: Kernel
     workload: WorkloadConfig
@@ -49,7 +49,7 @@ class ReplayJob:
     _order: np.ndarray
 
     def results(self) -> pd.DataFrame:
-        """Return each request's lateness and latency in the given order, after the workload."""
+        """Return each request's submission delay and latency, in input order, after the replay."""
         raw = np.frombuffer(self.kernel.programs.run("cat", self._results), np.int64).reshape(-1, 2)
         return pd.DataFrame(raw[np.argsort(self._order)], columns=["lateness_ns", "latency_ns"])
 

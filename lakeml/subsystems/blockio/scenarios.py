@@ -143,7 +143,7 @@ def _read_requests(path: Path) -> pd.DataFrame:
 
 
 def _homes(trace: pd.DataFrame) -> np.ndarray:
-    """Assign devices to the drives in turn, the busiest first. Stripe fewer than three."""
+    """Return each request's home drive: by its device, or with under three devices by offset."""
     devices, _ = pd.factorize(trace.device)
     counts = np.bincount(devices)
     if len(counts) < REPLICAS:

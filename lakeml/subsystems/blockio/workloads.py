@@ -53,7 +53,7 @@ def _replay(
 
 @contextmanager
 def generated(kernel: Kernel, config: Config, info: TraceInfo) -> Iterator[WorkloadConfig]:
-    """Replay one of LAKE's generated streams. A slowed disk gets fewer requests in the time."""
+    """Replay one of LAKE's generated streams, with fewer requests if the disk is slowed down."""
     workload = loading.need(config.workload, "workload")
     with _open_disk(kernel, config, info) as (disks, options):
         seconds = loading.need(workload.seconds, "workload.seconds") / disks.slowdown

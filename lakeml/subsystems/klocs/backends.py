@@ -96,7 +96,7 @@ class LiveBackend:
 
     @property
     def source(self) -> str:
-        """The source of this kernel's figures."""
+        """The `source` column of results from this kernel, such as "emulated"."""
         return lab.source_of(self.kernel)
 
     def reserve(self) -> None:
@@ -109,7 +109,7 @@ class LiveBackend:
 
     @contextmanager
     def enforcing(self, rule: str, fast_pages: int, model: Model | None = None) -> Iterator[str]:
-        """Enforce a rule, or a model in its place, and yield a new folder for the workload."""
+        """Enforce a placement rule or a model in a `with` block, and yield a workload folder."""
         keys = ("fast_node", "slow_node", "pages_per_second", "tick_ms", "cold_ticks")
         shared = {key: getattr(self.options, key) for key in keys}
         parameters = KlocsParameters([workloads.PROCESS], rule, fast_pages=fast_pages, **shared)

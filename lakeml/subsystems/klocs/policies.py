@@ -42,7 +42,7 @@ def kind_ablation() -> dict[str, Policy]:
 
 
 def train_model(run: lab.Run, recordings: Sequence[Recording], seed: int) -> Model:
-    """Train and save a model. Recordings weigh the same, and knodes in one weigh by their pages."""
+    """Train and save a model. Each recording has equal weight, shared among its knodes by pages."""
     rng, parts = np.random.default_rng(seed), []
     for rows, labels in (recording.all_objects.examples for recording in recordings):
         sample = rows.assign(label=labels).iloc[rng.permutation(len(rows))[:_ROWS_PER_RECORDING]]

@@ -23,7 +23,7 @@ _KNODE_OPS = {
 
 @dataclass(frozen=True)
 class Replay:
-    """The input arrays of native/lives.h. A file's page is one object, however often cached."""
+    """The simulator's input arrays (native/lives.h). A page that is cached again is one object."""
 
     events: np.ndarray
     objects: np.ndarray

@@ -1,4 +1,4 @@
-"""The report of experiment=klocs, with the paper's figures for comparison."""
+"""The report of experiment=klocs, with the paper's published values for comparison."""
 
 from collections.abc import Iterator, Sequence
 
@@ -83,7 +83,7 @@ def _verdict(results: lab.Results, options: KlocsConfig, names: Sequence[str]) -
 
 
 def write_report(run: lab.Run, options: KlocsConfig, names: Sequence[str]) -> None:
-    """Add the paper's figures for these workloads to the results, and finish the run."""
+    """Add the paper's published values for these workloads to the results, and finish the run."""
     results, sections = run.results, []
     for name in (name for name in _PUBLISHED if name in names):
         results.add_published(name, "klocs", "ratio", **_PUBLISHED[name])

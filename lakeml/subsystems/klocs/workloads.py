@@ -58,7 +58,7 @@ def tracked_job(name: str, folder: str, script: str) -> WorkloadConfig:
 
 @contextmanager
 def new_folder(kernel: Kernel, options: KobjectsConfig) -> Iterator[tuple[str, str]]:
-    """Yield a new folder for a workload, and the source of figures that are measured in it."""
+    """Yield a new folder for a workload, and the `source` column of results measured in it."""
     disk = Standin(round(200 + 100 * options.scale))
     with open_folder(kernel, options.folder, disk, "ext4") as opened:
         yield opened

@@ -28,7 +28,7 @@ _CALIBRATION_ROWS = 256
 
 @contextmanager
 def start_worker(run: lab.Run, kernel: lab.Kernel | None, config: WorkerConfig) -> Iterator[Caller]:
-    """Run a worker for the block, record its device in run.json, and yield a connection to it."""
+    """Start a worker, record its device in run.json, and yield a connection to it."""
     with run_worker(kernel, config) as caller:
         run.versions["worker"] = caller.device
         yield caller

@@ -34,7 +34,7 @@ def _tasks_per_second(tasks: pd.DataFrame) -> float:
 
 @dataclass(frozen=True)
 class Stream:
-    """One policy's laps of calls, and the competitor's tasks in the cycles that the laps cover."""
+    """One policy's call timings (``laps``), and the competitor's ``tasks`` during those calls."""
 
     laps: pd.DataFrame
     tasks: pd.DataFrame
@@ -116,7 +116,7 @@ class SharedDevice:
 def start_competitor(
     kernel: lab.Kernel | None, caller: Caller, worker: WorkerConfig, options: ContentionConfig
 ) -> Iterator[SharedDevice]:
-    """Run a competitor on the worker's device for the block, and yield a backend for ``compare``.
+    """Start a competing program on the worker's device, and yield a backend for ``compare``.
 
     The backend's workloads are applications' jobs. Its policies are engine, worker and auto.
     """

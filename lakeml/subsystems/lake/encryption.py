@@ -78,7 +78,7 @@ class EncryptedVolume:
 def create_volume(
     run: lab.Run, kernel: lab.Kernel, worker: WorkerConfig, options: EncryptionConfig
 ) -> Iterator[EncryptedVolume]:
-    """Start a worker and create a disk in memory for the block; yield a backend for ``compare``.
+    """Start a worker, create a temporary disk in memory, and yield a backend for ``compare``.
 
     The backend's workload is a list of block sizes in KiB. Its policies are the ciphers' names.
     """

@@ -30,7 +30,7 @@ def _map_device(kernel: Kernel, name: str, mib: int, target: str) -> Iterator[st
 
 @contextmanager
 def create_integrity_disk(kernel: Kernel, mib: int) -> Iterator[str]:
-    """Create a dm-integrity disk in memory for the block, and yield its path."""
+    """Create a temporary dm-integrity disk in memory, and yield its path."""
     kernel.programs.require("dmsetup")
     kernel.modules.load("lakeml_cipher")
     (disk,) = standin_paths(kernel, 1)

@@ -34,7 +34,7 @@ class Ioctl(IntEnum):
 
 
 class Side(IntEnum):
-    """Where a λ call runs."""
+    """Where a λ call (a read or a write through a BPF program) runs."""
 
     AUTO = 0
     KERNEL = 1

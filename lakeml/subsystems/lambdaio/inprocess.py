@@ -132,7 +132,7 @@ class InProcess:
         on_host: Callable[[bool], Outcome],
         on_device: Callable[[_Device, socket.socket], Outcome | None],
     ) -> Outcome:
-        """Run a call on one side. ``sizes`` are its bytes, its uncached bytes, and if it writes."""
+        """Run a call on the host or the device. ``sizes`` is (bytes, uncached bytes, is_write)."""
         if not device or not sizes[0]:
             return on_host(False)
         profiled, outcome = False, None

@@ -63,7 +63,7 @@ class StagedApp:
         return memoryview(Path(self.source).read_bytes())
 
     def fill(self, size: int, real_data: bool = True) -> None:
-        """Write the file without flushing it. If the application writes it, use filler bytes."""
+        """Write the file without flushing: its data, or filler bytes if it is an output file."""
         data = self.data[:size] if real_data and not self.pages else bytes([1 + real_data]) * size
         with open(os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
             file.write(data)

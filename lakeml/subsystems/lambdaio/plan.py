@@ -68,7 +68,7 @@ class Comparison:
 
 
 def _sweep(setting: str, default: Comparison) -> Iterator[Comparison]:
-    """Yield the points of a sweep besides ``default``, and mark that as one of its points."""
+    """Yield a comparison for each other value of a swept setting. Add ``default`` to the sweep."""
     (column, _, policies, factors), (stream,) = SWEEPS[setting], default.streams
     usual = default.speed if setting == "speed" else getattr(stream, setting)
     step = {"size": stream.buffer, "buffer": 4096, "speed": 0.001}.get(setting, 1)

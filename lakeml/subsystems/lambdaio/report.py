@@ -132,7 +132,7 @@ def _verdict(results: lab.Results, options: SbpfConfig, source: str) -> Iterator
 
 
 def write_report(run: lab.Run, options: SbpfConfig, source: str) -> None:
-    """Add the paper's figures to the results, and write results.csv and the report."""
+    """Add the paper's published values to the results, and write results.csv and the report."""
     results, drive, (size, buffer) = run.results, options.drive, options.sizes(run.has_kernel)
     for metric, values in _PUBLISHED.items():
         for workload, value in values.items():

@@ -24,7 +24,7 @@ Decider = Callable[[list[int], Side], Side]
 
 @dataclass(frozen=True)
 class Cost:
-    """An application's CPU seconds per byte, as samples: by host mode, and in sBPF alone."""
+    """Samples of an application's CPU seconds per byte: in each host mode, and for sBPF alone."""
 
     host: dict[str, list[float]]
     sbpf: list[float]
@@ -181,7 +181,7 @@ class Simulation:
     def run(
         self, streams: Sequence[Stream], costs: Mapping[str, Cost], cache_bytes: float, seed: int
     ) -> list[StreamResult]:
-        """Simulate the streams, once. A stream's ``cache`` may also be a cached share."""
+        """Simulate the streams; call it once. A stream's ``cache`` may be the fraction cached."""
         rng = np.random.default_rng(seed)
         files = [_File(s, costs[s.application], Profile(s.period, s.length)) for s in streams]
         self._fill_cache(files, cache_bytes)

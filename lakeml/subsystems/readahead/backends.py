@@ -110,7 +110,7 @@ Backend = SimulatedBackend | LiveBackend
 def open_live(
     kernel: lab.Kernel, pagecache: PagecacheConfig, options: KmlConfig, seed: int
 ) -> Iterator[LiveBackend]:
-    """Reserve both readahead slots, and set up the workloads' file system for the block."""
+    """Reserve both readahead slots, and set up the workloads' file system, for a `with` block."""
     kernel.modules.load(ReadaheadParameters.module)
     for slot in SLOTS.values():
         lab.reserve_slot(kernel, slot)
@@ -146,7 +146,7 @@ def read_given_trace(run: lab.Run) -> pd.DataFrame | None:
 def choose_workloads(
     run: lab.Run, simulator: SimulatedBackend, trace: pd.DataFrame | None
 ) -> dict[str, str]:
-    """Return the workloads to compare on. A user's trace is one, and is added to the simulator."""
+    """Return the workloads to compare on. A user's trace is the only one, if it is given."""
     names = simulator.options.workloads
     if trace is not None:
         run.refuse("workload", "kml.workloads", because="trace= is the workload")

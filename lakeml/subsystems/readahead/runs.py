@@ -51,7 +51,7 @@ class Outcome:
         return ordered.drop_duplicates("ts_end", keep="last")
 
     def _lag(self, phase: Phase) -> int:
-        """Count the windows that end in a phase, up to the first that chooses the phase's size."""
+        """Count a phase's windows until the model first picks the right readahead size for it."""
         windows = self.busiest_windows()
         chosen = windows.chosen_kib[windows.ts_end.between(phase.begin_ns, phase.end_ns)]
         is_right = chosen == self.policy.class_kib[CLASSES.index(phase.name)]

@@ -30,7 +30,7 @@ class SizeSweep:
 
     @property
     def source(self) -> str:
-        """The source of the backend's figures."""
+        """The `source` column of the backend's results, such as "simulated"."""
         return self.backend.source
 
     @property
@@ -62,7 +62,7 @@ class SizeSweep:
 
     @cached_property
     def class_costs(self) -> pd.DataFrame:
-        """The seconds of each training run, by size and class: measured on a real drive only."""
+        """Each training run's cost in seconds, by size and class; timed only on a real drive."""
         return pd.DataFrame({name: self._costs(name, training=True) for name in CLASSES})
 
     @property

@@ -91,7 +91,7 @@ def _readahead_path(kernel: Kernel, device: str, folder: str) -> str:
 
 @contextmanager
 def open_files(kernel: Kernel, options: PagecacheConfig, seed: int) -> Iterator[Files]:
-    """Make a folder for the block: inside ``pagecache.folder``, or else on a stand-in disk."""
+    """Yield a temporary folder inside ``pagecache.folder``, or else on a stand-in disk."""
     check_range("pagecache.cache_mib", options.cache_mib, 1, options.data_mib - 1)
     disk = Standin(3 * options.data_mib + _SPARE_MIB, seed)
     with open_folder(kernel, options.folder, disk, options.filesystem) as (folder, source):

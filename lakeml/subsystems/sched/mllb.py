@@ -20,7 +20,7 @@ def _features() -> list[str]:
 
 
 def read_weights(path: Path) -> Published:
-    """Read a list of numbers: the first layer by input, its biases, the second layer, its bias."""
+    """Read MLLB's weight file: the first layer's weights and biases, and then the second's."""
     if path.is_dir():
         matches = sorted(path.glob("weights*"))
         if len(matches) != 1:
@@ -43,7 +43,7 @@ def read_weights(path: Path) -> Published:
 
 
 def synthesize(count: int, rng: np.random.Generator) -> pd.DataFrame:
-    """Make calls as on a machine with two NUMA nodes, labelled by the kernel's rule."""
+    """Generate load-balancer calls as on two NUMA nodes, labelled by the kernel's rule."""
 
     def chance(share: float) -> np.ndarray:
         return rng.random(count) < share

@@ -11,7 +11,7 @@ __all__ = ["ForcedConfig"]
 
 @dataclass
 class ForcedConfig:
-    """The config keys ``forced.*``, which the reference of keys describes."""
+    """The config keys ``forced.*``, which docs/reference/keys.md describes."""
 
     workloads: list[str] = field(default_factory=list)
     seconds: float | None = None

@@ -41,7 +41,7 @@ def _read_calls(path: Path, task: TaskConfig) -> pd.DataFrame:
 
 
 def read_pair(first: Path, second: Path | None, task: TaskConfig) -> Pair:
-    """Read a training and a test recording. Without a second, the first one's end is the test."""
+    """Read a training and a test recording. Without ``second``, test on the end of ``first``."""
     training = _read_calls(first, task)
     name = training.attrs["workload"] or first.stem
     if second:

@@ -28,7 +28,7 @@ _PROCESS_MADVISE, _MADV_PAGEOUT, _IOV_MAX = 440, 21, 1024
 
 
 class Code(IntEnum):
-    """The numbers that lakeml_wave.h gives the calls and messages of memory, after LAKEML_."""
+    """The codes of the memory enclave's calls and messages: LAKEML_* in lakeml_wave.h."""
 
     CALL_PROMOTE = 3
     CALL_DEMOTE = 4
@@ -119,7 +119,7 @@ class MemoryAgent:
         return epoch, present.ravel(), fast.ravel()
 
     def _sets(self, chosen: np.ndarray) -> np.ndarray:
-        """Pack a mask of pages into rows of a batch's first page and its 64 bits."""
+        """Pack a mask of pages into rows of (a batch's first page, a bitmap of its 64 pages)."""
         masks = np.packbits(chosen, bitorder="little").view("<u8")
         sets = np.column_stack([np.array(list(self._places), np.uint64), masks])[masks > 0]
         return np.ascontiguousarray(sets[np.argsort(sets[:, 0])])

@@ -46,7 +46,7 @@ def _table(accesses: np.ndarray, more: tuple[str, ...]) -> pa.Table:
 
 
 def _parse(form: str, block: bytes, separator: object) -> tuple[np.ndarray, list[int]]:
-    """Return a block's accesses, and the indices of its other lines."""
+    """Return the accesses in a chunk of text, and the indices of its other lines."""
     lines, count = block.count(b"\n"), ffi.new("size_t *")
     accesses, others = np.empty((2 * lines + 1, 5), np.uint64), np.empty(lines, np.int64)
     parsed = lib.lakeml_memory_parse(

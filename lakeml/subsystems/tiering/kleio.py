@@ -28,7 +28,7 @@ class Worker(NamedTuple):
 
 
 def ranked_pages(epochs: Iterable[Epoch], capacity: int) -> np.ndarray:
-    """Rank pages by their accesses times the epochs in which history wrongly left them slow."""
+    """Rank pages by accesses times the number of epochs in which the history rule missed them."""
     history, oracle = Tier(capacity), Tier(capacity)
     accesses, misplaced = np.zeros((2, 0), np.int64)
     for epoch in epochs:

@@ -119,7 +119,7 @@ class Learner:
     def train(
         self, epochs: Epochs, capacity: int, seed: int, min_count: float = TiersConfig.min_count
     ) -> Model:
-        """Return the network, or a rule if that has more hits on the last fifth of the epochs.
+        """Train a network. Return it, or a rule that beats it on the last fifth of the epochs.
 
         A network that wins is trained again on all the epochs, for as many passes as did best.
         Its score is the logarithm of the count over ``min_count``, and above 0 promotes.

@@ -91,7 +91,7 @@ class LiveTiers:
 
     @property
     def source(self) -> str:
-        """The source of this kernel's figures."""
+        """The `source` column of results from this kernel, such as "emulated"."""
         return lab.source_of(self.kernel)
 
     def run(self, hotset: HotsetConfig, placement: Placement, seed: int) -> Outcome:

@@ -137,5 +137,5 @@ class TiersConfig:
 
     @property
     def names(self) -> list[str]:
-        """The policies to run. History and the oracle always do, as the ends of every gap."""
+        """The policies to run. These always include the two references, history and oracle."""
         return list(dict.fromkeys([*self.policies, *self.custom, "history", "oracle"]))

@@ -51,7 +51,7 @@ class Tier:
 
 
 def _scores(policy: Policy, epoch: Epoch, most: int) -> np.ndarray:
-    """Return the policy's scores, checked. Only an oracle has scores for all ``most`` pages."""
+    """Return the policy's scores. Raise unless each known page, or each of ``most``, has one."""
     scores = np.asarray(policy.predict(epoch), np.float64)
     if scores.shape not in (epoch.pages.shape, (most,)) or np.isnan(scores).any():
         raise LakemlError(

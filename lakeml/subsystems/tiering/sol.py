@@ -63,7 +63,7 @@ class Sol(Policy):
         )
 
     def plan(self) -> np.ndarray:
-        """Choose the next epoch's scan periods ahead, and return each page's as a power of two."""
+        """Choose the next epoch's scan periods now, and return the log2 of each page's period."""
         self._planned = self._draw()
         return np.asarray(self._planned[self._batch])
 

@@ -1,4 +1,4 @@
-"""The entry point on the target. It takes a verb, and its arguments as JSON."""
+"""The entry point on the target. It takes a subcommand, and that one's arguments as JSON."""
 
 import errno
 import json
@@ -17,7 +17,7 @@ def _threads(number: int, alone: bool) -> list[int]:
 
 
 def _change(verb: str, name: str, ids: list[int], alone: bool) -> None:
-    """Make threads join or leave an enclave. Of a whole process, one thread has to succeed."""
+    """Make threads join or leave an enclave. Raise for a process only if all its threads fail."""
     harmless = () if alone else (errno.ESRCH, errno.EEXIST, errno.ENOENT)
     with enclave.Enclave(name) as opened:
         for threads in [_threads(number, alone) for number in ids]:

@@ -28,7 +28,7 @@ def _model(path: str | None) -> "Model | None":
 
 
 def _started(options: AgentOptions, dma: bool) -> Agent:
-    """Become the enclave's agent. Call it once all else is ready, as the watchdog then starts."""
+    """Attach as the enclave's agent. This starts the watchdog, so do all setup before it."""
     agent = Agent(options.enclave, dma, options.replace)
     facts = agent.facts()
     slot = "wave" if facts["subsystem"] == "threads" else "tiering"

@@ -15,12 +15,12 @@ _EMULATED = {"threads": 50, "memory": 10}
 
 
 def command(verb: str, **arguments: Any) -> list[str]:
-    """Return the command line that runs a verb of __main__.py on the target."""
+    """Return the command line that runs a subcommand of __main__.py on the target."""
     return [sys.executable, "-P", "-m", "lakeml.subsystems.wave", verb, json.dumps(arguments)]
 
 
 def ask(kernel: Kernel, verb: str, **arguments: Any) -> str:
-    """Run a verb on the target, and return its output."""
+    """Run a subcommand of __main__.py on the target, and return its output."""
     kernel.programs.check_has_lakeml("an enclave")
     try:
         return kernel.programs.run(*command(verb, **arguments)).decode()

@@ -39,7 +39,7 @@ class Costs:
 
 
 def on_host() -> Costs:
-    """Return the costs with the agent on the host. An unstaged switch adds an interrupt's delay."""
+    """Return the simulator's costs for an agent that runs on one of the host's own CPUs."""
     added = _SWITCH_ON_HOST - _SWITCH_STAGED_ON_HOST
     return Costs(
         half_switch=_SWITCH_STAGED_ON_HOST // 2,
@@ -52,7 +52,7 @@ def on_host() -> Costs:
 
 
 def over_pcie(link: LinkConfig, agent_cached: bool = True, host_cached: bool = True) -> Costs:
-    """Return the costs across PCIe, which is crossed for each word, or if cached for each line."""
+    """Return the costs for an agent across PCIe: paid per word, or per cache line if cached."""
     word = 0 if agent_cached else _UNCACHED_WORD
     opening = _ENTRY + word * lib.LAKEML_STAGED_WORDS
     return replace(
@@ -70,7 +70,7 @@ def over_pcie(link: LinkConfig, agent_cached: bool = True, host_cached: bool = T
 
 
 def coherent(line_ns: int, slowdown: float) -> Costs:
-    """Return the costs on a coherent link: the host's, with slower cache lines and agent."""
+    """Return the costs for an agent on a slower CPU, behind a cache-coherent link."""
     near = on_host()
     slower = {key: round(getattr(near, key) * slowdown) for key in ("hear", "stage", "commit")}
     return replace(near, read_txn=line_ns, flight=line_ns, **slower)

@@ -74,7 +74,7 @@ def _ioctl(
 
 
 class Enclave:
-    """An open handle on an existing enclave. Closing it leaves the enclave as it is."""
+    """An open handle on an enclave: the threads or the memory that an agent decides for."""
 
     def __init__(self, name: str | None) -> None:
         self.name = name

@@ -31,7 +31,7 @@ _RANGE_SHARE, _LOAD, _TRAINING = 0.05, 0.5, 60
 
 @contextmanager
 def enclave(kernel: lab.Kernel, subsystem: str, **keywords: Any) -> Iterator[str]:
-    """Create an enclave for the block, and yield its name."""
+    """Create an enclave for a `with` block, and yield its name."""
     name = f"run-{uuid.uuid4().hex[:8]}"
     control.create(kernel, name, subsystem, **keywords)
     destroy = control.command("destroy", name=name)
@@ -41,7 +41,7 @@ def enclave(kernel: lab.Kernel, subsystem: str, **keywords: Any) -> Iterator[str
 
 @contextmanager
 def agent(kernel: lab.Kernel, options: AgentOptions) -> Iterator[None]:
-    """Run an agent in the background for the block, which starts once the agent is attached."""
+    """Run an agent in the background. The `with` block starts once the agent is attached."""
     command = control.command("agent", **asdict(options))
     with kernel.programs.in_background(WorkloadConfig.running("agent", command)) as has_ended:
         while not has_ended() and not control.listed(kernel)[options.enclave]["agent"]:
@@ -51,7 +51,7 @@ def agent(kernel: lab.Kernel, options: AgentOptions) -> Iterator[None]:
 
 @contextmanager
 def memory_agent(kernel: lab.Kernel, policy: str, model: Path | None = None) -> Iterator[None]:
-    """Run an agent with the policy "sol" or "lakeml" for the tiering hook, during the block."""
+    """Run a memory agent with the policy "sol" or "lakeml" during a `with` block."""
     with (
         enclave(kernel, "memory") as name,
         agent(kernel, AgentOptions(name, policy, str(model.absolute()) if model else None)),
@@ -107,7 +107,7 @@ class LiveRocksDb:
         return np.array(json.loads(answers))
 
     def calibrate(self, seed: int) -> Dataset:
-        """Time requests one by one, set the SLOs and the load by them, and return their times."""
+        """Time serial requests to set the SLOs and the load. Return a dataset of CPU times."""
         tags = self._tags(_TRAINING, 0.3, np.random.default_rng([seed, 0]))
         latency_ns, cpu_ns = self._send("fifo", tags, [None] * len(tags)).T
         get, scan = (float(np.median(latency_ns[tags[:, 1] == op])) for op in (GET, RANGE))

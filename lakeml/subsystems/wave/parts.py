@@ -219,7 +219,7 @@ def add_vm_gains(results: lab.Results, options: WaveConfig) -> None:
 
 
 def add_sol_times(results: lab.Results, gib: float, loop_ms: Callable[[int], float]) -> None:
-    """Scale the time that SOL's loop takes for a number of pages, from ``gib`` to 100 GiB."""
+    """Time SOL's loop over ``gib`` GiB, scale that to 100 GiB, and add it to the results."""
     transfer_ms = SOL_GIB * 2**12 * _BYTES_PER_BATCH / _LINK_BYTES_PER_MS
     for cpus in SOL_CPUS:
         # Batches are independent, so one CPU's share of the pages can be timed alone.

@@ -1,4 +1,4 @@
-"""The paper's figures, and the report of experiment=wave."""
+"""The paper's published values, and the report of experiment=wave."""
 
 from collections.abc import Iterator
 
@@ -85,7 +85,7 @@ _SECTIONS = {
 
 
 def add_published(results: lab.Results, options: WaveConfig) -> None:
-    """Add the paper's figures for the chosen parts."""
+    """Add the paper's published values for the chosen parts to the results."""
     for part, workload, metric, unit, policies, values in _PUBLISHED:
         for policy, value in zip(policies, values, strict=True):
             if part in options.parts:

@@ -45,7 +45,7 @@ def ideal_rate(name: str, options: WaveConfig) -> float:
 
 
 def as_split(tags: np.ndarray, service_ns: np.ndarray) -> Split:
-    """Return served requests as rows to learn from."""
+    """Return requests as a dataset split, with their service times as the labels."""
     return Split(pd.DataFrame(tags, columns=FEATURES), service_ns)
 
 
