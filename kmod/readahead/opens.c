@@ -36,8 +36,15 @@ static void restore_readahead(struct open *open)
 	struct file now;
 
 	if (!copy_from_kernel_nofault(&now, open->file, sizeof(now)) && file_count(&now) &&
-	    now.f_inode == open->inode && now.f_ra.ra_pages == open->set)
+	    now.f_inode == open->inode && now.f_ra.ra_pages == open->set) {
 		WRITE_ONCE(open->file->f_ra.ra_pages, open->own);
+		/*
+		 * Linux stops reading around the faults of a file that has missed too often, and only hits
+		 * undo that. The misses of our smaller readahead must not count against the file's own.
+		 */
+		if (open->set < open->own)
+			WRITE_ONCE(open->file->f_ra.mmap_miss, 0);
+	}
 	open->file = NULL;
 	atomic_dec(&opens_held);
 }

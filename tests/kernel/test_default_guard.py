@@ -11,16 +11,15 @@ from sklearn.linear_model import LinearRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import lakeml as api
-from lakeml import LakemlError
+from lakeml import LakemlError, lab
 from lakeml.config.schema import ModelConfig, QuantizeConfig, WorkloadConfig
 from lakeml.deploy.modes import set_mode
 from lakeml.deploy.pushing import rollback
 from lakeml.kernel.abi import Mode
 from lakeml.live.shadow import run_enforcing
 from lakeml.models.training import train
-from lakeml.subsystems.readahead.backends import open_live
-from lakeml.subsystems.readahead.params import KmlConfig, PagecacheConfig, ReadaheadParameters
-from lakeml.subsystems.readahead.runs import Policy
+from lakeml.subsystems.readahead.params import PagecacheConfig, ReadaheadParameters
+from lakeml.subsystems.readahead.workloads import open_files
 from lakeml.subsystems.tiering import learning
 from lakeml.subsystems.tiering import live as tiering_live
 from lakeml.subsystems.tiering.params import HotsetConfig, TieringParameters
@@ -94,11 +93,15 @@ def test_only_a_placement_that_is_worse_than_chance_trips(kernel):
         fast_pages=1024, scan_ms=30, scans=2, process=tiering_live.NAME
     ).sysfs()
     hotset = HotsetConfig(pages=2048, fast_share=0.5)
-    for model, mode in ((learning.rule_model("history"), "enforce"), (coldest_first, "shadow")):
+    # The hot pages move every two seconds, and the guard waits while a model seems to catch up.
+    cases = (learning.rule_model("history"), "enforce", 10), (coldest_first, "shadow", 24)
+    for model, mode, seconds in cases:
         kernel.slots.borrow("tiering", model.image)
         with kernel.settings.applied(settings):
             kernel.slots.set_mode("tiering", Mode.ENFORCE)
-            kernel.programs.run_workload(tiering_live.job(kernel, hotset, "/run/hotset", 10, 1))
+            kernel.programs.run_workload(
+                tiering_live.job(kernel, hotset, "/run/hotset", seconds, 1)
+            )
             status = kernel.slots.status("tiering")
         print(status.default_guard, status.reason)
         assert status.mode == mode and status.counters.overridden
@@ -110,15 +113,20 @@ def test_only_a_placement_that_is_worse_than_chance_trips(kernel):
 def test_only_a_readahead_that_wastes_the_device_trips(kernel):
     """A scan suffers from a tiny readahead on every kernel; 7.3 shields random reads by itself."""
 
-    def trips_during_a_scan(kib):
-        policy = Policy(None, always(0, "jumps"), "file", (kib,))
-        return backend.run("readseq", policy, 0).guard_trips
+    def trip_reason(kib, scans):
+        model, parameters = always(0, "jumps"), ReadaheadParameters(200, [kib], files.device)
+        with lab.hook_session(kernel, "readahead.file", model, parameters=parameters) as session:
+            session.set_mode("enforce")
+            for _ in range(scans):
+                session.run_workload(files.job("readseq", 0))
+                print(kib, (status := session.status()).default_guard)
+                if status.reason:
+                    break
+        return status.reason
 
-    with open_live(kernel, PagecacheConfig(data_mib=128), KmlConfig(), 0) as backend:
-        backend.guard = True
-        assert not trips_during_a_scan(512)
-        (reason,) = trips_during_a_scan(4)
-    assert "device time for each page used" in reason
+    with open_files(kernel, PagecacheConfig(), 0) as files:
+        assert not trip_reason(512, scans=2)
+        assert "device time for each page used" in trip_reason(4, scans=10)
 
 
 @pytest.mark.one_kernel

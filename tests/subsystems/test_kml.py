@@ -124,23 +124,22 @@ def test_keys_without_an_effect_are_refused(tmp_path, override):
     assert_refused("kml", tmp_path, "kml.policies=[kml-tree,lakeml]", override)
 
 
-def test_a_live_run_enforces_one_hook_and_reports_its_guards_trip(monkeypatch):
+def test_a_live_run_enforces_one_hook_and_lets_the_other_watch(monkeypatch):
     sessions = {}
 
     def hook_session(kernel, slot, model, guard, parameters):
         sessions[slot] = session = mock.Mock(slot=slot, model=model, guard=guard)
-        session.status().reason = "too slow" if model else None
         return nullcontext(session)
 
     monkeypatch.setattr(backends.lab, "hook_session", hook_session)
     monkeypatch.setattr(backends, "drain_from", mock.Mock())
     files, model = mock.MagicMock(), above("jumps", 0)
     files.read_last_job.return_value = 10, 0, []
-    backend = backends.LiveBackend(files, KmlConfig(), "emulated", 128, guard=True)
+    backend = backends.LiveBackend(files, KmlConfig(), "emulated", 128)
     outcome = backend.run("readrandom", Policy(None, model, "file", (8, 512)), 0)
-    assert outcome.guard_trips == ["too slow"] and outcome.cost_seconds == 0.001
+    assert outcome.cost_seconds == 0.001
     device, file = sessions["readahead"], sessions["readahead.file"]
-    assert (device.model, file.model, file.guard) == (None, model, True)
+    assert (device.model, file.model, file.guard) == (None, model, False)
     device.set_mode.assert_called_once_with("shadow")
     file.set_mode.assert_called_once_with("enforce")
 

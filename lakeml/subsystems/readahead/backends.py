@@ -70,8 +70,6 @@ class LiveBackend:
     options: KmlConfig
     source: str
     default_kib: int
-    # Off by default: the hooks affect only the experiment's disk, and poor policies count too.
-    guard: bool = False
 
     def run(self, workload: str, policy: Policy, seed: int, training: bool = False) -> Outcome:
         """Run a workload from a cold cache. Training runs read other keys than scored ones."""
@@ -82,17 +80,17 @@ class LiveBackend:
         kib = self.default_kib if policy.fixed_kib is None else policy.fixed_kib
         with kernel.settings.applied(files.readahead(kib)), ExitStack() as stack:
             # Both hooks are on in every run, so that all policies pay the same for the probes.
+            # They need no guard: they affect only this disk, and poor policies are measured too.
             sessions = {}
             for scope, slot in SLOTS.items():
                 model = policy.model if scope == policy.scope else None
                 sessions[scope] = stack.enter_context(
-                    lab.hook_session(kernel, slot, model, guard=self.guard, parameters=parameters)
+                    lab.hook_session(kernel, slot, model, guard=False, parameters=parameters)
                 )
             for scope, session in sessions.items():
                 session.set_mode("enforce" if policy.model and scope == policy.scope else "shadow")
                 drain_from(kernel, session.slot, "readahead")
             kernel.programs.run_workload(job)
-            trips = [reason for session in sessions.values() if (reason := session.status().reason)]
             for session in sessions.values():
                 session.turn_off()
             windows = {
@@ -100,7 +98,7 @@ class LiveBackend:
             }
         requests, size, phases = files.read_last_job(workload)
         cost = self.options.cost_seconds(requests, size)
-        return Outcome(policy, requests, size, cost, phases, windows, trips)
+        return Outcome(policy, requests, size, cost, phases, windows)
 
 
 Backend = SimulatedBackend | LiveBackend

@@ -38,8 +38,6 @@ class Outcome:
     phases: Sequence[Phase]
     # By scope, a row for each window: ts_begin, ts_end, the features, inode, decision, chosen_kib.
     windows: Mapping[str, pd.DataFrame]
-    # The reason of each guard that tripped.
-    guard_trips: Sequence[str] = ()
 
     @property
     def seconds(self) -> float:
