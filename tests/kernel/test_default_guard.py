@@ -111,7 +111,7 @@ def test_only_a_placement_that_is_worse_than_chance_trips(kernel):
 @pytest.mark.one_kernel
 @pytest.mark.slow
 def test_only_a_readahead_that_wastes_the_device_trips(kernel):
-    """A scan suffers from a tiny readahead on every kernel; 7.3 shields random reads by itself."""
+    """A tiny readahead harms a scan on every kernel. 7.3 shields random reads by itself."""
 
     def trip_reason(kib, scans):
         model, parameters = always(0, "jumps"), ReadaheadParameters(200, [kib], files.device)
