@@ -39,7 +39,7 @@ def checked(tmp_path):
         ("hydra/launcher=submitit_local hydra.run.dir=out", "hydra hydra.run.dir"),
         ("target=ssh target.host=unused workload=files", "target target.host workload"),
         ("guest.cpus=2", "guest.cpus"),
-        ("workload=fio disk.slowdown=2", "workload disk.slowdown"),
+        ("workload=fio fio.bs=4k", "workload fio.bs"),
         ("+width=8 model.hidden=[${width}]", "model.hidden"),
         ("+tag=a hydra.run.dir=runs/${tag}", "hydra.run.dir"),
     ],
@@ -62,7 +62,7 @@ def test_a_key_that_only_a_file_refers_to_is_accepted(checked):
     [
         ("seeds=2", "does not use seeds: leave it out. It uses target, model, quantize, init, "),
         ("+mines=2", "does not use mines"),
-        ("target=none workload=fio disk.slowdown=2", "workload would have no effect"),
+        ("target=none workload=fio fio.bs=4k", "workload would have no effect"),
         ("seeds=2 hydra.run.dir=runs/${seeds}", "does not use seeds"),
         ("target=none workload=files", "workload would have no effect, because target=none has"),
         ("target=local guest.cpus=2", "because the target is local, and not guest"),
