@@ -84,7 +84,7 @@ def test_the_examples_score_calls(kernel):
         assert counters.scored > 200 and not counters.missing
         if name == "short_read":
             assert min(counters.labelled[:2]) > 20 and counters.balanced_accuracy > 0.6
-        kernel.slots.ioctl(Ioctl.HOOK, name)
+        assert not kernel.slots.find(name)
 
 
 def test_a_null_pointer_is_counted_and_a_trial_is_scored_on_the_same_calls(kernel):

@@ -118,7 +118,7 @@ def test_model_keys_are_refused(tmp_path, name, override):
         ("crossover", ["trace=t.parquet"]),
         ("crossover", ["crossover.applications=[mllb]", "crossover.queries=4"]),
         ("malware", ["programs.rounds=2"]),
-        ("malware", ["target=guest", "trace=t.parquet", "syscalls.window=64"]),
+        ("malware", ["target=guest", f"trace={__file__}", "syscalls.window=64"]),
     ],
 )
 def test_a_key_without_effect_is_refused(tmp_path, name, overrides):

@@ -143,7 +143,7 @@ def test_a_bad_trace_is_named(tmp_path, trace, change, message):
         (["loop.seconds=0.001"], "no drive has 50 reads"),
         (["workload=hackbench"], "not for three drives"),
         (["workload=replay"], "trace is not set"),
-        (["workload=mixed", "trace=t.parquet"], "give one of the two"),
+        (["workload=mixed", f"trace={__file__}"], "give one of the two"),
         ([f"trace={__file__}"], "lakeml import"),
     ],
 )
