@@ -43,10 +43,10 @@ LINES = {
     "pin": "0x{row}: {letter} 0x{offset} 8",
     "lackey": " L {offset},8",
     "kml": "{size},{ms},{ms},{sectors},{sectors}",
-    "mllb": ",".join(["{is_read}"] * len(mllb_rows._PROCESSED)),
+    "mllb": ",".join(["{is_read}"] * len(mllb_rows.PROCESSED)),
 }
 HEADERS = {
-    "mllb": f"{','.join(mllb_rows._PROCESSED)}\n".encode(),
+    "mllb": f"{','.join(mllb_rows.PROCESSED)}\n".encode(),
     "cloudphysics": b"version,time,op,size,lbn\n",
     "table": b"submit_ms,device,op,offset,size,latency_us\n",
 }

@@ -203,7 +203,8 @@ class _Runner:
     def _run_job(self, repeats: int) -> tuple[float, list[str]]:
         """Repeat the job. Return the seconds that this took, and each output if any is needed."""
         workload, programs = self._job.workload, self._kernel.programs
-        body = f"(\n{workload.command}\n) || exit; echo {_SEPARATOR}"
+        # On the left of `||`, the shell would ignore a `set -e` in the job.
+        body = f"(\n{workload.command}\n); s=$?; [ $s = 0 ] || exit $s; echo {_SEPARATOR}"
         workload = replace(workload, command=f"for _ in $(seq {repeats}); do {body}; done")
         if not self._metrics:
             return programs.run_workload(workload) or math.nan, []

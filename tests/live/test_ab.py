@@ -217,3 +217,15 @@ def test_quantiles_of_the_histogram_are_good_to_a_bucket():
 def test_only_a_fixed_amount_of_work_is_timed():
     job = ab.Job.of(loading.load("workload", "hackbench", WorkloadConfig), ab.AbConfig()).workload
     assert job.command and not job.loops and job.seconds is None
+
+
+def test_a_job_that_fails_under_set_e_fails_the_comparison(tmp_path):
+    with pytest.raises(LakemlError, match="status 1"):
+        ab_test(tmp_path, FakeKernel(), "set -e; false; true")
+
+
+def test_a_ratio_near_one_keeps_its_decimals():
+    results = Results("ab")
+    for value in (1.0029, 1.003, 1.0031):
+        results.add("job", "enforce", {"run_time_ratio": value}, "ratio", "measured")
+    assert results.table(["run_time_ratio"]).run_time_ratio[0] == "1.0030 (1.0028 to 1.0032)"

@@ -18,7 +18,7 @@ _MIGRATION_COST_NS = 500_000  # MLLB assumes the default.
 _IDLE = ["cpu_idle", "cpu_not_idle", "cpu_newly_idle"]
 _COPIED = [*_IDLE, "same_node", "prefer_src", "prefer_dst", "buddy_hot", "dst_len", "can_migrate"]
 _SCALED = ["src_load", "dst_load", "delta_faults"]
-_PROCESSED = [*_COPIED, *_SCALED, "src_len", "src_non_pref_nr", "delta_hot", "extra_fails"]
+PROCESSED = [*_COPIED, *_SCALED, "src_len", "src_non_pref_nr", "delta_hot", "extra_fails"]
 _RAW = [*_COPIED, *_SCALED, "src_len", "ts", "src_preferred_len", "delta", "total_faults"]
 _RAW += ["nr_fails", "cache_nice_tries", "throttled", "p_running"]
 _OPTIONAL = ["curr_pid", "pid", "src_cpu", "dst_cpu", "imbalance", "src_numa_len"]
@@ -70,7 +70,7 @@ def _processed(rows: Rows, places: dict[str, int]) -> dict[str, object]:
 def _tables(text: Text) -> Iterator[pa.Table]:
     table = Table(text, names=_IDLE)
     header = [plain_name(name) for name in table.header]
-    needed, convert = (_PROCESSED, _processed) if "delta_hot" in header else (_RAW, _raw)
+    needed, convert = (PROCESSED, _processed) if "delta_hot" in header else (_RAW, _raw)
     if absent := [name for name in needed if name not in header]:
         what = f"no column {', '.join(absent[:5])}" if header else "no header"
         raise LakemlError(
