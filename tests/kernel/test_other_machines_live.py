@@ -1,6 +1,7 @@
 """Another machine: sshd in the guest, behind a port on loopback, with lakeml out of its sight."""
 
 import os
+import re
 import shlex
 import signal
 import socket
@@ -162,7 +163,8 @@ def test_a_silent_link_leaves_no_probe(remote, kernel, tmp_path):
     child = start_until("Recording", "collect", *options, cwd=tmp_path, env=env, process_group=0)
     try:
         wait_until(is_probed)
-        time.sleep(3)
+        # The partial trace exists only once some rows have arrived.
+        assert any(re.search(r" s, [1-9][\d,]* rows", line) for line in child.stdout)
         os.killpg(child.pid, signal.SIGSTOP)
         wait_until(lambda: not is_probed())
     finally:
