@@ -96,6 +96,9 @@ def _remove_if_abandoned(entry: Path, is_of_this_boot: bool) -> None:
         if not folder.exists():
             entry.unlink()
         return
+    # A file system that is mounted on the folder hides its lock.
+    if os.path.ismount(entry):
+        return
     lock = os.open(entry, _OPEN_FOLDER)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

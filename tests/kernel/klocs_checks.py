@@ -279,7 +279,8 @@ def contents():
         time.sleep(0.1)
     for worker in workers:
         worker.join()
-    assert len(done) == 3 and not failures and state()["demoted"] + state()["failed"] > 1000
+    assert len(done) == 3 and not failures, (done, failures)
+    assert state()["demoted"] + state()["failed"] > 1000, state()
     print(state())
     configure(fast_node=0, slow_node=1, fast_pages=2**20)
 

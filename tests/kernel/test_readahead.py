@@ -23,6 +23,8 @@ from lakeml.subsystems.readahead.params import (
 from lakeml.subsystems.readahead.runs import Policy
 from lakeml.subsystems.readahead.windows import FEATURES, features
 from lakeml.subsystems.readahead.workloads import open_files
+from lakeml.target.folders import open_folder
+from lakeml.target.standins import Standin
 from support import inside, lakeml, refusal
 
 pytestmark = pytest.mark.kernel
@@ -231,3 +233,11 @@ def test_rocksdb_reads_what_the_simulator_says_and_less_with_a_model(guest, kern
     assert steered.windows["file"].query("decision >= 0").chosen_kib.mode()[0] == SMALL
     # Linux 7.3 stops reading around these faults by itself, which leaves a model little to save.
     assert steered.size_bytes < default.size_bytes / 2 or linux == "7.3"
+
+
+@pytest.mark.one_kernel
+def test_a_mounted_workload_folder_is_not_taken_for_abandoned(kernel):
+    with open_folder(kernel, None, Standin(16), "ext4") as (folder, _):
+        kernel.programs.run("touch", f"{folder}/data")
+        with kernel.files.temporary_folder("/run"):
+            assert kernel.files.exists(f"{folder}/data")
