@@ -27,5 +27,5 @@ class Call:
         """Send an event to the client, if it is still connected."""
         # The server notices a lost client too, and cancels the call.
         with suppress(EOFError):
-            if self.wire:
-                self.wire.send(Frame(kind, values, payload))
+            if wire := self.wire:
+                wire.send(Frame(kind, values, payload))

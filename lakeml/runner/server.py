@@ -58,6 +58,9 @@ class Server:
             self._running = None
 
     def _reset(self) -> None:
+        if self._running:
+            # A client that was only stopped must not take the call's early end for its success.
+            self._running[0].wire = None
         self._stop()
         try:
             self._cleanup.close()
