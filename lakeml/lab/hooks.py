@@ -5,6 +5,7 @@ from pathlib import Path
 from lakeml.collect.recorder import prepare_workload
 from lakeml.kernel.status import Counters
 from lakeml.lab.run import Run
+from lakeml.lab.sources import source_of
 from lakeml.live.shadow import probe_and_tuning, run_enforcing, run_in_shadow
 from lakeml.models.model import Model
 from lakeml.system.files import PathLike
@@ -32,7 +33,7 @@ def shadow(run: Run, kernel: Kernel, model: Model) -> Counters:
     scores = {"live_agreement": counters.agreement or 0}
     if counters.balanced_accuracy is not None:
         scores["live_balanced_accuracy"] = counters.balanced_accuracy
-    run.results.add(run.workload.name, "lakeml", scores, "fraction", kernel.machine.source)
+    run.results.add(run.workload.name, "lakeml", scores, "fraction", source_of(kernel))
     return counters
 
 
@@ -48,4 +49,4 @@ def enforce(run: Run, kernel: Kernel, model: Model) -> None:
         note(status.event)
     assert status.counters
     counts = {"overridden": status.counters.overridden, "guard_trips": float(bool(status.trip))}
-    run.results.add(run.workload.name, "lakeml", counts, "count", kernel.machine.source)
+    run.results.add(run.workload.name, "lakeml", counts, "count", source_of(kernel))

@@ -6,6 +6,7 @@ from lakeml.data.datasets import Dataset
 from lakeml.data.trace import TraceInfo
 from lakeml.runner.machine import processor
 from lakeml.target.kernel import Kernel
+from lakeml.target.standins import standin_source
 
 # The source of figures that a simulator has computed.
 SIMULATED = "simulated"
@@ -23,4 +24,4 @@ def source_of(origin: Kernel | Dataset | pd.DataFrame | None, *, standin: bool =
         source = TraceInfo.of(origin).results_source
     else:
         source = origin.machine.source if origin else processor()[1]
-    return "virtualized" if standin and source == "measured" else source
+    return standin_source(source) if standin else source

@@ -90,8 +90,8 @@ def wide_table(frame: pd.DataFrame, metrics: Sequence[str], keys: Sequence[str])
     units = {metric: rows.unique() for metric, rows in frame.groupby("metric").unit}
     for row in frame.to_dict("records"):
         # A ratio needs its decimals to show whether its interval includes 1.
-        is_near_one = row["unit"] == "fraction" or row["metric"].endswith("_ratio")
-        style = ".4f" if is_near_one else ",.0f" if abs(row["value"]) >= 100 else ".3g"
+        needs_decimals = row["unit"] == "fraction" or row["metric"].endswith("_ratio")
+        style = ".4f" if needs_decimals else ",.0f" if abs(row["value"]) >= 100 else ".3g"
         text = f"{row['value']:{style}}"
         if row["high"] > row["low"]:
             text += f" ({row['low']:{style}} to {row['high']:{style}})"

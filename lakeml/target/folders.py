@@ -25,4 +25,4 @@ def open_folder(
             # A mount that makes the kernel log a warning raises an error, and is mounted even so.
             stack.enter_context(kernel.programs.finally_running("sh", "-c", _UNMOUNT, folder))
             kernel.programs.run("mount", "-t", filesystem, "-o", "noatime", path, folder)
-        yield folder, kernel.machine.source if parent else standin_source(kernel)
+        yield folder, kernel.machine.source if parent else standin_source(kernel.machine.source)

@@ -54,9 +54,9 @@ def standin_slowdown(kernel: Kernel) -> int:
     return _EMULATED_SLOWDOWN if kernel.machine.source == "emulated" else 1
 
 
-def standin_source(kernel: Kernel) -> str:
-    """Return the `source` column of results that are measured on a stand-in disk."""
-    return "emulated" if kernel.machine.source == "emulated" else "virtualized"
+def standin_source(source: str) -> str:
+    """Return the `source` of results from a stand-in disk, given that of the machine."""
+    return "virtualized" if source == "measured" else source
 
 
 def standin_paths(kernel: Kernel, count: int) -> list[str]:

@@ -48,4 +48,6 @@ def open_disks(
         return
     paths = standin_paths(kernel, count)
     with kernel.settings.applied(Standin(mib, seed, slowdown).settings(count)):
-        yield Disks(paths, (mib or DEFAULT_MIB) << 20, True, slowdown, standin_source(kernel))
+        yield Disks(
+            paths, (mib or DEFAULT_MIB) << 20, True, slowdown, standin_source(kernel.machine.source)
+        )
