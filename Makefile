@@ -2,7 +2,7 @@
 # uv downloads such a Python if this machine has none.
 PYTHON ?= >=3.11,<3.14
 BIN := .venv/bin
-ENGINE := $(wildcard kmod/portable/* kmod/*/portable/* kmod/uapi/* lakeml/*/_build.py \
+ENGINE := $(wildcard kmod/portable/*.[ch] kmod/portable/*/* kmod/*/portable/* kmod/uapi/* lakeml/*/_build.py \
 	lakeml/*/native/* lakeml/subsystems/_builders.py lakeml/subsystems/*/native/*)
 INPUTS := pyproject.toml constraints.txt $(ENGINE)
 TEST_PACKAGES := git clang libclang-rt-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user \

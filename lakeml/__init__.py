@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lakeml.data.datasets import Dataset, Split, dataset
+    from lakeml.data.features import features
     from lakeml.data.trace import read_trace, write_trace
     from lakeml.deploy.pushing import push
     from lakeml.deploy.registries import drain, registries
@@ -25,6 +26,7 @@ __all__ = [
     "bundled_trace",
     "dataset",
     "drain",
+    "features",
     "inspect",
     "load_model",
     "push",
@@ -38,6 +40,7 @@ __all__ = [
 # Imported on first use, so that `import lakeml` loads neither torch nor pandas.
 _NAMES_BY_MODULE = {
     "data.datasets": ("Dataset", "Split", "dataset"),
+    "data.features": ("features",),
     "data.trace": ("read_trace", "write_trace"),
     "deploy.pushing": ("push",),
     "deploy.registries": ("drain", "registries"),

@@ -52,6 +52,14 @@ static int no_such_feature(struct lakeml_request *req, const char *name, const c
 	return lakeml_fail(req, -ENODATA, "slot '%s' cannot supply the feature '%s'%s", req->slot, name, why);
 }
 
+static bool is_known_at_decision(const struct lakeml_table *table, const struct lakeml_field *field)
+{
+	const struct lakeml_event_table *events = lakeml_event_table_of(table);
+
+	return events ? field->node != table->label && field->node != events->label_time :
+			field->node < table->entry_nodes;
+}
+
 static int bind_fields(struct lakeml_binding *binding, struct lakeml_request *req)
 {
 	const struct lakeml_net *net = &binding->model->engine.net;
@@ -65,11 +73,17 @@ static int bind_fields(struct lakeml_binding *binding, struct lakeml_request *re
 
 		if (!field)
 			return no_such_feature(req, name, "");
-		if (field->node >= table->entry_nodes)
+		if (!is_known_at_decision(table, field))
 			return no_such_feature(req, name, ": it is known only after the decision");
 		binding->source[i] = (struct lakeml_source){ field->node, field->decimals };
 		__set_bit(field->node, needed);
 	}
+	for (i = 0; i < table->fields; i++)
+		if (lakeml_table_fields(table)[i].node == table->label)
+			binding->label_decimals = lakeml_table_fields(table)[i].decimals;
+	/* History needs every event in full, whichever fields this model reads. */
+	if (lakeml_event_table_of(table))
+		return 0;
 	__set_bit(table->label, needed);
 	__set_bit(table->scored, needed);
 	add_operands(table, needed);

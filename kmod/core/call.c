@@ -4,23 +4,8 @@
 #include <linux/ktime.h>
 #include <linux/percpu.h>
 #include <linux/sched/clock.h>
-#include <linux/uaccess.h>
 
-#include "core.h"
-
-static void count_agreement(struct lakeml_counters __percpu *counters, s64 decision, s64 label)
-{
-	this_cpu_inc(counters->scored);
-	if (decision == label)
-		this_cpu_inc(counters->agreed);
-	if ((u64)decision < LAKEML_CLASSES)
-		this_cpu_inc(counters->predicted[decision]);
-	if ((u64)label < LAKEML_CLASSES) {
-		this_cpu_inc(counters->labelled[label]);
-		if (decision == label)
-			this_cpu_inc(counters->matched[label]);
-	}
-}
+#include "read.h"
 
 bool lakeml_hook_ask(struct lakeml_hook *hook, const s64 *features, struct lakeml_verdict *verdict)
 {
@@ -74,10 +59,10 @@ void lakeml_hook_judge(struct lakeml_hook *hook, const struct lakeml_verdict *ve
 	rcu_read_lock();
 	binding = rcu_dereference(hook->slot->binding);
 	if (binding->serial == verdict->binding && verdict->decision != LAKEML_MISSING)
-		count_agreement(binding->counters, verdict->decision, label);
+		lakeml_count_agreement(binding->counters, verdict->decision, label);
 	binding = rcu_dereference(hook->slot->trial);
 	if (binding && binding->serial == verdict->trial && verdict->trial_decision != LAKEML_MISSING)
-		count_agreement(binding->counters, verdict->trial_decision, label);
+		lakeml_count_agreement(binding->counters, verdict->trial_decision, label);
 	rcu_read_unlock();
 }
 EXPORT_SYMBOL_GPL(lakeml_hook_judge);
@@ -103,24 +88,6 @@ s64 lakeml_hook_decide(struct lakeml_hook *hook, const s64 *features, s64 heuris
 }
 EXPORT_SYMBOL_GPL(lakeml_hook_decide);
 
-static __always_inline s64 read_kernel_value(const struct lakeml_node *node, s64 address, void *regs)
-{
-	u64 value = 0;
-
-	switch (node->op) {
-	case LAKEML_OP_ARG:
-		return regs_get_kernel_argument(regs, node->imm);
-	case LAKEML_OP_RET:
-		return regs_return_value(regs);
-	case LAKEML_OP_NOW:
-		return ktime_get_mono_fast_ns();
-	default:
-		if (copy_from_kernel_nofault(&value, (const void *)address, node->size))
-			return LAKEML_MISSING;
-		return value;
-	}
-}
-
 static void evaluate(const struct lakeml_binding *binding, struct lakeml_call *call,
 		     struct pt_regs *regs, u32 from, u32 to)
 {
@@ -130,98 +97,96 @@ static void evaluate(const struct lakeml_binding *binding, struct lakeml_call *c
 	u32 i;
 
 	for (i = call->whole ? from : *next; i < to; i = call->whole ? i + 1 : *++next)
-		call->values[i] = lakeml_node_value(&node[i], call->values, regs, read_kernel_value);
+		call->values[i] = lakeml_node_value(&node[i], call->values, regs, lakeml_read_kernel);
 	if (call->timed)
 		call->feature_ns += local_clock() - started;
+}
+
+static bool enter_call(const struct lakeml_slot *slot, const struct lakeml_binding *binding, struct lakeml_call *call,
+		       struct pt_regs *regs)
+{
+	call->timed = this_cpu_inc_return(binding->counters->calls) % LAKEML_TIME_EVERY == 0;
+	call->feature_ns = 0;
+	call->binding = binding->serial;
+	call->whole = rcu_access_pointer(slot->capture) || rcu_access_pointer(slot->trial);
+	if (binding->table)
+		evaluate(binding, call, regs, 0, binding->table->entry_nodes);
+	return binding->table;
 }
 
 bool lakeml_call_enter(struct lakeml_hook *hook, struct lakeml_call *call, struct pt_regs *regs)
 {
 	const struct lakeml_binding *binding;
-	bool has_table;
+	bool needs_return;
 
 	rcu_read_lock();
 	binding = rcu_dereference(hook->slot->binding);
-	call->timed = this_cpu_inc_return(binding->counters->calls) % LAKEML_TIME_EVERY == 0;
-	call->feature_ns = 0;
-	call->binding = binding->serial;
-	call->whole = rcu_access_pointer(hook->slot->capture) || rcu_access_pointer(hook->slot->trial);
-	has_table = binding->table;
-	if (has_table)
-		evaluate(binding, call, regs, 0, binding->table->entry_nodes);
-	if (has_table && call->timed)
+	needs_return = lakeml_event_table_of(binding->table) ? lakeml_stream_call_enter(binding, call, regs) :
+							       enter_call(hook->slot, binding, call, regs);
+	if (needs_return && call->timed)
 		call->entered_ns = ktime_get_mono_fast_ns();
 	rcu_read_unlock();
-	return has_table;
+	return needs_return;
 }
 EXPORT_SYMBOL_GPL(lakeml_call_enter);
 
-static bool is_regression(const struct lakeml_binding *binding)
+/* Run the model on a call that the kernel has decided, and return its decision. */
+static s64 decide(const struct lakeml_binding *binding, const s64 *values)
 {
-	return binding->model->engine.net.image->head == LAKEML_HEAD_REGRESSION;
-}
-
-/* Run the model on a call that the kernel has decided, and count whether the two agree. */
-static s64 score(const struct lakeml_binding *binding, const s64 *values)
-{
-	struct lakeml_counters __percpu *counters = binding->counters;
-	s64 scored = values[binding->table->scored], label = values[binding->table->label];
-	s64 decision = LAKEML_MISSING;
+	s64 scored = values[binding->table->scored], decision = LAKEML_MISSING;
 	bool abstained = false;
 
 	if (!scored)
 		return decision;
-	if (scored != LAKEML_MISSING && label != LAKEML_MISSING)
+	if (scored != LAKEML_MISSING && values[binding->table->label] != LAKEML_MISSING)
 		decision = lakeml_binding_decide(binding, values, &abstained);
 	if (decision == LAKEML_MISSING && !abstained)
-		this_cpu_inc(counters->missing);
-	/*
-	 * A regression's output has units of its own, so it cannot be compared with the label for
-	 * equality.
-	 */
-	else if (decision != LAKEML_MISSING && !is_regression(binding))
-		count_agreement(counters, decision, label);
+		this_cpu_inc(binding->counters->missing);
 	return decision;
 }
 
-static bool differs_from_kernel(const struct lakeml_binding *binding, const s64 *values, s64 decision)
+static s64 finish_call(struct lakeml_slot *slot, const struct lakeml_binding *binding, struct lakeml_call *call,
+		       struct pt_regs *regs)
 {
-	s64 label = values[binding->table->label];
+	const struct lakeml_binding *trial = call->whole ? rcu_dereference(slot->trial) : NULL;
+	struct lakeml_verdict verdict = { .binding = binding->serial };
+	bool was_wrong;
 
-	return is_regression(binding) ? (decision > 0) != (label > 0) : decision != label;
-}
-
-s64 lakeml_call_return(struct lakeml_hook *hook, struct lakeml_call *call, struct pt_regs *regs)
-{
-	const struct lakeml_binding *binding, *trial;
-	s64 decision = LAKEML_MISSING;
-
-	call->differs = false;
-	rcu_read_lock();
-	binding = rcu_dereference(hook->slot->binding);
-	/* After a swap in mid-call, the values are not the ones that the new model needs. */
-	if (binding->serial != call->binding)
-		goto out;
-	if (call->timed)
-		this_cpu_add(binding->extra->call_ns, (u64)max_t(s64, ktime_get_mono_fast_ns() - call->entered_ns, 0));
 	evaluate(binding, call, regs, binding->table->entry_nodes, binding->table->nodes);
 	if (call->timed) {
 		this_cpu_add(binding->counters->feature_ns, call->feature_ns);
 		this_cpu_inc(binding->counters->timed_calls);
 	}
-	decision = score(binding, call->values);
-	if (hook->can_enforce && !binding->table->watch_only && decision != LAKEML_MISSING) {
-		call->differs = differs_from_kernel(binding, call->values, decision);
-		this_cpu_inc(binding->counters->asked);
-		this_cpu_add(binding->counters->differed, (u64)call->differs);
+	verdict.decision = decide(binding, call->values);
+	if (trial) {
+		verdict.trial = trial->serial;
+		verdict.trial_decision = decide(trial, call->values);
 	}
-	if (!call->whole)
-		goto out;
-	lakeml_capture_add(hook->slot, binding, call->values, decision);
-	trial = rcu_dereference(hook->slot->trial);
-	if (trial)
-		score(trial, call->values);
-out:
+	if (call->whole)
+		lakeml_capture_add(slot, binding, call->values, verdict.decision);
+	was_wrong = lakeml_slot_score(slot, binding, call->values[binding->table->label], &verdict);
+	call->differs = was_wrong && slot->hook->can_enforce && !binding->table->watch_only;
+	return verdict.decision;
+}
+
+s64 lakeml_call_return(struct lakeml_hook *hook, struct lakeml_call *call, struct pt_regs *regs)
+{
+	const struct lakeml_binding *binding;
+	s64 decision = LAKEML_MISSING;
+	bool has_events;
+
+	call->differs = false;
+	rcu_read_lock();
+	binding = rcu_dereference(hook->slot->binding);
+	has_events = lakeml_event_table_of(binding->table);
+	/* After a swap in mid-call, the values are not the ones that the new model needs. */
+	if (has_events || binding->serial == call->binding) {
+		if (call->timed)
+			this_cpu_add(binding->extra->call_ns,
+				     (u64)max_t(s64, ktime_get_mono_fast_ns() - call->entered_ns, 0));
+		decision = has_events ? lakeml_stream_call_return(binding, call, regs) :
+					finish_call(hook->slot, binding, call, regs);
+	}
 	rcu_read_unlock();
 	return decision;
 }

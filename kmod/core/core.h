@@ -11,13 +11,14 @@
 #include "../include/compat.h"
 #include "../include/lakeml.h"
 #include "../portable/engine.h"
-#include "../portable/table.h"
+#include "../portable/history/history.h"
 
 struct lakeml_model {
 	struct kref ref;
 	u64 generation;
 	void *image;
-	struct lakeml_table *table;	/* computes its features; NULL unless the slot's hook needs one */
+	/* A field table or an event table, which computes its features. NULL unless the hook needs one. */
+	struct lakeml_table *table;
 	size_t table_size;
 	struct lakeml_engine engine;
 };
@@ -30,13 +31,15 @@ struct lakeml_source {
 
 /*
  * A model, or none, ready to serve. A slot publishes one binding through RCU,
- * and a binding never changes, so a reader sees a model, its features and its
- * counters that belong together.
+ * and only a binding's stream ever changes, so a reader sees a model, its
+ * features and its counters that belong together.
  */
 struct lakeml_binding {
 	u64 serial;
 	struct lakeml_model *model;
 	const struct lakeml_table *table;	/* the model's */
+	struct lakeml_stream *stream;		/* while the hook is on, if that is an event table */
+	u8 label_decimals;
 	struct lakeml_counters __percpu *counters;
 	struct lakeml_extra_counters __percpu *extra;
 	u64 __percpu *out_of_range;		/* a count for each input */
@@ -52,6 +55,7 @@ struct lakeml_capture {
 	atomic64_t seen;
 	u32 capacity;
 	u32 width;
+	bool has_events;
 	s64 rows[];
 };
 
@@ -65,7 +69,7 @@ struct lakeml_guard_state {
 	u64 lowest_bad_figure;			/* the lowest figure of the bad windows after the first */
 	u64 previous_figure;			/* for a hook with effects_last: that of the last bad window */
 	u64 demand_per_second;			/* of the last bad window */
-	u64 asked, differed;			/* the slot's counters before the bad windows */
+	u64 asked, differed, overridden;	/* the slot's counters before the bad windows */
 	bool is_settling;			/* a check is in its first window, which is not measured */
 };
 
@@ -107,6 +111,12 @@ static inline bool lakeml_is_watch_only(const struct lakeml_model *model)
 	return model && model->table && model->table->watch_only;
 }
 
+/* Return whether a hook's function is in fact a tracepoint, which is written CATEGORY:NAME. */
+static inline bool lakeml_is_tracepoint(const char *function)
+{
+	return strchr(function, ':');
+}
+
 /* main.c. Write the reason for user space into the request, and return err. */
 __printf(3, 4) int lakeml_fail(struct lakeml_request *req, int err, const char *format, ...);
 /* Add up a struct of u64s over the CPUs. */
@@ -123,6 +133,21 @@ struct lakeml_binding *lakeml_binding_create(const struct lakeml_hook *hook, str
 void lakeml_binding_destroy(struct lakeml_binding *binding);
 s64 lakeml_binding_decide(const struct lakeml_binding *binding, const s64 *values, bool *abstained);
 int lakeml_binding_ranges(const struct lakeml_binding *binding, struct lakeml_request *req);
+
+/* score.c */
+void lakeml_count_agreement(struct lakeml_counters __percpu *counters, s64 decision, s64 label);
+bool lakeml_binding_score(const struct lakeml_binding *binding, s64 decision, s64 label);
+void lakeml_slot_predict(struct lakeml_slot *slot, const struct lakeml_binding *binding, const s64 *values,
+			 struct lakeml_verdict *verdict);
+bool lakeml_slot_score(struct lakeml_slot *slot, const struct lakeml_binding *binding, s64 label,
+		       const struct lakeml_verdict *verdict);
+
+/* stream.c, sites.c */
+int lakeml_stream_start(struct lakeml_slot *slot, struct lakeml_binding *binding, struct lakeml_request *req);
+void lakeml_stream_stop(struct lakeml_binding *binding);
+bool lakeml_stream_call_enter(const struct lakeml_binding *binding, struct lakeml_call *call, struct pt_regs *regs);
+s64 lakeml_stream_call_return(const struct lakeml_binding *binding, struct lakeml_call *call, struct pt_regs *regs);
+u32 lakeml_stream_newly_missed(struct lakeml_stream *stream);
 
 /* slot.c */
 struct lakeml_slot *lakeml_slot_create(const char *name, u64 max_cost, struct lakeml_hook *hook);
@@ -158,7 +183,11 @@ void lakeml_default_guard_tick(struct lakeml_slot *slot);
 void lakeml_default_guard_restart(struct lakeml_slot *slot);
 
 /* probe.c, function.c, stopwatch.c */
+int lakeml_kretprobe_attach(struct kretprobe *probe, const char *function, kretprobe_handler_t enter,
+			    kretprobe_handler_t leave, size_t data_size);
 int lakeml_probe_name(struct lakeml_request *req, char *function);
+int lakeml_probe_check(struct lakeml_request *req, const char *function);
+int lakeml_probe_check_recursion(struct lakeml_request *req, const char *function);
 int lakeml_function_hook(struct lakeml_request *req);
 void lakeml_function_exit(void);
 int lakeml_stopwatch(struct lakeml_request *req);
@@ -170,6 +199,7 @@ int lakeml_capture_start(struct lakeml_slot *slot, struct lakeml_request *req);
 int lakeml_capture_drain(struct lakeml_slot *slot, struct lakeml_request *req);
 void lakeml_capture_add(struct lakeml_slot *slot, const struct lakeml_binding *binding,
 			const s64 *values, s64 decision);
+void lakeml_capture_add_event(struct lakeml_slot *slot, const struct lakeml_binding *binding, const s64 *values);
 
 /* registry.c */
 int lakeml_registries_list(struct lakeml_request *req);

@@ -92,16 +92,22 @@ static void reset_bad_windows(struct lakeml_slot *slot)
 	lakeml_slot_counters(slot, &counters);
 	slot->default_guard.asked = counters.asked;
 	slot->default_guard.differed = counters.differed;
+	slot->default_guard.overridden = counters.overridden;
 	slot->default_guard.bad_windows = 0;
 }
 
-/* Return whether over 1% of the decisions in the bad windows differed. If not, the model is not the cause. */
+/*
+ * Return whether over 1% of the decisions in the bad windows differed. If not, the model is not the cause.
+ * A model whose label is a later outcome can be right about it, and still override the kernel.
+ */
 static bool model_has_differed(struct lakeml_slot *slot)
 {
+	const struct lakeml_guard_state *state = &slot->default_guard;
 	struct lakeml_counters counters;
 
 	lakeml_slot_counters(slot, &counters);
-	return 100 * (counters.differed - slot->default_guard.differed) > counters.asked - slot->default_guard.asked;
+	return 100 * max(counters.differed - state->differed, counters.overridden - state->overridden) >
+	       counters.asked - state->asked;
 }
 
 static void begin_check(struct lakeml_slot *slot)

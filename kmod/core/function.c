@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Hooks that user space creates on any kernel function. They never enforce. */
+/* Hooks that user space creates on any kernel function or tracepoint. They never enforce. */
 #include <linux/slab.h>
 
 #include "core.h"
@@ -9,10 +9,6 @@ struct function_hook {
 	struct kretprobe probe;
 	char name[LAKEML_SLOT_LEN];
 	char function[LAKEML_NAME_LEN];
-};
-
-static const char *const own_calls[] = {
-#include "own_calls.h"
 };
 
 /* Taken before lakeml_lock. */
@@ -55,15 +51,14 @@ static void function_detach(struct lakeml_hook *hook)
 
 static int prepare(struct function_hook *function_hook, struct lakeml_request *req)
 {
+	const char *function = function_hook->function;
 	int err = lakeml_probe_name(req, function_hook->function);
-	u32 i;
+	bool is_function = !lakeml_is_tracepoint(function);
 
+	if (!err && is_function)
+		err = lakeml_probe_check(req, function) ?: lakeml_probe_check_recursion(req, function);
 	if (err)
 		return err;
-	for (i = 0; i < ARRAY_SIZE(own_calls); i++)
-		if (str_has_prefix(function_hook->function, own_calls[i]))
-			return lakeml_fail(req, -EDEADLK, "inference itself calls %s: choose its caller",
-					   function_hook->function);
 	strscpy(function_hook->name, req->slot, sizeof(function_hook->name));
 	function_hook->hook = (struct lakeml_hook){
 		.name = function_hook->name,
@@ -71,8 +66,9 @@ static int prepare(struct function_hook *function_hook, struct lakeml_request *r
 		.max_cost = 32768,
 		/* The function may be one that is saving or loading a task's registers. */
 		.without_fpu = true,
-		.attach = function_attach,
-		.detach = function_detach,
+		/* A tracepoint is attached with the other sites of the model's event table. */
+		.attach = is_function ? function_attach : NULL,
+		.detach = is_function ? function_detach : NULL,
 	};
 	err = lakeml_hook_register(&function_hook->hook);
 	return err == -EEXIST ? lakeml_fail(req, err, "there is a slot '%s' already", req->slot) : err;

@@ -79,13 +79,16 @@ void lakeml_hook_add_probe(struct kretprobe *probe)
 /* Add the calls that the hook's probes have missed since the last update to the model's counters. */
 void lakeml_hook_count_dropped(struct lakeml_slot *slot)
 {
+	struct lakeml_binding *binding = lakeml_locked(slot->binding);
 	u32 missed = 0, i;
 
 	/* The first is for lack of a free instance, and the second for a probe that would have nested. */
 	for (i = 0; i < LAKEML_MAX_PROBES && slot->probes[i]; i++)
 		missed += READ_ONCE(slot->probes[i]->nmissed) + READ_ONCE(slot->probes[i]->kp.nmissed);
-	this_cpu_add(lakeml_locked(slot->binding)->extra->dropped, (u64)(missed - slot->dropped));
+	this_cpu_add(binding->extra->dropped, (u64)(missed - slot->dropped));
 	slot->dropped = missed;
+	if (binding->stream)
+		this_cpu_add(binding->extra->dropped, (u64)lakeml_stream_newly_missed(binding->stream));
 }
 
 static void forget_probes(struct lakeml_slot *slot)
@@ -102,8 +105,14 @@ static int attach(struct lakeml_hook *hook, struct lakeml_request *req)
 	attach_request = req;
 	attached_slot = hook->slot;
 	WRITE_ONCE(attacher, current);
-	err = hook->attach(hook);
+	err = hook->attach ? hook->attach(hook) : 0;
 	WRITE_ONCE(attacher, NULL);
+	/* Second, because history must not begin before the hook reports its own calls. */
+	if (!err) {
+		err = lakeml_stream_start(hook->slot, lakeml_locked(hook->slot->binding), req);
+		if (err && hook->detach)
+			hook->detach(hook);
+	}
 	if (err)
 		forget_probes(hook->slot);
 	if (err && !req->error[0])
@@ -117,6 +126,7 @@ void lakeml_hook_detach(struct lakeml_slot *slot)
 		return;
 	lakeml_hook_count_dropped(slot);
 	forget_probes(slot);
+	lakeml_stream_stop(lakeml_locked(slot->binding));
 	if (slot->hook->detach)
 		slot->hook->detach(slot->hook);
 }
@@ -147,7 +157,7 @@ int lakeml_hook_set_mode(struct lakeml_slot *slot, struct lakeml_request *req)
 				   "slot '%s' has no health figure to guard: give its hook one, set a guard, or pass --no-guard",
 				   slot->name);
 
-	if (hook->attach && slot->mode == LAKEML_MODE_OFF && mode != LAKEML_MODE_OFF) {
+	if (slot->mode == LAKEML_MODE_OFF && mode != LAKEML_MODE_OFF) {
 		err = attach(hook, req);
 		if (err)
 			return err;

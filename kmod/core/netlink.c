@@ -30,6 +30,14 @@ static bool put_counters(struct sk_buff *skb, int type, const struct lakeml_bind
 	return !nla_put(skb, type, sizeof(total), &total);
 }
 
+static bool put_extra_counters(struct sk_buff *skb, int type, const struct lakeml_binding *binding)
+{
+	struct lakeml_extra_counters total;
+
+	lakeml_sum_percpu(&total, binding->extra, sizeof(total));
+	return !nla_put(skb, type, sizeof(total), &total);
+}
+
 static bool put_health(struct sk_buff *skb, const struct lakeml_slot *slot)
 {
 	struct lakeml_default_guard guard = slot->default_guard.status;
@@ -47,9 +55,7 @@ static bool put_hook(struct sk_buff *skb, const struct lakeml_slot *slot,
 	const struct lakeml_binding *trial = lakeml_locked(slot->trial);
 	const struct lakeml_hook *hook = slot->hook;
 	const char *fault = READ_ONCE(slot->fault), *refusal = fault ?: READ_ONCE(hook->refusal);
-	struct lakeml_extra_counters extra;
 
-	lakeml_sum_percpu(&extra, binding->extra, sizeof(extra));
 	return !nla_put_string(skb, LAKEML_A_FUNCTION, hook->function) &&
 	       !nla_put_u32(skb, LAKEML_A_MODE, slot->mode) &&
 	       !nla_put_u8(skb, LAKEML_A_CAN_ENFORCE,
@@ -57,14 +63,15 @@ static bool put_hook(struct sk_buff *skb, const struct lakeml_slot *slot,
 	       !nla_put_u32(skb, LAKEML_A_FIELDS,
 			    binding->table ? binding->table->fields : hook->feature_count) &&
 	       put_counters(skb, LAKEML_A_COUNTERS, binding) &&
-	       !nla_put(skb, LAKEML_A_EXTRA_COUNTERS, sizeof(extra), &extra) &&
+	       put_extra_counters(skb, LAKEML_A_EXTRA_COUNTERS, binding) &&
 	       (!lakeml_hook_health(hook) || put_health(skb, slot)) &&
 	       (!slot->guard.limits.window_ms ||
 		!nla_put(skb, LAKEML_A_GUARD, sizeof(slot->guard), &slot->guard)) &&
 	       (!slot->trip.time || !nla_put(skb, LAKEML_A_TRIP, sizeof(slot->trip), &slot->trip)) &&
 	       (!refusal || !nla_put_string(skb, LAKEML_A_REFUSAL, refusal)) &&
 	       (!trial || (!nla_put_string(skb, LAKEML_A_TRIAL, trial->model->engine.net.image->id) &&
-			   put_counters(skb, LAKEML_A_TRIAL_COUNTERS, trial)));
+			   put_counters(skb, LAKEML_A_TRIAL_COUNTERS, trial) &&
+			   put_extra_counters(skb, LAKEML_A_TRIAL_EXTRA_COUNTERS, trial)));
 }
 
 static bool put_slot(struct sk_buff *skb, void *header, struct lakeml_slot *slot)

@@ -14,4 +14,4 @@
 "ktime_get_mono_fast_ns", "local_clock", "sched_clock", "native_sched_clock", "read_tsc", "read_hpet",
 "acpi_pm_read", "kvm_clock_", "kvm_sched_clock_", "pvclock_",
 /* Read sections and preemption. */
-"__rcu_read_", "rcu_read_unlock_", "preempt_count_", "preempt_schedule",
+"rcu_is_watching", "__rcu_read_", "rcu_read_unlock_", "preempt_count_", "preempt_schedule",

@@ -14,11 +14,13 @@
 /* The instances of a kretprobe. Each takes a page while its hook is on. */
 #define MAX_ACTIVE_CALLS 4096U
 
-int lakeml_probe_attach(struct kretprobe *probe, const char *function, kretprobe_handler_t enter,
-			kretprobe_handler_t leave, size_t data_size)
-{
-	int err;
+static const char *const own_calls[] = {
+#include "own_calls.h"
+};
 
+int lakeml_kretprobe_attach(struct kretprobe *probe, const char *function, kretprobe_handler_t enter,
+			    kretprobe_handler_t leave, size_t data_size)
+{
 	/* A probe that was registered before keeps an address and flags that must go. */
 	*probe = (struct kretprobe) {
 		.kp.symbol_name = function,
@@ -28,7 +30,14 @@ int lakeml_probe_attach(struct kretprobe *probe, const char *function, kretprobe
 		/* Calls that may be under way at once, which takes many if the function sleeps. */
 		.maxactive = max(MAX_ACTIVE_CALLS, 2 * num_possible_cpus()),
 	};
-	err = register_kretprobe(probe);
+	return register_kretprobe(probe);
+}
+
+int lakeml_probe_attach(struct kretprobe *probe, const char *function, kretprobe_handler_t enter,
+			kretprobe_handler_t leave, size_t data_size)
+{
+	int err = lakeml_kretprobe_attach(probe, function, enter, leave, data_size);
+
 	if (!err)
 		lakeml_hook_add_probe(probe);
 	return err;
@@ -46,13 +55,13 @@ static void match_tracepoint(struct tracepoint *tracepoint, void *data)
 int lakeml_tracepoint_attach(struct lakeml_tracepoint *point)
 {
 	for_each_kernel_tracepoint(match_tracepoint, point);
-	return point->found ? tracepoint_probe_register(point->found, point->handler, NULL) : -ENOENT;
+	return point->found ? tracepoint_probe_register(point->found, point->handler, point->data) : -ENOENT;
 }
 EXPORT_SYMBOL_GPL(lakeml_tracepoint_attach);
 
 void lakeml_tracepoint_detach(struct lakeml_tracepoint *point)
 {
-	tracepoint_probe_unregister(point->found, point->handler, NULL);
+	tracepoint_probe_unregister(point->found, point->handler, point->data);
 	tracepoint_synchronize_unregister();
 }
 EXPORT_SYMBOL_GPL(lakeml_tracepoint_detach);
@@ -161,8 +170,31 @@ void lakeml_points_detach(struct lakeml_point *points, u32 count)
 }
 EXPORT_SYMBOL_GPL(lakeml_points_detach);
 
-/* Take the name of a function from user space, if the kernel deems that function safe to probe. */
+/* Take the name of a function or a tracepoint from user space. */
 int lakeml_probe_name(struct lakeml_request *req, char *function)
+{
+	if (req->in_size >= LAKEML_NAME_LEN)
+		return lakeml_fail(req, -EINVAL, "a function's name may be %d bytes long",
+				   LAKEML_NAME_LEN - 1);
+	if (copy_from_user(function, u64_to_user_ptr(req->in), req->in_size))
+		return -EFAULT;
+	function[req->in_size] = 0;
+	return 0;
+}
+
+/* Fail if a hook on this function would call itself. */
+int lakeml_probe_check_recursion(struct lakeml_request *req, const char *function)
+{
+	u32 i;
+
+	for (i = 0; i < ARRAY_SIZE(own_calls); i++)
+		if (str_has_prefix(function, own_calls[i]))
+			return lakeml_fail(req, -EDEADLK, "inference itself calls %s: choose its caller", function);
+	return 0;
+}
+
+/* Fail unless the kernel deems a function safe to probe. */
+int lakeml_probe_check(struct lakeml_request *req, const char *function)
 {
 	struct kprobe trial = { .symbol_name = function, .flags = KPROBE_FLAG_DISABLED };
 	bool traceable;
@@ -170,13 +202,6 @@ int lakeml_probe_name(struct lakeml_request *req, char *function)
 
 	if (security_locked_down(LOCKDOWN_KPROBES))
 		return lakeml_fail(req, -EPERM, "kernel lockdown forbids probes");
-	if (req->in_size >= LAKEML_NAME_LEN)
-		return lakeml_fail(req, -EINVAL, "a function's name may be %d bytes long",
-				   LAKEML_NAME_LEN - 1);
-	if (copy_from_user(function, u64_to_user_ptr(req->in), req->in_size))
-		return -EFAULT;
-	function[req->in_size] = 0;
-
 	err = register_kprobe(&trial);
 	if (err == -ENOENT)
 		return lakeml_fail(req, err, "this kernel has no function %s", function);

@@ -114,6 +114,7 @@ static int slot_bind(struct lakeml_slot *slot, struct lakeml_model *model, struc
 		     struct lakeml_request *req)
 {
 	struct lakeml_binding *old = lakeml_locked(slot->binding), *new;
+	int err = 0;
 
 	if (lakeml_locked(slot->capture) && !same_table(old->model, model))
 		return lakeml_fail(req, -EBUSY, "slot '%s' is capturing calls with other fields",
@@ -125,11 +126,21 @@ static int slot_bind(struct lakeml_slot *slot, struct lakeml_model *model, struc
 	new = lakeml_binding_create(slot->hook, model, req);
 	if (IS_ERR(new))
 		return PTR_ERR(new);
+	if (old->stream && same_table(old->model, model))
+		new->stream = old->stream;
+	else if (slot->mode != LAKEML_MODE_OFF)
+		err = lakeml_stream_start(slot, new, req);
+	if (err) {
+		lakeml_binding_destroy(new);
+		return err;
+	}
 	/* First, because a trial reads the values of the old model's table. */
 	replace_trial(slot, NULL);
 	lakeml_hook_count_dropped(slot);
 	rcu_assign_pointer(slot->binding, new);
 	synchronize_rcu();
+	if (old->stream != new->stream)
+		lakeml_stream_stop(old);
 	lakeml_guard_restart(slot);
 	/* The old binding's destruction drops whichever reference it is left with. */
 	if (kept)
@@ -176,12 +187,17 @@ static int take_table(struct lakeml_slot *slot, struct lakeml_model *model,
 		return PTR_ERR(table);
 	model->table = table;
 	model->table_size = req->table_size;
-	why = lakeml_table_check(table, req->table_size);
+	if (req->table_size >= sizeof(*table) && lakeml_event_table_of(table))
+		why = lakeml_event_table_check(lakeml_event_table_of(table), req->table_size);
+	else
+		why = lakeml_table_check(table, req->table_size);
 	if (why)
 		return lakeml_fail(req, -EINVAL, "%s", why);
 	if (strcmp(table->function, slot->hook->function))
 		return lakeml_fail(req, -EINVAL, "the fields are for %s, and slot '%s' hooks %s",
 				   table->function, slot->name, slot->hook->function);
+	if (lakeml_is_tracepoint(table->function) && !lakeml_event_table_of(table))
+		return lakeml_fail(req, -EINVAL, "slot '%s' hooks a tracepoint, which needs an event table", slot->name);
 	return 0;
 }
 

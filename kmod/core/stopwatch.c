@@ -58,6 +58,8 @@ static int start(struct watch **place, struct lakeml_request *req)
 	watch->durations = alloc_percpu(struct lakeml_durations);
 	err = watch->durations ? lakeml_probe_name(req, watch->function) : -ENOMEM;
 	if (!err)
+		err = lakeml_probe_check(req, watch->function);
+	if (!err)
 		err = lakeml_probe_attach(&watch->probe, watch->function, watch_enter, watch_return,
 					  sizeof(u64));
 	if (err)

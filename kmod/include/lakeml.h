@@ -74,6 +74,7 @@ struct lakeml_call {
 	bool differs;		/* after the return: whether the model's decision is not the kernel's */
 	u32 feature_ns;
 	u64 entered_ns;
+	s64 decision;		/* of a model that has run at the entry, as that of an event table does */
 	s64 values[LAKEML_MAX_NODES];
 };
 
@@ -88,8 +89,9 @@ int lakeml_probe_attach(struct kretprobe *probe, const char *function, kretprobe
 
 struct lakeml_tracepoint {
 	const char *name;
-	void *handler;		/* takes a void pointer, and then the tracepoint's arguments */
+	void *handler;		/* takes @data, and then the tracepoint's arguments */
 	struct tracepoint *found;
+	void *data;
 };
 
 /*
@@ -180,7 +182,8 @@ enum lakeml_mode lakeml_hook_mode(const struct lakeml_hook *hook);
  * Report a call of the hooked function, for a hook with a field table. Call lakeml_call_return()
  * only if lakeml_call_enter() returned true. It returns the model's decision, or LAKEML_MISSING if
  * the model did not run or abstained. It also compares the decision with the table's label, which
- * is the kernel's own decision, and counts the result for the guard.
+ * is the kernel's own decision, and counts the result for the guard. If the label is a later outcome,
+ * the decision is compared with that once it is known.
  */
 bool lakeml_call_enter(struct lakeml_hook *hook, struct lakeml_call *call, struct pt_regs *regs);
 s64 lakeml_call_return(struct lakeml_hook *hook, struct lakeml_call *call, struct pt_regs *regs);

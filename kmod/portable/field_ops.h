@@ -28,10 +28,41 @@ static __always_inline s64 lakeml_op_select(s64 a, s64 b, s64 c)
 	return a ? b : c;
 }
 
+static __always_inline s64 lakeml_op_log2(s64 a)
+{
+	u64 rest = a, log = 0;
+
+	if (a < 0)
+		return LAKEML_MISSING;
+	/* BPF has no instruction for this. */
+#define LAKEML_HALVE_RANGE(bits) do {							\
+		u64 shift = (-(rest >> (bits)) >> 63) * (bits);			\
+		rest >>= shift;								\
+		log += shift;								\
+	} while (0)
+	LAKEML_HALVE_RANGE(32);
+	LAKEML_HALVE_RANGE(16);
+	LAKEML_HALVE_RANGE(8);
+	LAKEML_HALVE_RANGE(4);
+	LAKEML_HALVE_RANGE(2);
+	LAKEML_HALVE_RANGE(1);
+	return log;
+}
+
+static __always_inline s64 lakeml_op_hash(u64 a, u64 b)
+{
+	a *= 0x9e3779b97f4a7c15ULL;
+	a = ((a ^ a >> 32) + b) * 0xbf58476d1ce4e5b9ULL;
+	a = (a ^ a >> 29) * 0x94d049bb133111ebULL;
+	return (a ^ a >> 32) >> 1;
+}
+
 static __always_inline s64 lakeml_op_binary(int op, s64 a, s64 b)
 {
 	u64 part;
 
+	if (op == LAKEML_OP_DEFAULT)
+		return a == LAKEML_MISSING ? b : a;
 	if (a == LAKEML_MISSING || b == LAKEML_MISSING)
 		return LAKEML_MISSING;
 	switch (op) {
@@ -63,6 +94,12 @@ static __always_inline s64 lakeml_op_binary(int op, s64 a, s64 b)
 		return a >> (b & 63);
 	case LAKEML_OP_EQ:
 		return a == b;
+	case LAKEML_OP_MIN:
+		return a < b ? a : b;
+	case LAKEML_OP_MAX:
+		return a > b ? a : b;
+	case LAKEML_OP_HASH:
+		return lakeml_op_hash(a, b);
 	default:
 		return a < b;
 	}

@@ -6,6 +6,16 @@
 #define CURVE_COST 16
 #define CELL_COST 32
 
+/* Return the struct lakeml_output that follows an image, if the bytes after it are one. */
+static const struct lakeml_output *output_after(const struct lakeml_image *image, size_t size)
+{
+	const struct lakeml_output *output = (const void *)((const char *)image + image->size);
+
+	if (image->head != LAKEML_HEAD_REGRESSION || image->size % 8 || size - image->size != sizeof(*output))
+		return NULL;
+	return output->magic == LAKEML_OUTPUT_MAGIC && output->shift < 64 && output->is_logarithm < 2 ? output : NULL;
+}
+
 static const char *check_header(const struct lakeml_image *image, size_t size)
 {
 	if (size > LAKEML_MAX_IMAGE)
@@ -18,7 +28,7 @@ static const char *check_header(const struct lakeml_image *image, size_t size)
 		return "the image has an ABI version that this engine does not know: upgrade the module";
 	if (size < image->size)
 		return "the image is truncated: it is shorter than its header says";
-	if (size > image->size)
+	if (size > image->size && !output_after(image, size))
 		return "the image is oversized: it is longer than its header says";
 	if (!image->inputs || image->inputs > LAKEML_MAX_WIDTH)
 		return "a model must have 1 to 4096 inputs";
@@ -209,12 +219,13 @@ const char *lakeml_net_parse(struct lakeml_net *net, const void *image, size_t s
 		return why;
 	memset(net, 0, sizeof(*net));
 	net->image = image;
+	net->output = output_after(image, size);
 	net->exact = true;
 	net->inputs = net->image->inputs;
 	net->input = (const void *)(net->image + 1);
 
 	offset = sizeof(*net->image) + net->inputs * sizeof(*net->input);
-	if (offset > size)
+	if (offset > net->image->size)
 		return "the image is truncated: it ends inside its inputs";
 	for (i = 0; i < net->inputs; i++) {
 		const struct lakeml_input *in = &net->input[i];

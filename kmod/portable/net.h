@@ -45,6 +45,7 @@ struct lakeml_float_net {
 struct lakeml_net {
 	const struct lakeml_image *image;
 	const struct lakeml_input *input;
+	const struct lakeml_output *output;	/* NULL unless a regression's image is followed by one */
 	u32 inputs;
 	u32 outputs;
 	u32 stages;

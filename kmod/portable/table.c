@@ -3,24 +3,26 @@
 
 u32 lakeml_node_operands(const struct lakeml_node *node)
 {
-	if (node->op < LAKEML_OP_LOAD)
+	if (node->op < LAKEML_OP_LOAD || node->op >= LAKEML_OP_CURRENT)
 		return 0;
-	if (node->op < LAKEML_OP_ADD)
+	if (node->op < LAKEML_OP_ADD || node->op == LAKEML_OP_LOG2)
 		return 1;
 	return node->op == LAKEML_OP_SELECT ? 3 : 2;
 }
 
-static bool node_is_valid(const struct lakeml_node *node, u32 index, bool at_entry)
+bool lakeml_node_is_valid(const struct lakeml_node *node, u32 values, bool at_entry, u32 arguments, u32 counters)
 {
 	const u16 operand[] = { node->a, node->b, node->c };
 	u32 i;
 
 	for (i = 0; i < lakeml_node_operands(node); i++)
-		if (operand[i] >= index)
+		if (operand[i] >= values)
 			return false;
 	switch (node->op) {
 	case LAKEML_OP_ARG:
-		return at_entry && (u64)node->imm < LAKEML_MAX_ARGS;
+		return at_entry && (u64)node->imm < arguments;
+	case LAKEML_OP_COUNTER:
+		return (u64)node->imm < counters;
 	case LAKEML_OP_RET:
 		return !at_entry;
 	case LAKEML_OP_LOAD:
@@ -29,8 +31,14 @@ static bool node_is_valid(const struct lakeml_node *node, u32 index, bool at_ent
 	case LAKEML_OP_SBITS:
 		return node->size && (u64)node->imm < 64 && node->imm + node->size <= 64;
 	default:
-		return node->op <= LAKEML_OP_SELECT;
+		return node->op < LAKEML_OP_COUNTER;
 	}
+}
+
+bool lakeml_field_is_valid(const struct lakeml_field *field, u32 values)
+{
+	return lakeml_is_name(field->name, sizeof(field->name)) && field->node < values &&
+	       field->decimals <= LAKEML_MAX_DECIMALS && !memcmp(field->reserved, "\0\0\0\0", sizeof(field->reserved));
 }
 
 const char *lakeml_table_check(const struct lakeml_table *table, size_t size)
@@ -49,16 +57,11 @@ const char *lakeml_table_check(const struct lakeml_table *table, size_t size)
 	    table->scored >= table->nodes)
 		return "the field table's header names a node that it lacks";
 	for (i = 0; i < table->nodes; i++)
-		if (!node_is_valid(&lakeml_table_nodes(table)[i], i, i < table->entry_nodes))
+		if (!lakeml_node_is_valid(&lakeml_table_nodes(table)[i], i, i < table->entry_nodes, LAKEML_MAX_ARGS, 0))
 			return "the field table has an invalid node";
-	for (i = 0; i < table->fields; i++) {
-		const struct lakeml_field *field = &lakeml_table_fields(table)[i];
-
-		if (!lakeml_is_name(field->name, sizeof(field->name)) ||
-		    field->node >= table->nodes || field->decimals > LAKEML_MAX_DECIMALS ||
-		    memcmp(field->reserved, "\0\0\0\0", sizeof(field->reserved)))
+	for (i = 0; i < table->fields; i++)
+		if (!lakeml_field_is_valid(&lakeml_table_fields(table)[i], table->nodes))
 			return "the field table has an invalid field";
-	}
 	return NULL;
 }
 

@@ -9,6 +9,10 @@
 /* Returns NULL if an 8-byte-aligned table is safe to evaluate, or what is wrong. */
 const char *lakeml_table_check(const struct lakeml_table *table, size_t size);
 
+/* A node may use the values below @values, and that many arguments and performance counters. */
+bool lakeml_node_is_valid(const struct lakeml_node *node, u32 values, bool at_entry, u32 arguments, u32 counters);
+bool lakeml_field_is_valid(const struct lakeml_field *field, u32 values);
+
 /* How many of a node's a, b and c are operands. */
 u32 lakeml_node_operands(const struct lakeml_node *node);
 
@@ -27,7 +31,7 @@ static inline const struct lakeml_field *lakeml_table_fields(const struct lakeml
 
 /*
  * Evaluate one node, given the values of those before it. outside() supplies
- * what is not arithmetic: arguments, the result, the time and memory.
+ * what is not arithmetic: arguments, the result, the time, memory and the like.
  */
 static __always_inline s64
 lakeml_node_value(const struct lakeml_node *node, const s64 *values, void *context,
@@ -39,6 +43,9 @@ lakeml_node_value(const struct lakeml_node *node, const s64 *values, void *conte
 	case LAKEML_OP_ARG:
 	case LAKEML_OP_RET:
 	case LAKEML_OP_NOW:
+	case LAKEML_OP_CURRENT:
+	case LAKEML_OP_CPU:
+	case LAKEML_OP_COUNTER:
 		return outside(node, 0, context);
 	case LAKEML_OP_LOAD:
 		if (!values[node->a] || values[node->a] == LAKEML_MISSING)
@@ -47,6 +54,8 @@ lakeml_node_value(const struct lakeml_node *node, const s64 *values, void *conte
 	case LAKEML_OP_UBITS:
 	case LAKEML_OP_SBITS:
 		return lakeml_op_bits(node->op, values[node->a], node->imm, node->size);
+	case LAKEML_OP_LOG2:
+		return lakeml_op_log2(values[node->a]);
 	case LAKEML_OP_SELECT:
 		return lakeml_op_select(values[node->a], values[node->b], values[node->c]);
 	default:

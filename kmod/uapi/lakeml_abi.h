@@ -166,6 +166,20 @@ struct lakeml_scaling {
 	struct lakeml_number gain;
 };
 
+/*
+ * May follow the image of a regression, and is not counted in its size. It lets a hook score the model:
+ * score * multiplier / 2^shift is the prediction in thousandths of the label's unit, or with is_logarithm,
+ * its logarithm to base 2 in 2^-32nds.
+ */
+#define LAKEML_OUTPUT_MAGIC	0x554f4b4c	/* "LKOU" */
+
+struct lakeml_output {
+	__u32 magic;
+	__u16 shift;
+	__u16 is_logarithm;
+	__s64 multiplier;
+};
+
 /* The ways to run a model. All give the same bits. */
 enum lakeml_path {
 	LAKEML_PATH_BEST,
@@ -243,6 +257,14 @@ enum lakeml_op {
 	LAKEML_OP_EQ,
 	LAKEML_OP_LT,
 	LAKEML_OP_SELECT,	/* a ? b : c */
+	LAKEML_OP_MIN,
+	LAKEML_OP_MAX,
+	LAKEML_OP_HASH,		/* 63 bits that depend on all bits of a and b */
+	LAKEML_OP_DEFAULT,	/* a, or b if a is missing */
+	LAKEML_OP_LOG2,		/* of a, rounded down; 0 for 0, and missing below */
+	LAKEML_OP_CURRENT,	/* the address of the running task */
+	LAKEML_OP_CPU,
+	LAKEML_OP_COUNTER,	/* the performance counter numbered imm; only in an event table */
 };
 
 struct lakeml_table {
@@ -278,6 +300,9 @@ enum lakeml_mode {
 
 /* Added to the mode in LAKEML_IOC_MODE, this turns the default guard off until the mode is set again. */
 #define LAKEML_NO_DEFAULT_GUARD	0x100
+
+/* Added to the rows in LAKEML_IOC_CAPTURE, this also captures each event of an event table, as generation 0. */
+#define LAKEML_CAPTURE_EVENTS	0x80000000
 
 /* The hooks that user space may make, on functions of its choice. */
 #define LAKEML_MAX_HOOKS	32
@@ -456,6 +481,7 @@ enum lakeml_attr {
 	LAKEML_A_DEFAULT_GUARD,	/* struct lakeml_default_guard, unless it is off */
 	LAKEML_A_HEALTH_IS_RATIO, /* u8 */
 	LAKEML_A_EXTRA_COUNTERS, /* struct lakeml_extra_counters */
+	LAKEML_A_TRIAL_EXTRA_COUNTERS, /* struct lakeml_extra_counters */
 };
 
 /* Counted since the slot's model last changed. */
@@ -480,12 +506,36 @@ struct lakeml_counters {
 	__u64 matched[LAKEML_CLASSES];
 };
 
+/* What did not fit in the history of an event table, or never came. */
+struct lakeml_history_counts {
+	__u64 evicted;		/* keys whose history had to make room for another's */
+	__u64 unlabelled;	/* predictions whose key was missing, ended or was evicted before their outcome */
+	__u64 no_room;		/* predictions that could not wait, because too many others did */
+};
+
+/* The sum of part[i] * 2^(32 * i). Each part is counted by itself, so nothing is carried. */
+struct lakeml_wide_sum {
+	__u64 part[4];
+};
+
+/* A regression's errors and labels, in thousandths of the label's unit. */
+struct lakeml_errors {
+	__u64 rows;
+	struct lakeml_wide_sum absolute;
+	struct lakeml_wide_sum squared;
+	struct lakeml_wide_sum positive_labels;
+	struct lakeml_wide_sum negative_labels;
+	struct lakeml_wide_sum squared_labels;
+};
+
 /* These are counted since the slot's model last changed, too. */
 struct lakeml_extra_counters {
 	__u64 dropped;		/* calls that the kernel's probes did not report; they are not among `calls` */
 	__u64 out_of_range;	/* decisions with a feature outside the calibrated range */
 	__u64 abstained;	/* decisions left to the kernel, as they might not have been the float model's */
 	__u64 call_ns;		/* the time that the timed calls spent in the hooked function */
+	struct lakeml_history_counts history;
+	struct lakeml_errors errors;
 };
 
 #endif

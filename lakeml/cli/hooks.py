@@ -27,7 +27,8 @@ def probe(
     """List a kernel function's arguments and their members, and write a probe config for it."""
     from lakeml.collect import describe
     from lakeml.collect.btf import Btf
-    from lakeml.collect.resolve import check_traceable, prototype_of
+    from lakeml.collect.resolve import check_traceable
+    from lakeml.collect.sites import prototype_of
     from lakeml.config.schema import GuestConfig
     from lakeml.system.files import check_writable, write_text
     from lakeml.target.connect import connect_kernel

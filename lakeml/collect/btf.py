@@ -114,6 +114,10 @@ class Type:
         return prefix.get(base.kind, "") + self._btf.text(base.name_offset) + "".join(suffixes)
 
     @property
+    def name(self) -> str:
+        return self._btf.text(self.name_offset)
+
+    @property
     def size(self) -> int:
         """The size in bytes, or -1 for void, a function or a struct that is only declared."""
         arrays, element = self._unwrap((Kind.ARRAY,))
@@ -289,6 +293,10 @@ class Btf:
             member = replace(inner, bit_offset=member.bit_offset + inner.bit_offset)
         assert member
         return member
+
+    def types(self, kind: Kind) -> Iterator[Type]:
+        """Yield every type of one kind."""
+        return (Type(self, number) for number in self._numbers(kind))
 
     def functions(self) -> list[str]:
         return [self.text(self._words[self._starts[number]]) for number in self._numbers(Kind.FUNC)]

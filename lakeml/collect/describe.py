@@ -21,10 +21,10 @@ class Reachable:
     is_number: bool
 
 
-def arguments(prototype: Type) -> list[tuple[str, Type]]:
+def arguments(prototype: Type, limit: int = abi.MAX_ARGS) -> list[tuple[str, Type]]:
     """Return the name and type of each argument that a field can read."""
     usable = []
-    for name, type in prototype.parameters[: abi.MAX_ARGS]:
+    for name, type in prototype.parameters[:limit]:
         if not type.is_scalar:
             break  # A struct passed by value moves the later arguments to other registers.
         usable.append((name, type))

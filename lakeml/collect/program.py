@@ -6,8 +6,10 @@ import struct
 from collections.abc import Sequence
 
 from lakeml.collect.btf import Btf, Kind
-from lakeml.collect.table import FieldTable, Node
+from lakeml.collect.table import FieldTable
 from lakeml.errors import LakemlError
+from lakeml.history.syntax import Node
+from lakeml.history.table import Site
 from lakeml.kernel.abi import Op
 from lakeml.kernel.build import KMOD
 
@@ -56,15 +58,22 @@ int on_entry(struct pt_regs *ctx)
         calls.delete(&task);
         return 0;
     }}
-    count(ENTERED);
     struct call *call = blank.lookup(&zero);
     if (!call)
         return 0;
     calls.update(&task, call);
     call = calls.lookup(&task);
-    if (!call)
+    if (!call) {{
+        count(ENTERED);
         return 0;
+    }}
     volatile s64 *v = (volatile s64 *)call;
+{filter}
+    if (!{wanted}) {{
+        calls.delete(&task);
+        return 0;
+    }}
+    count(ENTERED);
 {on_entry}
     return 0;
 }}
@@ -78,6 +87,12 @@ int on_return(struct pt_regs *ctx)
         return 0;
     volatile s64 *v = (volatile s64 *)call;
 {on_return}
+    if (!{kept}) {{
+        /* The filter has dropped the call, so it is not lost. */
+        count(RECORDED);
+        calls.delete(&task);
+        return 0;
+    }}
     s64 *record = records.ringbuf_reserve({record_bytes});
     if (record) {{
 {copy}
@@ -103,17 +118,25 @@ static __always_inline int {function}(void)
 """
 
 
-def _expression(node: Node) -> str:
+def _expression(node: Node, is_tracepoint: bool) -> str:
     operands = ", ".join(f"v[{index}]" for index in node.operands)
     match node.op:
         case Op.CONST:
             return f"(s64){node.imm % 2**64}ULL"
         case Op.ARG:
-            return f"PT_REGS_PARM{node.imm + 1}(ctx)"
+            return f"ctx->args[{node.imm}]" if is_tracepoint else f"PT_REGS_PARM{node.imm + 1}(ctx)"
         case Op.RET:
             return "PT_REGS_RC(ctx)"
         case Op.NOW:
             return "bpf_ktime_get_ns()"
+        case Op.CURRENT:
+            return "bpf_get_current_task()"
+        case Op.CPU:
+            return "bpf_get_smp_processor_id()"
+        case Op.COUNTER:
+            return f"read_counter_{node.imm}()"
+        case Op.LOG2:
+            return f"lakeml_op_log2({operands})"
         case Op.LOAD:
             return f"load({operands}, {node.imm}, {node.size})"
         case Op.UBITS | Op.SBITS:
@@ -121,6 +144,17 @@ def _expression(node: Node) -> str:
         case Op.SELECT:
             return f"lakeml_op_select({operands})"
     return f"lakeml_op_binary(LAKEML_OP_{node.op.name}, {operands})"
+
+
+def statements(site: Site, start: int, end: int) -> str:
+    """Return the C that computes some of a site's nodes into the array `v`."""
+    nodes = enumerate(site.nodes[start:end], start)
+    return "\n".join(f"    v[{i}] = {_expression(node, site.is_tracepoint)};" for i, node in nodes)
+
+
+def holds(node: int | None) -> str:
+    """Return the C condition that a node is neither 0 nor missing. Without a node, it is true."""
+    return "1" if node is None else f"(v[{node}] && v[{node}] != LAKEML_MISSING)"
 
 
 def prelude(buffer_mib: int) -> str:
@@ -190,13 +224,17 @@ def sample_threshold(sample_rate: float) -> int:
 
 
 def bcc_program(table: FieldTable, sample_rate: float, buffer_mib: int) -> str:
-    """Return the program for a field table. A record is one 64-bit integer for each field."""
-    steps = [f"    v[{index}] = {_expression(node)};" for index, node in enumerate(table.nodes)]
+    """Return the program for a field table. A record has a word for each field, or two for text."""
+    site = table.site
+    words = [node for field in table.fields for node in field.text or [field.node]]
     return prelude(buffer_mib) + _PROGRAM.format(
-        nodes=len(table.nodes),
+        nodes=len(site.nodes),
         threshold=sample_threshold(sample_rate),
-        on_entry="\n".join(steps[: table.entry_nodes]),
-        on_return="\n".join(steps[table.entry_nodes :]),
-        record_bytes=8 * len(table.fields),
-        copy="\n".join(f"        record[{i}] = v[{f.node}];" for i, f in enumerate(table.fields)),
+        filter=statements(site, 0, site.filter_nodes),
+        wanted=holds(site.wanted),
+        on_entry=statements(site, site.filter_nodes, site.entry_nodes),
+        on_return=statements(site, site.entry_nodes, len(site.nodes)),
+        kept=holds(table.filter),
+        record_bytes=8 * len(words),
+        copy="\n".join(f"        record[{i}] = v[{node}];" for i, node in enumerate(words)),
     )

@@ -9,17 +9,19 @@ from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 
-import numpy as np
 import pyarrow as pa
 
+from lakeml.collect import event_program
 from lakeml.collect.program import bcc_program
-from lakeml.collect.resolve import check_sees_every_call, resolve_on
-from lakeml.collect.table import Field
+from lakeml.collect.records import EventDecoder, column_of, decode
+from lakeml.collect.resolve import resolve_on
+from lakeml.collect.sites import check_sees_every_call
 from lakeml.config.loading import choices, load, need
 from lakeml.config.schema import Config, ProbeConfig, TuningConfig, WorkloadConfig, check_names
-from lakeml.data.trace import TraceInfo, TraceWriter
+from lakeml.data.trace import TraceInfo, TraceWriter, batches, open_trace
 from lakeml.errors import LakemlError
-from lakeml.kernel import abi
+from lakeml.history.points import POINT
+from lakeml.history.table import EventTable
 from lakeml.runner.probe import ProbeProgram
 from lakeml.runner.wire import Frame
 from lakeml.target.kernel import Kernel
@@ -35,22 +37,6 @@ _CALLED_FROM_OTHER_FILES = (
     "filemap_map_pages",
     "filemap_splice_read",
 )
-
-
-def decode(fields: list[Field], records: bytes) -> pa.Table:
-    """Convert records of one 64-bit integer for each field to columns."""
-    raw = np.frombuffer(records, np.int64).reshape(-1, len(fields))
-    columns = {}
-    for field, values in zip(fields, raw.T, strict=True):
-        missing = values == abi.MISSING
-        if field.categories:
-            missing |= (values < 0) | (values >= len(field.categories))
-            codes = pa.array(values.astype(np.int32), mask=missing)
-            columns[field.name] = pa.DictionaryArray.from_arrays(codes, list(field.categories))
-        else:
-            scaled = values / 10**field.decimals if field.decimals else values
-            columns[field.name] = pa.array(scaled, mask=missing)
-    return pa.table(columns)
 
 
 @dataclass(frozen=True)
@@ -84,6 +70,37 @@ def check_points(kernel: Kernel, points: Sequence[tuple[str, str, str]]) -> None
             check_sees_every_call(name, symbols)
 
 
+def _event_source(table: EventTable, probe: ProbeConfig) -> Source:
+    types = table.program.event_types
+    everywhere = set.intersection(*(set(type.columns) for type in types))
+    return Source(
+        ", ".join(site.symbol for site in table.sites),
+        event_program.bcc_program(table, probe.buffer_mib),
+        event_program.attachments(table),
+        EventDecoder(table),
+        counters=event_program.counter_arrays(table),
+        optional=[column.name for column in table.fields if column.name not in everywhere],
+        remark=partial(_empty_fields, table),
+    )
+
+
+def _empty_fields(table: EventTable, trace: Path) -> str:
+    """Return a note on the points that never fired, and on the fields that could never be read."""
+    with open_trace(trace) as (parquet, _):
+        counts, filled = Counter[str](), set[str]()
+        for batch in batches(parquet):
+            counts.update(
+                {row["values"]: row["counts"] for row in batch[POINT].value_counts().to_pylist()}
+            )
+            filled |= {name for name in batch.schema.names if batch[name].null_count < len(batch)}
+    types = table.program.event_types
+    text = "Events: " + ", ".join(f"{counts[type.name]:,} of {type.name}" for type in types)
+    if empty := {name for type in types if counts[type.name] for name in type.own} - filled:
+        hint = ", as when the CPU lacks a counter" * bool(table.counters)
+        text += f". These fields could never be read{hint}: {', '.join(sorted(empty))}"
+    return text
+
+
 def _source(kernel: Kernel, config: Config) -> Source:
     probe = need(config.probe, "probe")
     if probe.script:
@@ -91,9 +108,13 @@ def _source(kernel: Kernel, config: Config) -> Source:
         check_points(kernel, made.points)
         return made
     table = resolve_on(kernel, probe)
+    if isinstance(table, EventTable):
+        return _event_source(table, probe)
+    if not table.fields:
+        raise LakemlError(f"probe {probe.name} records nothing: give it a field or a label")
     program = bcc_program(table, probe.sample_rate, probe.buffer_mib)
     points = [("kretprobe", probe.function, "on_return"), ("kprobe", probe.function, "on_entry")]
-    return Source(probe.function, program, points, partial(decode, table.fields))
+    return Source(probe.function, program, points, partial(decode, [*map(column_of, table.fields)]))
 
 
 def new_trace_info(kernel: Kernel, kind: str) -> TraceInfo:
@@ -149,7 +170,7 @@ def _tunable_settings(kernel: Kernel, config: Config) -> dict[str, str]:
     """Read the settings that a tuning of this probe changes, whether or not it is applied."""
     probe = need(config.probe, "probe")
     tuning = config.tuning
-    if probe.function and not (tuning and tuning.settings):
+    if not probe.script and not (tuning and tuning.settings):
         tuning = tuning_of(replace(config, tuning=None), probe)
     return kernel.settings.read(tuning.settings if tuning else ())
 
@@ -189,7 +210,8 @@ def record(kernel: Kernel, config: Config, out: Path) -> TraceInfo:
             writer.discard()
     # Calls that are in progress when the probe attaches or detaches are always lost, so allow 1%.
     if info.lost > writer.rows / 100:
-        note("To lose none, lower probe.sample_rate or raise probe.buffer_mib")
+        fewer = "add a filter" if probe.has_events else "lower probe.sample_rate"
+        note(f"To lose none, {fewer} or raise probe.buffer_mib")
     if source.remark and writer.rows:
         note(source.remark(out))
     return info

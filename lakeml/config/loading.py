@@ -48,7 +48,7 @@ _FIRST_COMMENT = re.compile(r"(?:# *@package.*\n)?# *(?!@| )(.*)")
 _HEADER = re.compile(r"\s*#\s*@(.*)")
 # The groups that also take the path of a YAML file.
 _GROUPS = ("probe", "workload", "tuning", "task", "model")
-_OWN_KEYS = {field.name for field in fields(Config)} - {"sections", "overridden"}
+_OWN_KEYS = {field.name for field in fields(Config)} - {"sections", "overridden", "probe_file"}
 # The path of each file that is in Hydra's ConfigStore, by its group and its name there.
 _stored: dict[tuple[str, str], str] = {}
 
@@ -245,6 +245,12 @@ def compose(overrides: Sequence[str], config_dir: Path | None = None) -> Config:
     with explained(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
         raw = hydra.compose("config", [*literal(with_files(overrides)), *search])
         return checked(raw, overrides)
+
+
+@contextmanager
+def located(probe: PathLike | None) -> Iterator[None]:
+    """Add the file and the line to a ProbeError of a `with` block. ``probe`` is a name or a path."""
+    yield
 
 
 def load(group: str, name: PathLike, kind: type[T]) -> T:

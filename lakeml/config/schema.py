@@ -1,6 +1,7 @@
 """The types of the Hydra configs. The comment above each field goes into the key reference."""
 
 import os
+import re
 import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -89,6 +90,40 @@ class GuestConfig:
 
 
 @dataclass
+class PointConfig:
+    """One place at which a probe records events: an entry under the probe's `points`."""
+
+    # The kernel function whose calls are recorded.
+    function: str = ""
+    # In place of a function: a tracepoint, as `CATEGORY:NAME`.
+    tracepoint: str = ""
+    # An expression that is not 0 for the events to keep. The kernel drops the others.
+    filter: str = ""
+    # Expressions that are read at the tracepoint or at the function's entry, by column name.
+    fields: dict[str, str] = field(default_factory=dict)
+    # Expressions that are read when the function returns, which is then an event too.
+    returned: dict[str, str] = field(default_factory=dict)
+    # The fields whose key dies at this point, so that a later one of the same value starts afresh.
+    ends: list[str] = field(default_factory=list)
+
+
+def _check_point(name: str, point: "PointConfig | ProbeConfig") -> None:
+    _require(
+        bool(point.function) != bool(point.tracepoint), f"{name} needs a function or a tracepoint"
+    )
+    _require(
+        ":" not in point.function, f"{name}: {point.function} is no function: write `tracepoint:`"
+    )
+    _require(
+        not point.tracepoint or bool(re.fullmatch(r"[\w-]+:\w+", point.tracepoint)),
+        f"{name}: write its tracepoint as CATEGORY:NAME, such as sched:sched_switch",
+    )
+    _require(
+        not (point.tracepoint and point.returned), f"{name}: a tracepoint has no `returned` fields"
+    )
+
+
+@dataclass
 class ProbeConfig:
     """What to record in the kernel."""
 
@@ -106,7 +141,8 @@ class ProbeConfig:
     decimals: dict[str, int] = field(default_factory=dict)
     # For each categorical field, the names of its values 0, 1, ...
     categories: dict[str, list[str]] = field(default_factory=dict)
-    # The expression that a hook compares a model's decision with.
+    # The expression that a model learns, and that a hook compares its predictions with. It may
+    # wait for a later event, as `inode.within(100ms)` does. Recording needs none.
     label: str = ""
     # An expression that is not 0 on the calls for which that comparison counts.
     scored: str = "1"
@@ -122,11 +158,50 @@ class ProbeConfig:
     # `true` if the label is not the decision that the hook can override. The hook then refuses to
     # enforce.
     watch_only: bool = False
+    # In place of a function: a tracepoint, as `CATEGORY:NAME`.
+    tracepoint: str = ""
+    # An expression that is not 0 for the calls or events to keep. The kernel drops the others.
+    filter: str = ""
+    # In place of one function or tracepoint: several points, by name. Each has `function` or
+    # `tracepoint`, and any of `filter`, `fields`, `returned` and `ends`.
+    points: dict[str, PointConfig] = field(default_factory=dict)
+    # Features that are computed from a key's earlier events, by column name.
+    history: dict[str, str] = field(default_factory=dict)
+    # The point at which a model predicts. By default, the first.
+    predict_at: str = ""
+    # The most values of each key that have a history at one time.
+    table_size: int = 32768
+
+    @property
+    def has_events(self) -> bool:
+        """Whether a row of its trace is an event, and not a whole call of its one function."""
+        texts = " ".join([*self.fields.values(), *self.returned.values(), self.filter, self.label])
+        uses_counter = re.search(r"\bcounter\s*\(", texts)
+        uses_key = re.search(r"\w\s*\.\s*\w+\s*\(", f"{self.label} {self.scored}")
+        return bool(self.points or self.tracepoint or self.history or uses_counter or uses_key)
 
     def __post_init__(self) -> None:
+        # A probe that was stored as JSON has its points as dicts.
+        stored: dict[str, Any] = self.points
+        self.points = {
+            name: PointConfig(**point) if isinstance(point, dict) else point
+            for name, point in stored.items()
+        }
+        for name, point in self.points.items():
+            _check_point(f"probe {self.name}, point {name}", point)
+        if self.points:
+            for key in ("function", "tracepoint", "filter", "fields", "returned"):
+                _require(
+                    not getattr(self, key),
+                    f"probe {self.name} has points, so `{key}` belongs under one of them",
+                )
+        elif not self.script:
+            _check_point(f"probe {self.name}", self)
+        check_range("probe.table_size", self.table_size, 1, 2**22)
         _require(
-            bool(self.script or (self.function and self.label)),
-            f"probe {self.name} needs a function and a label",
+            self.sample_rate == 1 or not self.has_events,
+            "history and later labels need every event, so probe.sample_rate must be 1: to record "
+            "fewer, use a filter that keeps some of the keys",
         )
         _require(0 < self.sample_rate <= 1, "probe.sample_rate must be above 0 and at most 1")
         _require(
@@ -367,6 +442,8 @@ class Config:
     seeds: int = 3
     # The top-level keys that belong to a subsystem or an experiment. `loading.section` reads them.
     sections: dict[str, Any] = field(default_factory=dict)
+    # The file that the probe was read from, for error messages.
+    probe_file: str | None = None
     # The keys that the command line has set, such as `model.hidden`.
     overridden: list[str] = field(default_factory=list)
 

@@ -14,6 +14,7 @@ from lakeml.collect.resolve import resolve_on
 from lakeml.config.schema import ProbeConfig
 from lakeml.deploy.conditions import Conditions
 from lakeml.errors import LakemlError, describe, reported
+from lakeml.history.points import hooked_symbol
 from lakeml.kernel.abi import Ioctl, Mode
 from lakeml.kernel.build import CORE, module_of_parameter, module_of_slot
 from lakeml.kernel.guards import Guard
@@ -56,7 +57,8 @@ def _restore_slot(kernel: Kernel, record: dict[str, Any]) -> None:
         return
     packed = _packed(kernel, serving)
     if not status:
-        kernel.slots.ioctl(Ioctl.HOOK, name, serving["probe"]["function"].encode())
+        symbol = hooked_symbol(ProbeConfig(**serving["probe"]))
+        kernel.slots.ioctl(Ioctl.HOOK, name, symbol.encode())
     try:
         for model in earlier:
             kernel.slots.push(name, *_packed(kernel, model))

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from lakeml.config.schema import ProbeConfig
 from lakeml.errors import LakemlError
+from lakeml.history.points import hooked_symbol
 from lakeml.kernel.hook_definition import HookDefinition
 from lakeml.target.kernel import Kernel
 
@@ -44,7 +45,7 @@ def learned_column(probe: ProbeConfig, model: "Model") -> str | None:
 
 def for_model(probe: ProbeConfig, model: "Model") -> ProbeConfig:
     """Return a copy of the probe whose `label` and `scored` are those that the model learned."""
-    if not probe.function:
+    if probe.script:
         raise LakemlError(f"probe {probe.name} records events, and cannot feed a hook")
     hook = HookDefinition.from_provenance(model.provenance)
     label, scored = hook.label or probe.label, hook.scored or probe.scored
@@ -79,7 +80,7 @@ def for_scoring(probe: ProbeConfig, model: "Model") -> ProbeConfig:
 def choose_probe(kernel: Kernel, slot: str, model: "Model") -> ProbeConfig | None:
     """Return the probe that computes a model's features, or None to keep the slot's fields."""
     status, stored = kernel.slots.find(slot), HookDefinition.from_provenance(model.provenance).probe
-    if stored and (stored.function == status.function if status else stored.name == slot):
+    if stored and (hooked_symbol(stored) == status.function if status else stored.name == slot):
         return own_probe(model)
     if status and status.fields != 0:
         return None

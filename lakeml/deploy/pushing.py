@@ -5,8 +5,7 @@ from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
-from lakeml.collect.resolve import resolve_on
-from lakeml.collect.table import FieldTable
+from lakeml.collect.resolve import Table, resolve_on
 from lakeml.config.schema import ProbeConfig
 from lakeml.deploy.conditions import Conditions
 from lakeml.deploy.probes import choose_probe, for_model, learned_column
@@ -27,7 +26,7 @@ if TYPE_CHECKING:
 class Installed:
     """A pushed model's fields and generation, and whether its hook was made for it."""
 
-    table: FieldTable
+    table: Table
     generation: int
     is_new_hook: bool = False
 
@@ -69,7 +68,7 @@ def install(
     if status and not again and (status.model, status.fields) == (model.id, len(table.fields)):
         return Installed(table, status.generation or 0)
     conditions = _checked_conditions(kernel, slot, model)
-    is_new = not status and _make_hook(kernel, slot, probe.function, keep)
+    is_new = not status and _make_hook(kernel, slot, table.function, keep)
     try:
         swap_in = kernel.slots.push if keep else kernel.slots.borrow
         generation = swap_in(slot, model.image, table.pack())

@@ -53,7 +53,10 @@ NODE = struct.Struct("<BBHHHq")
 FIELD = struct.Struct(f"<{NAME_LEN}sHB5x")
 REQUEST = struct.Struct(f"<II{SLOT_LEN}s7Q{ERROR_LEN}s")
 COUNTERS = struct.Struct(f"<{13 + 3 * CLASSES}Q")
-EXTRA_COUNTERS = struct.Struct("<4Q")
+EXTRA_COUNTERS = struct.Struct("<28Q")
+OUTPUT = struct.Struct("<IHHq")
+OUTPUT_MAGIC = 0x554F4B4C
+CAPTURE_EVENTS = 0x80000000
 LIMITS = struct.Struct(f"<II{FIGURES}Q")
 GUARD = struct.Struct(f"<II{2 * FIGURES}Q")
 DEFAULT_GUARD = struct.Struct("<5Q")
@@ -153,6 +156,14 @@ class Op(IntEnum):
     EQ = 17
     LT = 18
     SELECT = 19
+    MIN = 20
+    MAX = 21
+    HASH = 22
+    DEFAULT = 23
+    LOG2 = 24
+    CURRENT = 25
+    CPU = 26
+    COUNTER = 27
 
 
 def encode_name(name: str, size: int, what: str) -> bytes:

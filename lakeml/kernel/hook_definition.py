@@ -1,7 +1,7 @@
 """What a model needs of a kernel hook, and how a model's provenance stores that."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from lakeml.config.schema import ProbeConfig
@@ -19,6 +19,20 @@ PROBE_KEYS: dict[str, Any] = {
     "scored": str,
     "watch_only": bool,
     "settings": {str: str},
+    "tracepoint": str,
+    "filter": str,
+    "points": {str: dict},
+    "history": {str: str},
+    "predict_at": str,
+    "table_size": int,
+}
+_POINT_KEYS: dict[str, Any] = {
+    "function": str,
+    "tracepoint": str,
+    "filter": str,
+    "fields": {str: str},
+    "returned": {str: str},
+    "ends": list,
 }
 _MAX_SETTINGS = 64
 
@@ -28,7 +42,7 @@ class HookDefinition:
     """How a hook computes a model's features, and what it compares the model's decisions with.
 
     Attributes:
-        probe: The probe that recorded the training trace, if a probe on a function did.
+        probe: The probe that recorded the training trace, unless that was a script.
         label: The expression that the model predicts, if that is not the probe's label.
         scored: The condition for the calls that the model is for, if that is not the probe's.
         foresees: Whether the label lies in the future, so that a hook cannot know it during a call.
@@ -68,7 +82,7 @@ class HookDefinition:
         """Return the entries to add to a model's provenance."""
         hook = {"label": self.label, "scored": self.scored}
         entries = {
-            "probe": self.probe and {key: getattr(self.probe, key) for key in PROBE_KEYS},
+            "probe": self.probe and {key: asdict(self.probe)[key] for key in PROBE_KEYS},
             "hook": {key: text for key, text in hook.items() if text},
             "foresees": self.foresees,
             "settings": dict(self.settings),
@@ -78,13 +92,31 @@ class HookDefinition:
 
 def probe_from(stored: Mapping[str, Any]) -> ProbeConfig:
     """Return the probe stored in a model or a trace. Any stored script is ignored, for safety."""
-    for key in ("name", "function", "label"):
-        if not stored.get(key):
-            raise _damaged("probe", f"has no {key}")
-    keys = filter(stored.__contains__, PROBE_KEYS)
-    return ProbeConfig(
-        **{key: _checked(f"probe.{key}", stored[key], PROBE_KEYS[key]) for key in keys}
-    )
+    if not stored.get("name") or not _names_a_point(stored):
+        raise _damaged("probe", "has no function" if stored.get("name") else "has no name")
+    values = _known("probe", stored, PROBE_KEYS)
+    points = values.get("points", {})
+    values["points"] = {
+        name: _known(f"probe.points.{name}", points[name], _POINT_KEYS) for name in points
+    }
+    return ProbeConfig(**values)
+
+
+def recorded_probe(attrs: Mapping[Any, Any]) -> ProbeConfig | None:
+    """Return the probe that defines the columns of a trace with this metadata, if one does."""
+    stored = attrs.get("config", {}).get("probe", {})
+    return probe_from(stored) if _names_a_point(stored) else None
+
+
+def _names_a_point(stored: Mapping[str, Any]) -> bool:
+    return any(stored.get(key) for key in ("function", "tracepoint", "points"))
+
+
+def _known(path: str, stored: Mapping[str, Any], kinds: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the stored values of these keys. Raise if one has another type."""
+    return {
+        key: _checked(f"{path}.{key}", stored[key], kinds[key]) for key in kinds if key in stored
+    }
 
 
 def _checked(key: str, value: Any, kind: Any) -> Any:

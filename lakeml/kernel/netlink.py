@@ -50,6 +50,7 @@ class _Message(genlmsg):  # type: ignore[misc]
         ("DEFAULT_GUARD", "cdata"),
         ("HEALTH_IS_RATIO", "uint8"),
         ("EXTRA_COUNTERS", "cdata"),
+        ("TRIAL_EXTRA_COUNTERS", "cdata"),
     )
 
 
@@ -62,7 +63,10 @@ def _slot(message: _Message) -> SlotStatus:
         values["can_enforce"] = bool(values["can_enforce"])
     values["health_is_ratio"] = bool(values.get("health_is_ratio"))
     names = figure_names(values["health_is_ratio"])
-    extras = {"counters": values.pop("extra_counters", None), "trial_counters": None}
+    extras = {
+        "counters": values.pop("extra_counters", None),
+        "trial_counters": values.pop("trial_extra_counters", None),
+    }
     values |= {key: Counters.unpack(values[key], extras[key]) for key in extras if key in values}
     values |= {
         key: kind.unpack(values[key], names) for key, kind in GUARDS.items() if key in values

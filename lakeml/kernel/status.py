@@ -15,6 +15,16 @@ def _increase(now: Any, then: Any) -> Any:
     return list(map(operator.sub, now, then)) if isinstance(now, list) else now - then
 
 
+def _unpack_extra(data: bytes) -> list[int]:
+    """Return the values of a struct lakeml_extra_counters, in the order of Counters."""
+    numbers = abi.EXTRA_COUNTERS.unpack(data)
+    absolute, squared, positive, negative, squared_labels = (
+        sum(part << 32 * index for index, part in enumerate(numbers[start : start + 4]))
+        for start in range(8, len(numbers), 4)
+    )
+    return [*numbers[:8], absolute, squared, positive - negative, squared_labels]
+
+
 @dataclass
 class Counters:
     """A hook's counts since the slot's model last changed. Each list is indexed by class."""
@@ -39,6 +49,17 @@ class Counters:
     out_of_range: int = 0
     abstained: int = 0
     call_ns: int = 0
+    # Keys whose history made room for another's, predictions whose outcome never came, and
+    # predictions that had no room to wait for it.
+    evicted: int = 0
+    unlabelled: int = 0
+    no_room: int = 0
+    # For a regression: the scored calls, and sums over them in thousandths of the label's unit.
+    regressed: int = 0
+    absolute_errors: int = 0
+    squared_errors: int = 0
+    labels: int = 0
+    squared_labels: int = 0
     # The rows in which each feature was outside the calibrated range, for those that ever were.
     out_of_range_by_feature: dict[str, int] = field(default_factory=dict)
 
@@ -47,7 +68,7 @@ class Counters:
         numbers = abi.COUNTERS.unpack(data)
         starts = range(len(numbers) - 3 * abi.CLASSES, len(numbers), abi.CLASSES)
         by_class: list[Any] = [list(numbers[start : start + abi.CLASSES]) for start in starts]
-        others = abi.EXTRA_COUNTERS.unpack(extra) if extra else ()
+        others = _unpack_extra(extra) if extra else ()
         return cls(*[*numbers[: starts.start], *by_class, *others])
 
     def __sub__(self, earlier: "Counters") -> "Counters":
@@ -55,7 +76,7 @@ class Counters:
 
     @property
     def remarks(self) -> list[str]:
-        """Notes on rows outside the calibrated range, abstentions and dropped calls."""
+        """Notes on rows outside the calibrated range, abstentions, dropped calls and full tables."""
         remarks = []
         if self.out_of_range:
             counts = sorted(self.out_of_range_by_feature.items(), key=lambda item: -item[1])
@@ -76,12 +97,33 @@ class Counters:
                 f"{self.dropped:,} calls were dropped, as too many were under way at once or they "
                 "interrupted another probe"
             )
+        if self.evicted:
+            remarks.append(
+                f"the history of {self.evicted:,} keys was evicted to make room for others: to "
+                "keep it, raise probe.table_size"
+            )
+        if self.no_room:
+            remarks.append(
+                f"{self.no_room:,} predictions were not scored, as too many others were waiting "
+                "for their outcome"
+            )
         return remarks
 
     @property
     def agreement(self) -> float | None:
-        """The share of the scored calls on which the prediction was the label."""
-        return self.agreed / self.scored if self.scored else None
+        """The share of the scored calls on which the predicted class was the label."""
+        return self.agreed / self.scored if self.scored and not self.regressed else None
+
+    @property
+    def mae(self) -> float | None:
+        """A regression's mean absolute error, in the label's units."""
+        return self.absolute_errors / self.regressed / 1000 if self.regressed else None
+
+    @property
+    def r2(self) -> float | None:
+        """A regression's R squared, or None if its labels have not varied."""
+        spread = self.regressed * self.squared_labels - self.labels**2
+        return 1 - self.regressed * self.squared_errors / spread if spread > 0 else None
 
     @property
     def balanced_accuracy(self) -> float | None:

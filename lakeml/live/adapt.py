@@ -59,7 +59,7 @@ class _LiveSlot:
             if kernel.slots.status(self.name).mode == "enforce":
                 Conditions.of(model.provenance, self.name).check_settings(kernel, self.name)
             self._capture = Capture(kernel, self.name, table)
-            label, scored = (table.name_of(node) for node in (table.label, table.scored))
+            label, scored = table.label_column, table.scored_column
         task = model.provenance.get("task", "live")
         self.task = TaskConfig(task, model.features, label or "label", scored, "_row", 0.2, 0.01)
         kernel.slots.ioctl(Ioctl.TRIAL, self.name, undo=0)

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
-from lakeml.collect.table import FieldTable
+from lakeml.collect.resolve import Table
 from lakeml.config.schema import ProbeConfig, TuningConfig, WorkloadConfig, check_names
 from lakeml.deploy.conditions import Conditions
 from lakeml.deploy.probes import choose_probe, for_model
@@ -60,7 +60,7 @@ class HookSession:
         settings: Mapping[str, str],
     ) -> None:
         self.kernel, self.slot = kernel, slot
-        self.table: FieldTable | None = None
+        self.table: Table | None = None
         self._cleanup, self._probe, self._scored, self._settings = cleanup, probe, scored, settings
         self._mode, self._has_default_guard = "off", True
         self._conditions = Conditions()

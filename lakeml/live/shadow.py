@@ -8,6 +8,7 @@ from lakeml.config import loading
 from lakeml.config.schema import Config, ProbeConfig, TuningConfig, WorkloadConfig
 from lakeml.deploy.probes import for_model, for_scoring, own_probe
 from lakeml.errors import LakemlError
+from lakeml.history.points import hooked_symbol
 from lakeml.kernel.build import modules_of_slot
 from lakeml.kernel.status import Counters, SlotStatus
 from lakeml.live.session import hook_session
@@ -38,7 +39,7 @@ def run_in_shadow(
     if not counters.scored:
         reasons = "; ".join([f"{counters.missing:,} had a missing value", *counters.remarks])
         raise LakemlError(
-            f"none of {counters.calls:,} calls of {probe.function} could be scored, and "
+            f"none of {counters.calls:,} calls of {hooked_symbol(probe)} could be scored, and "
             f"{reasons}: use a busier workload, or other fields"
         )
     return counters

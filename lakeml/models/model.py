@@ -1,5 +1,6 @@
 """A quantized model, together with the float network that it came from."""
 
+import math
 import struct
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,6 +11,7 @@ import numpy as np
 
 from lakeml.engine.net import Net, Outcome
 from lakeml.errors import LakemlError
+from lakeml.kernel import abi
 from lakeml.kernel.abi import Head
 from lakeml.models import arrays, reference, store
 from lakeml.models.arrays import Columns, Floats, Ints, Rows, as_fixed, as_floats, columns_of
@@ -36,8 +38,8 @@ class Model:
 
     def __init__(self, parts: store.Parts) -> None:
         self.parts = parts
-        self.image = parts.integer.image()
-        self.engine = Net(self.image)
+        self._image = parts.integer.image()
+        self.engine = Net(self._image)
 
     def __repr__(self) -> str:
         layers = "-".join(layer.describe() for layer in self.parts.integer.layers)
@@ -48,6 +50,23 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.parts,)
+
+    @property
+    def image(self) -> bytes:
+        """The binary form that is pushed. That of a regression also says what its scores mean."""
+        if self.head != "regression":
+            return self._image
+        unit = self.parts.score_unit * (2**32 / math.log(2) if self._predicts_logarithm else 1000)
+        shift = max(0, min(63, 62 - math.frexp(unit)[1]))
+        multiplier = min(round(unit * 2**shift), 2**63 - 1)
+        return self._image + abi.OUTPUT.pack(
+            abi.OUTPUT_MAGIC, shift, self._predicts_logarithm, multiplier
+        )
+
+    @property
+    def _predicts_logarithm(self) -> bool:
+        training = self.provenance.get("training")
+        return isinstance(training, dict) and training.get("loss") in LOGARITHMIC_LOSSES
 
     @property
     def id(self) -> str:
@@ -87,10 +106,8 @@ class Model:
 
     def to_label_units(self, predictions: np.ndarray) -> np.ndarray:
         """Exponentiate predictions if the model was trained with the Poisson or gamma loss."""
-        training = self.provenance.get("training")
-        is_logarithm = isinstance(training, dict) and training.get("loss") in LOGARITHMIC_LOSSES
         # The limit keeps the square of an error finite.
-        return np.exp(np.clip(predictions, -300, 300)) if is_logarithm else predictions
+        return np.exp(np.clip(predictions, -300, 300)) if self._predicts_logarithm else predictions
 
     def out_of_range(self, rows: Rows) -> "pd.DataFrame":
         """Return, for each row and feature, whether the value is outside the calibrated range.
@@ -198,7 +215,20 @@ class Model:
             "cost": f"{self.engine.cost:,} multiply-adds; an image of {len(self.image):,} bytes",
             "features": ", ".join(self.features),
             **{key: _flat(value) for key, value in self.provenance.items() if key != "task_keys"},
-        } | ({"probe": f"{probe.get('name')}, on {probe.get('function')}"} if probe else {})
+        } | ({"probe": f"{probe.get('name')}, on {_probed(probe)}"} if probe else {})
+
+
+def _probed(probe: dict[str, Any]) -> str:
+    """Return the functions and tracepoints that a stored probe names."""
+    stored = probe.get("points")
+    points = [probe, *(stored.values() if isinstance(stored, dict) else ())]
+    names = (
+        point.get(key)
+        for point in points
+        if isinstance(point, dict)
+        for key in ("function", "tracepoint")
+    )
+    return ", ".join(dict.fromkeys(map(str, filter(None, names))))
 
 
 def _flat(value: object) -> str:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -166,10 +167,21 @@ class Probe:
     def dropped(self) -> int:
         return self._count(_DROPPED)
 
+    def _skipped(self) -> int:
+        """Return how often the kernel did not run a program, because it was running one already."""
+        infos = (
+            Path(f"/proc/self/fdinfo/{loaded.fd}").read_text()
+            for loaded in self._bpf.funcs.values()
+        )
+        return sum(
+            int(count) for info in infos for count in re.findall(r"recursion_misses:\s*(\d+)", info)
+        )
+
     def finish(self) -> int:
         """Detach, send the last records, and return how many sampled calls gave no record."""
+        skipped = self._skipped()
         for kind, event, _ in reversed(self._points):
             getattr(self._bpf, f"detach_{_KINDS[kind]}")(event.encode())
         while self._send_batch():
             pass
-        return self._count(_ENTERED) - self._count(_RECORDED)
+        return self._count(_ENTERED) - self._count(_RECORDED) + skipped
