@@ -8,10 +8,12 @@ import pytest
 
 from lakeml import LakemlError
 from lakeml.collect.btf import Btf
-from lakeml.collect.recorder import decode
+from lakeml.collect.expression import Lookups
+from lakeml.collect.records import decode
 from lakeml.collect.resolve import resolve
-from lakeml.collect.table import Field, Node
 from lakeml.config.schema import ProbeConfig
+from lakeml.history.points import Column
+from lakeml.history.syntax import Node
 from lakeml.kernel.abi import MISSING, Op
 from support import ROOT
 
@@ -43,7 +45,7 @@ class Sample:
 
     def table(self, fields, function="decide", **more):
         probe = ProbeConfig("sample", function, fields, label="ret", **more)
-        return resolve(probe, self.btf, lambda names: self.symbols)
+        return resolve(probe, self.btf, Lookups(lambda names: self.symbols))
 
     def check(self, packed):
         return self.lib.lakeml_table_check(packed, ctypes.c_size_t(len(packed)))
@@ -178,8 +180,9 @@ def test_too_many_fields_are_refused(sample):
 def test_the_modules_check_refuses_a_bad_node(sample, node):
     table = sample.table({"x": "t.big + n"})
     index = 0 if node.op == Op.ADD else 2
-    nodes = [node if i == index else each for i, each in enumerate(table.nodes)]
-    assert b"invalid node" in sample.check(dataclasses.replace(table, nodes=nodes).pack())
+    nodes = [node if i == index else other for i, other in enumerate(table.nodes)]
+    site = dataclasses.replace(table.site, nodes=nodes)
+    assert b"invalid node" in sample.check(dataclasses.replace(table, site=site).pack())
     assert b"size does not match" in sample.check(table.pack()[:-8])
 
 
@@ -198,7 +201,7 @@ def test_rescaling(sample, value, source, target, result):
 
 
 def test_records_become_columns():
-    fields = [Field("n", 0), Field("load", 0, decimals=3), Field("kind", 0, categories=("a", "b"))]
+    fields = [Column("n"), Column("load", decimals=3), Column("kind", categories=("a", "b"))]
     records = np.int64([[2**62 + 1, 1500, 1], [MISSING, MISSING, MISSING]]).tobytes()
     expected = {"n": [2**62 + 1, None], "load": [1.5, None], "kind": ["b", None]}
     assert decode(fields, records).to_pydict() == expected

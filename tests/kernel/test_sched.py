@@ -9,10 +9,9 @@ from torch import nn
 
 import lakeml as api
 from lakeml import LakemlError
-from lakeml.collect.btf import Btf
 from lakeml.collect.capture import Capture
 from lakeml.collect.recorder import record
-from lakeml.collect.resolve import resolve, resolve_on
+from lakeml.collect.resolve import resolve_on
 from lakeml.config.schema import Config, ProbeConfig, WorkloadConfig
 from lakeml.kernel.abi import Mode
 from lakeml.live.shadow import run_in_shadow
@@ -205,13 +204,10 @@ def test_ctrl_c_keeps_the_sampled_rows_and_undoes_the_rest(kernel, recorded, tmp
 
 
 def test_what_this_kernel_lacks_is_explained(kernel, sched):
-    btf = Btf(kernel.btf)
     with pytest.raises(LakemlError, match="no function task_has_idle_policy: it was inlined"):
-        resolve(
-            dataclasses.replace(sched.probe, function="task_has_idle_policy"), btf, kernel.symbols
-        )
+        resolve_on(kernel, dataclasses.replace(sched.probe, function="task_has_idle_policy"))
     with pytest.raises(LakemlError, match=r"sched_entity has no member 'vruntme'.*vruntime"):
-        resolve(dataclasses.replace(sched.probe, fields={"x": "p.se.vruntme"}), btf, kernel.symbols)
+        resolve_on(kernel, dataclasses.replace(sched.probe, fields={"x": "p.se.vruntme"}))
 
 
 @pytest.mark.one_kernel
