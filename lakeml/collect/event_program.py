@@ -32,7 +32,7 @@ static __always_inline s64 lost_so_far(void)
 """
 
 _COUNTER = """
-BPF_PERF_ARRAY(counter_{index}, NUM_CPUS);
+BPF_PERF_ARRAY(counter_{index}, NR_CPUS);
 
 static __always_inline s64 read_counter_{index}(void)
 {{

@@ -16,6 +16,7 @@ from lakeml.runner.libc import system_call
 from lakeml.system.packages import install_hint
 
 _BATCH_BYTES = 1 << 20
+_LOG_BYTES = 1500
 # A kretprobe's maxactive. The default, 10, loses the calls of a function that sleeps.
 _ACTIVE_CALLS = 4096
 # The slots of the program's `counts` array.
@@ -73,6 +74,23 @@ def _tracefs(folder: Path) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _failing_with(message: str) -> Iterator[None]:
+    """Turn a failure of bcc into a LakemlError, whose log is the end of what bcc has printed."""
+    with open(os.memfd_create("bcc"), "rb") as printed:
+        stderr = os.dup(2)
+        os.dup2(printed.fileno(), 2)
+        try:
+            yield
+        except Exception as error:  # bcc raises nothing more specific.
+            printed.seek(0)
+            log = printed.read()[-_LOG_BYTES:].decode(errors="replace")
+            raise LakemlError(message, log=f"{log}{error}") from error
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+
+
 class Probe:
     """A compiled bcc program. Inside a `with` block, it is attached and can be drained."""
 
@@ -94,13 +112,11 @@ class Probe:
         except ImportError:
             raise LakemlError(f"bcc is missing: install it with `{install_hint('bcc')}`") from None
         self._tracefs = Path(TRACEFS)
-        try:
+        with _failing_with(
+            f"bcc cannot compile the probe against the headers of {release}: "
+            "that kernel needs a newer bcc"
+        ):
             self._bpf = BPF(text=program, cflags=["-w"])
-        except Exception as error:  # bcc raises nothing more specific.
-            raise LakemlError(
-                f"bcc cannot compile the probe against the headers of {release}: "
-                "that kernel needs a newer bcc"
-            ) from error
 
     def __enter__(self) -> "Probe":
         with ExitStack() as stack:
@@ -119,16 +135,14 @@ class Probe:
             with suppress(Exception):  # The program sees that this machine has no such counter.
                 self._bpf[name].open_perf_event(*event_of)
         for kind, event, function in self._points:
-            try:
+            with _failing_with(
+                "the kernel refused the probe's program: "
+                "record fewer fields, or see whether `lakeml doctor` finds lockdown"
+            ):
                 traces = kind == "tracepoint"
                 self._bpf.load_func(
                     function, self._bpf.RAW_TRACEPOINT if traces else self._bpf.KPROBE
                 )
-            except Exception as error:
-                raise LakemlError(
-                    f"the kernel refused the probe's program ({error}): "
-                    "record fewer fields, or see whether `lakeml doctor` finds lockdown"
-                ) from error
             options = {"maxactive": _ACTIVE_CALLS} if kind == "kretprobe" else {}
             try:
                 getattr(self._bpf, f"attach_{_KINDS[kind]}")(event, fn_name=function, **options)
