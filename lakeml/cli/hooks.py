@@ -60,7 +60,7 @@ def shadow(model: ModelFile, overrides: Overrides = None, config_dir: ConfigDir 
     from lakeml.collect.recorder import prepare_workload
     from lakeml.config.loading import need
     from lakeml.deploy.probes import for_scoring
-    from lakeml.live.shadow import probe_and_tuning, run_in_shadow
+    from lakeml.live.shadow import probe_and_tuning, run_in_shadow, summary
     from lakeml.models.model import load_model
     from lakeml.target.connect import connect_configured
 
@@ -71,19 +71,10 @@ def shadow(model: ModelFile, overrides: Overrides = None, config_dir: ConfigDir 
     probe = for_scoring(probe, loaded)
     with connect_configured(config) as kernel, prepare_workload(kernel, config) as (workload, _):
         counters = run_in_shadow(kernel, loaded, probe, workload, tuning)
-    note(f"These figures compare the model's decisions with `{probe.label}`")
-    shares = {"agreement": counters.agreement}
-    if counters.balanced_accuracy is None:
+    note(f"These figures compare the model's predictions with `{probe.label}`")
+    if not counters.regressed and counters.balanced_accuracy is None:
         note(f"A hook has per-class counts only for the classes 0 to {len(counters.labelled) - 1}")
-    else:
-        shares["balanced_accuracy"] = counters.balanced_accuracy
-        shares["commonest_class"] = max(counters.labelled) / counters.scored
-    cells = {key: f"{getattr(counters, key):,}" for key in ("calls", "scored", "missing")}
-    cells |= {key: f"{share or 0:.4f}" for key, share in shares.items()}
-    cells |= {"dropped": f"{counters.dropped:,}", "abstained": f"{counters.abstained:,}"}
-    outside = {f"out_of_range.{key}": n for key, n in counters.out_of_range_by_feature.items() if n}
-    outside = {"out_of_range": counters.out_of_range} | outside
-    cells |= {key: f"{rows / counters.decisions:.4f}" for key, rows in outside.items()}
+    cells = summary(counters, probe)
     print(format_table([list(cells), list(cells.values())]))
 
 
@@ -91,7 +82,7 @@ def guard(
     slot: Slot,
     disagreement: Annotated[
         float | None,
-        typer.Option(help="The share of predictions that may differ from the kernel's."),
+        typer.Option(help="The share of predictions that may differ from their label."),
     ] = None,
     inference_ns: Annotated[
         int | None, typer.Option(min=0, max=10**15, help="The limit on the mean inference time.")

@@ -11,7 +11,7 @@ import typer
 from lakeml.cli.files import ModelFile
 from lakeml.errors import check_known
 from lakeml.kernel.abi import Mode
-from lakeml.kernel.status import SlotStatus
+from lakeml.kernel.status import SlotStatus, format_score, score_names
 from lakeml.plugins.discovery import subsystem_modules
 from lakeml.ui.options import Slot, Target
 from lakeml.ui.progress import note
@@ -19,6 +19,8 @@ from lakeml.ui.tables import format_frame, format_table
 
 if TYPE_CHECKING:
     from lakeml.target.kernel import Kernel
+
+_COUNTS = ("calls", "scored", "missing", "overridden")
 
 
 def push(
@@ -69,12 +71,11 @@ def mode(
     print(f"Slot {slot} is in mode {mode}")
 
 
-def _row(slot: SlotStatus) -> list[object]:
+def _row(slot: SlotStatus, scores: list[str]) -> list[object]:
     cells: list[object] = [slot.slot, slot.function, slot.mode, slot.model, slot.generation]
-    if counters := slot.counters:
-        agreement = None if counters.agreement is None else f"{counters.agreement:.4f}"
-        cells += [counters.calls, counters.scored, counters.missing, counters.overridden, agreement]
-    return ["-" if cell is None else cell for cell in [*cells, *[None] * (10 - len(cells))]]
+    cells += [getattr(slot.counters, name, None) for name in _COUNTS]
+    cells += [format_score(slot.counters, name) for name in scores]
+    return ["-" if cell is None else cell for cell in cells]
 
 
 def _json(slot: SlotStatus) -> dict[str, object]:
@@ -82,6 +83,8 @@ def _json(slot: SlotStatus) -> dict[str, object]:
     return asdict(slot) | {
         "agreement": counters and counters.agreement,
         "balanced_accuracy": counters and counters.balanced_accuracy,
+        "mae": counters and counters.mae,
+        "r2": counters and counters.r2,
         "reason": slot.reason,
     }
 
@@ -97,9 +100,11 @@ def _remarks(slot: SlotStatus) -> Iterator[str]:
         yield f"{slot.slot}: the guard is letting the kernel's heuristic decide, to measure it"
     for remark in slot.counters.remarks if slot.counters else ():
         yield f"{slot.slot}: {remark}"
-    if slot.trial_counters:
-        tried = slot.trial_counters
-        yield f"{slot.slot}: {slot.trial} is on trial: {tried.agreed:,} of {tried.scored:,} agree"
+    if tried := slot.trial_counters:
+        score = f"{tried.agreed:,} of {tried.scored:,} agree"
+        if tried.regressed:
+            score = f"mae {format_score(tried, 'mae')}, r2 {format_score(tried, 'r2')}"
+        yield f"{slot.slot}: {slot.trial} is on trial: {score}"
 
 
 def gather_alerts(kernel: "Kernel", slots: list[SlotStatus]) -> list[dict[str, Any]]:
@@ -143,8 +148,9 @@ def status(
         print(json.dumps({"slots": [_json(slot) for slot in slots], **absent, **urgent}))
         return
     if slots:
-        header = "slot hook mode model generation calls scored missing overridden agreement"
-        print(format_table([header.split(), *map(_row, slots)]))
+        scores = score_names(slot.counters for slot in slots)
+        header = ["slot", "hook", "mode", "model", "generation", *_COUNTS, *scores]
+        print(format_table([header, *(_row(slot, scores) for slot in slots)]))
     else:
         print("There are no slots:", "no kernel" if target == "none" else "lakeml.ko is not loaded")
     lines = [remark for slot in slots for remark in _remarks(slot)]

@@ -11,11 +11,10 @@ from typing import Annotated
 import typer
 
 from lakeml.cli.slots import gather_alerts
-from lakeml.kernel.status import Counters, SlotStatus
+from lakeml.kernel.status import HISTORY_LOSSES, Counters, SlotStatus, format_score, score_names
 from lakeml.ui.options import Target
 from lakeml.ui.tables import format_table
 
-_HEADER = "slot mode model calls/s scored/s overridden/s agreement inference_ns feature_ns guard"
 _EVENTS = 8
 
 
@@ -27,15 +26,24 @@ def _increase(slot: SlotStatus, before: SlotStatus | None) -> Counters | None:
     return slot.counters - before.counters if same else slot.counters
 
 
-def _row(slot: SlotStatus, before: SlotStatus | None, seconds: float) -> list[str]:
-    figures = ["-"] * 6
-    if new := _increase(slot, before):
-        figures = [f"{count / seconds:,.0f}" for count in (new.calls, new.scored, new.overridden)]
-        figures.append("-" if new.agreement is None else f"{new.agreement:.4f}")
-        for ns, count in (new.inference_ns, new.timed_decisions), (new.feature_ns, new.timed_calls):
-            figures.append(f"{ns / count:,.0f}" if count else "-")
-    guard = "tripped" if slot.trip else "on" if slot.guarded_figures else "-"
-    return [slot.slot, slot.mode or "-", slot.model or "-", *figures, guard]
+def _table(slots: Sequence[SlotStatus], before: dict[str, SlotStatus], seconds: float) -> str:
+    """Format a row for each slot. A rate of history losses has a column once there are any."""
+    totals = [slot.counters for slot in slots if slot.counters]
+    rates = ["calls", "scored", "overridden"]
+    rates += [name for name in HISTORY_LOSSES if any(getattr(total, name) for total in totals)]
+    scores = score_names(totals)
+    columns = [*(f"{name}/s" for name in rates), *scores, "inference_ns", "feature_ns"]
+    rows = [["slot", "mode", "model", *columns, "guard"]]
+    for slot in slots:
+        figures = ["-"] * len(columns)
+        if new := _increase(slot, before.get(slot.slot)):
+            figures = [f"{getattr(new, name) / seconds:,.0f}" for name in rates]
+            figures += [format_score(new, name) for name in scores]
+            times = (new.inference_ns, new.timed_decisions), (new.feature_ns, new.timed_calls)
+            figures += [f"{ns / count:,.0f}" if count else "-" for ns, count in times]
+        guard = "tripped" if slot.trip else "on" if slot.guarded_figures else "-"
+        rows.append([slot.slot, slot.mode or "-", slot.model or "-", *figures, guard])
+    return format_table(rows)
 
 
 class Screen:
@@ -51,9 +59,8 @@ class Screen:
 
     def next(self, slots: Sequence[SlotStatus], now: float) -> str:
         """Return the text of the frame at time ``now``."""
-        rows = [_row(slot, self._slots.get(slot.slot), now - self._then) for slot in slots]
+        table = _table(slots, self._slots, now - self._then) if slots else "lakeml.ko is not loaded"
         self._keep(slots, now)
-        table = format_table([_HEADER.split(), *rows]) if rows else "lakeml.ko is not loaded"
         events = format_table([event] for event in list(self._events)[-_EVENTS:])
         return f"{table}\n\n{events}".rstrip()
 
@@ -76,7 +83,7 @@ def top(
     count: Annotated[int | None, typer.Option(min=1, help="Stop after this many frames.")] = None,
     target: Target = "guest",
 ) -> None:
-    """Show each slot's call rates, agreement, inference time and guard events, until Ctrl-C."""
+    """Show each slot's call rates, score, inference time and guard events, until Ctrl-C."""
     with closing(_frames(target, interval)) as frames:
         for frame in itertools.islice(frames, count):
             print("\033[H\033[J" * sys.stdout.isatty() + frame, end="\n\n", flush=True)

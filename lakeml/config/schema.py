@@ -171,6 +171,9 @@ class ProbeConfig:
     predict_at: str = ""
     # The most values of each key that have a history at one time.
     table_size: int = 32768
+    # `true` lets the load balancer's hook enforce a label other than its function's result, such as
+    # a later outcome. A prediction of 1 then means "move the task".
+    label_decides: bool = False
 
     @property
     def has_events(self) -> bool:

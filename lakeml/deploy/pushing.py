@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING
 from lakeml.collect.resolve import Table, resolve_on
 from lakeml.config.schema import ProbeConfig
 from lakeml.deploy.conditions import Conditions
-from lakeml.deploy.probes import choose_probe, for_model, learned_column
+from lakeml.deploy.probes import (
+    choose_probe,
+    for_model,
+    for_slot,
+    is_bundled,
+    learned_column,
+    redefined_fields,
+)
 from lakeml.deploy.targets import open_slots
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Ioctl
@@ -61,10 +68,19 @@ def install(
 
     Without ``again``, a model that serves already stays, and so does the one to roll back to.
     """
+    probe = for_slot(probe, slot)
     table = resolve_on(kernel, probe)
     if not (status := kernel.slots.find(slot)):
         # A generic hook must not take the slot of a module that has failed to load.
         kernel.modules.check_not_missing(CORE, module_of_slot(slot))
+    if status and status.function and status.function != table.function:
+        remove = "" if is_bundled(slot) else f", or run `lakeml unhook --slot {slot}` first"
+        raise LakemlError(
+            f"the fields are for {table.function}, and slot '{slot}' hooks {status.function}: "
+            f"push into another slot, with --probe{remove}"
+        )
+    if redefined := redefined_fields(probe, model):
+        note(f"Probe {probe.name} defines {', '.join(redefined)} unlike the model's training trace")
     if status and not again and (status.model, status.fields) == (model.id, len(table.fields)):
         return Installed(table, status.generation or 0)
     conditions = _checked_conditions(kernel, slot, model)
@@ -122,10 +138,17 @@ def push(
             kernel = slots.kernel
             if kernel and (chosen := chosen or choose_probe(kernel, slot, model)):
                 chosen = for_model(chosen, model)
-                if learned := learned_column(chosen, model):
+                if not chosen.label:
+                    note(f"Probe {chosen.name} has no label, so the slot will score nothing")
+                elif learned := learned_column(chosen, model):
                     note(
-                        f"The model predicts {learned!r}. The slot's agreement compares it with "
+                        f"The model predicts {learned!r}. The slot's score compares it with "
                         f"`{chosen.label}`, and so is not its accuracy"
+                    )
+                elif for_slot(chosen, slot) != chosen:
+                    note(
+                        f"`{chosen.label}` is not the decision of slot {slot}, so the model runs "
+                        "only in shadow. To let it decide, give its probe `label_decides: true`"
                     )
                 return install(kernel, slot, model, chosen).generation
             slots.status(slot)

@@ -99,6 +99,10 @@ class EventTable:
         return self.program.fields
 
     @property
+    def watch_only(self) -> bool:
+        return self.program.probe.watch_only
+
+    @property
     def label_column(self) -> str:
         return points.LABEL
 

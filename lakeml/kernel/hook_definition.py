@@ -25,6 +25,7 @@ PROBE_KEYS: dict[str, Any] = {
     "history": {str: str},
     "predict_at": str,
     "table_size": int,
+    "label_decides": bool,
 }
 _POINT_KEYS: dict[str, Any] = {
     "function": str,

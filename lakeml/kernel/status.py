@@ -1,6 +1,7 @@
 """The status and the counters that lakeml.ko reports for a slot."""
 
 import operator
+from collections.abc import Iterable
 from dataclasses import astuple, dataclass, field
 from datetime import datetime
 from typing import Any
@@ -76,7 +77,7 @@ class Counters:
 
     @property
     def remarks(self) -> list[str]:
-        """Notes on rows outside the calibrated range, abstentions, dropped calls and full tables."""
+        """Notes on rows that were out of range, dropped or not scored, and on full tables."""
         remarks = []
         if self.out_of_range:
             counts = sorted(self.out_of_range_by_feature.items(), key=lambda item: -item[1])
@@ -101,6 +102,11 @@ class Counters:
             remarks.append(
                 f"the history of {self.evicted:,} keys was evicted to make room for others: to "
                 "keep it, raise probe.table_size"
+            )
+        if self.unlabelled:
+            remarks.append(
+                f"{self.unlabelled:,} predictions got no label, as their key ended or was evicted "
+                "before the outcome, or the outcome had no value"
             )
         if self.no_room:
             remarks.append(
@@ -135,6 +141,24 @@ class Counters:
             hits / rows for hits, rows in zip(self.matched, self.labelled, strict=True) if rows
         ]
         return sum(recalls) / len(recalls) if recalls else None
+
+
+# The counters of what a hook's history tables have lost.
+HISTORY_LOSSES = ("evicted", "unlabelled", "no_room")
+
+
+def format_score(counters: Counters | None, name: str) -> str:
+    """Return a score of the counters, such as "agreement" or "mae", or "-" if they have none."""
+    if (value := getattr(counters, name, None)) is None:
+        return "-"
+    return f"{value:,.3f}" if name == "mae" else f"{value:.4f}"
+
+
+def score_names(counters: Iterable[Counters | None]) -> list[str]:
+    """Return the scores that a table of these counters shows: MAE and R squared for regressions."""
+    scoring = [counted for counted in counters if counted and counted.scored]
+    is_regression = {bool(counted.regressed) for counted in scoring} or {False}
+    return ["agreement"] * (False in is_regression) + ["mae", "r2"] * (True in is_regression)
 
 
 @dataclass

@@ -11,6 +11,7 @@ from lakeml.collect.recorder import prepare_workload
 from lakeml.config import loading
 from lakeml.config.schema import ProbeConfig, WorkloadConfig
 from lakeml.errors import LakemlError
+from lakeml.history.points import hooked_symbol
 from lakeml.lab.run import Run
 from lakeml.live import ab, ab_report
 from lakeml.live.output_metrics import OutputMetric
@@ -73,9 +74,12 @@ def check_ab_test(
         ab.Job.of(workload, options)
     if model is None:
         run.refuse("ab.model", "ab.slots", because="this experiment tests the model that it trains")
+        ab.check_is_function(hooked_symbol(run.probe))
         _module_folder(options, run.probe)
     elif isinstance(model, Model):
-        _module_folder(options, probe_and_tuning(run.config, model)[0])
+        probe = probe_and_tuning(run.config, model)[0]
+        ab.check_is_function(hooked_symbol(probe))
+        _module_folder(options, probe)
     else:
         run.refuse("ab.module", "probe", because="the slots of ab.slots have their hooks already")
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from lakeml.collect.recorder import prepare_workload
 from lakeml.kernel.status import Counters
 from lakeml.lab.run import Run
-from lakeml.lab.sources import source_of
 from lakeml.live.shadow import probe_and_tuning, run_enforcing, run_in_shadow
 from lakeml.models.model import Model
+from lakeml.models.scoring import metric_unit
 from lakeml.system.files import PathLike
 from lakeml.target.kernel import Kernel
 from lakeml.ui.progress import note
@@ -25,15 +25,17 @@ def load_module(kernel: Kernel, folder: PathLike) -> None:
 def shadow(run: Run, kernel: Kernel, model: Model) -> Counters:
     """Run the workload with the model in shadow, and return the hook's counters.
 
-    The results get ``live_agreement`` and ``live_balanced_accuracy`` for the policy ``lakeml``.
+    The results get ``live_agreement`` and ``live_balanced_accuracy`` for the policy ``lakeml``,
+    or ``live_mae`` and ``live_r2`` if the model is a regression.
     """
     probe, tuning = probe_and_tuning(run.config, model)
-    with prepare_workload(kernel, run.config) as (workload, _):
+    with prepare_workload(kernel, run.config) as (workload, source):
         counters = run_in_shadow(kernel, model, probe, workload, tuning)
-    scores = {"live_agreement": counters.agreement or 0}
-    if counters.balanced_accuracy is not None:
-        scores["live_balanced_accuracy"] = counters.balanced_accuracy
-    run.results.add(run.workload.name, "lakeml", scores, "fraction", source_of(kernel))
+    for name in ("agreement", "balanced_accuracy", "mae", "r2"):
+        if (score := getattr(counters, name)) is not None:
+            run.results.add(
+                run.workload.name, "lakeml", {f"live_{name}": score}, metric_unit(name), source
+            )
     return counters
 
 
@@ -43,10 +45,10 @@ def enforce(run: Run, kernel: Kernel, model: Model) -> None:
     The results get the counts ``overridden`` and ``guard_trips`` for the policy ``lakeml``.
     """
     probe, tuning = probe_and_tuning(run.config, model)
-    with prepare_workload(kernel, run.config) as (workload, _):
+    with prepare_workload(kernel, run.config) as (workload, source):
         status = run_enforcing(kernel, model, probe, workload, tuning)
     if status.event:
         note(status.event)
     assert status.counters
     counts = {"overridden": status.counters.overridden, "guard_trips": float(bool(status.trip))}
-    run.results.add(run.workload.name, "lakeml", counts, "count", source_of(kernel))
+    run.results.add(run.workload.name, "lakeml", counts, "count", source)

@@ -279,6 +279,15 @@ def _why_not_enforcing(session: HookSession) -> str | None:
     )
 
 
+def check_is_function(symbol: str) -> None:
+    """Raise if a hook is on a tracepoint, which has no latency to time and nothing to override."""
+    if ":" in symbol:
+        raise LakemlError(
+            f"an A/B comparison times a hooked function, and this model runs at the tracepoint "
+            f"{symbol}: score it with `lakeml shadow`, or let its probe predict at a function"
+        )
+
+
 def compare(
     sessions: Sequence[HookSession], job: Job, options: AbConfig, source: str, enforce: bool = True
 ) -> Comparison:
@@ -293,6 +302,7 @@ def compare(
     function, *more = {str(status.function) for status in statuses}
     if more:
         raise LakemlError(f"ab.slots hook both {function} and {more[0]}: compare one at a time")
+    check_is_function(function)
     reason = next(filter(None, map(_why_not_enforcing, sessions)), None)
     reason = reason if enforce else "this experiment runs the model in shadow only"
     result = Comparison(job.workload.name, function, source, reason)

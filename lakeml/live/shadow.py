@@ -10,7 +10,7 @@ from lakeml.deploy.probes import for_model, for_scoring, own_probe
 from lakeml.errors import LakemlError
 from lakeml.history.points import hooked_symbol
 from lakeml.kernel.build import modules_of_slot
-from lakeml.kernel.status import Counters, SlotStatus
+from lakeml.kernel.status import HISTORY_LOSSES, Counters, SlotStatus, format_score, score_names
 from lakeml.live.session import hook_session
 from lakeml.models.model import Model
 from lakeml.target.kernel import Kernel
@@ -38,11 +38,33 @@ def run_in_shadow(
         counters = session.measure(workload)
     if not counters.scored:
         reasons = "; ".join([f"{counters.missing:,} had a missing value", *counters.remarks])
+        if counters.decisions > counters.abstained:
+            raise LakemlError(
+                f"none of {counters.decisions:,} predictions at {hooked_symbol(probe)} got its "
+                f"label `{probe.label}` during the run: use a longer workload, or a nearer outcome"
+            )
         raise LakemlError(
             f"none of {counters.calls:,} calls of {hooked_symbol(probe)} could be scored, and "
             f"{reasons}: use a busier workload, or other fields"
         )
     return counters
+
+
+def summary(counters: Counters, probe: ProbeConfig) -> dict[str, str]:
+    """Return the figures of a run in shadow as text, by the name of their column."""
+    cells = {name: f"{getattr(counters, name):,}" for name in ("calls", "scored", "missing")}
+    cells |= {name: format_score(counters, name) for name in score_names([counters])}
+    if counters.balanced_accuracy is not None:
+        cells["balanced_accuracy"] = format_score(counters, "balanced_accuracy")
+        cells["commonest_class"] = f"{max(counters.labelled) / counters.scored:.4f}"
+    unscored = ["dropped", "abstained", *(HISTORY_LOSSES if probe.has_events else ())]
+    cells |= {name: f"{getattr(counters, name):,}" for name in unscored}
+    outside = {"out_of_range": counters.out_of_range} | {
+        f"out_of_range.{name}": rows
+        for name, rows in counters.out_of_range_by_feature.items()
+        if rows
+    }
+    return cells | {name: f"{rows / counters.decisions:.4f}" for name, rows in outside.items()}
 
 
 def run_enforcing(

@@ -44,11 +44,10 @@ def test_a_label_that_the_probe_knows_is_scored(trace, model):
     assert for_scoring(own_probe(idle), idle).label == "cpu_idle"
 
 
-def test_a_regression_and_a_label_from_the_future_are_refused(trace, model):
+def test_a_regression_is_scored_and_a_label_from_python_code_is_not(trace, model):
     x = trace[["delta_hot"]].dropna()
     regression = api.quantize(LinearRegression().fit(x, 2.5 * x.delta_hot), x)
-    with pytest.raises(LakemlError, match="is a regression"):
-        for_scoring(own_probe(model), regression)
+    assert for_scoring(own_probe(model), regression).label == "migration"
     with pytest.raises(LakemlError, match="lies in the future"):
         for_scoring(own_probe(model), trained(trace, "forced_later"))
 
