@@ -4,5 +4,4 @@ defaults:
 
 name: probe
 label: ""
-features: [] # all but the clock
-percentile: 50 # where a label that is a number is split in two
+features: [] # all but identifiers and clocks

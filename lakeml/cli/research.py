@@ -7,6 +7,7 @@ import typer
 
 if TYPE_CHECKING:
     from lakeml.config.schema import Config
+    from lakeml.data.datasets import Dataset
 
 Overrides = Annotated[
     list[str] | None,
@@ -15,7 +16,7 @@ Overrides = Annotated[
 ConfigDir = Annotated[
     Path | None, typer.Option(exists=True, file_okay=False, help="A conf folder of your own.")
 ]
-RECORDING_KEYS = ("probe", "workload", "tuning")
+RECORDING_KEYS = ("workload", "tuning", "probe.buffer_mib", "probe.sample_rate")
 TRAINING_KEYS = ("task", "model", "quantize", "init")
 
 
@@ -31,6 +32,15 @@ def compose_for(
     if config.target.name != "guest":
         refuse(config, ["guest"], f"the target is {config.target.name}, and not guest")
     return config
+
+
+def dataset_for(config: "Config") -> "Dataset":
+    """Return the dataset of a config's task and trace, with its probe's history if it has one."""
+    from lakeml.config.loading import located, need
+    from lakeml.data.datasets import compact_dataset
+
+    with located(config.probe_file):
+        return compact_dataset(need(config.trace, "trace"), need(config.task, "task"), config.probe)
 
 
 def run(context: typer.Context) -> None:
@@ -66,18 +76,19 @@ def train(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
     """Train a model on a trace, quantize it, and print its scores on the test rows.
 
     Give task=NAME trace=T.parquet out=M.safetensors. init=OLD.safetensors continues from a model.
+    probe=NEW.yaml computes another history or label from the same trace.
     """
     from lakeml.config.loading import need
-    from lakeml.data.datasets import compact_dataset
     from lakeml.models.model import load_model
     from lakeml.system.files import check_writable
     from lakeml.ui.tables import format_table, with_unit
 
     config = compose_for("train", overrides, config_dir, "target", "guest", *RECORDING_KEYS)
-    task, trace = need(config.task, "task"), need(config.trace, "trace")
+    need(config.task, "task")
+    trace = need(config.trace, "trace")
     check_writable(out := need(config.out, "out"), inputs=[trace])
     init = load_model(config.init) if config.init else None
-    data = compact_dataset(trace, task)
+    data = dataset_for(config)
 
     from lakeml.models import scoring, training
 

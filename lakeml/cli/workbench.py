@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from lakeml.cli.files import ModelFile
-from lakeml.cli.research import RECORDING_KEYS, ConfigDir, Overrides, compose_for
+from lakeml.cli.research import RECORDING_KEYS, ConfigDir, Overrides, compose_for, dataset_for
 from lakeml.errors import LakemlError
 from lakeml.system.files import PACKAGE, write_text
 from lakeml.ui.tables import format_frame, format_table
@@ -84,8 +84,7 @@ def tune(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
 
     Give task=NAME trace=T.parquet tune.budget_ns=N, and out=DIR to choose the folder.
     """
-    from lakeml.config.loading import need, section
-    from lakeml.data.datasets import compact_dataset
+    from lakeml.config.loading import section
     from lakeml.runner.machine import processor
     from lakeml.target.connect import connect
     from lakeml.workbench.tune import Search, TuneConfig
@@ -93,7 +92,7 @@ def tune(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
     overrides = ["+tune=default", "target=none", *(overrides or [])]
     config = compose_for("tune", overrides, config_dir, "init", *RECORDING_KEYS)
     options, folder = section(config, "tune", TuneConfig), _new_folder(config.out, "tune")
-    data = compact_dataset(need(config.trace, "trace"), need(config.task, "task"))
+    data = dataset_for(config)
     with connect(config.target.address, config.guest) as slots:
         search = Search(data, config, options, slots)
         if slots.kernel:

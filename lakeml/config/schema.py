@@ -284,10 +284,12 @@ class TaskConfig:
     derive: str | None = None
     # Parameters for the `derive` function.
     options: dict[str, Any] = field(default_factory=dict)
-    # With an empty `label`: the percentile at which a numeric label is split into two classes.
-    percentile: float = 50
-    # Whether to predict the label as a number, and not as a class.
-    regression: bool = False
+    # With an empty `label`: the percentile at which a numeric label is split into two classes. If
+    # null, a label that must be split is split at the median.
+    percentile: float | None = None
+    # Whether to predict the label as a number, and not as a class. If null: only if it is the label
+    # of a probe of events, holds numbers that are no classes, and `percentile` is not set.
+    regression: bool | None = None
     # A column of sample weights, which must not be negative.
     weight: str | None = None
     # The label as a probe expression, for scoring in the kernel if `label` is not a field of the
@@ -301,7 +303,8 @@ class TaskConfig:
     independent_of: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        _require(0 < self.percentile < 100, "task.percentile must be between 0 and 100")
+        if self.percentile is not None:
+            _require(0 < self.percentile < 100, "task.percentile must be between 0 and 100")
         shares = (self.validation_share, self.test_share)
         _require(
             min(shares) > 0 and sum(shares) < 1,

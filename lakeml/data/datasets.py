@@ -13,11 +13,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from lakeml.config import loading
-from lakeml.config.schema import TaskConfig
-from lakeml.data import probe_task
+from lakeml.config.schema import ProbeConfig, TaskConfig
+from lakeml.data import event_task, probe_task
 from lakeml.data.task_columns import read_for_task
 from lakeml.data.trace import TraceInfo, read_trace
 from lakeml.errors import LakemlError, suggest
+from lakeml.history.points import LABEL, LABEL_TIME, PREVIOUS_LABEL, TIME
+from lakeml.history.syntax import ProbeError
 from lakeml.kernel.hook_definition import HookDefinition
 from lakeml.system.files import PathLike
 from lakeml.ui.notebook import as_html
@@ -30,18 +32,23 @@ _CHUNK_CELLS = 1 << 20
 
 @dataclass(frozen=True)
 class Split:
-    """The feature vectors ``x`` and labels ``y`` of some rows, with optional sample weights."""
+    """The feature vectors ``x`` and labels ``y`` of some rows, with optional sample weights.
+
+    With keyed history, ``previous`` has the last known label of each row's key, or NaN.
+    """
 
     x: pd.DataFrame
     y: NDArray[Any]
     weights: NDArray[np.float64] | None = None
+    previous: NDArray[np.float64] | None = None
 
     def __len__(self) -> int:
         return len(self.y)
 
-    def __getitem__(self, rows: slice) -> "Split":
+    def __getitem__(self, rows: slice | NDArray[np.intp]) -> "Split":
         weights = None if self.weights is None else self.weights[rows]
-        return Split(self.x.iloc[rows], self.y[rows], weights)
+        previous = None if self.previous is None else self.previous[rows]
+        return Split(self.x.iloc[rows], self.y[rows], weights, previous)
 
     def predict_in_chunks(self, predict: Callable[[pd.DataFrame], np.ndarray]) -> np.ndarray:
         """Return the prediction for each row, in chunks that keep the memory use bounded."""
@@ -54,7 +61,8 @@ class Split:
 class Dataset:
     """A task's rows in three splits: ``train``, then ``validation``, then ``test`` in time.
 
-    ``classes`` is the number of classes, or 0 for a regression.
+    ``classes`` is the number of classes, or 0 for a regression. ``history_features`` lists those
+    of the ``features`` that a probe's history has computed.
     """
 
     task: str
@@ -68,6 +76,7 @@ class Dataset:
     hook: HookDefinition = field(default_factory=HookDefinition)
     # The task's keys, so that other traces can be labelled and split in the same way.
     task_keys: dict[str, Any] = field(default_factory=dict)
+    history_features: list[str] = field(default_factory=list)
 
     @classmethod
     def from_splits(
@@ -96,6 +105,23 @@ class Dataset:
         """Whether the labels are numbers to predict, and not classes."""
         return self.classes == 0
 
+    def with_features(self, names: Sequence[str]) -> "Dataset":
+        """Return the same rows and splits with only these features, in this order."""
+        names = list(names)
+        for name in (name for name in names if name not in self.features):
+            raise LakemlError(f"there is no feature {name!r}: {suggest(name, self.features)}")
+        if not names or len(set(names)) < len(names):
+            raise LakemlError("name at least one feature, and each only once")
+        return replace(
+            self,
+            features=names,
+            train=replace(self.train, x=self.train.x[names]),
+            validation=replace(self.validation, x=self.validation.x[names]),
+            test=replace(self.test, x=self.test.x[names]),
+            task_keys=self.task_keys and self.task_keys | {"features": names},
+            history_features=[name for name in names if name in self.history_features],
+        )
+
     def _repr_html_(self) -> str:
         splits = {"train": self.train, "validation": self.validation, "test": self.test}
         labels = range(min(self.classes, 16))
@@ -119,7 +145,7 @@ def _checked(split: Split, classes: int) -> Split:
     if not (np.isin(y, np.arange(classes)) if classes else np.isfinite(y)).all():
         expected = f"a class from 0 to {classes - 1}" if classes else "a finite number"
         raise LakemlError(f"each label must be {expected}")
-    return Split(split.x, y.astype(np.int64) if classes else y, weights)
+    return replace(split, y=y.astype(np.int64) if classes else y, weights=weights)
 
 
 def dataset(
@@ -131,6 +157,9 @@ def dataset(
 
     ``task`` is the name of a bundled task, the path of a task's YAML file, or a dict of task keys.
     Keywords set task keys too, as in ``dataset(trace, features=["size"], label="is_slow")``.
+
+    A trace of events gets its ``features`` computed first. With a label that arrives later, rows
+    whose outcome is open are left out, and so are those whose label looks into the next split.
     """
     if isinstance(task, str | os.PathLike):
         task = loading.load("task", task, TaskConfig)
@@ -139,17 +168,18 @@ def dataset(
     return _dataset(trace, task, narrow=False)
 
 
-def compact_dataset(path: PathLike, task: TaskConfig) -> Dataset:
+def compact_dataset(path: PathLike, task: TaskConfig, probe: ProbeConfig | None = None) -> Dataset:
     """Return the dataset with each integer feature in the narrowest type that holds its values.
 
     Arithmetic on such columns overflows easily, so hand them to models only, and not to users.
+    A ``probe`` replaces the history and the label of the one that recorded the trace.
     """
-    return _dataset(path, task, narrow=True)
+    return _dataset(path, task, narrow=True, probe=probe)
 
 
-def _dataset(trace: pd.DataFrame | PathLike, task: TaskConfig, narrow: bool) -> Dataset:
-    if task.regression and not task.label:
-        raise LakemlError(f"task {task.name} is a regression: name its column with task.label")
+def _dataset(
+    trace: pd.DataFrame | PathLike, task: TaskConfig, narrow: bool, probe: ProbeConfig | None = None
+) -> Dataset:
     try:
         derive = pkgutil.resolve_name(task.derive) if task.derive else None
     except (AttributeError, ImportError, ValueError) as error:
@@ -158,14 +188,19 @@ def _dataset(trace: pd.DataFrame | PathLike, task: TaskConfig, narrow: bool) -> 
         name, frame, unread = "the trace", trace, list[str]()
     else:
         check_parquet(name := os.fspath(trace))
-        frame, unread = read_for_task(trace, task, derive, narrow)
+        frame, unread = read_for_task(trace, task, derive, narrow, probe)
     with errors_prefixed_with(name):
         given = asdict(task)
-        if not task.label:
-            task, frame = probe_task.completed(task, frame)
+        rows = event_task.feature_rows(frame, task, probe)
+        if "history" in rows.attrs and event_task.is_of_events(rows.attrs):
+            task, rows = event_task.completed(task, frame, rows)
+        elif not task.label:
+            task, rows = probe_task.completed(task, rows)
+        del frame
         if derive:
-            frame = derive(frame, task)
-        return replace(split_rows(frame, task, unread), task_keys=given)
+            rows = derive(rows, task)
+        given["regression"] = bool(task.regression)
+        return replace(split_rows(rows, task, unread), task_keys=given)
 
 
 def check_parquet(path: PathLike) -> None:
@@ -189,18 +224,33 @@ def errors_prefixed_with(name: PathLike) -> Iterator[None]:
     """Prefix a trace's name to any LakemlError that a `with` block raises."""
     try:
         yield
+    except ProbeError:
+        # The fault is in the probe, whose file and line a caller adds.
+        raise
     except LakemlError as error:
         raise LakemlError(f"{os.fspath(name)}: {error}") from error
 
 
 def split_rows(frame: pd.DataFrame, task: TaskConfig, unread: Sequence[str] = ()) -> Dataset:
     """Split a frame by time. ``unread`` names the trace's other columns, for error messages."""
-    data = _split(_usable_rows(frame, task, unread), task, TraceInfo.of(frame))
-    return replace(data, hook=probe_task.hook_of(task, frame))
+    if "history" in frame.attrs and LABEL_TIME in task.features:
+        raise LakemlError(
+            f"{LABEL_TIME} is the time at which the label became known, which lies in the future: "
+            "take it out of the features"
+        )
+    decided = event_task.decision_times(frame, task)
+    frame, order = _usable_rows(frame, task, unread, decided)
+    times = None if decided is None else (frame[TIME].to_numpy(np.int64)[order], decided[order])
+    data = _split(_selected(frame, task, order), task, TraceInfo.of(frame), times)
+    computed = frame.attrs.get("history", {}).get("fields", ())
+    history = [name for name in task.features if name in computed]
+    return replace(data, hook=probe_task.hook_of(task, frame), history_features=history)
 
 
-def _usable_rows(frame: pd.DataFrame, task: TaskConfig, unread: Sequence[str]) -> Split:
-    """Return the features and labels of the rows that the task can use, in order of time."""
+def _usable_rows(
+    frame: pd.DataFrame, task: TaskConfig, unread: Sequence[str], decided: NDArray[np.int64] | None
+) -> tuple[pd.DataFrame, NDArray[np.intp]]:
+    """Return the frame with its time, and the positions of the usable rows in order of time."""
     if not task.features or len({*task.features, task.label}) <= len(task.features):
         raise LakemlError(f"task {task.name} must list each feature once, and not its label")
     if frame.attrs.get("source_format") and task.time == TaskConfig.time and task.time not in frame:
@@ -218,6 +268,10 @@ def _usable_rows(frame: pd.DataFrame, task: TaskConfig, unread: Sequence[str]) -
     selected = np.ones(len(frame), bool)
     if task.where:
         selected = (frame[task.where] != 0).fillna(True).to_numpy(bool)
+    if decided is not None:
+        if still_open := np.count_nonzero(selected & (decided < 0)):
+            note(f"Leaving out {still_open:,} rows whose outcome the recording cannot tell")
+        selected = selected & (decided >= 0)
     usable = selected.copy()
     for name in columns:
         usable &= frame[name].notna().to_numpy()
@@ -231,16 +285,45 @@ def _usable_rows(frame: pd.DataFrame, task: TaskConfig, unread: Sequence[str]) -
             f"{MIN_ROWS}: record for longer, or under a busier workload"
         )
     order = np.flatnonzero(usable)
-    order = order[frame[task.time].array[order].argsort(kind="stable")]
+    return frame, order[frame[task.time].array[order].argsort(kind="stable")]
+
+
+def _selected(frame: pd.DataFrame, task: TaskConfig, order: NDArray[np.intp]) -> Split:
+    """Return the features and labels of the rows at these positions."""
     features = {name: frame[name].array[order] for name in task.features}
     labels = frame[task.label].array[order].to_numpy(np.float64)
     weights = frame[task.weight].array[order].to_numpy(np.float64) if task.weight else None
     if weights is not None and weights.min() < 0:
         raise LakemlError(f"the sample weights in column {task.weight!r} must not be negative")
-    return Split(pd.DataFrame(features, frame.index[order], copy=False), labels, weights)
+    index, previous = frame.index[order], None
+    if "history" in frame.attrs and task.label == LABEL and PREVIOUS_LABEL in frame:
+        previous = frame[PREVIOUS_LABEL].array[order].to_numpy(np.float64, na_value=np.nan)
+        # The baseline `last` finds a row's previous label by its index.
+        index = index if index.is_unique else pd.Index(order)
+    return Split(pd.DataFrame(features, index, copy=False), labels, weights, previous)
 
 
-def _split(rows: Split, task: TaskConfig, info: TraceInfo) -> Dataset:
+def _decided_before(
+    rows: Split, times: NDArray[np.int64], decided: NDArray[np.int64], start: int, end: int
+) -> Split:
+    """Return those rows from ``start`` to ``end`` whose label is decided before any later row."""
+    kept = start + np.flatnonzero(decided[start:end] < times[end:].min())
+    if not len(kept):
+        raise LakemlError(
+            f"every {'validation' if start else 'training'} row has a label that looks into the "
+            "next split: record for longer, or give the label a shorter deadline"
+        )
+    # A slice needs no copy, and with a deadline the rows that stay are always one.
+    return rows[start : start + len(kept)] if kept[-1] < start + len(kept) else rows[kept]
+
+
+def _split(
+    rows: Split,
+    task: TaskConfig,
+    info: TraceInfo,
+    times: tuple[NDArray[np.int64], NDArray[np.int64]] | None,
+) -> Dataset:
+    """Split the rows. For a later label, ``times`` has each row's time and that of its decision."""
     test = int(len(rows) * (1 - task.test_share))
     validation = int(len(rows) * (1 - task.test_share - task.validation_share))
     if not 0 < validation < test < len(rows):
@@ -249,8 +332,22 @@ def _split(rows: Split, task: TaskConfig, info: TraceInfo) -> Dataset:
     if not task.regression:
         rows = replace(rows, y=_class_labels(rows.y, task, validation, test))
         classes = int(rows.y.max()) + 1
-    splits = rows[:validation], rows[validation:test], rows[test:]
-    return Dataset(task.name, list(task.features), classes, *splits, info)
+    spans = (0, validation), (validation, test)
+    train, held_out = (
+        _decided_before(rows, *times, start, end) if times else rows[start:end]
+        for start, end in spans
+    )
+    if classes and times:
+        _check_several_classes(train.y, task)
+    return Dataset(task.name, list(task.features), classes, train, held_out, rows[test:], info)
+
+
+def _check_several_classes(labels: NDArray[np.int64], task: TaskConfig) -> None:
+    if len(np.unique(labels)) < 2:
+        raise LakemlError(
+            f"the training rows hold only one class ({task.label} is always {labels[0]}): "
+            "record for longer, or under a workload that produces several classes"
+        )
 
 
 def _class_labels(
@@ -263,11 +360,7 @@ def _class_labels(
             "to predict a number, set task.regression=true"
         )
     y = labels.astype(np.int64)
-    if len(np.unique(y[:validation_start])) < 2:
-        raise LakemlError(
-            f"the training rows hold only one class ({task.label} is always {y[0]}): "
-            "record for longer, or under a workload that produces several classes"
-        )
+    _check_several_classes(y[:validation_start], task)
     if len(np.unique(y[test_start:])) < 2:
         note(
             f"The test rows hold only class {y[-1]}, so their scores mean little: record for longer"

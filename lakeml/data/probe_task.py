@@ -12,19 +12,33 @@ import pandas as pd
 
 from lakeml.config.schema import ProbeConfig, TaskConfig
 from lakeml.errors import LakemlError
+from lakeml.history import points
 from lakeml.kernel.abi import CLASSES
-from lakeml.kernel.hook_definition import HookDefinition, probe_from
+from lakeml.kernel.hook_definition import HookDefinition, recorded_probe
 from lakeml.ui.progress import note
 
 
-def _probe_in(attrs: Mapping[Any, Any]) -> ProbeConfig | None:
-    """Return the probe that defines a trace's columns, if a probe on a function recorded it."""
-    stored = attrs.get("config", {}).get("probe", {})
-    return probe_from(stored) if stored.get("function") else None
+def check_has_label(probe: ProbeConfig) -> None:
+    """Raise if a probe does not say what to learn."""
+    if not probe.label:
+        raise LakemlError(
+            f"probe {probe.name} has no label to learn: add `label: EXPRESSION` to its file and "
+            "train with probe=FILE.yaml, or use lakeml.features(trace, label=EXPRESSION)"
+        )
+
+
+def mostly_present(fields: list[str], rows: pd.DataFrame, probe: ProbeConfig) -> list[str]:
+    """Return the fields that have a value in at least half of the rows. Raise if there is none."""
+    if gaps := [name for name in fields if rows[name].isna().mean() > 0.5]:
+        note(f"Leaving out {', '.join(gaps)}: missing in most rows")
+    if len(gaps) == len(fields):
+        raise LakemlError(f"probe {probe.name} has no field to learn from: add some")
+    return [name for name in fields if name not in gaps]
 
 
 def _recorded(probe: ProbeConfig) -> list[str]:
-    return [name for name in probe.fields | probe.returned if not name.startswith("_")]
+    sections = (point.fields | point.returned for point in (probe, *probe.points.values()))
+    return [name for texts in sections for name in texts if not name.startswith("_")]
 
 
 def _label_and_filter(probe: ProbeConfig) -> tuple[str, str]:
@@ -36,58 +50,55 @@ def _label_and_filter(probe: ProbeConfig) -> tuple[str, str]:
 
 def _default_features(probe: ProbeConfig) -> list[str]:
     """Return the fields that are known at the call, without clocks, categories and the label."""
-    clocks = [name for name, text in probe.fields.items() if text.strip() == "now()"]
+    clocks = [name for name, text in probe.fields.items() if points.is_clock(text)]
     others = {*clocks, *probe.categories, _label_and_filter(probe)[0]}
     return [name for name in _recorded(probe) if name in probe.fields and name not in others]
 
 
 def columns(task: TaskConfig, attrs: Mapping[str, Any]) -> tuple[list[str], list[str]]:
     """Return the features, and the other columns, that ``completed`` reads from such a trace."""
-    if not (probe := _probe_in(attrs)):
+    if not (probe := recorded_probe(attrs)):
         return [], []
     return task.features or _default_features(probe), [*_label_and_filter(probe)]
 
 
-def _threshold(values: np.ndarray, percentile: float) -> int:
-    """Return the value that is nearest to a percentile, among those with some rows above them."""
+def threshold(values: np.ndarray, percentile: float | None) -> int:
+    """Return the value nearest to a percentile or the median, among those with rows above them."""
     levels, counts = np.unique(values, return_counts=True)
     shares = np.cumsum(counts)[: max(len(levels) - 1, 1)] / len(values)
-    return int(levels[np.abs(shares - percentile / 100).argmin()])
+    return int(levels[np.abs(shares - (percentile or 50) / 100).argmin()])
 
 
 def completed(task: TaskConfig, trace: pd.DataFrame) -> tuple[TaskConfig, pd.DataFrame]:
-    """Give a task without a label its probe's label and, by default, the probe's fields.
+    """Give a task without a label the label of a probe of calls and, by default, its fields.
 
-    A number is split at the task's percentile, unless its live_label is `(LABEL) > LIMIT`.
+    To classify, a number is split at the percentile, unless live_label is `(LABEL) > LIMIT`.
     """
-    probe = _probe_in(trace.attrs)
+    probe = recorded_probe(trace.attrs)
     if not probe:
         raise LakemlError(f"no probe on a function recorded it, so task {task.name} needs a label")
+    check_has_label(probe)
     label, scored = _label_and_filter(probe)
-    rows = trace[(trace[scored] != 0).fillna(False)] if scored in trace else trace
+    has_filter = scored in trace and probe.scored != "1"
+    rows = trace[(trace[scored] != 0).fillna(False)] if has_filter else trace
     values = rows[label]
     if isinstance(values.dtype, pd.CategoricalDtype):
         values = values.cat.codes.where(values.notna())
-    values = (values * 10 ** probe.decimals.get(label, 0)).round()
+    if not task.regression:
+        values = (values * 10 ** probe.decimals.get(label, 0)).round()
 
     live_label = probe.label
     every = values.dropna().to_numpy(np.int64)
     seen = every[: int(len(every) * (1 - task.test_share - task.validation_share))]
     given = re.fullmatch(rf"\({re.escape(live_label)}\) > (-?\d{{1,19}})", task.live_label or "")
-    if len(seen) and (given or not 0 <= every.min() <= every.max() < CLASSES):
-        limit = int(given[1]) if given else _threshold(seen, task.percentile)
+    is_number = len(seen) and (given or not 0 <= every.min() <= every.max() < CLASSES)
+    if is_number and not task.regression:
+        limit = int(given[1]) if given else threshold(seen, task.percentile)
         live_label = f"({probe.label}) > {limit}"
         values = (values > limit).astype(float).where(values.notna())
         note(f"Class 1 is {live_label}: {np.mean(seen > limit):.0%} of the training rows")
 
-    features = task.features
-    if not features:
-        known = _default_features(probe)
-        if gaps := [name for name in known if rows[name].isna().mean() > 0.5]:
-            note(f"Leaving out {', '.join(gaps)}: missing in most rows")
-        features = [name for name in known if name not in gaps]
-    if not features:
-        raise LakemlError(f"probe {probe.name} has no field to learn from: add some")
+    features = task.features or mostly_present(_default_features(probe), rows, probe)
     done = replace(task, features=features, label=label, time="_row")
     done = replace(done, live_where=probe.scored, live_label=live_label)
     return done, rows.assign(**{label: values, "_row": np.arange(len(rows))})
@@ -95,9 +106,9 @@ def completed(task: TaskConfig, trace: pd.DataFrame) -> tuple[TaskConfig, pd.Dat
 
 def hook_of(task: TaskConfig, trace: pd.DataFrame) -> HookDefinition:
     """Return what a hook needs to feed and to score a model of this task."""
-    if not (probe := _probe_in(trace.attrs)):
+    if not (probe := recorded_probe(trace.attrs)):
         return HookDefinition()
-    recorded = _recorded(probe)
+    recorded = [*_recorded(probe), *trace.attrs.get("history", {}).get("fields", ())]
     label = task.live_label or (task.label if task.label in recorded else None)
     scored = task.live_where or (task.where if task.where in recorded else None)
     if not (task.where or task.live_where):

@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pandas.api.extensions import ExtensionArray
 
-from lakeml.config.schema import TaskConfig
-from lakeml.data import probe_task
+from lakeml.config.schema import ProbeConfig, TaskConfig
+from lakeml.data import event_task, probe_task
 from lakeml.data.memory import spare_memory
 from lakeml.data.trace import check_columns, open_trace, text_bytes, to_frame
 from lakeml.errors import LakemlError
+from lakeml.kernel.hook_definition import recorded_probe
 from lakeml.system.files import PathLike
 
 Derive = Callable[[pd.DataFrame, TaskConfig], pd.DataFrame]
@@ -65,6 +66,18 @@ def needed_memory(parquet: pq.ParquetFile, schema: pa.Schema, features: int) -> 
     return int(_LIBRARY_BYTES + columns + copy + rows * _BYTES_PER_ROW)
 
 
+def needed_for_events(parquet: pq.ParquetFile, probe: ProbeConfig | None) -> int:
+    """Return an upper estimate of the peak bytes of computing a probe's features and training."""
+    stored, computed = parquet.schema_arrow.names, 0
+    if probe:
+        program = event_task.compiled(probe)
+        computed = len(program.fields) - program.columns_end
+    # Any event may be one that predicts. A value takes 8 bytes and a mask, and exists up to three
+    # times: as it was read or computed, among the features, and in a split.
+    row = (len(stored) + computed) * 9 * 3 + _BYTES_PER_ROW
+    return int(_LIBRARY_BYTES + parquet.metadata.num_rows * row + text_bytes(parquet, stored))
+
+
 def planned_columns(
     parquet: pq.ParquetFile,
     attrs: dict[str, object],
@@ -107,18 +120,32 @@ def _read_by_column(parquet: pq.ParquetFile, schema: pa.Schema) -> pd.DataFrame:
 
 
 def read_for_task(
-    path: PathLike, task: TaskConfig, derive: Derive | None, narrow: bool
+    path: PathLike,
+    task: TaskConfig,
+    derive: Derive | None,
+    narrow: bool,
+    probe: ProbeConfig | None = None,
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Return those of the task's columns that the trace has, and the names of its other columns."""
+    """Return those of the task's columns that the trace has, and the names of its other columns.
+
+    History may read any column, so a trace of events, or one for a new ``probe``, is read whole.
+    """
     with open_trace(path) as (parquet, attrs):
-        schema, features = planned_columns(parquet, attrs, task, derive, narrow)
+        are_features = "history" in attrs
+        if is_whole := bool(probe or are_features or event_task.is_of_events(attrs)):
+            schema = parquet.schema_arrow
+            replayed = None if are_features else probe or recorded_probe(attrs)
+            needed = needed_for_events(parquet, replayed)
+        else:
+            schema, features = planned_columns(parquet, attrs, task, derive, narrow)
+            needed = needed_memory(parquet, schema, features)
         check_columns(path, schema.names, parquet.schema_arrow)
-        needed, spare = needed_memory(parquet, schema, features), spare_memory()
+        spare = spare_memory()
         if needed > spare:
             raise LakemlError(
                 f"{path}: does not fit in memory: task {task.name} needs about {needed / 1e9:,.1f} "
                 f"GB for {parquet.metadata.num_rows:,} rows, and {spare / 1e9:,.1f} GB are left: "
-                "use fewer features, or a part of the trace"
+                f"use fewer {'history fields' if is_whole else 'features'}, or a part of the trace"
             )
         frame = _read_by_column(parquet, schema)
         frame.attrs.update(attrs)

@@ -4,6 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from lakeml.data.datasets import Dataset
 from lakeml.errors import LakemlError
 from lakeml.lab.run import Run
@@ -11,7 +13,7 @@ from lakeml.lab.sources import source_of
 from lakeml.models import training
 from lakeml.models.baselines import fit_baselines
 from lakeml.models.model import LOGARITHMIC_LOSSES, Model, load_model
-from lakeml.models.scoring import metric_unit, score_split
+from lakeml.models.scoring import metric_unit, permutation_importance, score_split
 from lakeml.system.files import bundled_trace
 from lakeml.target.kernel import Kernel
 
@@ -49,13 +51,24 @@ def train(run: Run, data: Dataset, seed: int, name: str = "") -> Model:
     return model
 
 
-def baselines(data: Dataset, seed: int) -> dict[str, Any]:
+def baselines(data: Dataset, seed: int, balanced: bool | None = None) -> dict[str, Any]:
     """Fit the simple models that a network has to beat, and return them by name.
 
     They are ``logistic``, ``tree`` and ``majority``, or for a regression ``linear``, ``tree`` and
-    ``mean``. Each has a method ``predict``, and is tuned on the validation rows.
+    ``mean``. Each has a method ``predict``, and is tuned on the validation rows. Rows with keyed
+    history also get ``last``, which repeats the key's last known label. ``balanced`` says whether
+    to weight each class by how rare it is. By default, that is done for a probe of events.
     """
-    return fit_baselines(data, seed)
+    return fit_baselines(data, seed, balanced)
+
+
+def importance(model: Any, data: Dataset, seed: int) -> "pd.Series[float]":
+    """Return each feature's permutation importance on the test rows, the largest first.
+
+    That is how far the balanced accuracy, or a regression's R², falls when the feature's column is
+    shuffled. Features that say the same can stand in for each other, and then all score low.
+    """
+    return permutation_importance(model, data, seed)
 
 
 def score(run: Run, data: Dataset, policy: str, decisions: Any) -> None:

@@ -3,14 +3,62 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.class_weight import compute_sample_weight
 
-from lakeml.data.datasets import Dataset
+from lakeml.data.datasets import Dataset, Split
+from lakeml.errors import LakemlError
+from lakeml.history.points import PREVIOUS_LABEL
+from lakeml.models.floating import signed_log
+
+
+def best_constant(data: Dataset) -> tuple[str, float]:
+    """Return the name and the value of the best constant prediction for the training rows."""
+    train = data.train
+    if data.is_regression:
+        return "mean", float(np.average(train.y, weights=train.weights))
+    return "majority", int(np.bincount(train.y, train.weights).argmax())
+
+
+class LastLabel:
+    """The baseline "same as last time": the key's last known label, or else the best constant."""
+
+    def __init__(self, data: Dataset) -> None:
+        self._classes, self._constant = data.classes, best_constant(data)[1]
+        splits = data.train, data.validation, data.test
+        previous = pd.concat([pd.Series(split.previous, split.x.index) for split in splits])
+        self._previous = previous[~previous.index.duplicated()]
+
+    @staticmethod
+    def applies_to(data: Dataset) -> bool:
+        """Return whether the rows know their key's last label."""
+        return data.train.previous is not None and data.test.previous is not None
+
+    def _filled(self, previous: np.ndarray) -> np.ndarray:
+        if not self._classes:
+            return np.where(np.isnan(previous), self._constant, previous)
+        is_class = np.isin(previous, np.arange(self._classes))
+        return np.where(is_class, previous, self._constant).astype(np.int64)
+
+    def predict_split(self, split: Split) -> np.ndarray:
+        """Return the prediction for each row of a split."""
+        assert split.previous is not None
+        return self._filled(split.previous)
+
+    def predict(self, rows: pd.DataFrame) -> np.ndarray:
+        """Return the prediction for rows of the dataset, or for rows with ``previous_label``."""
+        if PREVIOUS_LABEL in rows:
+            return self._filled(rows[PREVIOUS_LABEL].to_numpy(np.float64, na_value=np.nan))
+        if (self._previous.index.get_indexer(rows.index) < 0).any():
+            raise LakemlError(f"these rows are not the dataset's, so they need {PREVIOUS_LABEL}")
+        return self._filled(self._previous.loc[rows.index].to_numpy(np.float64))
 
 
 def _fit_best(candidates: Iterable[Any], data: Dataset, balanced: bool = False) -> Any:
@@ -44,17 +92,33 @@ def fit_tree(data: Dataset, seed: int, balanced: bool = False) -> Any:
     return _fit_best(trees, data, balanced)
 
 
-def fit_baselines(data: Dataset, seed: int) -> dict[str, Any]:
-    """Fit a linear model, a tree and a constant, each tuned on the validation rows."""
+def fit_baselines(data: Dataset, seed: int, balanced: bool | None = None) -> dict[str, Any]:
+    """Fit a linear model, a tree and a constant, each tuned on the validation rows, and ``last``.
+
+    On a probe of events they get what the general network gets: logarithms if those help, and
+    class weights. ``balanced`` turns the class weights on or off for any dataset.
+    """
     strengths = 1, 0.01, 100
+    is_of_events = bool(data.history_features or (data.hook.probe and data.hook.probe.has_events))
+    balanced = not data.is_regression and (is_of_events if balanced is None else balanced)
     if data.is_regression:
         names, constant = ("linear", "mean"), DummyRegressor()
         linear = [Ridge(alpha) for alpha in strengths]
     else:
         names, constant = ("logistic", "majority"), DummyClassifier(strategy="most_frequent")
-        linear = [LogisticRegression(C=strength, max_iter=1000) for strength in strengths]
-    return {
-        names[0]: _fit_best((make_pipeline(StandardScaler(), model) for model in linear), data),
-        "tree": fit_tree(data, seed),
+        options = {"max_iter": 1000, "class_weight": "balanced" if balanced else None}
+        linear = [LogisticRegression(C=strength, **options) for strength in strengths]
+    pipelines = [make_pipeline(StandardScaler(), model) for model in linear]
+    if is_of_events:
+        logs = FunctionTransformer(_logarithms)
+        pipelines += [make_pipeline(logs, StandardScaler(), clone(model)) for model in linear]
+    fitted = {
+        names[0]: _fit_best(pipelines, data, balanced),
+        "tree": fit_tree(data, seed, balanced),
         names[1]: _fit_best([constant], data),
     }
+    return fitted | ({"last": LastLabel(data)} if LastLabel.applies_to(data) else {})
+
+
+def _logarithms(rows: pd.DataFrame) -> np.ndarray:
+    return signed_log(np.asarray(rows, np.float64))

@@ -1,8 +1,10 @@
 """Scores predictions against labels, for a classification or a regression."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn import metrics
 
 from lakeml.data.datasets import Dataset, Split
@@ -10,6 +12,8 @@ from lakeml.errors import LakemlError
 from lakeml.models.model import Model
 
 _UNITS = {"rmse": "label units", "mae": "label units", "r2": "ratio"}
+# Permutation importance uses at most this many test rows, and shuffles each feature this often.
+_SHUFFLED_ROWS, _SHUFFLES = 20_000, 3
 
 
 def metric_unit(metric: str) -> str:
@@ -65,3 +69,22 @@ def score_split(data: Dataset, predictor: Any, split: Split | None = None) -> di
         "mae": float(np.average(np.abs(errors), weights=weights)),
         "r2": float(metrics.r2_score(labels, predictions, sample_weight=weights)),
     }
+
+
+def permutation_importance(model: Any, data: Dataset, seed: int) -> "pd.Series[float]":
+    """Return how far shuffling each feature lowers the test rows' balanced accuracy or R²."""
+    rng, rows = np.random.default_rng(seed), data.test
+    if len(rows) > _SHUFFLED_ROWS:
+        rows = rows[np.sort(rng.choice(len(rows), _SHUFFLED_ROWS, replace=False))]
+    metric = "r2" if data.is_regression else "balanced_accuracy"
+
+    def shuffled_score(name: str) -> float:
+        x = rows.x.assign(**{name: rows.x[name].array[rng.permutation(len(rows))]})
+        return score_split(data, model, replace(rows, x=x))[metric]
+
+    intact = score_split(data, model, rows)[metric]
+    drops = {
+        name: intact - np.mean([shuffled_score(name) for _ in range(_SHUFFLES)])
+        for name in (model.features if isinstance(model, Model) else data.features)
+    }
+    return pd.Series(drops, name=metric).sort_values(ascending=False, kind="stable")

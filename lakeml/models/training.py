@@ -26,7 +26,7 @@ from lakeml.models.model import Model
 from lakeml.models.networks import to_torch
 from lakeml.models.objective import Objective
 from lakeml.models.quantizer import quantize
-from lakeml.models.scoring import balanced_accuracy
+from lakeml.models.scoring import balanced_accuracy, score_split
 from lakeml.ui.progress import step
 
 # Early stopping ignores a smaller improvement of the validation loss.
@@ -279,7 +279,8 @@ def _validation_scores(model: Model, data: Dataset) -> dict[str, float]:
         deviance = mean_tweedie_deviance(
             rows.y, values, sample_weight=rows.weights, power=_TWEEDIE_POWERS[loss]
         )
-        return {"score": -float(deviance)}
+        scores = score_split(data, values, rows)
+        return {"r2": scores["r2"], "mae": scores["mae"], "score": -float(deviance)}
     balanced = balanced_accuracy(rows.y, predictions, rows.weights)
     agreement = float(np.average(predictions == rows.y, weights=rows.weights))
     return {"agreement": agreement, "balanced_accuracy": balanced, "score": balanced}

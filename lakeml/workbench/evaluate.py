@@ -12,10 +12,12 @@ from matplotlib.figure import Figure
 
 from lakeml.config import loading
 from lakeml.config.overrides import refuse
-from lakeml.config.schema import ModelConfig, QuantizeConfig, TaskConfig
-from lakeml.data.datasets import Dataset, Split, compact_dataset
+from lakeml.config.schema import ModelConfig, ProbeConfig, QuantizeConfig, TaskConfig
+from lakeml.data.datasets import Dataset, Split, check_parquet, compact_dataset
+from lakeml.data.trace import open_trace
 from lakeml.errors import LakemlError
-from lakeml.kernel.hook_definition import HookDefinition
+from lakeml.kernel.hook_definition import HookDefinition, recorded_probe
+from lakeml.models.baselines import LastLabel, best_constant
 from lakeml.models.model import Model
 from lakeml.models.scoring import metric_unit, score_split
 from lakeml.report.page import Page, Section
@@ -39,12 +41,18 @@ def task_of(model: Model, overrides: Sequence[str], config_dir: Path | None) -> 
     config = loading.compose(overrides, config_dir)
     refuse(config, ["task.features"], "the model sets the features")
     task = loading.need(config.task, "task")
-    if task.regression != (model.head == "regression"):
+    hook = HookDefinition.from_provenance(model.provenance)
+    is_probes = not task.label or bool(
+        task.label == "label" and hook.probe and hook.probe.has_events
+    )
+    if task.regression is None and is_probes:
+        task = replace(task, regression=model.head == "regression")
+    if bool(task.regression) != (model.head == "regression"):
         kinds = ["a classification", "a regression"][:: 1 if task.regression else -1]
         raise LakemlError(f"model {model.id} is {kinds[0]}, and task {task.name} is {kinds[1]}")
-    if not task.label and not task.live_label:
+    if is_probes and not task.live_label:
         # Split a numeric label at the model's threshold, and not at each trace's own percentile.
-        task = replace(task, live_label=HookDefinition.from_provenance(model.provenance).label)
+        task = replace(task, live_label=hook.label or (hook.probe.label if hook.probe else None))
     return replace(task, features=model.features)
 
 
@@ -63,30 +71,36 @@ def _stored_task(model: Model, config_dir: Path | None) -> str:
     return str(name)
 
 
+def _probe_for(model: Model, task: TaskConfig, path: Path) -> ProbeConfig | None:
+    """Return the model's probe, if its history or its label must be computed over a trace."""
+    probe = HookDefinition.from_provenance(model.provenance).probe
+    if not probe or probe.has_events:
+        return probe
+    check_parquet(path)
+    with open_trace(path) as (_, attrs):
+        recorded = recorded_probe(attrs)
+    is_other = recorded and (recorded.label, recorded.scored) != (probe.label, probe.scored)
+    return probe if is_other and not task.label else None
+
+
 def _add(results: Results, name: str, policy: str, data: Dataset, scores: dict[str, float]) -> None:
     metrics = (Metric(metric, value, metric_unit(metric)) for metric, value in scores.items())
     results.add_metrics(name, policy, metrics, data.trace_info.results_source)
 
 
 def _score(model: Model, data: Dataset, all_rows: bool) -> dict[str, dict[str, float]]:
-    """Return the scores of the model, and of the best constant prediction, by policy."""
-    splits, train = (
-        [data.train, data.validation, data.test] if all_rows else [data.test],
-        data.train,
-    )
+    """Return the scores of the model, and of the baselines that need no fitting, by policy."""
+    splits = [data.train, data.validation, data.test] if all_rows else [data.test]
     weights = [split.weights for split in splits if split.weights is not None]
     labels = np.concatenate([split.y for split in splits])
     # Joining the features too would double the memory that a long trace takes.
     rows = Split(pd.DataFrame(), labels, np.concatenate(weights) if weights else None)
     predictions = np.concatenate([split.predict_in_chunks(model.predict) for split in splits])
-    if data.is_regression:
-        baseline, constant = "mean", np.average(train.y, weights=train.weights)
-    else:
-        baseline, constant = "majority", np.bincount(train.y, train.weights).argmax()
-    return {
-        "lakeml": score_split(data, model.to_label_units(predictions), rows),
-        baseline: score_split(data, np.full(len(rows), constant), rows),
-    }
+    baseline, constant = best_constant(data)
+    policies = {"lakeml": model.to_label_units(predictions), baseline: np.full(len(rows), constant)}
+    if LastLabel.applies_to(data):
+        policies["last"] = np.concatenate([*map(LastLabel(data).predict_split, splits)])
+    return {policy: score_split(data, values, rows) for policy, values in policies.items()}
 
 
 def _transfer(model: Model, datasets: dict[str, Dataset], seeds: range, results: Results) -> None:
@@ -128,7 +142,10 @@ def evaluate(
     by_name = {path.stem: path for path in traces}
     if len(by_name) < len(set(traces)):
         by_name = {str(path): path for path in traces}
-    datasets = {name: compact_dataset(path, task) for name, path in by_name.items()}
+    datasets = {
+        name: compact_dataset(path, task, _probe_for(model, task, path))
+        for name, path in by_name.items()
+    }
     results = Results("evaluate")
     for name, data in datasets.items():
         for policy, scores in _score(model, data, all_rows).items():
@@ -146,7 +163,9 @@ def evaluate(
         f"Model {model.id} was scored on {rows} of each trace. Its lowest {metric} is "
         f"{own.value.min():.3f}, on {own.workload.iloc[own.value.argmin()]}."
     ]
-    sections = [Section("The model", table=results.table(headline, ["lakeml", "majority", "mean"]))]
+    sections = [
+        Section("The model", table=results.table(headline, ["lakeml", "last", "majority", "mean"]))
+    ]
     if seeds:
         is_same = retrained.policy == _FROM + retrained.workload
         verdict.append(
