@@ -29,13 +29,21 @@ class KernelFailure(LakemlError):
     """The target's kernel warned, crashed or stopped answering."""
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
+class ConfigError(LakemlError):
+    """A fault in a config. ``key`` is the path of the YAML key that has it, within its file."""
+
+    def __init__(self, message: str, key: tuple[str, ...]) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def suggest(name: str, known: Iterable[str], limit: int = 12) -> str:
     """Return the end of a message about an unknown name: similar names, or else the choices."""
     names = sorted(known)
     near = difflib.get_close_matches(name, names)
     if near:
         return f"did you mean {' or '.join(near)}?"
-    return f"choose from {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}"
+    return f"choose from {', '.join(names[:limit])}{', ...' if len(names) > limit else ''}"
 
 
 def check_known(what: str, name: str, known: Collection[str]) -> None:

@@ -1,7 +1,5 @@
-"""The commands that explore a kernel function, and that score, guard and retrain a live model."""
+"""The commands that score, guard and retrain a live model."""
 
-import itertools
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,61 +13,27 @@ from lakeml.ui.progress import note
 from lakeml.ui.tables import format_table
 
 
-def probe(
-    function: Annotated[str, typer.Argument(help="The kernel function, such as vfs_read.")],
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="Write the starter config to a new file.")
-    ] = None,
-    depth: Annotated[int, typer.Option(min=0, max=4, help="Levels of members to list.")] = 1,
-    target: Target = "guest",
-    kernel: Annotated[str | None, typer.Option(help="The guest's kernel, such as 6.1.")] = None,
-) -> None:
-    """List a kernel function's arguments and their members, and write a probe config for it."""
-    from lakeml.collect import describe
-    from lakeml.collect.btf import Btf
-    from lakeml.collect.resolve import check_traceable
-    from lakeml.collect.sites import prototype_of
-    from lakeml.config.schema import GuestConfig
-    from lakeml.system.files import check_writable, write_text
-    from lakeml.target.connect import connect_kernel
-
-    if out:
-        check_writable(out)
-        if out.exists() or out.suffix not in (".yaml", ".yml"):
-            raise LakemlError(f"{out}: name a new file that ends in .yaml")
-    with connect_kernel(target, GuestConfig(kernel)) as connected:
-        prototype = prototype_of(function, Btf(connected.btf), connected.symbols([function]))
-        check_traceable(connected, function)
-    members = list(itertools.islice(describe.reachable(prototype, depth), describe.MAX_LISTED + 1))
-    if len(members) > describe.MAX_LISTED:
-        raise LakemlError(f"over {describe.MAX_LISTED:,} fields are in reach: lower --depth")
-    print(describe.signature(function, prototype), end="\n\n")
-    print(format_table([("field", "type"), *((row.expression, row.type) for row in members)]))
-    if out:
-        write_text(out, describe.starter(function, prototype))
-        print(f"\nWrote a starter config to {out}")
-    else:
-        print(f"\n{describe.starter(function, prototype)}", end="")
-
-
 def shadow(model: ModelFile, overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
     """Score a model in a live kernel during a workload, without acting on its predictions.
 
     Give workload=NAME. The probe is the one that recorded the model's trace, unless you set probe=.
     """
+    from lakeml.collect.precheck import connect_checked
     from lakeml.collect.recorder import prepare_workload
     from lakeml.config.loading import need
     from lakeml.deploy.probes import for_scoring
     from lakeml.live.shadow import probe_and_tuning, run_in_shadow, summary
     from lakeml.models.model import load_model
-    from lakeml.target.connect import connect_configured
 
     config = compose_for("shadow", overrides, config_dir, "out", *TRAINING_KEYS)
     loaded = load_model(model)
     need(config.workload, "workload")
     probe, tuning = probe_and_tuning(config, loaded)
     probe = for_scoring(probe, loaded)
-    with connect_configured(config) as kernel, prepare_workload(kernel, config) as (workload, _):
+    with (
+        connect_checked(config, probe) as kernel,
+        prepare_workload(kernel, config) as (workload, _),
+    ):
         counters = run_in_shadow(kernel, loaded, probe, workload, tuning)
     note(f"These figures compare the model's predictions with `{probe.label}`")
     if not counters.regressed and counters.balanced_accuracy is None:

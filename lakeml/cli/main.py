@@ -6,7 +6,19 @@ from typing import Annotated
 
 import typer
 
-from lakeml.cli import bench, files, guest, hooks, machine, offload, research, slots, top, workbench
+from lakeml.cli import (
+    bench,
+    files,
+    guest,
+    hooks,
+    machine,
+    offload,
+    probe,
+    research,
+    slots,
+    top,
+    workbench,
+)
 from lakeml.errors import reported
 from lakeml.plugins.discovery import subsystem_modules
 
@@ -37,7 +49,7 @@ for command in (
     *(research.collect, research.train, workbench.tune, workbench.evaluate, workbench.compare),
     *(files.inspect, files.predict, files.export, workbench.notebooks, workbench.new),
     *(slots.push, slots.rollback, slots.mode, slots.status, top.top, bench.bench),
-    *(hooks.probe, hooks.shadow, hooks.guard, hooks.unhook, hooks.adapt),
+    *(probe.probe, hooks.shadow, hooks.guard, hooks.unhook, hooks.adapt),
     *(slots.registries, slots.drain, offload.worker),
 ):
     app.command()(command)

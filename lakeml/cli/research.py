@@ -58,17 +58,17 @@ def collect(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
 
     Give probe=NAME workload=NAME out=T.parquet, and target= for a kernel other than a guest's.
     """
+    from lakeml.collect.precheck import connect_checked
     from lakeml.collect.recorder import record
     from lakeml.config.loading import need
     from lakeml.system.files import check_writable
-    from lakeml.target.connect import connect_configured
 
     config = compose_for("collect", overrides, config_dir, *TRAINING_KEYS)
     need(config.probe, "probe")
     need(config.workload, "workload")
     out = Path(need(config.out, "out"))
     check_writable(out, inputs=[config.trace] if config.trace else [])
-    with connect_configured(config) as kernel:
+    with connect_checked(config) as kernel:
         record(kernel, config, out)
 
 

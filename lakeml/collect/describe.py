@@ -1,14 +1,30 @@
-"""Lists what a probe can read of a kernel function, and writes a first config for it."""
+"""Lists what a probe can read of a function or a tracepoint, and writes a first config for it."""
 
 import keyword
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from lakeml.collect.btf import Kind, Type
+from lakeml.errors import LakemlError
+from lakeml.history.points import check_name
 from lakeml.kernel import abi
 
 MAX_LISTED = 100_000
 _STARTER_FIELDS = 16
+# How the kernel names the integers in which it keeps addresses.
+_ADDRESS_NAME = re.compile(
+    r"addr|ptr|site|caller|priv|parent_color|refdst|(^|[._])(ip|pc|sp|fn|func|data|va|stack)$"
+)
+
+
+@dataclass(frozen=True)
+class Description:
+    """A function's or a tracepoint's declaration, its readable arguments, and a probe config."""
+
+    signature: str
+    arguments: list[tuple[str, Type]]
+    starter: str
 
 
 @dataclass(frozen=True)
@@ -48,26 +64,42 @@ def _walk(path: str, type: Type, depth: int, deepest: int) -> Iterator[Reachable
             yield from _walk(f"{path}.{spelled(name)}", member.type, depth + 1, deepest)
 
 
-def reachable(prototype: Type, depth: int) -> Iterator[Reachable]:
+def reachable(listed: Sequence[tuple[str, Type]], depth: int) -> Iterator[Reachable]:
     """Yield the arguments, and their members up to ``depth`` levels down."""
-    for name, type in arguments(prototype):
+    for name, type in listed:
         yield from _walk(spelled(name), type, 0, depth)
 
 
-def signature(function: str, prototype: Type) -> str:
-    listed = ", ".join(f"{type} {name}" if name else "..." for name, type in prototype.parameters)
-    return f"{prototype.target} {function}({listed})".replace("* ", "*")
+def _declared(listed: Sequence[tuple[str, Type]]) -> str:
+    return ", ".join(f"{type} {name}" if name else "..." for name, type in listed).replace(
+        "* ", "*"
+    )
 
 
-def starter(function: str, prototype: Type) -> str:
-    """Return a probe config whose fields are the shallowest numbers, labelled by call duration."""
-    # A pointer to one number is often into user space, which a field cannot read.
-    values = sorted(reachable(prototype, 1), key=lambda value: value.depth)
-    texts = [value.expression for value in values if value.is_number]
-    texts = [text for text in texts if "[" not in text][:_STARTER_FIELDS]
-    fields = {text.replace(".", "_").strip("_")[: abi.NAME_LEN - 1]: text for text in texts}
+def _starter_fields(listed: Sequence[tuple[str, Type]], name_length: int) -> dict[str, str]:
+    """Return the shallowest numbers by a name for each, less those that may be addresses."""
+    listed = [(name, type) for name, type in listed if str(type) != "struct pt_regs *"]
+    texts = [
+        value.expression
+        for value in sorted(reachable(listed, 1), key=lambda value: value.depth)
+        # A pointer to one number is often into user space, which a field cannot read.
+        if value.is_number
+        and "[" not in value.expression
+        and not ("long" in value.type and _ADDRESS_NAME.search(value.expression))
+    ]
+    return {
+        text.replace(".", "_").strip("_")[:name_length]: text for text in texts[:_STARTER_FIELDS]
+    }
+
+
+def of_function(function: str, prototype: Type) -> Description:
+    """Describe a function. Its starter config is labelled by the call's duration."""
+    signature = f"{prototype.target} {function}({_declared(prototype.parameters)})".replace(
+        "* ", "*"
+    )
+    fields = _starter_fields(arguments(prototype), abi.NAME_LEN - 1)
     lines = [
-        f"# {signature(function, prototype)}",
+        f"# {signature}",
         f"name: {function.strip('_')[: abi.SLOT_LEN - 1]}",
         f"function: {function}",
         "",
@@ -81,4 +113,41 @@ def starter(function: str, prototype: Type) -> str:
     ]
     if prototype.target.is_scalar:
         lines.append(f"# label: ret {'< 0' if prototype.target.is_signed else '!= 0'}")
-    return "\n".join(lines) + "\n"
+    return Description(signature, arguments(prototype), "\n".join(lines) + "\n")
+
+
+def _is_allowed(name: str) -> bool:
+    try:
+        check_name(name)
+    except LakemlError:
+        return False
+    return True
+
+
+def of_tracepoint(tracepoint: str, listed: list[tuple[str, Type]]) -> Description:
+    """Describe a tracepoint. Its starter config has history and a later label in comments."""
+    signature = f"{tracepoint}({_declared(listed)})"
+    fields = {
+        name if _is_allowed(name) else f"{name}_value": text
+        for name, text in _starter_fields(listed, abi.NAME_LEN - 9).items()
+    }
+    tasks = (spelled(name) for name, type in listed if str(type) == "struct task_struct *")
+    fields["task_pid"] = f"{next(tasks, 'current')}.pid"
+    lines = [
+        f"# {signature}",
+        f"name: {tracepoint.partition(':')[2].strip('_')[: abi.SLOT_LEN - 1]}",
+        f"tracepoint: {tracepoint}",
+        "",
+        "# The model's inputs, read at each event.",
+        "fields:",
+        *(f'  "{name}": "{text}"' for name, text in fields.items()),
+        "",
+        "# Recording needs no more. To train, add features of a key's earlier events, and a label.",
+        "# This one asks whether the same task has another event within 10 ms.",
+        "# history:",
+        "#   task_gap_ns: task_pid.since()",
+        "#   task_mean_gap_ns: task_pid.average(task_gap_ns)",
+        "#   task_events_per_s: task_pid.rate()",
+        "# label: task_pid.within(10ms)",
+    ]
+    return Description(signature, listed, "\n".join(lines) + "\n")

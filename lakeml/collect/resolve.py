@@ -11,7 +11,7 @@ from lakeml.collect.resolve_events import resolve_events
 from lakeml.collect.site_compiler import CompiledPoint, SiteCompiler, look_up_symbols
 from lakeml.collect.table import Field, FieldTable
 from lakeml.config.schema import PointConfig, ProbeConfig
-from lakeml.errors import LakemlError
+from lakeml.errors import LakemlError, suggest
 from lakeml.history.points import Point
 from lakeml.history.syntax import errors_of, parse
 from lakeml.history.table import EventTable
@@ -34,8 +34,10 @@ def _resolve_calls(probe: ProbeConfig, btf: Btf, lookups: Lookups) -> FieldTable
     symbols = look_up_symbols(probe, [point], lookups)
     site = SiteCompiler(probe, [point], btf, lookups, symbols, counters=[])
     (compiled,) = site.compiled
-    for name in {*probe.decimals, *probe.categories} - compiled.values.keys():
-        raise LakemlError(f"probe {probe.name}: decimals or categories name {name}, not a field")
+    for section in ("decimals", "categories"):
+        for name in getattr(probe, section).keys() - compiled.values.keys():
+            with errors_of(probe.name, section, name):
+                raise LakemlError(f"it is not a field: {suggest(name, compiled.values)}")
     fields = [_field(probe, name, compiled) for name in compiled.values]
 
     label = _column(probe, "label", site, fields)
@@ -47,7 +49,8 @@ def _resolve_calls(probe: ProbeConfig, btf: Btf, lookups: Lookups) -> FieldTable
         scored = site.compiler.emit(Op.SELECT, kept, scored, zero)
         fields = [*(field for field in fields if field.name != "scored"), Field("scored", scored)]
     table = FieldTable(site.site(), fields, label, scored, compiled.filter, probe.watch_only)
-    return table.pruned()
+    with errors_of(probe.name, "fields"):
+        return table.pruned()
 
 
 def _field(probe: ProbeConfig, name: str, point: CompiledPoint) -> Field:
@@ -71,8 +74,8 @@ def _column(probe: ProbeConfig, key: str, site: SiteCompiler, fields: list[Field
                 raise LakemlError(f"it is an address: compare it, as in `{text} != 0`")
             if key in names:
                 raise LakemlError("a field has that name, and another value: rename the field")
-            fields.append(Field(key, value.node))
-    return value.node
+            fields.append(Field(key, site.compiler.without_addresses(value).node))
+        return site.compiler.without_addresses(value).node
 
 
 def _cgroup_id(kernel: Kernel, path: str) -> int:

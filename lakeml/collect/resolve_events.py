@@ -92,13 +92,13 @@ def _check_keys_are_not_reused(
         having = [point for point in compiled if name in point.values]
         for point in having:
             if type := point.values[name].address_of:
+                destructor = _DESTRUCTORS.get(type, "the function that frees it")
                 raise ProbeError(
                     probe.name,
                     _key_of(point, name),
                     f"the kernel reuses the address of a {type}, and a new one would inherit the "
-                    f"history: add a point on {_DESTRUCTORS.get(type, 'the function that frees it')}"
-                    f", with this field and `ends: [{name}]`. If it is never freed, write hash() "
-                    "in place of id()",
+                    f"history: add a point on {destructor}, with this field and `ends: [{name}]`. "
+                    "If it is never freed, write hash() in place of id()",
                 )
             if not point.values[name].identity and any(
                 other.values[name].identity for other in having

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from lakeml.collect.btf import Btf
 from lakeml.collect.describe import arguments, spelled
-from lakeml.collect.expression import Compiler, Lookups, Value
+from lakeml.collect.expression import Compiler, Lookups
 from lakeml.collect.functions import Unresolved
+from lakeml.collect.nodes import Value
 from lakeml.collect.sites import prototype_of, tracepoint_arguments
 from lakeml.config.schema import ProbeConfig
 from lakeml.errors import LakemlError
@@ -113,13 +114,14 @@ class SiteCompiler:
                     raise
                 if value.pointee and not name.startswith("_"):
                     raise LakemlError(
-                        "it is an address: record id() of it, or start its name with _ to keep it unrecorded"
+                        "it is an address: record id() of it, or start its name with _ to keep "
+                        "it unrecorded"
                     )
                 if value.is_text and not (value.text or name.startswith("_")):
                     raise LakemlError("it is text: compare a task's name with it")
-            compiled.names[name] = value
-            if not name.startswith("_"):
-                compiled.values[name] = value
+                compiled.names[name] = value
+                if not name.startswith("_"):
+                    compiled.values[name] = self.compiler.without_addresses(value)
 
     def _add_entry_filter(self, compiled: CompiledPoint) -> None:
         config = compiled.point.config

@@ -1,4 +1,4 @@
-"""Finds a function or a tracepoint in a kernel's BTF and symbols, and checks that it can be probed."""
+"""Finds a function or a tracepoint in a kernel, and checks that it can be probed."""
 
 import difflib
 import re
@@ -58,6 +58,10 @@ def prototype_of(function: str, btf: Btf, symbols: dict[str, int]) -> Type:
     if function.startswith(tuple(own_calls)):
         raise LakemlError(f"inference itself calls {function}: probe its caller")
     check_sees_every_call(function, symbols)
+    if function not in symbols and function in tracepoint_names(btf):
+        raise LakemlError(
+            f"{function} is a tracepoint: `lakeml probe {function}` writes a config for it"
+        )
     if function not in symbols:
         near = difflib.get_close_matches(function, btf.functions(), cutoff=0.8)
         raise LakemlError(
@@ -72,7 +76,7 @@ def prototype_of(function: str, btf: Btf, symbols: dict[str, int]) -> Type:
 
 
 def tracepoint_arguments(tracepoint: str, btf: Btf) -> list[tuple[str, Type]]:
-    """Return the name and type of each argument of a tracepoint `CATEGORY:NAME` that can be read."""
+    """Return the name and type of each readable argument of a tracepoint `CATEGORY:NAME`."""
     category, _, name = tracepoint.rpartition(":")
     # The kernel has these functions for each tracepoint. Their first argument is the probe's data.
     stubs = (btf.find(f"{prefix}{name}", Kind.FUNC) for prefix in _TRACEPOINT_STUBS)

@@ -3,8 +3,8 @@
 import codecs
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import fields
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -15,7 +15,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException
 from hydra.plugins.search_path_plugin import SearchPathPlugin
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import (
     ConfigAttributeError,
     ConfigKeyError,
@@ -23,10 +23,10 @@ from omegaconf.errors import (
     OmegaConfBaseException,
 )
 
-from lakeml.config import limits, projects
+from lakeml.config import limits, places, projects
 from lakeml.config.overrides import check_model_overrides, overridden_keys
 from lakeml.config.schema import Config
-from lakeml.errors import LakemlError, suggest
+from lakeml.errors import ConfigError, LakemlError, suggest
 from lakeml.system.files import PACKAGE, PathLike, digest
 
 T = TypeVar("T")
@@ -46,6 +46,8 @@ _PATH_KEYS = (
 )
 _FIRST_COMMENT = re.compile(r"(?:# *@package.*\n)?# *(?!@| )(.*)")
 _HEADER = re.compile(r"\s*#\s*@(.*)")
+# How Hydra's message names the group and the config that it could not merge.
+_MERGING = re.compile(r"In '(\w+)/(.+?)':")
 # The groups that also take the path of a YAML file.
 _GROUPS = ("probe", "workload", "tuning", "task", "model")
 _OWN_KEYS = {field.name for field in fields(Config)} - {"sections", "overridden", "probe_file"}
@@ -78,6 +80,14 @@ def files(group: str, config_dir: Path | None = None) -> dict[str, Path]:
     return dict(sorted({path.stem: path for path in paths}.items()))
 
 
+def file_of(group: str, name: str | None, config_dir: Path | None = None) -> Path | None:
+    """Return the file of the config that Hydra knows by this name, if it has one."""
+    if stored := _stored.get((group, name or "")):
+        return Path(stored)
+    folder, _, stem = f"{group}/{name}".rpartition("/")
+    return files(folder, config_dir).get(stem.removesuffix(".yaml")) if name else None
+
+
 def descriptions(group: str, config_dir: Path | None = None) -> dict[str, str]:
     """Return the first comment of each of a group's configs, by name."""
     texts = {name: _text(path) for name, path in files(group, config_dir).items()}
@@ -103,6 +113,7 @@ def with_files(overrides: Sequence[str]) -> list[str]:
         name = "_" + re.sub(r"\W", "_", value)
         if _stored.setdefault((group, name), value) != value:
             name += f"_{digest([], value)}"
+            _stored[group, name] = value
         values, package = _read(Path(value))
         ConfigStore.instance().store(name, values, group, package)
         return name
@@ -187,11 +198,24 @@ def literal(overrides: Sequence[str], sweeping: bool = False) -> list[str]:
 
 def _key_suggestion(error: OmegaConfBaseException) -> str | None:
     known = list(map(str, error.parent_node)) if isinstance(error.parent_node, DictConfig) else []
-    return suggest(str(error.key), known) if known and str(error.key) not in known else None
+    return suggest(str(error.key), known, 40) if known and str(error.key) not in known else None
+
+
+def _place(error: Exception, cause: Exception, source: str, config_dir: Path | None) -> str:
+    """Return the file and the line of the key that OmegaConf has refused, or else ``source``."""
+    key = re.sub(r"\[.*", "", str(getattr(cause, "full_key", None) or "")).split(".")
+    if source.endswith((".yaml", ".yml")):
+        return places.in_file(Path(source), key)
+    named = _MERGING.match(str(error))
+    if not named or not (path := file_of(named[1], named[2], config_dir)):
+        return source
+    # Unless the file is of the package _global_, its keys lack their group's name.
+    in_group, in_root = places.in_file(path, key[1:] or key), places.in_file(path, key)
+    return in_group if in_root == str(path) else in_root
 
 
 @contextmanager
-def explained(source: str = "config") -> Iterator[None]:
+def explained(source: str = "config", config_dir: Path | None = None) -> Iterator[None]:
     """Turn Hydra, OmegaConf and YAML errors in a `with` block into a one-line LakemlError."""
     try:
         yield
@@ -203,7 +227,9 @@ def explained(source: str = "config") -> Iterator[None]:
         hint = suggest(name, [option for option in options if option[0] != "_"])
         raise LakemlError(f"there is no {group or 'config'} {name!r}: {hint}") from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
-        cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error
+        inner = error.__context__ if _MERGING.match(str(error)) else error.__cause__
+        cause = inner if isinstance(inner, OmegaConfBaseException) else error
+        source = _place(error, cause, source, config_dir)
         if isinstance(cause, ConfigAttributeError | ConfigKeyError) and (
             near := _key_suggestion(cause)
         ):
@@ -213,14 +239,18 @@ def explained(source: str = "config") -> Iterator[None]:
         raise LakemlError(f"{source}: {'; '.join(filter(None, lines))}") from error
 
 
-def checked(raw: DictConfig, overrides: Sequence[str] = ()) -> Config:
+def checked(
+    raw: DictConfig, overrides: Sequence[str] = (), probe_file: Path | None = None
+) -> Config:
     """Validate a composed config and the overrides that made it, and return it as typed values."""
     with explained():
         values = cast(dict[str, Any], OmegaConf.to_container(raw, resolve=True))
         own = {key: _escaped(value) for key, value in values.items() if key in _OWN_KEYS}
-        config = cast(Config, OmegaConf.to_object(OmegaConf.merge(_SCHEMA, own)))
+        overridden = overridden_keys(overrides, OmegaConf.to_yaml(raw))
+        with _located(probe_file, overridden, values.get("probe")):
+            config = cast(Config, OmegaConf.to_object(OmegaConf.merge(_SCHEMA, own)))
     config.sections = {key: value for key, value in values.items() if key not in _OWN_KEYS}
-    config.overridden = overridden_keys(overrides, OmegaConf.to_yaml(raw))
+    config.overridden, config.probe_file = overridden, str(probe_file) if probe_file else None
     check_model_overrides(config)
     return config
 
@@ -242,15 +272,41 @@ def compose(overrides: Sequence[str], config_dir: Path | None = None) -> Config:
     if config_dir:
         projects.make_importable(config_dir)
     search = [f"hydra.searchpath=['file://{config_dir.absolute()}']"] if config_dir else []
-    with explained(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        raw = hydra.compose("config", [*literal(with_files(overrides)), *search])
-        return checked(raw, overrides)
+    with (
+        explained(config_dir=config_dir),
+        hydra.initialize_config_dir(str(CONF), version_base="1.3"),
+    ):
+        raw = hydra.compose(
+            "config", [*literal(with_files(overrides)), *search], return_hydra_config=True
+        )
+        with open_dict(raw):
+            probe = raw.hydra.runtime.choices.get("probe")
+            del raw["hydra"]
+        return checked(raw, overrides, file_of("probe", probe, config_dir))
 
 
 @contextmanager
-def located(probe: PathLike | None) -> Iterator[None]:
-    """Add the file and the line to a ProbeError of a `with` block. ``probe`` is a name or a path."""
-    yield
+def _located(
+    path: Path | None, overridden: Sequence[str] = (), values: Any = None
+) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        if place := places.of_probe_key(error.key, path, overridden, values):
+            raise LakemlError(f"{place}: {error}") from error
+        raise
+
+
+def located(probe: PathLike | None) -> AbstractContextManager[None]:
+    """Add the file and the line to a probe's errors in a `with` block, given its name or path."""
+    is_path = probe and Path(probe).suffix in (".yaml", ".yml")
+    return _located(Path(probe) if probe and is_path else files("probe").get(str(probe)))
+
+
+def located_in(config: Config) -> AbstractContextManager[None]:
+    """Add the file and the line, or "on the command line", to the errors of a config's probe."""
+    path = Path(config.probe_file) if config.probe_file else None
+    return _located(path, config.overridden, config.probe and asdict(config.probe))
 
 
 def load(group: str, name: PathLike, kind: type[T]) -> T:
@@ -263,4 +319,5 @@ def load(group: str, name: PathLike, kind: type[T]) -> T:
         path = files(group)[str(name)]
     loaded, _ = _read(path)
     loaded.pop("defaults", None)  # Only Hydra reads it: a task may name its default model there.
-    return typed(loaded, kind, str(path))
+    with _located(path):
+        return typed(loaded, kind, str(path))

@@ -3,12 +3,13 @@
 import os
 import re
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any
 
-from lakeml.errors import LakemlError, suggest
+from lakeml.errors import ConfigError, LakemlError, suggest
 
 REQUIRED = "???"
 # The first loss of each list is what model.loss=auto chooses.
@@ -107,20 +108,30 @@ class PointConfig:
     ends: list[str] = field(default_factory=list)
 
 
-def _check_point(name: str, point: "PointConfig | ProbeConfig") -> None:
-    _require(
-        bool(point.function) != bool(point.tracepoint), f"{name} needs a function or a tracepoint"
-    )
-    _require(
-        ":" not in point.function, f"{name}: {point.function} is no function: write `tracepoint:`"
-    )
-    _require(
-        not point.tracepoint or bool(re.fullmatch(r"[\w-]+:\w+", point.tracepoint)),
-        f"{name}: write its tracepoint as CATEGORY:NAME, such as sched:sched_switch",
-    )
-    _require(
-        not (point.tracepoint and point.returned), f"{name}: a tracepoint has no `returned` fields"
-    )
+@contextmanager
+def _about(*key: str) -> Iterator[None]:
+    """Attribute the errors of a `with` block to one key of the probe's file."""
+    try:
+        yield
+    except LakemlError as error:
+        raise ConfigError(str(error), key) from error
+
+
+def _check_point(name: str, point: "PointConfig | ProbeConfig", *key: str) -> None:
+    function, tracepoint = point.function, point.tracepoint
+    with _about(*key, "function"):
+        _require(bool(function) != bool(tracepoint), f"{name} needs a function or a tracepoint")
+        _require(":" not in function, f"{name}: {function} is no function: write `tracepoint:`")
+    with _about(*key, "tracepoint"):
+        _require(
+            not tracepoint or bool(re.fullmatch(r"[\w-]+:\w+", tracepoint)),
+            f"{name}: write its tracepoint as CATEGORY:NAME, such as sched:sched_switch: "
+            f"`lakeml probe --search {shlex.quote(tracepoint)}` finds the category",
+        )
+    with _about(*key, "returned"):
+        _require(
+            not (tracepoint and point.returned), f"{name}: a tracepoint has no `returned` fields"
+        )
 
 
 @dataclass
@@ -191,26 +202,31 @@ class ProbeConfig:
             for name, point in stored.items()
         }
         for name, point in self.points.items():
-            _check_point(f"probe {self.name}, point {name}", point)
+            _check_point(f"probe {self.name}, point {name}", point, "points", name)
         if self.points:
             for key in ("function", "tracepoint", "filter", "fields", "returned"):
-                _require(
-                    not getattr(self, key),
-                    f"probe {self.name} has points, so `{key}` belongs under one of them",
-                )
+                with _about(key):
+                    _require(
+                        not getattr(self, key),
+                        f"probe {self.name} has points, so `{key}` belongs under one of them",
+                    )
         elif not self.script:
             _check_point(f"probe {self.name}", self)
-        check_range("probe.table_size", self.table_size, 1, 2**22)
-        _require(
-            self.sample_rate == 1 or not self.has_events,
-            "history and later labels need every event, so probe.sample_rate must be 1: to record "
-            "fewer, use a filter that keeps some of the keys",
-        )
-        _require(0 < self.sample_rate <= 1, "probe.sample_rate must be above 0 and at most 1")
-        _require(
-            self.buffer_mib in [2**i for i in range(11)],
-            "probe.buffer_mib must be a power of two from 1 to 1024",
-        )
+        with _about("table_size"):
+            check_range("probe.table_size", self.table_size, 1, 2**22)
+        with _about("sample_rate"):
+            _require(
+                self.sample_rate == 1 or not self.has_events,
+                "history and later labels need every event, so probe.sample_rate must be 1: "
+                "to record fewer, use a filter that keeps some of the keys",
+            )
+        with _about("sample_rate"):
+            _require(0 < self.sample_rate <= 1, "probe.sample_rate must be above 0 and at most 1")
+        with _about("buffer_mib"):
+            _require(
+                self.buffer_mib in [2**i for i in range(11)],
+                "probe.buffer_mib must be a power of two from 1 to 1024",
+            )
 
 
 @dataclass

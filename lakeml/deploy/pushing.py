@@ -127,13 +127,16 @@ def push(
     model gets the probe that is named like the slot. A slot that does not exist is made, with a
     hook on the probe's function.
     """
+    from lakeml.collect.precheck import check_probe
     from lakeml.config import loading
     from lakeml.models.model import Model, load_model
 
     name = "the model" if isinstance(model, Model) else str(model)
     model = model if isinstance(model, Model) else load_model(model)
     chosen = loading.load("probe", probe, ProbeConfig) if probe else None
-    with open_slots(target, load=True) as slots:
+    with loading.located(probe):
+        check_probe(chosen and for_model(chosen, model), target)
+    with loading.located(probe), open_slots(target, load=True) as slots:
         try:
             kernel = slots.kernel
             if kernel and (chosen := chosen or choose_probe(kernel, slot, model)):

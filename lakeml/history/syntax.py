@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 
-from lakeml.errors import LakemlError
+from lakeml.errors import ConfigError, LakemlError
 from lakeml.kernel.abi import Op
 from lakeml.kernel.events_abi import StepOp
 
@@ -51,15 +51,15 @@ class Node:
     size: int = 0
 
 
-class ProbeError(LakemlError):
+class ProbeError(ConfigError):
     """A fault in a probe's config. ``key`` is the path of the YAML key that has it."""
 
     def __init__(self, probe: str, key: tuple[str, ...], reason: str) -> None:
         is_field = len(key) == 2 and key[0] in ("fields", "returned")
         super().__init__(
-            f"probe {probe}, {f'field {key[1]}' if is_field else '.'.join(key)}: {reason}"
+            f"probe {probe}, {f'field {key[1]}' if is_field else '.'.join(key)}: {reason}", key
         )
-        self.key, self.reason = key, reason
+        self.reason = reason
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from lakeml.collect.precheck import check_without_kernel
 from lakeml.config import loading, projects
 from lakeml.errors import LakemlError, reported
 from lakeml.lab.run import Run
@@ -29,17 +30,21 @@ def _job(raw: DictConfig) -> None:
             os.environ["LAKEML_GUEST"] = f"job-{uuid.uuid4().hex}"
             # A cluster's process may have started elsewhere.
             os.chdir(job.runtime.cwd)
+    config_dir = None
     for source in job.runtime.config_sources:
         if source.provider == "command-line":
-            projects.make_importable(Path(source.path))
-    config = loading.checked(raw, [*job.overrides.task, *job.overrides.hydra])
+            projects.make_importable(config_dir := Path(source.path))
+    probe_file = loading.file_of("probe", job.runtime.choices.get("probe"), config_dir)
+    config = loading.checked(raw, [*job.overrides.task, *job.overrides.hydra], probe_file)
     run = Run(config, Path(job.runtime.output_dir), sweep)
     # If the folder is reused and this run fails, the old results must not look like its own.
     for name in ("results.csv", "report.html"):
         if (old := run.folder / name).exists():
             old.replace(old.with_stem(f"{old.stem}.previous"))
     write_text(run.folder / "config.yaml", OmegaConf.to_yaml(raw, resolve=True))
-    import_module(run.experiment.script).run(run)
+    with loading.located_in(config):
+        check_without_kernel(config.probe)
+        import_module(run.experiment.script).run(run)
 
 
 def _config_dir(flags: Sequence[str]) -> Path | None:
@@ -71,7 +76,7 @@ def launch(arguments: Sequence[str]) -> None:
             failures.append(error)
 
     loading.check_folders(_config_dir(flags))
-    with loading.explained():
+    with loading.explained(config_dir=_config_dir(flags)):
         hydra.main(str(loading.CONF), "config", version_base="1.3")(
             _job if sweeping else single_job
         )()

@@ -8,6 +8,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import TypeVar
 
+from lakeml.collect.precheck import connect_checked
 from lakeml.collect.recorder import record
 from lakeml.collect.shared import record_once
 from lakeml.config import loading, overrides
@@ -17,7 +18,6 @@ from lakeml.models.model import Model, load_model
 from lakeml.report.page import Page
 from lakeml.report.results import Results
 from lakeml.report.runs import finish
-from lakeml.target.connect import connect_configured
 from lakeml.target.kernel import Kernel
 
 T = TypeVar("T")
@@ -101,7 +101,7 @@ class Run:
             raise LakemlError(
                 f"experiment {self.experiment.name} needs a kernel: use target=guest, local or ssh"
             )
-        with connect_configured(self.config) as kernel:
+        with connect_checked(self.config) as kernel:
             self.versions["kernel"] = kernel.machine.release
             yield kernel
 

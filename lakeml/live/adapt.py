@@ -11,6 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from lakeml.collect.capture import Capture
+from lakeml.collect.precheck import connect_checked
 from lakeml.collect.recorder import prepare_workload
 from lakeml.config import loading
 from lakeml.config.schema import Config, ModelConfig, TaskConfig, WorkloadConfig
@@ -27,7 +28,6 @@ from lakeml.live.learner import AdaptConfig, Learner
 from lakeml.live.shadow import probe_and_tuning
 from lakeml.models.model import Model, load_model
 from lakeml.models.training import train
-from lakeml.target.connect import connect_configured
 from lakeml.target.kernel import Kernel
 from lakeml.ui.progress import note, step
 
@@ -183,7 +183,7 @@ def run(config: Config) -> None:
     with ExitStack() as stack:
         folder = stack.enter_context(versions.opened(Path(loading.need(config.out, "out"))))
         model = _first_model(config, folder)
-        kernel = stack.enter_context(connect_configured(config))
+        kernel = stack.enter_context(connect_checked(config))
         slot = _LiveSlot(kernel, config, options, model, stack)
         learner = Learner(slot, folder, model, options, partial(_retrain, config, slot))
         report = partial(

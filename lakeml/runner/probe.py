@@ -91,6 +91,12 @@ def _failing_with(message: str) -> Iterator[None]:
             os.close(stderr)
 
 
+def trace_events(call: Call) -> list[str]:
+    """Return the tracepoints that tracefs lists, each as `CATEGORY:NAME`."""
+    with _tracefs(folder := Path("/sys/kernel/tracing")):
+        return (folder / "available_events").read_text().split()
+
+
 class Probe:
     """A compiled bcc program. Inside a `with` block, it is attached and can be drained."""
 

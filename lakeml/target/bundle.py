@@ -20,7 +20,8 @@ _RUNNER = (
 _BOOT = {
     "deploy": "__init__ boot conditions",
     "config": "__init__ schema",
-    "collect": "__init__ btf describe expression functions resolve resolve_events site_compiler sites table",
+    "collect": "__init__ btf calls describe expression functions nodes resolve resolve_events "
+    "site_compiler sites table",
     "history": "__init__ language points program syntax table",
     "target": "__init__ bundle files kernel kernel_slots local modules parameters programs session "
     "settings slots",

@@ -8,7 +8,9 @@ from lakeml.config.schema import Config, GuestConfig
 from lakeml.errors import LakemlError, suggest
 from lakeml.system.files import IN_GUEST, check_writable
 from lakeml.target import guest, local, ssh
+from lakeml.target.image_btf import btf_of
 from lakeml.target.kernel import Kernel
+from lakeml.target.kernels import DEFAULT_KERNEL, guest_kernel
 from lakeml.target.slots import Slots
 
 TARGETS = ("guest", "local", "none", f"{ssh.SCHEME}HOST")
@@ -25,6 +27,16 @@ def is_throwaway(name: str) -> bool:
     """Return whether a command's changes to this target end with the command."""
     in_guest = IN_GUEST in os.environ
     return name == "none" or (name == "guest" and not in_guest and not guest.kept_guest())
+
+
+def btf_before_connecting(name: str, config: GuestConfig | None = None) -> bytes:
+    """Return the BTF of the guest that a target would boot or reach, or else no bytes."""
+    if name != "guest" or IN_GUEST in os.environ:
+        return b""
+    wanted, kept = config.kernel if config else None, guest.kept_guest()
+    if kept and wanted not in (None, kept.series):
+        return b""  # Connecting will refuse that.
+    return btf_of(guest_kernel(kept.series if kept else wanted or DEFAULT_KERNEL))
 
 
 @contextmanager

@@ -3,6 +3,19 @@
 
 enum color { RED = 3, GREEN };
 struct inner { short small; unsigned char byte; };
+struct kernfs_node { unsigned long long id; };
+struct cgroup { struct kernfs_node *kn; };
+struct css_set { struct cgroup *dfl_cgrp; };
+struct task_struct {
+	int pid, tgid;
+	unsigned long long start_time;
+	char comm[16];
+	struct task_struct *group_leader;
+	struct css_set *cgroups;
+};
+struct sock { int state; };
+struct inet_sock { struct sock sk; int port; };
+struct tcp_sock { struct inet_sock inet; int rtt; struct inner queue; };
 struct thing {
 	long big;
 	struct inner inner;
@@ -13,12 +26,25 @@ struct thing {
 	struct thing *next, *null;
 	int array[3];
 	struct inner *inners;
+	struct task_struct *leader, *heir;
+	struct sock *sk;
+	struct inner *queue;
+	char *user, *kernel;
 };
 
 struct inner inners[2] = { { 1, 2 }, { 30, 40 } };
+struct kernfs_node node = { 99 };
+struct cgroup cgroup = { &node };
+struct css_set set = { &cgroup };
+/* Old kernels leave the end of an earlier name behind. The heir has the leader's pid, later. */
+struct task_struct leader = { 40, 40, 1000, "a-long-name\0old", &leader, &set };
+struct task_struct thread = { 41, 40, 2000, "workers\0leftover", &leader, &set };
+struct task_struct heir = { 40, 40, 3000, "sh\0ort", &heir, &set };
+struct tcp_sock tcp = { { { 1 }, 80 }, 250 };
 struct thing second = { .big = 77 };
 struct thing first = { 1L << 40, { -2, 200 }, { -5 }, 5, 300, -3, GREEN, &second, 0,
-		       { 10, 20, 30 }, inners };
+		       { 10, 20, 30 }, inners, &leader, &heir, &tcp.inet.sk, &tcp.queue,
+		       (char *)0x7000123, (char *)0xffff888000001123 };
 int tunable = -9;
 
 int decide(struct thing *t, int n)
@@ -32,6 +58,10 @@ static s64 outside(const struct lakeml_node *node, s64 address, void *context)
 
 	if (node->op == LAKEML_OP_ARG)
 		return node->imm ? 0x12345678ffffffffLL : (s64)&first;
+	if (node->op == LAKEML_OP_CURRENT)
+		return (s64)&thread;
+	if (node->op == LAKEML_OP_CPU)
+		return 3;
 	if (node->op != LAKEML_OP_LOAD)
 		return 0xabcd00000001LL;
 	if ((u64)address < 4096)

@@ -11,7 +11,7 @@ from lakeml.collect.btf import Btf
 from lakeml.collect.expression import Lookups
 from lakeml.collect.records import decode
 from lakeml.collect.resolve import resolve
-from lakeml.config.schema import ProbeConfig
+from lakeml.config.schema import PointConfig, ProbeConfig
 from lakeml.history.points import Column
 from lakeml.history.syntax import Node
 from lakeml.kernel.abi import MISSING, Op
@@ -92,6 +92,35 @@ def sample(tmp_path_factory):
         ("first(t.renamed, GONE, var('gone', 'u8'), t.low)", 5),
         ("var('tunable', 's32')", -9),
         ("var('tunable', 'u8')", 247),
+        ("current.pid * 100 + current.tgid", 4140),
+        ("current.comm == 'workers' and current.comm != 'worker'", 1),
+        ("t.leader.comm == 'a-long-name' and t.heir.comm == 'sh'", 1),
+        ("current.comm == t.leader.comm", 0),
+        ("current.comm[1]", ord("o")),
+        ("current.cgroup", 99),
+        ("cpu()", 3),
+        ("cast(t.sk, 'tcp_sock').rtt", 250),
+        ("cast(cast(t.sk, 'struct inet_sock *'), 'sock').state", 1),
+        ("cast(t.negative, 'u8')", 251),
+        ("container_of(t.queue, 'tcp_sock', 'queue').inet.port", 80),
+        ("container_of(t.sk, 'tcp_sock', 'inet.sk').rtt", 250),
+        ("container_of(t.null.queue if n > 0 else t.queue, 'tcp_sock', 'queue').rtt", 250),
+        ("min(3, n, 2) * max(3, n, 7)", -7),
+        ("abs(n) + abs(5)", 6),
+        ("log2(t.big + 1) * 10 + log2(0)", 400),
+        ("log2(n)", MISSING),
+        ("default(t.null.big, 4) + default(n, 9)", 3),
+        ("id(t.null)", MISSING),
+        ("id(t) == id(addr(t.next[0])) or id(t) == t", 0),
+        ("id(t.leader) == id(current.group_leader) and id(t.leader) != id(t.heir)", 1),
+        ("hash(current.tgid) == hash(t.leader.pid) and hash(1, 2) != hash(2, 1)", 1),
+        ("t.leader.pid == t.heir.pid and hash(t.leader.pid) != hash(t.heir.pid)", 1),
+        ("hash(t.heir.pid if n else 0) == hash(default(cast(t.heir.pid, 'u32'), 0))", 1),
+        ("t.user >> 12", 0x7000),
+        ("t.kernel & 4095", 0x123),
+        ("t.kernel >> 12", MISSING),
+        ("cast(t.kernel, 'u64')", MISSING),
+        ("2ms", 2_000_000),
     ],
 )
 def test_an_expression_reads_what_c_would(sample, expression, value):
@@ -112,6 +141,20 @@ def test_returned_fields_read_afresh_and_see_the_entrys_values(sample):
         ("t.inner", "struct inner is not a number"),
         ("t.big.x", "is a number"),
         ("t.next", "it is an address"),
+        ("default(t.next, 0)", "it is an address"),
+        ("t + 0", "reveal the address of a struct thing"),
+        ("-t >> 6", "reveal the address"),
+        ("max(1, abs(cast(t, 'u64')) if n else 0)", "reveal the address"),
+        ("cast(t.sk, 'thing').big", "does not start with a struct sock.* inet_sock, tcp_sock"),
+        ("cast(t.sk, 'tcp_sok').rtt", "no struct tcp_sok: did you mean tcp_sock"),
+        ("cast(t.queue, 'tcp_sock').rtt", "write container_of.POINTER, 'tcp_sock', 'queue'"),
+        ("container_of(t.queue, 'tcp_sock', 'rtt').rtt", "choose from queue"),
+        ("current.comm + 1", "is text"),
+        ("current.comm < 'a'", "can only be equal"),
+        ("id(n)", "needs a pointer"),
+        ("min(n)", "write min"),
+        ("n.since()", "belongs under `history`"),
+        ("counter('cylces')", "choose from cycles"),
         ("t.big; }", "cannot parse"),
         ("1.5", "not something that a field can compute"),
         ("print(1)", "cannot call print"),
@@ -159,6 +202,44 @@ def test_a_probe_that_would_miss_calls_is_refused(sample, monkeypatch, suffix, r
 def test_a_symbol_that_no_caller_enters_is_no_clone(sample, monkeypatch, symbol):
     monkeypatch.setitem(sample.symbols, symbol, 9)
     assert sample.values({"x": "n"}) == {"x": -1}
+
+
+def test_fields_that_need_each_other_are_named(sample):
+    with pytest.raises(LakemlError, match="cycle: a -> b -> c -> a"):
+        sample.table({"a": "b + 1", "b": "c", "c": "a"})
+    with pytest.raises(LakemlError, match="needs the field b, which comes later"):
+        sample.table({"a": "b + 1", "b": "n"})
+
+
+@pytest.mark.parametrize(
+    ("filter", "kept"), [("n < 0", 1), ("n > 0", 0), ("t.null.big", 0), ("ret == 1", 1)]
+)
+def test_a_hook_scores_only_the_calls_that_the_filter_keeps(sample, filter, kept):
+    assert sample.values({"x": "n"}, filter=filter)["scored"] == kept
+
+
+def test_a_counter_is_opened_once(sample):
+    fields = {"a": "counter('page_faults')", "b": "counter('cycles') - counter('page_faults')"}
+    assert sample.table(fields).counters == [(1, 2), (0, 0)]
+
+
+def test_a_key_that_the_kernel_reuses_needs_an_end_or_an_identity(sample):
+    def columns(first, second, ends=()):
+        listed = {
+            "use": PointConfig("decide", fields={"key": first}),
+            "end": PointConfig("decide", fields={"key": second}, ends=list(ends)),
+        }
+        probe = ProbeConfig("sample", points=listed, history={"gap_ns": "key.since()"})
+        table = resolve(probe, sample.btf, Lookups(lambda names: sample.symbols))
+        return [column.name for column in table.fields]
+
+    with pytest.raises(LakemlError, match=r"reuses the address of a struct sock.*sk_destruct"):
+        columns("id(t.sk)", "id(t.sk)")
+    with pytest.raises(LakemlError, match=r"points\.end\.fields\.key: .*reuses this number"):
+        columns("current.pid", "n")
+    assert "key_id" in columns("current.pid", "t.heir.pid")
+    assert "key_id" not in columns("id(t.sk)", "id(t.sk)", ends=["key"])
+    assert "key_id" not in columns("hash(t.sk)", "hash(t.sk)")
 
 
 def test_too_many_fields_are_refused(sample):
