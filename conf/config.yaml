@@ -3,7 +3,7 @@ defaults:
   - _self_
   - target: guest
   - probe: _unset
-  - workload: null
+  - optional workload: ${probe}
   - optional tuning: ${probe}
   - model: mllb
   - task: null

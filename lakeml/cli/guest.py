@@ -41,7 +41,7 @@ def run(
     warn_if_unshared()
     with connect_kernel("guest", context.obj) as kernel:
         # The command may start any workload program, and a guest has no network to fetch one.
-        kernel.programs.provide(*toolsets.WORKLOAD_PROGRAMS)
+        kernel.programs.provide(*toolsets.WORKLOAD_PROGRAMS[toolsets.WORKLOADS])
         kernel.modules.load(keep=True)
         status = run_attached(kernel, command)
     raise typer.Exit(status)

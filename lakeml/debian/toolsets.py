@@ -100,10 +100,15 @@ WORKLOADS = Toolset(
         *("e2fsprogs", "xfsprogs", "dmsetup"),
     ),
 )
-WORKLOAD_PROGRAMS = (
-    *("fio", "db_bench", "redis-benchmark", "sqlite3", "primesieve", "zstd", "xz"),
-    *("mkfs.ext4", "mkfs.xfs", "dmsetup"),
-)
+NETWORK = Toolset("network", "the network tools", ("iproute2", "iperf3"))
+# The toolsets that a guest is given when a workload names one of these programs.
+WORKLOAD_PROGRAMS = {
+    WORKLOADS: (
+        *("fio", "db_bench", "redis-benchmark", "sqlite3", "primesieve", "zstd", "xz"),
+        *("mkfs.ext4", "mkfs.xfs", "dmsetup"),
+    ),
+    NETWORK: ("ip", "tc", "ss", "iperf3"),
+}
 CLANG = Toolset("clang", "clang", ("clang",))
 # This library is loaded into the host's Python, so it must not need a newer C library than the
 # oldest host has. Debian 12's build works with Ubuntu 22.04's.

@@ -53,6 +53,8 @@ PACKAGES = {
         f"kernel-devel-{_RELEASE}",
         "linux-headers",
     ),
+    "iperf3": SystemPackage("iperf3", "iperf3", "iperf3", "iperf3"),
+    "iproute2": SystemPackage("tc", "iproute2", "iproute-tc", "iproute2"),
     "libbpf": SystemPackage("/usr/include/bpf/libbpf.h", "libbpf-dev", "libbpf-devel", "libbpf"),
     "libc-headers": SystemPackage("/usr/include/stdio.h", "libc6-dev", "glibc-devel", "glibc"),
     "libelf-headers": SystemPackage(

@@ -95,7 +95,7 @@ def _for_guests() -> Iterator[Finding]:
     except LakemlError as error:
         yield Finding("a Debian mirror", False, str(error))
     # Commands fetch these when they first need them.
-    for toolset in (toolsets.GUEST, toolsets.WORKLOADS):
+    for toolset in (toolsets.GUEST, *toolsets.WORKLOAD_PROGRAMS):
         yield Finding(toolset.description, toolset.is_fetched, "lakeml setup", needed=False)
     for name in KERNELS:
         remedy = f"lakeml setup --kernel {name}"

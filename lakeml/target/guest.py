@@ -32,7 +32,7 @@ class _GuestPrograms(Programs):
 
     def environment(self) -> dict[str, str]:
         env = super().environment()
-        debian = (toolsets.GUEST, toolsets.WORKLOADS)
+        debian = (toolsets.GUEST, *toolsets.WORKLOAD_PROGRAMS)
         paths = [toolset.search_path for toolset in debian if toolset.is_fetched]
         return env | {"PATH": os.pathsep.join([env["PATH"], *paths])}
 
@@ -41,9 +41,10 @@ class _GuestPrograms(Programs):
 
     def provide(self, *commands: str) -> None:
         words = {word for command in commands for word in re.findall(r"[\w.-]+", command)}
-        named = words.intersection(toolsets.WORKLOAD_PROGRAMS)
-        if not all(shutil.which(program, path=search_path()) for program in named):
-            toolsets.WORKLOADS.fetched()
+        for toolset, programs in toolsets.WORKLOAD_PROGRAMS.items():
+            named = words.intersection(programs)
+            if not all(shutil.which(program, path=search_path()) for program in named):
+                toolset.fetched()
 
 
 def _record_file() -> Path:

@@ -13,7 +13,7 @@ from support import need
 
 PROGRAMS = {
     toolsets.GUEST: ("qemu-system-x86_64", "python3", "modprobe", "hackbench", "stress-ng"),
-    toolsets.WORKLOADS: toolsets.WORKLOAD_PROGRAMS,
+    **toolsets.WORKLOAD_PROGRAMS,
     toolsets.compiler(12): ("gcc", "ld", "make"),
 }
 

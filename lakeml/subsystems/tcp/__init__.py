@@ -1,0 +1,1 @@
+"""TCP. Its probe is conf/probe/tcp_rtt.yaml, and its traffic runs between network namespaces."""
