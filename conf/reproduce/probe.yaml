@@ -1,0 +1,2 @@
+always: [probe=file_reuse]
+quick: [seeds=1, workload.seconds=10]
