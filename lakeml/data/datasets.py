@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from lakeml.config import loading
 from lakeml.config.schema import ProbeConfig, TaskConfig
 from lakeml.data import event_task, probe_task
+from lakeml.data.features import history_caveats
 from lakeml.data.task_columns import read_for_task
 from lakeml.data.trace import TraceInfo, read_trace
 from lakeml.errors import LakemlError, suggest
@@ -62,7 +63,8 @@ class Dataset:
     """A task's rows in three splits: ``train``, then ``validation``, then ``test`` in time.
 
     ``classes`` is the number of classes, or 0 for a regression. ``history_features`` lists those
-    of the ``features`` that a probe's history has computed.
+    of the ``features`` that a probe's history has computed. ``caveats`` has a sentence for each
+    reason to distrust that history, such as lost events.
     """
 
     task: str
@@ -77,6 +79,7 @@ class Dataset:
     # The task's keys, so that other traces can be labelled and split in the same way.
     task_keys: dict[str, Any] = field(default_factory=dict)
     history_features: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
 
     @classmethod
     def from_splits(
@@ -151,6 +154,8 @@ def _checked(split: Split, classes: int) -> Split:
 def dataset(
     trace: pd.DataFrame | PathLike,
     task: PathLike | TaskConfig | Mapping[str, Any] | None = None,
+    *,
+    probe: ProbeConfig | None = None,
     **keys: Any,
 ) -> Dataset:
     """Select a task's features and label from a trace, and split the rows by time.
@@ -160,12 +165,13 @@ def dataset(
 
     A trace of events gets its ``features`` computed first. With a label that arrives later, rows
     whose outcome is open are left out, and so are those whose label looks into the next split.
+    A ``probe`` replaces the history and the label of the one that recorded the trace.
     """
     if isinstance(task, str | os.PathLike):
         task = loading.load("task", task, TaskConfig)
     given = asdict(task) if isinstance(task, TaskConfig) else task or {}
     task = loading.typed({"name": "task", **given, **keys}, TaskConfig, "task")
-    return _dataset(trace, task, narrow=False)
+    return _dataset(trace, task, narrow=False, probe=probe)
 
 
 def compact_dataset(path: PathLike, task: TaskConfig, probe: ProbeConfig | None = None) -> Dataset:
@@ -244,7 +250,9 @@ def split_rows(frame: pd.DataFrame, task: TaskConfig, unread: Sequence[str] = ()
     data = _split(_selected(frame, task, order), task, TraceInfo.of(frame), times)
     computed = frame.attrs.get("history", {}).get("fields", ())
     history = [name for name in task.features if name in computed]
-    return replace(data, hook=probe_task.hook_of(task, frame), history_features=history)
+    caveats = history_caveats(frame.attrs) if "history" in frame.attrs else []
+    hook = probe_task.hook_of(task, frame)
+    return replace(data, hook=hook, history_features=history, caveats=caveats)
 
 
 def _usable_rows(

@@ -37,9 +37,13 @@ def compiled(probe: ProbeConfig) -> Program:
 def feature_rows(trace: pd.DataFrame, task: TaskConfig, probe: ProbeConfig | None) -> pd.DataFrame:
     """Return the rows that a task learns from: a trace of events needs its features computed."""
     recorded = recorded_probe(trace.attrs)
+    keys = PROBE_KEYS.keys() - {"name", "settings", "watch_only"}
+    is_same = all(getattr(probe, key, None) == getattr(recorded, key, None) for key in keys)
+    if probe and is_same and not probe.has_events:
+        # There is nothing to compute, so the trace may be a sample of the calls.
+        return trace
     if "history" in trace.attrs:
-        keys = PROBE_KEYS.keys() - {"name", "settings", "watch_only"}
-        if probe and any(getattr(probe, key) != getattr(recorded, key, None) for key in keys):
+        if probe and not is_same:
             raise LakemlError(
                 f"holds features, and probe {probe.name} defines others: give the recorded trace"
             )
