@@ -3,14 +3,18 @@
 # The slot to monitor. If null, the one that is named like the probe. A mirror's replica must not
 # enforce, because a read that was moved elsewhere shows no outcome.
 slot: null
-metric: balanced_accuracy # The live score to monitor: `balanced_accuracy` or `agreement`.
+# The live score to monitor: `balanced_accuracy` or `agreement` for a classifier, and `r2` or `mae`
+# for a regression. If null, the first that suits the model.
+metric: null
 window_s: 2 # The shortest length of a monitoring window, in seconds.
 min_calls: 300 # The smallest number of scored calls in a window. A window lasts until it has them.
 # A window counts as poor if its score is this far below the model's validation score, or below its
-# best run of windows since then. The unit is that of the score, a fraction.
+# best run of windows since then. For `mae`, it is a share of the window's error.
 drop: 0.05
 patience: 3 # The number of poor windows in a row that start retraining, and of windows in a trial.
-margin: 0.01 # How far a candidate's score must exceed the serving model's, as a fraction.
+# How far a candidate's score must exceed the serving model's. For `mae`, the share by which the
+# candidate must cut the error.
+margin: 0.01
 rows: 20000 # The largest number of calls that are kept from a window for retraining.
 seconds: null # How long to run, in seconds. If null, until Ctrl-C or the end of the workload.
 workloads: [] # Workloads to run in turn. They share `seconds` equally, which must then be set.

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,24 +14,26 @@ from lakeml.collect.capture import Capture
 from lakeml.collect.precheck import connect_checked
 from lakeml.collect.recorder import prepare_workload
 from lakeml.config import loading
-from lakeml.config.schema import Config, ModelConfig, TaskConfig, WorkloadConfig
-from lakeml.data.datasets import dataset
+from lakeml.config.schema import Config, WorkloadConfig
 from lakeml.deploy import modes, probes, pushing
 from lakeml.deploy.conditions import Conditions
 from lakeml.deploy.registries import drain_from, list_registries
 from lakeml.errors import LakemlError
+from lakeml.history.table import EventTable
 from lakeml.kernel.abi import Ioctl, Mode
 from lakeml.kernel.hook_definition import HookDefinition
 from lakeml.kernel.status import SlotStatus
 from lakeml.live import adapt_report, versions
 from lakeml.live.learner import AdaptConfig, Learner
+from lakeml.live.retraining import Labels, captured_dataset, retrain
 from lakeml.live.shadow import probe_and_tuning
 from lakeml.models.model import Model, load_model
-from lakeml.models.training import train
 from lakeml.target.kernel import Kernel
 from lakeml.ui.progress import note, step
 
 _REPORT_EVERY_S = 60
+# The module looks for deadlines that have passed at this interval.
+_SWEEP_S = 0.1
 
 
 class _LiveSlot:
@@ -42,10 +44,14 @@ class _LiveSlot:
     ) -> None:
         self.kernel, self._rows, self._capture = kernel, options.rows, None
         kernel.modules.load(keep=True)
-        label: str | None = "label"
-        scored: str | None = "scored"
+        self.labels = Labels()
         if options.slot in [registry.name for registry in list_registries(kernel)]:
             self.name = str(options.slot)
+            if model.head == "regression":
+                raise LakemlError(
+                    f"slot {self.name} scores only classes, and model {model.id} is a regression: "
+                    "retrain it with `lakeml train init=`"
+                )
             if self.status().model != model.id:
                 self.promote(model)
         else:
@@ -59,9 +65,10 @@ class _LiveSlot:
             if kernel.slots.status(self.name).mode == "enforce":
                 Conditions.of(model.provenance, self.name).check_settings(kernel, self.name)
             self._capture = Capture(kernel, self.name, table)
-            label, scored = table.label_column, table.scored_column
-        task = model.provenance.get("task", "live")
-        self.task = TaskConfig(task, model.features, label or "label", scored, "_row", 0.2, 0.01)
+            self.labels = Labels(table.label_column or "label", table.scored_column)
+            if isinstance(table, EventTable) and table.program.label_key:
+                deadline_ns = table.program.deadline_ns
+                self.labels = replace(self.labels, is_later=True, deadline_ns=deadline_ns)
         kernel.slots.ioctl(Ioctl.TRIAL, self.name, undo=0)
         if kernel.slots.status(self.name).mode == "off":
             modes.set_mode(kernel, self.name, Mode.SHADOW)
@@ -81,32 +88,29 @@ class _LiveSlot:
     def promote(self, model: Model) -> None:
         pushing.replace_model(self.kernel, self.name, model)
 
+    def wait_for_deadline(self, is_over: Callable[[], bool]) -> None:
+        """Let a label's deadline pass, until which a new model is scored on early outcomes only."""
+        if self.labels.deadline_ns:
+            end = time.monotonic() + self.labels.deadline_ns / 1e9 + _SWEEP_S
+            while time.monotonic() < end and not is_over():
+                time.sleep(_SWEEP_S)
+
     def collect(self, seconds: float) -> pd.DataFrame:
         """Record the hook's scored calls for ``seconds``. Return them, with category codes."""
         if self._capture:
             self._capture.start(self._rows)
         time.sleep(seconds)
         rows = self._capture.drain() if self._capture else drain_from(self.kernel, self.name)
-        if self.task.where:
-            rows = rows[(rows[self.task.where] != 0).fillna(False)]
+        if self.labels.scored:
+            rows = rows[(rows[self.labels.scored] != 0).fillna(False)]
         named = rows.select_dtypes("category")
         return rows.assign(**{str(n): c.cat.codes.where(c.notna()) for n, c in named.items()})
 
 
 def _retrain(config: Config, slot: _LiveSlot, rows: pd.DataFrame, init: Model) -> Model:
-    """Train ``init`` further with its own hyperparameters, except those that the user has set."""
-    defaults = asdict(loading.load("model", "mllb", ModelConfig))
-    stored = {k: v for k, v in init.provenance.get("training", {}).items() if k in defaults}
-    changed = {
-        key: value
-        for key, value in asdict(config.model).items()
-        if value != defaults[key] or f"model.{key}" in config.overridden
-    }
-    model_config = replace(ModelConfig(**defaults | stored | changed), device=config.model.device)
-    data = dataset(rows.assign(_row=range(len(rows))), slot.task)
-    hook = HookDefinition.from_provenance(init.provenance)
-    hook = replace(hook, settings=slot.kernel.settings.read(hook.settings))
-    return train(replace(data, hook=hook), model_config, config.quantize, config.seed, init)
+    data = captured_dataset(rows, slot.labels, init)
+    settings = slot.kernel.settings.read(HookDefinition.from_provenance(init.provenance).settings)
+    return retrain(config, data, init, settings)
 
 
 def _follow(
@@ -121,6 +125,7 @@ def _follow(
     before, reported = None, time.monotonic()
     rows: pd.DataFrame | None = None
     with step(f"Watching slot {slot.name}{workload and f' under {workload}'}") as show:
+        slot.wait_for_deadline(is_over)
         while not is_over():
             if not before:
                 before, rows = slot.status(), None
@@ -131,6 +136,7 @@ def _follow(
                 raise LakemlError(f"slot {slot.name} was turned off, so there is nothing to follow")
             if now.model != learner.model.id or now.generation != before.generation:
                 learner.follow(now.model)
+                slot.wait_for_deadline(is_over)
                 before = None
                 continue
             assert now.counters and before.counters
@@ -138,7 +144,10 @@ def _follow(
             if live.scored < options.min_calls or rows is None:
                 show(f"{live.scored:,} of {live.calls:,} calls scored, {live.missing:,} missing")
                 continue
-            if getattr(live, options.metric) is None:
+            if learner.metric == "r2" and live.r2 is None:
+                show(f"{live.scored:,} calls scored, all with the same label")
+                continue
+            if getattr(live, learner.metric) is None:
                 raise LakemlError(
                     f"a hook counts only {len(live.labelled)} classes one by one, and this label "
                     "has more: add adapt.metric=agreement"
@@ -146,9 +155,11 @@ def _follow(
             tried, earlier = now.trial_counters, before.trial_counters
             trial = tried - earlier if tried and earlier else None
             window = learner.observe(time.time(), workload, live, trial, rows)
-            show(f"version {window.version}, {options.metric} {window.quality:.3f}")
+            show(f"version {window.version}, {learner.metric} {window.quality:.3f}")
             if window.event or time.monotonic() - reported > _REPORT_EVERY_S:
                 reported, _ = time.monotonic(), report()
+            if window.event in ("retrained", "promoted"):
+                slot.wait_for_deadline(is_over)
             before = None
 
 
@@ -168,10 +179,10 @@ def _first_model(config: Config, folder: versions.Versions) -> Model:
         raise LakemlError(f"{config.out} has no model to go on from: add init=M.safetensors")
     model = load_model(config.init or folder.serving)
     model.float_network()
-    if model.head == "regression" or HookDefinition.from_provenance(model.provenance).foresees:
+    if HookDefinition.from_provenance(model.provenance).foresees:
         raise LakemlError(
-            f"a hook cannot score model {model.id}, because its label is not a class that is known "
-            "when the call returns: retrain it with `lakeml train init=`"
+            f"a hook cannot score model {model.id}, because its label lies in the future, and its "
+            "probe does not define it: retrain it with `lakeml train init=`"
         )
     return model
 
@@ -183,12 +194,11 @@ def run(config: Config) -> None:
     with ExitStack() as stack:
         folder = stack.enter_context(versions.opened(Path(loading.need(config.out, "out"))))
         model = _first_model(config, folder)
+        metric = options.metric_for(model)
         kernel = stack.enter_context(connect_checked(config))
         slot = _LiveSlot(kernel, config, options, model, stack)
         learner = Learner(slot, folder, model, options, partial(_retrain, config, slot))
-        report = partial(
-            adapt_report.save, folder, slot.name, options.metric, kernel.machine.source
-        )
+        report = partial(adapt_report.save, folder, slot.name, metric, kernel.machine.source)
         stack.callback(lambda: note(f"{learner.model.id} serves; report: {report()}"))
         follow = partial(_follow, slot, learner, options, report=report)
 

@@ -25,6 +25,9 @@ def _score_figure(history: pd.DataFrame, metric: str, source: str) -> Figure:
         if len(at := history.second[history.event == event]):
             across = panel.get_xaxis_transform()
             panel.vlines(at, 0, 1, color, ":", label=event, transform=across)
+    if metric == "r2" and history.quality.min() < -1:
+        # R squared has no lower bound, and one bad window would flatten all the others.
+        panel.set_yscale("symlog", linthresh=1)
     changes = history[history.workload != history.workload.shift()]
     for second, name in zip(changes.second, changes.workload, strict=True):
         panel.axvline(second, color="#d9dfe4", zorder=0)
@@ -45,9 +48,10 @@ def save(versions: Versions, slot: str, metric: str, source: str) -> Path:
         )
     history = history.assign(second=(history.time - history.time.iloc[0]).round(1))
     counts = history.event.value_counts()
+    worst = history.quality.max() if metric == "mae" else history.quality.min()
     verdict = (
-        f"Live {metric} began at {history.quality.iloc[0]:.3f}, was {history.quality.min():.3f} at "
-        f"its lowest, and ended at {history.quality.iloc[-1]:.3f}. Candidates promoted: "
+        f"Live {metric} began at {history.quality.iloc[0]:.3f}, was {worst:.3f} at its "
+        f"{'highest' if metric == 'mae' else 'lowest'}, and ended at {history.quality.iloc[-1]:.3f}. Candidates promoted: "
         f"{counts.get('promoted', 0)}; rejected: {counts.get('rejected', 0)}."
     )
     events = history[history.event != ""]

@@ -1,5 +1,6 @@
 """Decides, window by window, when to retrain a live model and whether to promote the result."""
 
+import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,6 +17,10 @@ from lakeml.ui.progress import note
 
 # Each rejected candidate doubles the number of poor windows before a retraining, up to this factor.
 _MAX_BACKOFF = 8
+# The worst value of each metric, for a classifier and for a regression. The default comes first.
+_CLASS_METRICS = {"balanced_accuracy": 0.0, "agreement": 0.0}
+_REGRESSION_METRICS = {"r2": -math.inf, "mae": math.inf}
+_WORST = _CLASS_METRICS | _REGRESSION_METRICS
 
 
 @dataclass
@@ -23,7 +28,7 @@ class AdaptConfig:
     """The config keys ``adapt.*``, which docs/reference/live.md describes."""
 
     slot: str | None = None
-    metric: str = "balanced_accuracy"
+    metric: str | None = None
     window_s: float = 2.0
     min_calls: int = 300
     drop: float = 0.05
@@ -35,8 +40,7 @@ class AdaptConfig:
 
     def __post_init__(self) -> None:
         rules = {
-            "metric must be agreement or balanced_accuracy": self.metric
-            in ("agreement", "balanced_accuracy"),
+            f"metric must be one of {', '.join(_WORST)}": self.metric in (None, *_WORST),
             "window_s must be from 0.1 to 3600": 0.1 <= self.window_s <= 3600,
             "min_calls must be at least 1": self.min_calls >= 1,
             "drop must be from 0 to 1": 0 <= self.drop <= 1,
@@ -49,6 +53,16 @@ class AdaptConfig:
         for rule, holds in rules.items():
             if not holds:
                 raise LakemlError(f"adapt.{rule}")
+
+    def metric_for(self, model: Model) -> str:
+        """Return the score to monitor. Raise if it does not suit the model."""
+        suitable = list(_REGRESSION_METRICS if model.head == "regression" else _CLASS_METRICS)
+        if self.metric and self.metric not in suitable:
+            raise LakemlError(
+                f"adapt.metric={self.metric} does not suit a {model.head} model: "
+                f"choose {' or '.join(suitable)}"
+            )
+        return self.metric or suitable[0]
 
 
 class Slot(Protocol):
@@ -75,12 +89,21 @@ class Learner:
     ) -> None:
         self._slot, self._versions, self._options, self._retrain = slot, versions, options, retrain
         self._poor_windows: deque[pd.DataFrame] = deque(maxlen=options.patience * _MAX_BACKOFF)
+        self.metric = options.metric_for(model)
         self._serve(model)
+
+    def _is_better(self, score: float, other: float, by: float = 0) -> bool:
+        """Return whether a score beats another by a margin, which for an error is a share of it."""
+        return score < other * (1 - by) if self.metric == "mae" else score > other + by
+
+    def _score(self, counters: Counters | None) -> float:
+        score: float | None = getattr(counters, self.metric, None)
+        return _WORST[self.metric] if score is None else score
 
     def _serve(self, model: Model, quality: float | None = None) -> None:
         self.model, self._version = model, self._versions.add(model)
         model.save(self._versions.serving)
-        validated = model.provenance.get("validation", {}).get(self._options.metric, 0)
+        validated = model.provenance.get("validation", {}).get(self.metric, _WORST[self.metric])
         self._expected: float = validated if quality is None else quality
         self._recent: deque[float] = deque(maxlen=self._options.patience)
         self._candidate: Model | None = None
@@ -100,13 +123,11 @@ class Learner:
         self, time: float, workload: str, live: Counters, trial: Counters | None, rows: pd.DataFrame
     ) -> Window:
         """Take one window's counters and rows, retrain or promote if that is due, and log it."""
-        quality = getattr(live, self._options.metric) or 0.0
+        quality = self._score(live)
         window = Window(time, workload, self._version, live.scored, quality)
         if self._candidate:
             self._poor_windows.append(rows)
-            self._score_candidate(
-                window, self._candidate, getattr(trial, self._options.metric, None) or 0.0
-            )
+            self._score_candidate(window, self._candidate, self._score(trial))
         else:
             self._retrain_if_poor(window, rows)
         self._versions.log(window)
@@ -115,8 +136,10 @@ class Learner:
     def _retrain_if_poor(self, window: Window, rows: pd.DataFrame) -> None:
         self._recent.append(window.quality)
         if len(self._recent) == self._options.patience:
-            self._expected = max(self._expected, min(self._recent))
-        if window.quality >= self._expected - self._options.drop:
+            sustained = max(self._recent) if self.metric == "mae" else min(self._recent)
+            if self._is_better(sustained, self._expected):
+                self._expected = sustained
+        if not self._is_better(self._expected, window.quality, self._options.drop):
             self._poor_windows.clear()
             self._waited = 0
             return
@@ -125,7 +148,7 @@ class Learner:
         if self._waited < self._patience:
             return
         self._waited = 0
-        note(f"{self._options.metric} fell from {self._expected:.3f} to {window.quality:.3f}")
+        note(f"{self.metric} went from {self._expected:.3f} to {window.quality:.3f}")
         try:
             candidate = self._retrain(pd.concat(self._poor_windows, ignore_index=True), self.model)
         except LakemlError as error:
@@ -137,12 +160,13 @@ class Learner:
         self._candidate, self._trials = candidate, []
 
     def _score_candidate(self, window: Window, candidate: Model, quality: float) -> None:
-        window.trial_version, window.trial_quality = self._versions.add(candidate), quality
+        window.trial_version = self._versions.add(candidate)
+        window.trial_quality = quality if math.isfinite(quality) else None
         self._trials.append((window.quality, quality))
         if len(self._trials) < self._options.patience:
             return
         old, new = np.mean(self._trials, axis=0).tolist()
-        window.event = "promoted" if new > old + self._options.margin else "rejected"
+        window.event = "promoted" if self._is_better(new, old, self._options.margin) else "rejected"
         note(f"Version {window.trial_version} is {window.event}: {new:.3f} against {old:.3f}")
         if window.event == "promoted":
             self._slot.promote(candidate)
