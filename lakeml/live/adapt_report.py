@@ -49,9 +49,10 @@ def save(versions: Versions, slot: str, metric: str, source: str) -> Path:
     history = history.assign(second=(history.time - history.time.iloc[0]).round(1))
     counts = history.event.value_counts()
     worst = history.quality.max() if metric == "mae" else history.quality.min()
+    extreme = "highest" if metric == "mae" else "lowest"
     verdict = (
-        f"Live {metric} began at {history.quality.iloc[0]:.3f}, was {worst:.3f} at its "
-        f"{'highest' if metric == 'mae' else 'lowest'}, and ended at {history.quality.iloc[-1]:.3f}. Candidates promoted: "
+        f"Live {metric} began at {history.quality.iloc[0]:.3f}, was {worst:.3f} at its {extreme}, "
+        f"and ended at {history.quality.iloc[-1]:.3f}. Candidates promoted: "
         f"{counts.get('promoted', 0)}; rejected: {counts.get('rejected', 0)}."
     )
     events = history[history.event != ""]
