@@ -5,7 +5,7 @@ defaults:
   - probe: _unset
   - optional workload: ${probe}
   - optional tuning: ${probe}
-  - model: mllb
+  - model: general
   - task: null
   - quantize: auto
   - experiment: null

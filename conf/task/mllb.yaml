@@ -1,4 +1,7 @@
 # Imitate can_migrate_task from MLLB's 15 inputs.
+defaults:
+  - override /model@_global_.model: mllb
+
 name: mllb
 label: migration
 where: judged

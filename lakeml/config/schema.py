@@ -12,9 +12,8 @@ from typing import Any
 from lakeml.errors import ConfigError, LakemlError, suggest
 
 REQUIRED = "???"
-# The first loss of each list is what model.loss=auto chooses.
 CLASS_LOSSES = ("entropy", "hinge")
-REGRESSION_LOSSES = ("squared", "poisson", "gamma")
+REGRESSION_LOSSES = ("squared", "huber", "poisson", "gamma")
 PRECISIONS = ("auto", "int8", "int16", "mixed", "int32", "exact")
 
 
@@ -330,7 +329,7 @@ class TaskConfig:
 
 @dataclass
 class ModelConfig:
-    """The model to train, and its hyperparameters. By default the task's model, or else `mllb`."""
+    """The model to train, and its hyperparameters. By default the task's model, or else `general`."""
 
     # `network`, `tree` or `forest`.
     kind: str = "network"
@@ -341,17 +340,22 @@ class ModelConfig:
     # The width of the last layer. If null: one for each class, or 1 for two classes or a
     # regression.
     outputs: int | None = None
-    # The features whose logarithm the network takes. `"*"` stands for all.
+    # The features whose logarithm the network takes. `"*"` stands for all, and `auto` for those
+    # that are heavy-tailed in the training rows.
     log_features: list[str] = field(default_factory=list)
+    # Above 1, the calibrated range of each feature under a logarithm reaches from 0 or below to
+    # this many times its largest training value.
+    headroom: float = 1.0
     # Input scaling: `standard` (mean 0, variance 1) or `range` (0 to 1).
     scaling: str = "standard"
-    # `entropy` or `hinge` for classes, and `squared`, `poisson` or `gamma` for a regression. `auto`
-    # takes the first of these that applies.
+    # `entropy` or `hinge` for classes, and `squared`, `huber`, `poisson` or `gamma` for a
+    # regression. `auto` takes `entropy` or `squared`, and `huber` for a network whose label is
+    # heavy-tailed.
     loss: str = "auto"
     # The weight of class 1 in the loss.
     positive_weight: float = 1.0
-    # Whether to weight each class by how rare it is.
-    balanced: bool = False
+    # Whether to weight each class by how rare it is. If null: yes, except in a regression.
+    balanced: bool | None = False
     # Adam's weight decay.
     weight_decay: float = 0.0
     # Adam's learning rate.
@@ -392,6 +396,7 @@ class ModelConfig:
             not self.tensorboard or bool(find_spec("tensorboard")),
             "model.tensorboard needs that package: run `pip install tensorboard`",
         )
+        check_range("model.headroom", self.headroom, 1, 10**9)
         _require(self.weight_decay >= 0, "model.weight_decay must not be negative")
         positive = ("positive_weight", "learning_rate", "batch_size", "max_epochs", "patience")
         for key in (*positive, "max_depth", "min_samples_leaf", "trees"):

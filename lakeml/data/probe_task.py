@@ -76,7 +76,10 @@ def completed(task: TaskConfig, trace: pd.DataFrame) -> tuple[TaskConfig, pd.Dat
     """
     probe = recorded_probe(trace.attrs)
     if not probe:
-        raise LakemlError(f"no probe on a function recorded it, so task {task.name} needs a label")
+        raise LakemlError(
+            f"no probe on a function recorded it, so task {task.name} needs a label: "
+            "name its column with task.label"
+        )
     check_has_label(probe)
     label, scored = _label_and_filter(probe)
     has_filter = scored in trace and probe.scored != "1"

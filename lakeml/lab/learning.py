@@ -14,6 +14,7 @@ from lakeml.models import training
 from lakeml.models.baselines import fit_baselines
 from lakeml.models.model import LOGARITHMIC_LOSSES, Model, load_model
 from lakeml.models.scoring import metric_unit, permutation_importance, score_split
+from lakeml.report.results import Results
 from lakeml.system.files import bundled_trace
 from lakeml.target.kernel import Kernel
 
@@ -84,6 +85,13 @@ def score(run: Run, data: Dataset, policy: str, decisions: Any) -> None:
             f"with model.loss={loss}, an array of predictions may hold logarithms: pass lab.score "
             "the model itself, or a function that predicts in the label's units"
         )
-    workload = data.trace_info.workload or data.task
-    for metric, value in score_split(data, decisions).items():
-        run.results.add(workload, policy, {metric: value}, metric_unit(metric), source_of(data))
+    add_scores(run.results, data, policy, score_split(data, decisions))
+
+
+def add_scores(
+    results: Results, data: Dataset, policy: str, scores: dict[str, float], workload: str = ""
+) -> None:
+    """Add a policy's scores on a dataset to the results, by default under the trace's workload."""
+    workload = workload or data.trace_info.workload or data.task
+    for metric, value in scores.items():
+        results.add(workload, policy, {metric: value}, metric_unit(metric), source_of(data))

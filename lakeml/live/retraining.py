@@ -54,7 +54,7 @@ def retrain(config: Config, data: Dataset, init: Model, settings: Mapping[str, s
 
     ``settings`` has the present values of the kernel settings that the model depends on.
     """
-    defaults = asdict(loading.load("model", "mllb", ModelConfig))
+    defaults = asdict(loading.load("model", "general", ModelConfig))
     stored = {k: v for k, v in init.provenance.get("training", {}).items() if k in defaults}
     changed = {
         key: value

@@ -131,9 +131,12 @@ def calibrate(
     digits: int,
     bounds: Floats | None,
 ) -> Inputs:
-    """Map each feature's range, widened to include ``bounds``, to the levels 0..top."""
+    """Map each feature's range, widened to include any ``bounds`` but NaN, to the levels 0..top."""
     if bounds is not None:
-        columns = [np.append(column, more) for column, more in zip(columns, bounds.T, strict=True)]
+        columns = [
+            column if np.isnan(more).any() else np.append(column, more)
+            for column, more in zip(columns, bounds.T, strict=True)
+        ]
     log, scales = net.log[: len(columns)], effective_scales(net, columns)
     decimals = np.array(
         [

@@ -14,6 +14,10 @@ from lakeml.models.model import LOGARITHMIC_LOSSES
 
 # The exponential of a larger score would overflow in a sum of 32-bit floats.
 _MAX_LOGARITHM = 30
+# The percentiles between which labels are typical.
+_TYPICAL = (1, 99)
+# Labels are heavy-tailed if the others raise their standard deviation by more than this factor.
+_HEAVY_TAIL = 1.25
 
 
 class Objective:
@@ -24,7 +28,7 @@ class Objective:
 
     def __init__(self, data: Dataset, config: ModelConfig) -> None:
         suitable = REGRESSION_LOSSES if data.is_regression else CLASS_LOSSES
-        self.name = suitable[0] if config.loss == "auto" else config.loss
+        self.name = _default_loss(data, config) if config.loss == "auto" else config.loss
         if self.name not in suitable:
             raise LakemlError(
                 f"model.loss={self.name} does not suit task {data.task}: "
@@ -45,6 +49,11 @@ class Objective:
             _check_regression(data, config, self.name)
             self._mean = float(np.average(train.y, weights=train.weights))
             self._deviation = float(np.std(train.y)) or 1.0
+        # The Huber loss squares any error within the typical labels' range, and no larger one.
+        self._huber_delta = 1.0
+        if self.name == "huber" and np.ptp(typical := _typical(train.y)):
+            self._mean, self._deviation = float(typical.mean()), float(typical.std())
+            self._huber_delta = float(np.ptp(typical)) / self._deviation
 
     @property
     def score_scaling(self) -> tuple[float, float]:
@@ -76,6 +85,9 @@ class Objective:
         """Return the weighted mean loss of a batch."""
         if self.name == "squared":
             losses = (scores[:, 0] - targets) ** 2
+        elif self.name == "huber":
+            delta = self._huber_delta
+            losses = 2 * functional.huber_loss(scores[:, 0], targets, "none", delta)
         elif self.predicts_logarithm:
             logarithm = scores[:, 0].clamp(-_MAX_LOGARITHM, _MAX_LOGARITHM)
             if self.name == "poisson":
@@ -91,10 +103,23 @@ class Objective:
         return (losses * weights).mean()
 
 
+def _typical(labels: np.ndarray) -> np.ndarray:
+    """Return the labels, clipped to their typical range."""
+    return np.asarray(np.clip(labels, *np.percentile(labels, _TYPICAL)))
+
+
+def _default_loss(data: Dataset, config: ModelConfig) -> str:
+    """Return the loss for `auto`. It is never one under which a model predicts logarithms."""
+    if not data.is_regression:
+        return "entropy"
+    is_heavy_tailed = 0 < _HEAVY_TAIL * _typical(data.train.y).std() < data.train.y.std()
+    return "huber" if is_heavy_tailed and config.kind == "network" else "squared"
+
+
 def _class_weights(data: Dataset, config: ModelConfig) -> np.ndarray:
     counts = np.bincount(data.train.y, data.train.weights, minlength=data.classes)
     weights = np.ones(data.classes, np.float32)
-    if config.balanced:
+    if config.balanced is not False:
         weights[counts > 0] = counts.sum() / np.count_nonzero(counts) / counts[counts > 0]
     weights[1] *= config.positive_weight
     return weights
@@ -107,10 +132,10 @@ def _check_regression(data: Dataset, config: ModelConfig, loss: str) -> None:
             f"task {data.task} is a regression, and has no classes for model.balanced or "
             "model.positive_weight to weigh"
         )
+    if config.kind != "network" and loss != "squared":
+        raise LakemlError(f"a {config.kind} cannot use model.loss={loss}: set model.loss=squared")
     if loss not in LOGARITHMIC_LOSSES:
         return
-    if config.kind != "network":
-        raise LakemlError(f"a {config.kind} cannot use model.loss={loss}: set model.loss=squared")
     lowest = min(data.train.y.min(), data.validation.y.min())
     if lowest < 0 or not data.train.y.any() or (lowest == 0 and loss == "gamma"):
         domain = "above 0" if loss == "gamma" else "of 0 or more, and not all 0"

@@ -10,7 +10,7 @@ import numpy as np
 from lakeml.errors import LakemlError, check_known
 from lakeml.kernel import abi
 from lakeml.kernel.abi import Head
-from lakeml.models.arrays import Columns, Rows, as_floats, columns_of
+from lakeml.models.arrays import Columns, Floats, Rows, as_floats, columns_of
 from lakeml.models.model import Model
 from lakeml.models.original import Original
 from lakeml.models.precision_search import Quantization, check_precision
@@ -30,6 +30,7 @@ def quantize(
     validation: Rows | None = None,
     aware_epochs: int = 0,
     labels: Any = None,
+    bounds: Floats | None = None,
 ) -> Model:
     """Quantize a ``torch.nn.Module`` or a scikit-learn estimator for the kernel.
 
@@ -43,6 +44,7 @@ def quantize(
         validation: Further rows to measure the agreement on.
         aware_epochs: The number of epochs of quantization-aware training.
         labels: The targets of that training. By default, the float model's outputs.
+        bounds: Rows of values that a network's calibrated ranges must include, or NaN for none.
     """
     check_precision(precision)
     try:
@@ -60,12 +62,17 @@ def quantize(
     if labels is not None and np.size(labels) != len(columns[0]):
         raise LakemlError(f"there are {len(columns[0])} rows, and {np.size(labels)} labels")
 
+    if bounds is not None:
+        bounds = np.asarray(bounds, np.float64)
+        if bounds.shape[1:] != (len(names),) or np.isinf(bounds).any():
+            raise LakemlError(f"bounds must be rows of {len(names)} finite numbers or NaN")
+
     held_out = None if validation is None else columns_of(validation, names)
     if held_out is not None and not len(held_out[0]):
         raise LakemlError("there are no validation rows")
 
     original = _convert(module, columns, shape if shape[1:] else (len(names),), head)
-    search = Quantization(original, names, aware_epochs)
+    search = Quantization(original, names, aware_epochs, bounds)
     model = search.run(columns, precision, held_out, None if labels is None else np.ravel(labels))
     if original.head == Head.BINARY and len(model.provenance["quantization"]["classes"]) == 1:
         note(

@@ -22,18 +22,19 @@ from lakeml.errors import LakemlError, suggest
 from lakeml.models.arrays import CHUNK_ROWS, Floats, as_floats, chunks, columns_of
 from lakeml.models.curves import curves
 from lakeml.models.floating import FloatDense, FloatNet, signed_log
-from lakeml.models.model import Model
+from lakeml.models.model import LOGARITHMIC_LOSSES, Model
 from lakeml.models.networks import to_torch
 from lakeml.models.objective import Objective
 from lakeml.models.quantizer import quantize
 from lakeml.models.scoring import balanced_accuracy, score_split
+from lakeml.models.tails import heavy_tailed_features, range_bounds
 from lakeml.ui.progress import step
 
 # Early stopping ignores a smaller improvement of the validation loss.
 _MIN_GAIN = 1e-4
 _ROUNDING = 1e-9
 _NO_WEIGHT = 1e-12
-_TWEEDIE_POWERS = {"squared": 0, "poisson": 1, "gamma": 2}
+_TWEEDIE_POWERS = {"squared": 0, "huber": 0, "poisson": 1, "gamma": 2}
 
 
 def _outputs(data: Dataset, config: ModelConfig) -> int:
@@ -88,8 +89,8 @@ def _resumed_network(data: Dataset, config: ModelConfig, init: Model) -> FloatNe
             "use that model's task, or train from scratch"
         )
     if data.is_regression:
-        training = init.provenance.get("training", {})
-        if init.head != "regression" or training.get("loss", "squared") != config.loss:
+        losses = {init.provenance.get("training", {}).get("loss", "squared"), config.loss}
+        if init.head != "regression" or (len(losses) > 1 and losses & {*LOGARITHMIC_LOSSES}):
             raise LakemlError(f"init= must be a regression with model.loss={config.loss}")
     elif init.head == "regression" or max(init.engine.outputs, 2) < data.classes:
         raise LakemlError(f"init= cannot tell {data.classes} classes apart: train from scratch")
@@ -214,6 +215,7 @@ def _train_network(
         validation=data.validation.x,
         aware_epochs=quantization.aware_epochs,
         labels=None if data.is_regression else data.train.y,
+        bounds=range_bounds(data, start.log, config.headroom) if config.headroom > 1 else None,
     )
     model.provenance["training"] = {
         "hidden": [len(layer.bias) for layer in start.layers[:-1]],
@@ -243,6 +245,21 @@ def _train_trees(data: Dataset, config: ModelConfig, objective: Objective, seed:
     return quantize(estimator, x, precision="exact")
 
 
+def _resolved(
+    config: ModelConfig, data: Dataset, objective: Objective, init: Model | None
+) -> ModelConfig:
+    """Return the hyperparameters with the values that were left to the data filled in."""
+    logs = config.log_features
+    if "auto" in logs and "auto" not in data.features and config.kind == "network":
+        if init:
+            chosen = [*itertools.compress(init.features, init.float_network().log)]
+        else:
+            chosen = heavy_tailed_features(data)
+        logs = [name for name in dict.fromkeys([*logs, *chosen]) if name != "auto"]
+    balanced = not data.is_regression if config.balanced is None else config.balanced
+    return replace(config, loss=objective.name, log_features=logs, balanced=balanced)
+
+
 def train(
     data: Dataset,
     config: ModelConfig,
@@ -255,7 +272,7 @@ def train(
     ``init`` gives the layers and the input scaling to start from, in place of ``config.hidden``.
     """
     objective = Objective(data, config)
-    config = replace(config, loss=objective.name)
+    config = _resolved(config, data, objective, init)
     if config.kind == "network":
         model = _train_network(data, config, objective, quantization, seed, init)
     elif init:

@@ -17,12 +17,13 @@ from lakeml.data.datasets import Dataset, Split, check_parquet, compact_dataset
 from lakeml.data.trace import open_trace
 from lakeml.errors import LakemlError
 from lakeml.kernel.hook_definition import HookDefinition, recorded_probe
+from lakeml.lab.learning import add_scores
 from lakeml.models.baselines import LastLabel, best_constant
 from lakeml.models.model import Model
-from lakeml.models.scoring import metric_unit, score_split
+from lakeml.models.scoring import score_split
 from lakeml.report.page import Page, Section
 from lakeml.report.plots import figure
-from lakeml.report.results import Metric, Results
+from lakeml.report.results import Results
 from lakeml.report.runs import finish
 from lakeml.ui.progress import note
 
@@ -83,11 +84,6 @@ def _probe_for(model: Model, task: TaskConfig, path: Path) -> ProbeConfig | None
     return probe if is_other and not task.label else None
 
 
-def _add(results: Results, name: str, policy: str, data: Dataset, scores: dict[str, float]) -> None:
-    metrics = (Metric(metric, value, metric_unit(metric)) for metric, value in scores.items())
-    results.add_metrics(name, policy, metrics, data.trace_info.results_source)
-
-
 def _score(model: Model, data: Dataset, all_rows: bool) -> dict[str, dict[str, float]]:
     """Return the scores of the model, and of the baselines that need no fitting, by policy."""
     splits = [data.train, data.validation, data.test] if all_rows else [data.test]
@@ -114,7 +110,7 @@ def _transfer(model: Model, datasets: dict[str, Dataset], seeds: range, results:
         for seed in seeds:
             fitted = train(training_data, config, QuantizeConfig(model.precision), seed)
             for name, data in datasets.items():
-                _add(results, name, _FROM + origin, data, score_split(data, fitted))
+                add_scores(results, data, _FROM + origin, score_split(data, fitted), name)
 
 
 def _draw_matrix(frame: pd.DataFrame, metric: str) -> Figure:
@@ -149,7 +145,7 @@ def evaluate(
     results = Results("evaluate")
     for name, data in datasets.items():
         for policy, scores in _score(model, data, all_rows).items():
-            _add(results, name, policy, data, scores)
+            add_scores(results, data, policy, scores, name)
     if seeds:
         _transfer(model, datasets, seeds, results)
 

@@ -16,8 +16,9 @@ from lakeml.config.schema import Config, ModelConfig, check_names, check_range
 from lakeml.data.datasets import Dataset
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Subject
+from lakeml.lab.learning import add_scores
 from lakeml.models.model import Model
-from lakeml.models.scoring import metric_unit, score_split
+from lakeml.models.scoring import score_split
 from lakeml.models.training import train
 from lakeml.report.page import Page, Section
 from lakeml.report.plots import OTHERS, OURS, PALETTE, figure
@@ -169,9 +170,8 @@ class Search:
             page.verdict = [f"None of {len(trials)} models is {within}: {fastest}."]
             raise LakemlError(f"{page.verdict[0]} Raise tune.budget_ns; see {page.save(folder)}")
         results, scores = Results("tune"), score_split(data, best.model)
-        name, origin = data.trace_info.workload or data.task, data.trace_info.results_source
-        for metric, value in scores.items():
-            results.add(name, "lakeml", {metric: value}, metric_unit(metric), origin)
+        name = data.trace_info.workload or data.task
+        add_scores(results, data, "lakeml", scores)
         results.add(name, "lakeml", {"ns_batch1": best.ns}, "ns", source)
         page.verdict = [
             f"Of {len(trials)} models, the best {within} is {best.model.summary()['model']}, which "

@@ -179,3 +179,25 @@ def test_a_new_probe_is_trained_and_evaluated_on_traces_without_a_label(
     results = pd.read_csv(tmp_path / "scores/results.csv")
     scores = results[results.metric == metric].set_index("policy").value
     assert len(scores) == 3 and min(scores["lakeml"], scores["last"]) > 0.85
+
+
+def test_tune_searches_for_a_regression_of_a_later_label(tmp_path):
+    trace = saved(tmp_path, "t", events("inode.next(size)"))
+    keys = ["tune.budget_ns=1e6", "tune.trials=2", "tune.kinds=[trees]"]
+    workbench.tune(["task=regression", f"trace={trace}", f"out={tmp_path / 'tuned'}", *keys])
+    model = lakeml.load_model(tmp_path / "tuned/model.safetensors")
+    assert model.head == "regression" and model.provenance["validation"]["r2"] > 0.7
+    assert {"mae", "r2"} <= {*pd.read_csv(tmp_path / "tuned/results.csv").metric}
+
+
+def test_a_probe_of_calls_is_split_by_default_and_a_regression_on_request():
+    trace = pd.DataFrame({"ts_ns": np.arange(500), "size": np.arange(500) % 50})
+    trace["label"] = trace["size"] * 100
+    calls = ProbeConfig("calls", "vfs_read", {"size": "count"}, label="duration_ns")
+    trace.attrs["config"] = {"probe": asdict(calls)}
+    assert lakeml.dataset(trace, "probe").classes == 2
+    data = lakeml.dataset(trace, "regression")
+    assert data.is_regression and data.test.y.max() == 4900 and not data.hook.label
+    rows = lakeml.features(trace, history={"before": "all.last(size)"})
+    data = lakeml.dataset(rows, "probe", percentile=50)
+    assert data.features == ["size", "before"] and data.hook.label == "(duration_ns) > 2400"

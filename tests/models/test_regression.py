@@ -146,7 +146,7 @@ def test_lab_scores_a_log_link_in_label_units_and_refuses_its_raw_predictions():
     ("label", "keys", "message"),
     [
         (kinked, {"outputs": 2}, "a regression has one output"),
-        (kinked, {"loss": "hinge"}, "choose squared or poisson or gamma"),
+        (kinked, {"loss": "hinge"}, "choose squared or huber or poisson or gamma"),
         (kinked, {"balanced": True}, "has no classes"),
         (kinked, {"positive_weight": 2}, "has no classes"),
         (kinked, {"kind": "tree", "loss": "poisson"}, "a tree cannot use model.loss=poisson"),
