@@ -31,16 +31,15 @@ static __always_inline s64 lost_so_far(void)
 }
 """
 
+# The array has room for as many CPUs as Linux supports.
 _COUNTER = """
-BPF_PERF_ARRAY(counter_{index}, NR_CPUS);
+BPF_PERF_ARRAY(counter_{index}, 8192);
 
 static __always_inline s64 read_counter_{index}(void)
 {{
-    struct bpf_perf_event_value value = {{}};
+    s64 value = counter_{index}.perf_read(CUR_CPU_IDENTIFIER);
 
-    if (counter_{index}.perf_counter_value(CUR_CPU_IDENTIFIER, &value, sizeof(value)))
-        return LAKEML_MISSING;
-    return value.counter;
+    return value < 0 ? LAKEML_MISSING : value;
 }}
 """
 
