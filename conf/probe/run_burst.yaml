@@ -8,6 +8,8 @@ points:
       pid: next.pid
       comm: next.comm
       priority: next.prio
+      in_kernel: next.mm == 0
+      cpu_was_idle: prev.pid == 0
   switch_out:
     tracepoint: sched:sched_switch
     filter: prev.pid != 0

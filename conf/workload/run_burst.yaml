@@ -1,3 +1,3 @@
-# The default workload of the probe run_burst: the same as workstation.
+# The default workload of the probe run_burst: the same as services.
 defaults:
-  - workstation
+  - services

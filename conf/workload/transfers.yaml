@@ -12,4 +12,4 @@ transfers:
   buffer_packets: 40 # The packets that the bottleneck's queue holds.
   loss_percent: 0.1 # The share of the senders' packets that are lost at random.
   # For each sender, the options of its iperf3. It repeats its transfer, with random pauses.
-  senders: ["--time=3", "--time=5 --fq-rate=1M --length=8K", "--bytes=300K --length=16K"]
+  senders: ["--time=6", "--time=15 --fq-rate=1M --length=8K", "--bytes=500K --length=16K"]

@@ -104,7 +104,7 @@ NETWORK = Toolset("network", "the network tools", ("iproute2", "iperf3"))
 # The toolsets that a guest is given when a workload names one of these programs.
 WORKLOAD_PROGRAMS = {
     WORKLOADS: (
-        *("fio", "db_bench", "redis-benchmark", "sqlite3", "primesieve", "zstd", "xz"),
+        *("fio", "db_bench", "redis-benchmark", "redis-cli", "sqlite3", "primesieve", "zstd", "xz"),
         *("mkfs.ext4", "mkfs.xfs", "dmsetup"),
     ),
     NETWORK: ("ip", "tc", "ss", "iperf3"),

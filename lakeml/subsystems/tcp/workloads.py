@@ -51,7 +51,7 @@ def _transfer(network: Network, port: int, options: str) -> list[str]:
     )
     script = f"""
         {shlex.join(server)} &
-        until {shlex.join(listeners)} | grep -q .; do kill -0 $!; sleep 0.1; done
+        until {shlex.join(listeners)} | grep -q .; do kill -0 $!; sleep 0.2; done
         {shlex.join(client)} || {{ kill $!; exit 1; }}
         wait
         sleep "$(shuf -n 1 -e 0 0.5 1 2)"
@@ -67,7 +67,9 @@ def transfers(kernel: Kernel, config: Config, info: TraceInfo) -> Iterator[Workl
     if not (workload.seconds or workload.command):
         raise LakemlError(f"workload {workload.name} would never end: set workload.seconds")
     info.config["transfers"] = asdict(params)
-    kernel.programs.require("iperf3")
+    kernel.programs.require("iperf3", "iproute2")
+    # A guest's first start of a program is slow, and would leave the recording's start empty.
+    kernel.programs.run("sh", "-ec", "iperf3 --version; ss -V; shuf -e 1; sleep 0")
     with emulated_network(kernel, params.links[0]) as network:
         change = f'sleep {params.change_seconds:f}; eval "$(shuf -n 1 -e "$@")"'
         loops = [["sh", "-ec", change, "sh", *map(network.shaping_command, params.links)]]
