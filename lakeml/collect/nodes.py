@@ -9,7 +9,6 @@ from lakeml.kernel.abi import MISSING, Op
 
 # A pointer from here to -1 is an error number, and a lower one is a kernel address.
 _LOWEST_ERROR = -4095
-_ONE_IN_EACH_BYTE = 0x0101010101010101
 
 
 @dataclass(frozen=True)
@@ -148,7 +147,9 @@ class NodeList:
         if isinstance(item, Value):
             return item
         if item.is_task_name:
-            words = self._name_words(item)
+            # The kernel pads the name with zeros.
+            offsets = (item.bit_offset // 8 + offset for offset in (0, 8))
+            words = tuple(self.emit(Op.LOAD, item.base, imm=offset, size=8) for offset in offsets)
             return Value(self.emit(Op.HASH, *words), is_text=True, text=words)
         if not item.type.is_scalar:
             members = item.type.members
@@ -161,23 +162,3 @@ class NodeList:
         loaded = self.emit(Op.LOAD, item.base, imm=offset, size=size)
         value = self.typed(loaded, item.type, first_bit, item.bit_size)
         return replace(value, identity=item.identity)
-
-    def _name_words(self, place: Place) -> tuple[int, int]:
-        """Return the two words of a task's name, with zeros after its end."""
-        start = place.bit_offset // 8
-        low, high = (self.emit(Op.LOAD, place.base, imm=start + at, size=8) for at in (0, 8))
-        # Linux 5.17 began to pad the name ("fs/exec: replace strlcpy with strscpy_pad in
-        # __set_task_comm"), and made this constant an enum. Before, an older name's end remained.
-        if "TASK_COMM_LEN" in self.btf.enumerators:
-            return low, high
-        (low, has_ended), (high, _) = self._before_zero(low), self._before_zero(high)
-        return low, self.emit(Op.SELECT, has_ended, self.constant(0), high)
-
-    def _before_zero(self, word: int) -> tuple[int, int]:
-        """Return a word without the bytes after its first zero byte, and whether it has one."""
-        emit, ones = self.emit, self.constant(_ONE_IN_EACH_BYTE)
-        borrowed = emit(Op.AND, emit(Op.SUB, word, ones), emit(Op.XOR, word, self.constant(-1)))
-        # The lowest bit that is set here is the first zero byte's.
-        zeros = emit(Op.AND, emit(Op.SHR, borrowed, self.constant(7)), ones)
-        up_to_it = emit(Op.XOR, zeros, emit(Op.SUB, zeros, self.constant(1)))
-        return emit(Op.AND, word, up_to_it), zeros

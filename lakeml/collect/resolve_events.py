@@ -40,7 +40,7 @@ def resolve_events(probe: ProbeConfig, btf: Btf, lookups: Lookups) -> EventTable
     _check_texts(probe, program, compiled)
     _check_keys_are_not_reused(probe, program, compiled, identities)
 
-    sites, readings = [], {}
+    sites, readings = [], dict[str, Reading]()
     for number, compiler in enumerate(compilers):
         unpruned = {
             type.name: _reading(probe, number, type, point, compiler.call, identities)

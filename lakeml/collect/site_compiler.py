@@ -30,7 +30,7 @@ class CompiledPoint:
 
 def look_up_symbols(probe: ProbeConfig, points: list[Point], lookups: Lookups) -> dict[str, int]:
     """Return the addresses of the points' functions, and of any symbol that a string names."""
-    texts = {("label",): probe.label or "0", ("scored",): probe.scored}
+    texts: dict[tuple[str, ...], str] = {("label",): probe.label or "0", ("scored",): probe.scored}
     for point in points:
         texts[(*point.key, "filter")] = point.config.filter or "1"
         for section in ("fields", "returned"):

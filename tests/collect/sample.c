@@ -36,10 +36,10 @@ struct inner inners[2] = { { 1, 2 }, { 30, 40 } };
 struct kernfs_node node = { 99 };
 struct cgroup cgroup = { &node };
 struct css_set set = { &cgroup };
-/* Old kernels leave the end of an earlier name behind. The heir has the leader's pid, later. */
-struct task_struct leader = { 40, 40, 1000, "a-long-name\0old", &leader, &set };
-struct task_struct thread = { 41, 40, 2000, "workers\0leftover", &leader, &set };
-struct task_struct heir = { 40, 40, 3000, "sh\0ort", &heir, &set };
+/* The heir has the leader's pid, later. */
+struct task_struct leader = { 40, 40, 1000, "a-long-name", &leader, &set };
+struct task_struct thread = { 41, 40, 2000, "workers", &leader, &set };
+struct task_struct heir = { 40, 40, 3000, "sh", &heir, &set };
 struct tcp_sock tcp = { { { 1 }, 80 }, 250 };
 struct thing second = { .big = 77 };
 struct thing first = { 1L << 40, { -2, 200 }, { -5 }, 5, 300, -3, GREEN, &second, 0,
