@@ -63,7 +63,7 @@ def speeds(inodes: int, label: str) -> list[str]:
     times, *fields = (trace[name].to_numpy() for name in trace)
     arrays = [times, np.zeros_like(times), *fields]
     whole = cpu_seconds(lambda: lakeml.features(trace, history=HISTORY, label=label))
-    native = cpu_seconds(lambda: replay(program, arrays, int(times[-1])))
+    native = cpu_seconds(lambda: replay(program, arrays, int(times[-1]), wanted=()))
     return [f"{EVENTS / whole / 1e6:.1f}", f"{native / EVENTS * 1e9:.0f}"]
 
 

@@ -7,13 +7,26 @@
 
 static __always_inline s64 lakeml_saturate(__int128 x)
 {
-	return x > S64_MAX ? S64_MAX : x < -S64_MAX ? -S64_MAX : (s64)x;
+	if (__builtin_expect(x == (s64)x && (s64)x != LAKEML_MISSING, 1))
+		return x;
+	return x < 0 ? -S64_MAX : S64_MAX;
+}
+
+static __always_inline s64 lakeml_add(s64 a, s64 b)
+{
+	s64 sum;
+
+	if (__builtin_expect(__builtin_add_overflow(a, b, &sum) || sum == LAKEML_MISSING, 0))
+		return a < 0 ? -S64_MAX : S64_MAX;
+	return sum;
 }
 
 /* Return x * multiplier / 2^shift, rounded. The shift is below 64. */
 static __always_inline s64 lakeml_scale(s64 x, s64 multiplier, u32 shift)
 {
-	return lakeml_saturate(((__int128)x * multiplier + (1ULL << (shift & 63) >> 1)) >> (shift & 63));
+	__int128 product = (__int128)x * multiplier;
+
+	return lakeml_saturate(shift ? (product + (1ULL << (shift & 63) >> 1)) >> (shift & 63) : product);
 }
 
 /* Return x / 2^(halvings / 2^32), with a relative error below 2 * 10^-7. */
@@ -27,10 +40,12 @@ static __always_inline s64 lakeml_halve(s64 x, u64 halvings)
 	/* The rest is e^-u for a small u, from four terms of its series. The constant is 2^32 * ln 2. */
 	u64 u = (halvings & 0x0fffffff) * 2977044472ULL >> 32, square = u * u >> 32;
 	u64 loss = u - square / 2 + (square * u >> 32) / 6, step = sixteenths[halvings >> 28 & 15];
+	u64 whole = halvings >> 32;
 
-	if (halvings >> 32 > 62)
+	if (whole > 62)
 		return 0;
-	return lakeml_scale(lakeml_scale(x, step - (step * loss >> 32), 32), 1, halvings >> 32);
+	x = ((__int128)x * (s64)(step - (step * loss >> 32)) + (1U << 31)) >> 32;
+	return whole ? (x >> whole) + (x >> (whole - 1) & 1) : x;
 }
 
 /* Convert a regression's score to thousandths of the label's unit. */

@@ -1,6 +1,6 @@
 """Runs a compiled history over arrays of events, with the C code that the module runs."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,24 +23,34 @@ class Replayed:
     unlabelled: int
 
 
-def replay(program: Program, columns: Sequence[Ints], end_ns: int) -> Replayed:
+def replay(
+    program: Program, columns: Sequence[Ints], end_ns: int, wanted: Collection[str] | None = None
+) -> Replayed:
     """Run the events, which must be in order of time. ``columns`` has the time and the type first.
 
-    A missing value is abi.MISSING, here and in the result. The recording has lasted until ``end_ns``.
+    A missing value is abi.MISSING, here and in the result. The recording has lasted until
+    ``end_ns``. ``wanted`` names the fields to return, which by default are all.
     """
     columns = [np.ascontiguousarray(column, np.int64) for column in columns]
     rows, predictions = len(columns[0]), np.count_nonzero(columns[1] == program.predicting)
     assert len(columns) == program.columns_end and {len(column) for column in columns} == {rows}
     names = [column.name for column in program.fields[program.columns_end :]]
-    results = [np.empty(predictions, np.int64) for _ in names]
+    # Large arrays all start alike within a page. Unless staggered, their rows share one cache set.
+    results = {
+        name: np.empty(predictions + 24 * index, np.int64)[24 * index :]
+        for index, name in enumerate(names)
+        if wanted is None or name in wanted
+    }
     table = np.frombuffer(EventTable.for_replay(program).pack(), np.int64).copy()
-    inputs, outputs = (
-        [ffi.from_buffer("int64_t[]", array) for array in arrays] for arrays in (columns, results)
-    )
+    inputs = [ffi.from_buffer("int64_t[]", column) for column in columns]
+    outputs = [
+        ffi.from_buffer("int64_t[]", results[name]) if name in results else ffi.NULL
+        for name in names
+    ]
     counts = ffi.new("struct replay_counts *")
     why = lib.replay(
         ffi.from_buffer(table), table.nbytes, inputs, rows, outputs, predictions, end_ns, counts
     )
     if why:
         raise LakemlError(f"cannot replay probe {program.probe.name}: {ffi.string(why).decode()}")
-    return Replayed(dict(zip(names, results, strict=True)), counts.evicted, counts.unlabelled)
+    return Replayed(results, counts.evicted, counts.unlabelled)

@@ -179,13 +179,14 @@ static __always_inline struct lakeml_waiting *start_waiting(struct lakeml_histor
 static __always_inline s64 compute_label(const struct lakeml_event_table *table, s64 *values, const s64 *outcome,
 					 s64 now)
 {
+	static s64 *const no_words[LAKEML_MAX_KEY_TABLES];
 	u32 i;
 
 	for (i = table->first_outcome; i < table->elapsed; i++)
 		values[i] = outcome ? outcome[i] : LAKEML_MISSING;
 	values[table->elapsed] = outcome ? time_since(values[LAKEML_REGISTER_TIME], now) : LAKEML_MISSING;
 	values[table->label_time] = now;
-	run_steps(table->step + table->first_label_step, table->label_steps, values, NULL);
+	run_steps(table->step + table->first_label_step, table->label_steps, values, no_words);
 	return values[table->header.label];
 }
 
@@ -246,11 +247,23 @@ static noinline void insert(struct lakeml_history *history, u32 table, struct pl
 		place->entry->word[i] = LAKEML_MISSING;
 }
 
+/* Start to load the first cache lines of an entry or a record, so that their misses overlap. */
+static __always_inline void load_early(const void *start)
+{
+	__builtin_prefetch(start);
+	__builtin_prefetch(start + 64);
+	__builtin_prefetch(start + 128);
+}
+
+static __always_inline u32 set_of(const struct lakeml_key_table *table, s64 key)
+{
+	return ((u64)key * 0x9e3779b97f4a7c15ULL >> 32) * table->sets >> 32;
+}
+
 /* Lock the set of a key, and look the key up. */
 static __always_inline void find(struct lakeml_history *history, u32 table, struct place *place, s64 key)
 {
-	u32 set = ((u64)key * 0x9e3779b97f4a7c15ULL >> 32) * history->table->key[table].sets >> 32;
-	u32 found = LAKEML_WAYS, way;
+	u32 set = set_of(&history->table->key[table], key), found = LAKEML_WAYS, way;
 
 	place->set = &history->key[table].sets[set];
 	lock(place->set);
@@ -260,6 +273,9 @@ static __always_inline void find(struct lakeml_history *history, u32 table, stru
 		found = place->set->key[way] == key ? way : found;
 	place->slot = set * LAKEML_WAYS + (found < LAKEML_WAYS ? found : 0);
 	place->entry = found < LAKEML_WAYS ? entry_at(&history->key[table], place->slot) : NULL;
+	load_early(entry_at(&history->key[table], place->slot));
+	if (table == history->table->label_key)
+		load_early(record_at(history, place->slot));
 }
 
 /* Unlock a key's set. If the key's life ends, its predictions get no outcome, and its history goes. */
@@ -285,10 +301,11 @@ static __always_inline void predict(struct lakeml_history *history, const struct
 {
 	const struct lakeml_event_table *table = history->table;
 	struct lakeml_waiting *waiting = NULL;
-	u32 i;
+	u32 end = table->history_end, i;
 
-	for (i = table->columns; i < table->history_end; i++)
-		values[i] = values[i] != LAKEML_MISSING ? values[i] : table->field[i].decimals ? -1000 : -1;
+	for (i = table->columns; i < end; i++)
+		if (values[i] == LAKEML_MISSING)
+			values[i] = table->field[i].decimals ? -1000 : -1;
 	values[table->label_time] = values[LAKEML_REGISTER_TIME];
 	if (table->label_key != LAKEML_NONE) {
 		values[table->header.label] = values[table->label_time] = LAKEML_MISSING;
@@ -312,10 +329,11 @@ void lakeml_history_add(struct lakeml_history *history, s64 *values, struct lake
 	const struct lakeml_event_type *type = &table->type[values[LAKEML_REGISTER_TYPE]];
 	bool is_predicting = values[LAKEML_REGISTER_TYPE] == table->predicting;
 	struct place places[LAKEML_MAX_KEY_TABLES], *labelled = NULL;
-	s64 *words[LAKEML_MAX_KEY_TABLES] = {}, now;
+	s64 *words[LAKEML_MAX_KEY_TABLES], now;
 	u32 locked = 0, rest, i;
 
 	for_each_key(i, rest, type->keys) {
+		words[i] = NULL;
 		if (key_of(&table->key[i], values) == LAKEML_MISSING)
 			continue;
 		find(history, i, &places[i], key_of(&table->key[i], values));
@@ -372,3 +390,13 @@ void lakeml_history_expire(struct lakeml_history *history, u32 set, s64 now, str
 	}
 	unlock(place.set);
 }
+
+#ifndef __KERNEL__
+void lakeml_history_prefetch(struct lakeml_history *history, u32 table, s64 soon, s64 later)
+{
+	struct place place;
+
+	__builtin_prefetch(&history->key[table].sets[set_of(&history->table->key[table], later)]);
+	find(history, table, &place, soon);
+}
+#endif

@@ -59,4 +59,7 @@ void lakeml_history_add(struct lakeml_history *history, s64 *values, struct lake
 /* Label the predictions whose deadline lies before @now, in one set of the label's key table. */
 void lakeml_history_expire(struct lakeml_history *history, u32 set, s64 now, struct lakeml_observer *observer);
 
+/* Load into the CPU's cache the history of a key that comes @soon, and the set of one that comes @later. */
+void lakeml_history_prefetch(struct lakeml_history *history, u32 table, s64 soon, s64 later);
+
 #endif

@@ -14,7 +14,9 @@ static __always_inline s64 or_zero(s64 word)
 /* Two CPUs' clocks can differ slightly, so an earlier event may seem to lie ahead. */
 static __always_inline s64 time_since(s64 then, s64 now)
 {
-	return now > then ? lakeml_saturate((__int128)now - then) : 0;
+	u64 passed = (u64)now - (u64)then;
+
+	return now <= then ? 0 : passed > S64_MAX ? S64_MAX : passed;
 }
 
 static __always_inline s64 decayed_sum(const struct lakeml_step *step, s64 *word, s64 a, s64 now)
@@ -22,12 +24,12 @@ static __always_inline s64 decayed_sum(const struct lakeml_step *step, s64 *word
 	s64 sum = 0;
 
 	if (word[0] != LAKEML_MISSING) {
-		unsigned __int128 halvings = (unsigned __int128)time_since(word[1], now) * (u64)step->node.imm;
+		unsigned __int128 halvings = (unsigned __int128)(u64)time_since(word[1], now) * (u64)step->node.imm;
 
 		sum = halvings >> 70 ? 0 : lakeml_halve(word[0], (u64)(halvings >> 32));
 	}
 	if (lakeml_holds(a)) {
-		word[0] = lakeml_saturate(sum + (__int128)a * (1 << 20));
+		word[0] = lakeml_add(sum, lakeml_scale(a, 1 << 20, 0));
 		word[1] = now;
 	}
 	return sum;
@@ -35,27 +37,36 @@ static __always_inline s64 decayed_sum(const struct lakeml_step *step, s64 *word
 
 static __always_inline s64 moved_average(s64 average, s64 a, u32 weight)
 {
+	s64 distance;
+
 	if (average == LAKEML_MISSING)
 		return a;
+	if (!__builtin_sub_overflow(a, average, &distance))
+		return average + (s64)(((__int128)distance * (s64)weight + (1U << 31)) >> 32);
 	return average + ((((__int128)a - average) * weight + (1U << 31)) >> 32);
 }
 
 /* Return a step's value from a key's history, and take the event in. The words of a new key are missing. */
-static __always_inline s64 history_step(const struct lakeml_step *step, s64 *word, s64 a, s64 now)
+static __always_inline s64 history_step(u8 op, const struct lakeml_step *step, s64 *const *words, s64 a, s64 now)
 {
 	bool has_value = a != LAKEML_MISSING;
-	s64 before = *word;
+	s64 *word = words[step->key], before;
 	u32 i;
 
-	switch (step->node.op) {
+	if (!word)
+		return LAKEML_MISSING;
+	word += step->word;
+	before = *word;
+	switch (op) {
 	case LAKEML_STEP_COUNT:
 		*word = (u64)or_zero(before) + lakeml_holds(a);
 		return or_zero(before);
 	case LAKEML_STEP_SUM:
-		*word = lakeml_saturate((__int128)or_zero(before) + or_zero(a));
+		*word = lakeml_add(or_zero(before), or_zero(a));
 		return or_zero(before);
 	case LAKEML_STEP_LOWEST:
-		*word = has_value && (before == LAKEML_MISSING || a < before) ? a : before;
+		/* One less than LAKEML_MISSING wraps around, to above every value. */
+		*word = (s64)((u64)a - 1) < (s64)((u64)before - 1) ? a : before;
 		return before;
 	case LAKEML_STEP_HIGHEST:
 		/* LAKEML_MISSING is below every value. */
@@ -85,23 +96,40 @@ static __always_inline s64 nothing_outside(const struct lakeml_node *node, s64 a
 	return LAKEML_MISSING;
 }
 
+/* With a constant @op, history_step() shrinks to one case, so that a step takes a single jump. */
+#define HISTORY_CASE(op) case op: result = history_step(op, step, words, a, now); break
+
 /* Run @count steps. @words has the history of each of the event's keys, or NULL where it has no such key. */
 static __always_inline void run_steps(const struct lakeml_step *step, u32 count, s64 *values, s64 *const *words)
 {
+	const struct lakeml_step *end = step + count;
 	const s64 now = values[LAKEML_REGISTER_TIME];
 
-	for (; count; count--, step++) {
+	for (; step < end; step++) {
 		s64 a = values[step->node.a], result;
 
-		if (step->node.op >= LAKEML_STEP_COUNT)
-			result = words[step->key] ? history_step(step, words[step->key] + step->word, a, now) :
-						    LAKEML_MISSING;
-		else if (step->node.op == LAKEML_STEP_SCALE)
+		switch (step->node.op) {
+		HISTORY_CASE(LAKEML_STEP_COUNT);
+		HISTORY_CASE(LAKEML_STEP_SUM);
+		HISTORY_CASE(LAKEML_STEP_LOWEST);
+		HISTORY_CASE(LAKEML_STEP_HIGHEST);
+		HISTORY_CASE(LAKEML_STEP_AVERAGE);
+		HISTORY_CASE(LAKEML_STEP_SINCE);
+		HISTORY_CASE(LAKEML_STEP_DECAYED);
+		HISTORY_CASE(LAKEML_STEP_PEEK);
+		HISTORY_CASE(LAKEML_STEP_PUSH);
+		case LAKEML_STEP_SCALE:
 			result = a == LAKEML_MISSING ? a : lakeml_scale(a, step->node.imm, step->node.size);
-		else if (step->node.op == LAKEML_STEP_COPY)
+			break;
+		case LAKEML_STEP_COPY:
 			result = a;
-		else
+			break;
+		case LAKEML_OP_CONST:
+			result = step->node.imm;
+			break;
+		default:
 			result = lakeml_node_value(&step->node, values, NULL, nothing_outside);
+		}
 		values[step->out] = result;
 	}
 }
