@@ -55,7 +55,7 @@ def cpu_seconds(function: Callable[[], object], repeats: int = REPEATS) -> float
 
 
 def speeds(inodes: int, label: str) -> list[str]:
-    """Return the millions of events a second through lakeml.features, and the C code's ns for each."""
+    """Return the millions of events a second through lakeml.features, and the native ns of one."""
     trace = synthetic_trace(EVENTS, inodes)
     columns = [Column(name) for name in trace.columns[1:]]
     probe = ProbeConfig("reads", "vfs_read", history=HISTORY, label=label)

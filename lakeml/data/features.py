@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,15 @@ import pandas as pd
 from lakeml.config import loading
 from lakeml.config.schema import ProbeConfig
 from lakeml.data.trace import read_trace
+from lakeml.data.trace_program import chosen_probe, label_is_result, matched_probe, program_for
 from lakeml.errors import LakemlError, suggest
 from lakeml.history import points
-from lakeml.history.points import Column, EventType
+from lakeml.history.points import Column
 from lakeml.history.program import Program
 from lakeml.history.replay import Ints, replay
-from lakeml.history.syntax import ProbeError, errors_of, names_in, text_value
+from lakeml.history.syntax import text_value
 from lakeml.kernel.abi import MISSING
+from lakeml.kernel.events_abi import FIRST_COLUMN
 from lakeml.kernel.hook_definition import recorded_probe
 from lakeml.system.files import PathLike
 from lakeml.ui.progress import note
@@ -48,56 +50,24 @@ def features(
     if "history" in frame.attrs:
         raise LakemlError("these rows are features already: pass the recorded trace")
     recorded = recorded_probe(frame.attrs)
-    chosen = _chosen_probe(probe, recorded, keys)
+    chosen = chosen_probe(probe, recorded, keys)
     with loading.located(probe if isinstance(probe, str | os.PathLike) and not keys else None):
-        if recorded:
-            _check_same_points(chosen, recorded)
-        return _replayed(frame, chosen, recorded)
-
-
-def _chosen_probe(
-    probe: PathLike | ProbeConfig | Mapping[str, Any] | None,
-    recorded: ProbeConfig | None,
-    keys: Mapping[str, Any],
-) -> ProbeConfig:
-    if isinstance(probe, str | os.PathLike):
-        probe = loading.load("probe", probe, ProbeConfig)
-    # A table that no probe has recorded gets one that names no function, and so cannot be pushed.
-    base = asdict(recorded) if recorded else {"name": "table", "script": "none"}
-    given = asdict(probe) if isinstance(probe, ProbeConfig) else base | dict(probe or {})
-    return loading.typed(given | dict(keys), ProbeConfig, "probe")
-
-
-def _check_same_points(probe: ProbeConfig, recorded: ProbeConfig) -> None:
-    """Raise if a hook would read other events or values with this probe than the trace holds."""
-    known = {point.name: point for point in points.points_of(recorded)}
-    again = "record again, or change only history, label, scored, predict_at and table_size"
-    for name in known.keys() - {point.name for point in points.points_of(probe)}:
-        raise ProbeError(probe.name, ("points",), f"the trace has the point {name} too: {again}")
-    for point in points.points_of(probe):
-        if point.name not in known:
-            raise ProbeError(probe.name, point.key, f"the trace lacks this point: {again}")
-        ours, theirs = asdict(point.config), asdict(known[point.name].config)
-        for key in ("function", "tracepoint", "filter"):
-            if ours[key] != theirs[key]:
-                raise ProbeError(
-                    probe.name, (*point.key, key), f"the trace has {theirs[key]!r}: {again}"
-                )
-        for key in ("fields", "returned"):
-            for name in {*ours[key], *theirs[key]}:
-                is_implied = (
-                    not probe.points and name in ("ret", "duration_ns") and name not in ours[key]
-                )
-                if ours[key].get(name) != theirs[key].get(name) and not is_implied:
-                    was = (
-                        f"has {theirs[key][name]!r}" if name in theirs[key] else "lacks this field"
-                    )
-                    raise ProbeError(
-                        probe.name, (*point.key, key, name), f"the trace {was}: {again}"
-                    )
-    for key in ("decimals", "categories"):
-        if getattr(probe, key) != getattr(recorded, key):
-            raise ProbeError(probe.name, (key,), f"the trace has others: {again}")
+        chosen = matched_probe(chosen, recorded) if recorded else chosen
+        if frame.attrs.get("sample_rate", 1) < 1:
+            raise LakemlError(
+                "the trace holds a sample of the calls, and history needs all: record again"
+            )
+        program = program_for(frame, chosen, recorded)
+    table, history = _replayed(frame, program)
+    if recorded and not recorded.has_events:
+        table = _with_recorded_label(table, chosen, program)
+    config = frame.attrs.get("config", {})
+    if chosen.points or not chosen.script:
+        config = config | {"probe": asdict(chosen)}
+    table.attrs = {**frame.attrs, "config": config, "history": history}
+    for caveat in history_caveats(table.attrs):
+        note(caveat)
+    return table
 
 
 def _integers(values: "pd.Series[Any]", column: Column) -> Ints:
@@ -107,15 +77,22 @@ def _integers(values: "pd.Series[Any]", column: Column) -> Ints:
     if not pd.api.types.is_numeric_dtype(values):
         codes, names = pd.factorize(values)
         numbers = [
-            column.categories.index(name) if name in column.categories else text_value(str(name))
+            column.categories.index(name)
+            if name in column.categories
+            else text_value(str(name), is_task_name=False)
             for name in names
         ]
         return np.array([*numbers, MISSING], np.int64)[codes]
     if pd.api.types.is_float_dtype(values) or column.decimals:
         scaled = np.round(values.to_numpy(np.float64, na_value=np.nan) * 10**column.decimals)
-        return np.where(np.abs(scaled) < 2.0**63, scaled, MISSING).astype(np.int64)
-    if values.dtype == np.uint64:
-        return values.to_numpy().view(np.int64)
+        if (np.abs(scaled) >= 2.0**63).any():
+            raise LakemlError(
+                f"the column {column.name} does not fit 64 bits with {column.decimals} decimals: "
+                "round it, or scale it down"
+            )
+        return np.where(np.isnan(scaled), MISSING, scaled).astype(np.int64)
+    if pd.api.types.is_unsigned_integer_dtype(values):
+        return values.astype("UInt64").to_numpy(np.uint64, na_value=2**63).view(np.int64)
     return values.to_numpy(np.int64, na_value=MISSING)
 
 
@@ -127,81 +104,6 @@ def _values(raw: Ints, column: Column) -> Any:
     return pd.arrays.IntegerArray(raw, missing) if missing.any() else raw
 
 
-def _table_columns(frame: pd.DataFrame, probe: ProbeConfig) -> list[Column]:
-    """Return those columns of a table with one kind of row that the probe's expressions name."""
-    texts = {("history", name): text for name, text in probe.history.items()}
-    used: set[str] = set()
-    for key, text in (texts | {("label",): probe.label or "0", ("scored",): probe.scored}).items():
-        with errors_of(probe.name, *key):
-            for name in names_in(text) - {
-                *probe.history,
-                points.ALL,
-                "missing",
-                "event",
-                points.TIME,
-            }:
-                if name not in frame:
-                    raise LakemlError(
-                        f"the trace has no column {name!r}: {suggest(name, map(str, frame))}"
-                    )
-                used.add(name)
-    columns = []
-    for name in (str(name) for name in frame if name in used):
-        values, categories = frame[name], tuple(probe.categories.get(name, ()))
-        is_text = not categories and not pd.api.types.is_numeric_dtype(values)
-        has_fractions = pd.api.types.is_float_dtype(values) and (values.dropna() % 1).any()
-        identity = points.identity_column(name) if points.identity_column(name) in frame else None
-        columns.append(
-            Column(
-                name,
-                probe.decimals.get(name, 6 * bool(has_fractions)),
-                categories,
-                is_text,
-                identity,
-            )
-        )
-        columns += [Column(identity)] if identity and identity not in used else []
-    return columns
-
-
-def _call_program(frame: pd.DataFrame, probe: ProbeConfig, recorded: ProbeConfig) -> Program:
-    """Compile a probe for a trace that has one row for each call. It keeps its recorded label."""
-    # A hook will run it as a probe of events, so refuse now what a push would refuse.
-    Program(probe, points.event_types(probe), points.columns_of(probe))
-    label = "" if probe.label == recorded.label else probe.label
-    scored = "1" if probe.scored == recorded.scored else probe.scored
-    texts = {("history", name): text for name, text in probe.history.items()}
-    for key, text in texts.items():
-        for field in names_in(text) & {
-            *probe.returned,
-            "ret",
-            "duration_ns",
-            points.CALL,
-            "event_return",
-        }:
-            raise ProbeError(
-                probe.name,
-                key,
-                f"this trace does not say when each call returned, so {field} might be read "
-                "before it was known: record again, with a probe that has a `history`",
-            )
-    return _table_program(frame, replace(probe, label=label, scored=scored))
-
-
-def _table_program(frame: pd.DataFrame, probe: ProbeConfig) -> Program:
-    """Compile a probe for a table in which every row is an event of the same kind."""
-    columns = _table_columns(frame, probe)
-    return Program(probe, [EventType("event", tuple(column.name for column in columns))], columns)
-
-
-def _event_program(frame: pd.DataFrame, probe: ProbeConfig) -> Program:
-    """Compile a probe for a trace of its points' events."""
-    types = points.event_types(probe)
-    fields = {name for type in types for name in type.columns}
-    identities = [name for name in fields if points.identity_column(name) in {*frame} - fields]
-    return Program(probe, types, points.columns_of(probe, identities))
-
-
 def _times(frame: pd.DataFrame, probe: ProbeConfig) -> Ints:
     clocks = [name for name, text in probe.fields.items() if points.is_clock(text)]
     name = next((name for name in (points.TIME, *clocks) if name in frame), None)
@@ -209,10 +111,9 @@ def _times(frame: pd.DataFrame, probe: ProbeConfig) -> Ints:
         raise LakemlError(
             f"history needs each row's time in nanoseconds: add a column {points.TIME}"
         )
-    times = _integers(frame[name], Column(name))
-    if not pd.api.types.is_numeric_dtype(frame[name]) or (len(times) and times.min() == MISSING):
+    if not pd.api.types.is_numeric_dtype(frame[name]) or frame[name].hasnans:
         raise LakemlError(f"the column {name} must have a number of nanoseconds in every row")
-    return times
+    return _integers(frame[name], Column(name))
 
 
 def _types(frame: pd.DataFrame, program: Program) -> Ints:
@@ -227,104 +128,110 @@ def _types(frame: pd.DataFrame, program: Program) -> Ints:
     return np.array([*map(names.index, present), -1], np.int64)[codes]
 
 
-def _replayed(
-    frame: pd.DataFrame, probe: ProbeConfig, recorded: ProbeConfig | None
-) -> pd.DataFrame:
-    if frame.attrs.get("sample_rate", 1) < 1:
-        raise LakemlError(
-            "the trace holds a sample of the calls, and history needs all: record again"
-        )
-    if recorded and not recorded.has_events:
-        program = _call_program(frame, probe, recorded)
-    else:
-        program = (_event_program if recorded or probe.points else _table_program)(frame, probe)
-    read = program.fields[2 : program.columns_end]
+def _replayed(frame: pd.DataFrame, program: Program) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Return the predicting events' rows with their history and labels, and attrs["history"]."""
+    read = program.fields[FIRST_COLUMN : program.columns_end]
     needed = [column.name for column in read] + [points.POINT] * (len(program.types) > 1)
     for name in (name for name in needed if name not in frame):
         raise LakemlError(f"the trace has no column {name!r}: {suggest(name, map(str, frame))}")
-
-    times = _times(frame, probe)
+    times = _times(frame, program.probe)
     if (times[1:] < times[:-1]).any():
         order = times.argsort(kind="stable")
         frame, times = frame.iloc[order], times[order]
-    types = _types(frame, program)
-    end_ns = int(times[-1]) if len(times) else 0
-    replayed = replay(program, [times, types, *(_integers(frame[c.name], c) for c in read)], end_ns)
+    types, end_ns = _types(frame, program), int(times[-1]) if len(times) else 0
+    inputs = [times, types, *(_integers(frame[column.name], column) for column in read)]
+    labels = _label_columns(program)
+    replayed = replay(program, inputs, end_ns, [*program.history_fields, *labels])
 
+    results, unlabelled = replayed.columns, replayed.unlabelled
     is_predicting = types == program.predicting
-    rows = _own_columns(frame, program, is_predicting)
-    results = replayed.columns
-    if program.label_key and points.LOST in frame:
-        _forget_labels_across_losses(
-            results, program, times, is_predicting, frame[points.LOST].to_numpy()
-        )
+    if points.LABEL in labels and program.label_key and points.LOST in frame:
+        lost = frame[points.LOST].to_numpy(np.int64)
+        unlabelled += _forget_labels_across_losses(results, program, times, is_predicting, lost)
+    rows = {points.TIME: times[is_predicting], **_own_columns(frame, program, is_predicting)}
     for column in program.fields[program.columns_end : program.history_end]:
-        raw = results[column.name]
+        raw = results.pop(column.name)
         rows[column.name] = raw / 10**column.decimals if column.decimals else raw
-    if recorded and not recorded.has_events:
-        # A trace of calls has these under their fields' names, if they are fields.
-        for name, text in ((points.LABEL, probe.label), (points.SCORED, probe.scored)):
-            rows |= {name: rows[text]} if text in rows else {}
-    shown = [points.SCORED] * (program.probe.scored != "1") + [points.LABEL] * bool(
-        program.probe.label
-    )
-    shown += [points.LABEL_TIME] * bool(program.label_key)
-    shown += [points.PREVIOUS_LABEL] * bool(program.probe.label and program.keys)
-    for name in shown:
+    for name in labels:
         rows[name] = _values(results[name], program.fields[program.register(name)])
-    rows[points.TIME] = times if is_predicting.all() else times[is_predicting]
-
-    table = pd.DataFrame({points.TIME: rows[points.TIME]} | rows, copy=False)
-    config = frame.attrs.get("config", {}) | (
-        {"probe": asdict(probe)} if probe.points or not probe.script else {}
-    )
-    history = {
+    return pd.DataFrame(rows, copy=False), {
         "fields": program.history_fields,
         "keys": [key.name for key in program.keys],
         "deadline_ns": program.deadline_ns,
         "end_ns": end_ns,
         "events": len(frame),
         "evicted": replayed.evicted,
-        "unlabelled": replayed.unlabelled,
+        "unlabelled": unlabelled,
     }
-    table.attrs = {**frame.attrs, "config": config, "history": history}
-    for caveat in history_caveats(table.attrs):
-        note(caveat)
-    return table
+
+
+def _label_columns(program: Program) -> list[str]:
+    """Return the names of the columns that describe the label."""
+    probe = program.probe
+    # Where a row is a whole call, the key's last call may not have returned yet.
+    may_be_open = not program.event_types[0].point and label_is_result(probe)
+    is_shown = {
+        points.SCORED: probe.scored != "1",
+        points.LABEL: probe.label,
+        points.LABEL_TIME: probe.label and program.label_key,
+        points.PREVIOUS_LABEL: probe.label and program.keys and not may_be_open,
+    }
+    return [name for name in is_shown if is_shown[name]]
 
 
 def _own_columns(
     frame: pd.DataFrame, program: Program, is_predicting: np.ndarray
 ) -> dict[str, Any]:
     """Return the predicting events' rows, without the columns that only other points have."""
-    others = {column.name for column in program.fields[: program.columns_end]} | {points.LOST}
-    for column in program.fields[: program.columns_end]:
-        if column.name in program.event_types[program.predicting].columns:
-            others -= {column.name, column.identity}
-    rows, keeps_all = {}, is_predicting.all()
-    for name in (name for name in frame if name not in others):
-        values = frame[name].array if keeps_all else frame[name].array[is_predicting]
-        is_whole = isinstance(values, pd.arrays.IntegerArray) and not values.isna().any()
-        rows[str(name)] = values.to_numpy(np.int64) if is_whole else values
+    type, others = program.event_types[program.predicting], {points.TIME, points.LOST}
+    for column in program.fields[: program.columns_end] if type.point else ():
+        if column.name not in type.columns:
+            others.add(column.name)
+    others -= {column.identity for column in program.fields if column.name in type.columns}
+    own = frame[[name for name in frame if name not in others]]
+    own = (own if is_predicting.all() else own[is_predicting]).reset_index(drop=True)
+    rows = {}
+    for name, values in own.items():
+        # These have had nulls only in the rows of other points.
+        is_whole = values.dtype == "Int64" and not values.hasnans
+        rows[str(name)] = values.astype(np.int64) if is_whole else values
     return rows
+
+
+def _with_recorded_label(table: pd.DataFrame, probe: ProbeConfig, program: Program) -> pd.DataFrame:
+    """Give the features of a trace of calls its recorded label, unless another has replaced it."""
+    for name, text, unset in ((points.LABEL, probe.label, ""), (points.SCORED, probe.scored, "1")):
+        if text == unset:
+            table = table.drop(columns=name, errors="ignore")
+        elif getattr(program.probe, name) == unset and text in table:
+            # A trace of calls has these under their fields' names, if they are fields.
+            table[name] = table[text]
+    return table
 
 
 def _forget_labels_across_losses(
     results: dict[str, Ints], program: Program, times: Ints, is_predicting: np.ndarray, lost: Ints
-) -> None:
-    """Remove the label of each row whose outcome may have been among the events that were lost."""
-    if not len(lost) or lost[0] == lost[-1]:
-        return
-    # With a deadline, an early outcome must not save a row, or more late ones would go than early.
-    began = times[is_predicting]
-    until = began + program.deadline_ns if program.deadline_ns else results[points.LABEL_TIME]
-    after = np.minimum(times.searchsorted(until, "left"), len(times) - 1)
-    unsure = np.maximum.accumulate(lost)[after] > lost[is_predicting]
+) -> int:
+    """Remove the labels whose outcome may have been among the lost events, and return how many.
+
+    ``lost`` has the number of events that were lost before each row.
+    """
+    if not len(lost) or lost.min() == lost.max():
+        return 0
+    if program.deadline_ns:
+        # An early outcome must not save a row, or more late ones would go than early ones.
+        last = times.searchsorted(times[is_predicting] + program.deadline_ns, "right")
+    else:
+        last = times.searchsorted(results[points.LABEL_TIME], "right") - 1
+    lost = np.maximum.accumulate(lost)
+    unsure = lost[np.clip(last, 0, len(lost) - 1)] > lost[is_predicting]
+    unsure &= results[points.LABEL] != MISSING
     results[points.LABEL][unsure] = results[points.LABEL_TIME][unsure] = MISSING
+    return int(unsure.sum())
 
 
 def history_caveats(attrs: Mapping[Any, Any]) -> list[str]:
-    """Return a sentence for each reason to distrust the history of what ``features`` has returned."""
+    """Return a sentence for each reason to distrust the history in the rows of features()."""
     history, lost = attrs["history"], attrs.get("lost", 0)
     caveats = []
     if lost > _TOLERATED * history["events"]:
@@ -335,7 +242,7 @@ def history_caveats(attrs: Mapping[Any, Any]) -> list[str]:
         )
     if history["evicted"] > _TOLERATED * history["events"]:
         caveats.append(
-            f"The history of {history['evicted']:,} keys was evicted to make room for others, as "
-            "it will be in the kernel: to keep it, raise probe.table_size"
+            f"A key's history was evicted {history['evicted']:,} times to make room for another's, "
+            "as it will be in the kernel: to keep it, raise probe.table_size"
         )
     return caveats

@@ -65,7 +65,7 @@ class Column:
 
 
 def identity_column(name: str) -> str:
-    """Return the name of the column that identifies the task or inode whose number a field holds."""
+    """Return the name of the column that identifies a field's task or inode."""
     return f"{name}_id"
 
 

@@ -4,15 +4,14 @@ from dataclasses import dataclass, field
 
 from lakeml.config.schema import ProbeConfig
 from lakeml.history import points
-from lakeml.history.language import Graph, Source, Term
+from lakeml.history.folding import Constant, Folded, Folder, check_has_values
+from lakeml.history.language import Graph
 from lakeml.history.points import Column, EventType
 from lakeml.history.syntax import Node, ProbeError
+from lakeml.history.terms import Source, Term
 from lakeml.kernel import abi, events_abi
-from lakeml.kernel.abi import MISSING, Op
+from lakeml.kernel.abi import Op
 from lakeml.kernel.events_abi import FIRST_COLUMN, NONE, StepOp
-
-# The operations for which a 0 changes nothing, like a missing value.
-_IGNORE_ZERO = (StepOp.COUNT, StepOp.SINCE, StepOp.DECAYED)
 
 
 @dataclass(frozen=True)
@@ -44,70 +43,6 @@ class TypeSteps:
     outcome: int = NONE
 
 
-@dataclass(frozen=True)
-class _Constant:
-    number: int
-
-
-_Folded = int | _Constant
-_MISSING = _Constant(MISSING)
-
-
-class _Folder:
-    """Simplifies the graph for one type of event, at which most fields are known to be missing."""
-
-    def __init__(self, graph: Graph, index: int) -> None:
-        self._graph, self._index = graph, index
-        type = graph.types[index]
-        identities = [column.identity for column in graph.columns if column.name in type.columns]
-        self.present = {*type.columns, *filter(None, identities), points.ALL}
-        # For each term: a constant, or the term that has its value, which may be itself.
-        self.folded: list[_Folded] = []
-        for number, term in enumerate(graph.terms):
-            self.folded.append(self._fold(number, term))
-
-    def _fold(self, number: int, term: Term) -> _Folded:
-        operands = [self.folded[operand] for operand in term.operands]
-        constants = [operand.number for operand in operands if isinstance(operand, _Constant)]
-        if term.op == Op.CONST:
-            return _Constant(term.imm)
-        if term.op == Source.IS_TYPE:
-            return _Constant(term.imm >> self._index & 1)
-        if term.op == Source.COLUMN:
-            is_present = term.imm < 0 or self._graph.columns[term.imm].name in self.present
-            return number if is_present else _MISSING
-        if self._graph.is_future[number]:
-            return number
-        if term.key:
-            return number if term.key in self.present else _MISSING
-        if term.op == Op.DEFAULT:
-            if isinstance(operands[0], _Constant):
-                return operands[1] if operands[0] == _MISSING else operands[0]
-            return number
-        if term.op == Op.SELECT:
-            if isinstance(condition := operands[0], _Constant):
-                return _MISSING if condition == _MISSING else operands[1 if condition.number else 2]
-            return _MISSING if operands[1:] == [_MISSING, _MISSING] else number
-        if MISSING in constants:
-            return _MISSING
-        if term.op == Op.EQ and len(constants) == 2:
-            return _Constant(int(constants[0] == constants[1]))
-        return number
-
-    def can_hold(self, term: int) -> bool:
-        """Return whether a term can be something other than 0 or missing at this event."""
-        return self.folded[term] not in (_MISSING, _Constant(0))
-
-    def changes(self, term: Term) -> bool:
-        """Return whether this event can change the history that a term reads."""
-        if term.key not in self.present:
-            return False
-        (operand,) = term.operands
-        return (
-            self.can_hold(operand) if term.op in _IGNORE_ZERO else self.folded[operand] != _MISSING
-        )
-
-
 class Program:
     """A probe's history and label, compiled for kmod/portable/history.
 
@@ -123,7 +58,7 @@ class Program:
         self._graph = graph = Graph(probe, types, columns)
         self.predicting, self.deadline_ns = graph.predicting, graph.deadline_ns
         self.label_key = graph.outcome.key if graph.outcome else None
-        self._folders = [_Folder(graph, index) for index in range(len(types))]
+        self._folders = [Folder(graph, index) for index in range(len(types))]
 
         names = tuple(type.name for type in types)
         self.fields = [Column(points.TIME), Column(points.POINT, categories=names), *columns]
@@ -135,9 +70,9 @@ class Program:
         self.fields += [Column(points.SCORED), previous, Column(points.LABEL_TIME), label]
 
         self._live = self._reachable()
-        self._check_has_values()
+        check_has_values(graph, self._folders, self._live)
         self.keys: list[KeyTable] = []
-        # The first word of each term's history. For the last N values, of the N words that they share.
+        # The first word of each term's history. The last N values of one value share N words.
         self._words: dict[int, int] = {}
         self._allocate_history()
         # The registers of what a later label reads of the predicting event, and of the outcome.
@@ -148,8 +83,8 @@ class Program:
         self._check_limits()
 
     def register(self, name: str) -> int:
-        """Return the register of a field."""
-        return [column.name for column in self.fields].index(name)
+        """Return the register of a field. A table's own column `label` does not hide the label."""
+        return {column.name: index for index, column in enumerate(self.fields)}[name]
 
     @property
     def history_fields(self) -> list[str]:
@@ -166,53 +101,14 @@ class Program:
                 live.update(graph.terms[number].operands)
         return sorted(live)
 
-    def _fail(self, key: tuple[str, ...], reason: str) -> ProbeError:
-        return ProbeError(self.probe.name, key, reason)
-
-    def _unknown_at_prediction(self, key: tuple[str, ...], remedy: str) -> ProbeError:
-        type = self.event_types[self.predicting]
-        fields = ", ".join(type.columns) or "none"
-        reason = f"it needs a field that the point {type.name} lacks, whose fields are {fields}"
-        return self._fail(key, f"{reason}: {remedy}")
-
-    def _check_has_values(self) -> None:
-        """Raise for history that no event feeds, and for a feature or a label that cannot be known."""
-        graph, folder = self._graph, self._folders[self.predicting]
-        for number in self._live:
-            term = graph.terms[number]
-            if term.key and not any(other.changes(term) for other in self._folders):
-                reason = f"no point has both the key {term.key} and this value: add a field to one"
-                raise self._fail(graph.origins[number], reason)
-        for name, value in graph.fields.items():
-            if folder.folded[value.term] == _MISSING:
-                key = name if name in self.probe.history else name.rpartition("_")[0]
-                raise self._unknown_at_prediction(
-                    ("history", key), "for an earlier event's, write KEY.last(FIELD)"
-                )
-        if outcome := graph.outcome:
-            if outcome.key not in folder.present:
-                raise self._unknown_at_prediction(
-                    (points.LABEL,), f"add the key {outcome.key} to it"
-                )
-            if not any(
-                outcome.key in other.present and other.can_hold(outcome.condition)
-                for other in self._folders
-            ):
-                reason = (
-                    f"no point has both the key {outcome.key} and the outcome: add a field to one"
-                )
-                raise self._fail((points.LABEL,), reason)
-        for name, value in ((points.LABEL, graph.label), (points.SCORED, graph.scored)):
-            if getattr(self.probe, name) and folder.folded[value.term] == _MISSING:
-                raise self._unknown_at_prediction(
-                    (name,), "for a later event's, write KEY.next(FIELD)"
-                )
-
     def _key_table(self, name: str) -> int:
         if name not in (key.name for key in self.keys):
             column = NONE
             if name != points.ALL:
-                column = self.register(self.fields[self.register(name)].identity or name)
+                registers = {
+                    field.name: index for index, field in enumerate(self.fields[: self.columns_end])
+                }
+                column = registers[self.fields[registers[name]].identity or name]
             self.keys.append(KeyTable(name, column))
         return [key.name for key in self.keys].index(name)
 
@@ -251,10 +147,6 @@ class Program:
         saved = [
             index for index in operands if not graph.is_future[index] and index not in constants
         ]
-        if any(self._folders[self.predicting].folded[index] == _MISSING for index in saved):
-            raise self._unknown_at_prediction(
-                (points.LABEL,), "for a later event's, write KEY.next(FIELD)"
-            )
         self._saved = {index: end + offset for offset, index in enumerate(saved)}
         self.first_outcome = end + len(saved)
         outcomes = [number for number in future if graph.terms[number].op == Source.OUTCOME]
@@ -288,38 +180,32 @@ class Program:
             if not graph.outcome:
                 results.append((graph.label.term, self.register(points.LABEL)))
                 results.append((graph.previous_label, self.register(points.PREVIOUS_LABEL)))
-        if self._is_outcome(index):
+        if self._folders[index].is_outcome:
             results += [
                 (graph.terms[number].operands[0], out) for number, out in self._outcomes.items()
             ]
         return results
-
-    def _is_outcome(self, index: int) -> bool:
-        outcome, folder = self._graph.outcome, self._folders[index]
-        return bool(
-            outcome and outcome.key in folder.present and folder.can_hold(outcome.condition)
-        )
 
     def _compile_type(self, index: int) -> TypeSteps:
         graph, folder, compiled = self._graph, self._folders[index], TypeSteps()
         results = [(folder.folded[term], out) for term, out in self._results(index)]
         # A value is computed straight into the first register that needs it.
         targets = dict(reversed(results))
-        registers: dict[_Folded, int] = {}
+        registers: dict[Folded, int] = {}
         next_free = self.waiting_size
 
-        def add(value: _Folded | None, node: Node, key: int = 0, word: int = 0) -> int:
+        def add(value: Folded | None, node: Node, key: int = 0, word: int = 0) -> int:
             nonlocal next_free
             out = targets.get(value, next_free) if value is not None else next_free
             next_free += out == next_free
             compiled.steps.append(Step(node, out, key, word))
             return out
 
-        def compute(value: _Folded) -> int:
+        def compute(value: Folded) -> int:
             """Add the steps for a value unless they are there, and return its register."""
             if value in registers:
                 return registers[value]
-            if isinstance(value, _Constant):
+            if isinstance(value, Constant):
                 out = add(value, Node(Op.CONST, imm=value.number))
             elif isinstance((term := graph.terms[value]).op, Source):
                 out = FIRST_COLUMN + term.imm if term.imm >= 0 else 0
@@ -339,7 +225,7 @@ class Program:
         for value, out in results:
             if (register := compute(value)) != out:
                 compiled.steps.append(Step(Node(StepOp.COPY, (register,)), out))
-        if graph.outcome and self._is_outcome(index):
+        if graph.outcome and self._folders[index].is_outcome:
             compiled.outcome = compute(folder.folded[graph.outcome.condition])
         changed = [n for n in self._live if graph.terms[n].key and folder.changes(graph.terms[n])]
         pushes = {}
@@ -357,7 +243,7 @@ class Program:
             compiled.keys |= 1 << key
             add(None, node, key, word)
 
-        if self.label_key and (index == self.predicting or self._is_outcome(index)):
+        if self.label_key and (index == self.predicting or self._folders[index].is_outcome):
             compiled.keys |= 1 << self._key_table(self.label_key)
         for number, table in enumerate(self.keys):
             compiled.ends |= (table.name in graph.types[index].ends) << number
@@ -378,11 +264,14 @@ class Program:
         }
         for what, (size, limit) in sizes.items():
             if size > limit:
-                raise self._fail(
-                    ("history",), f"the probe has {size} {what}, and the limit is {limit}"
+                raise ProbeError(
+                    self.probe.name,
+                    ("history",),
+                    f"the probe has {size} {what}, and the limit is {limit}",
                 )
         if (size := self._history_bytes()) > events_abi.MAX_HISTORY:
-            raise self._fail(
+            raise ProbeError(
+                self.probe.name,
                 ("table_size",),
                 f"the history would take {size >> 20} MiB, and the limit is "
                 f"{events_abi.MAX_HISTORY >> 20}: lower table_size, or drop some fields",

@@ -16,7 +16,7 @@ Ints = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class Replayed:
-    """The history fields and labels of the predicting events, and the counts of what did not fit."""
+    """The history fields and labels of the predicting events, and counts of what did not fit."""
 
     columns: dict[str, Ints]
     evicted: int

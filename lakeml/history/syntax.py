@@ -1,6 +1,7 @@
-"""What field expressions and history expressions share: their syntax, and the nodes that they become."""
+"""The syntax of field expressions and history expressions, and the nodes that they become."""
 
 import ast
+import hashlib
 import re
 import struct
 from collections.abc import Iterator
@@ -106,14 +107,17 @@ def as_signed(number: int) -> int:
     return number - 2**64 if number >= 2**63 else number
 
 
-def text_value(text: str) -> int:
+def text_value(text: str, is_task_name: bool = True) -> int:
     """Return the number that stands for a task's name, of which the kernel keeps 15 bytes.
 
     It is what lakeml_op_hash() in kmod/portable/field_ops.h makes of the name's two words.
+    Other text, as in a table's column of paths, counts in full.
     """
     name = text.encode(errors="backslashreplace")
     name = re.sub(rb"\\x([89a-f][0-9a-f])", lambda match: bytes.fromhex(match[1].decode()), name)
-    low, high = struct.unpack("<QQ", name[:15].ljust(16, b"\0"))
+    if len(name) > 15:
+        name = name[:15] if is_task_name else hashlib.blake2b(name, digest_size=16).digest()
+    low, high = struct.unpack("<QQ", name.ljust(16, b"\0"))
     mixed: int = low * 0x9E3779B97F4A7C15 % 2**64
     mixed = ((mixed ^ mixed >> 32) + high) * 0xBF58476D1CE4E5B9 % 2**64
     mixed = (mixed ^ mixed >> 29) * 0x94D049BB133111EB % 2**64
