@@ -28,6 +28,7 @@ _ENGINE = (
 IN_C = {
     "image": [f"kmod/portable/{name}.c" for name in (*_ENGINE, "avx2", "avx512", "vnni")],
     "table": ["kmod/portable/table.c"],
+    "events": [f"kmod/portable/{name}.c" for name in ("history/*", "table", "user")],
     "sbpf": ["kmod/lambdaio/portable/*.c", f"{_LAMBDA}/machine.c", f"{_LAMBDA}/jit.c"],
     "ring": [f"kmod/remote/portable/{it}.c" for it in ("calls", "region", "relay")],
     "gate": ["kmod/wave/portable/gate.c"],

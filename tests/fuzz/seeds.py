@@ -1,5 +1,6 @@
 """Sound inputs for each fuzzer to start from."""
 
+import re
 import runpy
 import struct
 import tempfile
@@ -33,6 +34,23 @@ def table():
 
 def sbpf():
     return (Writer(seed).case().image for seed in range(40))
+
+
+def events():
+    from lakeml.config.loading import load
+    from lakeml.config.schema import ProbeConfig
+    from lakeml.history import points
+    from lakeml.history.program import Program
+    from lakeml.history.table import EventTable
+
+    for name in ("file_reuse", "run_burst", "tcp_rtt"):
+        probe = load("probe", name, ProbeConfig)
+        probe.table_size = 7
+        program = Program(probe, points.event_types(probe), points.columns_of(probe))
+        runs = re.finditer(rb"[^\0]{1,255}", EventTable.for_replay(program).pack())
+        patches = b"".join(struct.pack("<HB", run.start(), len(run[0])) + run[0] for run in runs)
+        rows = np.random.default_rng(0).choice([*range(12), 252, 253, 254, 255], 400)
+        yield b"\0" + patches + bytes(3) + bytes(rows.tolist())
 
 
 def ring():
