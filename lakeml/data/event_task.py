@@ -15,9 +15,9 @@ from lakeml.data.default_features import default_features
 from lakeml.data.features import features
 from lakeml.errors import LakemlError
 from lakeml.history import points
-from lakeml.history.language import DECIMALS
 from lakeml.history.points import LABEL, LABEL_TIME, PREVIOUS_LABEL, SCORED, TIME
 from lakeml.history.program import Program
+from lakeml.history.terms import DECIMALS
 from lakeml.kernel.abi import CLASSES
 from lakeml.kernel.hook_definition import PROBE_KEYS, recorded_probe
 from lakeml.ui.progress import note
