@@ -37,7 +37,8 @@ def mostly_present(fields: list[str], rows: pd.DataFrame, probe: ProbeConfig) ->
 
 
 def _recorded(probe: ProbeConfig) -> list[str]:
-    sections = (point.fields | point.returned for point in (probe, *probe.points.values()))
+    sections = [probe.fields | probe.returned]
+    sections += [point.fields | point.returned for point in probe.points.values()]
     return [name for texts in sections for name in texts if not name.startswith("_")]
 
 
@@ -104,7 +105,7 @@ def completed(task: TaskConfig, trace: pd.DataFrame) -> tuple[TaskConfig, pd.Dat
     features = task.features or mostly_present(_default_features(probe), rows, probe)
     done = replace(task, features=features, label=label, time="_row")
     done = replace(done, live_where=probe.scored, live_label=live_label)
-    return done, rows.assign(**{label: values, "_row": np.arange(len(rows))})
+    return done, rows.assign(**{label: values}).assign(_row=np.arange(len(rows)))
 
 
 def hook_of(task: TaskConfig, trace: pd.DataFrame) -> HookDefinition:

@@ -61,7 +61,9 @@ def retrain(config: Config, data: Dataset, init: Model, settings: Mapping[str, s
         for key, value in asdict(config.model).items()
         if value != defaults[key] or f"model.{key}" in config.overridden
     }
-    model_config = replace(ModelConfig(**defaults | stored | changed), device=config.model.device)
+    # An imported network records no hyperparameters, so gets small steps and no class weights.
+    cautious = asdict(loading.load("model", "mllb", ModelConfig))
+    model_config = replace(ModelConfig(**cautious | stored | changed), device=config.model.device)
     hook = replace(HookDefinition.from_provenance(init.provenance), settings=settings)
     # The first model's task says how to label a recorded trace, which `lakeml evaluate` needs.
     data = replace(data, hook=hook, task_keys=init.provenance.get("task_keys") or data.task_keys)
