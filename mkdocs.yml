@@ -55,6 +55,7 @@ nav:
       - reference/python.md
       - reference/targets.md
       - reference/probes.md
+      - reference/history.md
       - reference/traces.md
       - reference/models.md
       - reference/live.md

@@ -144,7 +144,9 @@ def _check_reads_no_result(probe: ProbeConfig) -> None:
 
 def _expressions(probe: ProbeConfig) -> dict[tuple[str, ...], str]:
     """Return the expressions that a replay computes, by their YAML keys."""
-    history = {("history", name): text for name, text in probe.history.items()}
+    history: dict[tuple[str, ...], str] = {
+        ("history", name): text for name, text in probe.history.items()
+    }
     return {**history, (points.LABEL,): probe.label or "0", (points.SCORED,): probe.scored}
 
 

@@ -3,7 +3,6 @@
 import ast
 import hashlib
 import re
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -117,8 +116,8 @@ def text_value(text: str, is_task_name: bool = True) -> int:
     name = re.sub(rb"\\x([89a-f][0-9a-f])", lambda match: bytes.fromhex(match[1].decode()), name)
     if len(name) > 15:
         name = name[:15] if is_task_name else hashlib.blake2b(name, digest_size=16).digest()
-    low, high = struct.unpack("<QQ", name.ljust(16, b"\0"))
-    mixed: int = low * 0x9E3779B97F4A7C15 % 2**64
+    low, high = (int.from_bytes(word, "little") for word in (name[:8], name[8:]))
+    mixed = low * 0x9E3779B97F4A7C15 % 2**64
     mixed = ((mixed ^ mixed >> 32) + high) * 0xBF58476D1CE4E5B9 % 2**64
     mixed = (mixed ^ mixed >> 29) * 0x94D049BB133111EB % 2**64
     return (mixed ^ mixed >> 32) >> 1

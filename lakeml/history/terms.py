@@ -149,7 +149,8 @@ class Terms:
 
     def needs_outcome(self, term: int, settled: dict[int, int]) -> bool:
         """Return whether a term needs the outcome even when the ``settled`` terms are known."""
-        known, needs = dict(settled), set()
+        known = dict(settled)
+        needs: set[int] = set()
         for number, step in enumerate(self.terms[: term + 1]):
             operands = step.operands
             if number in known:
