@@ -168,7 +168,7 @@ u32 lakeml_stream_newly_missed(struct lakeml_stream *stream)
 {
 	u32 before = stream->missed, i;
 
-	stream->missed = 0;
+	stream->missed = atomic_read(&stream->unwatched);
 	for (i = 0; i < stream->table->sites; i++)
 		stream->missed += READ_ONCE(stream->probe[i].function.nmissed) +
 				  READ_ONCE(stream->probe[i].function.kp.nmissed);

@@ -170,6 +170,7 @@ static int inherit_table(struct lakeml_slot *slot, struct lakeml_model *model,
 static int take_table(struct lakeml_slot *slot, struct lakeml_model *model,
 		      struct lakeml_request *req)
 {
+	const struct lakeml_event_table *events;
 	struct lakeml_table *table;
 	const char *why;
 
@@ -196,8 +197,10 @@ static int take_table(struct lakeml_slot *slot, struct lakeml_model *model,
 	if (strcmp(table->function, slot->hook->function))
 		return lakeml_fail(req, -EINVAL, "the fields are for %s, and slot '%s' hooks %s",
 				   table->function, slot->name, slot->hook->function);
-	if (lakeml_is_tracepoint(table->function) && !lakeml_event_table_of(table))
-		return lakeml_fail(req, -EINVAL, "slot '%s' hooks a tracepoint, which needs an event table", slot->name);
+	events = lakeml_event_table_of(table);
+	if (lakeml_is_tracepoint(table->function) != (events && events->site[0].kind == LAKEML_SITE_TRACEPOINT))
+		return lakeml_fail(req, -EINVAL, "the table does not begin with the function or tracepoint of slot '%s'",
+				   slot->name);
 	return 0;
 }
 

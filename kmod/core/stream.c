@@ -46,24 +46,25 @@ static void predict(struct lakeml_observer *observer, const s64 *values, struct 
 	struct lakeml_counters __percpu *counters = context->binding->counters;
 	struct lakeml_call *call = context->pass->call;
 	struct lakeml_verdict verdict = { .decision = LAKEML_MISSING };
+	bool lacks_label = table->label_key == LAKEML_NONE && values[table->header.label] == LAKEML_MISSING;
 
 	this_cpu_inc(counters->calls);
 	if (context->started_ns) {
 		this_cpu_add(counters->feature_ns, local_clock() - context->started_ns);
 		this_cpu_inc(counters->timed_calls);
 	}
-	if (lakeml_holds(values[table->header.scored]))
+	if (values[table->header.scored] == LAKEML_MISSING || (values[table->header.scored] && lacks_label))
+		this_cpu_inc(counters->missing);
+	else if (values[table->header.scored])
 		lakeml_slot_predict(context->stream->slot, context->binding, values, &verdict);
-	if (call) {
+	if (call)
 		call->decision = verdict.decision;
-		call->timed = context->started_ns && !context->pass->at_return;
-	}
 	if (waiting) {
 		waiting->note[0] = verdict.binding;
 		waiting->note[1] = verdict.decision;
 		waiting->note[2] = verdict.trial;
 		waiting->note[3] = verdict.trial_decision;
-	} else if (table->label_key == LAKEML_NONE && values[table->header.label] != LAKEML_MISSING) {
+	} else if (table->label_key == LAKEML_NONE && !lacks_label) {
 		score_row(context, values, &verdict);
 	}
 }
@@ -90,8 +91,10 @@ static bool enter(struct context *context, struct lakeml_stream *stream)
 {
 	/* With interrupts off, RCU keeps the binding. An idle CPU that RCU ignores must not touch it. */
 	raw_local_irq_save(context->irq_flags);
-	if (!rcu_is_watching())
+	if (!rcu_is_watching()) {
+		atomic_inc(&stream->unwatched);
 		goto skip;
+	}
 	context->binding = rcu_dereference_raw(stream->slot->binding);
 	if (READ_ONCE(context->binding->stream) != stream)
 		goto skip;
@@ -139,6 +142,11 @@ static void run_event(struct context *context, u32 type, const s64 *nodes)
 	lakeml_capture_add_event(context->stream->slot, context->binding, values);
 }
 
+static bool is_next_timed(const struct lakeml_binding *binding)
+{
+	return this_cpu_read(binding->counters->calls) % LAKEML_TIME_EVERY == LAKEML_TIME_EVERY - 1;
+}
+
 bool lakeml_stream_pass(struct lakeml_stream *stream, const struct lakeml_pass *pass)
 {
 	const struct lakeml_event_table *table = stream->table;
@@ -150,7 +158,7 @@ bool lakeml_stream_pass(struct lakeml_stream *stream, const struct lakeml_pass *
 
 	if (!enter(&context, stream))
 		return false;
-	if (!pass->site && this_cpu_read(context.binding->counters->calls) % LAKEML_TIME_EVERY == LAKEML_TIME_EVERY - 1)
+	if (!pass->site && is_next_timed(context.binding))
 		context.started_ns = local_clock();
 	nodes = pass->nodes ?: this_cpu_ptr(stream->scratch)->nodes;
 	if (pass->at_return) {
@@ -177,9 +185,8 @@ bool lakeml_stream_call_enter(const struct lakeml_binding *binding, struct lakem
 	struct lakeml_pass pass = { .regs = regs, .nodes = call->values, .call = call };
 
 	call->decision = LAKEML_MISSING;
-	call->timed = false;
-	/* A table whose first site is a tracepoint has no use for the hook's own probe. */
-	if (!stream || stream->table->site[0].kind != LAKEML_SITE_FUNCTION || !lakeml_stream_pass(stream, &pass))
+	call->timed = is_next_timed(binding);
+	if (!stream || !lakeml_stream_pass(stream, &pass))
 		return false;
 	call->binding = stream->serial;
 	return (stream->sites_with_return & 1) || stream->slot->hook->can_enforce;

@@ -26,6 +26,7 @@ struct lakeml_stream {
 	struct lakeml_event_table *table;
 	struct lakeml_history *history;
 	u32 sites_with_return;			/* a bit for each site that has an event at its return */
+	atomic_t unwatched;			/* events that were dropped because RCU ignored their CPU */
 	u32 missed;				/* the missed calls that are in the counters */
 	struct lakeml_scratch __percpu *scratch;
 	struct delayed_work sweeper;

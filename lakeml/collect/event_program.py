@@ -11,6 +11,16 @@ from lakeml.kernel.events_abi import FIRST_COLUMN
 # Values are in maps, and volatile, for the reasons that program.py gives.
 _COMMON = """
 BPF_ARRAY(lost, u64, 1);
+/* The runner sets this before it detaches, so that all points end at the same moment. */
+BPF_ARRAY(stopped, u64, 1);
+
+static __always_inline int is_recording(void)
+{
+    int zero = 0;
+    u64 *flag = stopped.lookup(&zero);
+
+    return flag && !*flag;
+}
 
 static __always_inline void lose(void)
 {
@@ -76,7 +86,7 @@ int on_entry_{site}(struct {context} *ctx)
 {fields}
 {events}
 {keep}
-    }}
+    }}{forget}
     *(volatile u64 *)&pass->is_busy = 0;
     return 0;
 }}
@@ -90,6 +100,11 @@ _KEEP = """
         lose();
     }}
 """
+# That holds for a nested call that the filter drops, too: its return is not the outer call's.
+_FORGET = """ else if (!calls_{site}.delete(&task)) {{
+        count(ENTERED);
+        lose();
+    }}"""
 
 _RETURN = """
 int on_return_{site}(struct pt_regs *ctx)
@@ -108,7 +123,7 @@ int on_return_{site}(struct pt_regs *ctx)
 
 # The clock is read before the record is reserved. EventDecoder relies on that order.
 _EVENT = """
-    if ({filter}) {{
+    if ({filter} && is_recording()) {{
         s64 now = bpf_ktime_get_ns();
         s64 *record = records.ringbuf_reserve({size});
 
@@ -174,6 +189,7 @@ def bcc_program(table: EventTable, buffer_mib: int) -> str:
                 fields=statements(site, site.filter_nodes, site.entry_nodes),
                 events=_events(table, number, at_return=False),
                 keep=_KEEP.format(site=number) if at_return else "",
+                forget=_FORGET.format(site=number) if at_return else "",
             )
         )
         if at_return:
@@ -185,7 +201,7 @@ def bcc_program(table: EventTable, buffer_mib: int) -> str:
 def attachments(table: EventTable) -> list[tuple[str, str, str]]:
     """Return where to attach each function of the program.
 
-    The predicting site is attached last and detached first, so no prediction misses its outcome.
+    The predicting site is attached last, so no prediction misses its outcome.
     """
     attached = []
     for number, site in reversed(list(enumerate(table.sites))):

@@ -27,9 +27,9 @@ def resolve_events(probe: ProbeConfig, btf: Btf, lookups: Lookups) -> EventTable
     listed = points.points_of(probe)
     symbols, counters = look_up_symbols(probe, listed, lookups), list[tuple[int, int]]()
     # The site at which the model runs comes first.
-    by_site: dict[str, list[Point]] = {points.hooked_symbol(probe).rpartition(":")[2]: []}
+    by_site: dict[str, list[Point]] = {_site_name(points.hooked_symbol(probe)): []}
     for point in listed:
-        by_site.setdefault(point.symbol.rpartition(":")[2], []).append(point)
+        by_site.setdefault(_site_name(point.symbol), []).append(point)
     compilers = [
         SiteCompiler(probe, group, btf, lookups, symbols, counters) for group in by_site.values()
     ]
@@ -43,7 +43,7 @@ def resolve_events(probe: ProbeConfig, btf: Btf, lookups: Lookups) -> EventTable
     sites, readings = [], dict[str, Reading]()
     for number, compiler in enumerate(compilers):
         unpruned = {
-            type.name: _reading(probe, number, type, point, compiler.call, identities)
+            type.name: _reading(probe, number, type, point, identities)
             for type in types
             for point in compiler.compiled
             if type.point == point.point
@@ -54,6 +54,11 @@ def resolve_events(probe: ProbeConfig, btf: Btf, lookups: Lookups) -> EventTable
         sites.append(site)
         readings |= {name: reading.moved(places) for name, reading in unpruned.items()}
     return EventTable(program, sites, [readings[type.name] for type in types], counters)
+
+
+def _site_name(symbol: str) -> str:
+    """Drop a tracepoint's category, but not its colon, as a function may have the same name."""
+    return symbol[max(symbol.find(":"), 0) :]
 
 
 def _key_of(point: CompiledPoint, name: str) -> tuple[str, ...]:
@@ -116,7 +121,6 @@ def _reading(
     site: int,
     type: EventType,
     point: CompiledPoint,
-    call: int,
     identities: list[str],
 ) -> Reading:
     if point.filters_at_return and not type.at_return:
@@ -129,7 +133,7 @@ def _reading(
     columns, texts = {}, {}
     for name in type.columns:
         if name == points.CALL:
-            columns[name] = call
+            columns[name] = point.call
             continue
         value = point.values[name]
         columns[name] = value.node

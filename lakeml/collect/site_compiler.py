@@ -26,6 +26,8 @@ class CompiledPoint:
     values: dict[str, Value] = field(default_factory=dict)
     filter: int | None = None
     filters_at_return: bool = False
+    # The node of a number that is different for each call, and for each point on the function.
+    call: int = 0
 
 
 def look_up_symbols(probe: ProbeConfig, points: list[Point], lookups: Lookups) -> dict[str, int]:
@@ -53,7 +55,6 @@ class SiteCompiler:
     Attributes:
         compiler: Has the nodes. Its names are those of the last point, after the return.
         compiled: The result for each point.
-        call: The node of a number that is different for each call of the function.
     """
 
     def __init__(
@@ -84,7 +85,9 @@ class SiteCompiler:
         # Read the clock last on entry and first on return, so that the duration excludes the probe.
         compiler.forget_reads()
         entered = compiler.emit(Op.NOW)
-        self.call = compiler.emit(Op.HASH, entered, compiler.emit(Op.CPU))
+        call = compiler.emit(Op.HASH, entered, compiler.emit(Op.CPU))
+        for number, compiled in enumerate(self.compiled):
+            compiled.call = compiler.emit(Op.HASH, call, compiler.emit(Op.CONST, imm=number))
         self._entry_nodes = len(compiler.nodes)
         compiler.forget_reads()
         for compiled in self.compiled if prototype else ():

@@ -199,7 +199,11 @@ class Probe:
 
     def finish(self) -> int:
         """Detach, send the last records, and return how many sampled calls gave no record."""
-        skipped = self._skipped()
+        skipped = 0
+        # Only a program of events has this flag. In the others, a skipped return counts as lost.
+        with suppress(KeyError):
+            self._bpf["stopped"][0] = ctypes.c_uint64(1)
+            skipped = self._skipped()
         for kind, event, _ in reversed(self._points):
             getattr(self._bpf, f"detach_{_KINDS[kind]}")(event.encode())
         while self._send_batch():
