@@ -21,8 +21,15 @@ for argument; do
 done
 cd "$(dirname "$0")" || exit
 
+# BPF programs can call the core only if it has BTF, which takes pahole and the kernel's vmlinux. Without
+# those this fails or makes none, and btf.log says why. The core is then built like the other modules.
+if [ ! -e lakeml.built ]; then
+	make -s -j"$(nproc)" -C "$headers" M="$PWD" $variables LAKEML_MODULES=lakeml modules >btf.log 2>&1 ||
+		rm -f lakeml.ko
+fi
+
 # Modules that were built before take part too, so that Module.symvers keeps their symbols.
-# Nothing reads the modules' own BTF, and making it would need pahole.
+# Nothing reads the other modules' BTF.
 build() {
 	earlier=
 	for marker in *.built; do

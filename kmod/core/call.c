@@ -7,14 +7,13 @@
 
 #include "read.h"
 
-bool lakeml_hook_ask(struct lakeml_hook *hook, const s64 *features, struct lakeml_verdict *verdict)
+static void ask(struct lakeml_hook *hook, const struct lakeml_binding *binding, const s64 *features,
+		struct lakeml_verdict *verdict)
 {
-	const struct lakeml_binding *binding, *trial;
+	const struct lakeml_binding *trial;
 	bool abstained;
 
 	*verdict = (struct lakeml_verdict){ .decision = LAKEML_MISSING };
-	rcu_read_lock();
-	binding = rcu_dereference(hook->slot->binding);
 	if (binding->model)
 		*verdict = (struct lakeml_verdict){ binding->serial, lakeml_binding_decide(binding, features, &abstained),
 						    binding->model->engine.net.image->head };
@@ -23,6 +22,32 @@ bool lakeml_hook_ask(struct lakeml_hook *hook, const s64 *features, struct lakem
 		verdict->trial = trial->serial;
 		verdict->trial_decision = lakeml_binding_decide(trial, features, &abstained);
 	}
+}
+
+static bool explores_or_logs(const struct lakeml_slot *slot)
+{
+	return READ_ONCE(slot->exploration) || rcu_access_pointer(slot->log);
+}
+
+/* Return the decision to pass to a hook that knows its fallback itself: the prediction, or a random class. */
+s64 lakeml_slot_explore(struct lakeml_slot *slot, const struct lakeml_binding *binding, const s64 *values,
+			s64 prediction, s64 fallback)
+{
+	struct lakeml_action choice = { .fallback = fallback, .prediction = prediction };
+
+	if (prediction == LAKEML_MISSING || !explores_or_logs(slot))
+		return prediction;
+	return lakeml_slot_choose(slot, binding, values, &choice) ? choice.action : prediction;
+}
+
+bool lakeml_hook_ask(struct lakeml_hook *hook, const s64 *features, struct lakeml_verdict *verdict)
+{
+	const struct lakeml_binding *binding;
+
+	rcu_read_lock();
+	binding = rcu_dereference(hook->slot->binding);
+	ask(hook, binding, features, verdict);
+	verdict->decision = lakeml_slot_explore(hook->slot, binding, features, verdict->decision, LAKEML_MISSING);
 	rcu_read_unlock();
 	return verdict->decision != LAKEML_MISSING;
 }
@@ -67,24 +92,41 @@ void lakeml_hook_judge(struct lakeml_hook *hook, const struct lakeml_verdict *ve
 }
 EXPORT_SYMBOL_GPL(lakeml_hook_judge);
 
+s64 lakeml_hook_choose(struct lakeml_hook *hook, u64 key, const s64 *features, s64 heuristic)
+{
+	struct lakeml_action choice = { .key = key, .fallback = heuristic };
+	const struct lakeml_binding *binding;
+	struct lakeml_verdict verdict;
+	bool enforces;
+
+	if (lakeml_hook_mode(hook) == LAKEML_MODE_OFF)
+		return heuristic;
+	rcu_read_lock();
+	binding = rcu_dereference(hook->slot->binding);
+	this_cpu_inc(binding->counters->calls);
+	ask(hook, binding, features, &verdict);
+	/* A score is a vote for class 1 if it is positive. */
+	if (verdict.decision != LAKEML_MISSING && verdict.head == LAKEML_HEAD_REGRESSION)
+		verdict.decision = verdict.decision > 0;
+	choice.prediction = verdict.decision;
+	if (verdict.decision != LAKEML_MISSING && hook->actions && verdict.decision >= hook->actions) {
+		this_cpu_inc(binding->extra->decisions.out_of_bounds);
+		choice.prediction = LAKEML_MISSING;
+	}
+	enforces = lakeml_slot_choose(hook->slot, binding, features, &choice);
+	if (verdict.decision != LAKEML_MISSING)
+		lakeml_hook_judge(hook, &verdict, heuristic);
+	if (choice.prediction != LAKEML_MISSING || choice.action != heuristic)
+		lakeml_hook_compare(hook, (enforces ? choice.action : choice.prediction) != heuristic,
+				    choice.action != heuristic);
+	rcu_read_unlock();
+	return choice.action;
+}
+EXPORT_SYMBOL_GPL(lakeml_hook_choose);
+
 s64 lakeml_hook_decide(struct lakeml_hook *hook, const s64 *features, s64 heuristic)
 {
-	enum lakeml_mode mode = lakeml_hook_mode(hook);
-	struct lakeml_verdict verdict;
-	bool differs;
-
-	if (mode == LAKEML_MODE_OFF)
-		return heuristic;
-	lakeml_hook_count(hook);
-	if (!lakeml_hook_ask(hook, features, &verdict))
-		return heuristic;
-	/* A score is a vote for class 1 if it is positive. */
-	if (verdict.head == LAKEML_HEAD_REGRESSION)
-		verdict.decision = verdict.decision > 0;
-	differs = verdict.decision != heuristic;
-	lakeml_hook_judge(hook, &verdict, heuristic);
-	lakeml_hook_compare(hook, differs, differs && mode == LAKEML_MODE_ENFORCE);
-	return mode == LAKEML_MODE_ENFORCE ? verdict.decision : heuristic;
+	return lakeml_hook_choose(hook, 0, features, heuristic);
 }
 EXPORT_SYMBOL_GPL(lakeml_hook_decide);
 
@@ -108,7 +150,7 @@ static bool enter_call(const struct lakeml_slot *slot, const struct lakeml_bindi
 	call->timed = this_cpu_inc_return(binding->counters->calls) % LAKEML_TIME_EVERY == 0;
 	call->feature_ns = 0;
 	call->binding = binding->serial;
-	call->whole = rcu_access_pointer(slot->capture) || rcu_access_pointer(slot->trial);
+	call->whole = rcu_access_pointer(slot->capture) || rcu_access_pointer(slot->trial) || explores_or_logs(slot);
 	if (binding->table)
 		evaluate(binding, call, regs, 0, binding->table->entry_nodes);
 	return binding->table;
@@ -150,6 +192,7 @@ static s64 finish_call(struct lakeml_slot *slot, const struct lakeml_binding *bi
 {
 	const struct lakeml_binding *trial = call->whole ? rcu_dereference(slot->trial) : NULL;
 	struct lakeml_verdict verdict = { .binding = binding->serial };
+	s64 label, action;
 	bool was_wrong;
 
 	evaluate(binding, call, regs, binding->table->entry_nodes, binding->table->nodes);
@@ -164,9 +207,13 @@ static s64 finish_call(struct lakeml_slot *slot, const struct lakeml_binding *bi
 	}
 	if (call->whole)
 		lakeml_capture_add(slot, binding, call->values, verdict.decision);
-	was_wrong = lakeml_slot_score(slot, binding, call->values[binding->table->label], &verdict);
-	call->differs = was_wrong && slot->hook->can_enforce && !binding->table->watch_only;
-	return verdict.decision;
+	label = call->values[binding->table->label];
+	was_wrong = lakeml_slot_score(slot, binding, label, &verdict);
+	if (!slot->hook->can_enforce || binding->table->watch_only)
+		return verdict.decision;
+	action = call->whole ? lakeml_slot_explore(slot, binding, call->values, verdict.decision, label) : verdict.decision;
+	call->differs = action == verdict.decision ? was_wrong : action != label;
+	return action;
 }
 
 s64 lakeml_call_return(struct lakeml_hook *hook, struct lakeml_call *call, struct pt_regs *regs)

@@ -82,6 +82,8 @@ struct lakeml_slot {
 	struct lakeml_binding __rcu *binding;	/* never NULL */
 	struct lakeml_binding __rcu *trial;	/* a candidate that runs in shadow beside the serving model */
 	struct lakeml_capture __rcu *capture;
+	struct lakeml_capture __rcu *log;	/* its rows are struct lakeml_log_row */
+	u32 exploration;			/* the probability of a random action, in millionths */
 	struct lakeml_model *previous;
 	bool is_borrowed;
 	struct lakeml_model *own_model;		/* while borrowed: the model to restore, if any */
@@ -141,6 +143,35 @@ void lakeml_slot_predict(struct lakeml_slot *slot, const struct lakeml_binding *
 			 struct lakeml_verdict *verdict);
 bool lakeml_slot_score(struct lakeml_slot *slot, const struct lakeml_binding *binding, s64 label,
 		       const struct lakeml_verdict *verdict);
+
+/* One decision of an enforcing hook. lakeml_slot_choose() sets the members from action on. */
+struct lakeml_action {
+	u64 key;
+	s64 fallback;		/* LAKEML_MISSING if the hook does not say */
+	s64 prediction;
+	s64 action;
+	u32 exploration;
+	u32 actions;
+};
+
+/* call.c, explore.c, log.c */
+s64 lakeml_slot_explore(struct lakeml_slot *slot, const struct lakeml_binding *binding, const s64 *values,
+			s64 prediction, s64 fallback);
+bool lakeml_slot_choose(struct lakeml_slot *slot, const struct lakeml_binding *binding, const s64 *values,
+			struct lakeml_action *choice);
+int lakeml_exploration_set(struct lakeml_slot *slot, struct lakeml_request *req);
+void lakeml_exploration_review(struct lakeml_slot *slot);
+void lakeml_log_choice(struct lakeml_slot *slot, const struct lakeml_binding *binding, const s64 *values,
+		       const struct lakeml_action *choice, s64 usual);
+void lakeml_log_outcome(struct lakeml_slot *slot, enum lakeml_log_kind kind, u64 key, s64 value);
+int lakeml_log_swap(struct lakeml_slot *slot, struct lakeml_request *req);
+int lakeml_log_features(struct lakeml_slot *slot, struct lakeml_request *req);
+
+/* bpf_slot.c, kfuncs.c */
+int lakeml_bpf_slot_create(struct lakeml_request *req);
+int lakeml_bpf_slot_destroy(const char *name);
+void lakeml_bpf_slots_exit(void);
+void lakeml_kfuncs_init(void);
 
 /* stream.c, sites.c */
 int lakeml_stream_start(struct lakeml_slot *slot, struct lakeml_binding *binding, struct lakeml_request *req);

@@ -105,6 +105,12 @@ static int change_slot(struct lakeml_slot *slot, unsigned int cmd, struct lakeml
 		return lakeml_capture_start(slot, req);
 	case LAKEML_IOC_DRAIN:
 		return lakeml_capture_drain(slot, req);
+	case LAKEML_IOC_EXPLORE:
+		return lakeml_exploration_set(slot, req);
+	case LAKEML_IOC_LOG:
+		return lakeml_log_swap(slot, req);
+	case LAKEML_IOC_FEATURES:
+		return lakeml_log_features(slot, req);
 	default:
 		return -ENOTTY;
 	}
@@ -139,6 +145,10 @@ static int dispatch(unsigned int cmd, struct lakeml_request *req)
 		return forward_to_worker(cmd, req);
 	if (cmd == LAKEML_IOC_TAKE)
 		return lakeml_registry_take(req);
+	if (cmd == LAKEML_IOC_HOOK && req->in_size && req->arg == LAKEML_HOOK_OF_BPF)
+		return lakeml_bpf_slot_create(req);
+	if (cmd == LAKEML_IOC_HOOK && !req->in_size && !lakeml_bpf_slot_destroy(req->slot))
+		return 0;
 	if (cmd == LAKEML_IOC_HOOK)
 		return lakeml_function_hook(req);
 	if (cmd == LAKEML_IOC_STOPWATCH)

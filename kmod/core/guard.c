@@ -33,12 +33,15 @@ static void read_totals(struct lakeml_slot *slot, struct lakeml_total *now)
 		slot->health.count = counters.timed_calls;
 	}
 	now[LAKEML_FIGURE_HEALTH] = slot->health;
+	/* The log is replaced only under lakeml_lock. */
+	lakeml_log_outcome(slot, LAKEML_LOG_HEALTH, slot->health.count, slot->health.sum);
 }
 
 /* Start new windows, after a change of the model, the mode or the limits. */
 void lakeml_guard_restart(struct lakeml_slot *slot)
 {
 	lockdep_assert_held(&lakeml_lock);
+	lakeml_exploration_review(slot);
 	memset(slot->guard.figure, 0xff, sizeof(slot->guard.figure));
 	if (!is_watched(slot))
 		return;

@@ -33,6 +33,7 @@ void lakeml_hook_stop_enforcing(struct lakeml_slot *slot)
 		return;
 	WRITE_ONCE(slot->mode, LAKEML_MODE_SHADOW);
 	WRITE_ONCE(slot->is_paused, false);
+	lakeml_exploration_review(slot);
 	undo_enforcing(slot->hook);
 }
 

@@ -39,6 +39,7 @@ static int __init lakeml_init(void)
 	err = lakeml_device_init();
 	if (err)
 		goto err_netlink;
+	lakeml_kfuncs_init();
 	return 0;
 
 err_netlink:
@@ -53,6 +54,7 @@ static void __exit lakeml_exit(void)
 	lakeml_device_exit();
 	lakeml_stopwatch_exit();
 	lakeml_function_exit();
+	lakeml_bpf_slots_exit();
 	lakeml_guard_exit();
 	lakeml_netlink_exit();
 	lakeml_slot_destroy(scratch_slot);

@@ -4,6 +4,7 @@
 #include <linux/percpu.h>
 #include <net/genetlink.h>
 
+#include "../uapi/lakeml_bpf_slot.h"
 #include "../uapi/lakeml_worker.h"
 #include "worker.h"
 
@@ -68,6 +69,8 @@ static bool put_hook(struct sk_buff *skb, const struct lakeml_slot *slot,
 	       (!slot->guard.limits.window_ms ||
 		!nla_put(skb, LAKEML_A_GUARD, sizeof(slot->guard), &slot->guard)) &&
 	       (!slot->trip.time || !nla_put(skb, LAKEML_A_TRIP, sizeof(slot->trip), &slot->trip)) &&
+	       (!hook->declaration || !nla_put(skb, LAKEML_A_DECLARATION, sizeof(*hook->declaration), hook->declaration)) &&
+	       (!slot->exploration || !nla_put_u32(skb, LAKEML_A_EXPLORATION, slot->exploration)) &&
 	       (!refusal || !nla_put_string(skb, LAKEML_A_REFUSAL, refusal)) &&
 	       (!trial || (!nla_put_string(skb, LAKEML_A_TRIAL, trial->model->engine.net.image->id) &&
 			   put_counters(skb, LAKEML_A_TRIAL_COUNTERS, trial) &&
@@ -97,7 +100,7 @@ static bool put_slot(struct sk_buff *skb, void *header, struct lakeml_slot *slot
 /* Multicast a slot's status. A failure is harmless, because a later status still shows the trip. */
 void lakeml_netlink_event(struct lakeml_slot *slot)
 {
-	struct sk_buff *skb = genlmsg_new(NLMSG_DEFAULT_SIZE, GFP_KERNEL);
+	struct sk_buff *skb = genlmsg_new(2 * NLMSG_DEFAULT_SIZE, GFP_KERNEL);
 
 	if (skb && put_slot(skb, genlmsg_put(skb, 0, 0, &lakeml_family, 0, LAKEML_CMD_EVENT), slot))
 		genlmsg_multicast(&lakeml_family, skb, 0, 0, GFP_KERNEL);
@@ -108,6 +111,8 @@ void lakeml_netlink_event(struct lakeml_slot *slot)
 /* GENL_ADMIN_PERM would ask for CAP_NET_ADMIN, which is the wrong capability. */
 static int status_start(struct netlink_callback *cb)
 {
+	/* The status of a BPF program's slot with a model on trial is larger than a page. */
+	cb->min_dump_alloc = 2 * NLMSG_DEFAULT_SIZE;
 	return netlink_capable(cb->skb, CAP_SYS_ADMIN) ? 0 : -EPERM;
 }
 

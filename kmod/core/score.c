@@ -42,7 +42,7 @@ static void count_error(const struct lakeml_binding *binding, s64 decision, s64 
 	add_to_sum(&errors->squared_labels, (unsigned __int128)size * size);
 }
 
-/* Score a decision of a binding with a table, and return whether it was wrong. A number is judged by its sign. */
+/* Score a decision, and return whether it was wrong. A number is judged by its sign. */
 bool lakeml_binding_score(const struct lakeml_binding *binding, s64 decision, s64 label)
 {
 	const struct lakeml_net *net = &binding->model->engine.net;
@@ -66,7 +66,7 @@ static s64 predict(const struct lakeml_binding *binding, const s64 *values)
 	return decision;
 }
 
-/* Run the serving model, and any that is on trial, on the values of their table. The caller is an RCU reader. */
+/* Run the serving model, and any that is on trial, on one row of values. The caller is an RCU reader. */
 void lakeml_slot_predict(struct lakeml_slot *slot, const struct lakeml_binding *binding, const s64 *values,
 			 struct lakeml_verdict *verdict)
 {
@@ -92,7 +92,7 @@ bool lakeml_slot_score(struct lakeml_slot *slot, const struct lakeml_binding *bi
 	if (binding->serial != verdict->binding || verdict->decision == LAKEML_MISSING)
 		return false;
 	was_wrong = lakeml_binding_score(binding, verdict->decision, label);
-	if (slot->hook->can_enforce && !binding->table->watch_only) {
+	if (slot->hook->can_enforce && binding->table && !binding->table->watch_only) {
 		this_cpu_inc(binding->counters->asked);
 		this_cpu_add(binding->counters->differed, (u64)was_wrong);
 	}

@@ -84,6 +84,7 @@ void lakeml_slot_destroy(struct lakeml_slot *slot)
 	synchronize_rcu();
 	lakeml_binding_destroy(lakeml_locked(slot->binding));
 	kvfree(lakeml_locked(slot->capture));
+	kvfree(lakeml_locked(slot->log));
 	mutex_unlock(&lakeml_lock);
 
 	lakeml_model_put(slot->previous);
@@ -116,7 +117,7 @@ static int slot_bind(struct lakeml_slot *slot, struct lakeml_model *model, struc
 	struct lakeml_binding *old = lakeml_locked(slot->binding), *new;
 	int err = 0;
 
-	if (lakeml_locked(slot->capture) && !same_table(old->model, model))
+	if ((lakeml_locked(slot->capture) || lakeml_locked(slot->log)) && old->table && !same_table(old->model, model))
 		return lakeml_fail(req, -EBUSY, "slot '%s' is capturing calls with other fields",
 				   slot->name);
 	if (slot->mode == LAKEML_MODE_ENFORCE && lakeml_is_watch_only(model))
@@ -259,9 +260,11 @@ int lakeml_slot_give_back(struct lakeml_slot *slot, struct lakeml_request *req)
 
 	if (!slot->is_borrowed)
 		return 0;
-	/* For these two calls, 0 stops the capture and is LAKEML_MODE_OFF. */
+	/* For these calls, 0 stops the capture and the log, and is LAKEML_MODE_OFF. */
 	req->arg = 0;
+	req->out_size = 0;
 	lakeml_capture_start(slot, req);
+	lakeml_log_swap(slot, req);
 	if (slot->hook)
 		err = lakeml_hook_set_mode(slot, req);
 	err = err ?: slot_bind(slot, slot->own_model, NULL, req);

@@ -59,6 +59,9 @@ static void predict(struct lakeml_observer *observer, const s64 *values, struct 
 		lakeml_slot_predict(context->stream->slot, context->binding, values, &verdict);
 	if (call)
 		call->decision = verdict.decision;
+	if (call && context->stream->slot->hook->can_enforce && !table->header.watch_only)
+		call->decision = lakeml_slot_explore(context->stream->slot, context->binding, values, verdict.decision,
+						     LAKEML_MISSING);
 	if (waiting) {
 		waiting->note[0] = verdict.binding;
 		waiting->note[1] = verdict.decision;
@@ -74,10 +77,13 @@ static void score(struct lakeml_observer *observer, const struct lakeml_waiting 
 	struct context *context = container_of(observer, struct context, observer);
 	struct lakeml_verdict verdict = { .binding = waiting->note[0], .decision = waiting->note[1],
 					  .trial = waiting->note[2], .trial_decision = waiting->note[3] };
+	struct lakeml_call *call = context->pass ? context->pass->call : NULL;
 	bool was_wrong = score_row(context, waiting->values, &verdict);
 
-	if (context->pass && context->pass->call && context->stream->table->label_is_result)
-		context->pass->call->differs = was_wrong;
+	/* The call's decision is not the model's if the slot has explored. */
+	if (call && context->stream->table->label_is_result)
+		call->differs = call->decision == verdict.decision ?
+				was_wrong : call->decision != waiting->values[context->binding->table->label];
 }
 
 static void leave(struct context *context)

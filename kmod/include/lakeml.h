@@ -10,6 +10,7 @@
 
 #include "../uapi/lakeml_abi.h"
 
+struct lakeml_bpf_slot;
 struct lakeml_slot;
 struct tracepoint;
 
@@ -28,6 +29,7 @@ struct lakeml_total {
  * @features: the names of the features that the module computes; NULL if a field table supplies them
  * @decimals: if set, each feature counts units of 10^-decimals, and not of 1
  * @feature_count: the number of @features
+ * @actions: if set, the hook's decisions are 0 to @actions - 1, and it can explore them without a model
  * @can_enforce: whether the module acts on decisions, and is safe whatever they are
  * @without_fpu: whether models must keep to the scalar path
  * @compares_in_bulk: whether the module calls lakeml_hook_compare() other than once for each decision
@@ -42,6 +44,7 @@ struct lakeml_total {
  * @detach: stop, and return only once no call is being reported
  * @stand_down: if set, undo what was enforced; runs once no RCU reader still sees enforce, and may sleep
  * @slot: private to lakeml.ko
+ * @declaration: private to lakeml.ko
  * @refusal: if set, a constant string for the status: what the hook refuses to do now, and why
  */
 struct lakeml_hook {
@@ -51,6 +54,7 @@ struct lakeml_hook {
 	const char *const *features;
 	const u8 *decimals;
 	u32 feature_count;
+	u32 actions;
 	bool can_enforce;
 	bool without_fpu;
 	bool compares_in_bulk;
@@ -63,6 +67,7 @@ struct lakeml_hook {
 	void (*detach)(struct lakeml_hook *hook);
 	void (*stand_down)(struct lakeml_hook *hook);
 	struct lakeml_slot *slot;
+	const struct lakeml_bpf_slot *declaration;
 	const char *refusal;
 };
 
@@ -201,6 +206,14 @@ bool lakeml_call_override(struct lakeml_hook *hook, const struct lakeml_call *ca
  */
 s64 lakeml_hook_decide(struct lakeml_hook *hook, const s64 *features, s64 heuristic);
 
+/*
+ * The same for a hook that learns from rewards: the first returns the decision, and the second later reports
+ * how well the latest decision with that @key turned out. Higher is better. Without these, the reward of a
+ * decision is the hook's health in the moments after it.
+ */
+s64 lakeml_hook_choose(struct lakeml_hook *hook, u64 key, const s64 *features, s64 heuristic);
+void lakeml_hook_reward(struct lakeml_hook *hook, u64 key, s64 reward);
+
 /* The result of one inference, kept until its label is known. */
 struct lakeml_verdict {
 	u64 binding;		/* identifies the model that ran; 0 if the slot has none */
@@ -212,7 +225,8 @@ struct lakeml_verdict {
 
 /*
  * The next three are the steps of lakeml_hook_decide(). This one runs the model, whatever the mode,
- * and returns false if there is no model or it abstains.
+ * and returns false if there is no model or it abstains. While the slot explores, the decision may be
+ * a random class.
  */
 bool lakeml_hook_ask(struct lakeml_hook *hook, const s64 *features, struct lakeml_verdict *verdict);
 /* Count a call; and, once its label is known, count whether the prediction was right. */

@@ -307,6 +307,35 @@ enum lakeml_mode {
 /* The hooks that user space may make, on functions of its choice. */
 #define LAKEML_MAX_HOOKS	32
 
+/* As the argument of LAKEML_IOC_HOOK, this says that the input is a struct lakeml_bpf_slot. */
+#define LAKEML_HOOK_OF_BPF	1
+
+#define LAKEML_MAX_ACTIONS	64
+
+enum lakeml_log_kind {
+	LAKEML_LOG_DECISION,	/* value is the fallback: what the hook does without a model */
+	LAKEML_LOG_OUTCOME,	/* value is the label or the reward of the key's latest decision */
+	LAKEML_LOG_HEALTH,	/* value is the running sum of the health metric, and key the count of its samples */
+	LAKEML_LOG_END,		/* the last row of a buffer; value counts the rows that did not fit */
+};
+
+/*
+ * A row of a slot's log. The members from prediction on are those of a decision. While the slot explores,
+ * it takes one of its actions at random with that probability, and otherwise the usual one.
+ */
+struct lakeml_log_row {
+	__u64 ts_ns;
+	__u64 kind;
+	__u64 key;
+	__s64 value;
+	__s64 prediction;	/* LAKEML_MISSING if the model gave none that could be used */
+	__s64 usual;
+	__s64 action;
+	__u32 exploration;	/* in millionths */
+	__u32 actions;		/* 0 unless the slot explores */
+	__s64 features[];
+};
+
 /* What a guard watches: means over a window. */
 enum lakeml_figure {
 	LAKEML_FIGURE_DISAGREEMENT,	/* millionths of the decisions that are not the kernel's */
@@ -440,6 +469,9 @@ struct lakeml_request {
 #define LAKEML_IOC_BORROW	LAKEML_IOC(19)
 #define LAKEML_IOC_GIVE_BACK	LAKEML_IOC(20)
 #define LAKEML_IOC_RANGES	LAKEML_IOC(21)
+#define LAKEML_IOC_EXPLORE	LAKEML_IOC(22)
+#define LAKEML_IOC_LOG		LAKEML_IOC(23)
+#define LAKEML_IOC_FEATURES	LAKEML_IOC(24)
 
 /* Generic netlink: a dump of LAKEML_CMD_STATUS gives one message per slot. */
 #define LAKEML_GENL_NAME	"lakeml"
@@ -482,6 +514,8 @@ enum lakeml_attr {
 	LAKEML_A_HEALTH_IS_RATIO, /* u8 */
 	LAKEML_A_EXTRA_COUNTERS, /* struct lakeml_extra_counters */
 	LAKEML_A_TRIAL_EXTRA_COUNTERS, /* struct lakeml_extra_counters */
+	LAKEML_A_DECLARATION,	/* struct lakeml_bpf_slot, if a BPF program has declared the slot */
+	LAKEML_A_EXPLORATION,	/* u32: the probability of a random action, in millionths */
 };
 
 /* Counted since the slot's model last changed. */
@@ -528,6 +562,16 @@ struct lakeml_errors {
 	struct lakeml_wide_sum squared_labels;
 };
 
+/* The calls of a BPF program that got their fallback for a reason of their own, and exploration's counts. */
+struct lakeml_decision_counts {
+	__u64 mismatched;	/* the declaration is not the slot's, or the feature vector has another length */
+	__u64 without_model;
+	__u64 out_of_bounds;	/* the prediction lay outside the slot's range */
+	__u64 explored;		/* actions that were not the usual one */
+	__u64 rewarded;
+	__s64 reward;		/* the sum of those rewards */
+};
+
 /* These are counted since the slot's model last changed, too. */
 struct lakeml_extra_counters {
 	__u64 dropped;		/* calls that the kernel's probes did not report; they are not among `calls` */
@@ -536,6 +580,7 @@ struct lakeml_extra_counters {
 	__u64 call_ns;		/* the time that the timed calls spent in the hooked function */
 	struct lakeml_history_counts history;
 	struct lakeml_errors errors;
+	struct lakeml_decision_counts decisions;
 };
 
 #endif

@@ -53,9 +53,13 @@ NODE = struct.Struct("<BBHHHq")
 FIELD = struct.Struct(f"<{NAME_LEN}sHB5x")
 REQUEST = struct.Struct(f"<II{SLOT_LEN}s7Q{ERROR_LEN}s")
 COUNTERS = struct.Struct(f"<{13 + 3 * CLASSES}Q")
-EXTRA_COUNTERS = struct.Struct("<28Q")
+EXTRA_COUNTERS = struct.Struct("<33Qq")
 OUTPUT = struct.Struct("<IHHq")
 OUTPUT_MAGIC = 0x554F4B4C
+LOG_ROW = struct.Struct("<3Q4qII")
+HOOK_OF_BPF = 1
+MAX_ACTIONS = 64
+RATIO_ONE = 10**6
 CAPTURE_EVENTS = 0x80000000
 LIMITS = struct.Struct(f"<II{FIGURES}Q")
 GUARD = struct.Struct(f"<II{2 * FIGURES}Q")
@@ -94,6 +98,16 @@ class Ioctl(IntEnum):
     BORROW = _IOC + 19
     GIVE_BACK = _IOC + 20
     RANGES = _IOC + 21
+    EXPLORE = _IOC + 22
+    LOG = _IOC + 23
+    FEATURES = _IOC + 24
+
+
+class LogKind(IntEnum):
+    DECISION = 0
+    OUTCOME = 1
+    HEALTH = 2
+    END = 3
 
 
 class Head(IntEnum):

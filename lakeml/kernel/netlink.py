@@ -13,6 +13,7 @@ from pyroute2.netlink.generic import GenericNetlinkSocket
 
 from lakeml.errors import LakemlError
 from lakeml.kernel import abi
+from lakeml.kernel.bpf_slot import Declaration
 from lakeml.kernel.device import NOT_LOADED, NOT_PERMITTED, RELOAD
 from lakeml.kernel.guards import figure_names
 from lakeml.kernel.status import GUARDS, Counters, SlotStatus
@@ -51,6 +52,8 @@ class _Message(genlmsg):  # type: ignore[misc]
         ("HEALTH_IS_RATIO", "uint8"),
         ("EXTRA_COUNTERS", "cdata"),
         ("TRIAL_EXTRA_COUNTERS", "cdata"),
+        ("DECLARATION", "cdata"),
+        ("EXPLORATION", "uint32"),
     )
 
 
@@ -61,6 +64,9 @@ def _slot(message: _Message) -> SlotStatus:
     if "mode" in values:
         values["mode"] = abi.Mode(values["mode"]).name.lower()
         values["can_enforce"] = bool(values["can_enforce"])
+    if "declaration" in values:
+        values["declaration"] = Declaration.unpack(values["declaration"])
+    values["exploration"] = values.get("exploration", 0) / abi.RATIO_ONE
     values["health_is_ratio"] = bool(values.get("health_is_ratio"))
     names = figure_names(values["health_is_ratio"])
     extras = {

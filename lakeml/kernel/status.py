@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from lakeml.kernel import abi
+from lakeml.kernel.bpf_slot import Declaration
 from lakeml.kernel.guards import DefaultGuard, Guard, Trip, figure_names, format_figure
 
 
@@ -21,9 +22,9 @@ def _unpack_extra(data: bytes) -> list[int]:
     numbers = abi.EXTRA_COUNTERS.unpack(data)
     absolute, squared, positive, negative, squared_labels = (
         sum(part << 32 * index for index, part in enumerate(numbers[start : start + 4]))
-        for start in range(8, len(numbers), 4)
+        for start in range(8, 28, 4)
     )
-    return [*numbers[:8], absolute, squared, positive - negative, squared_labels]
+    return [*numbers[:8], absolute, squared, positive - negative, squared_labels, *numbers[28:]]
 
 
 @dataclass
@@ -61,6 +62,15 @@ class Counters:
     squared_errors: int = 0
     labels: int = 0
     squared_labels: int = 0
+    # Calls of a BPF program that got their fallback: because they did not match the slot, because
+    # it had no model, or because the prediction lay outside the declared range.
+    mismatched: int = 0
+    without_model: int = 0
+    out_of_bounds: int = 0
+    # Actions that exploration has changed, decisions that have had a reward, and the rewards' sum.
+    explored: int = 0
+    rewarded: int = 0
+    reward: int = 0
     # The rows in which each feature was outside the calibrated range, for those that ever were.
     out_of_range_by_feature: dict[str, int] = field(default_factory=dict)
 
@@ -97,6 +107,17 @@ class Counters:
             remarks.append(
                 f"{self.dropped:,} calls were dropped, as too many were under way at once or they "
                 "interrupted another probe"
+            )
+        if self.mismatched:
+            remarks.append(
+                f"{self.mismatched:,} calls got their fallback, as the program's declaration or "
+                "the length of its feature vector is not the slot's: after changing a declaration, "
+                "remove the old slot with `lakeml unhook`"
+            )
+        if self.out_of_bounds:
+            remarks.append(
+                f"{self.out_of_bounds:,} calls got their fallback, as the prediction lay outside "
+                "the slot's range"
             )
         if self.evicted:
             remarks.append(
@@ -187,6 +208,9 @@ class SlotStatus:
     refusal: str | None = None
     default_guard: DefaultGuard | None = None
     health_is_ratio: bool = False
+    declaration: Declaration | None = None
+    # The probability with which the slot takes a random action.
+    exploration: float = 0.0
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "SlotStatus":
@@ -239,3 +263,4 @@ class SlotStatus:
 
 GUARDS: dict[str, Any] = {"guard": Guard, "default_guard": DefaultGuard, "trip": Trip}
 _NESTED: dict[str, Any] = {"counters": Counters, "trial_counters": Counters} | GUARDS
+_NESTED["declaration"] = Declaration

@@ -1,10 +1,14 @@
 """A hook session: one run's exclusive use of a slot, which is left as it was found."""
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
+import pandas as pd
+
+from lakeml.collect.decisions import DecisionLog
 from lakeml.collect.resolve import Table
 from lakeml.config.schema import ProbeConfig, TuningConfig, WorkloadConfig, check_names
 from lakeml.deploy.conditions import Conditions
@@ -22,6 +26,7 @@ from lakeml.target.parameters import ModuleParameters
 from lakeml.ui.progress import step
 
 MODES = ("off", "shadow", "enforce")
+_POLL_S = 2
 
 
 def _check_is_off(kernel: Kernel, slot: str) -> None:
@@ -144,6 +149,31 @@ class HookSession:
             return self.kernel.programs.run_workload(
                 workload, lambda event: show(f"{event.values['seconds']:.0f} s")
             )
+
+    def explore(self, probability: float) -> None:
+        """Take a random action with this probability, until the hook leaves the mode enforce."""
+        self.kernel.slots.explore(self.slot, probability)
+
+    @contextmanager
+    def logging(self) -> Iterator[DecisionLog]:
+        """Log the slot's decisions and their outcomes during a `with` block."""
+        log = DecisionLog(self.kernel, self.slot)
+        with self.kernel.finally_calling(log.finish):
+            yield log
+
+    def record(self, workload: WorkloadConfig) -> pd.DataFrame:
+        """Run a workload in the present mode, and return a trace of the slot's decisions."""
+        with (
+            step(f"Recording the decisions of slot {self.slot} under {workload.name}"),
+            self.logging() as log,
+            self.kernel.programs.in_background(workload) as has_ended,
+        ):
+            while not has_ended():
+                time.sleep(_POLL_S)
+                log.poll()
+        trace = log.decisions()
+        trace.attrs["workload"] = workload.name
+        return trace
 
     def measure(self, workload: WorkloadConfig, mode: str = "shadow") -> Counters:
         """Run a workload in a mode, turn the hook off, and return the counters of that run."""

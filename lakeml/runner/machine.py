@@ -21,7 +21,15 @@ from lakeml.system.files import SYSTEM_PATH
 
 BTF = Path("/sys/kernel/btf/vmlinux")
 # The ioctls that only its owner may make on a claimed slot.
-_CHANGES = (Ioctl.PUSH, Ioctl.ROLLBACK, Ioctl.BORROW, Ioctl.MODE, Ioctl.TRIAL, Ioctl.HOOK)
+_CHANGES = (
+    Ioctl.EXPLORE,
+    Ioctl.PUSH,
+    Ioctl.ROLLBACK,
+    Ioctl.BORROW,
+    Ioctl.MODE,
+    Ioctl.TRIAL,
+    Ioctl.HOOK,
+)
 
 
 def processor() -> tuple[str, str]:
@@ -108,7 +116,7 @@ def ioctl(
         result, call.reply = device.ioctl(
             command, slot, arg, call.payload, out_size, bytes.fromhex(table)
         )
-    if command in (Ioctl.DRAIN, Ioctl.TAKE):
+    if command in (Ioctl.DRAIN, Ioctl.TAKE, Ioctl.LOG, Ioctl.FEATURES):
         call.reply = call.reply[:result]
     if undo is not None:
         opposite = Ioctl.GIVE_BACK if command == Ioctl.BORROW else command

@@ -1,13 +1,15 @@
 """The slots of lakeml.ko: their models, modes, guards and counters."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, Literal
 
-from lakeml.config.schema import ProbeConfig
+from lakeml.config.schema import ProbeConfig, check_range
 from lakeml.errors import LakemlError, suggest
-from lakeml.kernel.abi import NO_DEFAULT_GUARD, Ioctl, Mode
+from lakeml.kernel.abi import HOOK_OF_BPF, NO_DEFAULT_GUARD, RATIO_ONE, Ioctl, Mode
+from lakeml.kernel.bpf_slot import Declaration
 from lakeml.kernel.build import CORE, module_of_slot
 from lakeml.kernel.guards import Guard
 from lakeml.kernel.status import SlotStatus
@@ -118,6 +120,20 @@ class KernelSlots(Slots):
     def set_guard(self, slot: str, guard: Guard | None, keep: bool = True) -> None:
         """Set or remove a hook's limits. Without ``keep``, they go when this client disconnects."""
         self.ioctl(Ioctl.GUARD, slot, guard.pack() if guard else b"", undo=None if keep else 0)
+
+    def explore(self, slot: str, probability: float, keep: bool = False) -> None:
+        """Make an enforcing slot take a random action with this probability, or with 0 stop that.
+
+        Without ``keep``, it stops when this client disconnects.
+        """
+        check_range("the probability of exploring", probability, 0, 1)
+        arg = math.ceil(probability * RATIO_ONE - 1e-6)
+        self.ioctl(Ioctl.EXPLORE, slot, arg=arg, undo=None if keep else 0)
+
+    def declare(self, declaration: Declaration, keep: bool = False) -> None:
+        """Make a BPF program's slot. Without ``keep``, it goes when this client disconnects."""
+        data, undo = declaration.pack(), None if keep else 0
+        self.ioctl(Ioctl.HOOK, declaration.name, data, HOOK_OF_BPF, undo=undo)
 
     def follow_trips(self, on_event: Callable[[SlotStatus | None], None]) -> None:
         """Call ``on_event`` with None, then with each slot whose guard trips, until Ctrl-C."""

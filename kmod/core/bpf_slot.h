@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* What bpf_slot.c and kfuncs.c share. */
+#ifndef LAKEML_BPF_HOOK_H
+#define LAKEML_BPF_HOOK_H
+
+#include "../uapi/lakeml_bpf_slot.h"
+#include "core.h"
+
+#define LAKEML_PENDING_BITS 15
+
+/* A prediction that waits for its label. Whoever sets is_busy owns the entry, and nobody waits for it. */
+struct lakeml_pending {
+	u32 is_busy;
+	u64 key;
+	struct lakeml_verdict verdict;	/* the entry is empty if its binding is 0 */
+};
+
+struct lakeml_bpf_hook {
+	struct lakeml_hook hook;
+	struct lakeml_bpf_slot declared;	/* its handle is this hook's */
+	struct lakeml_total __percpu *health;
+	struct lakeml_pending *pending;		/* NULL if the outcomes are rewards */
+	char names[sizeof_field(struct lakeml_bpf_slot, features)];
+	const char *features[LAKEML_BPF_MAX_FEATURES];
+};
+
+/* Return the hook that a program's declaration stands for, or count the call and return NULL. Needs RCU. */
+struct lakeml_bpf_hook *lakeml_bpf_hook_of(struct lakeml_bpf_slot *declaration);
+
+#endif

@@ -1,0 +1,201 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The functions that BPF programs call. uapi/lakeml.bpf.h describes them. This is the only file that is
+ * compiled with debugging information, from which the module's BTF is made.
+ */
+#include <linux/bpf.h>
+#include <linux/btf.h>
+#include <linux/btf_ids.h>
+#include <linux/hash.h>
+#include <linux/module.h>
+
+#include "../portable/fixed.h"
+#include "bpf_slot.h"
+
+static bool has_kfuncs;
+module_param_named(kfuncs, has_kfuncs, bool, 0444);
+MODULE_PARM_DESC(kfuncs, "whether BPF programs can call the module, which takes module BTF");
+
+#if defined(BTF_KFUNCS_START) && defined(CONFIG_DEBUG_INFO_BTF_MODULES)
+
+/* A tracing program can fire inside a kfunc, and would then reuse the workspace of the model's inference. */
+static DEFINE_PER_CPU(bool[LAKEML_CONTEXTS], is_inside);
+
+static void leave(void)
+{
+	rcu_read_unlock();
+	barrier();
+	this_cpu_write(is_inside[lakeml_context()], false);
+	preempt_enable_notrace();
+}
+
+/* Return the declared hook if it is on, and then leave() must follow. Otherwise return NULL. */
+static struct lakeml_bpf_hook *enter(struct lakeml_bpf_slot *declaration)
+{
+	struct lakeml_bpf_hook *bpf;
+
+	preempt_disable_notrace();
+	if (!declaration || this_cpu_xchg(is_inside[lakeml_context()], true)) {
+		preempt_enable_notrace();
+		return NULL;
+	}
+	rcu_read_lock();
+	bpf = lakeml_bpf_hook_of(declaration);
+	if (bpf && lakeml_hook_mode(&bpf->hook) != LAKEML_MODE_OFF)
+		return bpf;
+	leave();
+	return NULL;
+}
+
+static struct lakeml_pending *take_pending(struct lakeml_bpf_hook *bpf, u64 key)
+{
+	struct lakeml_pending *pending = &bpf->pending[hash_64(key, LAKEML_PENDING_BITS)];
+
+	return cmpxchg(&pending->is_busy, 0, 1) ? NULL : pending;
+}
+
+static void release_pending(struct lakeml_pending *pending)
+{
+	/* The next owner must see this one's writes. */
+	smp_store_release(&pending->is_busy, 0);
+}
+
+static void await_label(struct lakeml_bpf_hook *bpf, const struct lakeml_binding *binding, u64 key,
+			const struct lakeml_verdict *verdict)
+{
+	struct lakeml_pending *pending = take_pending(bpf, key);
+
+	if (!pending) {
+		this_cpu_inc(binding->extra->history.no_room);
+		return;
+	}
+	if (pending->verdict.binding)
+		this_cpu_inc(binding->extra->history.unlabelled);
+	pending->key = key;
+	pending->verdict = *verdict;
+	release_pending(pending);
+}
+
+/* Return the model's prediction in the program's units, or LAKEML_MISSING if it must not be acted on. */
+static s64 usable_prediction(const struct lakeml_bpf_hook *bpf, const struct lakeml_binding *binding, s64 decision)
+{
+	const struct lakeml_net *net = &binding->model->engine.net;
+
+	if (decision == LAKEML_MISSING)
+		return decision;
+	if (net->output)
+		decision = lakeml_rescale(lakeml_label_thousandths(net->output, decision), 3, 0);
+	if (decision >= bpf->declared.lowest && decision <= bpf->declared.highest)
+		return decision;
+	this_cpu_inc(binding->extra->decisions.out_of_bounds);
+	return LAKEML_MISSING;
+}
+
+static s64 decide(struct lakeml_bpf_hook *bpf, u64 key, const s64 *features, u32 size, s64 fallback)
+{
+	struct lakeml_slot *slot = bpf->hook.slot;
+	const struct lakeml_binding *binding = rcu_dereference(slot->binding);
+	struct lakeml_action choice = { .key = key, .fallback = fallback, .prediction = LAKEML_MISSING };
+	struct lakeml_verdict verdict = {};
+	bool enforces;
+
+	this_cpu_inc(binding->counters->calls);
+	if (size != bpf->hook.feature_count * sizeof(s64) || !IS_ALIGNED((unsigned long)features, sizeof(s64))) {
+		this_cpu_inc(binding->extra->decisions.mismatched);
+		return fallback;
+	}
+	if (binding->model) {
+		lakeml_slot_predict(slot, binding, features, &verdict);
+		choice.prediction = usable_prediction(bpf, binding, verdict.decision);
+		if (bpf->pending)
+			await_label(bpf, binding, key, &verdict);
+	} else {
+		this_cpu_inc(binding->extra->decisions.without_model);
+	}
+	enforces = lakeml_slot_choose(slot, binding, features, &choice);
+	if (choice.prediction != LAKEML_MISSING || choice.action != fallback)
+		lakeml_hook_compare(&bpf->hook, (enforces ? choice.action : choice.prediction) != fallback,
+				    choice.action != fallback);
+	return choice.action;
+}
+
+static void report_outcome(struct lakeml_bpf_hook *bpf, u64 key, s64 value)
+{
+	const struct lakeml_binding *binding = rcu_dereference(bpf->hook.slot->binding);
+	struct lakeml_verdict verdict = {};
+	struct lakeml_pending *pending;
+
+	if (!bpf->pending) {
+		lakeml_hook_reward(&bpf->hook, key, value);
+		return;
+	}
+	lakeml_log_outcome(bpf->hook.slot, LAKEML_LOG_OUTCOME, key, value);
+	pending = take_pending(bpf, key);
+	if (!pending)
+		return;
+	if (pending->key == key)
+		swap(verdict, pending->verdict);
+	release_pending(pending);
+	if (verdict.binding)
+		lakeml_slot_score(bpf->hook.slot, binding, value, &verdict);
+}
+
+__bpf_kfunc_start_defs();
+
+__bpf_kfunc s64 lakeml_decision(struct lakeml_bpf_slot *slot, u64 key, void *features, u32 features__sz, s64 fallback)
+{
+	struct lakeml_bpf_hook *bpf = enter(slot);
+
+	if (bpf) {
+		fallback = decide(bpf, key, features, features ? features__sz : 0, fallback);
+		leave();
+	}
+	return fallback;
+}
+
+__bpf_kfunc void lakeml_outcome(struct lakeml_bpf_slot *slot, u64 key, s64 value)
+{
+	struct lakeml_bpf_hook *bpf = value == LAKEML_MISSING ? NULL : enter(slot);
+
+	if (bpf) {
+		report_outcome(bpf, key, value);
+		leave();
+	}
+}
+
+__bpf_kfunc void lakeml_health(struct lakeml_bpf_slot *slot, u64 value)
+{
+	struct lakeml_bpf_hook *bpf = enter(slot);
+
+	if (bpf) {
+		/* A wait that has gone negative must not cancel the others out. */
+		this_cpu_add(bpf->health->sum, (u64)lakeml_clamp(value, 0, 1LL << 48));
+		this_cpu_inc(bpf->health->count);
+		leave();
+	}
+}
+
+__bpf_kfunc_end_defs();
+
+BTF_KFUNCS_START(kfunc_ids)
+BTF_ID_FLAGS(func, lakeml_decision)
+BTF_ID_FLAGS(func, lakeml_outcome)
+BTF_ID_FLAGS(func, lakeml_health)
+BTF_KFUNCS_END(kfunc_ids)
+
+static const struct btf_kfunc_id_set kfuncs = { .owner = THIS_MODULE, .set = &kfunc_ids };
+
+/* Offer the kfuncs to programs of every type. The kernel withdraws them with the module's BTF. */
+void lakeml_kfuncs_init(void)
+{
+	/* Registering without any BTF would log a warning. */
+	has_kfuncs = THIS_MODULE->btf_data_size && !register_btf_kfunc_id_set(BPF_PROG_TYPE_UNSPEC, &kfuncs);
+}
+
+#else
+
+void lakeml_kfuncs_init(void)
+{
+}
+
+#endif

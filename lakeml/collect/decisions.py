@@ -1,0 +1,126 @@
+"""Reads a slot's log, and joins each decision with the outcome that followed it."""
+
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+
+from lakeml.collect.recorder import new_trace_info
+from lakeml.collect.records import decode
+from lakeml.data.trace import to_frame
+from lakeml.errors import LakemlError
+from lakeml.history.points import Column
+from lakeml.kernel import abi
+from lakeml.kernel.abi import MISSING, Ioctl, LogKind
+from lakeml.target.kernel import Kernel
+
+_BUFFER_BYTES = 8 << 20
+# Without outcomes of its own, a decision is rewarded by the hook's health for this long after it.
+_HEALTH_NS = 100_000_000
+_HEADER = ("ts_ns", "kind", "key", "value", "prediction", "usual", "action", "exploring")
+COLUMNS = (
+    *("ts_ns", "fallback", "prediction", "usual_action", "action", "exploration", "probability"),
+    *("outcome", "label_ns"),
+)
+
+
+class DecisionLog:
+    """The log of one slot, from its creation until ``finish``. Call ``poll`` every second or so."""
+
+    def __init__(self, kernel: Kernel, slot: str) -> None:
+        self._kernel, self._slot = kernel, slot
+        size, data = kernel.slots.ioctl(Ioctl.FEATURES, slot, out_size=4096 * abi.FIELD.size)
+        fields = abi.FIELD.iter_unpack(data[:size])
+        self._features = [Column(abi.decode_name(name), decimals) for name, _, decimals in fields]
+        self._declaration = kernel.slots.status(slot).declaration
+        for name in {*(self._declaration.features if self._declaration else ())} & {*COLUMNS}:
+            raise LakemlError(f"the log of slot {slot} has a column {name}: rename that feature")
+        self._width = len(_HEADER) + len(self._features)
+        self._capacity = _BUFFER_BYTES // (8 * self._width)
+        self._parts: list[bytes] = []
+        kernel.slots.ioctl(Ioctl.LOG, slot, arg=self._capacity, undo=0)
+
+    def _swap(self, capacity: int) -> None:
+        size = 8 * self._width * (self._capacity + 1)
+        swapped = self._kernel.slots.ioctl(Ioctl.LOG, self._slot, arg=capacity, out_size=size)
+        self._parts.append(swapped[1])
+
+    def poll(self) -> None:
+        """Fetch the rows so far, so that the kernel's buffer does not fill."""
+        self._swap(self._capacity)
+
+    def finish(self) -> None:
+        """Fetch the last rows, and stop logging."""
+        self._swap(0)
+
+    def forget_before(self, ts_ns: int) -> None:
+        """Free the fetched buffers that ended before this time."""
+        last_row = -8 * self._width
+        self._parts = [p for p in self._parts if abi.LOG_ROW.unpack_from(p, last_row)[0] >= ts_ns]
+
+    def decisions(self) -> pd.DataFrame:
+        """Return a trace of the decisions that have been fetched, with the slot's features.
+
+        ``action`` was taken with ``probability``. ``outcome`` is its label or its reward, which
+        became known at ``label_ns``, and is null if none has come. ``attrs["decisions"]`` has the
+        ``slot``, its ``features``, the kind of ``outcome``, the number of ``actions`` that it
+        explored, and a BPF program's ``declaration``.
+        """
+        raw = np.frombuffer(b"".join(self._parts), np.int64).reshape(-1, self._width)
+        raw = raw[raw[:, 0].argsort(kind="stable")]
+        rows = pd.DataFrame(raw[:, : len(_HEADER)], columns=list(_HEADER))
+        is_decision = (rows["kind"] == LogKind.DECISION).to_numpy()
+        has_outcomes = bool(self._declaration) or (rows["kind"] == LogKind.OUTCOME).any()
+        outcome, known_ns = (_reported_outcomes if has_outcomes else _health_rewards)(rows)
+
+        chosen = rows[is_decision]
+        exploration = (chosen["exploring"] & 0xFFFFFFFF).to_numpy() / abi.RATIO_ONE
+        actions = chosen["exploring"].to_numpy() >> 32
+        is_usual = (chosen["action"] == chosen["usual"]).to_numpy()
+        integers = [chosen[name] for name in ("ts_ns", "value", "prediction", "usual", "action")]
+        names = [*COLUMNS[:5], *COLUMNS[7:]]
+        table = np.column_stack([*integers, outcome[is_decision], known_ns[is_decision]])
+        frame = to_frame(decode([*map(Column, names)], table.tobytes()), {})
+        frame["exploration"] = exploration
+        frame["probability"] = exploration / np.maximum(actions, 1) + (1 - exploration) * is_usual
+        features = to_frame(decode(self._features, raw[is_decision, len(_HEADER) :].tobytes()), {})
+        features = features.drop(columns=[name for name in features if name in COLUMNS])
+
+        trace = pd.concat([frame[["ts_ns"]], features, frame[list(COLUMNS[1:])]], axis="columns")
+        info = new_trace_info(self._kernel, "decisions")
+        info.lost = int(rows.loc[rows["kind"] == LogKind.END, "value"].sum())
+        trace.attrs = info.attrs()
+        trace.attrs["decisions"] = {
+            "slot": self._slot,
+            "features": list(features.columns),
+            "outcome": self._declaration.outcome if self._declaration else "reward",
+            "actions": int(actions.max(initial=0)),
+            "declaration": self._declaration and asdict(self._declaration),
+        }
+        return trace
+
+
+def _reported_outcomes(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Return, for each row, the value and time of its key's next row, if that is an outcome."""
+    # Where rows were lost, the next one might be the outcome of a decision that is not in the log.
+    losses = ((rows["kind"] == LogKind.END) & (rows["value"] > 0)).cumsum()
+    keyed = rows[rows["kind"].isin([LogKind.DECISION, LogKind.OUTCOME])]
+    following = keyed.groupby(["key", losses[keyed.index]])[["kind", "value", "ts_ns"]]
+    after = following.shift(-1, fill_value=MISSING)
+    after = after[after["kind"] == LogKind.OUTCOME].reindex(rows.index, fill_value=MISSING)
+    return after["value"].to_numpy(), after["ts_ns"].to_numpy()
+
+
+def _health_rewards(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Return, for each row, minus the mean health metric after it, and when that was known."""
+    samples = rows[rows["kind"] == LogKind.HEALTH]
+    rewards, known_ns = np.full((2, len(rows)), MISSING)
+    times, sums, counts = (samples[name].to_numpy() for name in ("ts_ns", "value", "key"))
+    first = times.searchsorted(rows["ts_ns"].to_numpy()) - 1
+    last = times.searchsorted(rows["ts_ns"].to_numpy() + _HEALTH_NS)
+    inside = np.flatnonzero((first >= 0) & (last < len(times)))
+    inside = inside[counts[last[inside]] > counts[first[inside]]]
+    first, last = first[inside], last[inside]
+    rewards[inside] = -((sums[last] - sums[first]) // (counts[last] - counts[first]))
+    known_ns[inside] = times[last]
+    return rewards, known_ns
