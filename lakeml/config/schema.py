@@ -316,8 +316,23 @@ class TaskConfig:
     foresees: bool = False
     # Patterns of the kernel settings that the label does not depend on, given the features.
     independent_of: list[str] = field(default_factory=list)
+    # A column whose values each stay within one split, such as a peer or a link. An off-policy
+    # interval counts each value as one independent sample.
+    group: str | None = None
+    # A column with each row's split, in place of the time: `train`, `validation` or `test`.
+    split: str | None = None
+    # `true` learns the action with the highest reward from a log of decisions. `label` is then the
+    # reward.
+    bandit: bool = False
+    # What a bandit counts for a reward that never came: a number, `low` for the 1st percentile of
+    # the other rewards, or `drop` to leave the decision out.
+    missing_reward: str = "low"
 
     def __post_init__(self) -> None:
+        _require(
+            bool(re.fullmatch(r"low|drop|-?\d+(\.\d*)?(e[-+]?\d\d?)?", str(self.missing_reward))),
+            "task.missing_reward must be a number, low or drop",
+        )
         if self.percentile is not None:
             _require(0 < self.percentile < 100, "task.percentile must be between 0 and 100")
         shares = (self.validation_share, self.test_share)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from lakeml.config import loading
 from lakeml.config.schema import ProbeConfig, TaskConfig
-from lakeml.data import event_task, probe_task
+from lakeml.data import decision_task, event_task, partition, probe_task
 from lakeml.data.features import history_caveats
 from lakeml.data.task_columns import read_for_task
 from lakeml.data.trace import TraceInfo, read_trace
@@ -36,12 +36,26 @@ class Split:
     """The feature vectors ``x`` and labels ``y`` of some rows, with optional sample weights.
 
     With keyed history, ``previous`` has the last known label of each row's key, or NaN.
+    For a bandit, ``y`` is the logged action, and ``feedback`` has its ``reward`` and its
+    ``probability``.
     """
 
     x: pd.DataFrame
     y: NDArray[Any]
     weights: NDArray[np.float64] | None = None
     previous: NDArray[np.float64] | None = None
+    feedback: pd.DataFrame | None = None
+
+    @classmethod
+    def joined(cls, splits: Sequence["Split"]) -> "Split":
+        """Return the rows of several splits of one dataset as a single split."""
+
+        def join(name: str, concatenate: Callable[[list[Any]], Any]) -> Any:
+            parts = [getattr(split, name) for split in splits]
+            return None if parts[0] is None else concatenate(parts)
+
+        y, weights, previous = (join(name, np.concatenate) for name in ("y", "weights", "previous"))
+        return cls(join("x", pd.concat), y, weights, previous, join("feedback", pd.concat))
 
     def __len__(self) -> int:
         return len(self.y)
@@ -49,7 +63,8 @@ class Split:
     def __getitem__(self, rows: slice | NDArray[np.intp]) -> "Split":
         weights = None if self.weights is None else self.weights[rows]
         previous = None if self.previous is None else self.previous[rows]
-        return Split(self.x.iloc[rows], self.y[rows], weights, previous)
+        feedback = None if self.feedback is None else self.feedback.iloc[rows]
+        return Split(self.x.iloc[rows], self.y[rows], weights, previous, feedback)
 
     def predict_in_chunks(self, predict: Callable[[pd.DataFrame], np.ndarray]) -> np.ndarray:
         """Return the prediction for each row, in chunks that keep the memory use bounded."""
@@ -62,9 +77,9 @@ class Split:
 class Dataset:
     """A task's rows in three splits: ``train``, then ``validation``, then ``test`` in time.
 
-    ``classes`` is the number of classes, or 0 for a regression. ``history_features`` lists those
-    of the ``features`` that a probe's history has computed. ``caveats`` has a sentence for each
-    reason to distrust that history, such as lost events.
+    ``classes`` is the number of classes or actions, or 0 for a regression.
+    ``history_features`` lists those of the ``features`` that a probe's history has computed. ``caveats`` has a sentence for each
+    reason to distrust that history or a bandit's log, such as lost events.
     """
 
     task: str
@@ -80,6 +95,8 @@ class Dataset:
     task_keys: dict[str, Any] = field(default_factory=dict)
     history_features: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
+    # For a log of decisions: the slot's ``name``, and a BPF program's ``declaration`` of it.
+    slot: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def from_splits(
@@ -107,6 +124,11 @@ class Dataset:
     def is_regression(self) -> bool:
         """Whether the labels are numbers to predict, and not classes."""
         return self.classes == 0
+
+    @property
+    def is_bandit(self) -> bool:
+        """Whether the rows are logged actions with their rewards, and have no labels."""
+        return self.train.feedback is not None
 
     def with_features(self, names: Sequence[str]) -> "Dataset":
         """Return the same rows and splits with only these features, in this order."""
@@ -197,8 +219,11 @@ def _dataset(
         frame, unread = read_for_task(trace, task, derive, narrow, probe)
     with errors_prefixed_with(name):
         given = asdict(task)
-        rows = event_task.feature_rows(frame, task, probe)
-        if "history" in rows.attrs and event_task.is_of_events(rows.attrs):
+        is_log = task.bandit or decision_task.is_log(frame.attrs)
+        rows = frame if is_log else event_task.feature_rows(frame, task, probe)
+        if is_log:
+            task, rows = decision_task.completed(task, rows)
+        elif "history" in rows.attrs and event_task.is_of_events(rows.attrs):
             task, rows = event_task.completed(task, frame, rows)
         elif not task.label:
             task, rows = probe_task.completed(task, rows)
@@ -244,15 +269,35 @@ def split_rows(frame: pd.DataFrame, task: TaskConfig, unread: Sequence[str] = ()
             f"{LABEL_TIME} is the time at which the label became known, which lies in the future: "
             "take it out of the features"
         )
-    decided = event_task.decision_times(frame, task)
+    is_log = decision_task.is_log(frame.attrs)
+    decided = (decision_task if is_log else event_task).decision_times(frame, task)
     frame, order = _usable_rows(frame, task, unread, decided)
     times = None if decided is None else (frame[TIME].to_numpy(np.int64)[order], decided[order])
-    data = _split(_selected(frame, task, order), task, TraceInfo.of(frame), times)
+    starts = None
+    if task.group or task.split:
+        numbers = partition.split_numbers(frame, task, order)
+        order, times = order[numbers.argsort(kind="stable")], None
+        starts = int(np.sum(numbers < 1)), int(np.sum(numbers < 2))
+    data = _split(_selected(frame, task, order), task, TraceInfo.of(frame), times, starts)
+    if is_log:
+        return _of_log(data, task, frame)
     computed = frame.attrs.get("history", {}).get("fields", ())
     history = [name for name in task.features if name in computed]
     caveats = history_caveats(frame.attrs) if "history" in frame.attrs else []
     hook = probe_task.hook_of(task, frame)
     return replace(data, hook=hook, history_features=history, caveats=caveats)
+
+
+def _of_log(data: Dataset, task: TaskConfig, log: pd.DataFrame) -> Dataset:
+    """Add to a dataset what a log of decisions says about its slot."""
+    about = log.attrs["decisions"]
+    slot = (
+        {"name": about["slot"], "declaration": about.get("declaration")} if "slot" in about else {}
+    )
+    # The hook keeps its probe's own label and filter, because a reward is no expression.
+    hook = replace(probe_task.hook_of(task, log), label=None, scored=None)
+    classes = decision_task.count_actions(log) if task.bandit else data.classes
+    return replace(data, classes=classes, hook=hook, slot=slot, caveats=about.get("caveats", []))
 
 
 def _usable_rows(
@@ -264,13 +309,14 @@ def _usable_rows(
     if frame.attrs.get("source_format") and task.time == TaskConfig.time and task.time not in frame:
         note(f"The imported rows have no {task.time}, so they are split in their order")
         frame = frame.assign(**{task.time: np.arange(len(frame))})
-    filters = filter(None, [task.where, task.weight])
+    filters = filter(None, [task.where, task.weight, task.group, task.split])
+    of_any_type = {task.time, task.group, task.split} - {*task.features}
     columns = list(dict.fromkeys([*task.features, task.label, task.time, *filters]))
     for name in columns:
         if name not in frame:
             hint = suggest(name, [*map(str, frame.columns), *unread])
             raise LakemlError(f"has no column {name!r}, which task {task.name} needs: {hint}")
-        if name != task.time and not pd.api.types.is_numeric_dtype(frame[name]):
+        if name not in of_any_type and not pd.api.types.is_numeric_dtype(frame[name]):
             raise LakemlError(f"column {name!r} holds {frame[name].dtype}: convert it to numbers")
     # Masks and one column at a time, because each copy of a long trace takes gigabytes.
     selected = np.ones(len(frame), bool)
@@ -308,7 +354,8 @@ def _selected(frame: pd.DataFrame, task: TaskConfig, order: NDArray[np.intp]) ->
         previous = frame[PREVIOUS_LABEL].array[order].to_numpy(np.float64, na_value=np.nan)
         # The baseline `last` finds a row's previous label by its index.
         index = index if index.is_unique else pd.Index(order)
-    return Split(pd.DataFrame(features, index, copy=False), labels, weights, previous)
+    feedback = decision_task.feedback(frame, task, order) if task.bandit else None
+    return Split(pd.DataFrame(features, index, copy=False), labels, weights, previous, feedback)
 
 
 def _decided_before(
@@ -330,10 +377,15 @@ def _split(
     task: TaskConfig,
     info: TraceInfo,
     times: tuple[NDArray[np.int64], NDArray[np.int64]] | None,
+    starts: tuple[int, int] | None,
 ) -> Dataset:
-    """Split the rows. For a later label, ``times`` has each row's time and that of its decision."""
+    """Split the rows by the task's shares, or where the validation and test rows have ``starts``.
+
+    For a later label, ``times`` has each row's time and that of its decision.
+    """
     test = int(len(rows) * (1 - task.test_share))
     validation = int(len(rows) * (1 - task.test_share - task.validation_share))
+    validation, test = starts or (validation, test)
     if not 0 < validation < test < len(rows):
         raise LakemlError("too few rows for these validation and test shares: record for longer")
     classes = 0

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from pandas.api.extensions import ExtensionArray
 
 from lakeml.config.schema import ProbeConfig, TaskConfig
-from lakeml.data import event_task, probe_task
+from lakeml.data import decision_task, event_task, probe_task
 from lakeml.data.memory import spare_memory
 from lakeml.data.trace import check_columns, open_trace, text_bytes, to_frame
 from lakeml.errors import LakemlError
@@ -92,7 +92,7 @@ def planned_columns(
     )
     computed_with = {
         *others,
-        task.weight,
+        *(task.weight, task.group, task.split),
         *(getattr(derive, "columns", stored.names) if derive else ()),
     }
     used = {*features, *computed_with, task.where}
@@ -131,7 +131,7 @@ def read_for_task(
     History may read any column, so a trace of events, or one for a new ``probe``, is read whole.
     """
     with open_trace(path) as (parquet, attrs):
-        are_features = "history" in attrs
+        are_features = "history" in attrs or task.bandit or decision_task.is_log(attrs)
         if is_whole := bool(probe or are_features or event_task.is_of_events(attrs)):
             schema = parquet.schema_arrow
             replayed = None if are_features else probe or recorded_probe(attrs)

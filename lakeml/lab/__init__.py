@@ -8,7 +8,7 @@ from lakeml.lab.ab_testing import AbResult, ab_test, check_ab_test
 from lakeml.lab.comparison import Backend, Outcome, compare
 from lakeml.lab.hooks import enforce, load_module, shadow
 from lakeml.lab.launch import main
-from lakeml.lab.learning import baselines, fit, importance, score, trace, train
+from lakeml.lab.learning import baselines, fit, importance, off_policy, score, trace, train
 from lakeml.lab.run import Run
 from lakeml.lab.sources import SIMULATED, source_of
 from lakeml.live.ab import AbConfig
@@ -59,6 +59,7 @@ __all__ = [
     "main",
     "metrics",
     "note",
+    "off_policy",
     "parameter",
     "policy_bars",
     "prepare_workload",

@@ -1,5 +1,6 @@
 """The offline steps of an experiment: get a trace, train models, and score them on test rows."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from lakeml.lab.sources import source_of
 from lakeml.models import training
 from lakeml.models.baselines import fit_baselines
 from lakeml.models.model import LOGARITHMIC_LOSSES, Model, load_model
+from lakeml.models.off_policy import LOGGED, estimate
 from lakeml.models.scoring import metric_unit, permutation_importance, score_split
 from lakeml.report.results import Results
 from lakeml.system.files import bundled_trace
@@ -70,6 +72,27 @@ def importance(model: Any, data: Dataset, seed: int) -> "pd.Series[float]":
     shuffled. Features that say the same can stand in for each other, and then all score low.
     """
     return permutation_importance(model, data, seed)
+
+
+def off_policy(
+    data: Dataset,
+    policies: Mapping[str, Any],
+    seed: int = 0,
+    *,
+    against: str = LOGGED,
+    all_rows: bool = False,
+) -> pd.DataFrame:
+    """Return doubly robust estimates of the policies' mean rewards on a bandit's test rows.
+
+    A policy is a model, a function of the rows, an array of actions, or one fixed action. The table
+    has a row for each, and for ``logged`` (the policy that made the log), ``usual`` (the same
+    without exploration), ``always 0``, ``always 1`` and so on. Its columns are the ``reward`` with
+    its 95% confidence interval from ``low`` to ``high``, the paired ``gain`` over the policy
+    ``against`` from ``gain_low`` to ``gain_high``, and the number of rows in which the logged
+    action ``matched`` the policy's. With too little evidence, an interval is infinite.
+    Use ``all_rows`` only for policies that were not trained on this log.
+    """
+    return estimate(data, policies, seed, against, all_rows)
 
 
 def score(run: Run, data: Dataset, policy: str, decisions: Any) -> None:

@@ -98,6 +98,8 @@ def fit_baselines(data: Dataset, seed: int, balanced: bool | None = None) -> dic
     On a probe of events they get what the general network gets: logarithms if those help, and
     class weights. ``balanced`` turns the class weights on or off for any dataset.
     """
+    if data.is_bandit:
+        raise LakemlError(f"task {data.task} has no labels: lab.off_policy gives its baselines")
     strengths = 1, 0.01, 100
     is_of_events = bool(data.history_features or (data.hook.probe and data.hook.probe.has_events))
     balanced = not data.is_regression and (is_of_events if balanced is None else balanced)

@@ -50,6 +50,8 @@ def score_split(data: Dataset, predictor: Any, split: Split | None = None) -> di
     A regression gets ``rmse``, ``mae`` and ``r2``. A classification gets ``accuracy``,
     ``precision``, ``recall`` and ``balanced_accuracy``.
     """
+    if data.is_bandit:
+        raise LakemlError(f"task {data.task} has rewards, and no labels: use lab.off_policy")
     split = data.test if split is None else split
     labels, weights = split.y, split.weights
     if not len(split) or (weights is not None and not weights.any()):

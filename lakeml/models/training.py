@@ -19,6 +19,7 @@ from torch import nn
 from lakeml.config.schema import ModelConfig, QuantizeConfig
 from lakeml.data.datasets import Dataset, Split
 from lakeml.errors import LakemlError, suggest
+from lakeml.models import bandit
 from lakeml.models.arrays import CHUNK_ROWS, Floats, as_floats, chunks, columns_of
 from lakeml.models.curves import curves
 from lakeml.models.floating import FloatDense, FloatNet, signed_log
@@ -271,6 +272,14 @@ def train(
 
     ``init`` gives the layers and the input scaling to start from, in place of ``config.hidden``.
     """
+    given = data
+    if data.is_bandit:
+        if config.balanced or config.positive_weight != 1 or config.outputs:
+            raise LakemlError(
+                "a bandit weighs its actions by their rewards: leave model.balanced, "
+                "model.positive_weight and model.outputs out"
+            )
+        data, config = bandit.as_classification(data, seed), replace(config, balanced=False)
     objective = Objective(data, config)
     config = _resolved(config, data, objective, init)
     if config.kind == "network":
@@ -281,14 +290,16 @@ def train(
         model = _train_trees(data, config, objective, seed)
     hyperparameters = {key: getattr(config, key) for key in config.used_keys}
     hyperparameters.pop("tensorboard", None)
-    outcome = {"rows": len(data.train), "seed": seed, **model.provenance.get("training", {})}
+    outcome = {"rows": len(given.train), "seed": seed, **model.provenance.get("training", {})}
     model.provenance["training"] = hyperparameters | outcome
-    record_provenance(model, data)
+    record_provenance(model, given)
     return model
 
 
 def _validation_scores(model: Model, data: Dataset) -> dict[str, float]:
     """Score the quantized model on the validation rows. A higher ``score`` is always better."""
+    if data.is_bandit:
+        return bandit.validation_scores(model, data)
     rows, predictions = data.validation, model.predict(data.validation.x)
     if data.is_regression:
         loss = model.provenance.get("training", {}).get("loss", "squared")
@@ -313,3 +324,7 @@ def record_provenance(model: Model, data: Dataset) -> None:
         trace={key: getattr(data.trace_info, key) for key in trace_keys},
         versions={name: metadata.version(name) for name in ("lakeml-linux", "torch")},
     )
+    if data.slot:
+        model.provenance["slot"] = data.slot
+    if data.is_bandit:
+        bandit.record_estimate(model, data)

@@ -1,0 +1,56 @@
+"""Logs of explored decisions whose true rewards are known."""
+
+import numpy as np
+import pandas as pd
+
+ACTIONS = 3
+
+
+def contexts(rng, rows):
+    return pd.DataFrame(
+        {"rtt_us": np.exp(rng.uniform(6, 12, rows)).astype(int), "loss": rng.integers(0, 100, rows)}
+    )
+
+
+def best_action(rows):
+    return np.where(rows["rtt_us"] > 20_000, 2, np.where(rows["loss"] > 50, 1, 0))
+
+
+def mean_reward(rows, actions):
+    return 30 * np.log(rows["rtt_us"].to_numpy()) + 100 * (actions == best_action(rows))
+
+
+def true_reward(policy, exploration=0.0):
+    rows = contexts(np.random.default_rng(1), 400_000)
+    own = mean_reward(rows, policy(rows) if callable(policy) else policy).mean()
+    at_random = np.mean([mean_reward(rows, action).mean() for action in range(ACTIONS)])
+    return (1 - exploration) * own + exploration * at_random
+
+
+def simulated_log(seed, rows, exploration=1.0, noise="independent", links=0):
+    """Return a log whose usual action is 0, with a decision every millisecond."""
+    rng = np.random.default_rng(seed)
+    log, delay_ms = contexts(rng, rows), 1
+    errors = rng.normal(0, 50, rows)
+    if noise == "skewed":
+        errors = 50 * (1 - rng.exponential(1, rows))
+    if noise == "overlapping":
+        delay_ms = 20
+        errors = np.convolve(rng.normal(0, 25, rows + delay_ms - 1), np.ones(delay_ms), "valid")
+    actions = np.where(rng.random(rows) < exploration, rng.integers(0, ACTIONS, rows), 0)
+    if links:
+        link = rng.integers(0, links, rows)
+        log = contexts(rng, links).iloc[link].reset_index(drop=True).assign(link=link)
+        errors += rng.normal(0, 40, (links, ACTIONS))[link, actions]
+    times = np.arange(rows) * 10**6
+    log = log.assign(
+        ts_ns=times,
+        usual_action=0,
+        action=actions,
+        probability=exploration / ACTIONS + (1 - exploration) * (actions == 0),
+        outcome=mean_reward(log, actions) + errors,
+        label_ns=times + delay_ms * 10**6 - 1,
+    )
+    about = {"slot": "pick", "features": ["rtt_us", "loss"], "outcome": "reward"}
+    log.attrs = {"kind": "decisions", "decisions": about | {"actions": ACTIONS}}
+    return log
