@@ -109,6 +109,7 @@ WORKLOAD_PROGRAMS = {
     ),
     NETWORK: ("ip", "tc", "ss", "iperf3"),
 }
+BPF = Toolset("bpf", "bpftool and libbpf's headers", ("bpftool", "libbpf-dev"))
 CLANG = Toolset("clang", "clang", ("clang",))
 # This library is loaded into the host's Python, so it must not need a newer C library than the
 # oldest host has. Debian 12's build works with Ubuntu 22.04's.

@@ -1,5 +1,6 @@
 """The public API for writing an experiment. Every bundled experiment is written with it."""
 
+from lakeml.bpf.policy import BpfPolicy, bpf_policy, check_bpf_policy
 from lakeml.collect.recorder import prepare_workload
 from lakeml.config.schema import ProbeConfig, TaskConfig, WorkloadConfig
 from lakeml.kernel.guards import Guard
@@ -28,6 +29,7 @@ __all__ = [
     "AbConfig",
     "AbResult",
     "Backend",
+    "BpfPolicy",
     "Counters",
     "Guard",
     "HookSession",
@@ -47,7 +49,9 @@ __all__ = [
     "WorkloadConfig",
     "ab_test",
     "baselines",
+    "bpf_policy",
     "check_ab_test",
+    "check_bpf_policy",
     "compare",
     "draw_sweep",
     "enforce",

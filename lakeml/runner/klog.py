@@ -24,6 +24,10 @@ _HARMLESS = re.compile(
     # A module that the kernel refuses is reported as missing, with this line as the reason.
     r"|^lakeml_\w+: (Unknown symbol|disagrees about|no symbol version|version magic|exports dup)"
 )
+# What the kernel logs about a BPF scheduler is that scheduler's fault, and the kernel is unharmed.
+# The reason for an ejection is followed by a backtrace.
+_OF_SCHEDULER = "sched_ext: "
+_FRAME = re.compile(r" +(\S+\+0x[0-9a-f]+/0x[0-9a-f]+|0x[0-9a-f]+)")
 
 
 def open_log() -> int:
@@ -57,6 +61,7 @@ class KernelLog:
         self._strict = strict
         self._lock = threading.Lock()
         self._trouble: list[str] = []
+        self._is_of_scheduler = False
         self.reported = 0
         self._log = open_log()
 
@@ -70,7 +75,12 @@ class KernelLog:
             return self._trouble[position:]
 
     def _read_warnings(self) -> list[str]:
-        messages = read_log(self._log)
-        return [
-            text for level, text in messages if level <= _WARNING and not _HARMLESS.search(text)
-        ]
+        warnings = []
+        for level, text in read_log(self._log):
+            if level > _WARNING:
+                continue
+            if not _FRAME.match(text):
+                self._is_of_scheduler = text.startswith(_OF_SCHEDULER)
+            if not self._is_of_scheduler and not _HARMLESS.search(text):
+                warnings.append(text)
+        return warnings

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from lakeml.runner import (
+    bpf,
     claims,
     execute,
     installation,
@@ -48,6 +49,10 @@ CALLS: dict[str, Callable[..., Any]] = {
     "saved_conditions": saved.conditions,
     "declared": settings.declared,
     "policy": policy.install,
+    "load_bpf": bpf.load,
+    "bpf_failure": bpf.failure,
+    "read_bpf": bpf.read,
+    "unload_bpf": bpf.unload,
     "status": machine.status,
     "events": machine.events,
     "declare": settings.declare,

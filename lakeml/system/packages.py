@@ -39,6 +39,7 @@ PACKAGES = {
     "bcc": SystemPackage("/usr/lib/python3*/*-packages/bcc", "python3-bpfcc", "bcc", "python-bcc"),
     "bc": SystemPackage("bc", "bc", "bc", "bc"),
     "bison": SystemPackage("bison", "bison", "bison", "bison"),
+    "bpftool": SystemPackage("bpftool", "bpftool", "bpftool", "bpf"),
     "clang": SystemPackage("clang", "clang", "clang", "clang"),
     "debootstrap": SystemPackage("debootstrap", "debootstrap", "debootstrap", "debootstrap"),
     "dkms": SystemPackage("dkms", "dkms", "dkms", "dkms"),

@@ -23,8 +23,8 @@ _BOOT = {
     "collect": "__init__ btf calls describe expression functions nodes resolve resolve_events "
     "site_compiler sites table",
     "history": "__init__ language points program syntax table",
-    "target": "__init__ bundle files kernel kernel_slots local modules parameters programs session "
-    "settings slots",
+    "target": "__init__ bpf bundle files kernel kernel_slots local modules parameters programs "
+    "session settings slots",
 }
 _BOOT_FILES = (
     *(f"{package}/{name}.py" for package, names in _BOOT.items() for name in names.split()),

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lakeml.runner import machine
 from lakeml.runner.requests import goodbye, request
+from lakeml.target.bpf import Bpf
 from lakeml.target.files import Files
 from lakeml.target.kernel_slots import KernelSlots
 from lakeml.target.modules import Modules
@@ -56,6 +57,8 @@ class Kernel:
         self.settings = Settings(self)
         self.programs = Programs(self)
         self.files = Files(self)
+        # For lakeml.bpf only.
+        self.bpf = Bpf(session)
 
     def __enter__(self) -> "Kernel":
         return self

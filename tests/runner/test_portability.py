@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 from lakeml import LakemlError
-from lakeml.runner import policy, probe
+from lakeml.runner import libbpf, policy, probe
 from lakeml.runner.call import Call
 from lakeml.runner.execute import execute
 from lakeml.target.bundle import runner_bundle
@@ -66,7 +66,7 @@ def install(request, tmp_path, monkeypatch):
     command = ["gcc", "-shared", "-fPIC", f"-DMAJOR={request.param}", source, "-o", library]
     subprocess.run(command, check=True)
     made = []
-    monkeypatch.setattr(policy, "_LIBRARIES", (str(tmp_path / "absent.so"), str(library)))
+    monkeypatch.setattr(libbpf, "_LIBRARIES", (str(tmp_path / "absent.so"), str(library)))
     monkeypatch.setattr(policy.device, "ioctl", lambda *arguments: made.append(arguments[1:]))
     return lambda image: policy.install(Call(None, image, ExitStack()), "example") or made
 
@@ -83,7 +83,7 @@ def test_a_policy_is_loaded_or_refused_with_either_libbpf(install):
 
 
 def test_without_libbpf_its_package_is_named(monkeypatch, tmp_path):
-    monkeypatch.setattr(policy, "_LIBRARIES", (str(tmp_path / "absent.so"),))
+    monkeypatch.setattr(libbpf, "_LIBRARIES", (str(tmp_path / "absent.so"),))
     with pytest.raises(LakemlError, match="libbpf is missing: install it with"):
         policy.install(Call(None, b"", ExitStack()), "example")
 
