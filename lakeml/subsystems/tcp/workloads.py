@@ -10,7 +10,7 @@ from lakeml.config.schema import Config, WorkloadConfig, check_range
 from lakeml.data.trace import TraceInfo
 from lakeml.errors import LakemlError
 from lakeml.target.kernel import Kernel
-from lakeml.target.links import RECEIVER_ADDRESS, Link, Network, emulated_network
+from lakeml.target.links import Link, Network, emulated_network, receiver_address
 
 _FIRST_PORT = 5201
 
@@ -46,7 +46,7 @@ def _transfer(network: Network, port: int, options: str) -> list[str]:
     server = network.at_receiver("iperf3", "--server", "--one-off", f"--port={port}")
     listeners = network.at_receiver("ss", "-Hltn", f"sport = :{port}")
     client = network.at_sender(
-        *("iperf3", f"--client={RECEIVER_ADDRESS}", f"--port={port}", "--congestion=cubic"),
+        *("iperf3", f"--client={receiver_address()}", f"--port={port}", "--congestion=cubic"),
         *shlex.split(options),
     )
     script = f"""
