@@ -1,8 +1,8 @@
 # @package _global_
 # Can a bandit choose each connection's congestion control better than any fixed algorithm?
 defaults:
-  - override /task: bandit
-  - override /model: general
+  - override /task: tcp
+  - override /model: bandit
 
 experiment:
   name: tcp

@@ -1,1 +1,1 @@
-"""TCP. Its probe is conf/probe/tcp_rtt.yaml, and its traffic runs between network namespaces."""
+"""TCP: the probe `tcp_rtt` and the experiment `tcp`, whose traffic runs between namespaces."""

@@ -1,0 +1,91 @@
+"""Can a bandit choose each connection's congestion control better than any fixed algorithm?"""
+
+import random
+
+import pandas as pd
+
+from lakeml import Dataset, LakemlError, Model, dataset, lab, write_trace
+from lakeml.subsystems.tcp.params import TcpConfig
+from lakeml.subsystems.tcp.policies import FIXED, PROGRAM, SLOT, Rule, best_rule, check_features
+from lakeml.subsystems.tcp.report import HEADLINE, page
+from lakeml.subsystems.tcp.scores import add_estimates, add_live, with_oracle
+from lakeml.subsystems.tcp.testbed import Testbed, joined, open_testbed
+
+
+def connect(
+    testbed: Testbed, batch: range, policy: Rule | Model, exploration: float = 0
+) -> pd.DataFrame:
+    """Make a batch's connections under one policy, and return a row for each of them."""
+    # A rule runs as the program's fallback. A model runs in its slot, and falls back to cubic.
+    rule, model = (policy, None) if isinstance(policy, Rule) else (FIXED["cubic"], policy)
+    mode = "enforce" if model or exploration else "shadow"
+    # The program is loaded afresh, so no policy profits from what another has seen of a peer.
+    with (
+        lab.bpf_policy(testbed.kernel, PROGRAM, defines=rule.defines) as program,
+        lab.hook_session(testbed.kernel, SLOT, model, mode=mode, require_empty=not model) as slot,
+    ):
+        if exploration:
+            slot.explore(exploration)
+        log = slot.record(testbed.traffic(batch))
+        if slot.status().mode != mode:
+            lab.note("The guard has tripped, so cubic ran the rest of these links' connections")
+        if refused := program.read("refused"):
+            raise LakemlError(f"the kernel refused {refused} connections' algorithm: see `dmesg`")
+    return testbed.with_measurements(log, batch)
+
+
+def score(testbed: Testbed, batch: range, policies: dict[str, Rule | Model]) -> list[pd.DataFrame]:
+    """Run every policy on a batch, in a random order, as the machine's speed may drift."""
+    order = random.Random(batch.start).sample(list(policies), len(policies))
+    logs = {name: connect(testbed, batch, policies[name]) for name in order}
+    return [logs[name].assign(policy=name) for name in policies]
+
+
+def learn(run: lab.Run, data: Dataset) -> tuple[Rule, Model]:
+    """Return the rule and the model that are best on the validation links."""
+    for seed in run.seeds:
+        lab.train(run, data, seed)
+    return best_rule(data, run.config.seed), run.best_model()
+
+
+def run(run: lab.Run) -> None:
+    config = run.params("tcp", TcpConfig)
+    check_features(run.task.features)
+    training_links, test_links = config.draw_links(run.config.seed)
+    data = None
+    if run.config.trace:
+        run.refuse(
+            "tcp.training_links", "tcp.exploration", because="trace= is the log to learn from"
+        )
+        data = dataset(run.config.trace, run.task)
+    lab.check_bpf_policy(run.config, PROGRAM)
+
+    with run.required_kernel() as kernel, open_testbed(kernel, config) as testbed:
+        # Try random algorithms on the training links, under the default guard.
+        if not data:
+            batches = testbed.batches(training_links)
+            logs = [
+                connect(testbed, batch, FIXED["cubic"], config.exploration) for batch in batches
+            ]
+            write_trace(joined(logs), run.folder / "trace.parquet")
+            data = dataset(run.folder / "trace.parquet", run.task)
+
+        # Learn from that log, and estimate what each policy would earn before any is enforced.
+        rule, model = learn(run, data)
+        policies: dict[str, Rule | Model] = {**FIXED, "best-rule": rule, "lakeml": model}
+        estimates = lab.off_policy(data, policies, run.config.seed, against="lakeml")
+
+        # Score every policy live, on links that training never saw.
+        batches = testbed.batches(test_links)
+        logs = [log for batch in batches for log in score(testbed, batch, policies)]
+        source = lab.source_of(kernel)
+
+    write_trace(joined(logs), run.folder / "scored.parquet")
+    connections = with_oracle(joined(logs))
+    add_live(run.results, connections, source)
+    add_estimates(run.results, estimates.loc[list(policies)], lab.source_of(data))
+    run.finish(page(run.results, connections, rule, source), HEADLINE)
+
+
+if __name__ == "__main__":
+    lab.main("tcp")
