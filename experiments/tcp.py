@@ -9,9 +9,10 @@ from lakeml.subsystems.tcp.params import TcpConfig
 from lakeml.subsystems.tcp.policies import FIXED, PROGRAM, SLOT, Rule, best_rule, check_features
 from lakeml.subsystems.tcp.report import HEADLINE, page
 from lakeml.subsystems.tcp.scores import add_estimates, add_live, with_oracle
-from lakeml.subsystems.tcp.testbed import Testbed, joined, open_testbed
+from lakeml.subsystems.tcp.testbed import Testbed, joined, open_testbed, repeated_if_overloaded
 
 
+@repeated_if_overloaded
 def connect(
     testbed: Testbed, batch: range, policy: Rule | Model, exploration: float = 0
 ) -> pd.DataFrame:

@@ -8,12 +8,11 @@ from lakeml import lab
 from lakeml.subsystems.tcp.params import ALGORITHMS
 from lakeml.subsystems.tcp.policies import Rule
 from lakeml.subsystems.tcp.scores import LEAD, WORKLOAD
+from lakeml.subsystems.tcp.testbed import LEAST_UTILIZATION
 
 __all__ = ["HEADLINE", "page"]
 
 HEADLINE = ["reward", LEAD, f"estimated_{LEAD}"]
-# Below this, the control link shows that the CPU has not kept up with the links.
-_LEAST_UTILIZATION = 0.9
 
 
 def _live(results: lab.Results, metric: str) -> pd.DataFrame:
@@ -48,7 +47,7 @@ def _verdict(results: lab.Results, rule: Rule) -> list[str]:
         f"{finding} On the same links, its reward minus that of {best}, the best of them, is "
         f"{texts[best]}. Against best-rule ({rule}), the difference is {texts['best-rule']}."
     ]
-    if (lowest := results.mean(WORKLOAD, "control", "control_utilization")) < _LEAST_UTILIZATION:
+    if (lowest := results.mean(WORKLOAD, "control", "control_utilization")) < LEAST_UTILIZATION:
         verdict.append(
             f"In one round, a clean link carried only {lowest:.0%} of its rate, so the CPU may "
             "have limited the connections: lower tcp.parallel or tcp.links.rate_mbit."

@@ -3,9 +3,11 @@
 import io
 import math
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import wraps
 from pathlib import Path
+from typing import ParamSpec
 
 import pandas as pd
 
@@ -14,12 +16,16 @@ from lakeml.errors import LakemlError
 from lakeml.subsystems.tcp.params import ALGORITHMS, TcpConfig
 from lakeml.target.links import Link, Network, emulated_network, receiver_address
 
-__all__ = ["Testbed", "joined", "open_testbed"]
+__all__ = ["Testbed", "joined", "open_testbed", "repeated_if_overloaded"]
+
+P = ParamSpec("P")
 
 # congestion.bpf.c acts only on the first port.
 _POLICY_PORT, _CONTROL_PORT = 5001, 5002
 # The share of a full Ethernet frame that is TCP's payload.
 _PAYLOAD_SHARE = 1448 / 1514
+# Below this, the control link shows that the CPU has not kept up with the links.
+LEAST_UTILIZATION = 0.9
 _PRINTED = ["peer", "goodput", "queueing_delay", "retransmitted"]
 
 
@@ -79,6 +85,20 @@ class Testbed:
         )
         rows.attrs = log.attrs
         return rows
+
+
+def repeated_if_overloaded(measure: Callable[P, pd.DataFrame]) -> Callable[P, pd.DataFrame]:
+    """Decorate a function that measures a round, to run again if the control link fell short."""
+
+    @wraps(measure)
+    def measure_with_retry(*args: P.args, **kwargs: P.kwargs) -> pd.DataFrame:
+        rows = measure(*args, **kwargs)
+        if (utilization := rows.control_utilization.min()) >= LEAST_UTILIZATION:
+            return rows
+        lab.note(f"Repeating that, as the control link carried only {utilization:.0%} of its rate")
+        return measure(*args, **kwargs)
+
+    return measure_with_retry
 
 
 def joined(logs: Sequence[pd.DataFrame]) -> pd.DataFrame:
