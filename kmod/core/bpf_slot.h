@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* What bpf_slot.c and kfuncs.c share. */
+/* What kfuncs.c needs of bpf_slot.c and bpf_history.c. */
 #ifndef LAKEML_BPF_HOOK_H
 #define LAKEML_BPF_HOOK_H
+
+#include <linux/types.h>
 
 #include "../uapi/lakeml_bpf_slot.h"
 #include "core.h"
@@ -26,5 +28,8 @@ struct lakeml_bpf_hook {
 
 /* Return the hook that a program's declaration stands for, or count the call and return NULL. Needs RCU. */
 struct lakeml_bpf_hook *lakeml_bpf_hook_of(struct lakeml_bpf_slot *declaration);
+
+/* Write the @count values that a declaration names, and return an enum lakeml_history_result. Needs RCU. */
+int lakeml_bpf_history_read(struct lakeml_bpf_history *declaration, u64 key, s64 *values, u32 count);
 
 #endif

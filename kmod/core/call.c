@@ -109,7 +109,7 @@ s64 lakeml_hook_choose(struct lakeml_hook *hook, u64 key, const s64 *features, s
 	if (verdict.decision != LAKEML_MISSING && verdict.head == LAKEML_HEAD_REGRESSION)
 		verdict.decision = verdict.decision > 0;
 	choice.prediction = verdict.decision;
-	if (verdict.decision != LAKEML_MISSING && hook->actions && verdict.decision >= hook->actions) {
+	if (verdict.decision != LAKEML_MISSING && hook->actions && (u64)verdict.decision >= hook->actions) {
 		this_cpu_inc(binding->extra->decisions.out_of_bounds);
 		choice.prediction = LAKEML_MISSING;
 	}

@@ -183,6 +183,7 @@ u32 lakeml_stream_newly_missed(struct lakeml_stream *stream);
 /* slot.c */
 struct lakeml_slot *lakeml_slot_create(const char *name, u64 max_cost, struct lakeml_hook *hook);
 void lakeml_slot_destroy(struct lakeml_slot *slot);
+struct lakeml_slot *lakeml_slot_named(const char *name);
 struct lakeml_slot *lakeml_slot_find(struct lakeml_request *req);
 int lakeml_slot_push(struct lakeml_slot *slot, struct lakeml_request *req);
 int lakeml_slot_borrow(struct lakeml_slot *slot, struct lakeml_request *req);

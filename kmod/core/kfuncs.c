@@ -16,6 +16,16 @@ static bool has_kfuncs;
 module_param_named(kfuncs, has_kfuncs, bool, 0444);
 MODULE_PARM_DESC(kfuncs, "whether BPF programs can call the module, which takes module BTF");
 
+static atomic_long_t skipped_calls;
+
+static int get_skipped_calls(char *text, const struct kernel_param *param)
+{
+	return sysfs_emit(text, "%lu\n", atomic_long_read(&skipped_calls));
+}
+
+lakeml_param_shown(bpf_skipped_calls, get_skipped_calls);
+MODULE_PARM_DESC(bpf_skipped_calls, "calls of BPF programs from inside another call, or where RCU was not watching");
+
 #if defined(BTF_KFUNCS_START) && defined(CONFIG_DEBUG_INFO_BTF_MODULES)
 
 /* A tracing program can fire inside a kfunc, and would then reuse the workspace of the model's inference. */
@@ -29,17 +39,27 @@ static void leave(void)
 	preempt_enable_notrace();
 }
 
+/* Return whether a kfunc may run here, and then leave() must follow. */
+static bool enter(void)
+{
+	preempt_disable_notrace();
+	/* On an idle CPU that RCU ignores, a model could be freed while it runs. */
+	if (!rcu_is_watching() || this_cpu_xchg(is_inside[lakeml_context()], true)) {
+		atomic_long_inc(&skipped_calls);
+		preempt_enable_notrace();
+		return false;
+	}
+	rcu_read_lock();
+	return true;
+}
+
 /* Return the declared hook if it is on, and then leave() must follow. Otherwise return NULL. */
-static struct lakeml_bpf_hook *enter(struct lakeml_bpf_slot *declaration)
+static struct lakeml_bpf_hook *enter_hook(struct lakeml_bpf_slot *declaration)
 {
 	struct lakeml_bpf_hook *bpf;
 
-	preempt_disable_notrace();
-	if (!declaration || this_cpu_xchg(is_inside[lakeml_context()], true)) {
-		preempt_enable_notrace();
+	if (!declaration || !enter())
 		return NULL;
-	}
-	rcu_read_lock();
 	bpf = lakeml_bpf_hook_of(declaration);
 	if (bpf && lakeml_hook_mode(&bpf->hook) != LAKEML_MODE_OFF)
 		return bpf;
@@ -144,7 +164,7 @@ __bpf_kfunc_start_defs();
 
 __bpf_kfunc s64 lakeml_decision(struct lakeml_bpf_slot *slot, u64 key, void *features, u32 features__sz, s64 fallback)
 {
-	struct lakeml_bpf_hook *bpf = enter(slot);
+	struct lakeml_bpf_hook *bpf = enter_hook(slot);
 
 	if (bpf) {
 		fallback = decide(bpf, key, features, features ? features__sz : 0, fallback);
@@ -155,7 +175,7 @@ __bpf_kfunc s64 lakeml_decision(struct lakeml_bpf_slot *slot, u64 key, void *fea
 
 __bpf_kfunc void lakeml_outcome(struct lakeml_bpf_slot *slot, u64 key, s64 value)
 {
-	struct lakeml_bpf_hook *bpf = value == LAKEML_MISSING ? NULL : enter(slot);
+	struct lakeml_bpf_hook *bpf = value == LAKEML_MISSING ? NULL : enter_hook(slot);
 
 	if (bpf) {
 		report_outcome(bpf, key, value);
@@ -165,7 +185,7 @@ __bpf_kfunc void lakeml_outcome(struct lakeml_bpf_slot *slot, u64 key, s64 value
 
 __bpf_kfunc void lakeml_health(struct lakeml_bpf_slot *slot, u64 value)
 {
-	struct lakeml_bpf_hook *bpf = enter(slot);
+	struct lakeml_bpf_hook *bpf = enter_hook(slot);
 
 	if (bpf) {
 		/* A wait that has gone negative must not cancel the others out. */
@@ -175,12 +195,29 @@ __bpf_kfunc void lakeml_health(struct lakeml_bpf_slot *slot, u64 value)
 	}
 }
 
+__bpf_kfunc int lakeml_history_values(struct lakeml_bpf_history *history, u64 *key, void *values, u32 values__sz)
+{
+	u32 count = values ? values__sz / sizeof(s64) : 0;
+	int result = LAKEML_HISTORY_BUSY;
+
+	if (!history || !key || !count || !IS_ALIGNED((unsigned long)values | values__sz, sizeof(s64))) {
+		result = LAKEML_HISTORY_BAD_SIZE;
+	} else if (enter()) {
+		result = lakeml_bpf_history_read(history, *key, values, count);
+		leave();
+	}
+	while (result < 0 && count--)
+		((s64 *)values)[count] = LAKEML_MISSING;
+	return result;
+}
+
 __bpf_kfunc_end_defs();
 
 BTF_KFUNCS_START(kfunc_ids)
 BTF_ID_FLAGS(func, lakeml_decision)
 BTF_ID_FLAGS(func, lakeml_outcome)
 BTF_ID_FLAGS(func, lakeml_health)
+BTF_ID_FLAGS(func, lakeml_history_values)
 BTF_KFUNCS_END(kfunc_ids)
 
 static const struct btf_kfunc_id_set kfuncs = { .owner = THIS_MODULE, .set = &kfunc_ids };

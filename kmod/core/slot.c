@@ -10,7 +10,8 @@
 DEFINE_MUTEX(lakeml_lock);
 LIST_HEAD(lakeml_slots);
 
-static struct lakeml_slot *slot_named(const char *name)
+/* The caller of these two holds lakeml_lock or the RCU read lock. */
+struct lakeml_slot *lakeml_slot_named(const char *name)
 {
 	struct lakeml_slot *slot;
 
@@ -20,10 +21,9 @@ static struct lakeml_slot *slot_named(const char *name)
 	return NULL;
 }
 
-/* The caller holds lakeml_lock or the RCU read lock. */
 struct lakeml_slot *lakeml_slot_find(struct lakeml_request *req)
 {
-	struct lakeml_slot *slot = slot_named(req->slot);
+	struct lakeml_slot *slot = lakeml_slot_named(req->slot);
 
 	if (!slot)
 		lakeml_fail(req, -ENOENT, "there is no slot '%s'", req->slot);
@@ -43,7 +43,7 @@ struct lakeml_slot *lakeml_slot_create(const char *name, u64 max_cost, struct la
 	mutex_lock(&lakeml_lock);
 	if (strscpy(slot->name, name, sizeof(slot->name)) <= 0)
 		binding = ERR_PTR(-EINVAL);
-	else if (slot_named(name))
+	else if (lakeml_slot_named(name))
 		binding = ERR_PTR(-EEXIST);
 	else
 		binding = lakeml_binding_create(hook, NULL, NULL);

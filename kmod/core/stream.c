@@ -6,6 +6,7 @@
 #include <linux/sched/clock.h>
 #include <linux/slab.h>
 
+#include "../uapi/lakeml_bpf_slot.h"
 #include "read.h"
 #include "stream.h"
 
@@ -211,6 +212,38 @@ s64 lakeml_stream_call_return(const struct lakeml_binding *binding, struct lakem
 		lakeml_stream_pass(stream, &pass);
 	call->differs &= call->decision != LAKEML_MISSING;
 	return call->decision;
+}
+
+static __always_inline s64 read_object(const struct lakeml_node *node, s64 address, void *object)
+{
+	return node->op == LAKEML_OP_ARG ? *(u64 *)object : lakeml_read_kernel(node, address, NULL);
+}
+
+int lakeml_stream_peek(struct lakeml_stream *stream, u32 key_table, u64 object, const u8 *fields, u32 count, s64 *out)
+{
+	const struct lakeml_key_lookup *lookup = &stream->table->lookup[key_table];
+	struct lakeml_scratch *scratch;
+	int result = LAKEML_HISTORY_NO_OBJECT;
+	s64 key = LAKEML_MISSING;
+	struct context context;
+	u32 i;
+
+	raw_local_irq_save(context.irq_flags);
+	if (this_cpu_xchg(is_busy, true)) {
+		raw_local_irq_restore(context.irq_flags);
+		return LAKEML_HISTORY_BUSY;
+	}
+	scratch = this_cpu_ptr(stream->scratch);
+	for (i = 0; i < lookup->nodes; i++)
+		key = scratch->nodes[i] = lakeml_node_value(&lookup->node[i], scratch->nodes, &object, read_object);
+	if (key != LAKEML_MISSING) {
+		result = lakeml_history_peek(stream->history, key_table, key, scratch->registers, scratch->copies,
+					     ktime_get_mono_fast_ns) ? LAKEML_HISTORY_FOUND : LAKEML_HISTORY_NEW_KEY;
+		for (i = 0; i < count; i++)
+			out[i] = scratch->registers[fields[i]];
+	}
+	leave(&context);
+	return result;
 }
 
 /* Score the predictions whose deadline has passed, although their key has had no event since. */

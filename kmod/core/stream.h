@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* What stream.c and sites.c share. */
+/* What stream.c, sites.c and bpf_history.c share. */
 #ifndef LAKEML_STREAM_H
 #define LAKEML_STREAM_H
 
@@ -37,6 +37,7 @@ struct lakeml_scratch {
 	struct perf_event *counter[LAKEML_MAX_COUNTERS];	/* NULL where this CPU has no such counter */
 	s64 nodes[LAKEML_MAX_NODES];
 	s64 registers[LAKEML_MAX_REGISTERS];
+	s64 copies[2][LAKEML_MAX_WORDS];
 };
 
 /* One pass through a site: a tracepoint, or a function's entry or return. */
@@ -51,6 +52,9 @@ struct lakeml_pass {
 
 /* Run the events of a pass. Return false if the site's filters dropped it, or it had to be skipped. */
 bool lakeml_stream_pass(struct lakeml_stream *stream, const struct lakeml_pass *pass);
+
+/* Write the present values of @count fields for one key. Return an enum lakeml_history_result. Needs RCU. */
+int lakeml_stream_peek(struct lakeml_stream *stream, u32 key_table, u64 object, const u8 *fields, u32 count, s64 *out);
 
 int lakeml_sites_attach(struct lakeml_stream *stream, struct lakeml_request *req);
 void lakeml_sites_detach(struct lakeml_stream *stream);

@@ -48,4 +48,30 @@ extern void lakeml_outcome(struct lakeml_bpf_slot *slot, __u64 key, __s64 value)
 /* Report one sample of the slot's health metric: a value, such as a wait in ns, that a bad model raises. */
 extern void lakeml_health(struct lakeml_bpf_slot *slot, __u64 value) LAKEML_KFUNC;
 
+/*
+ * Name one key of the probe that runs in a slot, and some of its history fields or ts_ns. This also declares
+ * `struct NAME_values`, with one __s64 for each. A field with decimals, such as a mean, is in thousandths.
+ *
+ *	LAKEML_HISTORY(runs, "run_burst", pid, (run_ns_1, mean_run_ns));
+ *
+ *	struct runs_values past;
+ *	if (lakeml_history(&runs, p, &past) >= 0)
+ *		...
+ */
+#define LAKEML_HISTORY(name, slot_name, key_name, field_names)					\
+	struct name##_values { __s64 LAKEML_LIST field_names; };				\
+	struct lakeml_bpf_history name = { .slot = slot_name, .key = #key_name, .fields = LAKEML_TEXT field_names }
+
+/*
+ * Get the values that the probe's next prediction for @key would see now, and return an enum
+ * lakeml_history_result. The history does not change. If the probe's key is a task's pid or tgid, an inode's
+ * number, or id() or hash() of a pointer, then @key is the pointer to that object. Otherwise it is the number.
+ */
+#define lakeml_history(history, key, values) ({							\
+	__u64 lakeml_key = (__u64)(key);	/* The verifier refuses a pointer as a number argument. */	\
+	lakeml_history_values(history, &lakeml_key, values, sizeof(*(values)));			\
+})
+extern int lakeml_history_values(struct lakeml_bpf_history *history, __u64 *key, void *values,
+				 __u32 values__sz) LAKEML_KFUNC;
+
 #endif

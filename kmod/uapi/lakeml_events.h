@@ -23,6 +23,7 @@
 #define LAKEML_MAX_WORDS	256		/* of history, for one key */
 #define LAKEML_MAX_HISTORY	(256 << 20)	/* bytes, for all keys of a probe */
 #define LAKEML_MAX_TRACE_ARGS	12
+#define LAKEML_MAX_KEY_NODES	24
 #define LAKEML_WAYS		7		/* the keys in one set of a key table */
 #define LAKEML_NONE		0xffff		/* in place of a node, a register or a key table */
 
@@ -65,6 +66,16 @@ struct lakeml_key_table {
 	__u16 column;		/* the register that holds the key, or LAKEML_NONE if all events share one */
 	__u16 words;
 	__u32 sets;
+};
+
+/*
+ * How a BPF program names a key. The nodes compute it from their one argument, which is a number or the
+ * address of an object, and the last has the result. Without nodes, programs cannot name the key.
+ */
+struct lakeml_key_lookup {
+	char name[LAKEML_NAME_LEN];
+	__u64 nodes;
+	struct lakeml_node node[LAKEML_MAX_KEY_NODES];
 };
 
 struct lakeml_event_type {
@@ -132,6 +143,9 @@ struct lakeml_event_table {
 	__s64 deadline_ns;	/* after this long the label is computed without an outcome; 0 for never */
 	struct lakeml_counter counter[LAKEML_MAX_COUNTERS];
 	struct lakeml_key_table key[LAKEML_MAX_KEY_TABLES];
+	struct lakeml_key_lookup lookup[LAKEML_MAX_KEY_TABLES];
+	/* For each field, a bit for each key table that it reads, or LAKEML_NONE if it needs an event. */
+	__u16 keys_read[LAKEML_MAX_FIELDS];
 	struct lakeml_event_type type[LAKEML_MAX_EVENT_TYPES];
 	struct lakeml_step step[LAKEML_MAX_STEPS];
 	struct lakeml_site site[];

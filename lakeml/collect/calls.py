@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from lakeml.collect import functions
 from lakeml.collect.functions import Unresolved
-from lakeml.collect.nodes import Place, Value, pointers_in
+from lakeml.collect.nodes import Place, Subject, Value, pointers_in
 from lakeml.errors import LakemlError, suggest
 from lakeml.kernel import events_abi
 from lakeml.kernel.abi import Op
@@ -88,7 +88,8 @@ def _cast(compiler: "Compiler", value: Value, name: str) -> Value:
         return Value(value.node, functions.cast_type(compiler.btf, value.pointee, name))
     size, signed = _INTEGERS[name]
     node = compiler.extend(value.node, 0, 8 * size, signed)
-    return replace(value, node=node, pointee=None, reveals=pointers_in(value))
+    subject = value.subject if value.identity or size == 8 else None
+    return replace(value, node=node, pointee=None, reveals=pointers_in(value), subject=subject)
 
 
 def _container(compiler: "Compiler", value: Value, name: str, member: str) -> Value:
@@ -109,10 +110,11 @@ def _id(compiler: "Compiler", value: Value) -> Value:
     """Return the number that stands for the object at an address, or missing for a null one."""
     if not value.pointee:
         raise LakemlError("id() needs a pointer: a number can be a key as it is")
+    subject = Subject(value.pointee, "id(self)")
     if text := _IDENTITIES.get(str(value.pointee)):
-        return Value(compiler.about(value, text).node)
+        return Value(compiler.about(value, text).node, subject=subject)
     address = compiler.emit(Op.SELECT, value.node, value.node, compiler.missing())
-    return Value(_hidden(compiler, address), address_of=str(value.pointee))
+    return Value(_hidden(compiler, address), address_of=str(value.pointee), subject=subject)
 
 
 def _hash(compiler: "Compiler", values: list[Value]) -> Value:
@@ -124,7 +126,9 @@ def _hash(compiler: "Compiler", values: list[Value]) -> Value:
         else:
             node = _hidden(compiler, value.node) if value.reveals else value.identity or value.node
         result = compiler.emit(Op.HASH, result, node)
-    return Value(result)
+    is_of_one_object = len(values) == 1 and values[0].pointee
+    subject = Subject(values[0].pointee, "hash(self)") if is_of_one_object else Subject()
+    return Value(result, subject=subject)
 
 
 def _counter(compiler: "Compiler", name: str) -> Value:

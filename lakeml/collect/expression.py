@@ -9,7 +9,7 @@ from lakeml.collect.btf import Btf, Kind
 from lakeml.collect.calls import compile_call
 from lakeml.collect.describe import spelled
 from lakeml.collect.functions import Unresolved
-from lakeml.collect.nodes import NodeList, Place, Value
+from lakeml.collect.nodes import NodeList, Place, Subject, Value
 from lakeml.errors import LakemlError, suggest
 from lakeml.history.syntax import BINARY, COMPARISONS, parse, text_value
 from lakeml.kernel.abi import Op
@@ -155,7 +155,8 @@ class Compiler(NodeList):
         if (kind, name) == ("struct task_struct", "comm"):
             return replace(inner, is_task_name=True)
         if (kind, name) in _NUMBERS and not self._is_own:
-            return replace(inner, identity=self.about(place, f"id({_NUMBERS[kind, name]})").node)
+            subject = Subject(place.type, f"id({_NUMBERS[kind, name]})")
+            return replace(inner, identity=self.about(place, subject.text).node, subject=subject)
         return inner
 
     def _element(self, owner: ast.expr, index: ast.expr) -> Place:

@@ -12,6 +12,17 @@ _LOWEST_ERROR = -4095
 
 
 @dataclass(frozen=True)
+class Subject:
+    """The kind of object that a key stands for, and the expression of `self` that gives the key.
+
+    A key that is made of several values has no ``type``.
+    """
+
+    type: Type | None = None
+    text: str = ""
+
+
+@dataclass(frozen=True)
 class Value:
     """A computed value.
 
@@ -23,6 +34,7 @@ class Value:
         text: For a task's name, the nodes of its two words.
         address_of: For the id() of an address that the kernel may reuse, the object's type.
         reveals: For a number, the pointers that could be worked out from it.
+        subject: For an id() or a hash(), what it is computed from. With ``identity``, what that is.
     """
 
     node: int
@@ -32,6 +44,7 @@ class Value:
     text: tuple[int, ...] = ()
     address_of: str | None = None
     reveals: tuple["Value", ...] = ()
+    subject: Subject | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +57,7 @@ class Place:
     bit_size: int = 0
     is_task_name: bool = False
     identity: int | None = None
+    subject: Subject | None = None
 
 
 def pointers_in(*values: Value) -> tuple[Value, ...]:
@@ -116,6 +130,7 @@ class NodeList:
             identity,
             address_of=first.address_of or second.address_of,
             reveals=pointers_in(first, second),
+            subject=first.subject or second.subject,
         )
 
     def without_addresses(self, value: Value) -> Value:
@@ -161,4 +176,4 @@ class NodeList:
             raise LakemlError("this bit field spans more than 8 bytes")
         loaded = self.emit(Op.LOAD, item.base, imm=offset, size=size)
         value = self.typed(loaded, item.type, first_bit, item.bit_size)
-        return replace(value, identity=item.identity)
+        return replace(value, identity=item.identity, subject=item.subject)

@@ -1,15 +1,17 @@
 """Compiles a probe with several points, history or a later label into an event table."""
 
 from lakeml.collect.btf import Btf
-from lakeml.collect.expression import Lookups
+from lakeml.collect.expression import Compiler, Lookups
+from lakeml.collect.nodes import Value
 from lakeml.collect.site_compiler import CompiledPoint, SiteCompiler, look_up_symbols
 from lakeml.collect.table import pruned
 from lakeml.config.schema import ProbeConfig
 from lakeml.history import points
 from lakeml.history.points import EventType, Point
 from lakeml.history.program import Program
-from lakeml.history.syntax import ProbeError, errors_of
-from lakeml.history.table import EventTable, Reading
+from lakeml.history.syntax import Node, ProbeError, errors_of
+from lakeml.history.table import EventTable, Reading, Site
+from lakeml.kernel.abi import Op
 
 # Where some common objects die, for the message about a key that nothing ends.
 _DESTRUCTORS = {
@@ -53,7 +55,30 @@ def resolve_events(probe: ProbeConfig, btf: Btf, lookups: Lookups) -> EventTable
             site, places = pruned(compiler.site(), roots, len(program.fields))
         sites.append(site)
         readings |= {name: reading.moved(places) for name, reading in unpruned.items()}
-    return EventTable(program, sites, [readings[type.name] for type in types], counters)
+    keys = [
+        _key_lookup(key.name, compiled, identities, Compiler(btf, lookups, symbols, []))
+        for key in program.keys
+    ]
+    return EventTable(program, sites, [readings[type.name] for type in types], counters, keys)
+
+
+def _key_lookup(
+    name: str, compiled: list[CompiledPoint], identities: list[str], compiler: Compiler
+) -> list[Node]:
+    """Return the nodes that compute a key from the number or the pointer that a BPF program has."""
+    if name == points.ALL:
+        return [Node(Op.CONST)]
+    values = [point.values[name] for point in compiled if name in point.values]
+    if not values or values[0].is_text:
+        return []
+    # A pid that some point has without its task is a plain number at all points.
+    usable = (value for value in values if name in identities or not value.identity)
+    if not (subject := next((value.subject for value in usable if value.subject), None)):
+        return [Node(Op.ARG)]
+    if not subject.type:
+        return []
+    key = compiler.about(Value(compiler.emit(Op.ARG), subject.type), subject.text)
+    return pruned(Site(name, compiler.nodes), [key.node], 0)[0].nodes
 
 
 def _site_name(symbol: str) -> str:

@@ -91,6 +91,17 @@ class Program:
         """The names of the features that the history gives."""
         return [column.name for column in self.fields[self.columns_end : self.history_end]]
 
+    def keys_read(self, register: int) -> int:
+        """Return a bit for each key table that a field reads, or NONE if it needs an event."""
+        if not self.columns_end <= register < self.history_end:
+            return NONE if register else 0
+        graph = self._graph
+        read = graph.read_directly(graph.fields[self.fields[register].name].term)
+        terms = [graph.terms[number] for number in read]
+        if any(term.op == Source.COLUMN and term.imm >= 0 for term in terms):
+            return NONE
+        return sum({1 << self._key_table(term.key) for term in terms if term.key})
+
     def _reachable(self) -> list[int]:
         graph = self._graph
         live = {graph.label.term, graph.scored.term, graph.previous_label}

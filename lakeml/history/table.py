@@ -10,6 +10,8 @@ from lakeml.history.syntax import Node
 from lakeml.kernel import abi, events_abi
 from lakeml.kernel.events_abi import NONE, SiteKind
 
+_LOOKUP_SIZE = events_abi.KEY_LOOKUP_HEADER.size + events_abi.MAX_KEY_NODES * abi.NODE.size
+
 
 @dataclass(frozen=True)
 class Site:
@@ -83,6 +85,8 @@ class EventTable:
     readings: list[Reading]
     # The type and the config of each performance counter that a node reads.
     counters: list[tuple[int, int]] = field(default_factory=list)
+    # For each key, the nodes that compute it from what a BPF program passes, if it can be named.
+    lookups: list[list[Node]] = field(default_factory=list)
 
     @classmethod
     def for_replay(cls, program: Program) -> "EventTable":
@@ -132,6 +136,8 @@ class EventTable:
                 self._counts(len(steps) - len(program.label_steps)),
                 _array(counters, events_abi.COUNTER.size, events_abi.MAX_COUNTERS),
                 _array(keys, events_abi.KEY_TABLE.size, events_abi.MAX_KEY_TABLES),
+                _array(self._lookups(), _LOOKUP_SIZE, events_abi.MAX_KEY_TABLES),
+                events_abi.KEYS_READ.pack(*map(program.keys_read, range(abi.MAX_FIELDS))),
                 _array(self._types(), events_abi.EVENT_TYPE.size, events_abi.MAX_EVENT_TYPES),
                 _array(map(_pack_step, steps), events_abi.STEP.size, events_abi.MAX_STEPS),
                 *map(_pack_site, self.sites),
@@ -160,6 +166,11 @@ class EventTable:
             program.label_key == points.CALL,
             program.deadline_ns,
         )
+
+    def _lookups(self) -> Iterable[bytes]:
+        for key, nodes in zip(self.program.keys, self.lookups, strict=False):
+            header = events_abi.KEY_LOOKUP_HEADER.pack(key.name.encode(), len(nodes))
+            yield header + _array(map(pack_node, nodes), abi.NODE.size, events_abi.MAX_KEY_NODES)
 
     def _types(self) -> Iterable[bytes]:
         program, first_step = self.program, 0

@@ -15,6 +15,7 @@ MAX_REGISTERS = 768
 MAX_WORDS = 256
 MAX_HISTORY = 256 << 20
 MAX_TRACE_ARGS = 12
+MAX_KEY_NODES = 24
 WAYS = 7
 NONE = 0xFFFF
 FIRST_COLUMN = 2
@@ -24,6 +25,9 @@ SWEEP_MS = 100
 EVENT_COUNTS = struct.Struct("<16Hq")
 COUNTER = struct.Struct("<II")
 KEY_TABLE = struct.Struct("<HHI")
+# The members of struct lakeml_key_lookup before its nodes.
+KEY_LOOKUP_HEADER = struct.Struct(f"<{NAME_LEN}sQ")
+KEYS_READ = struct.Struct(f"<{MAX_FIELDS}H")
 EVENT_TYPE = struct.Struct(f"<4B4H4x{MAX_FIELDS}H")
 STEP = struct.Struct("<BBHHHqHHH2x")
 # The members of struct lakeml_site before its nodes.

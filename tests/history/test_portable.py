@@ -28,6 +28,8 @@ def test_python_mirrors_the_events_header():
         expected[f"sizeof(struct lakeml_{name.lower()})"] = getattr(events_abi, name).size
     expected |= {
         "offsetof(struct lakeml_site, node)": events_abi.SITE_HEADER.size,
+        "offsetof(struct lakeml_key_lookup, node)": events_abi.KEY_LOOKUP_HEADER.size,
+        f"{table('type')} - {table('keys_read')}": events_abi.KEYS_READ.size,
         table("sites"): abi.TABLE.size + abi.MAX_FIELDS * abi.FIELD.size,
         f"{table('counter')} - {table('sites')}": events_abi.EVENT_COUNTS.size,
         "sizeof(struct lakeml_output)": abi.OUTPUT.size,

@@ -92,6 +92,18 @@ static bool registers_are_valid(const struct lakeml_event_table *table)
 	return true;
 }
 
+static bool lookup_is_valid(const struct lakeml_key_lookup *lookup)
+{
+	u32 i;
+
+	if (lookup->name[LAKEML_NAME_LEN - 1] || lookup->nodes > LAKEML_MAX_KEY_NODES)
+		return false;
+	for (i = 0; i < lookup->nodes; i++)
+		if (!lakeml_node_is_valid(&lookup->node[i], i, true, 1, 0))
+			return false;
+	return true;
+}
+
 static bool keys_are_valid(const struct lakeml_event_table *table)
 {
 	u32 i;
@@ -100,7 +112,8 @@ static bool keys_are_valid(const struct lakeml_event_table *table)
 		const struct lakeml_key_table *key = &table->key[i];
 
 		if (!is_optional_index(key->column, table->columns) || key->column == LAKEML_REGISTER_TIME ||
-		    key->words > LAKEML_MAX_WORDS || !key->sets || (i == table->label_key && !key->words))
+		    key->words > LAKEML_MAX_WORDS || !key->sets || (i == table->label_key && !key->words) ||
+		    !lookup_is_valid(&table->lookup[i]))
 			return false;
 	}
 	return is_optional_index(table->label_key, table->keys);

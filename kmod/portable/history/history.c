@@ -295,17 +295,23 @@ static __always_inline s64 key_of(const struct lakeml_key_table *key, const s64 
 	return key->column == LAKEML_NONE ? 0 : values[key->column];
 }
 
+static __always_inline void replace_missing(const struct lakeml_event_table *table, s64 *values)
+{
+	u32 end = table->history_end, i;
+
+	for (i = table->columns; i < end; i++)
+		if (values[i] == LAKEML_MISSING)
+			values[i] = table->field[i].decimals ? -1000 : -1;
+}
+
 /* Complete the fields of a predicting event, and pass it to the observer. @place is the label's key. */
 static __always_inline void predict(struct lakeml_history *history, const struct place *place, s64 *values,
 				    struct lakeml_observer *observer)
 {
 	const struct lakeml_event_table *table = history->table;
 	struct lakeml_waiting *waiting = NULL;
-	u32 end = table->history_end, i;
 
-	for (i = table->columns; i < end; i++)
-		if (values[i] == LAKEML_MISSING)
-			values[i] = table->field[i].decimals ? -1000 : -1;
+	replace_missing(table, values);
 	values[table->label_time] = values[LAKEML_REGISTER_TIME];
 	if (table->label_key != LAKEML_NONE) {
 		values[table->header.label] = values[table->label_time] = LAKEML_MISSING;
@@ -370,6 +376,35 @@ void lakeml_history_add(struct lakeml_history *history, s64 *values, struct lake
 		predict(history, labelled, values, observer);
 	if (labelled)
 		release(history, labelled, type->ends >> table->label_key & 1, now, observer);
+}
+
+bool lakeml_history_peek(struct lakeml_history *history, u32 key_table, s64 key, s64 *values,
+			 s64 copies[2][LAKEML_MAX_WORDS], u64 (*clock)(void))
+{
+	const struct lakeml_event_table *table = history->table;
+	const struct lakeml_event_type *type = &table->type[table->predicting];
+	struct place places[LAKEML_MAX_KEY_TABLES];
+	s64 *words[LAKEML_MAX_KEY_TABLES] = {};
+	u32 locked = 1 << key_table, rest, i, j;
+
+	for (i = 0; i < table->keys; i++)
+		if (table->key[i].column == LAKEML_NONE)
+			locked |= 1 << i;
+	for_each_key(i, rest, locked)
+		find(history, i, &places[i], table->key[i].column == LAKEML_NONE ? 0 : key);
+	values[LAKEML_REGISTER_TIME] = clock();
+	for_each_key(i, rest, locked) {
+		words[i] = copies[i != key_table];
+		for (j = 0; j < table->key[i].words; j++)
+			words[i][j] = places[i].entry ? places[i].entry->word[j] : LAKEML_MISSING;
+		unlock(places[i].set);
+	}
+	values[LAKEML_REGISTER_TYPE] = table->predicting;
+	for (i = LAKEML_FIRST_COLUMN; i < table->header.fields; i++)
+		values[i] = LAKEML_MISSING;
+	run_steps(table->step + type->first_step, type->steps, values, words);
+	replace_missing(table, values);
+	return places[key_table].entry;
 }
 
 void lakeml_history_expire(struct lakeml_history *history, u32 set, s64 now, struct lakeml_observer *observer)

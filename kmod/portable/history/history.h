@@ -56,6 +56,13 @@ struct lakeml_history *lakeml_history_create(const struct lakeml_event_table *ta
  */
 void lakeml_history_add(struct lakeml_history *history, s64 *values, struct lakeml_observer *observer);
 
+/*
+ * Compute the history fields that a predicting event with only this key would get now, and change nothing.
+ * Return whether the key has a history. @copies is scratch space. The rules for callers are those above.
+ */
+bool lakeml_history_peek(struct lakeml_history *history, u32 key_table, s64 key, s64 *values,
+			 s64 copies[2][LAKEML_MAX_WORDS], u64 (*clock)(void));
+
 /* Label the predictions whose deadline lies before @now, in one set of the label's key table. */
 void lakeml_history_expire(struct lakeml_history *history, u32 set, s64 now, struct lakeml_observer *observer);
 
