@@ -5,6 +5,9 @@ ab:
   # The folder of the kernel module that has the hook. If null: `kmod/` in the project whose conf
   # folder defines the probe. `none` loads no module.
   module: null
+  # A .bpf.c file that declares the model's slot. It is attached for each timed run, and each round
+  # also has a run without it. If null, the slot's program must be running already.
+  bpf: null
   rounds: 6 # The number of rounds. Each makes one timed run in each mode.
   seconds: 2 # The least length of a timed run, in seconds. The job is repeated to fill it.
   guard: true # Whether the mode enforce has the default guard.

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from lakeml.bpf.objects import BpfObject
+from lakeml.collect.btf import Btf, Kind
 from lakeml.debian import toolsets
 from lakeml.errors import LakemlError
 from lakeml.kernel.build import KMOD
@@ -20,7 +21,7 @@ _OLDEST_BPFTOOL = (7, 5)
 _FLAGS = (
     *("-target", "bpfel", "-mcpu=v3", "-O2", "-g", "-Wall", "-fno-crash-diagnostics"),
     "-Werror=implicit-function-declaration",
-    # Since Linux 6.19, a struct can have another, named one as an anonymous member.
+    # In newer kernels, a struct can have another, named one as an anonymous member.
     *("-fms-extensions", "-Wno-microsoft-anon-tag"),
 )
 _ARCHITECTURES = {"x86_64": "x86", "aarch64": "arm64"}
@@ -59,7 +60,8 @@ def kernel_headers(btf: bytes) -> Path:
 
 
 def _lacks_sched_ext(source: Path, btf: bytes) -> bool:
-    return b"sched_ext_ops" in source.read_bytes() and b"\0sched_ext_ops\0" not in btf
+    is_scheduler = b"sched_ext_ops" in source.read_bytes()
+    return is_scheduler and not Btf(btf).find("sched_ext_ops", Kind.STRUCT)
 
 
 def compile_policy(
@@ -68,6 +70,7 @@ def compile_policy(
     """Compile a .bpf.c file for the kernel that has this BTF. The result is cached."""
     source = Path(source)
     source.open().close()
+    # This kfunc came with Linux 6.4, as did the links that a struct_ops needs here.
     if b"\0bpf_iter_num_new\0" not in btf:
         raise LakemlError(
             f"{source}: this kernel is too old for a BPF policy, which needs Linux 6.12 or later: "

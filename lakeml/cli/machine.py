@@ -62,6 +62,6 @@ def setup(
         print(f"Linux {fetched.release} is ready; its modules are in {build.folder}")
         for module, reason in build.failures.items():
             print(f"{module} is missing: {reason}")
-    for toolset in (toolsets.GUEST, *toolsets.WORKLOAD_PROGRAMS):
+    for toolset in (toolsets.GUEST, toolsets.BPF, *toolsets.WORKLOAD_PROGRAMS):
         toolset.fetched()
     toolsets.rocksdb_library()

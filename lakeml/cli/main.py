@@ -48,6 +48,7 @@ for command in (
     *(workbench.reproduce, machine.doctor, machine.setup, machine.install, machine.uninstall),
     *(research.collect, research.train, workbench.tune, workbench.evaluate, workbench.compare),
     *(files.inspect, files.predict, files.export, workbench.notebooks, workbench.new),
+    workbench.headers,
     *(slots.push, slots.rollback, slots.mode, slots.status, top.top, bench.bench),
     *(probe.probe, hooks.shadow, hooks.guard, hooks.unhook, hooks.adapt),
     *(slots.registries, slots.drain, offload.worker),

@@ -139,13 +139,25 @@ def list_(
 def new(
     name: Annotated[Path, typer.Argument(help="The project's name, and its folder.")],
     module: Annotated[bool, typer.Option("--module", help="Add a kernel module.")] = False,
+    bpf: Annotated[
+        str | None,
+        typer.Option(
+            metavar="sched_ext|tcp",
+            help="Write a BPF policy: a CPU scheduler, or a choice of TCP congestion control.",
+        ),
+    ] = None,
 ) -> None:
-    """Create a small working project, with a probe, a task and an experiment."""
+    """Create a small working project, with an experiment and a probe or a BPF policy."""
     from lakeml.workbench.projects import create
 
-    create(name, module)
+    create(name, module, bpf)
     conf = shlex.quote(str(name / name.name / "conf"))
     print(f"Wrote {name}. Try: lakeml run experiment={name.name} --config-dir {conf}")
+
+
+def headers() -> None:
+    """Print the folder that has lakeml.bpf.h, for the include path of your own BPF program."""
+    print((PACKAGE / "kmod/uapi").resolve())
 
 
 def notebooks(folder: Annotated[Path, typer.Argument(help="Where to put them.")]) -> None:

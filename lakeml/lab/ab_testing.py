@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
 
+from lakeml.bpf.compiler import compile_policy
+from lakeml.bpf.objects import BpfObject
+from lakeml.bpf.policy import attached, check_bpf_policy, declared_slots
 from lakeml.collect.recorder import prepare_workload
 from lakeml.config import loading
 from lakeml.config.schema import ProbeConfig, WorkloadConfig
@@ -19,6 +23,7 @@ from lakeml.live.session import hook_session
 from lakeml.live.shadow import probe_and_tuning
 from lakeml.models.model import Model
 from lakeml.report.page import Section
+from lakeml.system.files import PathLike
 from lakeml.target.kernel import Kernel
 
 
@@ -27,7 +32,7 @@ class AbResult:
     """The parts of a report on an A/B test.
 
     Attributes:
-        function: The kernel function that was hooked.
+        function: The kernel function that was hooked, or "BPF" for the slot of a BPF program.
         verdict: Paragraphs that say how each mode differs from off.
         sections: The tables and figures, the main result first.
         headline: The metrics to print. The main one is first, and its ratio to off second.
@@ -62,8 +67,27 @@ def _module_folder(options: ab.AbConfig, probe: ProbeConfig) -> Path | None:
     return None
 
 
+def _bpf_slot(model: Model, policy: BpfObject | None = None) -> str | None:
+    """Return the slot of a BPF program that a model is for, or None if it is for another hook."""
+    slot = model.provenance.get("slot", {})
+    name: str | None = slot["name"] if slot.get("declaration") else None
+    if not policy:
+        return name
+    declared = [declaration.name for declaration in policy.declarations]
+    if name in declared or (not name and len(declared) == 1):
+        return name or declared[0]
+    raise LakemlError(
+        f"{policy.source}: declares {', '.join(declared) or 'no slot'}, and the model is for "
+        f"{f'slot {name}' if name else 'none of them'}: train one on this program's decisions"
+    )
+
+
 def check_ab_test(
-    run: Run, model: Model | Sequence[str] | None = None, workloads: Sequence[WorkloadConfig] = ()
+    run: Run,
+    model: Model | Sequence[str] | None = None,
+    workloads: Sequence[WorkloadConfig] = (),
+    *,
+    bpf: PathLike | None = None,
 ) -> None:
     """Raise if ``ab_test`` would refuse the config. Call it before a guest boots.
 
@@ -74,6 +98,13 @@ def check_ab_test(
         ab.Job.of(workload, options)
     if model is None:
         run.refuse("ab.model", "ab.slots", because="this experiment tests the model that it trains")
+    if bpf:
+        run.refuse("ab.bpf", because="this experiment attaches its own BPF program")
+    if (bpf := bpf or options.bpf) or (isinstance(model, Model) and _bpf_slot(model)):
+        run.refuse("ab.module", "probe", because="a BPF program computes this model's features")
+        if bpf:
+            check_bpf_policy(run.config, bpf)
+    elif model is None:
         ab.check_is_function(hooked_symbol(run.probe))
         _module_folder(options, run.probe)
     elif isinstance(model, Model):
@@ -92,6 +123,7 @@ def ab_test(
     *,
     metrics: Sequence[OutputMetric] = (),
     enforce: bool = True,
+    bpf: PathLike | None = None,
 ) -> AbResult:
     """Run a job with a hook off, in shadow and enforcing, and compare the modes.
 
@@ -106,9 +138,15 @@ def ab_test(
         metrics: Metrics to read from the job's output, before those of ``ab.metrics``. The first
             of all is the main result. Without any, that is the run time.
         enforce: False leaves out the mode enforce.
+        bpf: The .bpf.c file that declares the model's slot; by default, that of ``ab.bpf``. It is
+            attached afresh for each timed run, and the policy ``default`` is a run without it.
     """
     config, options, comparisons = run.config, run.params("ab", ab.AbConfig), []
-    if isinstance(model, Model):
+    program = bpf or options.bpf
+    policy = compile_policy(program, kernel.btf) if program else None
+    if isinstance(model, Model) and (slot := _bpf_slot(model, policy)):
+        openers = [hook_session(kernel, slot, model, tuning=config.tuning)]
+    elif isinstance(model, Model):
         probe, tuning = probe_and_tuning(config, model)
         if folder := _module_folder(options, probe):
             kernel.modules.load_project(folder)
@@ -118,11 +156,14 @@ def ab_test(
     else:
         openers = [hook_session(kernel, slot, tuning=config.tuning) for slot in model]
     with ExitStack() as stack:
+        if policy:
+            stack.enter_context(declared_slots(kernel, policy))
+        attach = partial(attached, kernel, policy) if policy else None
         sessions = [stack.enter_context(opener) for opener in openers]
         for workload in workloads or [run.workload]:
             with prepare_workload(kernel, replace(config, workload=workload)) as (ready, source):
                 job = ab.Job.of(replace(ready, script=None), options, metrics)
-                comparisons.append(ab.compare(sessions, job, options, source, enforce))
+                comparisons.append(ab.compare(sessions, job, options, source, enforce, attach))
             comparisons[-1].add_to(run.results)
 
     first = comparisons[0]

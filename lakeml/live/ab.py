@@ -3,7 +3,8 @@
 import math
 import uuid
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,9 +23,17 @@ from lakeml.ui.progress import note, step
 LATENCIES = ("latency_mean", "latency_p50", "latency_p99")
 COSTS = ("cost_probe", "cost_features", "cost_inference", "cost_total")
 HOOK_COUNTS = ("overridden", "guard_trips")
+# The runs in which a BPF policy is not attached at all, so that the kernel's own policy decides.
+DEFAULT = "default"
+# What a BPF program's slot has in the place of a hooked function's name.
+BPF = "BPF"
+_SCHEDULER_STATE = ["/sys/kernel/sched_ext/state", "/sys/kernel/sched_ext/enable_seq"]
 _MAX_REPEATS = 10_000
 # The line that separates the outputs of a job's repeats.
 _SEPARATOR = f"lakeml-{uuid.uuid4().hex[:8]}"
+
+# Attaches a BPF policy for a `with` block.
+Attach = Callable[[], AbstractContextManager[object]]
 
 
 @dataclass
@@ -34,6 +43,7 @@ class AbConfig:
     model: str | None = None
     slots: list[str] = field(default_factory=list)
     module: str | None = None
+    bpf: str | None = None
     rounds: int = 6
     seconds: float = 2.0
     guard: bool = True
@@ -112,10 +122,19 @@ class Comparison:
     trips: list[str] = field(default_factory=list)
     # How often the default guard let the heuristic decide during enforce.
     guard_checks: int = 0
+    # Whether the job also runs without the BPF policy.
+    has_default: bool = False
 
     @property
     def modes(self) -> Sequence[str]:
-        return MODES[:2] if self.not_enforced_because else MODES
+        """The modes in which the job runs, off first."""
+        modes = MODES[:2] if self.not_enforced_because else MODES
+        return (*modes, DEFAULT) if self.has_default else modes
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether the hook is on a function, whose latency is measured."""
+        return self.function != BPF
 
     @property
     def main_metric(self) -> str:
@@ -129,12 +148,12 @@ class Comparison:
         measured = (metric for run in self.rounds[mode] for metric in run)
         return np.array([metric.value for metric in measured if metric.name == name], float)
 
-    def changes(self, mode: str, name: str) -> tuple[np.ndarray, bool]:
-        """Return each round's difference from mode off, and whether it is relative to off's mean.
+    def changes(self, mode: str, name: str, against: str = "off") -> tuple[np.ndarray, bool]:
+        """Return each round's difference from a mode, and whether it is relative to its mean.
 
         It is in the metric's own unit if that mean is 0, or if the metric has negative values.
         """
-        on, off = self.values(mode, name), self.values("off", name)
+        on, off = self.values(mode, name), self.values(against, name)
         lowest = min(self.values(other, name).min() for other in self.modes)
         return ((on - off) / off.mean(), True) if off.mean() > 0 <= lowest else (on - off, False)
 
@@ -160,7 +179,7 @@ def _guard_checks(statuses: Sequence[SlotStatus]) -> int:
     return sum(status.default_guard.checks for status in statuses if status.default_guard)
 
 
-def _costs(counters: Sequence[Counters], probe_ns: int) -> dict[str, float]:
+def _costs(counters: Sequence[Counters], probe_ns: int | None) -> dict[str, float]:
     """Return the hook's mean cost per call in ns, over calls with and without an inference."""
 
     def total(name: str) -> int:
@@ -171,7 +190,7 @@ def _costs(counters: Sequence[Counters], probe_ns: int) -> dict[str, float]:
     inference_ns = total("inference_ns") / total("timed_decisions")
     costs = {"cost_inference": inference_ns * total("decisions") / total("calls")}
     # A hook whose module computes the features has no probe, and times no calls.
-    if total("timed_calls"):
+    if probe_ns is not None and total("timed_calls"):
         costs["cost_probe"] = probe_ns
         costs["cost_features"] = total("feature_ns") / total("timed_calls")
         costs["cost_total"] = sum(costs.values())
@@ -182,11 +201,20 @@ class _Runner:
     """Runs a job under the modes of some sessions, and adds what it measures to a comparison."""
 
     def __init__(
-        self, sessions: Sequence[HookSession], job: Job, counts: dict[str, str], result: Comparison
+        self,
+        sessions: Sequence[HookSession],
+        job: Job,
+        counts: dict[str, str],
+        result: Comparison,
+        attach: Attach | None,
     ) -> None:
         self._sessions, self._job, self._counts, self._result = sessions, job, counts, result
         self._kernel, self._metrics = sessions[0].kernel, [*job.metrics, *job.optional_metrics]
         self._generations = {session.slot: session.status().generation for session in sessions}
+        self._attach = attach or nullcontext
+        # lakeml cannot ask another loader whether the kernel has ejected its scheduler.
+        self._watched = [] if attach or result.is_timed else _SCHEDULER_STATE
+        self._scheduler = self._kernel.settings.read(self._watched)
 
     def _statuses(self) -> list[SlotStatus]:
         """Return the slots' statuses. Raise if a program has replaced a model despite the claim."""
@@ -194,6 +222,11 @@ class _Runner:
         for status in statuses:
             if status.generation != self._generations[status.slot]:
                 raise LakemlError(f"the model in slot {status.slot} was replaced during the run")
+        if self._kernel.settings.read(self._watched) != self._scheduler:
+            raise LakemlError(
+                "a BPF scheduler was ejected or started during the run: "
+                "its loader, or the kernel's log, says why"
+            )
         return statuses
 
     def _set_mode(self, mode: str) -> None:
@@ -213,7 +246,8 @@ class _Runner:
 
     def warm_up(self, seconds: float) -> None:
         """Run the job once, to fill the caches, try the metrics and set the number of repeats."""
-        elapsed, outputs = self._run_job(1)
+        with self._attach():
+            elapsed, outputs = self._run_job(1)
         self._result.repeats = int(np.clip(math.ceil(seconds / elapsed), 1, _MAX_REPEATS))
         for metric in [*self._metrics]:
             try:
@@ -226,38 +260,49 @@ class _Runner:
         self._result.compared = {
             **{metric.name: metric.higher_is_better for metric in self._metrics},
             "run_time": False,
-            **dict.fromkeys([*self._counts, *LATENCIES]),
+            **dict.fromkeys([*self._counts, *(LATENCIES if self._result.is_timed else ())]),
         }
 
     def measure(self, mode: str) -> None:
-        """Make one timed run in a mode."""
+        """Make one timed run in a mode. A BPF policy is attached afresh for it."""
+        with nullcontext() if mode == DEFAULT else self._attach():
+            self._measure(mode)
+
+    def _measure(self, mode: str) -> None:
         kernel, result, sessions = self._kernel, self._result, self._sessions
         before = [session.counters() for session in sessions]
-        self._set_mode(mode)
+        self._set_mode("off" if mode == DEFAULT else mode)
         checks_before = _guard_checks(self._statuses())
-        stopwatch = Stopwatch(kernel, "ab", result.function)
+        stopwatch = Stopwatch(kernel, "ab", result.function) if result.is_timed else None
         others = {name: Stopwatch(kernel, f"ab.{name}", f) for name, f in self._counts.items()}
         seconds, outputs = self._run_job(result.repeats)
         counts = {name: other.stop().calls for name, other in others.items()}
-        durations = stopwatch.stop()
+        durations = stopwatch.stop() if stopwatch else None
         statuses = self._statuses()
         self._set_mode("off")
-        if not durations.timed:
+        if durations and not durations.timed:
             raise LakemlError(f"{result.workload} never called {result.function}: use a busier one")
 
         counters = [session.counters() - old for session, old in zip(sessions, before, strict=True)]
+        if not durations and mode == "shadow" and not any(of_slot.calls for of_slot in counters):
+            raise LakemlError(
+                f"no BPF program asked slot {sessions[0].slot} under {result.workload}: start "
+                "its loader, set ab.bpf=FILE.bpf.c, or use a workload that it decides for"
+            )
         trips = [status.reason for status in statuses if status.reason]
         result.trips += trips
         result.guard_checks += _guard_checks(statuses) - checks_before
-        result.durations[mode] += durations
         result.inferences += sum(of_slot.decisions for of_slot in counters)
         overridden = sum(of_slot.overridden for of_slot in counters)
-        latencies = durations.mean_ns, durations.quantile_ns(0.5), durations.quantile_ns(0.99)
-        costs = _costs(counters, probe_cost_ns(kernel)) if mode == "shadow" else {}
         run = [Metric(metric.name, metric.mean(outputs), metric.unit) for metric in self._metrics]
         run += metrics("s", run_time=seconds)
         run += metrics("count", **counts, overridden=overridden, guard_trips=len(trips))
-        run += metrics("ns", **dict(zip(LATENCIES, latencies, strict=True)), **costs)
+        if durations:
+            result.durations[mode] += durations
+            latencies = durations.mean_ns, durations.quantile_ns(0.5), durations.quantile_ns(0.99)
+            run += metrics("ns", **dict(zip(LATENCIES, latencies, strict=True)))
+        if mode == "shadow":
+            run += metrics("ns", **_costs(counters, probe_cost_ns(kernel) if durations else None))
         result.rounds[mode].append(run)
 
 
@@ -289,11 +334,17 @@ def check_is_function(symbol: str) -> None:
 
 
 def compare(
-    sessions: Sequence[HookSession], job: Job, options: AbConfig, source: str, enforce: bool = True
+    sessions: Sequence[HookSession],
+    job: Job,
+    options: AbConfig,
+    source: str,
+    enforce: bool = True,
+    attach: Attach | None = None,
 ) -> Comparison:
     """Run a job under each mode for several rounds, and return what was measured.
 
-    The sessions must hook the same function, hold their models, and be in mode off.
+    The sessions must hook the same function, hold their models, and be in mode off. With
+    ``attach``, their slots are a BPF policy's, and each round also has a run without that policy.
     """
     statuses = [session.status() for session in sessions]
     for status in statuses:
@@ -305,14 +356,15 @@ def compare(
     check_is_function(function)
     reason = next(filter(None, map(_why_not_enforcing, sessions)), None)
     reason = reason if enforce else "this experiment runs the model in shadow only"
-    result = Comparison(job.workload.name, function, source, reason)
+    result = Comparison(job.workload.name, function, source, reason, has_default=bool(attach))
     result.models = {status.slot: str(status.model) for status in statuses}
     for session in sessions:
         session.set_guard(options.guard)
         if not reason:
             session.check_can_enforce()
 
-    runner, modes = _Runner(sessions, job, options.counts.get(function, {}), result), result.modes
+    runner = _Runner(sessions, job, options.counts.get(function, {}), result, attach)
+    modes = result.modes
     with step(f"Comparing {', '.join(modes)} under {result.workload}") as show:
         runner.warm_up(options.seconds)
         for index in range(options.rounds):

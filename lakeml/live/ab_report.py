@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
-from lakeml.live.ab import COSTS, HOOK_COUNTS, LATENCIES, Comparison
+from lakeml.live.ab import COSTS, DEFAULT, HOOK_COUNTS, LATENCIES, Comparison
 from lakeml.live.stopwatch import EDGES_NS
 from lakeml.report import plots
 from lakeml.report.page import Section
@@ -17,12 +17,13 @@ _STYLES = {
     "off": {"color": plots.OTHERS, "linestyle": ":"},
     "shadow": {"color": plots.PALETTE[1], "linestyle": "--"},
     "enforce": {"color": plots.OURS, "linestyle": "-"},
+    DEFAULT: {"color": plots.PALETTE[2], "linestyle": "-."},
 }
 
 
-def _finding(result: Comparison, mode: str, metric: str) -> str:
-    """Describe how a metric in a mode differs from off, with the paired confidence interval."""
-    changes, is_relative = result.changes(mode, metric)
+def _finding(result: Comparison, mode: str, metric: str, against: str) -> str:
+    """Describe how a metric differs between two modes, with the paired confidence interval."""
+    changes, is_relative = result.changes(mode, metric, against)
     low, high = confidence_interval(changes.tolist())
     span = f"{low:+.1%} to {high:+.1%}" if is_relative else f"{low:+,.4g} to {high:+,.4g}"
     if low <= 0 <= high:
@@ -40,17 +41,25 @@ def verdict(result: Comparison) -> list[str]:
         text.append(f"The model changed no decision, so this shows only the hook's cost: {reason}.")
     emulated = " (emulated)" if result.source == "emulated" else ""
     shown = [metric for metric in result.compared if metric not in LATENCIES[1:]]
-    for mode in reversed(result.modes[1:]):
-        findings = "; ".join(_finding(result, mode, metric) for metric in shown)
-        text.append(f"Under {result.workload}{emulated}, {mode} against off: {findings}.")
+    modes = [mode for mode in reversed(result.modes[1:]) if mode != DEFAULT]
+    pairs = [(mode, "off") for mode in modes] + [(modes[0], DEFAULT)] * result.has_default
+    for mode, against in pairs:
+        findings = "; ".join(_finding(result, mode, metric, against) for metric in shown)
+        text.append(f"Under {result.workload}{emulated}, {mode} against {against}: {findings}.")
+    if result.has_default:
+        text.append(
+            "In off and shadow, the BPF program acts on its fallback. "
+            "In default it is not attached, and the kernel decides."
+        )
     models = ", ".join(f"model {model} in slot {slot}" for slot, model in result.models.items())
     text.append(
         f"The ranges are 95% confidence intervals over {len(result.rounds['off'])} paired rounds, "
         f"with {models}."
     )
     if result.guard_checks:
+        heuristic = "the kernel's heuristic" if result.is_timed else "the program's fallback"
         text.append(
-            f"During enforce, the default guard let the kernel's heuristic decide "
+            f"During enforce, the default guard let {heuristic} decide "
             f"{result.guard_checks} times, for 1.5 s each. ab.guard=false turns that guard off."
         )
     if not result.inferences:
@@ -140,7 +149,7 @@ def sections(results: Results, comparisons: Sequence[Comparison]) -> list[Sectio
         "These are the costs per call in shadow. cost_probe is that of a kretprobe with empty "
         "handlers. The module times the other two on every eighth call, clock readings included."
     )
-    return [
+    of_runs = [
         Section(
             "Each mode against off",
             method,
@@ -148,6 +157,12 @@ def sections(results: Results, comparisons: Sequence[Comparison]) -> list[Sectio
             figures={"ab": _main_figure(comparisons)},
         ),
         Section("The runs in each mode", [means], results.table([*of_job, *HOOK_COUNTS])),
+    ]
+    if not comparisons[0].is_timed:
+        cost = "This is the time of inference per call in shadow, clock readings included."
+        return [*of_runs, Section("The model's cost", [cost], results.table(COSTS))]
+    return [
+        *of_runs,
         Section(
             f"The latency of {comparisons[0].function}",
             [latency],
