@@ -20,6 +20,7 @@ from lakeml.report.page import Page, Section
 from lakeml.report.plots import PALETTE, draw_sweep, figure, policy_bars
 from lakeml.report.results import Metric, Results, Variant, metrics
 from lakeml.target.kernel import Kernel
+from lakeml.target.links import Link, Network, emulated_network
 from lakeml.target.parameters import ModuleParameters, parameter, statistic
 from lakeml.ui.progress import note, step
 
@@ -34,8 +35,10 @@ __all__ = [
     "Guard",
     "HookSession",
     "Kernel",
+    "Link",
     "Metric",
     "ModuleParameters",
+    "Network",
     "Outcome",
     "OutputMetric",
     "Page",
@@ -54,6 +57,7 @@ __all__ = [
     "check_bpf_policy",
     "compare",
     "draw_sweep",
+    "emulated_network",
     "enforce",
     "figure",
     "fit",

@@ -212,9 +212,13 @@ class _Runner:
         self._kernel, self._metrics = sessions[0].kernel, [*job.metrics, *job.optional_metrics]
         self._generations = {session.slot: session.status().generation for session in sessions}
         self._attach = attach or nullcontext
-        # lakeml cannot ask another loader whether the kernel has ejected its scheduler.
-        self._watched = [] if attach or result.is_timed else _SCHEDULER_STATE
-        self._scheduler = self._kernel.settings.read(self._watched)
+        self._scheduler = self._scheduler_state()
+
+    def _scheduler_state(self) -> dict[str, str]:
+        """Return sched_ext's state, if the slots' program has a loader that lakeml cannot ask."""
+        if self._result.is_timed or self._result.has_default:
+            return {}
+        return self._kernel.settings.read(_SCHEDULER_STATE)
 
     def _statuses(self) -> list[SlotStatus]:
         """Return the slots' statuses. Raise if a program has replaced a model despite the claim."""
@@ -222,7 +226,7 @@ class _Runner:
         for status in statuses:
             if status.generation != self._generations[status.slot]:
                 raise LakemlError(f"the model in slot {status.slot} was replaced during the run")
-        if self._kernel.settings.read(self._watched) != self._scheduler:
+        if self._scheduler_state() != self._scheduler:
             raise LakemlError(
                 "a BPF scheduler was ejected or started during the run: "
                 "its loader, or the kernel's log, says why"

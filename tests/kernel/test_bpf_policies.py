@@ -1,0 +1,92 @@
+"""BPF policies in a guest with sched_ext: loading one, and every way in which it can fail."""
+
+import subprocess
+import sys
+import time
+
+import pytest
+
+from lakeml import LakemlError, lab
+from support import ROOT
+
+pytestmark = [
+    pytest.mark.kernel,
+    pytest.mark.live_on("latest"),
+    pytest.mark.parametrize("guest", ["latest"], indirect=True),
+]
+
+SCHEDULER = ROOT / "tests/bpf/scheduler.bpf.c"
+STATE = "/sys/kernel/sched_ext/state"
+CLIENT = """
+import sys, time
+from lakeml.bpf.policy import bpf_policy
+from lakeml.target.connect import connect_kernel
+with connect_kernel("guest") as kernel, bpf_policy(kernel, sys.argv[1]):
+    print("attached", flush=True)
+    time.sleep(600)
+"""
+
+
+@pytest.fixture(autouse=True)
+def _nothing_is_left(kernel):
+    yield
+    assert state(kernel) == "disabled" and not kernel.slots.find("slice")
+
+
+def state(kernel):
+    return kernel.settings.read([STATE])[STATE]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_every_kind_of_program_is_attached(kernel):
+    with lab.bpf_policy(kernel, SCHEDULER) as policy:
+        assert policy.slots == ["slice"] and state(kernel) == "enabled"
+        with lab.hook_session(kernel, "slice", mode="shadow") as session:
+            wait_until(lambda: session.counters().calls)
+        kernel.programs.run(kernel.python, "-Sc", "import _socket; _socket.socket()")
+        assert policy.read("switches") and policy.read("sockets") and policy.read("negative") == -3
+        assert policy.failure() is None
+        with (
+            pytest.raises(LakemlError, match="the BPF scheduler fifo is running"),
+            lab.bpf_policy(kernel, SCHEDULER),
+        ):
+            pass
+
+
+def test_a_rejection_shows_the_line_at_fault(kernel):
+    with (
+        pytest.raises(LakemlError, match=r"rejects on_enqueue at scheduler.bpf.c:\d+") as error,
+        lab.bpf_policy(kernel, SCHEDULER, {"READS_ANYWHERE": 1}),
+    ):
+        pass
+    print(error.value.log, error.value, sep="\n")
+    assert "enqueued = *(u64 *)flags;" in error.value.log
+    assert "invalid mem access" in error.value.log and len(error.value.log.splitlines()) < 40
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [("GIVES_UP", "no more of this"), ("STALLS", "runnable task stall: .* failed to run for")],
+)
+def test_an_ejected_scheduler_fails_the_run_with_the_reason(kernel, fault, reason):
+    with (
+        pytest.raises(LakemlError, match=f"has ejected this scheduler.*{reason}"),
+        lab.bpf_policy(kernel, SCHEDULER, {fault: 1}),
+    ):
+        wait_until(lambda: state(kernel) == "disabled")
+
+
+def test_a_killed_client_leaves_nothing_behind(kernel):
+    command = [sys.executable, "-c", CLIENT, SCHEDULER]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as client:
+        try:
+            assert b"attached\n" in iter(client.stdout) and state(kernel) == "enabled"
+        finally:
+            client.kill()
+    wait_until(lambda: not kernel.slots.find("slice"))
