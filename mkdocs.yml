@@ -37,6 +37,7 @@ nav:
       - how-to/write-an-experiment.md
       - how-to/compare-with-the-kernel.md
       - how-to/learn-a-kernel-function.md
+      - how-to/let-your-model-decide.md
       - how-to/use-real-hardware.md
   - Papers:
       - papers/mllb.md

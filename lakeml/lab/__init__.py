@@ -20,7 +20,7 @@ from lakeml.report.page import Page, Section
 from lakeml.report.plots import PALETTE, draw_sweep, figure, policy_bars
 from lakeml.report.results import Metric, Results, Variant, metrics
 from lakeml.target.kernel import Kernel
-from lakeml.target.links import Link, Network, emulated_network
+from lakeml.target.links import Link, Network, emulated_network, receiver_address
 from lakeml.target.parameters import ModuleParameters, parameter, statistic
 from lakeml.ui.progress import note, step
 
@@ -72,6 +72,7 @@ __all__ = [
     "policy_bars",
     "prepare_workload",
     "probe_and_tuning",
+    "receiver_address",
     "reserve_slot",
     "score",
     "shadow",
