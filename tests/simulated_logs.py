@@ -1,7 +1,10 @@
-"""Logs of explored decisions whose true rewards are known."""
+"""Logs of explored decisions whose true rewards are known. Run it to measure the coverage."""
 
 import numpy as np
 import pandas as pd
+
+import lakeml
+from lakeml.models.off_policy import estimate
 
 ACTIONS = 3
 
@@ -54,3 +57,38 @@ def simulated_log(seed, rows, exploration=1.0, noise="independent", links=0):
     about = {"slot": "pick", "features": ["rtt_us", "loss"], "outcome": "reward"}
     log.attrs = {"kind": "decisions", "decisions": about | {"actions": ACTIONS}}
     return log
+
+
+# For each case, the options of the log and the keys of the task.
+CASES = {
+    "uniform": ({"rows": 200}, {}),
+    "skewed noise": ({"rows": 400, "noise": "skewed"}, {}),
+    "rare exploration": ({"rows": 2000, "exploration": 0.1}, {}),
+    "overlapping rewards": ({"rows": 2000, "exploration": 0.3, "noise": "overlapping"}, {}),
+    "links": ({"rows": 400, "links": 24}, {"group": "link"}),
+}
+
+
+def coverage(options, keys, logs):
+    """Return how often the bounded intervals of the best policy hold its true reward and gain."""
+    reward = true_reward(best_action)
+    gain = reward - true_reward(0, options.get("exploration", 1.0))
+    datasets = (
+        lakeml.dataset(simulated_log(seed, **options), "bandit", **keys) for seed in range(logs)
+    )
+    rows = pd.DataFrame(estimate(data, {"best": best_action}).loc["best"] for data in datasets)
+    rows = rows[np.isfinite(rows.high)]
+    return {
+        "reward": ((rows.low <= reward) & (reward <= rows.high)).mean(),
+        "gain": ((rows.gain_low <= gain) & (gain <= rows.gain_high)).mean(),
+        "bounded": len(rows) / logs,
+    }
+
+
+if __name__ == "__main__":
+    for name, case in CASES.items():
+        print(
+            name,
+            {key: f"{rate:.1%}" for key, rate in coverage(*case, logs=1000).items()},
+            flush=True,
+        )

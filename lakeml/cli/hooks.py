@@ -17,26 +17,42 @@ def shadow(model: ModelFile, overrides: Overrides = None, config_dir: ConfigDir 
     """Score a model in a live kernel during a workload, without acting on its predictions.
 
     Give workload=NAME. The probe is the one that recorded the model's trace, unless you set probe=.
+    A model of a BPF program's slot needs that program to be loaded, or the workload to load it.
     """
     from lakeml.collect.precheck import connect_checked
     from lakeml.collect.recorder import prepare_workload
     from lakeml.config.loading import need
     from lakeml.deploy.probes import for_scoring
-    from lakeml.live.shadow import probe_and_tuning, run_in_shadow, summary
+    from lakeml.live.shadow import (
+        bpf_slot_of,
+        probe_and_tuning,
+        run_in_bpf_slot,
+        run_in_shadow,
+        summary,
+    )
     from lakeml.models.model import load_model
 
     config = compose_for("shadow", overrides, config_dir, "out", *TRAINING_KEYS)
     loaded = load_model(model)
     need(config.workload, "workload")
-    probe, tuning = probe_and_tuning(config, loaded)
-    probe = for_scoring(probe, loaded)
+    slot, probe, tuning = bpf_slot_of(config, loaded), None, config.tuning
+    if not slot:
+        probe, tuning = probe_and_tuning(config, loaded)
+        probe = for_scoring(probe, loaded)
     with (
         connect_checked(config, probe) as kernel,
         prepare_workload(kernel, config) as (workload, _),
     ):
-        counters = run_in_shadow(kernel, loaded, probe, workload, tuning)
-    note(f"These figures compare the model's predictions with `{probe.label}`")
-    if not counters.regressed and counters.balanced_accuracy is None:
+        if probe:
+            counters = run_in_shadow(kernel, loaded, probe, workload, tuning)
+        else:
+            counters = run_in_bpf_slot(kernel, loaded, str(slot), workload, tuning)
+    if counters.rewarded:
+        note("In shadow, only the fallback earns rewards: `lakeml evaluate` estimates the model's")
+    else:
+        label = f"`{probe.label}`" if probe else "the outcomes that the program reported"
+        note(f"These figures compare the model's predictions with {label}")
+    if counters.scored and not counters.regressed and counters.balanced_accuracy is None:
         note(f"A hook has per-class counts only for the classes 0 to {len(counters.labelled) - 1}")
     cells = summary(counters, probe)
     print(format_table([list(cells), list(cells.values())]))
@@ -92,7 +108,7 @@ def guard(
 
 
 def unhook(slot: Slot, target: Target = "guest") -> None:
-    """Remove a hook that `lakeml push` has created, with its slot and its models."""
+    """Remove a hook that `lakeml push` or a BPF program has made, with its slot and models."""
     from lakeml.deploy import modes
 
     modes.unhook(slot, target)
@@ -103,6 +119,7 @@ def adapt(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
     """Monitor a live model, and retrain it when its score drops.
 
     Give init=M.safetensors out=DIR, and any adapt.KEY=VALUE. Without init=, it resumes from DIR.
+    A bandit's slot must be exploring, and its policy is replaced when a new one earns more.
     """
     overrides = ["+adapt=default", *(overrides or [])]
     config = compose_for("adapt", overrides, config_dir, "task", *FIXED_BY_INIT)

@@ -8,6 +8,7 @@ import typer
 
 from lakeml.cli import (
     bench,
+    decisions,
     files,
     guest,
     hooks,
@@ -51,6 +52,7 @@ for command in (
     workbench.headers,
     *(slots.push, slots.rollback, slots.mode, slots.status, top.top, bench.bench),
     *(probe.probe, hooks.shadow, hooks.guard, hooks.unhook, hooks.adapt),
+    *(decisions.explore, decisions.record),
     *(slots.registries, slots.drain, offload.worker),
 ):
     app.command()(command)

@@ -8,6 +8,7 @@ import typer
 if TYPE_CHECKING:
     from lakeml.config.schema import Config
     from lakeml.data.datasets import Dataset
+    from lakeml.models.model import Model
 
 Overrides = Annotated[
     list[str] | None,
@@ -72,6 +73,22 @@ def collect(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
         record(kernel, config, out)
 
 
+def _test_scores(model: "Model", data: "Dataset") -> str:
+    """Format the scores of the quantized and the float model, or a bandit's estimates."""
+    from lakeml.models import scoring
+    from lakeml.models.estimate_table import format_estimates
+    from lakeml.ui.tables import format_table, with_unit
+
+    if data.is_bandit:
+        return format_estimates(model.provenance["off_policy"])
+    rows: list[list[str]] = []
+    for name, predict in ((model.precision, model.predict), ("float", model.predict_float)):
+        scores = scoring.score_split(data, predict)
+        rows.append([name, *(f"{value:.4f}" for value in scores.values())])
+    header = (with_unit(metric, scoring.metric_unit(metric)) for metric in scores)
+    return format_table([[f"{len(data.test):,} test rows", *header], *rows])
+
+
 def train(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
     """Train a model on a trace, quantize it, and print its scores on the test rows.
 
@@ -81,7 +98,6 @@ def train(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
     from lakeml.config.loading import need
     from lakeml.models.model import load_model
     from lakeml.system.files import check_writable
-    from lakeml.ui.tables import format_table, with_unit
 
     config = compose_for("train", overrides, config_dir, "target", "guest", *RECORDING_KEYS)
     need(config.task, "task")
@@ -90,14 +106,9 @@ def train(overrides: Overrides = None, config_dir: ConfigDir = None) -> None:
     init = load_model(config.init) if config.init else None
     data = dataset_for(config)
 
-    from lakeml.models import scoring, training
+    from lakeml.models import training
 
     model = training.train(data, config.model, config.quantize, config.seed, init)
     model.save(out)
-    rows: list[list[str]] = []
-    for name, predict in ((model.precision, model.predict), ("float", model.predict_float)):
-        scores = scoring.score_split(data, predict)
-        rows.append([name, *(f"{value:.4f}" for value in scores.values())])
-    header = (with_unit(metric, scoring.metric_unit(metric)) for metric in scores)
-    print(format_table([[f"{len(data.test):,} test rows", *header], *rows]))
+    print(_test_scores(model, data))
     print(f"Wrote model {model.id} to {out}")

@@ -85,6 +85,7 @@ def _json(slot: SlotStatus) -> dict[str, object]:
         "balanced_accuracy": counters and counters.balanced_accuracy,
         "mae": counters and counters.mae,
         "r2": counters and counters.r2,
+        "mean_reward": counters and counters.mean_reward,
         "reason": slot.reason,
     }
 
@@ -96,6 +97,11 @@ def _remarks(slot: SlotStatus) -> Iterator[str]:
         yield f"{slot.slot}: guarded; in the last window, {', '.join(slot.guarded_figures)}"
     elif slot.mode == "enforce":
         yield f"{slot.slot}: enforces without a guard"
+    if slot.exploration and slot.counters:
+        yield (
+            f"{slot.slot}: explores with probability {slot.exploration:g}, which has changed "
+            f"{slot.counters.explored:,} actions"
+        )
     if slot.default_guard and slot.default_guard.is_checking:
         yield f"{slot.slot}: the guard is letting the kernel's heuristic decide, to measure it"
     for remark in slot.counters.remarks if slot.counters else ():

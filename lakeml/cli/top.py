@@ -11,7 +11,14 @@ from typing import Annotated
 import typer
 
 from lakeml.cli.slots import gather_alerts
-from lakeml.kernel.status import HISTORY_LOSSES, Counters, SlotStatus, format_score, score_names
+from lakeml.kernel.status import (
+    FALLBACKS,
+    HISTORY_LOSSES,
+    Counters,
+    SlotStatus,
+    format_score,
+    score_names,
+)
 from lakeml.ui.options import Target
 from lakeml.ui.tables import format_table
 
@@ -27,10 +34,11 @@ def _increase(slot: SlotStatus, before: SlotStatus | None) -> Counters | None:
 
 
 def _table(slots: Sequence[SlotStatus], before: dict[str, SlotStatus], seconds: float) -> str:
-    """Format a row for each slot. A rate of history losses has a column once there are any."""
+    """Format a row for each slot. A rate of rarer events has a column once there are any."""
     totals = [slot.counters for slot in slots if slot.counters]
     rates = ["calls", "scored", "overridden"]
-    rates += [name for name in HISTORY_LOSSES if any(getattr(total, name) for total in totals)]
+    rarer = "explored", *FALLBACKS, *HISTORY_LOSSES
+    rates += [name for name in rarer if any(getattr(total, name) for total in totals)]
     scores = score_names(totals)
     columns = [*(f"{name}/s" for name in rates), *scores, "inference_ns", "feature_ns"]
     rows = [["slot", "mode", "model", *columns, "guard"]]
@@ -42,7 +50,8 @@ def _table(slots: Sequence[SlotStatus], before: dict[str, SlotStatus], seconds: 
             times = (new.inference_ns, new.timed_decisions), (new.feature_ns, new.timed_calls)
             figures += [f"{ns / count:,.0f}" if count else "-" for ns, count in times]
         guard = "tripped" if slot.trip else "on" if slot.guarded_figures else "-"
-        rows.append([slot.slot, slot.mode or "-", slot.model or "-", *figures, guard])
+        mode = f"{slot.mode}, exploring {slot.exploration:g}" if slot.exploration else slot.mode
+        rows.append([slot.slot, mode or "-", slot.model or "-", *figures, guard])
     return format_table(rows)
 
 

@@ -1,5 +1,7 @@
 """Reads a slot's log, and joins each decision with the outcome that followed it."""
 
+import time
+from collections.abc import Iterable
 from dataclasses import asdict
 
 import numpy as np
@@ -7,6 +9,8 @@ import pandas as pd
 
 from lakeml.collect.recorder import new_trace_info
 from lakeml.collect.records import decode
+from lakeml.config.schema import ProbeConfig
+from lakeml.data.decision_task import probe_columns
 from lakeml.data.trace import to_frame
 from lakeml.errors import LakemlError
 from lakeml.history.points import Column
@@ -14,6 +18,8 @@ from lakeml.kernel import abi
 from lakeml.kernel.abi import MISSING, Ioctl, LogKind
 from lakeml.target.kernel import Kernel
 
+# How often a log should be polled, in seconds.
+POLL_S = 0.5
 _BUFFER_BYTES = 8 << 20
 # Without outcomes of its own, a decision is rewarded by the hook's health for this long after it.
 _HEALTH_NS = 100_000_000
@@ -25,14 +31,32 @@ COLUMNS = (
 
 
 class DecisionLog:
-    """The log of one slot, from its creation until ``finish``. Call ``poll`` every second or so."""
+    """The log of one slot, from its creation until ``finish``. Call ``poll`` every second or so.
 
-    def __init__(self, kernel: Kernel, slot: str) -> None:
+    ``probe`` defines the slot's fields, and ``settings`` names the kernel settings that its model
+    depends on. By default, both are those that `lakeml push` has saved.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        slot: str,
+        probe: ProbeConfig | None = None,
+        settings: Iterable[str] = (),
+    ) -> None:
         self._kernel, self._slot = kernel, slot
+        status = kernel.slots.status(slot)
         size, data = kernel.slots.ioctl(Ioctl.FEATURES, slot, out_size=4096 * abi.FIELD.size)
         fields = abi.FIELD.iter_unpack(data[:size])
         self._features = [Column(abi.decode_name(name), decimals) for name, _, decimals in fields]
-        self._declaration = kernel.slots.status(slot).declaration
+        self._declaration = status.declaration
+        self._has_fields = bool(status.fields)
+        self._probe = probe or kernel.slots.saved_probe(slot, status.model)
+        saved = kernel.slots.saved_conditions(slot, status.model).get("settings", ())
+        self._info = new_trace_info(kernel, "decisions")
+        if self._probe:
+            values = kernel.settings.read([*settings] or [*saved])
+            self._info.config = {"probe": asdict(self._probe), "kernel_settings": values}
         for name in {*(self._declaration.features if self._declaration else ())} & {*COLUMNS}:
             raise LakemlError(f"the log of slot {slot} has a column {name}: rename that feature")
         self._width = len(_HEADER) + len(self._features)
@@ -49,29 +73,46 @@ class DecisionLog:
         """Fetch the rows so far, so that the kernel's buffer does not fill."""
         self._swap(self._capacity)
 
+    def poll_for(self, seconds: float) -> None:
+        """Wait for this long, and keep fetching the rows."""
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            time.sleep(min(left, POLL_S))
+            self.poll()
+
     def finish(self) -> None:
         """Fetch the last rows, and stop logging."""
         self._swap(0)
 
-    def forget_before(self, ts_ns: int) -> None:
-        """Free the fetched buffers that ended before this time."""
-        last_row = -8 * self._width
-        self._parts = [p for p in self._parts if abi.LOG_ROW.unpack_from(p, last_row)[0] >= ts_ns]
+    def _rows_of(self, data: bytes) -> np.ndarray:
+        return np.frombuffer(data, np.int64).reshape(-1, self._width)
+
+    def keep_last(self, decisions: int) -> None:
+        """Free the oldest buffers, as far as the others hold this many decisions."""
+        counts = [np.sum(self._rows_of(part)[:, 1] == LogKind.DECISION) for part in self._parts]
+        del self._parts[: -1 - int(np.searchsorted(np.cumsum(counts[::-1]), decisions))]
 
     def decisions(self) -> pd.DataFrame:
         """Return a trace of the decisions that have been fetched, with the slot's features.
 
         ``action`` was taken with ``probability``. ``outcome`` is its label or its reward, which
         became known at ``label_ns``, and is null if none has come. ``attrs["decisions"]`` has the
-        ``slot``, its ``features``, the kind of ``outcome``, the number of ``actions`` that it
-        explored, and a BPF program's ``declaration``.
+        ``slot``, its ``features``, a probe's fields that are known only ``later``, the kind of
+        ``outcome``, the number of ``actions`` that it explored, and a BPF ``declaration``.
         """
-        raw = np.frombuffer(b"".join(self._parts), np.int64).reshape(-1, self._width)
-        raw = raw[raw[:, 0].argsort(kind="stable")]
+        raw = self._rows_of(b"".join(self._parts))
+        # A buffer's last row says how many did not fit. Its time is after the next buffer's start.
+        losses = np.cumsum((raw[:, 1] == LogKind.END) & (raw[:, 3] > 0))
+        order = raw[:, 0].argsort(kind="stable")
+        raw = raw[order]
         rows = pd.DataFrame(raw[:, : len(_HEADER)], columns=list(_HEADER))
+        rows["losses"] = losses[order]
         is_decision = (rows["kind"] == LogKind.DECISION).to_numpy()
         has_outcomes = bool(self._declaration) or (rows["kind"] == LogKind.OUTCOME).any()
         outcome, known_ns = (_reported_outcomes if has_outcomes else _health_rewards)(rows)
+        if not has_outcomes and (is_sample := rows["kind"] == LogKind.HEALTH).any():
+            # No reward can be worked out for a decision before the first sample.
+            is_decision = is_decision & is_sample.cummax().to_numpy()
 
         chosen = rows[is_decision]
         exploration = (chosen["exploring"] & 0xFFFFFFFF).to_numpy() / abi.RATIO_ONE
@@ -87,12 +128,16 @@ class DecisionLog:
         features = features.drop(columns=[name for name in features if name in COLUMNS])
 
         trace = pd.concat([frame[["ts_ns"]], features, frame[list(COLUMNS[1:])]], axis="columns")
-        info = new_trace_info(self._kernel, "decisions")
-        info.lost = int(rows.loc[rows["kind"] == LogKind.END, "value"].sum())
-        trace.attrs = info.attrs()
+        self._info.lost = int(rows.loc[rows["kind"] == LogKind.END, "value"].sum())
+        known: list[str] = [] if self._has_fields else list(features.columns)
+        later: list[str] = []
+        if self._probe:
+            known, later = probe_columns(self._probe, features)
+        trace.attrs = self._info.attrs()
         trace.attrs["decisions"] = {
             "slot": self._slot,
-            "features": list(features.columns),
+            "features": known,
+            "later": later,
             "outcome": self._declaration.outcome if self._declaration else "reward",
             "actions": int(actions.max(initial=0)),
             "declaration": self._declaration and asdict(self._declaration),
@@ -103,9 +148,8 @@ class DecisionLog:
 def _reported_outcomes(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """Return, for each row, the value and time of its key's next row, if that is an outcome."""
     # Where rows were lost, the next one might be the outcome of a decision that is not in the log.
-    losses = ((rows["kind"] == LogKind.END) & (rows["value"] > 0)).cumsum()
     keyed = rows[rows["kind"].isin([LogKind.DECISION, LogKind.OUTCOME])]
-    following = keyed.groupby(["key", losses[keyed.index]])[["kind", "value", "ts_ns"]]
+    following = keyed.groupby(["key", "losses"])[["kind", "value", "ts_ns"]]
     after = following.shift(-1, fill_value=MISSING)
     after = after[after["kind"] == LogKind.OUTCOME].reindex(rows.index, fill_value=MISSING)
     return after["value"].to_numpy(), after["ts_ns"].to_numpy()

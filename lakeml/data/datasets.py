@@ -78,8 +78,9 @@ class Dataset:
     """A task's rows in three splits: ``train``, then ``validation``, then ``test`` in time.
 
     ``classes`` is the number of classes or actions, or 0 for a regression.
-    ``history_features`` lists those of the ``features`` that a probe's history has computed. ``caveats`` has a sentence for each
-    reason to distrust that history or a bandit's log, such as lost events.
+    ``history_features`` lists those of the ``features`` that a probe's history has computed.
+    ``caveats`` has a sentence for each reason to distrust that history or a bandit's log, such as
+    lost events.
     """
 
     task: str

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from lakeml.config.schema import TaskConfig
+from lakeml.config.schema import ProbeConfig, TaskConfig
+from lakeml.data.default_features import default_features
+from lakeml.data.event_task import compiled
 from lakeml.errors import LakemlError, suggest
 from lakeml.history.points import LABEL_TIME, TIME
 from lakeml.ui.progress import note
@@ -24,6 +26,17 @@ _MISSING_PERCENTILE = 1
 def is_log(attrs: Mapping[Any, Any]) -> bool:
     """Return whether a trace with these attrs is a slot's log of decisions."""
     return isinstance(attrs.get("decisions"), dict)
+
+
+def probe_columns(probe: ProbeConfig, fields: pd.DataFrame) -> tuple[list[str], list[str]]:
+    """Return the default features among a hook's fields, and the fields that come too late."""
+    program = compiled(probe)
+    known = [*program.event_types[program.predicting].columns, *program.history_fields]
+    fields = fields.copy(deep=False)
+    keys = [key.name for key in program.keys]
+    fields.attrs["history"] = {"keys": keys, "fields": program.history_fields}
+    later = [str(name) for name in fields if name not in known or name in probe.returned]
+    return [name for name in default_features(probe, fields, "") if name not in later], later
 
 
 def _numbers(log: pd.DataFrame, name: str) -> NDArray[np.float64]:
@@ -156,6 +169,8 @@ def _for_bandit(task: TaskConfig, log: pd.DataFrame) -> tuple[TaskConfig, pd.Dat
             "a bandit takes neither task.regression, task.weight, nor its reward as a feature"
         )
     caveats: list[str] = []
+    if lost := log.attrs.get("lost"):
+        caveats.append(f"The log lost {lost:,} rows, which came faster than they were fetched.")
     rows = _explored(log.assign(**{OUTCOME: _numbers(log, task.label or OUTCOME)}), caveats)
     if not np.isin(_numbers(rows, ACTION), np.arange(MAX_ACTIONS)).all():
         raise LakemlError(f"each action must be a whole number from 0 to {MAX_ACTIONS - 1}")

@@ -16,6 +16,7 @@ from lakeml.deploy.conditions import Conditions
 from lakeml.errors import LakemlError, describe, reported
 from lakeml.history.points import hooked_symbol
 from lakeml.kernel.abi import Ioctl, Mode
+from lakeml.kernel.bpf_slot import Declaration
 from lakeml.kernel.build import CORE, module_of_parameter, module_of_slot
 from lakeml.kernel.guards import Guard
 from lakeml.runner import saved
@@ -52,6 +53,9 @@ def _restore_slot(kernel: Kernel, record: dict[str, Any]) -> None:
     if status and status.model:
         return
     kernel.modules.check_not_missing(module_of_slot(name))
+    if not status and record.get("declaration"):
+        kernel.slots.declare(Declaration(**record["declaration"]), keep=True)
+        status = kernel.slots.status(name)
     if not status and not serving["probe"]:
         note(f"Slot {name} is not there yet: restart lakeml.service once it is")
         return

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from lakeml.collect.resolve import Table, resolve_on
 from lakeml.config.schema import ProbeConfig
+from lakeml.deploy.bpf_slots import declaration_of, declare_for
 from lakeml.deploy.conditions import Conditions
 from lakeml.deploy.probes import (
     choose_probe,
@@ -117,6 +118,17 @@ def replace_model(kernel: Kernel, slot: str, model: "Model") -> int:
     return generation
 
 
+def push_declared(kernel: Kernel, slot: str, model: "Model") -> int:
+    """Push the model of a BPF program's slot, which is made first if the program has not run."""
+    is_new = declare_for(kernel, slot, model, keep=True)
+    try:
+        return replace_model(kernel, slot, model)
+    except LakemlError:
+        if is_new and kernel.is_connected:
+            kernel.slots.ioctl(Ioctl.HOOK, slot)
+        raise
+
+
 def push(
     model: "Model | PathLike", slot: str, target: str = "guest", *, probe: PathLike | None = None
 ) -> int:
@@ -125,20 +137,27 @@ def push(
     ``probe`` is the name or YAML file that defines the features of the slot's hook. By default it
     is the one that recorded the model's trace. Failing that they stay as they are, and a first
     model gets the probe that is named like the slot. A slot that does not exist is made, with a
-    hook on the probe's function.
+    hook on the probe's function, or as the BPF program declared it whose log trained the model.
+    A bandit's off-policy estimates are printed first.
     """
     from lakeml.collect.precheck import check_probe
     from lakeml.config import loading
+    from lakeml.models.estimate_table import format_estimates
     from lakeml.models.model import Model, load_model
 
     name = "the model" if isinstance(model, Model) else str(model)
     model = model if isinstance(model, Model) else load_model(model)
+    if estimates := model.provenance.get("off_policy"):
+        for line in format_estimates(estimates).splitlines():
+            note(line)
     chosen = loading.load("probe", probe, ProbeConfig) if probe else None
     with loading.located(probe):
         check_probe(chosen and for_model(chosen, model), target)
     with loading.located(probe), open_slots(target, load=True) as slots:
         try:
             kernel = slots.kernel
+            if kernel and not chosen and declaration_of(model):
+                return push_declared(kernel, slot, model)
             if kernel and (chosen := chosen or choose_probe(kernel, slot, model)):
                 chosen = for_model(chosen, model)
                 if not chosen.label:

@@ -114,6 +114,8 @@ class Counters:
                 "the length of its feature vector is not the slot's: after changing a declaration, "
                 "remove the old slot with `lakeml unhook`"
             )
+        if self.without_model:
+            remarks.append(f"{self.without_model:,} calls found no model in the slot")
         if self.out_of_bounds:
             remarks.append(
                 f"{self.out_of_bounds:,} calls got their fallback, as the prediction lay outside "
@@ -142,6 +144,11 @@ class Counters:
         return self.agreed / self.scored if self.scored and not self.regressed else None
 
     @property
+    def mean_reward(self) -> float | None:
+        """The mean of the rewards that the hook has reported, for explored actions too."""
+        return self.reward / self.rewarded if self.rewarded else None
+
+    @property
     def mae(self) -> float | None:
         """A regression's mean absolute error, in the label's units."""
         return self.absolute_errors / self.regressed / 1000 if self.regressed else None
@@ -168,18 +175,23 @@ class Counters:
 HISTORY_LOSSES = ("evicted", "unlabelled", "no_room")
 
 
+# The counters of the calls in which a BPF program got its fallback, and not a model's decision.
+FALLBACKS = ("mismatched", "without_model", "out_of_bounds")
+
+
 def format_score(counters: Counters | None, name: str) -> str:
     """Return a score of the counters, such as "agreement" or "mae", or "-" if they have none."""
     if (value := getattr(counters, name, None)) is None:
         return "-"
-    return f"{value:,.3f}" if name == "mae" else f"{value:.4f}"
+    return f"{value:,.3f}" if name in ("mae", "mean_reward") else f"{value:.4f}"
 
 
 def score_names(counters: Iterable[Counters | None]) -> list[str]:
-    """Return the scores that a table of these counters shows: MAE and R squared for regressions."""
-    scoring = [counted for counted in counters if counted and counted.scored]
-    is_regression = {bool(counted.regressed) for counted in scoring} or {False}
-    return ["agreement"] * (False in is_regression) + ["mae", "r2"] * (True in is_regression)
+    """Return the scores that a table of these counters shows, for classes, numbers and rewards."""
+    present = [counted for counted in counters if counted]
+    is_regression = {bool(counted.regressed) for counted in present if counted.scored} or {False}
+    names = ["agreement"] * (False in is_regression) + ["mae", "r2"] * (True in is_regression)
+    return names + ["mean_reward"] * any(counted.rewarded for counted in present)
 
 
 @dataclass

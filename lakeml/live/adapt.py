@@ -11,6 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from lakeml.collect.capture import Capture
+from lakeml.collect.decisions import DecisionLog
 from lakeml.collect.precheck import connect_checked
 from lakeml.collect.recorder import prepare_workload
 from lakeml.config import loading
@@ -19,14 +20,16 @@ from lakeml.deploy import modes, probes, pushing
 from lakeml.deploy.conditions import Conditions
 from lakeml.deploy.registries import drain_from, list_registries
 from lakeml.errors import LakemlError
+from lakeml.history.points import LABEL_TIME
 from lakeml.history.table import EventTable
 from lakeml.kernel.abi import Ioctl, Mode
 from lakeml.kernel.hook_definition import HookDefinition
 from lakeml.kernel.status import SlotStatus
 from lakeml.live import adapt_report, versions
+from lakeml.live.adapt_bandit import BanditLearner, is_bandit
 from lakeml.live.learner import AdaptConfig, Learner
 from lakeml.live.retraining import Labels, captured_dataset, retrain
-from lakeml.live.shadow import probe_and_tuning
+from lakeml.live.shadow import bpf_slot_of, probe_and_tuning
 from lakeml.models.model import Model, load_model
 from lakeml.target.kernel import Kernel
 from lakeml.ui.progress import note, step
@@ -34,10 +37,12 @@ from lakeml.ui.progress import note, step
 _REPORT_EVERY_S = 60
 # The module looks for deadlines that have passed at this interval.
 _SWEEP_S = 0.1
+# A logged decision waits for its label until this many times `adapt.rows` others have been made.
+_WAITING_FACTOR = 5
 
 
 class _LiveSlot:
-    """A slot in shadow or enforce mode, whose hook or registry supplies the training rows."""
+    """A slot in shadow or enforce mode, whose hook, log or registry supplies the training rows."""
 
     def __init__(
         self, kernel: Kernel, config: Config, options: AdaptConfig, model: Model, stack: ExitStack
@@ -45,7 +50,16 @@ class _LiveSlot:
         self.kernel, self._rows, self._capture = kernel, options.rows, None
         kernel.modules.load(keep=True)
         self.labels = Labels()
-        if options.slot in [registry.name for registry in list_registries(kernel)]:
+        self._log: DecisionLog | None = None
+        self._seen_ns = 0
+        named = kernel.slots.find(options.slot) if options.slot else None
+        if (own := bpf_slot_of(config, model)) or (named and named.declaration):
+            self.name = options.slot or str(own)
+            stack.enter_context(
+                kernel.settings.applied(kernel.settings.allowed_tuning(config.tuning))
+            )
+            self._follow_log(model)
+        elif options.slot in [registry.name for registry in list_registries(kernel)]:
             self.name = str(options.slot)
             if model.head == "regression":
                 raise LakemlError(
@@ -73,9 +87,29 @@ class _LiveSlot:
         if kernel.slots.status(self.name).mode == "off":
             modes.set_mode(kernel, self.name, Mode.SHADOW)
 
+    def _follow_log(self, model: Model) -> None:
+        """Serve the model in a BPF program's slot, and take the training rows from its log."""
+        status = self.kernel.slots.find(self.name)
+        if status and status.declaration and status.declaration.outcome == "reward":
+            raise LakemlError(f"slot {self.name} reports rewards: adapt a model of task=bandit")
+        if not status or status.model != model.id:
+            pushing.push_declared(self.kernel, self.name, model)
+        self._log = DecisionLog(self.kernel, self.name)
+        self.labels = Labels("outcome", None, is_later=True)
+
+    def _labelled(self, log: DecisionLog, seconds: float) -> pd.DataFrame:
+        """Return the decisions whose label comes in the next ``seconds``."""
+        log.poll_for(seconds)
+        log.keep_last(_WAITING_FACTOR * self._rows)
+        rows = log.decisions()
+        rows = rows[(rows[LABEL_TIME] > self._seen_ns).fillna(False)]
+        rows.attrs = {}
+        self._seen_ns = rows[LABEL_TIME].max() if len(rows) else self._seen_ns
+        return rows
+
     def status(self) -> SlotStatus:
         status = self.kernel.slots.status(self.name)
-        if status.mode == "enforce" and not self._capture:
+        if status.mode == "enforce" and not (self._capture or self._log):
             raise LakemlError(
                 f"while slot {self.name} enforces, the outcomes of overridden calls are unknown, "
                 "so it cannot score a model: put it in shadow"
@@ -97,6 +131,8 @@ class _LiveSlot:
 
     def collect(self, seconds: float) -> pd.DataFrame:
         """Record the hook's scored calls for ``seconds``. Return them, with category codes."""
+        if self._log:
+            return self._labelled(self._log, seconds)
         if self._capture:
             self._capture.start(self._rows)
         time.sleep(seconds)
@@ -178,7 +214,8 @@ def _first_model(config: Config, folder: versions.Versions) -> Model:
     if not config.init and not folder.serving.exists():
         raise LakemlError(f"{config.out} has no model to go on from: add init=M.safetensors")
     model = load_model(config.init or folder.serving)
-    model.float_network()
+    if not is_bandit(model):
+        model.float_network()
     if HookDefinition.from_provenance(model.provenance).foresees:
         raise LakemlError(
             f"a hook cannot score model {model.id}, because its label lies in the future, and its "
@@ -194,13 +231,20 @@ def run(config: Config) -> None:
     with ExitStack() as stack:
         folder = stack.enter_context(versions.opened(Path(loading.need(config.out, "out"))))
         model = _first_model(config, folder)
-        metric = options.metric_for(model)
+        metric = "reward" if is_bandit(model) else options.metric_for(model)
         kernel = stack.enter_context(connect_checked(config))
-        slot = _LiveSlot(kernel, config, options, model, stack)
-        learner = Learner(slot, folder, model, options, partial(_retrain, config, slot))
-        report = partial(adapt_report.save, folder, slot.name, metric, kernel.machine.source)
+        learner: Learner | BanditLearner
+        watch: Callable[..., None]
+        if is_bandit(model):
+            learner = BanditLearner(kernel, config, options, folder, model)
+            name, watch = learner.slot, learner.follow
+        else:
+            slot = _LiveSlot(kernel, config, options, model, stack)
+            learner = Learner(slot, folder, model, options, partial(_retrain, config, slot))
+            name, watch = slot.name, partial(_follow, slot, learner, options)
+        report = partial(adapt_report.save, folder, name, metric, kernel.machine.source)
         stack.callback(lambda: note(f"{learner.model.id} serves; report: {report()}"))
-        follow = partial(_follow, slot, learner, options, report=report)
+        follow = partial(watch, report=report)
 
         if not phases:
             end = time.monotonic() + (options.seconds or math.inf)

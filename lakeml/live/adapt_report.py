@@ -59,6 +59,10 @@ def save(versions: Versions, slot: str, metric: str, source: str) -> Path:
     events = events[["second", "event", "version", "quality", "trial_version", "trial_quality"]]
     events = events.astype({"trial_version": "Int64"}).round(3).astype(object)
     text = "A candidate runs in shadow, and is scored on the same calls as the serving model."
+    if metric == "reward":
+        text = (
+            "A candidate's reward is an off-policy estimate. The serving one includes exploration."
+        )
     figures = {"quality": _score_figure(history, metric, source)}
     sections = [Section("Live quality", [text], figures=figures)]
     sections.append(Section("Events", table=events.where(events.notna(), "")))

@@ -49,11 +49,8 @@ def captured_dataset(rows: pd.DataFrame, labels: Labels, model: Model) -> Datase
     return replace(data, train=Split(data.train.x[is_known], data.train.y[is_known]))
 
 
-def retrain(config: Config, data: Dataset, init: Model, settings: Mapping[str, str]) -> Model:
-    """Train ``init`` further with its own hyperparameters, except those that the user has set.
-
-    ``settings`` has the present values of the kernel settings that the model depends on.
-    """
+def hyperparameters(config: Config, init: Model) -> ModelConfig:
+    """Return the hyperparameters that a model was trained with, except those the user has set."""
     defaults = asdict(loading.load("model", "general", ModelConfig))
     stored = {k: v for k, v in init.provenance.get("training", {}).items() if k in defaults}
     changed = {
@@ -63,8 +60,16 @@ def retrain(config: Config, data: Dataset, init: Model, settings: Mapping[str, s
     }
     # An imported network records no hyperparameters, so gets small steps and no class weights.
     cautious = asdict(loading.load("model", "mllb", ModelConfig))
-    model_config = replace(ModelConfig(**cautious | stored | changed), device=config.model.device)
+    return replace(ModelConfig(**cautious | stored | changed), device=config.model.device)
+
+
+def retrain(config: Config, data: Dataset, init: Model, settings: Mapping[str, str]) -> Model:
+    """Train ``init`` further with its own hyperparameters, except those that the user has set.
+
+    ``settings`` has the present values of the kernel settings that the model depends on.
+    """
     hook = replace(HookDefinition.from_provenance(init.provenance), settings=settings)
     # The first model's task says how to label a recorded trace, which `lakeml evaluate` needs.
     data = replace(data, hook=hook, task_keys=init.provenance.get("task_keys") or data.task_keys)
-    return train(data, model_config, config.quantize, config.seed, init)
+    data = replace(data, slot=init.provenance.get("slot", {}))
+    return train(data, hyperparameters(config, init), config.quantize, config.seed, init)

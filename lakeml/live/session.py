@@ -1,6 +1,5 @@
 """A hook session: one run's exclusive use of a slot, which is left as it was found."""
 
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -8,9 +7,10 @@ from functools import partial
 
 import pandas as pd
 
-from lakeml.collect.decisions import DecisionLog
+from lakeml.collect.decisions import POLL_S, DecisionLog
 from lakeml.collect.resolve import Table
 from lakeml.config.schema import ProbeConfig, TuningConfig, WorkloadConfig, check_names
+from lakeml.deploy.bpf_slots import declare_for
 from lakeml.deploy.conditions import Conditions
 from lakeml.deploy.probes import choose_probe, for_model
 from lakeml.deploy.pushing import install
@@ -26,7 +26,6 @@ from lakeml.target.parameters import ModuleParameters
 from lakeml.ui.progress import step
 
 MODES = ("off", "shadow", "enforce")
-_POLL_S = 2
 
 
 def _check_is_off(kernel: Kernel, slot: str) -> None:
@@ -70,19 +69,22 @@ class HookSession:
         self._mode, self._has_default_guard = "off", True
         self._conditions = Conditions()
         self._is_borrowed = False
+        self._installed_probe: ProbeConfig | None = None
 
     def push(self, model: Model) -> None:
         """Put a model into the slot until the session ends. The counters restart from zero."""
         kernel, slot = self.kernel, self.slot
         conditions = Conditions.of(model.provenance, slot)
         conditions.check(kernel, slot, enforcing=self._mode == "enforce")
+        unhook = partial(kernel.slots.ioctl, Ioctl.HOOK, slot)
+        if not self._probe and declare_for(kernel, slot, model, keep=False):
+            self._cleanup.enter_context(kernel.finally_calling(unhook))
         if probe := self._probe or choose_probe(kernel, slot, model):
             probe = for_model(probe, model)
             probe = replace(probe, scored=self._scored or probe.scored)
             installed = install(kernel, slot, model, probe, keep=False)
-            self.table = installed.table
+            self.table, self._installed_probe = installed.table, probe
             if installed.is_new_hook:
-                unhook = partial(kernel.slots.ioctl, Ioctl.HOOK, slot)
                 self._cleanup.enter_context(kernel.finally_calling(unhook))
         else:
             kernel.slots.status(slot)
@@ -157,7 +159,7 @@ class HookSession:
     @contextmanager
     def logging(self) -> Iterator[DecisionLog]:
         """Log the slot's decisions and their outcomes during a `with` block."""
-        log = DecisionLog(self.kernel, self.slot)
+        log = DecisionLog(self.kernel, self.slot, self._installed_probe, self._conditions.settings)
         with self.kernel.finally_calling(log.finish):
             yield log
 
@@ -169,8 +171,7 @@ class HookSession:
             self.kernel.programs.in_background(workload) as has_ended,
         ):
             while not has_ended():
-                time.sleep(_POLL_S)
-                log.poll()
+                log.poll_for(POLL_S)
         trace = log.decisions()
         trace.attrs["workload"] = workload.name
         return trace

@@ -15,6 +15,7 @@ from lakeml.kernel import abi
 from lakeml.kernel.abi import Head
 from lakeml.models import arrays, reference, store
 from lakeml.models.arrays import Columns, Floats, Ints, Rows, as_fixed, as_floats, columns_of
+from lakeml.models.estimate_table import format_estimates
 from lakeml.models.fallback import make_fallback
 from lakeml.models.floating import FloatNet
 from lakeml.system.files import PathLike, replacing
@@ -210,11 +211,13 @@ class Model:
     def summary(self) -> dict[str, str]:
         """Return the model's shape, cost, features and provenance as labelled text."""
         probe = stored if isinstance(stored := self.provenance.get("probe"), dict) else None
+        estimates = self.provenance.get("off_policy")
         return {
             "model": repr(self).strip("<>").removeprefix("Model "),
             "cost": f"{self.engine.cost:,} multiply-adds; an image of {len(self.image):,} bytes",
             "features": ", ".join(self.features),
             **{key: _flat(value) for key, value in self.provenance.items() if key != "task_keys"},
+            **({"off_policy": format_estimates(estimates)} if estimates else {}),
         } | ({"probe": f"{probe.get('name')}, on {_probed(probe)}"} if probe else {})
 
 

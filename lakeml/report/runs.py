@@ -21,6 +21,16 @@ SETTING = "config."
 _NUMBERS = ["value", "low", "high", "n"]
 
 
+def save_run(
+    folder: Path, results: Results, page: Page, headline: Sequence[str], **record: object
+) -> Path:
+    """Write run.json, results.csv and the report, and return the report's path."""
+    record = {"format": RUN_FORMAT, "headline": list(headline), **record}
+    write_text(folder / "run.json", json.dumps(record, indent=2))
+    results.save(folder / "results.csv")
+    return page.save(folder)
+
+
 def finish(
     folder: Path,
     results: Results,
@@ -31,10 +41,7 @@ def finish(
     **record: object,
 ) -> None:
     """Write run.json, results.csv and the report, and print the ``headline`` metrics."""
-    record = {"format": RUN_FORMAT, "headline": list(headline), **record}
-    write_text(folder / "run.json", json.dumps(record, indent=2))
-    results.save(folder / "results.csv")
-    report = page.save(folder)
+    report = save_run(folder, results, page, headline, **record)
     print(f"\n{format_frame(results.table(headline, policies, workloads))}\n")
     print(f"Report: {report}")
 

@@ -63,6 +63,13 @@ def conditions(call: Call, slot: str, model: str | None) -> dict[str, Any]:
     return dict(by_id.get(model, {}))
 
 
+def probe(call: Call, slot: str, model: str | None) -> dict[str, Any] | None:
+    """Return the probe that was saved with one of a slot's models, if any."""
+    path = _folder() / _slot_file(slot)
+    known = read(path)["models"] if path.exists() else []
+    return next((entry["probe"] for entry in reversed(known) if entry["id"] == model), None)
+
+
 def slot(
     call: Call,
     slot: str,
@@ -113,7 +120,9 @@ def slot(
             has_limit = any("health" in name for name in (now["guard"] or {}).get("limits", ()))
             is_unguarded = now["mode"] != "off" and not now["default_guard"] and not has_limit
         needed = settings.declared(call, settings.hook_owner(slot))
-        record.update(slot=slot, models=previous + serving, mode=mode)
+        record.update(
+            slot=slot, models=previous + serving, mode=mode, declaration=now["declaration"]
+        )
         record.update(guard=now["guard"], settings=needed, no_default_guard=is_unguarded)
         return False
 

@@ -162,6 +162,11 @@ class KernelSlots(Slots):
         if self._session.send(call, image)[0]:
             note(f"The model in slot {slot} will not outlast a boot: push it to keep it")
 
+    def saved_probe(self, slot: str, model_id: str | None) -> ProbeConfig | None:
+        """Return the probe that was saved when this model was pushed, if any."""
+        stored = self._session.call(saved.probe, slot, model_id)
+        return ProbeConfig(**stored) if stored else None
+
     def saved_conditions(self, slot: str, model_id: str | None) -> dict[str, Any]:
         """Return the ``conditions`` that were saved when this model was pushed, if any."""
         return self._session.call(saved.conditions, slot, model_id)

@@ -26,6 +26,7 @@ from lakeml.report.plots import figure
 from lakeml.report.results import Results
 from lakeml.report.runs import finish
 from lakeml.ui.progress import note
+from lakeml.workbench.evaluate_policy import evaluate_policy
 
 # The prefix of the policies that --matrix trains, before the name of the training trace.
 _FROM = "from "
@@ -135,6 +136,8 @@ def evaluate(
     model: Model, task: TaskConfig, traces: Sequence[Path], all_rows: bool, seeds: range, out: Path
 ) -> None:
     """Score a model on each trace, and write a report. With ``seeds``, add the transfer matrix."""
+    if task.bandit and seeds:
+        raise LakemlError("--matrix needs labels, and a bandit has rewards: leave it out")
     by_name = {path.stem: path for path in traces}
     if len(by_name) < len(set(traces)):
         by_name = {str(path): path for path in traces}
@@ -142,6 +145,9 @@ def evaluate(
         name: compact_dataset(path, task, _probe_for(model, task, path))
         for name, path in by_name.items()
     }
+    if task.bandit:
+        evaluate_policy(model, datasets, all_rows, out)
+        return
     results = Results("evaluate")
     for name, data in datasets.items():
         for policy, scores in _score(model, data, all_rows).items():

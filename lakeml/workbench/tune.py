@@ -70,6 +70,8 @@ class Search:
 
     def __init__(self, data: Dataset, config: Config, options: TuneConfig, slots: Slots) -> None:
         self._data, self._config, self._options, self._slots = data, config, options, slots
+        if data.is_bandit:
+            raise LakemlError("`lakeml tune` needs labels: train a bandit with `lakeml train`")
         self._budget_ns = options.budget_ns or 0
         self._metrics = ["r2"] if data.is_regression else ["balanced_accuracy", "accuracy"]
         self._metric = options.metric or self._metrics[0]
