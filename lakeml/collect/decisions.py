@@ -133,7 +133,7 @@ class DecisionLog:
         later: list[str] = []
         if self._probe:
             known, later = probe_columns(self._probe, features)
-        trace.attrs = self._info.attrs()
+        trace.attrs.update(self._info.attrs())
         trace.attrs["decisions"] = {
             "slot": self._slot,
             "features": known,

@@ -119,7 +119,7 @@ def _before_the_cutoff(log: pd.DataFrame, caveats: list[str]) -> pd.DataFrame:
         f"The last {np.count_nonzero(~is_kept):,} decisions are left out, because the log ended "
         "before all of their rewards could come."
     )
-    return log[is_kept]
+    return log.iloc[np.flatnonzero(is_kept)]
 
 
 def _with_every_reward(log: pd.DataFrame, task: TaskConfig, caveats: list[str]) -> pd.DataFrame:

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 
 import pandas as pd
 import pytest
+from simulated_logs import simulated_log
 
 import lakeml
 from lakeml import lab
@@ -16,7 +17,6 @@ from lakeml.kernel.bpf_slot import Declaration
 from lakeml.live import adapt, shadow
 from lakeml.models import training
 from lakeml.runner import saved
-from simulated_logs import simulated_log
 from support import ROOT, refusal
 from support import lakeml as command
 
