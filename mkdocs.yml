@@ -60,6 +60,7 @@ nav:
       - reference/traces.md
       - reference/models.md
       - reference/live.md
+      - reference/decisions.md
       - reference/speed.md
       - reference/formats.md
       - reference/limits.md

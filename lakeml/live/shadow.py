@@ -25,8 +25,8 @@ def probe_and_tuning(config: Config, model: Model) -> tuple[ProbeConfig, TuningC
 
 def bpf_slot_of(config: Config, model: Model) -> str | None:
     """Return the BPF program's slot that a model is for, unless the config names a probe."""
-    declaration = None if config.probe else declaration_of(model)
-    return declaration.name if declaration else None
+    declaration = declaration_of(model)
+    return declaration.name if declaration and not config.probe else None
 
 
 def run_in_bpf_slot(

@@ -120,9 +120,8 @@ def slot(
             has_limit = any("health" in name for name in (now["guard"] or {}).get("limits", ()))
             is_unguarded = now["mode"] != "off" and not now["default_guard"] and not has_limit
         needed = settings.declared(call, settings.hook_owner(slot))
-        record.update(
-            slot=slot, models=previous + serving, mode=mode, declaration=now["declaration"]
-        )
+        record.update(slot=slot, models=previous + serving, mode=mode)
+        record.update(declaration=now.get("declaration"))
         record.update(guard=now["guard"], settings=needed, no_default_guard=is_unguarded)
         return False
 
