@@ -89,6 +89,6 @@ if __name__ == "__main__":
     for name, case in CASES.items():
         print(
             name,
-            {key: f"{rate:.1%}" for key, rate in coverage(*case, logs=1000).items()},
+            {key: f"{rate:.1%}" for key, rate in coverage(*case, logs=400).items()},
             flush=True,
         )
