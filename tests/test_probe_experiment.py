@@ -1,5 +1,6 @@
 """The experiment `probe`, on synthetic traces and without a kernel."""
 
+import re
 from dataclasses import asdict
 
 import numpy as np
@@ -11,8 +12,9 @@ from experiment_checks import assert_model_keys_apply, assert_refused, run_exper
 from lakeml import LakemlError, lab
 from lakeml.config import loading
 from lakeml.target.links import Link
-from support import ROOT
+from support import ROOT, commands_in
 
+TUTORIAL = "docs/how-to/learn-a-kernel-function.md"
 QUICK = ["target=none", "seeds=1", "model.max_epochs=10", "quantize=int16"]
 
 
@@ -26,7 +28,7 @@ def reads(folder, lost=0, rows=3000):
     trace = trace.assign(pid=7, comm="cat", **sizes)
     probe = loading.load("probe", "file_reuse", lab.ProbeConfig)
     trace.attrs |= {"config": {"probe": asdict(probe)}, "workload": "made-up", "lost": lost}
-    lakeml.write_trace(trace, path := folder / "reads.parquet")
+    lakeml.write_trace(trace, path := folder / "trace.parquet")
     return f"trace={path}"
 
 
@@ -91,9 +93,18 @@ def test_a_bundled_question_is_short_and_has_a_workload(name):
     assert chosen.workload.name == "files" and not chosen.workload.script
 
 
-def test_the_tutorial_shows_the_bundled_probe():
-    page = (ROOT / "docs/how-to/learn-a-kernel-function.md").read_text()
+def test_the_tutorial_shows_the_bundled_probe_and_its_offline_steps_run(tmp_path, monkeypatch):
+    page = (ROOT / TUTORIAL).read_text()
     assert (ROOT / "conf/probe/file_reuse.yaml").read_text() in page
+
+    monkeypatch.chdir(tmp_path)
+    (folder := tmp_path / "reuse").mkdir()
+    reads(folder)
+    exec(re.findall(r"```python\n(.*?)```", page, re.S)[0], names := {})
+    assert names["rows"].process_reads.max() == 2999
+    offline = next(block[0] for block in commands_in(TUTORIAL) if "target=none" in block[0])
+    run = run_experiment("probe", tmp_path, *offline[2:], "seeds=1", "model.kind=tree")
+    assert run.best_model().provenance["probe"]["label"] == "inode.within(1s)"
 
 
 def test_a_link_without_a_buffer_is_refused():

@@ -1,4 +1,4 @@
-# A small server: Redis and SQLite answer their clients, beside a backup and a build.
+# A small server: Redis and SQLite answer their clients, beside a compressor and a build.
 name: services
 seconds: 40
 loops:
@@ -25,5 +25,5 @@ loops:
           echo "select count(*), max(v) from t where $where;"
         done
       } | sqlite3 | grep --line-buffered -v '^0' | zstd
-  - [sh, -ec, "tar -c -C /usr/include linux | xz -1 -T1 | sha256sum; sleep 0.5"]
+  - [sh, -ec, "cat /sys/kernel/btf/vmlinux | xz -1 -T1 | sha256sum; sleep 0.5"]
   - [sh, -ec, "echo '#include <stdio.h>' | gcc -c -x c -o /dev/null -; sleep 1"]

@@ -45,7 +45,9 @@ def reading(zero, full, times=200):
 @pytest.mark.one_kernel
 @pytest.mark.slow
 def test_the_tutorial(kernel, tmp_path):
-    first, *others = commands_in("docs/how-to/learn-a-kernel-function.md")
+    # test_probe_experiment_live.py has the blocks that run the experiment.
+    blocks = commands_in("docs/how-to/learn-a-kernel-function.md")
+    first, *others = (block for block in blocks if block[0][0] != "run")
     shown = [lakeml(*command, cwd=tmp_path).stdout for command in first]
     assert len(first) == 5 and "file.f_inode" in shown[1]
     live = dict(zip(*map(str.split, shown[-1].splitlines()), strict=True))
