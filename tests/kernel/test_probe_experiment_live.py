@@ -1,8 +1,10 @@
 """The experiment `probe` in a guest, and the emulated network that tcp_rtt runs on."""
 
+from contextlib import suppress
+
 import pytest
 
-from lakeml import read_results, read_trace
+from lakeml import LakemlError, read_results, read_trace
 from lakeml.target.connect import connect_kernel
 from lakeml.target.links import Link, emulated_network
 from support import lakeml
@@ -19,7 +21,7 @@ def namespaces(kernel):
     return kernel.programs.run("ip", "netns", "list").decode()
 
 
-@pytest.mark.one_kernel
+@pytest.mark.slow
 def test_round_trip_times_are_recorded_learned_and_scored_live(kernel, tmp_path):
     senders = "transfers.senders=['--time=60']"
     options = ["workload.seconds=8", "transfers.delays_ms=[30,60]", senders]
@@ -45,3 +47,6 @@ def test_the_runner_removes_a_network_that_its_client_has_left(guest):
         assert "limit 50 loss 1% rate 10Mbit" in queues and "delay 20ms" in queues
     with connect_kernel("guest") as kernel:
         assert router not in namespaces(kernel)
+    # Its own cleanup finds the connection closed.
+    with suppress(LakemlError):
+        never_left.__exit__(None, None, None)
