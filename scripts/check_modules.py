@@ -8,7 +8,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from lakeml.kernel.build import KMOD, cache_name, make_command
+from lakeml.kernel.build import KMOD, cache_name, module_names
 from lakeml.system.files import cached
 from lakeml.target.kernels import DEFAULT_KERNEL, guest_kernel
 
@@ -22,14 +22,13 @@ with tempfile.TemporaryDirectory() as scratch:
     folder, sparse = shutil.copytree(KMOD, Path(scratch, "kmod")), Path(scratch, "sparse")
     sparse.write_text(_SPARSE)
     sparse.chmod(0o755)
-    command = make_command(folder, kernel.headers, "W=1", "C=1", f"CHECK={sparse}")
-    done = subprocess.run(
-        command, env=os.environ | {"MAKEFLAGS": ""}, capture_output=True, text=True
-    )
-    if output := (done.stdout + done.stderr).replace(f"{scratch}/", "") or done.returncode:
+    # build.sh gives the core its BTF. It keeps make's output in files.
+    command = ["sh", folder / "build.sh", kernel.headers, *module_names()]
+    checks = ["W=1", "C=1", f"CHECK={sparse}"]
+    subprocess.run([*command, *checks], env=os.environ | {"MAKEFLAGS": ""}, check=True)
+    logs = [folder / "btf.log", folder / "build.log", *folder.glob("*.failed")]
+    if output := "".join(log.read_text() for log in logs).replace(f"{scratch}/", ""):
         sys.exit(output)
     # Put this build in the cache, so that the tests need not repeat it.
-    for module in folder.glob("*.ko"):
-        module.with_suffix(".built").touch()
     name = cache_name("modules", KMOD, kernel.release, kernel.headers)
     cached(name, partial(shutil.copytree, folder, dirs_exist_ok=True))

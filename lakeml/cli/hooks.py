@@ -107,6 +107,23 @@ def guard(
     print(f"Slot {slot} has no guard" if off else f"Slot {slot} has a guard with {named}")
 
 
+def keep_history(
+    probe: Annotated[str, typer.Argument(help="A probe with history, or its YAML file.")],
+    slot: Annotated[
+        str | None, typer.Option(help="The slot to make. By default, the probe's name.")
+    ] = None,
+    target: Target = "guest",
+) -> None:
+    """Run a probe without a model, so that BPF programs can read its history.
+
+    It runs until `lakeml unhook`.
+    """
+    from lakeml.live import history
+
+    name = history.keep_history(probe, slot, target).name
+    print(f"Slot {name} keeps the history of {probe}, until `lakeml unhook --slot {name}`")
+
+
 def unhook(slot: Slot, target: Target = "guest") -> None:
     """Remove a hook that `lakeml push` or a BPF program has made, with its slot and models."""
     from lakeml.deploy import modes

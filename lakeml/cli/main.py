@@ -51,7 +51,7 @@ for command in (
     *(files.inspect, files.predict, files.export, workbench.notebooks, workbench.new),
     workbench.headers,
     *(slots.push, slots.rollback, slots.mode, slots.status, top.top, bench.bench),
-    *(probe.probe, hooks.shadow, hooks.guard, hooks.unhook, hooks.adapt),
+    *(probe.probe, hooks.shadow, hooks.guard, hooks.keep_history, hooks.unhook, hooks.adapt),
     *(decisions.explore, decisions.record),
     *(slots.registries, slots.drain, offload.worker),
 ):

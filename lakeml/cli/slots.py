@@ -141,6 +141,7 @@ def status(
 ) -> None:
     """Show each slot's model, mode, counters and guard."""
     from lakeml.deploy.targets import open_slots
+    from lakeml.kernel import kfuncs
 
     if follow:
         _follow(target, as_json)
@@ -148,10 +149,12 @@ def status(
     with open_slots(target) as opened:
         slots, missing = opened.statuses(), opened.kernel.modules.missing() if opened.kernel else {}
         alerts = gather_alerts(opened.kernel, slots) if opened.kernel else []
+        lost = opened.kernel.settings.read(kfuncs.LOST_CALLS) if opened.kernel else {}
     if as_json:
         absent = {"missing_modules": missing} if missing else {}
         urgent = {"alerts": alerts} if alerts else {}
-        print(json.dumps({"slots": [_json(slot) for slot in slots], **absent, **urgent}))
+        counts = {Path(path).name: int(count) for path, count in lost.items() if int(count)}
+        print(json.dumps({"slots": [_json(slot) for slot in slots], **absent, **urgent, **counts}))
         return
     if slots:
         scores = score_names(slot.counters for slot in slots)
@@ -160,7 +163,7 @@ def status(
     else:
         print("There are no slots:", "no kernel" if target == "none" else "lakeml.ko is not loaded")
     lines = [remark for slot in slots for remark in _remarks(slot)]
-    lines += [alert["message"] for alert in alerts]
+    lines += [alert["message"] for alert in alerts] + kfuncs.describe_lost_calls(lost)
     for line in lines + [f"{module} is missing: {reason}" for module, reason in missing.items()]:
         print(format_table([[line]]))
 

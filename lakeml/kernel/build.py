@@ -18,6 +18,7 @@ from lakeml.system.files import (
     locked,
     run_tool,
 )
+from lakeml.system.packages import PACKAGES
 from lakeml.ui.progress import step
 
 KMOD = PACKAGE / "kmod"
@@ -87,6 +88,9 @@ def make_command(folder: Path, headers: Path, *variables: str) -> list[str]:
 
 def cache_name(name: str, source: Path, release: str, headers: Path, *variables: str) -> str:
     """Return a build's path in the cache, which changes with its sources, headers and options."""
+    # Without these two the core gets no BTF, so it must be built again once they are there.
+    if not (PACKAGES["pahole"].is_installed and (headers / "vmlinux").exists()):
+        variables += ("no BTF",)
     return f"{name}/{release}-{digest(sources(source), fingerprint(headers), *variables)}"
 
 
@@ -103,6 +107,12 @@ class Build:
         """Return make's output if the module's last build failed, and otherwise None."""
         path = self.folder / f"{module}.failed"
         return path.read_text(errors="replace") if path.exists() else None
+
+    @property
+    def lacks_btf(self) -> bool:
+        """Whether the core has been built, but without the BTF that its kfuncs need."""
+        # The names of the sections are strings in the file.
+        return self.is_built(CORE) and b"\0.BTF\0" not in (self.folder / "lakeml.ko").read_bytes()
 
     @property
     def files(self) -> list[Path]:

@@ -13,6 +13,7 @@ from lakeml.lab.learning import baselines, fit, importance, off_policy, score, t
 from lakeml.lab.run import Run
 from lakeml.lab.sources import SIMULATED, source_of
 from lakeml.live.ab import AbConfig
+from lakeml.live.history import keeping_history
 from lakeml.live.output_metrics import OutputMetric
 from lakeml.live.session import HookSession, hook_session, reserve_slot
 from lakeml.live.shadow import probe_and_tuning
@@ -63,6 +64,7 @@ __all__ = [
     "fit",
     "hook_session",
     "importance",
+    "keeping_history",
     "load_module",
     "main",
     "metrics",

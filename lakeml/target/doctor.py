@@ -9,6 +9,7 @@ from pathlib import Path
 from lakeml.debian import toolsets
 from lakeml.debian.mirrors import mirrors_of
 from lakeml.errors import LakemlError
+from lakeml.kernel import kfuncs
 from lakeml.kernel.build import KMOD, Build, cache_name
 from lakeml.kernel.headers import check_release, running_headers
 from lakeml.runner import modules
@@ -18,6 +19,7 @@ from lakeml.system.packages import PACKAGES, install_commands
 from lakeml.target.kernels import KERNELS, is_fetched, staged_kernels
 from lakeml.target.qemu import kvm_works
 
+_HAS_KFUNCS = Path(kfuncs.HAS_KFUNCS)
 _FOR_GUESTS = {
     "gcc": "building workloads",
     "libc-headers": "building workloads",
@@ -88,6 +90,22 @@ def _module_failures(release: str, headers: Path, missing: dict[str, str]) -> It
         yield Finding(f"module {module} on Linux {release}", False, reason, needed=False)
 
 
+def bpf_support(release: str, headers: Path) -> Iterator[Finding]:
+    """Check whether BPF programs can call lakeml on a kernel, and whether it has sched_ext."""
+    reasons = list(kfuncs.obstacles(release, headers))
+    build = Build(cache_dir() / cache_name("modules", KMOD, release, headers))
+    if not reasons and build.lacks_btf:
+        reasons = [f"the module was built without BTF: see {build.folder}/btf.log"]
+    subject = f"kfuncs, for BPF programs that call lakeml on Linux {release}"
+    yield Finding(subject, not reasons, "; ".join(reasons), needed=False)
+    yield Finding(
+        f"sched_ext, for BPF schedulers on Linux {release}",
+        kfuncs.has_option(headers, "CONFIG_SCHED_CLASS_EXT"),
+        "use a kernel with CONFIG_SCHED_CLASS_EXT=y, such as guest.kernel=latest",
+        needed=False,
+    )
+
+
 def _for_guests() -> Iterator[Finding]:
     yield from (_package(name, purpose) for name, purpose in _FOR_GUESTS.items())
     try:
@@ -102,6 +120,7 @@ def _for_guests() -> Iterator[Finding]:
         yield Finding(f"guest kernel {name}", is_fetched(name), remedy, needed=False)
     for kernel in staged_kernels():
         yield from _module_failures(kernel.release, kernel.headers, {})
+        yield from bpf_support(kernel.release, kernel.headers)
     yield Finding(
         "KVM, without which guests are emulated and their timings mean nothing",
         kvm_works(),
@@ -126,6 +145,15 @@ def _for_this_kernel() -> Iterator[Finding]:
     )
     yield from restrictions()
     yield from _module_failures(release, running_headers(), modules.missing())
+    yield from bpf_support(release, running_headers())
+    if _HAS_KFUNCS.exists() and not any(kfuncs.obstacles(release, running_headers())):
+        yield Finding(
+            "kfuncs in the lakeml.ko that is loaded",
+            _HAS_KFUNCS.read_text().strip() == "Y",
+            "it was built without BTF: run `lakeml uninstall`, which drops the saved slots, "
+            "and load it again",
+            needed=False,
+        )
 
 
 def examine() -> Iterator[Finding]:

@@ -66,6 +66,16 @@ def kernel(guest):
         kernel.programs.run("rm", "-rf", str(saved.IN_MEMORY))
 
 
+@pytest.fixture
+def core(guest):
+    """Like ``kernel``, but with only lakeml.ko, which is quicker."""
+    with connect_kernel("guest") as kernel:
+        kernel.modules.load("lakeml", keep=True)
+        yield kernel
+        kernel.modules.unload()
+        kernel.programs.run("rm", "-rf", str(saved.IN_MEMORY))
+
+
 @pytest.fixture(scope="session")
 def sched():
     return loading.compose(["probe=sched", "workload=spin-sleep", "workload.seconds=28"])
