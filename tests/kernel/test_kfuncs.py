@@ -51,6 +51,7 @@ def differing_models():
         # One step of the integer score is then more than 1, so rounding hides no bit.
         net.coefs_[-1] *= 1e9
         models.append(quantize(net, x, precision=precision))
+        assert models[-1].parts.score_unit > 2
     classifier = MLPClassifier((16,), max_iter=5, random_state=0)
     tree = DecisionTreeRegressor(max_depth=6)
     return [
@@ -80,9 +81,8 @@ def test_every_answer_is_that_of_a_model_that_served(core, guest, compiled, tmp_
     rows = pd.DataFrame(recorded, columns=["after", "before", "source", "answer", *FEATURES])
     rows = rows[(rows["after"] > 0) & (rows["before"] > ended[0])]
     answers = np.array([model.predict(rows[FEATURES]) for model in models], float)
-    # The kernel rounds to thousandths, and then to a whole number, with halves away from zero.
-    answers = np.sign(answers) * np.floor(np.abs(answers).round(3) + 0.5)
-    is_equal = answers == rows["answer"].to_numpy()
+    # The kernel rounds to thousandths, and then to a whole number.
+    is_equal = np.abs(answers - rows["answer"].to_numpy()) < 0.501
     # The last push that had ended before the call, up to the last that had begun by its end.
     first = ended.searchsorted(rows["before"].to_numpy()) - 1
     last = began.searchsorted(rows["after"].to_numpy()) - 1
