@@ -11,11 +11,10 @@ from lakeml.config.schema import Config
 from lakeml.errors import KernelFailure, LakemlError
 from lakeml.kernel.abi import Ioctl
 from lakeml.kernel.build import CORE
+from lakeml.kernel.kfuncs import HAS_KFUNCS
 from lakeml.system.files import PathLike
 from lakeml.target.connect import btf_before_connecting
 from lakeml.target.kernel import Kernel
-
-_HAS_KFUNCS = "/sys/module/lakeml/parameters/kfuncs"
 
 
 class BpfPolicy:
@@ -72,7 +71,7 @@ def check_bpf_policy(
 
 
 def _check_has_kfuncs(kernel: Kernel) -> None:
-    if kernel.settings.read([_HAS_KFUNCS]).get(_HAS_KFUNCS) not in ("Y", "1"):
+    if kernel.settings.read([HAS_KFUNCS]).get(HAS_KFUNCS) not in ("Y", "1"):
         raise LakemlError(
             f"BPF programs cannot call lakeml.ko on Linux {kernel.machine.release}, because the "
             "module has no BTF there: `lakeml doctor` says what is missing"

@@ -286,3 +286,27 @@ def test_records_become_columns():
     records = np.int64([[2**62 + 1, 1500, 1], [MISSING, MISSING, MISSING]]).tobytes()
     expected = {"n": [2**62 + 1, None], "load": [1.5, None], "kind": ["b", None]}
     assert decode(fields, records).to_pydict() == expected
+
+
+@pytest.mark.parametrize(
+    ("key", "loads"),
+    [
+        ("t.big", 0),
+        ("hash(t.sk)", 0),
+        ("current.pid", 2),
+        ("id(t.leader)", 2),
+        ("t.leader.pid if n else t.heir.pid", 2),
+        ("current.tgid", 3),
+        ("hash(t.big, n)", None),
+        ("current.comm", None),
+    ],
+)
+def test_a_bpf_program_names_a_key_by_its_object_or_its_number(sample, key, loads):
+    history = {"own": "key.count()", "share": "own / all.count()", "more": "size - key.last(size)"}
+    table = sample.table({"key": key, "size": "n"}, history=history)
+    program, (of_call, nodes, _) = table.program, table.lookups
+    assert [key.name for key in program.keys] == ["call", "key", "all"] and not of_call
+    ops = [node.op for node in nodes]
+    assert (ops.count(Op.LOAD) if ops else None) == loads
+    assert ops.count(Op.ARG) == bool(ops) and Op.CURRENT not in ops
+    assert [program.keys_read(program.register(name)) for name in history] == [2, 6, 0xFFFF]

@@ -98,7 +98,7 @@ def abi():
             r"(\w+)(?:\[[^;]*?\])?[,;]", re.sub(r"\(\*(\w+)\)\(.*?\)", r"\1", body)
         )
         names += [f"offsetof(struct {name}, {member})" for member in members]
-    program = "#include <stddef.h>\n#include <stdio.h>\n"
+    program = "#include <linux/types.h>\n#include <stddef.h>\n#include <stdio.h>\n"
     program += "".join(f'#include "{path}"\n' for path in headers) + "int main(void) {"
     program += "".join(f'printf("{name} = %lld\\n", (long long)({name}));\n' for name in names)
     program += "}"
