@@ -25,6 +25,8 @@ class SchedExtConfig:
 
     def __post_init__(self) -> None:
         check_names("sched_ext.policies", self.policies, POLICIES)
+        if len(set(self.policies)) < len(self.policies):
+            raise LakemlError("sched_ext.policies names a policy twice: list each once")
         for key in ("policies", "jobs"):
             if not getattr(self, key):
                 raise LakemlError(f"sched_ext.{key} is empty: list at least one")

@@ -1,0 +1,112 @@
+"""The scheduler of experiment=sched_ext under the worst models, and the experiment itself."""
+
+import os
+import time
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.tree import DecisionTreeRegressor
+
+from experiment_checks import run_experiment
+from lakeml import LakemlError, lab, quantize, read_trace
+from lakeml.config import loading
+from lakeml.subsystems.sched_ext.params import POLICIES, SchedExtConfig
+from lakeml.subsystems.sched_ext.policies import SLOT, SOURCE
+from lakeml.subsystems.sched_ext.workloads import WORKLOAD, measure, redis_and_batch
+
+pytestmark = pytest.mark.kernel
+
+SECONDS = float(os.environ.get("LAKEML_TEST_SCHEDULE_SECONDS", 2))
+HIGHEST_NS = 40_000_000
+ANSWERS = ("zero", "maximum", "random")
+
+
+def answering(answer):
+    """A tree with that answer. The random one hashes the last wait and sleep, which never recur."""
+    random = np.random.default_rng(0)
+    times = 10 ** random.uniform(3, 9, (4000, 2))
+    rows = pd.DataFrame(times.astype(int), columns=["last_wait_ns", "sleep_ns"])
+    low, high = {"zero": (0, 0), "maximum": (HIGHEST_NS,) * 2, "random": (0, HIGHEST_NS)}[answer]
+    tree = DecisionTreeRegressor(splitter="random", max_depth=32, random_state=0)
+    return quantize(tree.fit(rows, random.uniform(low, high, len(rows))), rows)
+
+
+def workload(kernel, seconds):
+    """The experiment's workload, on as many CPUs as it has by default."""
+    config = loading.compose(["experiment=sched_ext", "sched_ext.jobs_per_cpu=1"])
+    whole = redis_and_batch(
+        kernel, loading.section(config, "sched_ext", SchedExtConfig), seconds, 0
+    )
+    return replace(whole, command=whole.command.replace("exec", "exec taskset -c 0,1", 1))
+
+
+@pytest.fixture
+def scheduling(kernel):
+    if b"\0sched_ext_ops\0" not in kernel.btf:
+        pytest.skip("this kernel has no sched_ext")
+
+    @contextmanager
+    def attach():
+        with lab.bpf_policy(kernel, SOURCE) as policy:
+            yield policy
+            assert policy.failure() is None
+
+    return attach
+
+
+def test_kernel_without_sched_ext_is_refused(kernel):
+    if b"\0sched_ext_ops\0" in kernel.btf:
+        pytest.skip("this kernel has sched_ext")
+    with pytest.raises(LakemlError, match=r"guest\.kernel=latest"), lab.bpf_policy(kernel, SOURCE):
+        pass
+
+
+@pytest.mark.live_on("latest")
+def test_no_model_starves_a_task(kernel, scheduling):
+    with scheduling() as policy:
+        for answer in ANSWERS:
+            model = answering(answer)
+            with lab.hook_session(kernel, SLOT, model, mode="enforce", guard=False) as session:
+                measured, status = measure(kernel, workload(kernel, SECONDS)), session.status()
+            counters, longest_wait_ms = status.counters, policy.read("longest_wait_ns") / 1e6
+            print(answer, measured.metrics(), counters.calls, "calls,", longest_wait_ms, "ms")
+            assert status.mode == "enforce" and status.declaration.highest == HIGHEST_NS
+            assert counters.overridden > counters.calls / 2 > 100
+            assert not counters.out_of_bounds + counters.mismatched + counters.without_model
+            assert all(measured.bytes_per_second) and 0 < longest_wait_ms < 3000
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        pytest.param("maximum", marks=pytest.mark.live_on("latest")),
+        pytest.param("random", marks=pytest.mark.slow),
+    ],
+)
+def test_default_guard_stops_a_model_that_makes_short_runs_wait(kernel, scheduling, answer):
+    model = answering(answer)
+    with (
+        scheduling(),
+        lab.hook_session(kernel, SLOT, model) as session,
+        kernel.programs.in_background(workload(kernel, 90)) as has_ended,
+    ):
+        session.set_mode("enforce")
+        while not (status := session.status()).trip and not has_ended():
+            time.sleep(0.5)
+    print(answer, status.event)
+    assert status.trip and status.mode != "enforce"
+
+
+@pytest.mark.slow
+def test_experiment_measures_every_policy_in_each_repetition(kernel, scheduling, tmp_path):
+    keys = ("seeds=2", "sched_ext.seconds=1", "sched_ext.record_seconds=4")
+    guest = f"guest.cpus={kernel.machine.cpus}"
+    results = run_experiment("sched_ext", tmp_path, guest, *keys).results
+    for policy in POLICIES:
+        for metric in ("p99_latency", "batch_throughput"):
+            assert [value > 0 for value in results.values(WORKLOAD, policy, metric)] == [True] * 2
+    assert results.mean(WORKLOAD, "lakeml", "r2") > 0
+    assert read_trace(tmp_path / "trace.parquet").outcome.notna().mean() > 0.9
