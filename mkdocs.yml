@@ -38,6 +38,7 @@ nav:
       - how-to/compare-with-the-kernel.md
       - how-to/learn-a-kernel-function.md
       - how-to/let-your-model-decide.md
+      - how-to/example-sched-ext.md
       - how-to/use-real-hardware.md
   - Papers:
       - papers/mllb.md
