@@ -56,7 +56,8 @@ def test_a_slot_with_labels_is_recorded_scored_and_adapted(program, tmp_path):
     assert (log.outcome == (log["size"] >= 50)).all() and program.slots.status(
         "guess"
     ).mode == "off"
-    wrong = trained(log.assign(outcome=1 - log.outcome), "decisions", "model.max_epochs=20")
+    fast = "model.learning_rate=0.03", "model.batch_size=32", "model.max_epochs=20"
+    wrong = trained(log.assign(outcome=1 - log.outcome), "decisions", *fast)
     pause = WorkloadConfig("pause", command="sleep 0.5")
     assert shadow.run_in_bpf_slot(program, wrong, "guess", pause, None).agreement < 0.2
 
