@@ -47,6 +47,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "release": claims.release,
     "read_settings": settings.read,
     "saved_conditions": saved.conditions,
+    "saved_probe": saved.probe,
     "declared": settings.declared,
     "policy": policy.install,
     "load_bpf": bpf.load,
