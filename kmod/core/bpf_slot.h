@@ -32,4 +32,10 @@ struct lakeml_bpf_hook *lakeml_bpf_hook_of(struct lakeml_bpf_slot *declaration);
 /* Write the @count values that a declaration names, and return an enum lakeml_history_result. Needs RCU. */
 int lakeml_bpf_history_read(struct lakeml_bpf_history *declaration, u64 key, s64 *values, u32 count);
 
+/* The kfuncs. Only BPF programs call them. */
+s64 lakeml_decision(struct lakeml_bpf_slot *slot, u64 key, void *features, u32 features__sz, s64 fallback);
+void lakeml_outcome(struct lakeml_bpf_slot *slot, u64 key, s64 value);
+void lakeml_health(struct lakeml_bpf_slot *slot, u64 value);
+int lakeml_history_values(struct lakeml_bpf_history *history, u64 *key, void *values, u32 values__sz);
+
 #endif

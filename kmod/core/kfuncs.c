@@ -33,7 +33,6 @@ static DEFINE_PER_CPU(bool[LAKEML_CONTEXTS], is_inside);
 
 static void leave(void)
 {
-	rcu_read_unlock();
 	barrier();
 	this_cpu_write(is_inside[lakeml_context()], false);
 	preempt_enable_notrace();
@@ -49,22 +48,16 @@ static bool enter(void)
 		preempt_enable_notrace();
 		return false;
 	}
-	rcu_read_lock();
+	barrier();
 	return true;
 }
 
-/* Return the declared hook if it is on, and then leave() must follow. Otherwise return NULL. */
-static struct lakeml_bpf_hook *enter_hook(struct lakeml_bpf_slot *declaration)
+/* Return the declared hook if it is on, and otherwise NULL. Needs RCU. */
+static struct lakeml_bpf_hook *running_hook(struct lakeml_bpf_slot *declaration)
 {
-	struct lakeml_bpf_hook *bpf;
+	struct lakeml_bpf_hook *bpf = declaration ? lakeml_bpf_hook_of(declaration) : NULL;
 
-	if (!declaration || !enter())
-		return NULL;
-	bpf = lakeml_bpf_hook_of(declaration);
-	if (bpf && lakeml_hook_mode(&bpf->hook) != LAKEML_MODE_OFF)
-		return bpf;
-	leave();
-	return NULL;
+	return bpf && lakeml_hook_mode(&bpf->hook) != LAKEML_MODE_OFF ? bpf : NULL;
 }
 
 static struct lakeml_pending *take_pending(struct lakeml_bpf_hook *bpf, u64 key)
@@ -164,35 +157,49 @@ __bpf_kfunc_start_defs();
 
 __bpf_kfunc s64 lakeml_decision(struct lakeml_bpf_slot *slot, u64 key, void *features, u32 features__sz, s64 fallback)
 {
-	struct lakeml_bpf_hook *bpf = enter_hook(slot);
+	struct lakeml_bpf_hook *bpf;
+	s64 action = fallback;
 
-	if (bpf) {
-		fallback = decide(bpf, key, features, features ? features__sz : 0, fallback);
-		leave();
-	}
-	return fallback;
+	if (!enter())
+		return action;
+	rcu_read_lock();
+	bpf = running_hook(slot);
+	if (bpf)
+		action = decide(bpf, key, features, features ? features__sz : 0, fallback);
+	rcu_read_unlock();
+	leave();
+	return action;
 }
 
 __bpf_kfunc void lakeml_outcome(struct lakeml_bpf_slot *slot, u64 key, s64 value)
 {
-	struct lakeml_bpf_hook *bpf = value == LAKEML_MISSING ? NULL : enter_hook(slot);
+	struct lakeml_bpf_hook *bpf;
 
-	if (bpf) {
+	if (value == LAKEML_MISSING || !enter())
+		return;
+	rcu_read_lock();
+	bpf = running_hook(slot);
+	if (bpf)
 		report_outcome(bpf, key, value);
-		leave();
-	}
+	rcu_read_unlock();
+	leave();
 }
 
 __bpf_kfunc void lakeml_health(struct lakeml_bpf_slot *slot, u64 value)
 {
-	struct lakeml_bpf_hook *bpf = enter_hook(slot);
+	struct lakeml_bpf_hook *bpf;
 
+	if (!enter())
+		return;
+	rcu_read_lock();
+	bpf = running_hook(slot);
 	if (bpf) {
 		/* A wait that has gone negative must not cancel the others out. */
 		this_cpu_add(bpf->health->sum, (u64)lakeml_clamp(value, 0, 1LL << 48));
 		this_cpu_inc(bpf->health->count);
-		leave();
 	}
+	rcu_read_unlock();
+	leave();
 }
 
 __bpf_kfunc int lakeml_history_values(struct lakeml_bpf_history *history, u64 *key, void *values, u32 values__sz)
@@ -203,7 +210,9 @@ __bpf_kfunc int lakeml_history_values(struct lakeml_bpf_history *history, u64 *k
 	if (!history || !key || !count || !IS_ALIGNED((unsigned long)values | values__sz, sizeof(s64))) {
 		result = LAKEML_HISTORY_BAD_SIZE;
 	} else if (enter()) {
+		rcu_read_lock();
 		result = lakeml_bpf_history_read(history, *key, values, count);
+		rcu_read_unlock();
 		leave();
 	}
 	while (result < 0 && count--)
