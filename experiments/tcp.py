@@ -1,6 +1,7 @@
 """Can a bandit choose each connection's congestion control better than any fixed algorithm?"""
 
 import random
+from dataclasses import replace
 
 import pandas as pd
 
@@ -42,8 +43,19 @@ def score(testbed: Testbed, batch: range, policies: dict[str, Rule | Model]) -> 
     return [logs[name].assign(policy=name) for name in policies]
 
 
+def with_advantage(log: pd.DataFrame) -> pd.DataFrame:
+    """Add each connection's reward less the mean reward of its link's other connections.
+
+    Links differ far more than algorithms do. The other connections' rewards do not depend on this
+    one's action, so subtracting them removes that noise and favours no action.
+    """
+    rewards = log.groupby("link").outcome
+    of_others = (rewards.transform("sum") - log.outcome) / (rewards.transform("size") - 1)
+    return log.assign(advantage=log.outcome - of_others)
+
+
 def learn(run: lab.Run, data: Dataset) -> tuple[Rule, Model]:
-    """Return the rule and the model that are best on the validation links."""
+    """Return the best rule, and the best of the seeds' models. No test row takes part."""
     for seed in run.seeds:
         lab.train(run, data, seed)
     return best_rule(data, run.config.seed), run.best_model()
@@ -53,12 +65,13 @@ def run(run: lab.Run) -> None:
     config = run.params("tcp", TcpConfig)
     check_features(run.task.features)
     training_links, test_links = config.draw_links(run.config.seed)
+    trace = run.config.trace or run.folder / "trace.parquet"
     data = None
     if run.config.trace:
         run.refuse(
             "tcp.training_links", "tcp.exploration", because="trace= is the log to learn from"
         )
-        data = dataset(run.config.trace, run.task)
+        data = dataset(trace, run.task)
     lab.check_bpf_policy(run.config, PROGRAM)
 
     with run.required_kernel() as kernel, open_testbed(kernel, config) as testbed:
@@ -68,13 +81,15 @@ def run(run: lab.Run) -> None:
             logs = [
                 connect(testbed, batch, FIXED["cubic"], config.exploration) for batch in batches
             ]
-            write_trace(joined(logs), run.folder / "trace.parquet")
-            data = dataset(run.folder / "trace.parquet", run.task)
+            write_trace(with_advantage(joined(logs)), trace)
+            data = dataset(trace, run.task)
 
         # Learn from that log, and estimate what each policy would earn before any is enforced.
         rule, model = learn(run, data)
         policies: dict[str, Rule | Model] = {**FIXED, "best-rule": rule, "lakeml": model}
-        estimates = lab.off_policy(data, policies, run.config.seed, against="lakeml")
+        leads = lab.off_policy(data, policies, run.config.seed, against="lakeml")
+        uncentred = dataset(trace, replace(run.task, label="outcome"))
+        rewards = lab.off_policy(uncentred, policies, run.config.seed)
 
         # Score every policy live, on links that training never saw.
         batches = testbed.batches(test_links)
@@ -84,7 +99,7 @@ def run(run: lab.Run) -> None:
     write_trace(joined(logs), run.folder / "scored.parquet")
     connections = with_oracle(joined(logs))
     add_live(run.results, connections, source)
-    add_estimates(run.results, estimates.loc[list(policies)], lab.source_of(data))
+    add_estimates(run.results, rewards.loc[list(policies)], leads, lab.source_of(data))
     run.finish(page(run.results, connections, rule, source), HEADLINE)
 
 

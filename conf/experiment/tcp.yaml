@@ -2,7 +2,7 @@
 # Can a bandit choose each connection's congestion control better than any fixed algorithm?
 defaults:
   - override /task: tcp
-  - override /model: bandit
+  - override /model: tcp
 
 experiment:
   name: tcp
@@ -20,8 +20,8 @@ tcp:
     loss_percent: [0.3, 5] # The range of the random loss on a lossy link.
     lossy_share: 0.5 # The share of the links that lose packets at random.
   training_links: 240 # The links on which the slot explores.
-  test_links: 48 # The other links, on which every policy is scored.
-  parallel: 24 # The links that carry traffic at the same time. Too many overload an emulated CPU.
+  test_links: 60 # The other links, on which every policy is scored.
+  parallel: 30 # The links that carry traffic at the same time. Too many overload an emulated CPU.
   connections: 4 # The connections on each link, one after another. The first knows nothing of its peer.
   send_seconds: 3 # How long each connection sends.
   pause_seconds: 0.8 # The time between two connections on a link, in which its queue drains.

@@ -11,7 +11,7 @@ from lakeml.subsystems.tcp.policies import Rule
 from support import lakeml
 
 SHORT = [
-    *("experiment=tcp", "seeds=1", "model.max_epochs=5", "tcp.training_links=20"),
+    *("experiment=tcp", "seeds=1", "tcp.training_links=20"),
     *("tcp.test_links=4", "tcp.parallel=20", "tcp.send_seconds=0.7", "tcp.pause_seconds=0.2"),
     *("tcp.links.rate_mbit=[0.5,1]", "tcp.links.delay_ms=[20,60]", "tcp.links.lossy_share=0"),
 ]
@@ -34,7 +34,7 @@ def test_a_bandit_explores_learns_and_then_chooses_each_algorithm(kernel, tmp_pa
     with tcp.open_testbed(kernel, config) as testbed:
         (batch,) = testbed.batches(links)
         log = connect(testbed, batch, tcp.FIXED["cubic"], exploration=1)
-        model = lab.train(run, dataset(log, run.task), 0)
+        model = lab.train(run, dataset(tcp.with_advantage(log), run.task), 0)
         rule = Rule(below=2, above=1, feature="earlier_connections", threshold=0)
         by_model, by_rule = (connect(testbed, range(4), policy) for policy in (model, rule))
 

@@ -93,7 +93,7 @@ def without_a_kernel(monkeypatch):
 
 
 def test_the_experiment_finds_a_known_best_choice_and_reports_it(without_a_kernel, tmp_path):
-    run_experiment("tcp", tmp_path, *SMALL, "model.kind=tree")
+    run_experiment("tcp", tmp_path, *SMALL)
     results = read_results(tmp_path).set_index(["metric", "policy"])
     assert {*results.loc["reward"].index} == {*ALGORITHMS, "best-rule", "lakeml", "oracle"}
     assert (results.loc["reward"].n == 24).all()
@@ -105,14 +105,14 @@ def test_the_experiment_finds_a_known_best_choice_and_reports_it(without_a_kerne
 
 
 def test_the_model_keys_apply(without_a_kernel, tmp_path):
-    assert_model_keys_apply("tcp", tmp_path, *SMALL, "model.max_epochs=2")
+    assert_model_keys_apply("tcp", tmp_path, *SMALL, "model=bandit", "model.max_epochs=2")
 
 
 def test_the_best_rule_is_a_fixed_algorithm_where_one_always_wins():
     log = made_up_connections(None, range(100), None, exploration=1)
     log["outcome"] = 1000.0 * (log.action == 3)
     task = loading.compose(["experiment=tcp"]).task
-    assert best_rule(dataset(log, task), 0) == FIXED["westwood"]
+    assert best_rule(dataset(tcp.with_advantage(log), task), 0) == FIXED["westwood"]
 
 
 def test_the_oracle_gains_from_real_differences_and_not_from_luck():

@@ -8,8 +8,8 @@ import pandas as pd
 
 from lakeml.data.datasets import Dataset, Split
 from lakeml.errors import LakemlError
-from lakeml.models.arrays import Floats, Ints
-from lakeml.models.off_policy import RewardModel, cross_fitted
+from lakeml.models.arrays import Ints
+from lakeml.models.off_policy import cross_fitted
 from lakeml.subsystems.tcp.params import ALGORITHMS
 
 __all__ = ["FIXED", "PROGRAM", "SLOT", "Rule", "best_rule", "check_features"]
@@ -65,28 +65,19 @@ def check_features(names: list[str]) -> None:
         raise LakemlError(f"task.features must be some of {', '.join(FEATURES)}")
 
 
-def _mean_reward(rule: Rule, rows: Split, rewards: Floats) -> float:
-    return float(rewards[np.arange(len(rows)), rule.predict(rows.x)].mean())
-
-
-def _fitted(feature: str, rows: Split, rewards: Floats) -> Rule:
-    """Return the rule on one feature that earns the most on these rows."""
-    values, rules = rows.x[feature].to_numpy(), []
-    for threshold in np.unique(np.quantile(values, _QUANTILES, method="lower")):
-        sides = values <= threshold, values > threshold
-        below, above = (int(rewards[side].sum(axis=0).argmax()) for side in sides)
-        rules.append(Rule(below, above, feature, int(threshold)))
-    return max(rules, key=lambda rule: _mean_reward(rule, rows, rewards))
-
-
 def best_rule(data: Dataset, seed: int) -> Rule:
-    """Return the best among the fixed algorithms and a threshold rule for each feature.
+    """Return the best among the fixed algorithms and the rules with one threshold.
 
-    Like a model, a rule is fitted to the doubly robust rewards of the training rows, and is chosen
-    by those of the validation rows.
+    The rules are judged by the doubly robust rewards that a model learns from, on the training
+    and the validation links together. The validation links alone are too few to tell them apart.
     """
     earlier = Split.joined([data.train, data.validation])
-    training = cross_fitted(earlier, data.classes, seed)[: len(data.train)]
-    rules = [*FIXED.values(), *(_fitted(name, data.train, training) for name in data.features)]
-    validation = RewardModel(data.train, data.classes, seed).doubly_robust(data.validation)
-    return max(rules, key=lambda rule: _mean_reward(rule, data.validation, validation))
+    rewards, rules = cross_fitted(earlier, data.classes, seed), [*FIXED.values()]
+    for feature in data.features:
+        values = earlier.x[feature].to_numpy()
+        for threshold in np.unique(np.quantile(values, _QUANTILES, method="lower")):
+            sides = values <= threshold, values > threshold
+            below, above = (int(rewards[side].sum(axis=0).argmax()) for side in sides)
+            rules.append(Rule(below, above, feature, int(threshold)))
+    rows = np.arange(len(earlier))
+    return max(rules, key=lambda rule: rewards[rows, rule.predict(earlier.x)].sum())

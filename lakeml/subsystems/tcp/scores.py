@@ -45,15 +45,17 @@ def add_live(results: lab.Results, connections: pd.DataFrame, source: str) -> No
     results.add(WORKLOAD, "control", lowest, "fraction", source)
 
 
-def add_estimates(results: lab.Results, estimates: pd.DataFrame, source: str) -> None:
-    """Add off-policy estimates against `lakeml`. A finite bound becomes a metric of its own."""
-    for policy, row in (estimates / _REWARD_SCALE).iterrows():
+def add_estimates(
+    results: lab.Results, rewards: pd.DataFrame, leads: pd.DataFrame, source: str
+) -> None:
+    """Add off-policy estimates of the rewards, and of the gains against `lakeml`.
+
+    Each finite bound of their intervals becomes a metric of its own.
+    """
+    for policy, row in rewards.iterrows():
         values = {"reward": row.reward, "reward_low": row.low, "reward_high": row.high}
         if policy != "lakeml":
-            values |= {
-                LEAD: -row.gain,
-                f"{LEAD}_low": -row.gain_high,
-                f"{LEAD}_high": -row.gain_low,
-            }
-        finite = {f"estimated_{name}": x for name, x in values.items() if np.isfinite(x)}
+            lead, low, high = -leads[["gain", "gain_high", "gain_low"]].loc[str(policy)].to_numpy()
+            values |= {LEAD: lead, f"{LEAD}_low": low, f"{LEAD}_high": high}
+        finite = {f"estimated_{k}": x / _REWARD_SCALE for k, x in values.items() if np.isfinite(x)}
         results.add(WORKLOAD, str(policy), finite, REWARD_UNIT, source)
