@@ -20,7 +20,7 @@ HEADERS = KMOD / "uapi"
 _OLDEST_BPFTOOL = (7, 5)
 _FLAGS = (
     *("-target", "bpfel", "-mcpu=v3", "-O2", "-g", "-Wall", "-fno-crash-diagnostics"),
-    "-Werror=implicit-function-declaration",
+    *("-Werror=implicit-function-declaration", "-ferror-limit=5"),
     # In newer kernels, a struct can have another, named one as an anonymous member.
     *("-fms-extensions", "-Wno-microsoft-anon-tag"),
 )

@@ -110,6 +110,8 @@ def attached(kernel: Kernel, compiled: BpfObject, cgroup: str | None = None) -> 
         raise explain(str(compiled.source), error) from None
     policy = BpfPolicy(kernel, compiled, handle)
     with kernel.finally_calling(policy.unload):
+        # A scheduler whose init fails is attached, and ejected at once.
+        policy.check()
         yield policy
 
 

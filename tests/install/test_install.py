@@ -46,6 +46,8 @@ def install(origin, folder):
         str(site)
     )
     assert (site / "lakeml/notebooks/sched.ipynb").exists()
+    assert (site / "lakeml/kmod/uapi/lakeml.bpf.h").exists()
+    assert len([*site.glob("lakeml/**/*.bpf.c*")]) == len([*ROOT.glob("lakeml/**/*.bpf.c*")]) > 2
     return folder / "env/bin/lakeml"
 
 

@@ -1,7 +1,8 @@
 """A/B tests without a kernel: the jobs really run, and a fake kernel plays the hook."""
 
+import itertools
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -229,3 +230,46 @@ def test_a_ratio_near_one_keeps_its_decimals():
     for value in (1.0029, 1.003, 1.0031):
         results.add("job", "enforce", {"run_time_ratio": value}, "ratio", "measured")
     assert results.table(["run_time_ratio"]).run_time_ratio[0] == "1.0030 (1.0028 to 1.0032)"
+
+
+def bpf_kernel(states=()):
+    """A fake kernel whose slot is a BPF program's, and whose sched_ext has these states in turn."""
+    kernel, calls = FakeKernel(), itertools.count()
+    kernel.hook.status.return_value = replace(kernel.hook.status(), function="BPF")
+    zero = kernel.hook.counters()
+    kernel.hook.counters.side_effect = lambda: replace(zero, calls=next(calls))
+    readings = itertools.chain(states, itertools.repeat("disabled"))
+    kernel.settings = mock.Mock(read=lambda paths: {"state": next(readings)})
+    return kernel
+
+
+def test_a_bpf_policy_is_also_compared_with_the_kernels_default(tmp_path):
+    kernel, marker = bpf_kernel(), tmp_path / "attached"
+
+    @contextmanager
+    def attached(kernel, policy):
+        marker.touch()
+        yield
+        marker.unlink()
+
+    with_policy = "test $MODE = enforce && echo p99=30 || echo p99=40"
+    command = f"if test -e {marker}; then {with_policy}; else echo p99=60; fi"
+    patches = {"compile_policy": mock.Mock(), "declared_slots": mock.MagicMock()}
+    kernel.btf = b""
+    with mock.patch.multiple(ab_testing, attached=attached, **patches):
+        results, result = ab_test(tmp_path, kernel, command, *P99, "ab.bpf=policy.bpf.c")
+    means = [results.mean("command", mode, "p99") for mode in ("default", "off", "enforce")]
+    assert means == [60, 40, 30] and not results.frame().metric.str.startswith("latency").any()
+    assert "enforce against off: p99 was lower (-25.0%" in result.verdict[0]
+    assert "enforce against default: p99 was lower (-50.0%" in result.verdict[2]
+    assert not any("latency" in section.title for section in result.sections)
+
+
+def test_a_program_with_its_own_loader_must_run_throughout(tmp_path):
+    results, _ = ab_test(tmp_path, bpf_kernel(), "true")
+    assert set(results.frame().policy) == {"off", "shadow", "enforce"}
+    with pytest.raises(LakemlError, match="scheduler was ejected"):
+        ab_test(tmp_path, bpf_kernel(["enabled"] * 4), "true")
+    (kernel := bpf_kernel()).hook.counters.side_effect = None
+    with pytest.raises(LakemlError, match="no BPF program asked slot mine"):
+        ab_test(tmp_path, kernel, "true")
