@@ -28,13 +28,13 @@ with connect_kernel("guest") as kernel, bpf_policy(kernel, sys.argv[1]):
 
 
 @pytest.fixture(autouse=True)
-def _nothing_is_left(kernel):
+def _nothing_is_left(core):
     yield
-    assert state(kernel) == "disabled" and not kernel.slots.find("slice")
+    assert state(core) == "disabled" and not core.slots.find("slice")
 
 
-def state(kernel):
-    return kernel.settings.read([STATE])[STATE]
+def state(core):
+    return core.settings.read([STATE])[STATE]
 
 
 def wait_until(condition):
@@ -44,28 +44,27 @@ def wait_until(condition):
         time.sleep(0.01)
 
 
-def test_every_kind_of_program_is_attached(kernel):
-    with lab.bpf_policy(kernel, SCHEDULER) as policy:
-        assert policy.slots == ["slice"] and state(kernel) == "enabled"
-        with lab.hook_session(kernel, "slice", mode="shadow") as session:
+def test_every_kind_of_program_is_attached(core):
+    with lab.bpf_policy(core, SCHEDULER) as policy:
+        assert policy.slots == ["slice"] and state(core) == "enabled"
+        with lab.hook_session(core, "slice", mode="shadow") as session:
             wait_until(lambda: session.counters().calls)
-        kernel.programs.run(kernel.python, "-Sc", "import _socket; _socket.socket()")
+        core.programs.run(core.python, "-Sc", "import _socket; _socket.socket()")
         assert policy.read("switches") and policy.read("sockets") and policy.read("negative") == -3
         assert policy.failure() is None
         with (
             pytest.raises(LakemlError, match="the BPF scheduler fifo is running"),
-            lab.bpf_policy(kernel, SCHEDULER),
+            lab.bpf_policy(core, SCHEDULER),
         ):
             pass
 
 
-def test_a_rejection_shows_the_line_at_fault(kernel):
+def test_a_rejection_shows_the_line_at_fault(core):
     with (
         pytest.raises(LakemlError, match=r"rejects on_enqueue at scheduler.bpf.c:\d+") as error,
-        lab.bpf_policy(kernel, SCHEDULER, {"READS_ANYWHERE": 1}),
+        lab.bpf_policy(core, SCHEDULER, {"READS_ANYWHERE": 1}),
     ):
         pass
-    print(error.value.log, error.value, sep="\n")
     assert "enqueued = *(u64 *)flags;" in error.value.log
     assert "invalid mem access" in error.value.log and len(error.value.log.splitlines()) < 40
 
@@ -74,19 +73,19 @@ def test_a_rejection_shows_the_line_at_fault(kernel):
     ("fault", "reason"),
     [("GIVES_UP", "no more of this"), ("STALLS", "runnable task stall: .* failed to run for")],
 )
-def test_an_ejected_scheduler_fails_the_run_with_the_reason(kernel, fault, reason):
+def test_an_ejected_scheduler_fails_the_run_with_the_reason(core, fault, reason):
     with (
         pytest.raises(LakemlError, match=f"has ejected this scheduler.*{reason}"),
-        lab.bpf_policy(kernel, SCHEDULER, {fault: 1}),
+        lab.bpf_policy(core, SCHEDULER, {fault: 1}),
     ):
-        wait_until(lambda: state(kernel) == "disabled")
+        wait_until(lambda: state(core) == "disabled")
 
 
-def test_a_killed_client_leaves_nothing_behind(kernel):
+def test_a_killed_client_leaves_nothing_behind(core):
     command = [sys.executable, "-c", CLIENT, SCHEDULER]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as client:
         try:
-            assert b"attached\n" in iter(client.stdout) and state(kernel) == "enabled"
+            assert b"attached\n" in iter(client.stdout) and state(core) == "enabled"
         finally:
             client.kill()
-    wait_until(lambda: not kernel.slots.find("slice"))
+    wait_until(lambda: not core.slots.find("slice"))
