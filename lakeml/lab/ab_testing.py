@@ -14,6 +14,7 @@ from lakeml.bpf.policy import attached, check_bpf_policy, declared_slots
 from lakeml.collect.recorder import prepare_workload
 from lakeml.config import loading
 from lakeml.config.schema import ProbeConfig, WorkloadConfig
+from lakeml.deploy.bpf_slots import declaration_of
 from lakeml.errors import LakemlError
 from lakeml.history.points import hooked_symbol
 from lakeml.lab.run import Run
@@ -69,8 +70,7 @@ def _module_folder(options: ab.AbConfig, probe: ProbeConfig) -> Path | None:
 
 def _bpf_slot(model: Model, policy: BpfObject | None = None) -> str | None:
     """Return the slot of a BPF program that a model is for, or None if it is for another hook."""
-    slot = model.provenance.get("slot", {})
-    name: str | None = slot["name"] if slot.get("declaration") else None
+    name = own.name if (own := declaration_of(model)) else None
     if not policy:
         return name
     declared = [declaration.name for declaration in policy.declarations]
