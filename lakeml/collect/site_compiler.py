@@ -34,7 +34,7 @@ def look_up_symbols(probe: ProbeConfig, points: list[Point], lookups: Lookups) -
     """Return the addresses of the points' functions, and of any symbol that a string names."""
     texts: dict[tuple[str, ...], str] = {("label",): probe.label or "0", ("scored",): probe.scored}
     for point in points:
-        texts[(*point.key, "filter")] = point.config.filter or "1"
+        texts |= {(*point.key, "filter"): point.config.filter or "1"}
         for section in ("fields", "returned"):
             named = getattr(point.config, section).items()
             texts |= {(*point.key, section, name): text for name, text in named}

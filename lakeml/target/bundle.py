@@ -22,7 +22,7 @@ _BOOT = {
     "config": "__init__ schema",
     "collect": "__init__ btf calls describe expression functions nodes resolve resolve_events "
     "site_compiler sites table",
-    "history": "__init__ language points program syntax table",
+    "history": "__init__ folding functions language points program syntax table terms",
     "target": "__init__ bpf bundle files kernel kernel_slots local modules parameters programs "
     "session settings slots",
 }
