@@ -85,7 +85,8 @@ def config():
 
 
 def abi():
-    headers = sorted((ROOT / "kmod/uapi").glob("*.h"))
+    # A header for BPF programs defines no numbers, and only clang's BPF target can compile it.
+    headers = sorted(path for path in (ROOT / "kmod/uapi").glob("*.h") if ".bpf" not in path.name)
     text = re.sub(r"/\*.*?\*/", "", "".join(path.read_text() for path in headers), flags=re.S)
     bodies = re.findall(r"^enum \w* ?\{(.*?)\}", text, re.M | re.S)
     names = [
