@@ -5,7 +5,7 @@ BIN := .venv/bin
 ENGINE := $(wildcard kmod/portable/*.[ch] kmod/portable/*/* kmod/*/portable/* kmod/uapi/* lakeml/*/_build.py \
 	lakeml/*/native/* lakeml/subsystems/_builders.py lakeml/subsystems/*/native/*)
 INPUTS := pyproject.toml constraints.txt $(ENGINE)
-TEST_PACKAGES := pahole git clang libclang-rt-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user \
+TEST_PACKAGES := git clang libclang-rt-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user \
 	openssh-client systemd dkms procps gpg gpg-agent libbpf1 xz-utils
 
 .PHONY: demo test test-live test-all test-debug fuzz soak lint docs setup preflight demo-guest

@@ -88,7 +88,7 @@ def make_command(folder: Path, headers: Path, *variables: str) -> list[str]:
 
 def cache_name(name: str, source: Path, release: str, headers: Path, *variables: str) -> str:
     """Return a build's path in the cache, which changes with its sources, headers and options."""
-    # Without these two the core gets no BTF, so it must be built again once they are there.
+    # Without these two the core may get no BTF, so it is built again once they are there.
     if not (PACKAGES["pahole"].is_installed and (headers / "vmlinux").exists()):
         variables += ("no BTF",)
     return f"{name}/{release}-{digest(sources(source), fingerprint(headers), *variables)}"

@@ -42,7 +42,8 @@ def obstacles(release: str, headers: Path) -> Iterator[str]:
         )
     if not (headers / "tools/bpf/resolve_btfids/resolve_btfids").exists():
         yield f"module BTF needs the kernel's tools/bpf/resolve_btfids, which {headers} lacks"
-    if not PACKAGES["pahole"].is_installed:
+    # A guest kernel's GNUmakefile selects the compiler that lakeml has fetched, and its pahole.
+    if not (PACKAGES["pahole"].is_installed or (headers / "GNUmakefile").exists()):
         yield f"module BTF needs pahole: run `{install_hint('pahole')}`"
 
 
