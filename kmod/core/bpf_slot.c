@@ -61,8 +61,9 @@ static const char *check(struct lakeml_bpf_hook *bpf)
 	    !lakeml_is_name(declared->features, sizeof(declared->features)) ||
 	    !memchr(declared->health, 0, sizeof(declared->health)))
 		return "its name, its features or its health metric is empty or too long";
-	if (declared->outcome > LAKEML_OUTCOME_REWARD || declared->max_cost > LAKEML_BPF_MAX_COST)
-		return "its outcome is unknown, or its max_cost is over 2^18";
+	if (declared->outcome > LAKEML_OUTCOME_REWARD || declared->effects_last > 1 ||
+	    declared->max_cost > LAKEML_BPF_MAX_COST)
+		return "its outcome is unknown, its effects_last is not 0 or 1, or its max_cost is over 2^18";
 	if (declared->lowest >= declared->highest)
 		return "set .highest above .lowest, to give the range of its decisions";
 	if (declared->outcome == LAKEML_OUTCOME_REWARD && (declared->lowest || declared->highest >= LAKEML_MAX_ACTIONS))
@@ -106,6 +107,7 @@ static int prepare(struct lakeml_bpf_hook *bpf, struct lakeml_request *req)
 		.health = declared->health,
 		.measure_health = declared->health[0] ? measure_health : NULL,
 		.health_floor = declared->health_floor,
+		.effects_last = declared->effects_last,
 		.declaration = declared,
 	};
 	err = lakeml_hook_register(&bpf->hook);
@@ -180,6 +182,9 @@ int lakeml_bpf_slot_destroy(const char *name)
 /* The declaration of a slot that a program has asked for. Whoever sets is_asking may write it. */
 static struct lakeml_bpf_slot asked_for;
 static u32 is_asking;
+/* The name that was last refused, and until when it must leave the turn to other programs. */
+static char refused[LAKEML_SLOT_LEN];
+static unsigned long refused_until;
 
 static void allow_asking(struct work_struct *work)
 {
@@ -198,7 +203,10 @@ static void create_asked_for(struct work_struct *work)
 	ratelimit_set_flags(&limit, RATELIMIT_MSG_ON_RELEASE);
 	if (err && __ratelimit(&limit))
 		pr_notice("lakeml: a BPF program gets no slot: %s (error %d)\n", req.error, err);
-	/* A program that is refused asks again on its next call. */
+	if (err) {
+		memcpy(refused, asked_for.name, sizeof(refused));
+		WRITE_ONCE(refused_until, jiffies + 5 * HZ);
+	}
 	schedule_delayed_work(&allow_work, err ? HZ / 10 : 0);
 }
 
@@ -229,6 +237,9 @@ static noinline struct lakeml_bpf_hook *match_declaration(struct lakeml_bpf_slot
 		return bpf;
 	}
 	atomic_long_inc(&unknown_calls);
+	/* A torn read of the name only makes a program ask sooner or later than it might have. */
+	if (time_before(jiffies, READ_ONCE(refused_until)) && !memcmp(refused, declaration->name, sizeof(refused)))
+		return NULL;
 	if (!READ_ONCE(is_asking) && !cmpxchg(&is_asking, 0, 1)) {
 		asked_for = *declaration;
 		irq_work_queue(&create_irq_work);

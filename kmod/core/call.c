@@ -43,11 +43,15 @@ s64 lakeml_slot_explore(struct lakeml_slot *slot, const struct lakeml_binding *b
 bool lakeml_hook_ask(struct lakeml_hook *hook, const s64 *features, struct lakeml_verdict *verdict)
 {
 	const struct lakeml_binding *binding;
+	s64 action;
 
 	rcu_read_lock();
 	binding = rcu_dereference(hook->slot->binding);
 	ask(hook, binding, features, verdict);
-	verdict->decision = lakeml_slot_explore(hook->slot, binding, features, verdict->decision, LAKEML_MISSING);
+	action = lakeml_slot_explore(hook->slot, binding, features, verdict->decision, LAKEML_MISSING);
+	/* A random action is no model's prediction, so it gets a serial number that no model has. */
+	if (action != verdict->decision)
+		*verdict = (struct lakeml_verdict){ U64_MAX, action, verdict->head };
 	rcu_read_unlock();
 	return verdict->decision != LAKEML_MISSING;
 }

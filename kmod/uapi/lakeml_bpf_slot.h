@@ -21,7 +21,8 @@ struct lakeml_bpf_slot {
 	__u64 health_floor;	/* the default guard tolerates any mean up to this one */
 	__s64 lowest;		/* the range of the decisions that the program can act on */
 	__s64 highest;
-	__u32 outcome;		/* an enum lakeml_outcome_kind */
+	__u16 outcome;		/* an enum lakeml_outcome_kind */
+	__u16 effects_last;	/* 1 if a decision acts for over a second, as one for a whole connection does */
 	__u32 max_cost;		/* of one inference, in multiply-adds; 0 for the default */
 	__u64 handle;		/* lakeml.ko notes here which slot matches; start with 0 */
 };

@@ -66,7 +66,14 @@ class DecisionLog:
 
     def _swap(self, capacity: int) -> None:
         size = 8 * self._width * (self._capacity + 1)
-        swapped = self._kernel.slots.ioctl(Ioctl.LOG, self._slot, arg=capacity, out_size=size)
+        try:
+            swapped = self._kernel.slots.ioctl(Ioctl.LOG, self._slot, arg=capacity, out_size=size)
+        except KeyboardInterrupt:
+            # The kernel has handed its buffer over, and nobody knows how many rows that held.
+            loss = np.zeros(self._width, np.int64)
+            loss[[1, 3]] = LogKind.END, 1
+            self._parts.append(loss.tobytes())
+            raise
         self._parts.append(swapped[1])
 
     def poll(self) -> None:
@@ -113,6 +120,7 @@ class DecisionLog:
         if not has_outcomes and (is_sample := rows["kind"] == LogKind.HEALTH).any():
             # No reward can be worked out for a decision before the first sample.
             is_decision = is_decision & is_sample.cummax().to_numpy()
+        is_decision = is_decision & ~_is_just_before_a_loss(rows, known_ns)
 
         chosen = rows[is_decision]
         exploration = (chosen["exploring"] & 0xFFFFFFFF).to_numpy() / abi.RATIO_ONE
@@ -153,6 +161,22 @@ def _reported_outcomes(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     after = following.shift(-1, fill_value=MISSING)
     after = after[after["kind"] == LogKind.OUTCOME].reindex(rows.index, fill_value=MISSING)
     return after["value"].to_numpy(), after["ts_ns"].to_numpy()
+
+
+def _is_just_before_a_loss(rows: pd.DataFrame, known_ns: np.ndarray) -> np.ndarray:
+    """Return which rows came so shortly before lost rows that their outcome may be among those.
+
+    They all have to go: keeping those with an outcome would favour the actions that end quickly.
+    """
+    times, is_known = rows["ts_ns"].to_numpy(), known_ns != MISSING
+    if not rows["losses"].any() or not is_known.any():
+        return np.zeros(len(rows), bool)
+    wait = np.percentile(known_ns[is_known] - times[is_known], 99)
+    last = (
+        rows["ts_ns"].where(rows["kind"] != LogKind.END, 0).groupby(rows["losses"]).transform("max")
+    )
+    is_cut_off: np.ndarray = (rows["losses"] < rows["losses"].max()).to_numpy()
+    return is_cut_off & (times > last.to_numpy() - wait)
 
 
 def _health_rewards(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:

@@ -28,7 +28,7 @@ def _names(words: np.ndarray) -> pa.Array:
 
 
 def decode(columns: Sequence[Column], records: bytes) -> pa.Table:
-    """Convert records of one 64-bit integer for each column, or two for a task's name, to a table."""
+    """Convert records to a table. Each column has one 64-bit word, or two for a task's name."""
     width = sum(1 + column.is_text for column in columns)
     raw, start, arrays = np.frombuffer(records, np.int64).reshape(-1, width), 0, {}
     for column in columns:
@@ -48,7 +48,7 @@ def decode(columns: Sequence[Column], records: bytes) -> pa.Table:
 
 
 class EventDecoder:
-    """Decodes the records of event_program.py, one batch after another, into rows in order of time."""
+    """Decodes the records of event_program.py, batch by batch, into rows in order of time."""
 
     def __init__(self, table: EventTable) -> None:
         recorded = table.fields[: table.program.columns_end]

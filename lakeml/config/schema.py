@@ -344,7 +344,7 @@ class TaskConfig:
 
 @dataclass
 class ModelConfig:
-    """The model to train, and its hyperparameters. By default the task's model, or else `general`."""
+    """The model to train, and its hyperparameters. By default the task's model, or `general`."""
 
     # `network`, `tree` or `forest`.
     kind: str = "network"

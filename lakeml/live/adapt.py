@@ -58,7 +58,7 @@ class _LiveSlot:
             stack.enter_context(
                 kernel.settings.applied(kernel.settings.allowed_tuning(config.tuning))
             )
-            self._follow_log(model)
+            self._follow_log(model, stack)
         elif options.slot in [registry.name for registry in list_registries(kernel)]:
             self.name = str(options.slot)
             if model.head == "regression":
@@ -87,7 +87,7 @@ class _LiveSlot:
         if kernel.slots.status(self.name).mode == "off":
             modes.set_mode(kernel, self.name, Mode.SHADOW)
 
-    def _follow_log(self, model: Model) -> None:
+    def _follow_log(self, model: Model, stack: ExitStack) -> None:
         """Serve the model in a BPF program's slot, and take the training rows from its log."""
         status = self.kernel.slots.find(self.name)
         if status and status.declaration and status.declaration.outcome == "reward":
@@ -95,6 +95,7 @@ class _LiveSlot:
         if not status or status.model != model.id:
             pushing.push_declared(self.kernel, self.name, model)
         self._log = DecisionLog(self.kernel, self.name)
+        stack.enter_context(self.kernel.finally_calling(self._log.finish))
         self.labels = Labels("outcome", None, is_later=True)
 
     def _labelled(self, log: DecisionLog, seconds: float) -> pd.DataFrame:

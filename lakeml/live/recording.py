@@ -23,6 +23,8 @@ from lakeml.ui.progress import note, step
 def _check_can_explore(status: SlotStatus) -> None:
     if status.exploration:
         raise LakemlError(f"slot {status.slot} explores already: leave --explore out")
+    if not status.model and not (status.declaration and status.declaration.outcome == "reward"):
+        raise LakemlError(f"slot {status.slot} has no actions to try: push a classifier into it")
     if status.model and status.mode != "enforce":
         raise LakemlError(
             f"exploring would let the model in slot {status.slot} decide: "
