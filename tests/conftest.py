@@ -45,7 +45,8 @@ def pytest_collection_modifyitems(items):
     items[:] = filter(_is_wanted, items)
     for item in items:
         # One worker runs the guests, one at a time, while the other runs the rest.
-        if item.get_closest_marker("kernel"):
+        if item.get_closest_marker("kernel") or "guest" in item.fixturenames:
+            item.add_marker(pytest.mark.kernel)
             item.add_marker(pytest.mark.xdist_group("guest"))
         is_first = _kernel_of(item) in (None, TESTED_KERNELS[0], "debug")
         if not is_first and not item.get_closest_marker("every_kernel"):

@@ -238,6 +238,7 @@ def run(config: Config) -> None:
         watch: Callable[..., None]
         if is_bandit(model):
             learner = BanditLearner(kernel, config, options, folder, model)
+            stack.enter_context(kernel.finally_calling(learner.finish))
             name, watch = learner.slot, learner.follow
         else:
             slot = _LiveSlot(kernel, config, options, model, stack)

@@ -75,6 +75,10 @@ class BanditLearner:
         self._log = DecisionLog(kernel, self.slot)
         self._seen_ns = self._fresh = 0
 
+    def finish(self) -> None:
+        """Stop logging the slot's decisions."""
+        self._log.finish()
+
     def _status(self) -> SlotStatus:
         status = self._kernel.slots.status(self.slot)
         if not status.exploration:

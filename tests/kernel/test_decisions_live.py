@@ -50,6 +50,7 @@ def adapted(model, folder):
     return lakeml.load_model(folder / "out/serving.safetensors")
 
 
+@pytest.mark.one_kernel
 def test_a_slot_with_labels_is_recorded_scored_and_adapted(program, tmp_path):
     command("record", "--slot", "guess", "--seconds", 1.5, "-o", tmp_path / "log.parquet")
     log = lakeml.read_trace(tmp_path / "log.parquet").dropna(subset="outcome")
@@ -66,6 +67,7 @@ def test_a_slot_with_labels_is_recorded_scored_and_adapted(program, tmp_path):
     assert program.slots.status("guess").model == model.id
 
 
+@pytest.mark.one_kernel
 def test_a_slot_with_rewards_explores_only_when_asked_and_is_adapted(program, tmp_path):
     assert "while it enforces" in refusal("explore", "--slot", "pick", "--probability", 0.5)
     out = tmp_path / "log.parquet"
