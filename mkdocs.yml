@@ -39,6 +39,7 @@ nav:
       - how-to/learn-a-kernel-function.md
       - how-to/let-your-model-decide.md
       - how-to/example-sched-ext.md
+      - how-to/example-tcp.md
       - how-to/use-real-hardware.md
   - Papers:
       - papers/mllb.md

@@ -92,11 +92,12 @@ def run(run: lab.Run) -> None:
         rewards = lab.off_policy(uncentred, policies, run.config.seed)
 
         # Score every policy live, on links that training never saw.
-        batches = testbed.batches(test_links)
-        logs = [log for batch in batches for log in score(testbed, batch, policies)]
+        logs = []
+        for batch in testbed.batches(test_links):
+            logs += score(testbed, batch, policies)
+            write_trace(joined(logs), run.folder / "scored.parquet")
         source = lab.source_of(kernel)
 
-    write_trace(joined(logs), run.folder / "scored.parquet")
     connections = with_oracle(joined(logs))
     add_live(run.results, connections, source)
     add_estimates(run.results, rewards.loc[list(policies)], leads, lab.source_of(data))

@@ -30,8 +30,8 @@ def _estimated(results: lab.Results, metric: str) -> pd.DataFrame:
 
 def _texts(rows: pd.DataFrame) -> "pd.Series[str]":
     def text(row: "pd.Series[float]") -> str:
-        interval = "unbounded" if row.isna().any() else f"{row.low:.2f} to {row.high:.2f}"
-        return f"{row.value:.2f} ({interval})"
+        interval = "unbounded" if row.isna().any() else f"{row.low:.3f} to {row.high:.3f}"
+        return f"{row.value:.3f} ({interval})"
 
     return rows.apply(text, axis="columns")
 
@@ -41,7 +41,9 @@ def _verdict(results: lab.Results, rule: Rule) -> list[str]:
     texts, fixed = _texts(leads), leads.loc[list(ALGORITHMS)]
     best, unbeaten = str(fixed.value.idxmin()), fixed.index[~(fixed.low > 0)]
     finding = "lakeml earns a higher reward than every fixed algorithm."
-    if len(unbeaten):
+    if len(better := fixed.index[fixed.high < 0]):
+        finding = f"lakeml earns a lower reward than {', '.join(better)}."
+    elif len(unbeaten):
         finding = f"This run does not show that lakeml earns more than {', '.join(unbeaten)}."
     verdict = [
         f"{finding} On the same links, its reward minus that of {best}, the best of them, is "
