@@ -50,7 +50,8 @@ class DecisionLog:
         fields = abi.FIELD.iter_unpack(data[:size])
         self._features = [Column(abi.decode_name(name), decimals) for name, _, decimals in fields]
         self._declaration = status.declaration
-        self._has_fields = bool(status.fields)
+        # A BPF slot counts its named features as fields, but all are known when it decides.
+        self._has_fields = bool(status.fields) and not status.declaration
         self._probe = probe or kernel.slots.saved_probe(slot, status.model)
         saved = kernel.slots.saved_conditions(slot, status.model).get("settings", ())
         self._info = new_trace_info(kernel, "decisions")
