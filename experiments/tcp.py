@@ -21,10 +21,13 @@ def connect(
     # A rule runs as the program's fallback. A model runs in its slot, and falls back to cubic.
     rule, model = (policy, None) if isinstance(policy, Rule) else (FIXED["cubic"], policy)
     mode = "enforce" if model or exploration else "shadow"
+    # Only exploration is guarded: a policy that is scored must make every decision itself.
     # The program is loaded afresh, so no policy profits from what another has seen of a peer.
     with (
         lab.bpf_policy(testbed.kernel, PROGRAM, defines=rule.defines) as program,
-        lab.hook_session(testbed.kernel, SLOT, model, mode=mode, require_empty=not model) as slot,
+        lab.hook_session(
+            testbed.kernel, SLOT, model, mode=mode, guard=bool(exploration), require_empty=not model
+        ) as slot,
     ):
         if exploration:
             slot.explore(exploration)

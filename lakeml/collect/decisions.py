@@ -47,11 +47,12 @@ class DecisionLog:
         self._kernel, self._slot = kernel, slot
         status = kernel.slots.status(slot)
         size, data = kernel.slots.ioctl(Ioctl.FEATURES, slot, out_size=4096 * abi.FIELD.size)
-        fields = abi.FIELD.iter_unpack(data[:size])
+        fields = list(abi.FIELD.iter_unpack(data[:size]))
         self._features = [Column(abi.decode_name(name), decimals) for name, _, decimals in fields]
         self._declaration = status.declaration
         # A BPF slot counts its named features as fields, but all are known when it decides.
-        self._has_fields = bool(status.fields) and not status.declaration
+        # Only a probe's fields have nodes. A module's own features are all known at the decision.
+        self._has_fields = any(node for _, node, _ in fields)
         self._probe = probe or kernel.slots.saved_probe(slot, status.model)
         saved = kernel.slots.saved_conditions(slot, status.model).get("settings", ())
         self._info = new_trace_info(kernel, "decisions")

@@ -90,7 +90,8 @@ def _boot(stack: ExitStack, config: GuestConfig, keep: bool) -> tuple[Launch, Ke
             try:
                 return try_boot()
             except KernelFailure as failure:
-                if EMULATOR_FAULT not in str(failure):
+                # QEMU's emulator can also abort, when a CPU runs while another remaps a device.
+                if EMULATOR_FAULT not in str(failure) and "iotlb_to_section" not in failure.log:
                     raise
                 note("The emulator crashed the guest as it booted: booting again")
         return try_boot()

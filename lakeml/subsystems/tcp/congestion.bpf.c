@@ -27,7 +27,7 @@ static const char algorithms[ACTIONS][16] = { "cubic", "bbr", "vegas", "westwood
 LAKEML_SLOT(tcp_congestion,
 	    (handshake_rtt_us, earlier_connections, min_rtt_us, peak_rate_kbit, bdp_packets, peak_queue_us,
 	     peak_queue_percent, least_loss_permille, last_loss_permille, last_goodput_kbit, peer),
-	    .outcome = LAKEML_OUTCOME_REWARD, .highest = ACTIONS - 1,
+	    .outcome = LAKEML_OUTCOME_REWARD, .highest = ACTIONS - 1, .effects_last = 1,
 	    .health = "queueing delay in us", .health_floor = 100000);
 
 struct connection {

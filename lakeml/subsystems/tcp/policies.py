@@ -14,7 +14,9 @@ from lakeml.subsystems.tcp.params import ALGORITHMS
 
 __all__ = ["FIXED", "PROGRAM", "SLOT", "Rule", "best_rule", "check_features"]
 
-PROGRAM, SLOT = Path(__file__).with_name("congestion.bpf.c"), "tcp_congestion"
+# The BPF program, and the slot that it declares.
+PROGRAM = Path(__file__).with_name("congestion.bpf.c")
+SLOT = "tcp_congestion"
 # In the order of the program's declaration, without `peer`.
 FEATURES = (
     *("handshake_rtt_us", "earlier_connections", "min_rtt_us", "peak_rate_kbit", "bdp_packets"),
