@@ -77,7 +77,13 @@ def sched_ext_page(
         "policies": lab.policy_bars(results.frame(), ["p99_latency", "batch_throughput"]),
         "tails": _tails(outcomes, source),
     }
-    sections = [lab.Section("Schedulers", [method], results.table(HEADLINE), figures=figures)]
+    repetitions = {
+        f"p99 latency of {policy} in each repetition (ms)": ", ".join(
+            f"{value:.3g}" for value in results.values(WORKLOAD, policy, "p99_latency")
+        )
+        for _, policy in outcomes
+    }
+    sections = [lab.Section("Schedulers", [method], results.table(HEADLINE), repetitions, figures)]
     if not (differences := results.table(_DIFFERENCES)).empty:
         text = "Each policy is compared with the other's run in the same repetition."
         sections.append(lab.Section("Paired differences", [text], differences))
