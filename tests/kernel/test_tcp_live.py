@@ -11,8 +11,8 @@ from lakeml.subsystems.tcp.policies import Rule
 from support import lakeml
 
 SHORT = [
-    *("experiment=tcp", "seeds=1", "tcp.training_links=20"),
-    *("tcp.test_links=4", "tcp.parallel=20", "tcp.send_seconds=0.7", "tcp.pause_seconds=0.2"),
+    *("experiment=tcp", "seeds=1", "tcp.training_links=30"),
+    *("tcp.test_links=4", "tcp.parallel=30", "tcp.send_seconds=0.7", "tcp.pause_seconds=0.2"),
     *("tcp.links.rate_mbit=[0.5,1]", "tcp.links.delay_ms=[20,60]", "tcp.links.lossy_share=0"),
 ]
 

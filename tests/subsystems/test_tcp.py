@@ -140,6 +140,7 @@ def test_a_lead_is_paired_by_link():
         ("target=none", "needs a kernel"),
         ("tcp.links.rate_mbit=[4,1]", r"tcp.links.rate_mbit must be \[LOW,HIGH\]"),
         ("tcp.exploration=0", "tcp.exploration"),
+        ("tcp.training_links=20", "tcp.training_links times tcp.connections"),
         ("tcp.parallel=200", "tcp.parallel"),
         ("task.features=[peer]", "task.features must be some of"),
     ],

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lakeml.config.schema import check_range
+from lakeml.data.datasets import MIN_ROWS
 from lakeml.errors import LakemlError
 from lakeml.target.links import MAX_PATHS, Link
 
@@ -68,6 +69,8 @@ class TcpConfig:
         check_range("tcp.parallel", self.parallel, 1, MAX_PATHS - 1)
         # The oracle chooses by one connection and is scored on another.
         check_range("tcp.connections", self.connections, 2, 1000)
+        rows = self.training_links * self.connections
+        check_range("tcp.training_links times tcp.connections", rows, MIN_ROWS, 10**8)
         check_range("tcp.send_seconds", self.send_seconds, 0.1, 600)
         check_range("tcp.pause_seconds", self.pause_seconds, 0, 600)
         check_range("tcp.exploration", self.exploration, 0.01, 1)
