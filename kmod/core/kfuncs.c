@@ -13,7 +13,13 @@
 #include "bpf_slot.h"
 
 static bool has_kfuncs;
-module_param_named(kfuncs, has_kfuncs, bool, 0444);
+
+static int get_kfuncs(char *text, const struct kernel_param *param)
+{
+	return sysfs_emit(text, "%c\n", has_kfuncs ? 'Y' : 'N');
+}
+
+lakeml_param_shown(kfuncs, get_kfuncs);
 MODULE_PARM_DESC(kfuncs, "whether BPF programs can call the module, which takes module BTF");
 
 static atomic_long_t skipped_calls;
