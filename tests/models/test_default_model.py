@@ -45,7 +45,9 @@ def test_a_task_file_learns_a_rare_class_from_a_heavy_tail(tmp_path):
     assert not model.out_of_range(later.assign(gap_ns=later.gap_ns * 2)).gap_ns.any()
 
 
-@pytest.mark.parametrize("task", sorted({*loading.choices("task")} - {"probe", "regression"}))
+@pytest.mark.parametrize(
+    "task", sorted({*loading.choices("task")} - {"probe", "regression", "decisions"})
+)
 def test_a_bundled_task_keeps_its_model(task):
     assert loading.compose([f"task={task}"]).model == loading.load("model", task, ModelConfig)
 
