@@ -18,7 +18,8 @@ def test_a_short_seeded_run_finds_nothing(name, tmp_path):
     need(shutil.which("clang"), "needs clang")
     fuzzers.prepare(name, tmp_path)
     runs = RUNS.get(name, 20_000)
-    tried, reached, _ = fuzzers.run(name, tmp_path, "-seed=1", f"-runs={runs}")
+    # Reloading the corpus, which happens once a second, would add runs on a busy machine.
+    tried, reached, _ = fuzzers.run(name, tmp_path, "-seed=1", f"-runs={runs}", "-reload=0")
     assert tried == runs and reached > 10
 
 

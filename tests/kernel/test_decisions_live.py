@@ -44,8 +44,18 @@ def adapted(model, folder):
     model.save(init := folder / "init.safetensors")
     keys = [f"init={init}", f"out={folder}/out", "adapt.window_s=0.3", "adapt.patience=2"]
     config = loading.compose(["+adapt=default", *keys, "adapt.min_calls=200"])
-    wait = f"until grep -qs promoted {folder}/out/history.csv; do sleep 0.3; done"
-    adapt.run(replace(config, workload=WorkloadConfig("wait", command=wait, seconds=90)))
+    log = versions.Versions.log
+
+    def log_until_promoted(self, window):
+        log(self, window)
+        if window.event == "promoted":
+            raise KeyboardInterrupt
+
+    with (
+        mock.patch.object(versions.Versions, "log", log_until_promoted),
+        suppress(KeyboardInterrupt),
+    ):
+        adapt.run(config)
     assert "promoted" in {*pd.read_csv(folder / "out/history.csv").event}
     return lakeml.load_model(folder / "out/serving.safetensors")
 

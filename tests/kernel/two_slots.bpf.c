@@ -9,7 +9,7 @@
 char LICENSE[] SEC("license") = "GPL";
 
 LAKEML_SLOT(guess, (size), .outcome = LAKEML_OUTCOME_CLASS, .highest = 1);
-LAKEML_SLOT(pick, (size), .outcome = LAKEML_OUTCOME_REWARD, .highest = 1, .health = "wait");
+LAKEML_SLOT(pick, (size), .outcome = LAKEML_OUTCOME_REWARD, .highest = 1, .health = "wait", .health_floor = 1000);
 
 __u64 last_ns;
 
