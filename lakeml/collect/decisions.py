@@ -177,8 +177,8 @@ def _is_just_before_a_loss(rows: pd.DataFrame, known_ns: np.ndarray) -> np.ndarr
     last = (
         rows["ts_ns"].where(rows["kind"] != LogKind.END, 0).groupby(rows["losses"]).transform("max")
     )
-    is_cut_off: np.ndarray = (rows["losses"] < rows["losses"].max()).to_numpy()
-    return is_cut_off & (times > last.to_numpy() - wait)
+    is_cut_off = (rows["losses"] < rows["losses"].max()).to_numpy()
+    return np.asarray(is_cut_off & (times > last.to_numpy() - wait))
 
 
 def _health_rewards(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:

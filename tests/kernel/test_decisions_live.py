@@ -1,7 +1,9 @@
 """Recording, exploring and adapting, on a BPF program's slots and on the load balancer's."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, replace
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -14,7 +16,7 @@ from lakeml.config.schema import WorkloadConfig
 from lakeml.deploy import boot, modes
 from lakeml.kernel.abi import Mode
 from lakeml.kernel.bpf_slot import Declaration
-from lakeml.live import adapt, shadow
+from lakeml.live import adapt, shadow, versions
 from lakeml.models import training
 from lakeml.runner import saved
 from support import ROOT, refusal
@@ -43,7 +45,7 @@ def adapted(model, folder):
     """Adapt until a candidate is promoted, and return the model that then serves."""
     model.save(init := folder / "init.safetensors")
     keys = [f"init={init}", f"out={folder}/out", "adapt.window_s=0.3", "adapt.patience=2"]
-    config = loading.compose(["+adapt=default", *keys, "adapt.min_calls=200"])
+    config = loading.compose(["+adapt=default", *keys, "adapt.min_calls=200", "adapt.seconds=90"])
     log = versions.Versions.log
 
     def log_until_promoted(self, window):
