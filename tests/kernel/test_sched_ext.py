@@ -18,6 +18,8 @@ from lakeml.subsystems.sched_ext.policies import SLOT, SOURCE
 from lakeml.subsystems.sched_ext.workloads import WORKLOAD, measure, redis_and_batch
 
 pytestmark = pytest.mark.kernel
+# Of the guests' kernels, only this one has sched_ext.
+on_latest = pytest.mark.parametrize("guest", ["latest"], indirect=True)
 
 SECONDS = float(os.environ.get("LAKEML_TEST_SCHEDULE_SECONDS", 2))
 HIGHEST_NS = 40_000_000
@@ -45,9 +47,6 @@ def workload(kernel, seconds):
 
 @pytest.fixture
 def scheduling(kernel):
-    if b"\0sched_ext_ops\0" not in kernel.btf:
-        pytest.skip("this kernel has no sched_ext")
-
     @contextmanager
     def attach():
         with lab.bpf_policy(kernel, SOURCE) as policy:
@@ -57,13 +56,15 @@ def scheduling(kernel):
     return attach
 
 
-def test_kernel_without_sched_ext_is_refused(kernel):
-    if b"\0sched_ext_ops\0" in kernel.btf:
-        pytest.skip("this kernel has sched_ext")
+@pytest.mark.one_kernel
+def test_kernel_without_sched_ext_is_refused(guest, kernel):
+    if guest.series == "latest":
+        pytest.xfail("this kernel has sched_ext")
     with pytest.raises(LakemlError, match=r"guest\.kernel=latest"), lab.bpf_policy(kernel, SOURCE):
         pass
 
 
+@on_latest
 @pytest.mark.live_on("latest")
 def test_no_model_starves_a_task(kernel, scheduling):
     with scheduling() as policy:
@@ -79,6 +80,7 @@ def test_no_model_starves_a_task(kernel, scheduling):
             assert all(measured.bytes_per_second) and 0 < longest_wait_ms < 3000
 
 
+@on_latest
 @pytest.mark.parametrize(
     "answer",
     [
@@ -100,6 +102,7 @@ def test_default_guard_stops_a_model_that_makes_short_runs_wait(kernel, scheduli
     assert status.trip and status.mode != "enforce"
 
 
+@on_latest
 @pytest.mark.slow
 def test_experiment_measures_every_policy_in_each_repetition(kernel, scheduling, tmp_path):
     keys = ("seeds=2", "sched_ext.seconds=1", "sched_ext.record_seconds=4")
