@@ -6,7 +6,7 @@ from lakeml.config.schema import ProbeConfig, TaskConfig, WorkloadConfig
 from lakeml.kernel.guards import Guard
 from lakeml.kernel.status import Counters, SlotStatus
 from lakeml.lab.ab_testing import AbResult, ab_test, check_ab_test
-from lakeml.lab.comparison import Backend, Outcome, compare
+from lakeml.lab.comparison import Backend, Outcome, best_rule, compare
 from lakeml.lab.hooks import enforce, load_module, shadow
 from lakeml.lab.launch import main
 from lakeml.lab.learning import baselines, fit, importance, off_policy, score, trace, train
@@ -17,15 +17,17 @@ from lakeml.live.history import keeping_history
 from lakeml.live.output_metrics import OutputMetric
 from lakeml.live.session import HookSession, hook_session, reserve_slot
 from lakeml.live.shadow import probe_and_tuning
+from lakeml.report.leads import Estimate, Lead, lead
 from lakeml.report.page import Page, Section
 from lakeml.report.plots import PALETTE, draw_sweep, figure, policy_bars
-from lakeml.report.results import Metric, Results, Variant, metrics
+from lakeml.report.results import BEST_RULE, Metric, Results, Variant, metrics
 from lakeml.target.kernel import Kernel
 from lakeml.target.links import Link, Network, emulated_network, receiver_address
 from lakeml.target.parameters import ModuleParameters, parameter, statistic
 from lakeml.ui.progress import note, step
 
 __all__ = [
+    "BEST_RULE",
     "PALETTE",
     "SIMULATED",
     "AbConfig",
@@ -33,9 +35,11 @@ __all__ = [
     "Backend",
     "BpfPolicy",
     "Counters",
+    "Estimate",
     "Guard",
     "HookSession",
     "Kernel",
+    "Lead",
     "Link",
     "Metric",
     "ModuleParameters",
@@ -53,6 +57,7 @@ __all__ = [
     "WorkloadConfig",
     "ab_test",
     "baselines",
+    "best_rule",
     "bpf_policy",
     "check_ab_test",
     "check_bpf_policy",
@@ -65,6 +70,7 @@ __all__ = [
     "hook_session",
     "importance",
     "keeping_history",
+    "lead",
     "load_module",
     "main",
     "metrics",

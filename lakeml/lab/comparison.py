@@ -1,8 +1,10 @@
 """Runs every policy on every workload with every seed, on a simulator or on a live kernel."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol, TypeVar
 
+from lakeml.errors import LakemlError
 from lakeml.lab.run import Run
 from lakeml.report.results import Metric
 from lakeml.ui.progress import step
@@ -32,6 +34,25 @@ class Backend(Protocol[Workload_contra, Policy_contra, Result_co]):
 
     def run(self, workload: Workload_contra, policy: Policy_contra, seed: int, /) -> Result_co:
         """Run one workload under one policy, from a clean state."""
+
+
+def best_rule(
+    run: Run, workload: str, rules: Mapping[str, Policy], cost: Callable[[Policy], float]
+) -> Policy:
+    """Return the rule with the lowest cost, to be compared under the name ``best-rule``.
+
+    ``rules`` has every policy that needs no model, once for each of its settings. ``cost`` runs one
+    of them on the validation part, which is what the model is selected on and never what is scored.
+    It returns the headline metric, negated if higher is better. The first among equals wins.
+
+    The winner's name goes into the column ``rule`` of the workload's rows in results.csv.
+    """
+    costs = {name: cost(rule) for name, rule in rules.items()}
+    if not (costs := {name: value for name, value in costs.items() if not math.isnan(value)}):
+        raise LakemlError(f"no rule has a validation result on {workload}, so none is the best")
+    name = min(costs, key=costs.__getitem__)
+    run.results.name_best_rule(workload, name)
+    return rules[name]
 
 
 def compare(

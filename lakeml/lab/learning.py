@@ -15,6 +15,7 @@ from lakeml.models import training
 from lakeml.models.baselines import fit_baselines
 from lakeml.models.model import LOGARITHMIC_LOSSES, Model, load_model
 from lakeml.models.off_policy import LOGGED, estimate
+from lakeml.models.rules import Rule
 from lakeml.models.scoring import metric_unit, permutation_importance, score_split
 from lakeml.report.results import Results
 from lakeml.system.files import bundled_trace
@@ -54,15 +55,20 @@ def train(run: Run, data: Dataset, seed: int, name: str = "") -> Model:
     return model
 
 
-def baselines(data: Dataset, seed: int, balanced: bool | None = None) -> dict[str, Any]:
+def baselines(
+    data: Dataset, seed: int, balanced: bool | None = None, rules: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
     """Fit the simple models that a network has to beat, and return them by name.
 
     They are ``logistic``, ``tree`` and ``majority``, or for a regression ``linear``, ``tree`` and
     ``mean``. Each has a method ``predict``, and is tuned on the validation rows. Rows with keyed
     history also get ``last``, which repeats the key's last known label. ``balanced`` says whether
     to weight each class by how rare it is. By default, that is done for a probe of events.
+
+    ``best-rule`` is whichever does best on the validation rows of the constant, ``last``, one
+    threshold on one feature, and your own ``rules``, which map names to functions of the rows.
     """
-    return fit_baselines(data, seed, balanced)
+    return fit_baselines(data, seed, balanced, rules)
 
 
 def importance(model: Any, data: Dataset, seed: int) -> "pd.Series[float]":
@@ -109,6 +115,8 @@ def score(run: Run, data: Dataset, policy: str, decisions: Any) -> None:
             "the model itself, or a function that predicts in the label's units"
         )
     add_scores(run.results, data, policy, score_split(data, decisions))
+    if isinstance(decisions, Rule):
+        run.results.name_best_rule(data.trace_info.workload or data.task, decisions.name)
 
 
 def add_scores(

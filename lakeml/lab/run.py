@@ -15,6 +15,7 @@ from lakeml.config import loading, overrides
 from lakeml.config.schema import Config, ProbeConfig, TaskConfig, WorkloadConfig
 from lakeml.errors import LakemlError
 from lakeml.models.model import Model, load_model
+from lakeml.report.leads import Lead
 from lakeml.report.page import Page
 from lakeml.report.results import Results
 from lakeml.report.runs import finish
@@ -151,10 +152,12 @@ class Run:
         headline: Sequence[str],
         policies: Sequence[str] = (),
         workloads: Sequence[str] = (),
+        leads: Sequence[Lead | None] = (),
     ) -> None:
         """Write results.csv and the report, and print a table of the ``headline`` metrics.
 
-        ``policies`` and ``workloads`` limit the printed table to those rows.
+        ``policies`` and ``workloads`` limit the printed table to those rows. ``leads`` are
+        results of ``lab.lead``: the report opens with them, and they are printed under the table.
         """
-        shown = (headline, policies, workloads)
+        shown = (headline, policies, workloads, [lead for lead in leads if lead])
         finish(self.folder, self.results, page, *shown, seeds=[*self.seeds], versions=self.versions)

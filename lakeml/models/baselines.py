@@ -1,6 +1,6 @@
 """The simple models that a network has to beat."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from lakeml.data.datasets import Dataset, Split
 from lakeml.errors import LakemlError
 from lakeml.history.points import PREVIOUS_LABEL
 from lakeml.models.floating import signed_log
+from lakeml.models.rules import best_on_validation, threshold_rule
 
 
 def best_constant(data: Dataset) -> tuple[str, float]:
@@ -92,8 +93,10 @@ def fit_tree(data: Dataset, seed: int, balanced: bool = False) -> Any:
     return _fit_best(trees, data, balanced)
 
 
-def fit_baselines(data: Dataset, seed: int, balanced: bool | None = None) -> dict[str, Any]:
-    """Fit a linear model, a tree and a constant, each tuned on the validation rows, and ``last``.
+def fit_baselines(
+    data: Dataset, seed: int, balanced: bool | None = None, rules: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Fit a linear model, a tree, a constant, ``last`` and ``best-rule``, tuned on validation rows.
 
     On a probe of events they get what the general network gets: logarithms if those help, and
     class weights. ``balanced`` turns the class weights on or off for any dataset.
@@ -119,7 +122,12 @@ def fit_baselines(data: Dataset, seed: int, balanced: bool | None = None) -> dic
         "tree": fit_tree(data, seed, balanced),
         names[1]: _fit_best([constant], data),
     }
-    return fitted | ({"last": LastLabel(data)} if LastLabel.applies_to(data) else {})
+    fitted |= {"last": LastLabel(data)} if LastLabel.applies_to(data) else {}
+    threshold = threshold_rule(data, balanced)
+    candidates = {name: fitted[name] for name in (names[1], "last") if name in fitted}
+    candidates |= {**(rules or {}), threshold.name: threshold}
+    metric = "r2" if data.is_regression else "balanced_accuracy" if balanced else "accuracy"
+    return fitted | {"best-rule": best_on_validation(data, candidates, metric)}
 
 
 def _logarithms(rows: pd.DataFrame) -> np.ndarray:

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
+from lakeml.report.results import BEST_RULE, MODEL, best_rule_beside_model
 from lakeml.ui.tables import with_unit
 
 # Okabe and Ito's palette, whose colours stay distinct under every kind of colour blindness.
@@ -41,8 +42,8 @@ def plain(text: str) -> str:
 
 
 def bar_colors(policies: Iterable[str]) -> list[str]:
-    """Return a colour for each policy, in which lakeml's model stands out."""
-    return [OURS if policy == "lakeml" else OTHERS for policy in policies]
+    """Return a colour for each policy, in which lakeml's model and the best rule stand out."""
+    return [{MODEL: OURS, BEST_RULE: PALETTE[1]}.get(policy, OTHERS) for policy in policies]
 
 
 def _error_bars(rows: pd.DataFrame) -> np.ndarray:
@@ -53,7 +54,7 @@ def draw_sweep(
     panel: Axes, rows: pd.DataFrame, xlabel: str, ylabel: str, log: bool = False
 ) -> None:
     """Draw the rows of ``Results.sweep`` as a curve for each policy, with confidence intervals."""
-    policies = sorted(rows.policy.unique(), key=lambda policy: policy != "lakeml")
+    policies = sorted(rows.policy.unique(), key=lambda name: (name != MODEL, name != BEST_RULE))
     for index, policy in enumerate(policies):
         curve, marker = rows[rows.policy == policy], _MARKERS[index % len(_MARKERS)]
         panel.errorbar(
@@ -77,7 +78,7 @@ def policy_bars(results: pd.DataFrame, metrics: Sequence[str]) -> Figure:
     )
     panels = drawing.subplots(1, len(metrics), sharey=True, squeeze=False)[0]
     for panel, metric in zip(panels, metrics, strict=True):
-        rows = results[results.metric == metric].iloc[::-1]
+        rows = best_rule_beside_model(results[results.metric == metric]).iloc[::-1]
         labels = [plain(policy) for policy in rows.policy]
         panel.barh(labels, rows.value, xerr=_error_bars(rows), color=bar_colors(rows.policy))
         ends = np.fmax(rows.value.to_numpy(), rows.high.to_numpy())

@@ -15,6 +15,9 @@ from lakeml.system.files import write_text
 
 COLUMNS = ["experiment", "workload", "policy", "metric", "value", "unit", "source"]
 SWEEP_PREFIX = "sweep."
+SEED_COLUMNS = ["workload", "policy", "metric", "unit", "source"]
+MODEL = "lakeml"
+BEST_RULE = "best-rule"
 
 
 class Metric(NamedTuple):
@@ -81,6 +84,14 @@ def save_frame(frame: pd.DataFrame, path: Path) -> None:
     write_text(path, frame.map(escape_formula).to_csv(index=False))
 
 
+def best_rule_beside_model(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows in an order in which each workload's ``best-rule`` follows its ``lakeml``."""
+    position = pd.Series(np.arange(len(frame), dtype=float), frame.index)
+    first_of_model = position[frame.policy == MODEL].groupby(frame.workload).min()
+    moved = frame.workload.map(first_of_model).where(frame.policy == BEST_RULE) + 0.5
+    return frame.iloc[np.argsort(moved.fillna(position).to_numpy(), kind="stable")]
+
+
 def wide_table(frame: pd.DataFrame, metrics: Sequence[str], keys: Sequence[str]) -> pd.DataFrame:
     """Format results as text, with a row for each value of ``keys`` and a column for each metric.
 
@@ -116,6 +127,8 @@ class Results:
         # By workload, policy, metric, unit and source.
         self._values: defaultdict[tuple[str, ...], list[float]] = defaultdict(list)
         self._sweep_columns: defaultdict[tuple[str, ...], dict[str, object]] = defaultdict(dict)
+        # By workload, in the order in which they were chosen.
+        self._best_rules: defaultdict[str, dict[str, None]] = defaultdict(dict)
 
     def add(
         self, workload: str, policy: str, metrics: Mapping[str, float], unit: str, source: str
@@ -143,6 +156,24 @@ class Results:
         """Add a paper's published values, to be shown beside the run's own."""
         self.add(workload, policy, values, unit, "published")
 
+    def name_best_rule(self, workload: str, rule: str) -> None:
+        """Record which rule the policy ``best-rule`` stands for on a workload."""
+        self._best_rules[str(workload)][rule] = None
+
+    def best_rules(self, workload: str) -> list[str]:
+        """Return the rules that ``best-rule`` has stood for on a workload, for any seed."""
+        return list(self._best_rules.get(workload, ()))
+
+    def workloads(self) -> list[str]:
+        """Return the names of the workloads that have a result of the run's own."""
+        return list(dict.fromkeys(key[0] for key in self._values if key[4] != "published"))
+
+    def unit_and_source(self, workload: str, policy: str, metric: str) -> tuple[str, str]:
+        """Return the unit and the source of a metric that has been added."""
+        return next(
+            (key[3], key[4]) for key in self._values if key[:3] == (workload, policy, metric)
+        )
+
     def values(self, workload: str, policy: str, metric: str) -> list[float]:
         """Return each seed's value of a metric, or an empty list if it was not measured."""
         names = workload, policy, metric
@@ -166,7 +197,17 @@ class Results:
             bases = {"base_workload": workload, "base_policy": policy}
             sweeps.append(bases | self._sweep_columns.get((workload, policy), {}))
         frame = pd.DataFrame(rows, columns=[*COLUMNS, "low", "high", "n"])
-        return frame.join(pd.DataFrame(sweeps)) if self._sweep_columns else frame
+        if self._sweep_columns:
+            frame = frame.join(pd.DataFrame(sweeps))
+        if self._best_rules:
+            rules = frame.workload.map(lambda workload: "; ".join(self.best_rules(workload)))
+            frame["rule"] = rules.where(frame.policy == BEST_RULE, "")
+        return frame
+
+    def seed_frame(self) -> pd.DataFrame:
+        """Return the rows of seeds.csv: each value as it was added, before the mean is taken."""
+        rows = [(*key, value) for key, values in self._values.items() for value in values]
+        return pd.DataFrame(rows, columns=[*SEED_COLUMNS, "value"])
 
     def sweep(self, parameter: str, metric: str) -> pd.DataFrame:
         """Return a metric's rows along a swept parameter, in the order of its column ``x``.
@@ -183,10 +224,14 @@ class Results:
     def table(
         self, metrics: Sequence[str], policies: Sequence[str] = (), workloads: Sequence[str] = ()
     ) -> pd.DataFrame:
-        """Format these metrics for a report, for all policies and workloads or the given ones."""
+        """Format these metrics for a report, for all policies and workloads or the given ones.
+
+        Wherever ``lakeml`` is shown, ``best-rule`` is in the next row.
+        """
         frame = self.frame()
+        policies = [*policies, BEST_RULE] if MODEL in policies else policies
         frame = frame[frame.metric.isin(metrics) & frame.policy.isin(policies or frame.policy)]
-        frame = frame[frame.workload.isin(workloads or frame.workload)]
+        frame = best_rule_beside_model(frame[frame.workload.isin(workloads or frame.workload)])
         keys = ["workload", "policy"] if frame.workload.nunique() > 1 else ["policy"]
         return wide_table(frame, metrics, keys)
 

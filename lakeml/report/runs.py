@@ -2,7 +2,9 @@
 
 import json
 import os
+import textwrap
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +12,9 @@ import pandas as pd
 import yaml
 
 from lakeml.errors import LakemlError
+from lakeml.report.leads import Lead
 from lakeml.report.page import Page
-from lakeml.report.results import COLUMNS, SWEEP_PREFIX, Results, unescape_formula
+from lakeml.report.results import COLUMNS, SWEEP_PREFIX, Results, save_frame, unescape_formula
 from lakeml.system.files import PathLike, check_writable, read_record, write_text
 from lakeml.ui.progress import note
 from lakeml.ui.tables import format_frame
@@ -24,9 +27,10 @@ _NUMBERS = ["value", "low", "high", "n"]
 def save_run(
     folder: Path, results: Results, page: Page, headline: Sequence[str], **record: object
 ) -> Path:
-    """Write run.json, results.csv and the report, and return the report's path."""
+    """Write run.json, seeds.csv, results.csv and the report, and return the report's path."""
     record = {"format": RUN_FORMAT, "headline": list(headline), **record}
     write_text(folder / "run.json", json.dumps(record, indent=2))
+    save_frame(results.seed_frame(), folder / "seeds.csv")
     results.save(folder / "results.csv")
     return page.save(folder)
 
@@ -38,11 +42,16 @@ def finish(
     headline: Sequence[str],
     policies: Sequence[str] = (),
     workloads: Sequence[str] = (),
+    leads: Sequence[Lead] = (),
     **record: object,
 ) -> None:
-    """Write run.json, results.csv and the report, and print the ``headline`` metrics."""
+    """Write the run's files, and print the ``headline`` metrics and the ``leads``."""
+    sentences = [str(lead) for lead in leads]
+    page = replace(page, verdict=[*sentences, *page.verdict])
     report = save_run(folder, results, page, headline, **record)
     print(f"\n{format_frame(results.table(headline, policies, workloads))}\n")
+    for sentence in sentences:
+        print(f"{textwrap.fill(sentence, 100)}\n")
     print(f"Report: {report}")
 
 
@@ -101,6 +110,15 @@ def _read(file: Path) -> pd.DataFrame:
         return frame.assign(**{str(name): pd.to_numeric(frame[name]) for name in numbers})
     except ValueError as error:
         raise LakemlError(f"{file}: is no results file: {error}") from error
+
+
+def read_seeds(folder: Path) -> Results:
+    """Return a run's results with each seed's value, from its seeds.csv."""
+    results = Results(folder.name)
+    rows = pd.read_csv(folder / "seeds.csv", dtype=str, keep_default_na=False).map(unescape_formula)
+    for workload, policy, metric, unit, source, value in rows.itertuples(index=False):
+        results.add(workload, policy, {metric: float(value or "nan")}, unit, source)
+    return results
 
 
 def result_files(runs: Iterable[PathLike | Iterable[PathLike]]) -> list[Path]:
