@@ -14,7 +14,14 @@ import yaml
 from lakeml.errors import LakemlError
 from lakeml.report.leads import Lead
 from lakeml.report.page import Page
-from lakeml.report.results import COLUMNS, SWEEP_PREFIX, Results, save_frame, unescape_formula
+from lakeml.report.results import (
+    COLUMNS,
+    SEED_COLUMNS,
+    SWEEP_PREFIX,
+    Results,
+    save_frame,
+    unescape_formula,
+)
 from lakeml.system.files import PathLike, check_writable, read_record, write_text
 from lakeml.ui.progress import note
 from lakeml.ui.tables import format_frame
@@ -113,10 +120,11 @@ def _read(file: Path) -> pd.DataFrame:
 
 
 def read_seeds(folder: Path) -> Results:
-    """Return a run's results with each seed's value, from its seeds.csv."""
-    results = Results(folder.name)
-    rows = pd.read_csv(folder / "seeds.csv", dtype=str, keep_default_na=False).map(unescape_formula)
-    for workload, policy, metric, unit, source, value in rows.itertuples(index=False):
+    """Return a run's results with each seed's value, or with the means if it has no seeds.csv."""
+    results, path = Results(folder.name), folder / "seeds.csv"
+    path = path if path.exists() else folder / "results.csv"
+    rows = pd.read_csv(path, dtype=str, keep_default_na=False).map(unescape_formula)
+    for workload, policy, metric, unit, source, value in rows[[*SEED_COLUMNS, "value"]].to_numpy():
         results.add(workload, policy, {metric: float(value or "nan")}, unit, source)
     return results
 

@@ -1,16 +1,41 @@
-"""The files in conf/reproduce: how to run each experiment, and what its papers claim."""
+"""A paper's claim, and the verdict that a run's results give on it."""
 
+import math
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import NamedTuple
 
-import pandas as pd
+import numpy as np
 
-from lakeml.config import loading
 from lakeml.config.schema import REQUIRED, check_names
 from lakeml.errors import LakemlError
+from lakeml.report.leads import Estimate, geometric_mean_of, mean_of, paired
+from lakeml.report.results import Results
 
-HELD, FAILED, UNTESTED, UNRUN = "held", "did not hold", "cannot be tested here", "no result"
+HELD = "held"
+FAILED = "did not hold"
+INCONCLUSIVE = "inconclusive"
+SIMULATED_ONLY = "simulated only"
+UNTESTED = "cannot be tested"
+UNRUN = "no result"
 _KEYS = ["workload", "policy", "metric"]
+# Where a confidence interval lies, from the worst for the claim to the best.
+_MISSES, _SPANS, _MEETS = range(3)
+
+
+class Figure(NamedTuple):
+    """The result of ours that tests a claim, on one workload."""
+
+    workload: str
+    estimate: Estimate
+    source: str
+
+
+class Verdict(NamedTuple):
+    """A verdict, with the sentences that explain it and the figure that it rests on."""
+
+    name: str
+    reason: str = ""
+    figure: Figure | None = None
 
 
 @dataclass
@@ -30,6 +55,8 @@ class Claim:
     # Whether the best workload counts, and not the worst.
     best: bool = False
     needs: str | None = None
+    # The paper's constant, or the setting of ours, that decides the figure.
+    follows_from: str | None = None
 
     def __post_init__(self) -> None:
         check_names("a claim's figure", [*self.figure, *self.over, *self.trivial], _KEYS)
@@ -41,53 +68,81 @@ class Claim:
     def bound(self) -> str:
         return f"≤ {self.at_most:,g}" if self.at_least is None else f"≥ {self.at_least:,g}"
 
-    def _rows(self, frame: pd.DataFrame, selector: dict[str, str]) -> pd.DataFrame:
-        chosen = (frame[list(selector)] == pd.Series(selector)).all(axis=1)
-        return frame[chosen & (frame.source != "published")].set_index("workload")
-
-    def judge(self, frame: pd.DataFrame, has_gpu: bool) -> dict[str, object]:
-        """Return the verdict on a run's results, with our value and its source."""
-        rows = self._rows(frame, self.figure)
-        if self.over:
-            rows = rows.assign(value=rows.value / self._rows(frame, self.figure | self.over).value)
-        rows = rows[rows.value.notna()].sort_values("value")
-        if rows.empty:
-            return {"verdict": UNTESTED, "reason": "the run has no such figure"}
-        row = rows.iloc[-1 if self.best == (self.at_least is not None) else 0]
-        ours = {"figure": row.value, "source": row.source}
+    def judge(self, results: Results, has_gpu: bool) -> Verdict:
+        """Return the verdict of a run's results."""
+        figures = self._figures(results, self.figure)
+        if not figures:
+            return Verdict(UNTESTED, "The run has no such figure.")
+        figure = (max if self.best else min)(figures, key=self._merit)
         if self.needs == "gpu" and not has_gpu:
-            return ours | {"verdict": UNTESTED, "reason": "no GPU; this is a CPU's figure"}
-        if self.needs and row.source == "emulated":
-            return ours | {"verdict": UNTESTED, "reason": "an emulated CPU shows no speed"}
-        trivial = self._rows(frame, self.figure | self.trivial).value if self.trivial else ()
-        if any(map(self._meets, trivial)):
-            return ours | {"verdict": UNTESTED, "reason": "a trivial rule meets it on this data"}
-        return ours | {"verdict": HELD if self._meets(row.value) else FAILED}
+            return Verdict(UNTESTED, "There is no GPU, so this is a CPU's figure.", figure)
+        if self.needs and figure.source == "emulated":
+            return Verdict(UNTESTED, "An emulated CPU shows no speed.", figure)
 
-    def _meets(self, value: float) -> bool:
-        low, high = self.at_least, self.at_most
-        return (low is None or value >= low) and (high is None or value <= high)
+        is_simulated = figure.source == "simulated"
+        is_trivial = bool(self.trivial) and any(
+            self._margin(rule.estimate.value) >= 0
+            for rule in self._figures(results, self.figure | self.trivial)
+            if rule.workload == figure.workload or "workload" in self.trivial
+        )
+        position = self._position(figure.estimate)
+        if position == _MISSES:
+            name = FAILED
+        elif position == _SPANS:
+            name = INCONCLUSIVE
+        elif is_simulated:
+            name = SIMULATED_ONLY
+        else:
+            name = UNTESTED if self.follows_from or is_trivial else HELD
+        reasons = {
+            "The confidence interval spans the claim.": position == _SPANS,
+            f"The figure follows from {self.follows_from}.": self.follows_from,
+            "A trivial rule meets the claim on this data.": is_trivial,
+            "A single value has no confidence interval.": math.isnan(figure.estimate.low),
+        }
+        return Verdict(name, " ".join(text for text, is_so in reasons.items() if is_so), figure)
+
+    def _figures(self, results: Results, selector: dict[str, str]) -> list[Figure]:
+        """Return the selected results, each divided seed by seed as ``over`` says."""
+        figures = []
+        for key, (values, source) in _select(results, selector).items():
+            estimate = mean_of(values)
+            if self.over:
+                divisors = _select(results, dict(zip(_KEYS, key, strict=True)) | self.over)
+                if not divisors:
+                    continue
+                estimate = _ratio(*paired(values, next(iter(divisors.values()))[0]))
+            if not math.isnan(estimate.value):
+                figures.append(Figure(key[0], estimate, source))
+        return figures
+
+    def _margin(self, value: float) -> float:
+        """Return how far a value is inside the bound, which is negative if it is outside."""
+        return value - self.at_least if self.at_least is not None else (self.at_most or 0) - value
+
+    def _position(self, estimate: Estimate) -> int:
+        meets = [self._margin(value) >= 0 for value in estimate if not math.isnan(value)]
+        return _MEETS if all(meets) else _SPANS if any(meets) else _MISSES
+
+    def _merit(self, figure: Figure) -> tuple[int, float]:
+        return self._position(figure.estimate), self._margin(figure.estimate.value)
 
 
-@dataclass
-class Recipe:
-    """The overrides with which `lakeml reproduce` runs an experiment, and the claims to test."""
+def _select(
+    results: Results, selector: dict[str, str]
+) -> dict[tuple[str, ...], tuple[list[float], str]]:
+    """Return each seed's values and their source, by workload, policy and metric."""
+    rows = results.seed_frame()
+    rows = rows[rows.source != "published"]
+    for column, name in selector.items():
+        rows = rows[rows[column] == name]
+    return {
+        tuple(map(str, key)): (group.value.tolist(), group.source.iloc[0])
+        for key, group in rows.groupby(_KEYS, sort=False)
+    }
 
-    # By default, the one that is named like its file.
-    experiment: str | None = None
-    after: str | None = None
-    always: list[str] = field(default_factory=list)
-    quick: list[str] = field(default_factory=lambda: ["seeds=1"])
-    claims: list[Claim] = field(default_factory=list)
 
-
-def recipes(config_dir: Path | None) -> dict[str, Recipe]:
-    """Return every experiment's recipe by name, in an order that honours ``after``."""
-    known = {name: Recipe() for name in loading.files("experiment", config_dir)}
-    for name, path in loading.files("reproduce", config_dir).items():
-        known[name] = loading.load("reproduce", path, Recipe)
-    for name, recipe in known.items():
-        check_names(f"reproduce/{name}: after", [recipe.after or name], known)
-        if recipe.after and known[recipe.after].after:
-            raise LakemlError(f"reproduce/{name}: {recipe.after} itself runs after another")
-    return dict(sorted(known.items(), key=lambda item: (bool(item[1].after), item[0])))
+def _ratio(values: np.ndarray, divisors: np.ndarray) -> Estimate:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratios = values / divisors
+        return geometric_mean_of(ratios) if (ratios > 0).all() else mean_of(ratios)

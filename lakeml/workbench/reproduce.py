@@ -1,31 +1,26 @@
-"""`lakeml reproduce`: runs each experiment in a process of its own, and reports on the claims."""
+"""`lakeml reproduce`: runs each experiment in a process of its own, and reports on them all."""
 
 import json
 import re
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-
-import pandas as pd
 
 from lakeml.config.loading import compose
 from lakeml.config.overrides import is_used, overridden_keys
 from lakeml.config.schema import check_names
 from lakeml.errors import LakemlError
-from lakeml.report.page import Page, Section
-from lakeml.report.results import COLUMNS, save_frame
-from lakeml.report.runs import check_own, read_results, record_of
+from lakeml.report.runs import check_own
 from lakeml.system.files import PACKAGE, digest, locked, write_text
 from lakeml.ui.progress import note, step
-from lakeml.ui.tables import format_frame
-from lakeml.workbench.claims import FAILED, HELD, UNRUN, UNTESTED, Recipe, recipes
+from lakeml.workbench.recipes import Recipe, recipes
+from lakeml.workbench.reproduce_report import Attempt, write_report
 
 _SOURCES = ("*.py", "*.[ch]", "*.yaml")
-_CLAIM = ["paper", "claim", "our figure", "figure", "bound", "source", "verdict", "reason", "run"]
 
 
 @dataclass
@@ -79,15 +74,10 @@ class _Job:
         self.failure = errors[-1] if errors else f"it ended with status {status}, and no results"
         note(f"{self.name} failed: {self.failure}")
 
-    def verdicts(self) -> Iterator[dict[str, object]]:
-        for claim in self.recipe.claims:
-            verdict: dict[str, object] = {"verdict": UNRUN, "reason": self.failure}
-            if self.is_done:
-                device = record_of(self.folder / "results.csv").get("versions", {}).get("worker")
-                has_gpu = bool(device) and not device.startswith("CPU ")
-                verdict = claim.judge(read_results(self.folder), has_gpu)
-            columns = {"paper": claim.paper, "claim": claim.says, "our figure": claim.ours}
-            yield columns | {"bound": claim.bound, "run": self.name} | verdict
+    @property
+    def attempt(self) -> Attempt:
+        failure = "" if self.is_done else self.failure
+        return Attempt(self.name, self.recipe, self.folder, self.overrides, failure)
 
 
 def _sources(config_dir: Path | None) -> str:
@@ -114,49 +104,6 @@ def _overrides(
             keys = {word: overridden_keys([word]) for word in optional}
             optional = [word for word in optional if all(is_used(config, k) for k in keys[word])]
     return required + optional
-
-
-def _as_text(claims: pd.DataFrame) -> pd.DataFrame:
-    texts = claims.figure.map(lambda n: f"{n:,.0f}" if n >= 1000 else f"{n:.4g}", "ignore")
-    return claims.assign(figure=texts).astype(object).fillna("")
-
-
-def _page(jobs: Sequence[_Job], claims: pd.DataFrame, quick: bool) -> Page:
-    counts = claims.verdict.value_counts()
-    verdict = [
-        f"Of {len(claims)} claims, {counts.get(HELD, 0)} held, {counts.get(FAILED, 0)} did not, "
-        f"and {counts.get(UNTESTED, 0)} cannot be tested on this machine. A verdict compares our "
-        "mean over the seeds with the paper's figure. The workloads are ours and not the paper's. "
-        "Each run's report has the confidence intervals."
-    ]
-    if quick:
-        verdict.append("These are quick runs, with less data and training, and mostly one seed.")
-    if missing := {job.name: job.failure for job in jobs if not job.is_done}:
-        verdict.append(f"There is no result from {', '.join(missing)}.")
-    sections = []
-    for paper, rows in _as_text(claims).groupby("paper", sort=False):
-        table = pd.DataFrame(
-            {
-                "claim": rows.claim,
-                "our figure": rows.figure + "\n" + rows["our figure"],
-                "to hold": rows.bound.str.replace(" ", "\N{NO-BREAK SPACE}"),
-                "source": rows.source,
-                "verdict": (rows.verdict + "\n" + rows.reason).str.strip(),
-            }
-        )
-        sections.append(Section(str(paper), table=table))
-    links = {" ".join(job.overrides): f"{job.name}/report.html" for job in jobs if job.is_done}
-    sections.append(Section("Runs", links=links, facts=missing))
-    return Page("The papers' claims, on this machine", verdict, sections)
-
-
-def _write_report(jobs: Sequence[_Job], out: Path, quick: bool) -> pd.DataFrame:
-    frames = [read_results(job.folder).assign(run=job.name) for job in jobs if job.is_done]
-    save_frame(pd.concat(frames) if frames else pd.DataFrame(columns=COLUMNS), out / "results.csv")
-    claims = pd.DataFrame([row for job in jobs for row in job.verdicts()]).reindex(columns=_CLAIM)
-    save_frame(claims, out / "claims.csv")
-    _page(jobs, claims, quick).save(out)
-    return claims
 
 
 def reproduce(words: Sequence[str], quick: bool, out: Path, config_dir: Path | None) -> None:
@@ -191,9 +138,8 @@ def reproduce(words: Sequence[str], quick: bool, out: Path, config_dir: Path | N
                     with step(f"Running {job.name}, {number} of {len(jobs)}"):
                         job.run(config_dir)
         finally:
-            claims = _write_report(jobs, out, quick)
-    print(format_frame(_as_text(claims)[["run", "figure", "bound", "source", "verdict", "claim"]]))
-    print(f"\nReport: {out / 'report.html'}")
+            summary = write_report([job.attempt for job in jobs], out, quick)
+    print(summary)
     if failed := [job.name for job in jobs if not job.is_done]:
         raise LakemlError(
             f"{', '.join(failed)} failed: see log.txt in each folder, and run this again"

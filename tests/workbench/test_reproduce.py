@@ -2,7 +2,6 @@ import json
 import os
 import signal
 import time
-from dataclasses import replace
 from types import SimpleNamespace
 
 import pandas as pd
@@ -11,7 +10,8 @@ import pytest
 import lakeml as api
 from lakeml.collect import shared
 from lakeml.config import loading
-from lakeml.workbench.claims import FAILED, HELD, UNTESTED, Claim, recipes
+from lakeml.workbench.claims import SIMULATED_ONLY
+from lakeml.workbench.recipes import recipes
 from support import lakeml, refusal, start_until
 
 SCRIPT = """
@@ -29,9 +29,15 @@ def run(run):
     if Path(f"{name}.fails").exists():
         raise LakemlError("it <b>broke</b>")
     run.results.add("w", "lakeml", {"gain": 2 + run.config.seed}, "ratio", "simulated")
+    if name == "one":
+        run.results.add("w", "best-rule", {"gain": 4}, "ratio", "simulated")
+        run.results.add("w", "default", {"gain": 1}, "ratio", "simulated")
     run.finish(Page(name, [], []), ["gain"])
 """
-CLAIM = "claims: [{paper: P, says: It gains., ours: gain, figure: {metric: gain}, at_least: 2}]"
+CLAIM = """
+claims: [{paper: P, says: It gains., ours: gain, figure: {policy: lakeml}, at_least: 2}]
+scoreboard: [{decision: What to do, metric: gain, higher_is_better: true}]
+"""
 
 
 @pytest.fixture
@@ -66,27 +72,13 @@ def test_a_failure_stops_nothing_else_and_an_interrupted_run_resumes(project):
     (project / "one.waits").unlink()
     lakeml(*command, cwd=project)
     assert ran() == ["one", "two", "one", "one"]
-    assert pd.read_csv(project / "out/claims.csv").verdict.tolist() == [HELD]
-    assert pd.read_csv(project / "out/results.csv").run.tolist() == ["one", "two"]
+    assert pd.read_csv(project / "out/claims.csv").verdict.tolist() == [SIMULATED_ONLY]
+    board = pd.read_csv(project / "out/scoreboard.csv", dtype=str).iloc[0]
+    assert board[["kernel's default", "best rule", "model"]].tolist() == ["1", "4", "2"]
+    page = (project / "out/report.html").read_text()
+    assert page.index("<h2>") == page.index("<h2>Scoreboard")
+    assert pd.read_csv(project / "out/results.csv").run.unique().tolist() == ["one", "two"]
     assert "holds full runs" in refusal(*command, "--quick", cwd=project)
-
-
-def test_a_claim_is_judged_by_the_worst_workload_and_never_by_the_papers_own_figure():
-    rows = [("a", "new", 6, "emulated"), ("b", "new", 3, "emulated"), ("c", "new", 0, "published")]
-    rows += [("a", "old", 2, "emulated"), ("b", "old", 2, "emulated")]
-    frame = pd.DataFrame(rows, columns=["workload", "policy", "value", "source"])
-    claim = Claim("P", "says", "ours", {"policy": "new"}, {"policy": "old"}, at_least=2)
-    for changes, figure, verdict in [
-        ({}, 1.5, FAILED),
-        ({"best": True}, 3, HELD),
-        ({"at_least": None, "at_most": 3, "over": {}}, 6, FAILED),
-        ({"best": True, "needs": "clock"}, 3, UNTESTED),
-        ({"best": True, "needs": "gpu"}, 3, UNTESTED),
-        ({"over": {}, "trivial": {"policy": "old"}}, 3, UNTESTED),
-        ({"figure": {"policy": "absent"}}, None, UNTESTED),
-    ]:
-        found = replace(claim, **changes).judge(frame, has_gpu=False)
-        assert (found.get("figure"), found["verdict"]) == (figure, verdict)
 
 
 def test_every_experiment_has_a_recipe_that_composes():
@@ -101,7 +93,7 @@ def test_every_experiment_has_a_recipe_that_composes():
 def test_a_sweep_runs_under_submitit(project):
     sweep = ["experiment=one", "seed=0,5", "hydra/launcher=submitit_local", "hydra.sweep.dir=sweep"]
     lakeml("run", "-m", *sweep, "--config-dir", "toy/conf", cwd=project)
-    frame = api.read_results(project / "sweep")
+    frame = api.read_results(project / "sweep").query("policy == 'lakeml'")
     assert frame[["config.seed", "value"]].to_numpy().tolist() == [["0", 2], ["5", 7]]
 
 
@@ -130,7 +122,7 @@ def test_each_experiment_gets_only_the_overrides_that_it_uses(project):
         "reproduce", "two", "seed=5", *options, cwd=project
     )
     lakeml("reproduce", "one", "two", "seed=5", *options, cwd=project)
-    assert api.read_results(project / "out").value.tolist() == [7, 2]
+    assert api.read_results(project / "out").query("policy == 'lakeml'").value.tolist() == [7, 2]
     assert json.loads((project / "out/two/done.json").read_text())["overrides"] == [
         "experiment=two"
     ]
