@@ -42,7 +42,9 @@ def run(run: lab.Run) -> None:
         # Run the workload afresh, while the kernel computes the features and scores the best model.
         live = lab.shadow(run, kernel, run.best_model()) if kernel else None
 
-    run.finish(probe_page(run, data, importances, live), headline(data))
+    metrics = headline(data)
+    lead = lab.lead(run.results, metrics[0], higher_is_better=not data.is_regression)
+    run.finish(probe_page(run, data, importances, live), metrics, leads=[lead])
 
 
 if __name__ == "__main__":

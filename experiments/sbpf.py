@@ -1,12 +1,14 @@
 """λ-IO (Yang et al., FAST 2023): when does a program run faster on the drive than on the host?"""
 
+from collections import Counter
+
 import lakeml
 from lakeml import lab
 from lakeml.subsystems.lambdaio.backends import run_live, simulate
 from lakeml.subsystems.lambdaio.costs import add_check_overheads
 from lakeml.subsystems.lambdaio.params import SbpfConfig
 from lakeml.subsystems.lambdaio.plan import plan_comparisons
-from lakeml.subsystems.lambdaio.policies import training_examples
+from lakeml.subsystems.lambdaio.policies import rule_predictions, training_examples
 from lakeml.subsystems.lambdaio.report import write_report
 
 
@@ -18,6 +20,7 @@ def run(run: lab.Run) -> None:
     else:
         run.refuse("sbpf.slowdown", because="target=none has no kernel")
     plan = plan_comparisons(options, run.has_kernel)
+    errors: Counter[str] = Counter()
 
     with run.kernel() as kernel:
         for seed in run.seeds:
@@ -26,11 +29,13 @@ def run(run: lab.Run) -> None:
             if seed == run.seeds[0]:
                 lakeml.write_trace(examples, run.folder / "scenarios.parquet")
 
-            # Train the learned dispatcher. Score it and the cost model on held-out scenarios.
+            # Train the learned dispatcher. Score it and the rules on held-out scenarios.
             data = lakeml.dataset(examples, run.task)
             model = lab.train(run, data, seed)
             lab.score(run, data, "lakeml", model)
-            lab.score(run, data, "dispatched", (examples.margin[data.test.x.index] > 0).astype(int))
+            for name, to_device in rule_predictions(examples).items():
+                lab.score(run, data, name, to_device[data.test.x.index].astype(int))
+                errors[name] += (to_device[data.validation.x.index] != data.validation.y).sum()
 
             # Measure the cost of the safety checks, always on this machine's own processor.
             if "checks" in options.parts:
@@ -43,6 +48,8 @@ def run(run: lab.Run) -> None:
                 simulate(run.results, options, plan, model, seed)
         source = lab.source_of(kernel, standin=True) if kernel else lab.SIMULATED
 
+    # The best rule is the one that picked the slower side least often on the validation scenarios.
+    run.results.repeat_as_best_rule(min(errors, key=errors.__getitem__))
     write_report(run, options, source)
 
 

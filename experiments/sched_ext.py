@@ -40,7 +40,9 @@ def run(run: lab.Run) -> None:
         source = lab.source_of(kernel)
 
     add_differences(run.results, source)
-    run.finish(sched_ext_page(run.results, outcomes, rule, source), HEADLINE)
+    run.results.repeat_as_best_rule("moving-average", f"the moving average {rule.feature}")
+    page = sched_ext_page(run.results, outcomes, rule, source)
+    run.finish(page, HEADLINE, leads=[lab.lead(run.results, "p99_latency")])
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from lakeml import Dataset, LakemlError, Model, dataset, lab, write_trace
 from lakeml.subsystems.tcp.params import TcpConfig
 from lakeml.subsystems.tcp.policies import FIXED, PROGRAM, SLOT, Rule, best_rule, check_features
 from lakeml.subsystems.tcp.report import HEADLINE, page
-from lakeml.subsystems.tcp.scores import add_estimates, add_live, with_oracle
+from lakeml.subsystems.tcp.scores import add_estimates, add_live, with_hindsight
 from lakeml.subsystems.tcp.testbed import Testbed, joined, open_testbed, repeated_if_overloaded
 
 
@@ -101,10 +101,12 @@ def run(run: lab.Run) -> None:
             write_trace(joined(logs), run.folder / "scored.parquet")
         source = lab.source_of(kernel)
 
-    connections = with_oracle(joined(logs))
+    connections = with_hindsight(joined(logs))
     add_live(run.results, connections, source)
     add_estimates(run.results, rewards.loc[list(policies)], leads, lab.source_of(data))
-    run.finish(page(run.results, connections, rule, source), HEADLINE)
+    run.results.name_best_rule("links", str(rule))
+    lead = lab.lead(run.results, "reward", higher_is_better=True)
+    run.finish(page(run.results, connections, rule, source), HEADLINE, leads=[lead])
 
 
 if __name__ == "__main__":

@@ -80,7 +80,8 @@ def run(run: lab.Run) -> None:
     }
 
     # Simulate the schedulers on another set, and put the paper's figures beside ours.
-    lab.compare(run, Simulator(options, models), tables, lambda table, seed: table)
+    simulator = Simulator(options, models)
+    lab.compare(run, simulator, tables, partial(simulator.with_best_rule, run))
     add_published(run.results, options)
 
     # With a kernel, run real agents too.
@@ -95,7 +96,8 @@ def run(run: lab.Run) -> None:
     shown = ["ladder", "mixed", "decision-coherent", "rocksdb-live", "hotset-live"]
     shown = shown if run.results.frame().workload.isin(shown).any() else []
     headline = ["saturation", "host_ns", "get_p99", "hit_rate"]
-    run.finish(page(run.results, options), headline, workloads=shown)
+    leads = [lab.lead(run.results, "get_p99", [workload]) for workload in ("mixed", "varied")]
+    run.finish(page(run.results, options), headline, workloads=shown, leads=leads)
 
 
 if __name__ == "__main__":

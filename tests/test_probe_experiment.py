@@ -38,7 +38,15 @@ def policies(run):
 
 def test_history_is_compared_with_no_history_and_the_baselines(tmp_path):
     run = run_experiment("probe", tmp_path, *QUICK, reads(tmp_path))
-    assert policies(run) == {"lakeml", "no-history", "logistic", "tree", "majority", "last"}
+    assert policies(run) == {
+        "lakeml",
+        "best-rule",
+        "no-history",
+        "logistic",
+        "tree",
+        "majority",
+        "last",
+    }
     scores = {
         name: run.results.mean("made-up", name, "balanced_accuracy") for name in policies(run)
     }
@@ -51,7 +59,7 @@ def test_history_is_compared_with_no_history_and_the_baselines(tmp_path):
 def test_another_label_is_tried_on_the_same_trace_and_lost_events_are_reported(tmp_path):
     label = "probe.label='inode.next(bytes)'"
     run = run_experiment("probe", tmp_path, *QUICK, reads(tmp_path, 500), "probe=file_reuse", label)
-    assert policies(run) == {"lakeml", "no-history", "linear", "tree", "mean", "last"}
+    assert policies(run) == {"lakeml", "best-rule", "no-history", "linear", "tree", "mean", "last"}
     # The sizes are uniform noise, from which a constant is a quarter of their range away.
     assert run.results.mean("made-up", "mean", "mae") == pytest.approx(1024, rel=0.1)
     assert run.results.mean("made-up", "lakeml", "r2") < 0.1
@@ -67,7 +75,7 @@ def test_a_probe_of_calls_has_no_policy_that_needs_history(tmp_path):
     calls.attrs |= {"config": {"probe": asdict(probe)}, "sample_rate": 0.5}
     lakeml.write_trace(calls, path := tmp_path / "calls.parquet")
     run = run_experiment("probe", tmp_path, "target=none", "model.kind=tree", f"trace={path}")
-    assert policies(run) == {"lakeml", "logistic", "tree", "majority"}
+    assert policies(run) == {"lakeml", "best-rule", "logistic", "tree", "majority"}
     assert lakeml.dataset(path, "probe", probe=probe).features == ["wanted"]
 
 

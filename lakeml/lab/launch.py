@@ -38,7 +38,7 @@ def _job(raw: DictConfig) -> None:
     config = loading.checked(raw, [*job.overrides.task, *job.overrides.hydra], probe_file)
     run = Run(config, Path(job.runtime.output_dir), sweep)
     # If the folder is reused and this run fails, the old results must not look like its own.
-    for name in ("results.csv", "report.html"):
+    for name in ("results.csv", "seeds.csv", "report.html"):
         if (old := run.folder / name).exists():
             old.replace(old.with_stem(f"{old.stem}.previous"))
     write_text(run.folder / "config.yaml", OmegaConf.to_yaml(raw, resolve=True))

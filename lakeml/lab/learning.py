@@ -66,7 +66,8 @@ def baselines(
     to weight each class by how rare it is. By default, that is done for a probe of events.
 
     ``best-rule`` is whichever does best on the validation rows of the constant, ``last``, one
-    threshold on one feature, and your own ``rules``, which map names to functions of the rows.
+    threshold on one feature, and your own ``rules``, which map names to functions of the rows. It
+    is judged by the mean absolute error, or by the accuracy, which is balanced with ``balanced``.
     """
     return fit_baselines(data, seed, balanced, rules)
 

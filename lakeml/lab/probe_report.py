@@ -13,12 +13,14 @@ from lakeml.lab.run import Run
 from lakeml.lab.sources import source_of
 from lakeml.report.page import Page, Section
 from lakeml.report.plots import OTHERS, OURS, figure, plain, policy_bars
+from lakeml.report.results import BEST_RULE
 
 __all__ = ["NO_HISTORY", "headline", "probe_page"]
 
 NO_HISTORY = "no-history"
 _POLICIES = {
     "lakeml": "the model, in the integer arithmetic that the kernel runs",
+    BEST_RULE: "the best on the validation rows of a constant, the last label and one threshold",
     NO_HISTORY: "the same model, trained without the history features",
     "logistic": "a logistic regression on all features",
     "linear": "a linear regression on all features",
@@ -56,7 +58,7 @@ def _comparison(run: Run, data: Dataset, live: Counters | None, metric: str) -> 
     text = f"On {len(data.test):,} later, unseen rows, the model's {name} was {shown['lakeml']}"
     text += f", and {shown[NO_HISTORY]} without history." if NO_HISTORY in scores else "."
     merit = -scores if is_error else scores
-    rivals = merit.drop(["lakeml", NO_HISTORY], errors="ignore").dropna()
+    rivals = merit.drop(["lakeml", NO_HISTORY, BEST_RULE], errors="ignore").dropna()
     if len(rivals):
         best = str(rivals.idxmax())
         text += f" The best baseline, {best}, had {shown[best]}"

@@ -126,7 +126,7 @@ def fit_baselines(
     threshold = threshold_rule(data, balanced)
     candidates = {name: fitted[name] for name in (names[1], "last") if name in fitted}
     candidates |= {**(rules or {}), threshold.name: threshold}
-    metric = "r2" if data.is_regression else "balanced_accuracy" if balanced else "accuracy"
+    metric = "mae" if data.is_regression else "balanced_accuracy" if balanced else "accuracy"
     return fitted | {"best-rule": best_on_validation(data, candidates, metric)}
 
 

@@ -36,9 +36,13 @@ def threshold_rule(data: Dataset, balanced: bool = False) -> Rule:
 
 
 def best_on_validation(data: Dataset, rules: Mapping[str, Any], metric: str) -> Rule:
-    """Return the rule with the highest validation score, and the first among equals.
+    """Return the rule with the best validation score, and the first among equals.
 
     A rule is a function of the rows, or an object with a method ``predict``.
     """
-    name = max(rules, key=lambda name: score_split(data, rules[name], data.validation)[metric])
+    sign = -1 if metric in ("mae", "rmse") else 1
+    scores = {
+        name: score_split(data, rule, data.validation)[metric] for name, rule in rules.items()
+    }
+    name = max(scores, key=lambda name: sign * scores[name])
     return Rule(name, getattr(rules[name], "predict", rules[name]))

@@ -10,6 +10,9 @@ import numpy as np
 from lakeml.errors import LakemlError
 from lakeml.report.results import BEST_RULE, MODEL, Results, confidence_interval
 
+# A difference says more than a ratio of such values.
+_UNITS_WITHOUT_RATIO = ("fraction", "log2")
+
 
 class Estimate(NamedTuple):
     """A mean over the seeds, with its 95% confidence interval, which is NaN for a single seed."""
@@ -38,8 +41,8 @@ class Lead:
             given, and arithmetic otherwise.
         theirs: The other policy's mean.
         difference: The policy's value minus the other's.
-        ratio: The policy's value over the other's. It is None for a metric that is a fraction, or
-            that is not always positive.
+        ratio: The policy's value over the other's. It is None for a metric that is a fraction or
+            a logarithm, or that is not always positive.
         rules: The rules that ``best-rule`` stood for.
     """
 
@@ -81,7 +84,7 @@ class Lead:
             self.workloads[0] if len(self.workloads) == 1 else f"{len(self.workloads)} workloads"
         )
         other = f"{self.other} ({self.rules[0]})" if len(self.rules) == 1 else self.other
-        unit = "" if self.unit in ("", "fraction", "ratio", "count") else f" {self.unit}"
+        unit = "" if self.unit in ("", "ratio", "count", *_UNITS_WITHOUT_RATIO) else f" {self.unit}"
         amount = self.change_text
         if self.ratio and len(self.workloads) == 1:
             amount = f"{_with_interval(self.difference, '+')}{unit}, or {amount}"
@@ -141,7 +144,7 @@ def lead(
     table = np.array([[paired(row.tolist(), seeds)[0] for row in pair] for pair in values.values()])
     labels = [results.unit_and_source(workload, policy, metric) for workload in values]
     unit, sources = labels[0][0], dict.fromkeys(source for _, source in labels)
-    has_ratio = unit != "fraction" and bool((table > 0).all())
+    has_ratio = unit not in _UNITS_WITHOUT_RATIO and bool((table > 0).all())
     is_geometric = has_ratio and len(values) > 1
     by_seed = np.exp(np.log(table).mean(axis=0)) if is_geometric else table.mean(axis=0)
     rules = [rule for workload in values for rule in results.best_rules(workload)]

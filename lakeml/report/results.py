@@ -160,6 +160,16 @@ class Results:
         """Record which rule the policy ``best-rule`` stands for on a workload."""
         self._best_rules[str(workload)][rule] = None
 
+    def repeat_as_best_rule(self, policy: str, rule: str = "") -> None:
+        """Repeat a policy's results under ``best-rule``, once validation has chosen that policy.
+
+        ``rule`` describes it, if its name does not say all.
+        """
+        for (workload, name, *rest), values in list(self._values.items()):
+            if name == policy and rest[-1] != "published":
+                self._values[workload, BEST_RULE, *rest] = list(values)
+                self.name_best_rule(workload, rule or policy)
+
     def best_rules(self, workload: str) -> list[str]:
         """Return the rules that ``best-rule`` has stood for on a workload, for any seed."""
         return list(self._best_rules.get(workload, ()))

@@ -8,7 +8,7 @@ import numpy as np
 
 from lakeml.config.schema import REQUIRED, check_names
 from lakeml.errors import LakemlError
-from lakeml.report.leads import Estimate, geometric_mean_of, mean_of, paired
+from lakeml.report.leads import Estimate, geometric_mean_of, mean_of, number, paired
 from lakeml.report.results import Results
 
 HELD = "held"
@@ -94,7 +94,10 @@ class Claim:
             name = SIMULATED_ONLY
         else:
             name = UNTESTED if self.follows_from or is_trivial else HELD
+        values = sorted(each.estimate.value for each in figures)
+        spread = f"from {number(values[0])} to {number(values[-1])}"
         reasons = {
+            f"Over {len(values)} results, the figure ranges {spread}.": len(values) > 1,
             "The confidence interval spans the claim.": position == _SPANS,
             f"The figure follows from {self.follows_from}.": self.follows_from,
             "A trivial rule meets the claim on this data.": is_trivial,

@@ -55,5 +55,5 @@ def test_a_bandit_explores_learns_and_then_chooses_each_algorithm(kernel, tmp_pa
 def test_the_whole_experiment_scores_every_policy(guest, tmp_path):
     lakeml("run", *SHORT, f"guest.kernel={guest.series}", "hydra.run.dir=run", cwd=tmp_path)
     rewards = read_results(tmp_path / "run").query("metric == 'reward'")
-    assert {*rewards.policy} == {*ALGORITHMS, "best-rule", "lakeml", "oracle"}
+    assert {*rewards.policy} == {*ALGORITHMS, "best-rule", "lakeml", "hindsight"}
     assert (rewards.n == 4).all()

@@ -141,12 +141,12 @@ def test_a_cached_file_is_never_read_by_the_device(flip, tmp_path):
     assert flip.sides == {"kernel": 30}
 
 
-def simulated(policy, ns, cache="cold", threads=8, cache_mib=0):
+def simulated(policy, ns, cache="cold", threads=8, cache_mib=0, **learned):
     # Requests that all took the same time would fall into step.
     rates = (ns * 1e-9 * np.random.default_rng(0).permutation(np.linspace(0.8, 1.2, 25))).tolist()
     cost = Cost({"kernel": rates, "direct": rates}, rates, 0.01, False)
     stream = Stream("a", policy, cache, 1000 * MIB, MIB, threads, 200, 5)
-    return Simulation(Drive(), 8).run([stream], {"a": cost}, cache_mib * MIB, 0)[0]
+    return Simulation(Drive(), 8, **learned).run([stream], {"a": cost}, cache_mib * MIB, 0)[0]
 
 
 def test_the_simulator_gives_what_arithmetic_does():
@@ -165,6 +165,15 @@ def test_the_simulator_gives_what_arithmetic_does():
             ns * scale, rel=0.12 if options.get("threads") == 16 else 0.01
         )
     assert simulated("device", 10).seconds == pytest.approx(10 / 0.34 / 4 * scale, rel=0.02)
+
+
+def test_the_simulator_charges_each_inference():
+    free, charged = (
+        simulated("lakeml", 0.2, threads=1, decide=lambda _, side: side, inference_s=seconds)
+        for seconds in (0, 1e-3)
+    )
+    # Of the 1,000 requests, the few that are profiled do not ask the model.
+    assert 0.9 < charged.seconds - free.seconds < 1
 
 
 def test_dispatching_a_cached_file_costs_nothing_in_the_simulator():

@@ -78,6 +78,7 @@ def test_policies_take_turns_and_are_compared_in_pairs(tmp_path, trace, without_
     assert results.values(WORKLOAD, "lakeml vs default", "p99_latency_difference") == [-2] * 3
     ratio = results.mean(WORKLOAD, "lakeml vs moving-average", "batch_throughput_ratio")
     assert ratio == pytest.approx(2 / 3)
+    assert lab.lead(results, "p99_latency").difference.value == pytest.approx(-1)
     assert "of default, the p99 latency is lower" in (tmp_path / "report.html").read_text()
 
 

@@ -19,7 +19,7 @@ from lakeml.experiments import tcp
 from lakeml.subsystems.tcp import testbed
 from lakeml.subsystems.tcp.params import ALGORITHMS, TcpConfig
 from lakeml.subsystems.tcp.policies import FEATURES, FIXED, PROGRAM, best_rule
-from lakeml.subsystems.tcp.scores import add_live, with_oracle
+from lakeml.subsystems.tcp.scores import add_live, with_hindsight
 
 SMALL = ["seeds=1", "tcp.training_links=144", "tcp.test_links=24"]
 
@@ -95,7 +95,7 @@ def without_a_kernel(monkeypatch):
 def test_the_experiment_finds_a_known_best_choice_and_reports_it(without_a_kernel, tmp_path):
     run_experiment("tcp", tmp_path, *SMALL)
     results = read_results(tmp_path).set_index(["metric", "policy"])
-    assert {*results.loc["reward"].index} == {*ALGORITHMS, "best-rule", "lakeml", "oracle"}
+    assert {*results.loc["reward"].index} == {*ALGORITHMS, "best-rule", "lakeml", "hindsight"}
     assert (results.loc["reward"].n == 24).all()
     assert (results.loc["lakeml_difference"].low[list(ALGORITHMS)] > 0).all()
     assert results.value["estimated_lakeml_difference", "cubic"] == pytest.approx(1, abs=0.2)
@@ -115,14 +115,14 @@ def test_the_best_rule_is_a_fixed_algorithm_where_one_always_wins():
     assert best_rule(dataset(tcp.with_advantage(log), task), 0) == FIXED["westwood"]
 
 
-def test_the_oracle_gains_from_real_differences_and_not_from_luck():
+def test_hindsight_gains_from_real_differences_and_not_from_luck():
     logs = [made_up_connections(None, range(300), rule) for rule in FIXED.values()]
     rows = pd.concat(log.assign(policy=name) for name, log in zip(FIXED, logs, strict=True))
     rows = rows.reset_index(drop=True)
     rows["outcome"] = np.random.default_rng(0).normal(size=len(rows))
-    assert abs(with_oracle(rows).query("policy == 'oracle'").outcome.mean()) < 0.1
+    assert abs(with_hindsight(rows).query("policy == 'hindsight'").outcome.mean()) < 0.1
     rows["outcome"] += 10 * (rows.action == rows.link % 5)
-    assert with_oracle(rows).query("policy == 'oracle'").outcome.mean() > 9.9
+    assert with_hindsight(rows).query("policy == 'hindsight'").outcome.mean() > 9.9
 
 
 def test_a_lead_is_paired_by_link():

@@ -65,6 +65,16 @@ def test_slices_save_the_short_requests_and_batch_threads_get_the_rest():
     assert busy.p99_us() < 2 * shinjuku.p99_us()
 
 
+def test_the_rule_with_the_models_inputs_also_puts_short_requests_first():
+    requests, one = mixed("varied"), Machine(1, WAVE.costs)
+    rule = workloads.shortest_first("varied", OPTIONS, 1)
+    assert rule.base_ns + rule.ns_a_key == pytest.approx(1000 * OPTIONS.get_us, rel=0.05)
+    in_turn, shortest = (
+        simulate(one, Scheduler(policy, 30_000), requests, 12_000) for policy in ("shinjuku", rule)
+    )
+    assert shortest.p99_us() < in_turn.p99_us() / 2
+
+
 def test_a_model_puts_short_requests_first(tmp_path):
     run = lab.Run(loading.compose(["experiment=wave"]), tmp_path)
     model = lab.fit(run, workloads.service_times("varied", OPTIONS, 1), 1)

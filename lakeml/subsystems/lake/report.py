@@ -222,6 +222,8 @@ def report_malware(
     run: lab.Run, windows: pd.DataFrame, predictions: pd.DataFrame, sides: Sequence[str]
 ) -> None:
     """Write the results and the report of ``experiment=malware``, given one seed's predictions."""
+    # The other rule, the majority, has a balanced accuracy of one half on any rows.
+    run.results.repeat_as_best_rule("threshold")
     frame, metrics = run.results.frame(), ["balanced_accuracy", "recall", "false_positive_rate"]
     verdict = [
         "There is no malware here. The classes are ordinary programs, and harmless scripted ones "
@@ -247,6 +249,9 @@ def report_malware(
         "neighbours found by": " and, identically, ".join(f"the {side}" for side in sides),
     }
     sections.append(lab.Section("Windows classified as odd, for one seed", [], table, setup))
-    run.finish(
-        lab.Page("LAKE: unusual processes, by their system calls", verdict, sections), metrics
-    )
+    page = lab.Page("LAKE: unusual processes, by their system calls", verdict, sections)
+    leads = [
+        lab.lead(run.results, metrics[0], [name], higher_is_better=True)
+        for name in ("unseen", "seen")
+    ]
+    run.finish(page, metrics, leads=leads)

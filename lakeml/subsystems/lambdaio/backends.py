@@ -91,12 +91,13 @@ def simulate(
         }
     _check_outputs(results, apps, outcomes, lab.source_of(None))
 
-    decide, host_cores = policies.decider(model), options.host_cores
+    decide, inference_s = policies.decider(model), policies.inference_seconds(model)
     cache_bytes = options.cache_share * options.sizes(live=False)[0]
     with lab.step(f"Simulating {len(plan)} comparisons, seed {seed}") as show:
         for done, comparison in enumerate(plan, 1):
             for case in comparison.cases():
-                simulation = Simulation(replace(drive, speed=case.speed), host_cores, decide)
+                hardware = replace(drive, speed=case.speed), options.host_cores
+                simulation = Simulation(*hardware, decide, inference_s)
                 outcomes[case] = simulation.run(case.streams, cpu_times, cache_bytes, seed)
             comparison.add_metrics(results, outcomes, lab.SIMULATED)
             show(f"{done} done")

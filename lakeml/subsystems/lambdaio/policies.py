@@ -1,5 +1,6 @@
 """The learned dispatcher, which predicts the side that finishes a whole file sooner."""
 
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -14,9 +15,10 @@ from lakeml.subsystems.lambdaio.params import Stream
 from lakeml.subsystems.lambdaio.simulator import Cost, Decider, Simulation
 from lakeml.ui.progress import step
 
-__all__ = ["training_examples"]
+__all__ = ["rule_predictions", "training_examples"]
 
 _REQUESTS, _BUFFER, _ROWS_PER_SCENARIO = 120, 1 << 20, 8
+_TIMED_ROWS = 10_000
 
 
 def _scenario(number: int, rng: np.random.Generator) -> pd.DataFrame:
@@ -64,6 +66,20 @@ def training_examples(scenarios: int, seed: int) -> pd.DataFrame:
         frame = pd.concat([_scenario(index, rng) for index in range(scenarios)], ignore_index=True)
     frame.attrs = {"source": "simulated", "workload": "scenarios"}
     return frame
+
+
+def rule_predictions(examples: pd.DataFrame) -> dict[str, "pd.Series[bool]"]:
+    """Return whether each policy without a model would send each example to the device."""
+    never = pd.Series(False, examples.index)
+    return {"dispatched": examples.margin > 0, "kernel": never, "device": ~never}
+
+
+def inference_seconds(model: Model) -> float:
+    """Return the CPU time of one inference on this machine."""
+    rows = np.ones((_TIMED_ROWS, len(model.features)), np.int64)
+    began = time.thread_time()
+    model.engine.infer(rows)
+    return (time.thread_time() - began) / _TIMED_ROWS
 
 
 def decider(model: Model) -> Decider:

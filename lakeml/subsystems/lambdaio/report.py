@@ -19,7 +19,7 @@ _PUBLISHED = {
     "check_overhead": {"stats64": 0.17, "stats32": 0.16},
 }
 # In the order of colours and markers. The policies that only some sweeps have come last.
-_DRAWN = ["lakeml", *MAIN_POLICIES[:-1], "direct", "mmap"]
+_DRAWN = ["lakeml", lab.BEST_RULE, *MAIN_POLICIES[:-1], "direct", "mmap"]
 _DISPATCHERS = {"dispatched": "the cost model", "lakeml": "the learned model"}
 _COLORS = dict(zip(_DRAWN, PALETTE, strict=False))
 _SWEEP_LABELS = ["file size (MiB)", "request size (KiB)", "threads", "profiling period (requests)"]
@@ -39,14 +39,15 @@ def _table(values: pd.DataFrame, style: str = ".2f") -> pd.DataFrame:
 
 def _modes(results: lab.Results, names: Sequence[str], source: str) -> lab.Section:
     workloads = [workload_name(name, cache) for cache in CACHES for name in names]
-    speedups = _means(results, "speedup").loc[workloads, [*POLICIES, "paper"]]
+    policies = [*POLICIES, lab.BEST_RULE]
+    speedups = _means(results, "speedup").loc[workloads, [*policies, "paper"]]
     caption = "Each policy's mean speed-up over buffered I/O, for three states of the page cache."
     drawing = lab.figure(11, 3.4, source, caption)
     for panel, cache in zip(drawing.subplots(1, len(CACHES), sharey=True), CACHES, strict=True):
         rows = speedups.loc[[workload_name(name, cache) for name in names]]
-        for index, policy in enumerate(POLICIES):
-            positions = np.arange(len(names)) + (index - 3) / 8
-            panel.bar(positions, rows[policy], 1 / 8, color=_COLORS[policy], label=policy)
+        for index, policy in enumerate(policies):
+            positions = np.arange(len(names)) + (index - 3.5) / 9
+            panel.bar(positions, rows[policy], 1 / 9, color=_COLORS[policy], label=policy)
         panel.set(title=f"page cache: {cache}", xticks=range(len(names)), xticklabels=names)
         panel.set_xlabel("application")
     drawing.axes[0].set_ylabel("speed-up over buffered (ratio)")
@@ -119,8 +120,11 @@ def _verdict(results: lab.Results, options: SbpfConfig, source: str) -> Iterator
             f"{warm:.2f} times as fast as buffered reads; the paper reports 5.12."
         )
     if "checks" in options.parts:
-        added = (f"{results.mean(n, 'lakeml', 'check_overhead'):.0%} to {n}" for n in names)
-        yield f"The safety checks add {', '.join(added)}. The paper's add 17% to stats64."
+        added = _means(results, "check_overhead").lakeml[names]
+        yield (
+            f"The safety checks add from {added.min():.0%} ({added.idxmin()}) to {added.max():.0%} "
+            f"({added.idxmax()}) to the compute time. The paper's add 17% to stats64."
+        )
     if source == lab.SIMULATED:
         yield (
             "No computational drive was used. The times are simulated, from the stand-in drive's "
@@ -153,4 +157,5 @@ def write_report(run: lab.Run, options: SbpfConfig, source: str) -> None:
     )
     headline = ["speedup", "dispatch_overhead", "check_overhead"]
     workloads = [workload_name(name, cache) for name in options.programs for cache in CACHES]
-    run.finish(page, headline, [*_DISPATCHERS, "paper"], workloads)
+    lead = lab.lead(results, "seconds", workloads)
+    run.finish(page, headline, [*_DISPATCHERS, "paper"], workloads, [lead])

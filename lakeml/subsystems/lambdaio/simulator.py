@@ -71,10 +71,16 @@ class _File:
 
 
 class Simulation:
-    """One simulated run. ``decide`` chooses the side of each request under the policy lakeml."""
+    """One simulated run.
 
-    def __init__(self, drive: Drive, host_cores: int, decide: Decider | None = None) -> None:
-        self._drive, self._decide = drive, decide
+    Under the policy lakeml, ``decide`` chooses the side of each request, and each such choice takes
+    ``inference_s`` seconds of a core of the host.
+    """
+
+    def __init__(
+        self, drive: Drive, host_cores: int, decide: Decider | None = None, inference_s: float = 0
+    ) -> None:
+        self._drive, self._decide, self._inference_s = drive, decide, inference_s
         self._bus, self._host, self._delay = map(_Resource, (1, host_cores, math.inf))
         self._now, self._in_flight, self._order = 0.0, 0, itertools.count()
         self._free_cores = drive.cores
@@ -136,6 +142,8 @@ class Simulation:
             self._in_flight += 1
             request = Request(size, int(missing * size), cost.writes, self._in_flight, drive.cores)
             side, profiled = self._choose(file, request)
+            if self._inference_s and stream.policy == "lakeml" and not profiled:
+                yield self._host, self._inference_s
             if side == Side.DEVICE:
                 yield None
             started = self._now

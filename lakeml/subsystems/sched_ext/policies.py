@@ -26,14 +26,14 @@ class MovingAverage:
 
     @classmethod
     def tuned(cls, data: Dataset) -> "MovingAverage":
-        """Return the rule with the least squared error on the training rows."""
+        """Return the rule with the least squared error on the validation rows."""
         rules = [cls(shift) for shift in _SHIFTS]
         if missing := [rule.feature for rule in rules if rule.feature not in data.features]:
             raise LakemlError(
                 f"the trace has no feature {missing[0]}: "
                 "use the trace.parquet of a run of experiment=sched_ext"
             )
-        x, y = data.train.x, data.train.y
+        x, y = data.validation.x, data.validation.y
         return min(rules, key=lambda rule: float(np.mean((rule.predict(x) - y) ** 2)))
 
     @property

@@ -89,7 +89,7 @@ def sched_ext_page(
         sections.append(lab.Section("Paired differences", [text], differences))
     text = (
         "The errors are in ns, on the last rows of the recording. In the moving average that fits "
-        f"the training rows best, the latest run has the weight 1/{2**rule.shift}."
+        f"the validation rows best, the latest run has the weight 1/{2**rule.shift}."
     )
     sections.append(lab.Section("Predicting runs", [text], results.table(["rmse", "mae", "r2"])))
     return lab.Page("A CPU scheduler that predicts each task's next run", verdict, sections)

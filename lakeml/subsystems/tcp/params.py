@@ -67,7 +67,7 @@ class TcpConfig:
         check_range("tcp.test_links", self.test_links, 2, 100_000)
         # One more path is the control link's.
         check_range("tcp.parallel", self.parallel, 1, MAX_PATHS - 1)
-        # The oracle chooses by one connection and is scored on another.
+        # The policy `hindsight` chooses by one connection and is scored on another.
         check_range("tcp.connections", self.connections, 2, 1000)
         rows = self.training_links * self.connections
         check_range("tcp.training_links times tcp.connections", rows, MIN_ROWS, 10**8)

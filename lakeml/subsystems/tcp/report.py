@@ -96,7 +96,7 @@ def page(results: lab.Results, connections: pd.DataFrame, rule: Rule, source: st
                 "never saw. The 95% intervals count each link as one sample. Links differ far more "
                 "than policies do, so compare policies by the lead, which is paired.",
                 "The estimates are doubly robust, and come from the log's test rows, which are of "
-                "other links. oracle has each link's best fixed algorithm, cross-validated over "
+                "other links. hindsight has each link's best fixed algorithm, cross-validated over "
                 "the link's connections.",
             ],
             rewards.fillna("").reset_index().assign(source=source),
@@ -112,7 +112,7 @@ def page(results: lab.Results, connections: pd.DataFrame, rule: Rule, source: st
         ),
         lab.Section(
             "The algorithms that each policy chose",
-            table=shares.loc[["best-rule", "lakeml", "oracle"]].reset_index(),
+            table=shares.loc[["best-rule", "lakeml", "hindsight"]].reset_index(),
         ),
     ]
     return lab.Page("Choosing TCP's congestion control", _verdict(results, rule), sections)

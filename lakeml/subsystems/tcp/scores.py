@@ -6,7 +6,7 @@ import pandas as pd
 from lakeml import lab
 from lakeml.subsystems.tcp.params import ALGORITHMS
 
-__all__ = ["add_estimates", "add_live", "with_oracle"]
+__all__ = ["add_estimates", "add_live", "with_hindsight"]
 
 WORKLOAD = "links"
 # How much more reward `lakeml` earns than a policy on the same links.
@@ -17,8 +17,8 @@ _REWARD_SCALE = 1000
 _UNITS = {"goodput": "kbit/s", "queueing_delay": "ms", "retransmitted": "fraction"}
 
 
-def with_oracle(connections: pd.DataFrame) -> pd.DataFrame:
-    """Add the rows of `oracle`, which has the best fixed algorithm for each link.
+def with_hindsight(connections: pd.DataFrame) -> pd.DataFrame:
+    """Add the rows of `hindsight`, which has the best fixed algorithm for each link.
 
     A connection's algorithm is chosen by the link's other connections. Choosing by the scored
     connection too would count its luck as skill.
@@ -26,7 +26,7 @@ def with_oracle(connections: pd.DataFrame) -> pd.DataFrame:
     fixed = connections[connections.policy.isin(ALGORITHMS)]
     of_others = fixed.groupby(["link", "policy"]).outcome.transform("sum") - fixed.outcome
     chosen = of_others.groupby([fixed.link, fixed.connection]).idxmax()
-    return pd.concat([connections, fixed.loc[chosen].assign(policy="oracle")], ignore_index=True)
+    return pd.concat([connections, fixed.loc[chosen].assign(policy="hindsight")], ignore_index=True)
 
 
 def add_live(results: lab.Results, connections: pd.DataFrame, source: str) -> None:

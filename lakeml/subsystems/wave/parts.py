@@ -16,6 +16,8 @@ from lakeml.subsystems.wave.simulator import Machine, Requests, saturation, simu
 __all__ = ["Simulator", "add_sol_times", "add_timings", "add_vm_gains", "trials"]
 
 RATE = "requests/s"
+# The policies without a model that the part `learned` compares.
+_RULES = ("shinjuku", "multi-queue", "shortest-first")
 HOST_GHZ, AGENT_GHZ = 3.5, (3, 2.5, 2)
 VM_CPUS, VM_ACTIVE, VM_QUANTUM_NS, TICK_EVERY_NS = 128, (1, 31, 128), 5_000_000, 1_000_000
 SOL_GIB, SOL_CPUS = 100, (1, 2, 4, 8, 16)
@@ -38,6 +40,7 @@ class Trial:
     load: float = 0
     on_host: Machine | None = None
     prestage: bool = True
+    part: int = workloads.SCORED
 
 
 # By the names of the workload and the policy in the results.
@@ -79,7 +82,7 @@ def _tails(options: WaveConfig) -> Trials:
 
 def _learned(options: WaveConfig) -> Trials:
     machine, load = _machine(options), options.equal_load
-    policies = ("shinjuku", "multi-queue", "lakeml", *options.custom)
+    policies = (*_RULES, "lakeml", *options.custom)
     return {
         kind: {policy: Trial(policy, machine, kind, "latency", load) for policy in policies}
         for kind in ("mixed", "varied")
@@ -146,19 +149,34 @@ class Simulator:
 
     def _set_up(self, trial: Trial, seed: int) -> tuple[Machine, Scheduler, Requests]:
         options, machine, model = self._options, trial.machine, None
-        requests = workloads.requests(trial.requests, options, np.random.default_rng([seed, 1]))
+        rng = np.random.default_rng([seed, trial.part])
+        requests = workloads.requests(trial.requests, options, rng)
         if trial.policy == "lakeml":
             model = self._models[trial.requests, seed]
             inference_ns = timing.prediction_ns(model, requests.tags)
             machine = replace(machine, costs=replace(machine.costs, agent_request=inference_ns))
         if trial.policy == "shenango":
             machine = replace(machine, batch_threads=machine.cpus)
-        policy = options.custom.get(trial.policy, trial.policy)
+        policy: object = options.custom.get(trial.policy, trial.policy)
+        if policy == "shortest-first":
+            policy = workloads.shortest_first(trial.requests, options, seed)
         scheduler = Scheduler(policy, round(1000 * options.slice_us), trial.prestage, model)
         return machine, scheduler, requests
 
     def _find_saturation(self, trial: Trial, seed: int) -> float:
         return saturation(*self._set_up(trial, seed), self._options.tail_us)
+
+    def with_best_rule(self, run: lab.Run, table: dict[str, Trial], seed: int) -> dict[str, Trial]:
+        """Add to a table of the part `learned` the rule with the lowest validation ``get_p99``."""
+        if not all(rule in table and table[rule].measure == "latency" for rule in _RULES):
+            return table
+
+        def cost(trial: Trial) -> float:
+            measured = self.run(None, replace(trial, part=workloads.VALIDATION), seed)
+            return next(metric.value for metric in measured if metric.name == "get_p99")
+
+        rules = {rule: table[rule] for rule in _RULES}
+        return table | {lab.BEST_RULE: lab.best_rule(run, table["lakeml"].requests, rules, cost)}
 
     def run(self, workload: object, trial: Trial, seed: int) -> Measured:
         """Run one trial, and return its metrics."""

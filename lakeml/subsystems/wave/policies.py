@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -37,10 +38,19 @@ def _library(source: Path, text: bytes) -> ctypes.CDLL:
         return ctypes.CDLL(f"{folder}/policy.so")
 
 
+@dataclass(frozen=True)
+class ShortestFirst:
+    """The learned scheduler with a rule for its model: a fixed time, plus a time for each key."""
+
+    base_ns: float
+    ns_a_key: float
+
+
 class Scheduler:
     """A scheduler that C can run.
 
-    ``policy`` is a built-in name, FILE.c, FILE.py:CLASS, or an object with a method ``place``.
+    ``policy`` is a built-in name, FILE.c, FILE.py:CLASS, a ``ShortestFirst``, or an object with a
+    method ``place``.
     """
 
     def __init__(
@@ -50,7 +60,11 @@ class Scheduler:
         self._settings = ffi.new("struct policy_settings *", {"slice_ns": slice_ns})
         self._keep_alive: list[Any] = []
         self._failure: BaseException | None = None
-        if not isinstance(policy, str):
+        if isinstance(policy, ShortestFirst):
+            self.c.policy = lib.policy_learned
+            self.c.policy.state = self._settings
+            self._settings.base_ns, self._settings.ns_a_key = policy.base_ns, policy.ns_a_key
+        elif not isinstance(policy, str):
             self._from_python(policy)
         elif policy in BUILT_IN:
             self.c.policy = BUILT_IN[policy]

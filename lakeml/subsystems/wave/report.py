@@ -13,7 +13,6 @@ from lakeml.subsystems.wave.parts import AGENT_GHZ, RATE, SOL_CPUS, VM_ACTIVE
 
 __all__ = ["add_published", "page"]
 
-_COMPARED = ("lakeml", "shinjuku")
 LADDER = ("baseline", "agent-wb", "host-wc", "prestage")
 _RATIO = ("over_on_host", "ratio")
 # By part: a workload, a metric and its unit, policies, and their values.
@@ -122,14 +121,7 @@ def _verdict(results: lab.Results, options: WaveConfig) -> Iterator[str]:
             "thousand requests per second. The paper has 258, 520, 680 and 895."
         )
     for workload in ("mixed", "varied") if "learned" in options.parts else ():
-        for kind, metric in (("GET", "get_p99"), ("RANGE", "range_p99")):
-            learned, rule = (results.mean(workload, name, metric) for name in _COMPARED)
-            low, high = results.difference(workload, metric, *_COMPARED)
-            interval = f" (95% confidence interval of the difference: {low:+,.0f} to {high:+,.0f})"
-            yield (
-                f"In {workload}, the p99 latency of a {kind} is {learned:,.0f} µs under lakeml and "
-                f"{rule:,.0f} µs under Shinjuku{interval if low <= high else ''}."
-            )
+        yield str(lab.lead(results, "range_p99", [workload]))
 
 
 def page(results: lab.Results, options: WaveConfig) -> lab.Page:

@@ -5,7 +5,7 @@ import pandas as pd
 
 from lakeml.data.datasets import Dataset, Split
 from lakeml.subsystems.wave.params import WaveConfig
-from lakeml.subsystems.wave.policies import FEATURES
+from lakeml.subsystems.wave.policies import FEATURES, ShortestFirst
 from lakeml.subsystems.wave.simulator import GET, RANGE, Requests
 
 __all__ = ["service_times"]
@@ -15,6 +15,8 @@ SLO_FACTOR = 10
 _RANGE_KEYS, _REQUEST_BYTES = 5000, 64
 # The log-normal sigmas in `varied`: of a RANGE's length, and of noise that no feature explains.
 _LENGTH_SPREAD, _NOISE = 1.0, 0.3
+# Each seed draws three independent sets of requests.
+TRAINING, SCORED, VALIDATION = range(3)
 
 
 def requests(name: str, options: WaveConfig, rng: np.random.Generator) -> Requests:
@@ -51,6 +53,15 @@ def as_split(tags: np.ndarray, service_ns: np.ndarray) -> Split:
 
 def service_times(name: str, options: WaveConfig, seed: int) -> Dataset:
     """Return training and validation requests, drawn apart from those that are simulated."""
-    drawn = (requests(name, options, np.random.default_rng([seed, stream])) for stream in (0, 2))
+    generators = (np.random.default_rng([seed, part]) for part in (TRAINING, VALIDATION))
+    drawn = (requests(name, options, rng) for rng in generators)
     splits = (as_split(served.tags, served.service_ns) for served in drawn)
     return Dataset.from_splits(name, *splits, classes=0)
+
+
+def shortest_first(name: str, options: WaveConfig, seed: int) -> ShortestFirst:
+    """Return the rule that takes a GET's mean time, and a RANGE's for each key, from training."""
+    served = requests(name, options, np.random.default_rng([seed, TRAINING]))
+    is_range, keys = ~served.is_get, served.tags[:, FEATURES.index("count")]
+    ns_a_key = served.service_ns[is_range].sum() / keys[is_range].sum()
+    return ShortestFirst(served.service_ns[served.is_get].mean() - ns_a_key, ns_a_key)

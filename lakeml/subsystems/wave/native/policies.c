@@ -4,6 +4,8 @@
 /* So that batch threads take turns. */
 #define BATCH_SLICE_NS 5000000
 #define LONGEST_NS 1e12
+/* The features are op, size and count. */
+#define COUNT_FEATURE 2
 
 static void fifo(void *state, struct lakeml_thread *thread)
 {
@@ -52,11 +54,10 @@ static void shenango(void *state, struct lakeml_thread *thread)
 	}
 }
 
-static uint64_t predict_ns(const struct policy_settings *settings, const struct lakeml_thread *thread)
+static double model_ns(const struct policy_settings *settings, const struct lakeml_thread *thread)
 {
 	bool (*infer)(void *, const int64_t *, size_t, int64_t *, void *) = (void *)settings->infer;
 	int64_t row[LAKEML_WAVE_TAGS], answer[2];
-	double ns;
 
 	for (uint32_t i = 0; i < settings->inputs; i++) {
 		uint64_t value = settings->feature[i] ? thread->features[settings->feature[i] - 1] : thread->slo_ns;
@@ -65,7 +66,14 @@ static uint64_t predict_ns(const struct policy_settings *settings, const struct 
 			row[i] = INT64_MAX;
 	}
 	infer((void *)settings->engine, row, 1, answer, settings->scratch);
-	ns = answer[0] * settings->ns_a_unit;
+	return answer[0] * settings->ns_a_unit;
+}
+
+static uint64_t predict_ns(const struct policy_settings *settings, const struct lakeml_thread *thread)
+{
+	double ns = settings->infer ? model_ns(settings, thread) :
+				      settings->base_ns + settings->ns_a_key * thread->features[COUNT_FEATURE];
+
 	return ns < 0 ? 0 : ns > LONGEST_NS ? LONGEST_NS : ns;
 }
 

@@ -53,6 +53,8 @@ struct policy_settings {
 	uint32_t inputs, feature[LAKEML_WAVE_TAGS];
 	int64_t scale[LAKEML_WAVE_TAGS];
 	double ns_a_unit;
+	/* Without infer, the prediction is a rule: base_ns, and ns_a_key for each of `count` keys. */
+	double base_ns, ns_a_key;
 };
 
 extern const struct lakeml_policy policy_fifo, policy_shinjuku, policy_multi_queue, policy_shenango, policy_learned;
