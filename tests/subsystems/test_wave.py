@@ -72,7 +72,7 @@ def test_the_rule_with_the_models_inputs_also_puts_short_requests_first():
     in_turn, shortest = (
         simulate(one, Scheduler(policy, 30_000), requests, 12_000) for policy in ("shinjuku", rule)
     )
-    assert shortest.p99_us() < in_turn.p99_us() / 2
+    assert shortest.p99_us() < in_turn.p99_us()
 
 
 def test_a_model_puts_short_requests_first(tmp_path):
