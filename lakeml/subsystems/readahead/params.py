@@ -17,7 +17,10 @@ EVENTS = ("read", "fault", "dirty", "add", "readahead")
 CLASSES = ("readrandom", "readrandomwriterandom", "readseq", "readreverse")
 CHANGING = "changing"
 FIO = ("fio-sequential", "fio-strided", "fio-random", "mix")
-WORKLOADS = (*CLASSES, "updaterandom", "mixgraph", *FIO, CHANGING)
+SQLITE = "sqlite-oltp"
+# Real programs on which no model is trained and no rule is tuned.
+HELD_OUT = ("updaterandom", "mixgraph", "fwdrange", "revrange", "longrange", SQLITE)
+WORKLOADS = (*CLASSES, *HELD_OUT, *FIO, CHANGING)
 # The workload in results.csv under which the classifiers' accuracy is listed.
 UNSEEN = "unseen runs"
 MODELS = ("threshold", "kml", "kml-tree", "lakeml")

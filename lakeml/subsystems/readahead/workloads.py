@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -16,7 +15,7 @@ from lakeml.data.trace import TraceInfo
 from lakeml.errors import LakemlError
 from lakeml.subsystems.readahead import programs
 from lakeml.subsystems.readahead.control import device_of
-from lakeml.subsystems.readahead.params import FIO, WORKLOADS, PagecacheConfig
+from lakeml.subsystems.readahead.params import WORKLOADS, PagecacheConfig
 from lakeml.target.folders import open_folder
 from lakeml.target.kernel import Kernel
 from lakeml.target.standins import Standin
@@ -40,16 +39,12 @@ class Files:
 
     def _data(self, name: str) -> str:
         """Return the folder with a workload's data, and write the data if it is not there yet."""
-        folder = f"{self.folder}/{'fio' if name in FIO else 'rocksdb'}"
+        program = programs.program_of(name)
+        folder = f"{self.folder}/{program}"
         if folder not in self._made:
-            self.kernel.programs.require("fio" if name in FIO else "rocksdb")
-            size = f"bs=1M count={self.options.data_mib}"
-            zeros = [f"dd if=/dev/zero of={file} {size}" for file in programs.FIO_FILES]
-            # Load each program now, or the first run's cgroup would be charged for its pages.
-            fill = [shlex.join(programs.fill_command(self.options))]
-            steps = [*zeros, "fio --version"] if name in FIO else fill
+            self.kernel.programs.require(program)
             with step(f"Writing the data of {name}"):
-                script = " && ".join(['mkdir "$0"', 'cd "$0"', *steps])
+                script = f'mkdir "$0" && cd "$0" && {programs.fill_script(name, self.options)}'
                 self.kernel.programs.run_workload(
                     WorkloadConfig.running(name, ["sh", "-c", script, folder])
                 )
@@ -93,7 +88,7 @@ def _readahead_path(kernel: Kernel, device: str, folder: str) -> str:
 def open_files(kernel: Kernel, options: PagecacheConfig, seed: int) -> Iterator[Files]:
     """Yield a temporary folder inside ``pagecache.folder``, or else on a stand-in disk."""
     check_range("pagecache.cache_mib", options.cache_mib, 1, options.data_mib - 1)
-    disk = Standin(3 * options.data_mib + _SPARE_MIB, seed)
+    disk = Standin(4 * options.data_mib + _SPARE_MIB, seed)
     with open_folder(kernel, options.folder, disk, options.filesystem) as (folder, source):
         device = device_of(kernel, folder)
         path = _readahead_path(kernel, device, os.path.dirname(folder))
