@@ -7,3 +7,8 @@ claims:
     over: { policy: default }
     at_least: 2.3
     best: true
+scoreboard:
+  - decision: How far to read ahead in a file
+    metric: device_cost
+    default: default
+    workloads: [updaterandom, mixgraph, sqlite-oltp, mix]

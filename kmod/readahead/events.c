@@ -25,6 +25,7 @@ static void report(struct address_space *mapping, struct file *file, enum lakeml
 	if (file) {
 		event.readahead = READ_ONCE(file->f_ra.ra_pages);
 		event.usual = inode_to_bdi(inode)->ra_pages;
+		event.file_pages = min_t(u64, DIV_ROUND_UP((u64)i_size_read(inode), PAGE_SIZE), U32_MAX);
 		rcu_read_lock();
 		opens_set(file, streams_choice(&by_file, &event.file) ?: streams_choice(&by_device, &event.file));
 		rcu_read_unlock();

@@ -43,7 +43,7 @@ static int attach(struct lakeml_hook *hook)
 
 	/* The registry is kept when the hook goes off, so that its last vectors can be read. */
 	if (IS_ERR_OR_NULL(scope->registry))
-		scope->registry = streams_registry(hook->name);
+		scope->registry = streams_registry(scope);
 	if (IS_ERR(scope->registry))
 		return PTR_ERR(scope->registry);
 	if (!by_device.on && !by_file.on) {
@@ -81,7 +81,7 @@ static void stand_down(struct lakeml_hook *hook)
 	opens_sweep(0);
 }
 
-#define SCOPE(slot, row_bits) {					\
+#define SCOPE(slot, row_bits, count) {				\
 	.hook = {						\
 		.name = slot,					\
 		.function = "handle_mm_fault",			\
@@ -89,7 +89,7 @@ static void stand_down(struct lakeml_hook *hook)
 		.max_cost = 1 << 16,				\
 		.features = lakeml_window_names,		\
 		.decimals = lakeml_window_decimals,		\
-		.feature_count = LAKEML_WINDOW_FEATURES,	\
+		.feature_count = count,				\
 		.can_enforce = true,				\
 		.health = "estimated device time for each page used", \
 		.measure_health = streams_health,		\
@@ -103,8 +103,8 @@ static void stand_down(struct lakeml_hook *hook)
 	.bits = row_bits,					\
 }
 
-struct scope by_device = SCOPE("readahead", DEVICE_BITS);
-struct scope by_file = SCOPE("readahead.file", FILE_BITS);
+struct scope by_device = SCOPE("readahead", DEVICE_BITS, LAKEML_WINDOW_FEATURES);
+struct scope by_file = SCOPE("readahead.file", FILE_BITS, LAKEML_FILE_FEATURES);
 
 static void remove_scope(struct scope *scope)
 {

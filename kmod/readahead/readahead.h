@@ -7,7 +7,7 @@
 
 #include "../include/lakeml.h"
 #include "../include/lakeml_registry.h"
-#include "portable/window.h"
+#include "portable/outcomes.h"
 
 /* The tables never grow: an entry's hash picks a row, and a full row takes no more. */
 #define WAYS		8
@@ -29,6 +29,7 @@ struct page_event {
 	u64 index;
 	u32 pages;
 	u32 readahead, usual;	/* for a read or a fault: the open file's setting, and its device's */
+	u32 file_pages;		/* for a read or a fault: the file's size */
 	enum lakeml_page_event kind;
 };
 
@@ -36,6 +37,7 @@ struct page_event {
 struct stream {
 	struct place place;
 	struct lakeml_window window;
+	struct lakeml_outcomes outcomes;	/* only for a file */
 	u32 idle;
 	u32 chosen;		/* pages; 0 leaves the readahead alone */
 	u32 usual;		/* the device's own setting */
@@ -81,7 +83,7 @@ void streams_add(struct scope *scope, const struct page_event *event);
 u32 streams_choice(const struct scope *scope, const struct place *file);
 void streams_health(struct lakeml_hook *hook, struct lakeml_total *total);
 void streams_close(struct scope *scope, u64 begin, u64 end);
-struct lakeml_registry *streams_registry(const char *name);
+struct lakeml_registry *streams_registry(const struct scope *scope);
 
 /* opens.c */
 extern atomic_t opens_held;

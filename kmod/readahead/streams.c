@@ -7,8 +7,8 @@
 #include "readahead.h"
 
 /* After the features, a vector holds its device and inode, the decision, and the readahead chosen. */
-enum { DEVICE = LAKEML_WINDOW_FEATURES, INODE, DECISION, CHOSEN, KEYS };
-static const char *const outcome_names[] = { "device", "inode", "decision", "chosen_kib" };
+enum { DEVICE, INODE, DECISION, CHOSEN, EXTRA_KEYS };
+static const char *const extra_names[] = { "device", "inode", "decision", "chosen_kib" };
 
 #define VECTORS 16384
 
@@ -20,17 +20,17 @@ DEFINE_RAW_SPINLOCK(streams_lock);
 /* The estimated time of the devices, over the pages that programs have used. It is under that lock. */
 static struct lakeml_total health;
 
-struct lakeml_registry *streams_registry(const char *name)
+struct lakeml_registry *streams_registry(const struct scope *scope)
 {
-	struct lakeml_feature schema[KEYS];
-	u32 i;
+	struct lakeml_feature schema[LAKEML_FILE_FEATURES + EXTRA_KEYS];
+	u32 count = scope->hook.feature_count, i;
 
-	for (i = 0; i < KEYS; i++)
+	for (i = 0; i < count + EXTRA_KEYS; i++)
 		schema[i] = (struct lakeml_feature){
-			i < DEVICE ? lakeml_window_names[i] : outcome_names[i - DEVICE], sizeof(s64), 1,
-			i < DEVICE ? lakeml_window_decimals[i] : 0
+			i < count ? lakeml_window_names[i] : extra_names[i - count], sizeof(s64), 1,
+			i < count ? lakeml_window_decimals[i] : 0
 		};
-	return lakeml_create_registry(name, "readahead", schema, KEYS, VECTORS);
+	return lakeml_create_registry(scope->hook.name, "readahead", schema, count + EXTRA_KEYS, VECTORS);
 }
 
 /* Forget all streams. Call this only while no event can arrive and the logs are empty. */
@@ -118,8 +118,11 @@ void streams_add(struct scope *scope, const struct page_event *event)
 		stream->usual = event->usual;
 	before = stream->window;
 	lakeml_window_add(&stream->window, event->kind, event->index, event->pages, event->readahead);
-	if (scope == &by_file)
+	if (scope == &by_file) {
+		lakeml_outcomes_add(&stream->outcomes, &stream->window, event->kind, event->index, event->pages,
+				    event->file_pages);
 		add_to_health(stream, event, &before);
+	}
 }
 
 /* This takes no lock. If the stream is freed and reused meanwhile, one read gets another file's choice. */
@@ -146,21 +149,23 @@ static u32 device_writing(dev_t device)
 }
 
 /* Run the model on a finished window, and return the new readahead. @ended is a copy of the stream. */
-static u32 decide(struct scope *scope, const struct stream *ended, u64 begin, u64 end)
+static noinline_for_stack u32 decide(struct scope *scope, const struct stream *ended, u64 begin, u64 end)
 {
+	s64 values[LAKEML_FILE_FEATURES + EXTRA_KEYS], *extra = values + scope->hook.feature_count;
 	struct lakeml_verdict verdict = {};
 	u32 chosen = ended->chosen, i;
-	s64 values[KEYS];
 
 	lakeml_window_features(&ended->window, values);
-	if (scope == &by_file)
+	if (scope == &by_file) {
 		values[LAKEML_W_DEVICE_WRITING] = device_writing(ended->place.device);
-	values[DECISION] = -1;
+		lakeml_outcomes_features(&ended->outcomes, values);
+	}
+	extra[DECISION] = -1;
 	lakeml_hook_count(&scope->hook);
 	if (ended->window.asks >= LAKEML_MIN_ASKS && lakeml_hook_ask(&scope->hook, values, &verdict)) {
 		bool differs;
 
-		values[DECISION] = verdict.decision;
+		extra[DECISION] = verdict.decision;
 		chosen = verdict.head == LAKEML_HEAD_REGRESSION ? 0 : pages_of_class(verdict.decision);
 		differs = chosen && chosen != ended->usual;
 		lakeml_hook_compare(&scope->hook, differs, differs && enforces(scope));
@@ -168,12 +173,12 @@ static u32 decide(struct scope *scope, const struct stream *ended, u64 begin, u6
 		/* The model abstains, so the file gets its own readahead back. */
 		chosen = 0;
 	}
-	values[DEVICE] = new_encode_dev(ended->place.device);
-	values[INODE] = ended->place.inode;
-	values[CHOSEN] = chosen << (PAGE_SHIFT - 10);
+	extra[DEVICE] = new_encode_dev(ended->place.device);
+	extra[INODE] = ended->place.inode;
+	extra[CHOSEN] = chosen << (PAGE_SHIFT - 10);
 
 	lakeml_begin_fv_capture(scope->registry, begin);
-	for (i = 0; i < KEYS; i++)
+	for (i = 0; i < scope->hook.feature_count + EXTRA_KEYS; i++)
 		lakeml_capture_feature(scope->registry, i, &values[i], sizeof(*values));
 	lakeml_commit_fv_capture(scope->registry, end);
 	return chosen;
@@ -188,7 +193,7 @@ static void close_stream(struct scope *scope, struct stream *stream, u64 begin, 
 	lakeml_window_next(&stream->window);
 	stream->idle = ended.window.events ? 0 : ended.idle + 1;
 	if (stream->idle == LAKEML_IDLE_WINDOWS) {
-		*stream = (struct stream){};
+		memset(stream, 0, sizeof(*stream));
 		atomic_dec(&scope->held);
 	}
 	raw_spin_unlock_irq(&streams_lock);

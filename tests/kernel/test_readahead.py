@@ -21,7 +21,7 @@ from lakeml.subsystems.readahead.params import (
     ReadaheadParameters,
 )
 from lakeml.subsystems.readahead.runs import Policy
-from lakeml.subsystems.readahead.windows import FEATURES, features
+from lakeml.subsystems.readahead.windows import DEVICE_FEATURES, FEATURES, features
 from lakeml.subsystems.readahead.workloads import open_files
 from lakeml.target.folders import open_folder
 from lakeml.target.standins import Standin
@@ -115,6 +115,9 @@ def test_readahead_follows_the_model_and_is_given_back(kernel, compiled, jumping
             until(both, [LARGE, SMALL])
             kernel.slots.set_mode("readahead", Mode.OFF, keep=True)
             until(both, [LARGE, SMALL])
+            files_windows = drain_from(kernel, "readahead.file").query("asks >= 8")
+            used = files_windows.groupby("chosen_kib").used.median()
+            assert used[LARGE] > 0.5 > used[SMALL], "the scan uses its readahead"
 
             # What the program itself has asked for meanwhile is what comes back.
             tell("advise")
@@ -170,10 +173,10 @@ def test_state_is_bounded_and_goes_with_its_files(kernel, compiled, jumping):
     until(lambda: held(kernel)[:3], [0, 0, 0])
 
 
-def cut_like(windows, rows):
+def cut_like(windows, rows, per_file):
     """Return the features of these events, in windows of as many pages as the module's had."""
     window = np.searchsorted(windows.events.cumsum(), rows.pages.cumsum())
-    return features(rows.assign(ts_ns=1000 * window), window_ms=0.001)
+    return features(rows.assign(ts_ns=1000 * window), 0.001, per_file)
 
 
 @pytest.mark.slow
@@ -208,12 +211,11 @@ def test_the_probe_sees_what_the_module_sees(kernel, compiled, tmp_path):
     assert first.pages[first.event == "readahead"].sum() == first.readahead_pages.iloc[0] - 1 == 31
 
     devices, by_file = (drain_from(kernel, slot) for slot in SLOTS.values())
-    cases = [(devices, trace, FEATURES)]
-    cases += [
-        (by_file.query(f"inode == {n}"), trace[trace.inode == n], FEATURES[:-1]) for n in (a, b)
-    ]
+    of_files = [name for name in FEATURES if name != "device_writing"]
+    cases = [(devices, trace, DEVICE_FEATURES)]
+    cases += [(by_file.query(f"inode == {n}"), trace[trace.inode == n], of_files) for n in (a, b)]
     for windows, events, columns in cases:
-        ours = cut_like(windows, events)
+        ours = cut_like(windows, events, per_file=columns is of_files)
         assert len(ours) > 3
         assert ours[columns].values.tolist() == windows[columns].values[: len(ours)].tolist()
 

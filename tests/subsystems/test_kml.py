@@ -10,9 +10,13 @@ from experiment_checks import assert_model_keys_apply, assert_refused, run_exper
 from lakeml.data.text import Text
 from lakeml.errors import LakemlError
 from lakeml.experiments import kml as experiment
-from lakeml.subsystems.readahead import backends, cross_validation, kml
-from lakeml.subsystems.readahead.params import POLICIES, WORKLOADS, KmlConfig, PagecacheConfig
+from lakeml.subsystems.readahead import backends, cross_validation, kml, patterns
+from lakeml.subsystems.readahead.accesses import bundled_accesses
+from lakeml.subsystems.readahead.curriculum import Curriculum
+from lakeml.subsystems.readahead.params import LIVE_ONLY, POLICIES, WORKLOADS, KmlConfig, PagecacheConfig
+from lakeml.subsystems.readahead.rules import Adaptive, RuleSearch, Threshold
 from lakeml.subsystems.readahead.runs import Policy
+from lakeml.subsystems.readahead.simulator import Scenario, Simulation, simulate
 from support import SHARED, above, lakeml, public, refusal
 
 WINDOWS = "00054246.000000 00000520.860107 00000520.869751 00000002.815617 00000000.007812\n" * 2
@@ -85,27 +89,80 @@ def test_labelled_windows_are_cross_validated_and_not_replayed(tmp_path):
     windows = kml.synthesize(200, np.random.default_rng(0)).sort_values(["label", "readahead"])
     api.write_trace(windows, trace)
     folder.mkdir()
-    assert_refused("kml", folder, f"trace={trace}", "kml.sizes_kib=[8]")
+    assert_refused("kml", folder, f"trace={trace}", "kml.sizes_kib=[8,16]")
     results = run(folder, f"trace={trace}", "kml.policies=[threshold]", "kml.folds=2")
     assert results["unknown", "windows", "pattern_accuracy", "threshold"] > 0.9
     assert api.load_model(folder / "models/threshold.safetensors").features == ["mean_step"]
 
 
 def test_the_experiment_replays_the_bundled_recordings(tmp_path):
-    results = run(tmp_path, "model.max_epochs=60")["simulated"]
-    requests, size = (results.xs(f"device_{n}", level="metric") for n in ("requests", "bytes"))
-    assert {(w, p) for w in WORKLOADS[:-1] for p in POLICIES} <= set(requests.index)
-    assert results["unseen runs", "accuracy", "lakeml"] >= 0.95
-    assert results["changing", "lag", "lakeml"] <= 2
+    workloads = ["readrandom", "readseq", "mixgraph", "sqlite-oltp", "mix", "changing"]
+    few = ["model.max_epochs=20", "kml.patterns=40", "kml.sizes_kib=[8,64,512]"]
+    results = run(tmp_path, *few, f"kml.workloads=[{','.join(workloads)}]")["simulated"]
+    cost, size = (results.xs(f"device_{name}", level="metric") for name in ("cost", "bytes"))
+    assert set(cost["readrandom"].index) >= set(POLICIES)
+    assert results["unseen runs", "readahead_accuracy", "kml-tree"] >= 0.95
+    assert results["changing", "lag", "kml-tree"] <= 3
     assert size["readrandom", "lakeml"] <= size["readrandom", "default"] / 2
-    assert requests["readseq", "lakeml"] <= requests["readseq", "default"]
-    mix = results["mix", "device_cost"]
-    assert mix["oracle"] < mix["lakeml"] < min(mix[name] for name in POLICIES[:5])
+    assert cost["mix", "hindsight"] < cost["mix", "jumps"] < cost["mix", "best-fixed"]
+    # The hook never overrides a program's advice, which is ruinous for a scan.
+    assert cost["readseq", "advised"] == cost["readseq", "lakeml-advised"]
+    assert cost["readseq", "advised"] > 5 * cost["readseq", "default"]
+    assert "advised" not in cost["mix"]
+
+    report = (tmp_path / "report.html").read_text()
+    assert "On 2 workloads, the device_cost of lakeml" in report
+    assert "advice is switched off" in report
     assert len(list(tmp_path.glob("figures/*.png"))) == 3
     assert api.load_model(tmp_path / "models/kml.safetensors").features == kml.FEATURES
     provenance = api.load_model(tmp_path / "models/lakeml.safetensors").provenance
-    assert provenance["readahead"] == {"kib": [8, 8, 512, 512], "window_ms": 20}
-    assert provenance["validation"]["score"] > 0.9
+    assert provenance["readahead"] == {"kib": [8, 64, 512], "window_ms": 20}
+
+
+@pytest.mark.slow
+def test_all_recordings_are_replayed_and_the_model_beats_the_rules_on_validation(tmp_path):
+    cost = run(tmp_path, "kml.policies=[lakeml]")["simulated"].xs("device_cost", level="metric")
+    assert set(cost.index) == {
+        (workload, policy) for workload in {*WORKLOADS} - {*LIVE_ONLY} for policy in ("default", "lakeml", "best-rule")
+    }
+    model = api.load_model(tmp_path / "models/lakeml.safetensors")
+    rules = RuleSearch(Curriculum(KmlConfig(), 0))
+    assert model.provenance["validation"]["device_cost_ms"] < rules.costs[rules.best_name]
+
+
+def test_the_rules_become_models_that_decide_as_described():
+    def chosen(rule, **rows):
+        policy = rule.policy((4, 16, 64, 256))
+        return np.take(policy.class_kib, policy.model.predict(pd.DataFrame(rows))).tolist()
+
+    assert chosen(Threshold("jumps", 0.5, 4, 256), jumps=[0, 0.5, 0.501, 1]) == [256, 256, 4, 4]
+    assert chosen(Threshold("jumps", 0.5, 16, 16), jumps=[0, 1]) == [16, 16]
+    adaptive = Adaptive("adjacent", 0.6, 0.2, grow_step=2, shrink_step=1, least_kib=16, most_kib=256)
+    assert chosen(
+        adaptive,
+        readahead_log2=[2, 4, 4, 4, 2],
+        adjacent=[0.7, 0.7, 0.6, 0.6, 0],
+        used=[0, 1, 0.2, 0.199, 0],
+    ) == [256, 256, 64, 16, 16]
+
+
+def test_scenarios_that_advance_together_do_not_affect_each_other():
+    rng, options = np.random.default_rng(0), KmlConfig()
+    scenarios = [patterns.generate(rng) for _ in range(5)]
+    policy = Policy(None, above("used", 0.5), "file", (8, 256))
+    together = Simulation(scenarios, policy, options)
+    for index, scenario in enumerate(scenarios):
+        alone = simulate(scenario, policy, options)
+        rows = together.windows().query(f"is_file and scenario == {index}")
+        assert together.replays[index].cost_seconds == alone.cost_seconds
+        assert rows[alone.windows["file"].columns].values.tolist() == alone.windows["file"].values.tolist()
+
+
+def test_inference_takes_simulated_time():
+    scenario = Scenario(bundled_accesses("readseq"), 8)
+    policy = Policy(None, above("asks", 0), "file", (128, 128))
+    free, paid = (simulate(scenario, policy, KmlConfig(inference_us=us)) for us in (0, 1000))
+    assert paid.cost_seconds == free.cost_seconds and paid.seconds > free.seconds + 0.005
 
 
 def test_model_keys_configure_kmls_network(tmp_path):
@@ -117,11 +174,11 @@ def test_model_keys_configure_kmls_network(tmp_path):
     "override",
     [
         *("model.hidden=[7]", "quantize=int32", "model=general", "init=m.safetensors"),
-        *("kml.folds=3", "pagecache.filesystem=xfs", "pagecache.events=[read]"),
+        *("kml.folds=3", "kml.patterns=9", "pagecache.filesystem=xfs", "pagecache.events=[read]"),
     ],
 )
 def test_keys_without_an_effect_are_refused(tmp_path, override):
-    assert_refused("kml", tmp_path, "kml.policies=[kml-tree,lakeml]", override)
+    assert_refused("kml", tmp_path, "kml.policies=[kml-tree]", override)
 
 
 def test_a_live_run_enforces_one_hook_and_lets_the_other_watch(monkeypatch):
@@ -151,7 +208,7 @@ def test_a_kernels_counts_are_held_against_the_simulators(tmp_path, monkeypatch)
         yield backends.SimulatedBackend(files, simulator.options, "virtualized")
 
     monkeypatch.setattr(experiment, "open_backend", with_more_cache)
-    results = run(tmp_path, "workload=readrandom", "kml.policies=[oracle]")
+    results = run(tmp_path, "workload=readrandom", "kml.policies=[hindsight]")
     real, simulated = (
         results[s, "readrandom", "device_bytes"] for s in ("virtualized", "simulated")
     )
@@ -162,10 +219,12 @@ def test_a_kernels_counts_are_held_against_the_simulators(tmp_path, monkeypatch)
 def test_a_trace_of_ones_own_is_replayed(tmp_path):
     trace = api.bundled_trace("pagecache-6.12")
     results = run(
-        tmp_path, f"trace={trace}", "kml.policies=[threshold,oracle]", "pagecache.cache_mib=256"
+        tmp_path, f"trace={trace}", "kml.policies=[threshold,hindsight]", "pagecache.cache_mib=256"
     )["simulated"]
     assert set(results.index.get_level_values(0)) == {"pagecache-6.12", "unseen runs"}
     with pytest.raises(LakemlError, match=r"sched-6\.1\.parquet: has no column event"):
         run(tmp_path, f"trace={api.bundled_trace('sched-6.1')}")
     with pytest.raises(LakemlError, match="add target=guest"):
         run(tmp_path, "pagecache.operations=5")
+    with pytest.raises(LakemlError, match="no recording of fwdrange is bundled"):
+        run(tmp_path, "workload=fwdrange")

@@ -11,11 +11,13 @@ import lakeml as api
 from lakeml.config import loading
 from lakeml.errors import LakemlError
 from lakeml.subsystems.readahead import programs
+from lakeml.subsystems.readahead.accesses import Accesses
+from lakeml.subsystems.readahead.curriculum import HIGHEST_INPUTS
 from lakeml.subsystems.readahead.events import EVENTS
 from lakeml.subsystems.readahead.params import KmlConfig, PagecacheConfig
 from lakeml.subsystems.readahead.runs import Policy
-from lakeml.subsystems.readahead.simulator import Accesses, simulate
-from lakeml.subsystems.readahead.windows import FEATURES, features
+from lakeml.subsystems.readahead.simulator import Scenario, simulate
+from lakeml.subsystems.readahead.windows import DEVICE_FEATURES, FEATURES, OUTCOME_FEATURES, features
 from support import above, lakeml
 
 LAST_PAGE = 2**40 - 1
@@ -60,9 +62,9 @@ def test_kmls_features_are_exact(rows):
 
 def test_windows_at_the_edges_have_defined_features():
     assert features(trace_of("read", [1]).iloc[:0], per_file=True).empty
-    assert not features(trace_of("read", [5], pages=0))[FEATURES].any(axis=None)
+    assert not features(trace_of("read", [5], pages=0), per_file=True)[FEATURES].any(axis=None)
     one_page = features(trace_of("read", [0] * 9)).iloc[0]
-    assert one_page[FEATURES].tolist() == [9, 0, 0, 0, 0.25, 9, 0, 0, 0, 0, 0]
+    assert one_page[DEVICE_FEATURES].tolist() == [9, 0, 0, 0, 0.25, 9, 0, 0, 0, 0, 0]
 
     # Half of the most events that count are at each end of the pages that count.
     half = 2**31
@@ -77,13 +79,51 @@ def test_our_features_count_the_directions_of_each_files_asks():
     asks = trace_of("fault", [100, 116, 116, 132, 120, 900])
     others = trace_of(["dirty", "readahead"], [7, 8], inode=2, ts_ns=[3, 2_000_000])
     rows = features(pd.concat([asks, others]), window_ms=1, per_file=True)
-    assert rows[["ts_ns", "inode", *FEATURES[5:]]].values.tolist() == [
+    assert rows[["ts_ns", "inode", *DEVICE_FEATURES[5:]]].values.tolist() == [
         [0, 1, 6, 0.5, 0.25, 0.25, 0, 0.998],
         [0, 2, 0, 0, 0, 0, 1, 0.998],
         [2_000_000, 2, 0, 0, 0, 0, 0, 0.998],
     ]
     # After four empty windows, a device is forgotten.
     assert features(pd.concat([asks, others]), window_ms=0.4).device_writing.tolist() == [0.998, 0]
+
+
+def fetches(faults, around):
+    """Return faults that each bring in so many pages around them."""
+    starts = np.ravel([(page, page - around // 2) for page in faults])
+    count = len(faults)
+    return trace_of(["fault", "add"] * count, starts, [1, around] * count, readahead_pages=around)
+
+
+def outcomes(trace):
+    return features(trace, per_file=True).iloc[-1][OUTCOME_FEATURES].to_dict()
+
+
+def test_outcome_features_show_what_a_readahead_saved_and_wasted():
+    # Two runs of 17 pages each, for which 32 pages are fetched in four requests.
+    assert outcomes(fetches([100, 116, 1000, 1016], around=8).assign(file_pages=2048)) == {
+        **{"fault_share": 1, "fetch_share": 1, "fetches": 4, "used": 1},
+        **{"near_2": 0, "near_8": 0, "near_32": 0.5, "near_128": 0.5, "adjacent": 0},
+        **{"refetched": 0, "file_fetched": 0.015, "run_log2": 4.062, "fetch_log2": 3},
+        **{"step_log2": 3.062, "readahead_log2": 3, "file_log2": 11},
+    }
+    wasted = outcomes(fetches([100, 1000, 100, 1000], around=32))
+    assert (wasted["used"], wasted["near_128"], wasted["refetched"]) == (0.015, 0, 0.5)
+    written = trace_of(["read", "dirty", "add", "dirty"], [0, 1, 2, 2])
+    assert outcomes(written)["fetches"] == 0
+
+
+def test_outcome_features_forget_an_earlier_pattern():
+    scan, lookups = np.arange(16, 4000, 16), np.random.default_rng(0).integers(16, 10**6, 200)
+    assert outcomes(fetches(scan, around=16))["used"] > 0.95
+    assert outcomes(fetches([*scan, *lookups], around=16))["used"] < 0.15
+
+
+@given(st.lists(st.tuples(st.sampled_from(EVENTS), *[st.integers(0, 2**62)] * 3), min_size=1))
+def test_outcome_features_are_bounded(rows):
+    event, index, pages, size = zip(*rows, strict=True)
+    for name, value in outcomes(trace_of(event, index, pages, file_pages=size)).items():
+        assert 0 <= value <= HIGHEST_INPUTS[name]
 
 
 @pytest.mark.parametrize(
@@ -100,11 +140,11 @@ def test_our_features_count_the_directions_of_each_files_asks():
 )
 def test_a_trace_that_cannot_be_replayed_is_refused(trace, message):
     with pytest.raises(LakemlError, match=message):
-        Accesses(trace)
+        Accesses.of(trace)
 
 
 def counts(trace, kib, cache_mib=64):
-    outcome = simulate(Accesses(trace), Policy(kib), cache_mib, KmlConfig())
+    outcome = simulate(Scenario(Accesses.of(trace), cache_mib), Policy(kib), KmlConfig())
     return outcome.requests, outcome.size_bytes // 4096
 
 
@@ -134,7 +174,7 @@ def test_a_choice_holds_from_the_next_window_and_for_its_own_file():
     trace = trace_of("fault", rng.integers(size, size=3000), file_pages=size)
     trace.loc[::100, "inode"] = 2  # Too few faults for an inference.
     policy = Policy(None, above("asks", 0), "file", (512, 16))
-    windows = simulate(Accesses(trace), policy, 8, KmlConfig()).windows["file"]
+    windows = simulate(Scenario(Accesses.of(trace), 8), policy, KmlConfig()).windows["file"]
     busy, quiet = (windows[windows.inode == inode] for inode in (1, 2))
     assert busy.readahead.iloc[0] == 0.25 and set(busy.readahead.iloc[1:]) == {32 / 1024}
     assert set(quiet.readahead) == {0.25} and set(quiet.decision) == {-1}
@@ -146,6 +186,8 @@ def test_a_choice_holds_from_the_next_window_and_for_its_own_file():
         ("pagecache.cache_mib=0", "choose 1 to"),
         ("pagecache.events=[reed]", "read"),
         ("kml.sizes_kib=[6]", "multiples of 4"),
+        ("kml.sizes_kib=[8,8]", "nothing to choose"),
+        ("kml.patterns=1", "choose 8 to"),
         ("kml.policies=[]", "is empty"),
         ("kml.window_ms=1", "choose 10 to"),
     ],
@@ -183,9 +225,9 @@ def test_one_fault_in_each_large_folio_is_a_scan(event, folio_pages, jumps):
 
 
 def test_only_newer_kernels_stop_reading_around_faults_that_never_hit():
-    faults = Accesses(trace_of("fault", np.arange(1, 301) * 128, file_pages=1 << 16))
+    faults = Accesses.of(trace_of("fault", np.arange(1, 301) * 128, file_pages=1 << 16))
     old, new = (
-        simulate(faults, Policy(128), 256, KmlConfig(linux=linux)) for linux in ("6.12", "7.3")
+        simulate(Scenario(faults, 256), Policy(128), KmlConfig(linux=linux)) for linux in ("6.12", "7.3")
     )
     assert old.size_bytes == 300 * 32 * 4096
     assert new.size_bytes == (100 * 32 + 200) * 4096

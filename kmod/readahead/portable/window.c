@@ -7,12 +7,19 @@
 const char *const lakeml_window_names[] = {
 	"events", "index_variance", "index_sample_variance", "mean_step", "readahead",
 	"asks", "forward", "backward", "jumps", "dirtied", "device_writing",
+	"fault_share", "fetch_share", "fetches", "used", "near_2", "near_8", "near_32", "near_128", "adjacent",
+	"refetched", "file_fetched", "run_log2", "step_log2", "fetch_log2", "readahead_log2", "file_log2",
 };
 
-const u8 lakeml_window_decimals[] = { 0, 3, 3, 3, 7, 0, 3, 3, 3, 0, 3 };
+const u8 lakeml_window_decimals[] = {
+	0, 3, 3, 3, 7,
+	0, 3, 3, 3, 0, 3,
+	3, 3, 0, 3, 3, 3, 3, 3, 3,
+	3, 3, 3, 3, 3, 3, 3,
+};
 
 /* Newer kernels map a large folio whole, so that a scan faults only once in each folio. */
-static u32 near_pages(const struct lakeml_window *window, enum lakeml_page_event event)
+u32 lakeml_window_near(const struct lakeml_window *window, enum lakeml_page_event event)
 {
 	u32 folio_pages = lakeml_max(window->folio_pages, window->earlier_folio_pages);
 
@@ -63,7 +70,7 @@ void lakeml_window_add(struct lakeml_window *window, enum lakeml_page_event even
 		window->writing = 1000;
 	} else if (event == LAKEML_PAGE_READ || event == LAKEML_PAGE_FAULT) {
 		window->readahead = readahead;
-		add_ask(window, first, last, near_pages(window, event));
+		add_ask(window, first, last, lakeml_window_near(window, event));
 	} else {
 		window->folio_pages = lakeml_max(window->folio_pages, pages);
 	}

@@ -37,10 +37,28 @@ enum lakeml_window_feature {
 	LAKEML_W_DIRTIED,
 	LAKEML_W_DEVICE_WRITING,	/* for a file, the caller puts its device's here */
 	LAKEML_WINDOW_FEATURES,
+	/* Only a file has these. outcomes.c computes them. */
+	LAKEML_F_FAULT_SHARE = LAKEML_WINDOW_FEATURES,
+	LAKEML_F_FETCH_SHARE,
+	LAKEML_F_FETCHES,
+	LAKEML_F_USED,
+	LAKEML_F_NEAR_2,
+	LAKEML_F_NEAR_8,
+	LAKEML_F_NEAR_32,
+	LAKEML_F_NEAR_128,
+	LAKEML_F_ADJACENT,
+	LAKEML_F_REFETCHED,
+	LAKEML_F_FILE_FETCHED,
+	LAKEML_F_RUN_LOG2,
+	LAKEML_F_STEP_LOG2,
+	LAKEML_F_FETCH_LOG2,
+	LAKEML_F_READAHEAD_LOG2,
+	LAKEML_F_FILE_LOG2,
+	LAKEML_FILE_FEATURES,
 };
 
-extern const char *const lakeml_window_names[LAKEML_WINDOW_FEATURES];
-extern const u8 lakeml_window_decimals[LAKEML_WINDOW_FEATURES];
+extern const char *const lakeml_window_names[LAKEML_FILE_FEATURES];
+extern const u8 lakeml_window_decimals[LAKEML_FILE_FEATURES];
 
 typedef unsigned __int128 lakeml_u128;
 
@@ -59,6 +77,8 @@ struct lakeml_window {
 /* @readahead is the file's, in pages, and matters only for an ask. */
 void lakeml_window_add(struct lakeml_window *window, enum lakeml_page_event event, u64 index, u64 pages,
 		       u32 readahead);
+/* Returns how many pages apart two asks may be, and still belong to one scan. */
+u32 lakeml_window_near(const struct lakeml_window *window, enum lakeml_page_event event);
 void lakeml_window_features(const struct lakeml_window *window, s64 *features);
 
 static inline void lakeml_window_next(struct lakeml_window *window)

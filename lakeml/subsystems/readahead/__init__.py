@@ -1,1 +1,1 @@
-"""Learned readahead: a model classifies access patterns, and each class has a readahead size."""
+"""Learned readahead: a model chooses the readahead size of each device or file."""

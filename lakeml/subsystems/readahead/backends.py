@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from pathlib import Path
 
 import pandas as pd
@@ -13,7 +12,11 @@ from lakeml.config.schema import check_names
 from lakeml.data.datasets import errors_prefixed_with, read_parquet_trace
 from lakeml.deploy.registries import drain_from
 from lakeml.errors import LakemlError
+from lakeml.subsystems.readahead.accesses import Accesses, bundled_accesses
 from lakeml.subsystems.readahead.params import (
+    LIVE_ONLY,
+    ROCKSDB,
+    SCANS,
     SLOTS,
     WORKLOADS,
     KmlConfig,
@@ -21,19 +24,10 @@ from lakeml.subsystems.readahead.params import (
     ReadaheadParameters,
 )
 from lakeml.subsystems.readahead.runs import Outcome, Policy
-from lakeml.subsystems.readahead.simulator import DEFAULT_KIB, Accesses, simulate
+from lakeml.subsystems.readahead.simulator import DEFAULT_KIB, Scenario, simulate
 from lakeml.subsystems.readahead.workloads import Files, open_files
-from lakeml.system.files import bundled_trace
 
 __all__ = ["SimulatedBackend", "choose_workloads", "open_backend", "read_given_trace"]
-
-# A scan touches the same pages with every seed, so it has no separate recording for training.
-_SCANS = ("readseq", "readreverse")
-
-
-@lru_cache
-def _bundled_accesses(name: str) -> Accesses:
-    return Accesses(read_parquet_trace(bundled_trace(f"pages-{name}")))
 
 
 @dataclass
@@ -52,14 +46,17 @@ class SimulatedBackend:
 
     def run(self, workload: str, policy: Policy, seed: int, training: bool = False) -> Outcome:
         """Replay a workload from a cold cache. Training runs read other keys than scored ones."""
-        name = f"{workload}-train" if training and workload not in _SCANS else workload
-        accesses = self.user_traces.get(workload) or _bundled_accesses(name)
+        # A scan touches the same pages with every seed, so it has only one recording.
+        name = f"{workload}-train" if training and workload not in SCANS else workload
+        accesses = self.user_traces.get(workload) or bundled_accesses(name)
         # With a user's trace, pagecache.cache_mib is meant for that trace and not for training.
         is_configured = workload in self.user_traces or not self.user_traces
         cache_mib = self.files.cache_mib if is_configured else PagecacheConfig.cache_mib
         if policy.fixed_kib is None:
             policy = replace(policy, fixed_kib=self.default_kib)
-        return simulate(accesses, policy, cache_mib, self.options, 2 * seed + training)
+        is_advised = policy.advise_random and (workload in ROCKSDB or accesses.is_random)
+        scenario = Scenario(accesses, cache_mib, 2 * seed + training, is_advised)
+        return simulate(scenario, policy, self.options)
 
 
 @dataclass
@@ -151,9 +148,14 @@ def choose_workloads(
         path = Path(str(run.config.trace))
         names = [path.name if path.stem in WORKLOADS else path.stem]
         with errors_prefixed_with(path):
-            simulator.user_traces[names[0]] = Accesses(trace)
+            simulator.user_traces[names[0]] = Accesses.of(trace)
     elif workload := run.config.workload:
         unused = [f"workload.{key}" for key in vars(workload) if key != "name"]
         run.refuse("kml.workloads", *unused, because="workload= names the one workload to run")
         check_names("workload", names := [workload.name], WORKLOADS)
+    if not run.has_kernel and (left_out := [name for name in names if name in LIVE_ONLY]):
+        problem = f"no recording of {', '.join(left_out)} is bundled"
+        if not (names := [name for name in names if name not in left_out]):
+            raise LakemlError(f"{problem}: add target=guest")
+        lab.note(f"Leaving out workloads that need a kernel, since {problem}")
     return {name: name for name in names}

@@ -1,6 +1,6 @@
 """Cross-validates the classifiers on labelled windows, such as those that KML has published."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
@@ -10,8 +10,8 @@ import pandas as pd
 from lakeml import lab
 from lakeml.errors import LakemlError
 from lakeml.subsystems.readahead import kml
-from lakeml.subsystems.readahead.params import CLASSES, KmlConfig
-from lakeml.subsystems.readahead.policies import fit_classifier
+from lakeml.subsystems.readahead.params import CLASSES, CLASSIFIERS, KmlConfig
+from lakeml.subsystems.readahead.classifiers import fit_classifier
 
 __all__ = ["cross_validate", "has_labels"]
 
@@ -64,22 +64,28 @@ def _metrics(rows: pd.DataFrame) -> list[lab.Metric]:
     return [*shares, lab.Metric("right", is_right.sum(), "windows")]
 
 
-def cross_validate(run: lab.Run, trace: pd.DataFrame, policies: Sequence[str]) -> None:
+def cross_validate(run: lab.Run, trace: pd.DataFrame) -> None:
     """Score the learned policies on labelled windows under three splits, and write the report."""
     options, path = run.params("kml", KmlConfig), Path(str(run.config.trace))
     unused = [f"kml.{key}" for key in vars(options) if key not in ("policies", "folds")]
     run.refuse("workload", "pagecache", *unused, because="labelled windows cannot be replayed")
+    learned = [*CLASSIFIERS, "lakeml", lab.BEST_RULE]
+    policies = [name for name in options.chosen_policies if name in learned] or learned
+    if "kml" not in policies:
+        run.refuse("model", "quantize", because="kml.policies lacks kml, the only network")
     rows, name = _checked(trace, options.folds, path), path.stem
     for policy, split, seed in product(policies, _SPLITS, run.seeds):
         parts = []
         for train, test in folds_of(rows, split, options.folds, seed):
-            model = fit_classifier(run, policy, train, seed)
+            model = fit_classifier(run, policy, train, seed, refit=True)
             parts.append(test.assign(prediction=model.predict(test)))
         scores = _metrics(pd.concat(parts))
         run.results.add_metrics(name, policy + split, scores, lab.source_of(trace))
         if split == "-seen":
             run.save_model(model, seed, policy)
 
+    if lab.BEST_RULE in policies:
+        run.results.name_best_rule(name, "three thresholds")
     verdict = [_summary(run.results, name, policy, len(rows)) for policy in policies]
     if len(rows) == _SHIPPED_WINDOWS:
         run.results.add_published(name, "kml-shipped", "windows", right=_SHIPPED_RIGHT)
@@ -94,10 +100,12 @@ def cross_validate(run: lab.Run, trace: pd.DataFrame, policies: Sequence[str]) -
         "-shuffled, every run has windows among the training rows. With -seen, all windows are.",
         "pattern_accuracy only asks whether a window is a scan or random reads; KML gives both "
         "random classes the same readahead. Here lakeml is a random forest on KML's five "
-        "features, because the windows have no others.",
+        "features, because the windows have no others, and best-rule is a tree of three "
+        "thresholds.",
     ]
     section = lab.Section("Correctly classified windows", text, run.results.table(_HEADLINE))
-    run.finish(lab.Page("Cross-validation on KML's windows", verdict, [section]), _HEADLINE)
+    page = lab.Page("Cross-validation on KML's windows", verdict, [section])
+    run.finish(page, _HEADLINE, leads=[lab.lead(run.results, "accuracy", higher_is_better=True)])
 
 
 def _summary(results: lab.Results, name: str, policy: str, windows: int) -> str:

@@ -7,7 +7,7 @@ from lakeml.config.schema import check_names, check_range
 from lakeml.errors import LakemlError
 from lakeml.target.parameters import NUMBERS, TEXT, ModuleParameters, parameter, statistic
 
-__all__ = ["MODELS", "KmlConfig", "PagecacheConfig"]
+__all__ = ["CLASSIFIERS", "KmlConfig", "PagecacheConfig"]
 
 PAGE_KIB = 4
 # The slot of each scope. Its feature registry has the same name.
@@ -15,16 +15,24 @@ SLOTS = {"device": "readahead", "file": "readahead.file"}
 # In the order of enum lakeml_page_event. The first three are the application's own.
 EVENTS = ("read", "fault", "dirty", "add", "readahead")
 CLASSES = ("readrandom", "readrandomwriterandom", "readseq", "readreverse")
+SCANS = CLASSES[2:]
 CHANGING = "changing"
 FIO = ("fio-sequential", "fio-strided", "fio-random", "mix")
 SQLITE = "sqlite-oltp"
 # Real programs on which no model is trained and no rule is tuned.
 HELD_OUT = ("updaterandom", "mixgraph", "fwdrange", "revrange", "longrange", SQLITE)
+# These have no bundled recording, so they run only on a kernel.
+LIVE_ONLY = ("fwdrange", "revrange", "longrange")
 WORKLOADS = (*CLASSES, *HELD_OUT, *FIO, CHANGING)
+ROCKSDB = tuple(name for name in WORKLOADS if name not in (*FIO, SQLITE))
 # The workload in results.csv under which the classifiers' accuracy is listed.
 UNSEEN = "unseen runs"
-MODELS = ("threshold", "kml", "kml-tree", "lakeml")
-POLICIES = ("default", "best-fixed", *MODELS, "oracle")
+# KML's method: these policies classify the workload of a whole device.
+CLASSIFIERS = ("threshold", "kml", "kml-tree")
+POLICIES = (
+    *("default", "best-fixed", *CLASSIFIERS, "jumps", "lakeml", "best-rule", "hindsight"),
+    *("advised", "lakeml-advised"),
+)
 MAX_KIB = 16384
 
 
@@ -104,10 +112,12 @@ class KmlConfig:
 
     workloads: list[str] = field(default_factory=lambda: list(WORKLOADS))
     policies: list[str] = field(default_factory=lambda: list(POLICIES))
-    sizes_kib: list[int] = field(default_factory=lambda: [8, 16, 32, 64, 128, 512])
+    sizes_kib: list[int] = field(default_factory=lambda: [4, 8, 16, 32, 64, 128, 256, 512, 1024])
+    patterns: int = 400
     window_ms: int | None = None
     request_us: float = 100
     byte_ns: float = 2
+    inference_us: float = 2
     folds: int = 5
     linux: str = "6.12"
 
@@ -115,6 +125,10 @@ class KmlConfig:
         check_names("kml.workloads", self.workloads, WORKLOADS)
         check_names("kml.policies", self.policies, POLICIES)
         _check_sizes("kml.sizes_kib", self.sizes_kib)
+        if len(set(self.sizes_kib)) < 2:
+            raise LakemlError("kml.sizes_kib has one size, so there is nothing to choose: add more")
+        check_range("kml.patterns", self.patterns, 8, 10_000)
+        check_range("kml.inference_us", self.inference_us, 0, 1000)
         check_range("kml.window_ms", self.window_ms, 10, 60_000)
         check_range("kml.request_us", self.request_us, 0, 100_000)
         check_range("kml.byte_ns", self.byte_ns, 0, 1000)
@@ -122,6 +136,12 @@ class KmlConfig:
             raise LakemlError("kml.request_us and kml.byte_ns are both 0: give the device a cost")
         check_range("kml.folds", self.folds, 2, 20)
         check_names("kml.linux", [self.linux], ("6.12", "7.3"))
+
+    @property
+    def chosen_policies(self) -> list[str]:
+        """The policies to run, with ``default`` always, and ``best-rule`` beside ``lakeml``."""
+        implied = ["default", "best-rule"] if "lakeml" in self.policies else ["default"]
+        return [name for name in POLICIES if name in (*implied, *self.policies)]
 
     def cost_seconds(self, requests: int, size_bytes: int) -> float:
         """Return the modelled time that the device needs for these reads."""

@@ -1,14 +1,15 @@
 """The report of experiment=kml, with its figures."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from lakeml import lab
-from lakeml.report.plots import OTHERS, OURS, bar_colors, plain
-from lakeml.subsystems.readahead.params import CHANGING, CLASSES, POLICIES, UNSEEN
+from lakeml.report.plots import OTHERS, bar_colors, plain
+from lakeml.subsystems.readahead.params import CHANGING, CLASSES, HELD_OUT, POLICIES, ROCKSDB, UNSEEN
+from lakeml.subsystems.readahead.policies import PerFilePolicies
 from lakeml.subsystems.readahead.runs import Outcome
 from lakeml.subsystems.readahead.sweep import SizeSweep
 
@@ -16,6 +17,7 @@ __all__ = ["write_report"]
 
 _COUNTS = ["device_requests", "device_bytes"]
 _RUN_METRICS = ["throughput", *_COUNTS, "device_cost"]
+_ADVISED = ["advised", "lakeml-advised"]
 _CAVEATS = {
     "emulated": "The CPU is emulated, so the counts are valid but the throughput is not.",
     "simulated": "The page cache and its device are simulated, on recordings of the real programs.",
@@ -23,24 +25,26 @@ _CAVEATS = {
 }
 
 
+def _leads(results: lab.Results, workloads: Sequence[str]) -> list[lab.Lead | None]:
+    """Compare lakeml with best-rule on the held-out workloads and on mix, or else on all."""
+    groups = [[name for name in workloads if name in group] for group in (HELD_OUT, ["mix"])]
+    groups = [group for group in groups if group] or [[*workloads]]
+    return [lab.lead(results, "device_cost", group) for group in groups]
+
+
 def _verdict(results: lab.Results, costs: pd.DataFrame, source: str) -> Iterator[str]:
-    scores = {name: results.mean(UNSEEN, name, "accuracy") for name in costs.columns}
-    if listed := [f"{name} {score:.3f}" for name, score in scores.items() if score >= 0]:
-        yield f"The models' accuracy on unseen runs is: {', '.join(listed)}."
     if "lakeml" in costs:
-        for workload, other in (("readrandom", "default"), ("readseq", "default"), ("mix", "kml")):
-            if workload in costs.index and other in costs:
-                requests, size = (
-                    results.mean(workload, "lakeml", name) / results.mean(workload, other, name)
-                    for name in _COUNTS
-                )
-                yield (
-                    f"On {workload}, lakeml's per-file model makes {requests:.2f} times as many "
-                    f"device requests as {other}, and reads {size:.2f} times as many bytes."
-                )
-        for other in costs.columns.difference(["lakeml", "oracle"], sort=False):
+        for other in costs.columns.difference(["lakeml", "hindsight", *_ADVISED], sort=False):
             if losses := ", ".join(costs.index[costs.lakeml > 1.02 * costs[other]]):
                 yield f"lakeml's device cost is over 2% higher than {other}'s on {losses}."
+    if costs.index.isin(ROCKSDB).any():
+        yield (
+            "RocksDB's random-access advice is switched off in these results, although it is on by "
+            "default. The policies advised and lakeml-advised run with it switched on."
+        )
+    scores = {name: results.mean(UNSEEN, name, "accuracy") for name in costs.columns}
+    if listed := [f"{name} {score:.3f}" for name, score in scores.items() if score >= 0]:
+        yield f"The classifiers' accuracy on unseen runs is: {', '.join(listed)}."
     if source in _CAVEATS:
         yield _CAVEATS[source]
 
@@ -64,22 +68,52 @@ def _policies(costs: pd.DataFrame, source: str) -> lab.Section:
     figure.supylabel("policy")
     text = (
         "Every run starts from a cold cache and does the same operations. device_cost turns the "
-        "device's read requests and bytes into time. The oracle is the best fixed size in "
-        "hindsight; in the workload mix, its randomly read file also gets no readahead."
+        "device's read requests and bytes into time. hindsight is the fixed size that turned "
+        "out best; in the workload mix, its randomly read file also gets no readahead."
     )
     return lab.Section("What the device read", [text], figures={"policies": figure})
 
 
+def _validation(per_file: PerFilePolicies) -> Iterator[lab.Section]:
+    if not (rules := per_file.rules):
+        return
+    costs = {
+        f"lakeml, seed {seed}": policy.model.provenance["validation"]["device_cost_ms"]
+        for seed, policy in per_file.models.items()
+        if policy.model
+    }
+    costs |= {name: rules.costs[name] for name in sorted(rules.finalists, key=rules.costs.__getitem__)}
+    text = (
+        "The model and the rules are chosen on the same simulated validation workloads, by the "
+        f"geometric mean of their device cost. {len(rules.costs)} rules were tried, and these are "
+        f"the best of each kind. best-rule is this one: {rules.best_name}."
+    )
+    table = pd.DataFrame({"policy": [*costs], "device_cost (ms)": np.round([*costs.values()], 1)})
+    yield lab.Section("How best-rule was chosen", [text], table)
+
+
+def _advice(results: lab.Results, costs: pd.DataFrame) -> Iterator[lab.Section]:
+    if costs.columns.isin(_ADVISED).any():
+        text = (
+            "By default RocksDB advises the kernel that it reads at random, and the kernel then "
+            "reads one page for each fault. advised and lakeml-advised are default and lakeml with "
+            "that advice on. The hook never overrides it, so no policy can change what is read."
+        )
+        workloads = [name for name in costs.index if name in ROCKSDB]
+        table = results.table(["device_cost"], ["default", "lakeml", *_ADVISED], workloads)
+        yield lab.Section("With RocksDB's random-access advice", [text], table)
+
+
 def _timeline(results: lab.Results, runs: Mapping[str, Outcome], sweep: SizeSweep) -> lab.Section:
-    sizes = sorted({*sweep.class_kib, sweep.backend.default_kib} - {0})
-    caption = "The readahead in force during the first seed's run; for lakeml, on the busiest file."
+    sizes = sorted({*sweep.backend.options.sizes_kib, sweep.backend.default_kib} - {0})
+    caption = "The readahead in force during the first seed's run, on the busiest file or device."
     figure = lab.figure(8, 0.7 + 1.5 * len(runs), sweep.source, caption)
     panels = figure.subplots(len(runs), sharex=True, squeeze=False)[:, 0]
     for panel, (policy, outcome) in zip(panels, runs.items(), strict=True):
         start, windows = outcome.phases[0].begin_ns, outcome.busiest_windows()
         windows = windows[(windows.ts_end > start) & (windows.asks > 0)]
         edges = (np.append(windows.ts_begin, windows.ts_end.max()) - start) / 1e9
-        color = OURS if policy == "lakeml" else "black"
+        color = {"lakeml": lab.PALETTE[0], lab.BEST_RULE: lab.PALETTE[1]}.get(policy, "black")
         # The feature `readahead` counts in units of 1,024 sectors, or 512 KiB.
         panel.stairs(windows.readahead * 512, edges, baseline=None, color=color, linewidth=2)
         for index, phase in enumerate(outcome.phases):
@@ -87,14 +121,14 @@ def _timeline(results: lab.Results, runs: Mapping[str, Outcome], sweep: SizeSwee
             panel.axvspan(begin, end, color=OTHERS, alpha=0.3 if index % 2 else 0.1, lw=0)
             panel.text((begin + end) / 2, 1.6 * max(sizes), phase.name, ha="center", fontsize=8)
         panel.set(yscale="log", ylabel=policy, ylim=(min(sizes) / 1.5, 3.5 * max(sizes)))
-        panel.set_yticks(sizes, map(str, sizes), fontsize=8)
+        panel.set_yticks(sizes[::2], map(str, sizes[::2]), fontsize=8)
         panel.minorticks_off()
     panel.set(xlabel="time (s)", xlim=0)
     figure.supylabel("readahead (KiB)")
     text = (
         "One db_bench process changes its access pattern twice, and keeps its files open. lag is "
-        "the number of windows from a change until the model picks the new size. If it never "
-        "does, lag is one more than the number of windows in that phase."
+        "the number of windows from a change until the policy picks a size in the right half of its "
+        "range. If it never does, lag is one more than the number of windows in that phase."
     )
     table = results.table(["lag"])
     return lab.Section("A changing workload", [text], table, figures={"timeline": figure})
@@ -104,8 +138,8 @@ def _sizes(sweep: SizeSweep) -> lab.Section:
     options = sweep.backend.options
     cost = f"{options.request_us:g} µs for each request plus {options.byte_ns:g} ns for each byte"
     text = (
-        "These runs choose each class's size, and give the models their training rows. A run's "
-        f"cost is {'the time that it took' if sweep.source == 'measured' else cost}."
+        "These runs choose each class's size, and give the classifiers their training rows. A "
+        f"run's cost is {'the time that it took' if sweep.source == 'measured' else cost}."
     )
     sizes = dict(zip(CLASSES, sweep.class_kib, strict=True))
     sizes |= {"best-fixed": sweep.best_fixed_kib, "default": sweep.backend.default_kib}
@@ -128,8 +162,7 @@ def _accuracy(results: lab.Results, sweep: SizeSweep) -> lab.Section:
     text = (
         f"The models classify windows of {sweep.window_ms} ms from new runs of the four training "
         f"workloads, at every size. {scans} readahead_accuracy also accepts a wrong class that has "
-        "the right size. threshold can predict only two classes. lakeml has features that KML "
-        "lacks: the direction of the accesses, and whether the device is being written."
+        "the right size. threshold can predict only two classes."
     )
     return lab.Section("Accuracy", [text], results.table(["accuracy", "readahead_accuracy"]))
 
@@ -150,6 +183,7 @@ def _fidelity(frame: pd.DataFrame, source: str) -> Iterator[lab.Section]:
 def write_report(
     run: lab.Run,
     sweep: SizeSweep,
+    per_file: PerFilePolicies,
     outcomes: Mapping[tuple[str, str], list[Outcome]],
     confusion: Mapping[str, pd.DataFrame],
 ) -> None:
@@ -158,9 +192,14 @@ def write_report(
     rows = frame[(frame.metric == "device_cost") & frame.policy.isin(POLICIES)]
     costs = rows.pivot_table("value", "workload", "policy", sort=False).filter(POLICIES)
     costs = costs.div(costs.default, axis=0)
-    sections = [_policies(costs, sweep.source), _sizes(sweep)]
-    if runs := {name: outcomes[CHANGING, name][0] for name in confusion if CHANGING in costs.index}:
-        sections.insert(1, _timeline(results, runs, sweep))
+    sections = [_policies(costs.drop(columns=_ADVISED, errors="ignore"), sweep.source)]
+    sections += [*_validation(per_file), *_advice(results, costs)]
+    changing = {name: runs[0] for (workload, name), runs in outcomes.items() if workload == CHANGING}
+    names = [name for name in ("lakeml", lab.BEST_RULE, *confusion) if name in changing]
+    if runs := {name: changing[name] for name in names if changing[name].policy.model}:
+        sections.append(_timeline(results, runs, sweep))
+    if confusion or "best-fixed" in costs:
+        sections.append(_sizes(sweep))
     if confusion:
         text = "The first seed's windows, by their workload (rows) and predicted class (columns)."
         matrices = pd.concat(confusion, names=["policy", "workload"]).reset_index()
@@ -168,4 +207,4 @@ def write_report(
     sections += _fidelity(frame, sweep.source)
     sections.append(lab.Section("Every run", table=results.table(_RUN_METRICS)))
     page = lab.Page("KML: learned readahead", [*_verdict(results, costs, sweep.source)], sections)
-    run.finish(page, ["accuracy", *_RUN_METRICS], POLICIES)
+    run.finish(page, ["accuracy", *_RUN_METRICS], POLICIES, leads=_leads(results, [*costs.index]))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from lakeml.models.model import Model
 from lakeml.report.results import Metric
-from lakeml.subsystems.readahead.params import CLASSES
+from lakeml.subsystems.readahead.params import CLASSES, SCANS
 from lakeml.subsystems.readahead.programs import Phase
 
 __all__ = ["Policy"]
@@ -23,7 +23,8 @@ class Policy:
     model: Model | None = None
     scope: str = "device"
     class_kib: Sequence[int] = ()
-    # Whether the randomly read file of the workload `mix` is advised to have no readahead.
+    # Whether the program advises the kernel of random access: RocksDB for all its files, as it does
+    # by default, or fio for the file of the workload `mix` that it reads at random.
     advise_random: bool = False
 
 
@@ -49,10 +50,11 @@ class Outcome:
         return ordered.drop_duplicates("ts_end", keep="last")
 
     def _lag(self, phase: Phase) -> int:
-        """Count a phase's windows until the model first picks the right readahead size for it."""
+        """Count a phase's windows until the model picks a size in the right half of its range."""
         windows = self.busiest_windows()
         chosen = windows.chosen_kib[windows.ts_end.between(phase.begin_ns, phase.end_ns)]
-        is_right = chosen == self.policy.class_kib[CLASSES.index(phase.name)]
+        middle = np.sqrt(min(self.policy.class_kib) * max(self.policy.class_kib))
+        is_right = chosen >= middle if phase.name in SCANS else chosen.between(1, middle)
         return int(np.append(is_right, True).argmax()) + 1
 
     def metrics(self) -> Iterator[Metric]:

@@ -9,7 +9,7 @@ import pandas as pd
 from lakeml import lab
 from lakeml.errors import LakemlError
 from lakeml.subsystems.readahead.backends import Backend
-from lakeml.subsystems.readahead.params import CHANGING, CLASSES
+from lakeml.subsystems.readahead.params import CHANGING, CLASSES, ROCKSDB
 from lakeml.subsystems.readahead.runs import Outcome, Policy
 from lakeml.subsystems.readahead.windows import MIN_ASKS
 
@@ -76,13 +76,17 @@ class SizeSweep:
         return _cheapest(self.class_costs.prod(axis=1))
 
     def baselines(self, workload: str) -> dict[str, Policy]:
-        """Return the policies without a model: ``default``, ``best-fixed`` and ``oracle``."""
-        sizes = {"default": self.backend.default_kib, "best-fixed": self.best_fixed_kib}
-        policies = {name: Policy(kib) for name, kib in sizes.items()}
-        # No one size suits all phases of the changing workload, so it has no oracle.
-        if "oracle" in self.backend.options.policies and workload != CHANGING:
+        """Return those of the chosen policies that use one size, and that apply to a workload."""
+        chosen, default_kib = self.backend.options.policies, self.backend.default_kib
+        policies = {"default": Policy(default_kib)}
+        if "best-fixed" in chosen:
+            policies["best-fixed"] = Policy(self.best_fixed_kib)
+        if "advised" in chosen and workload in ROCKSDB:
+            policies["advised"] = Policy(default_kib, advise_random=True)
+        # No one size suits all phases of the changing workload.
+        if "hindsight" in chosen and workload != CHANGING:
             costs = self._costs(workload, training=False, advise=workload == "mix")
-            policies["oracle"] = Policy(_cheapest(costs), advise_random=workload == "mix")
+            policies["hindsight"] = Policy(_cheapest(costs), advise_random=workload == "mix")
         return policies
 
     def finished_sizes(self, workload: str, seed: int) -> dict[str, Policy]:
@@ -93,12 +97,12 @@ class SizeSweep:
             if (workload, Policy(kib), seed, False) in self._outcomes
         }
 
-    def labelled_windows(self, scope: str, training: bool) -> pd.DataFrame:
-        """Return the windows that a model would classify, with their ``label`` and ``run``."""
+    def labelled_windows(self, training: bool) -> pd.DataFrame:
+        """Return the device's windows that a classifier sees, with their ``label`` and ``run``."""
         parts, runs = [], len(self.backend.options.sizes_kib)
         for label, name in enumerate(CLASSES):
             for kib, outcome in self._by_size(name, training).items():
-                rows, (phase,) = outcome.windows[scope], outcome.phases
+                rows, (phase,) = outcome.windows["device"], outcome.phases
                 is_inside = (rows.ts_begin >= phase.begin_ns) & (rows.ts_end <= phase.end_ns)
                 rows = rows[is_inside & (rows.asks >= MIN_ASKS)]
                 parts.append(rows.assign(label=label, run=f"{name} {kib}"))

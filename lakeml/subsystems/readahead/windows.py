@@ -1,6 +1,7 @@
 """Computes the features of a page-cache trace with the kernel module's own C code."""
 
 import itertools
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,9 @@ FEATURES: list[str] = [
     ffi.string(name).decode()
     for name in itertools.takewhile(bool, map(lib.lakeml_window_name, itertools.count()))
 ]
+# A device has only the first of a file's features.
+DEVICE_FEATURES = FEATURES[: lib.lakeml_device_features]
+OUTCOME_FEATURES = FEATURES[lib.lakeml_device_features :]
 MIN_ASKS: int = lib.lakeml_min_asks
 _PLACES = [lib.lakeml_window_places(index) for index in range(len(FEATURES))]
 
@@ -21,10 +25,10 @@ _PLACES = [lib.lakeml_window_places(index) for index in range(len(FEATURES))]
 class Columns:
     """Checked rows as a struct lakeml_page_trace. It keeps the struct's arrays alive."""
 
-    def __init__(self, rows: pd.DataFrame) -> None:
-        names = ("event", "page_index", "pages", "readahead_pages")
+    def __init__(self, rows: pd.DataFrame | Mapping[str, np.ndarray]) -> None:
+        names = ("event", "page_index", "pages", "readahead_pages", "file_pages")
         self._arrays = [pointer(np.ascontiguousarray(rows[name], np.int64)) for name in names]
-        self.struct = ffi.new("struct lakeml_page_trace *", [len(rows), *self._arrays])
+        self.struct = ffi.new("struct lakeml_page_trace *", [len(rows["event"]), *self._arrays])
 
 
 def to_frame(raw: np.ndarray) -> pd.DataFrame:
@@ -54,7 +58,7 @@ def features(trace: pd.DataFrame, window_ms: float = 1000, per_file: bool = Fals
     rows, window_ns = events.checked(trace), round(window_ms * 1e6)
     if len(rows):
         rows["ts_ns"] -= (rows.ts_ns - rows.ts_ns.iloc[0]) % window_ns
-    devices = _compute_windows(rows, ["device"], window_ns)
+    devices = _compute_windows(rows, ["device"], window_ns).drop(columns=OUTCOME_FEATURES)
     if not per_file:
         return devices
     files = _compute_windows(rows, ["device", "inode"], window_ns).drop(columns="device_writing")

@@ -2,7 +2,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 
-#include "window.h"
+#include "outcomes.h"
 #include "cache.h"
 #include "tracking.h"
 
@@ -19,7 +19,10 @@ struct file {
 	/* The last readahead. The first of its last `lead` pages is marked, and sets off the next. */
 	s64 start, length, lead;
 	s64 last_read, misses;
+	/* Its own window, and its device's. */
 	struct lakeml_window *windows[2];
+	struct lakeml_outcomes outcomes;
+	int idle_windows;
 };
 
 struct lakeml_cache_state {
@@ -69,6 +72,16 @@ static void track(struct file *file, enum lakeml_page_event event, s64 index, s6
 {
 	lakeml_window_add(file->windows[0], event, index, pages, file->most);
 	lakeml_window_add(file->windows[1], event, index, pages, file->most);
+	lakeml_outcomes_add(&file->outcomes, file->windows[0], event, index, pages, file->size);
+}
+
+/* One event stands for a run of single pages, so it must not pass for a large folio. */
+static void track_added(struct file *file, s64 index, s64 pages)
+{
+	if (!pages)
+		return;
+	track(file, LAKEML_PAGE_ADD, index, pages);
+	file->windows[0]->folio_pages = file->windows[1]->folio_pages = 1;
 }
 
 /* The oldest page makes room, but one that has been used since its last turn gets another. */
@@ -79,7 +92,7 @@ static void insert(struct lakeml_cache *cache, struct file *file, s64 index, u8 
 
 	for (;;) {
 		place = &state->ring[state->hand];
-		state->hand = (state->hand + 1) % cache->capacity;
+		state->hand = state->hand + 1 < cache->capacity ? state->hand + 1 : 0;
 		if (!*place || !(**place & USED))
 			break;
 		**place &= ~USED;
@@ -88,26 +101,23 @@ static void insert(struct lakeml_cache *cache, struct file *file, s64 index, u8 
 		**place = 0;
 	*place = &file->page[index];
 	**place = CACHED | flags;
-	track(file, LAKEML_PAGE_ADD, index, 1);
 }
 
 /* Each run of missing pages is a request. */
 static void fetch(struct lakeml_cache *cache, struct file *file, s64 start, s64 length, s64 lead)
 {
-	s64 run = 0;
+	s64 end = lakeml_min(start + length, file->size);
 
-	for (s64 index = start; index < start + length && index < file->size; index++) {
-		if (file->page[index]) {
-			run = 0;
-			continue;
-		}
-		if (run++ % REQUEST_PAGES == 0) {
-			cache->requests++;
-			cache->now_ns += cache->request_ns;
-		}
-		cache->pages_read++;
-		cache->now_ns += cache->page_ns;
-		insert(cache, file, index, index == start + length - lead ? MARKED : 0);
+	for (s64 index = start; index < end; index++) {
+		s64 first = index, requests;
+
+		for (; index < end && !file->page[index]; index++)
+			insert(cache, file, index, index == start + length - lead ? MARKED : 0);
+		requests = DIV_ROUND_UP(index - first, REQUEST_PAGES);
+		cache->requests += requests;
+		cache->pages_read += index - first;
+		cache->now_ns += requests * cache->request_ns + (index - first) * cache->page_ns;
+		track_added(file, first, index - first);
 	}
 }
 
@@ -187,7 +197,8 @@ static void miss_read(struct lakeml_cache *cache, struct file *file, s64 index, 
 /* A readahead that is larger than the cache may have pushed the page out again. */
 static void use(struct lakeml_cache *cache, struct file *file, s64 index, u8 flags)
 {
-	fetch(cache, file, index, 1, 0);
+	if (!file->page[index])
+		fetch(cache, file, index, 1, 0);
 	file->page[index] |= flags;
 }
 
@@ -249,9 +260,12 @@ static void replay_touch(struct lakeml_cache *cache, struct file *file, s64 inde
 
 static void replay_dirty(struct lakeml_cache *cache, struct file *file, s64 first, s64 end)
 {
-	for (s64 index = first; index < end; index++)
-		if (!file->page[index])
-			insert(cache, file, index, 0);
+	for (s64 index = first; index < end; index++) {
+		if (file->page[index])
+			continue;
+		insert(cache, file, index, 0);
+		track_added(file, index, 1);
+	}
 	track(file, LAKEML_PAGE_DIRTY, first, end - first);
 }
 
@@ -281,13 +295,22 @@ void lakeml_cache_close(struct lakeml_cache *cache, int64_t *features)
 	struct lakeml_window *windows = cache->state->windows;
 	size_t count = cache->files + cache->devices;
 
-	memset(features, 0, count * LAKEML_WINDOW_FEATURES * sizeof(*features));
-	for (size_t i = 0; i < count; i++, features += LAKEML_WINDOW_FEATURES) {
+	memset(features, 0, count * LAKEML_FILE_FEATURES * sizeof(*features));
+	for (size_t i = 0; i < count; i++, features += LAKEML_FILE_FEATURES) {
+		struct file *file = i < cache->files ? &cache->state->files[i] : NULL;
+
+		if (file) {
+			file->idle_windows = windows[i].events ? 0 : file->idle_windows + 1;
+			if (file->idle_windows == LAKEML_IDLE_WINDOWS)
+				file->outcomes = (struct lakeml_outcomes){};
+		}
 		if (!windows[i].events)
 			continue;
 		lakeml_window_features(&windows[i], (s64 *)features);
-		if (i < cache->files)
-			features[LAKEML_W_DEVICE_WRITING] = cache->state->files[i].windows[1]->writing;
+		if (file) {
+			features[LAKEML_W_DEVICE_WRITING] = file->windows[1]->writing;
+			lakeml_outcomes_features(&file->outcomes, (s64 *)features);
+		}
 		lakeml_window_next(&windows[i]);
 	}
 }
