@@ -13,7 +13,13 @@ from lakeml.experiments import kml as experiment
 from lakeml.subsystems.readahead import backends, cross_validation, kml, patterns
 from lakeml.subsystems.readahead.accesses import bundled_accesses
 from lakeml.subsystems.readahead.curriculum import Curriculum
-from lakeml.subsystems.readahead.params import LIVE_ONLY, POLICIES, WORKLOADS, KmlConfig, PagecacheConfig
+from lakeml.subsystems.readahead.params import (
+    LIVE_ONLY,
+    POLICIES,
+    WORKLOADS,
+    KmlConfig,
+    PagecacheConfig,
+)
 from lakeml.subsystems.readahead.rules import Adaptive, RuleSearch, Threshold
 from lakeml.subsystems.readahead.runs import Policy
 from lakeml.subsystems.readahead.simulator import Scenario, Simulation, simulate
@@ -123,7 +129,9 @@ def test_the_experiment_replays_the_bundled_recordings(tmp_path):
 def test_all_recordings_are_replayed_and_the_model_beats_the_rules_on_validation(tmp_path):
     cost = run(tmp_path, "kml.policies=[lakeml]")["simulated"].xs("device_cost", level="metric")
     assert set(cost.index) == {
-        (workload, policy) for workload in {*WORKLOADS} - {*LIVE_ONLY} for policy in ("default", "lakeml", "best-rule")
+        (workload, policy)
+        for workload in {*WORKLOADS} - {*LIVE_ONLY}
+        for policy in ("default", "lakeml", "best-rule")
     }
     model = api.load_model(tmp_path / "models/lakeml.safetensors")
     rules = RuleSearch(Curriculum(KmlConfig(), 0))
@@ -137,7 +145,9 @@ def test_the_rules_become_models_that_decide_as_described():
 
     assert chosen(Threshold("jumps", 0.5, 4, 256), jumps=[0, 0.5, 0.501, 1]) == [256, 256, 4, 4]
     assert chosen(Threshold("jumps", 0.5, 16, 16), jumps=[0, 1]) == [16, 16]
-    adaptive = Adaptive("adjacent", 0.6, 0.2, grow_step=2, shrink_step=1, least_kib=16, most_kib=256)
+    adaptive = Adaptive(
+        "adjacent", 0.6, 0.2, grow_step=2, shrink_step=1, least_kib=16, most_kib=256
+    )
     assert chosen(
         adaptive,
         readahead_log2=[2, 4, 4, 4, 2],
@@ -155,7 +165,10 @@ def test_scenarios_that_advance_together_do_not_affect_each_other():
         alone = simulate(scenario, policy, options)
         rows = together.windows().query(f"is_file and scenario == {index}")
         assert together.replays[index].cost_seconds == alone.cost_seconds
-        assert rows[alone.windows["file"].columns].values.tolist() == alone.windows["file"].values.tolist()
+        assert (
+            rows[alone.windows["file"].columns].values.tolist()
+            == alone.windows["file"].values.tolist()
+        )
 
 
 def test_inference_takes_simulated_time():

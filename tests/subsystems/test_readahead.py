@@ -17,7 +17,12 @@ from lakeml.subsystems.readahead.events import EVENTS
 from lakeml.subsystems.readahead.params import KmlConfig, PagecacheConfig
 from lakeml.subsystems.readahead.runs import Policy
 from lakeml.subsystems.readahead.simulator import Scenario, simulate
-from lakeml.subsystems.readahead.windows import DEVICE_FEATURES, FEATURES, OUTCOME_FEATURES, features
+from lakeml.subsystems.readahead.windows import (
+    DEVICE_FEATURES,
+    FEATURES,
+    OUTCOME_FEATURES,
+    features,
+)
 from support import above, lakeml
 
 LAST_PAGE = 2**40 - 1
@@ -102,10 +107,10 @@ def outcomes(trace):
 def test_outcome_features_show_what_a_readahead_saved_and_wasted():
     # Two runs of 17 pages each, for which 32 pages are fetched in four requests.
     assert outcomes(fetches([100, 116, 1000, 1016], around=8).assign(file_pages=2048)) == {
-        **{"fault_share": 1, "fetch_share": 1, "fetches": 4, "used": 1},
-        **{"near_2": 0, "near_8": 0, "near_32": 0.5, "near_128": 0.5, "adjacent": 0},
-        **{"refetched": 0, "file_fetched": 0.015, "run_log2": 4.062, "fetch_log2": 3},
-        **{"step_log2": 3.062, "readahead_log2": 3, "file_log2": 11},
+        "fault_share": 1, "fetch_share": 1, "fetches": 4, "used": 1,
+        "near_2": 0, "near_8": 0, "near_32": 0.5, "near_128": 0.5, "adjacent": 0,
+        "refetched": 0, "file_fetched": 0.015, "run_log2": 4.062, "fetch_log2": 3,
+        "step_log2": 3.062, "readahead_log2": 3, "file_log2": 11,
     }
     wasted = outcomes(fetches([100, 1000, 100, 1000], around=32))
     assert (wasted["used"], wasted["near_128"], wasted["refetched"]) == (0.015, 0, 0.5)
@@ -227,7 +232,8 @@ def test_one_fault_in_each_large_folio_is_a_scan(event, folio_pages, jumps):
 def test_only_newer_kernels_stop_reading_around_faults_that_never_hit():
     faults = Accesses.of(trace_of("fault", np.arange(1, 301) * 128, file_pages=1 << 16))
     old, new = (
-        simulate(Scenario(faults, 256), Policy(128), KmlConfig(linux=linux)) for linux in ("6.12", "7.3")
+        simulate(Scenario(faults, 256), Policy(128), KmlConfig(linux=linux))
+        for linux in ("6.12", "7.3")
     )
     assert old.size_bytes == 300 * 32 * 4096
     assert new.size_bytes == (100 * 32 + 200) * 4096

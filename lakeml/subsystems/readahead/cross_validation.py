@@ -10,8 +10,8 @@ import pandas as pd
 from lakeml import lab
 from lakeml.errors import LakemlError
 from lakeml.subsystems.readahead import kml
-from lakeml.subsystems.readahead.params import CLASSES, CLASSIFIERS, KmlConfig
 from lakeml.subsystems.readahead.classifiers import fit_classifier
+from lakeml.subsystems.readahead.params import CLASSES, CLASSIFIERS, KmlConfig
 
 __all__ = ["cross_validate", "has_labels"]
 

@@ -1,4 +1,4 @@
-"""The simulated workloads that the model and the rules both learn from, and what each size costs."""
+"""The simulated workloads that the model and the rules learn from, and what each size costs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -41,8 +41,8 @@ def _scenarios(count: int, recordings: Sequence[str], rng: np.random.Generator) 
 class Curriculum:
     """Training scenarios with the outcome of every readahead size, and validation scenarios.
 
-    A size's *regret* in a phase of a scenario is the logarithm of that phase's cost at this size,
-    over its cost at the best size. Pages that are wasted and requests that are saved both show in it.
+    A size's *regret* in a phase of a scenario is the logarithm of that phase's time at this size,
+    over its time at the best size. It grows with pages wasted, and falls with requests saved.
     """
 
     def __init__(self, options: KmlConfig, seed: int) -> None:
@@ -59,7 +59,7 @@ class Curriculum:
         return 1000 * float(np.exp(np.log([replay.cost_seconds for replay in replays]).mean()))
 
     def _replay(self, policy: Policy) -> tuple[pd.DataFrame, np.ndarray]:
-        """Replay the training part. Return some windows with their ``phase``, and each phase's time."""
+        """Replay the training part. Return some windows, each with its ``phase``, and the times."""
         simulation = Simulation(self.training, policy, self.options)
         rows = simulation.windows()
         rows = rows[rows.is_file & (rows.asks >= MIN_ASKS)]

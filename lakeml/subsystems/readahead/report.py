@@ -8,7 +8,14 @@ import pandas as pd
 
 from lakeml import lab
 from lakeml.report.plots import OTHERS, bar_colors, plain
-from lakeml.subsystems.readahead.params import CHANGING, CLASSES, HELD_OUT, POLICIES, ROCKSDB, UNSEEN
+from lakeml.subsystems.readahead.params import (
+    CHANGING,
+    CLASSES,
+    HELD_OUT,
+    POLICIES,
+    ROCKSDB,
+    UNSEEN,
+)
 from lakeml.subsystems.readahead.policies import PerFilePolicies
 from lakeml.subsystems.readahead.runs import Outcome
 from lakeml.subsystems.readahead.sweep import SizeSweep
@@ -82,7 +89,9 @@ def _validation(per_file: PerFilePolicies) -> Iterator[lab.Section]:
         for seed, policy in per_file.models.items()
         if policy.model
     }
-    costs |= {name: rules.costs[name] for name in sorted(rules.finalists, key=rules.costs.__getitem__)}
+    costs |= {
+        name: rules.costs[name] for name in sorted(rules.finalists, key=rules.costs.__getitem__)
+    }
     text = (
         "The model and the rules are chosen on the same simulated validation workloads, by the "
         f"geometric mean of their device cost. {len(rules.costs)} rules were tried, and these are "
@@ -127,8 +136,8 @@ def _timeline(results: lab.Results, runs: Mapping[str, Outcome], sweep: SizeSwee
     figure.supylabel("readahead (KiB)")
     text = (
         "One db_bench process changes its access pattern twice, and keeps its files open. lag is "
-        "the number of windows from a change until the policy picks a size in the right half of its "
-        "range. If it never does, lag is one more than the number of windows in that phase."
+        "the number of windows from a change until the policy picks a size in the right half of "
+        "its range. If it never does, lag is one more than the number of windows in that phase."
     )
     table = results.table(["lag"])
     return lab.Section("A changing workload", [text], table, figures={"timeline": figure})
@@ -194,7 +203,9 @@ def write_report(
     costs = costs.div(costs.default, axis=0)
     sections = [_policies(costs.drop(columns=_ADVISED, errors="ignore"), sweep.source)]
     sections += [*_validation(per_file), *_advice(results, costs)]
-    changing = {name: runs[0] for (workload, name), runs in outcomes.items() if workload == CHANGING}
+    changing = {
+        name: runs[0] for (workload, name), runs in outcomes.items() if workload == CHANGING
+    }
     names = [name for name in ("lakeml", lab.BEST_RULE, *confusion) if name in changing]
     if runs := {name: changing[name] for name in names if changing[name].policy.model}:
         sections.append(_timeline(results, runs, sweep))
