@@ -96,7 +96,8 @@ def test_labelled_windows_are_cross_validated_and_not_replayed(tmp_path):
     api.write_trace(windows, trace)
     folder.mkdir()
     assert_refused("kml", folder, f"trace={trace}", "kml.sizes_kib=[8,16]")
-    results = run(folder, f"trace={trace}", "kml.policies=[threshold]", "kml.folds=2")
+    results = run(folder, f"trace={trace}", "kml.policies=[threshold,lakeml]", "kml.folds=2")
+    assert "best-rule (three thresholds)" in (folder / "report.html").read_text()
     assert results["unknown", "windows", "pattern_accuracy", "threshold"] > 0.9
     assert api.load_model(folder / "models/threshold.safetensors").features == ["mean_step"]
 
