@@ -1,5 +1,7 @@
 """Generates the access patterns on which models are trained and rules are tuned."""
 
+import math
+
 import numpy as np
 
 from lakeml.subsystems.readahead.accesses import Accesses
@@ -12,7 +14,7 @@ _MAX_ACCESSES = 8000
 
 
 def _log_uniform(rng: np.random.Generator, low: float, high: float) -> int:
-    return round(np.exp(rng.uniform(np.log(low), np.log(high))))
+    return round(math.exp(rng.uniform(np.log(low), np.log(high))))
 
 
 def _scan(rng: np.random.Generator, file_pages: int) -> np.ndarray:
@@ -43,7 +45,7 @@ def _lengths(rng: np.random.Generator, count: int) -> np.ndarray:
     if rng.random() < 0.3:
         means[rng.random(count) < rng.uniform(0.02, 0.5)] = _log_uniform(rng, 1, 256)
     if rng.random() < 0.3:
-        return rng.geometric(1 / means)
+        return np.asarray(rng.geometric(1 / means))
     # A record that is not aligned reaches into one more page.
     lengths: np.ndarray = means + (rng.random(count) < rng.choice([0, rng.random()]))
     return lengths

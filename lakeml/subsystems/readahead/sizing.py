@@ -56,7 +56,7 @@ def _fit(network: _Network, rows: pd.DataFrame, regrets: np.ndarray) -> None:
 
 def _quantized(network: _Network, rows: pd.DataFrame) -> Model:
     # The bounds cover every value that the module can compute, so the model never abstains.
-    bounds = np.array([np.zeros_like(_HIGHEST), _HIGHEST])
+    bounds = np.array([np.zeros_like(_HIGHEST), _HIGHEST], np.float64)
     sample = rows[INPUTS].iloc[:: len(rows) // 4000 + 1]
     return quantize(network, sample, precision="int16", head="multiclass", bounds=bounds)
 
