@@ -3,7 +3,12 @@
 from lakeml import lab
 from lakeml.subsystems.blockio.params import PUBLISHED_NETWORKS, PredictConfig
 from lakeml.subsystems.blockio.predict_report import METRICS, predict_page
-from lakeml.subsystems.blockio.predictors import load_datasets, score_classifier, tune
+from lakeml.subsystems.blockio.predictors import (
+    load_datasets,
+    score_classifier,
+    tune,
+    unweighted_accuracy,
+)
 
 
 def run(run: lab.Run) -> None:
@@ -26,18 +31,22 @@ def run(run: lab.Run) -> None:
         # Every policy chooses among four candidates on the validation rows.
         lab.note(f"Tuning {policy}")
         candidates[policy] = tune(data, reads.latency_ns, config, config.model.max_epochs)
+        if policy == lab.BEST_RULE:
+            run.results.name_best_rule(workload, candidates[policy][0].description)
 
-        # Fit the best one on the first 70%, and score the quantized model on the rest.
+        # Fit the best one on the training rows, and score the quantized model on the last 30%.
         for seed in run.seeds:
-            model = candidates[policy][0].refit(seed)
+            model = candidates[policy][0].fit(seed)
             model.provenance.update(task=str(policy), slow_ns=reads.attrs["slow_ns"])
             run.save_model(model, seed, policy)
             scores = score_classifier(model, data.test)
+            scores["unweighted_accuracy"] = unweighted_accuracy(model, data)
             run.results.add(workload, policy, scores, "fraction", source)
 
     if "lakeml" in datasets:
         run.best_model("lakeml").save(run.folder / "model.safetensors")
-    run.finish(predict_page(run, reads, datasets, candidates), METRICS)
+    lead = lab.lead(run.results, "roc_auc", higher_is_better=True)
+    run.finish(predict_page(run, reads, datasets, candidates), METRICS, leads=[lead])
 
 
 if __name__ == "__main__":

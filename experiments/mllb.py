@@ -2,6 +2,7 @@
 
 from lakeml import dataset, lab, read_trace
 from lakeml.subsystems.sched.report import mllb_page
+from lakeml.subsystems.sched.rules import mllb_rules
 
 
 def run(run: lab.Run) -> None:
@@ -20,7 +21,8 @@ def run(run: lab.Run) -> None:
         for seed in run.seeds:
             model = lab.train(run, data, seed)
             integer, floating = model.predict(data.test.x), model.predict_float(data.test.x)
-            policies = {"lakeml": integer, "float": floating, **lab.baselines(data, seed)}
+            baselines = lab.baselines(data, seed, rules=mllb_rules(data))
+            policies = {"lakeml": integer, "float": floating, **baselines}
             for name, policy in policies.items():
                 lab.score(run, data, name, policy)
 
@@ -40,7 +42,8 @@ def run(run: lab.Run) -> None:
 
     run.results.add_published("paper", "mllb", "fraction", accuracy=0.99)
     page = mllb_page(run, read_trace(path), data, live)
-    run.finish(page, ["accuracy", "precision", "recall", "live_agreement"])
+    lead = lab.lead(run.results, "accuracy", higher_is_better=True)
+    run.finish(page, ["accuracy", "precision", "recall", "live_agreement"], leads=[lead])
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ model:
   max_epochs: 30
 
 predict:
-  # The predictors to compare.
+  # The predictors to compare. `lakeml` brings `best-rule` with it.
   policies: [linnos, linnos+1, linnos+2, heimdall, queue-threshold, lakeml]
   # Which reads are slow. `percentile`: those above that percentile of latency. `knee`: those at or
   # above LinnOS's inflection point. `periods`: those in one of Heimdall's slow periods.

@@ -124,6 +124,7 @@ def ab_test(
     metrics: Sequence[OutputMetric] = (),
     enforce: bool = True,
     bpf: PathLike | None = None,
+    probe: ProbeConfig | None = None,
 ) -> AbResult:
     """Run a job with a hook off, in shadow and enforcing, and compare the modes.
 
@@ -140,6 +141,7 @@ def ab_test(
         enforce: False leaves out the mode enforce.
         bpf: The .bpf.c file that declares the model's slot; by default, that of ``ab.bpf``. It is
             attached afresh for each timed run, and the policy ``default`` is a run without it.
+        probe: The probe that computes the model's features, in place of the config's.
     """
     config, options, comparisons = run.config, run.params("ab", ab.AbConfig), []
     program = bpf or options.bpf
@@ -147,7 +149,7 @@ def ab_test(
     if isinstance(model, Model) and (slot := _bpf_slot(model, policy)):
         openers = [hook_session(kernel, slot, model, tuning=config.tuning)]
     elif isinstance(model, Model):
-        probe, tuning = probe_and_tuning(config, model)
+        probe, tuning = probe_and_tuning(replace(config, probe=probe or config.probe), model)
         if folder := _module_folder(options, probe):
             kernel.modules.load_project(folder)
             if options.module and not kernel.slots.find(probe.name):

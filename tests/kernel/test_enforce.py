@@ -166,6 +166,8 @@ def test_early_migration_is_learned_then_enforced_and_compared(guest, tmp_path):
     results = pd.read_csv(tmp_path / "results.csv").query("source != 'published'")
     value = results.set_index(["policy", "metric"]).value
     assert 0.5 < value["lakeml", "live_balanced_accuracy"] <= 1
+    assert all(value[name, "job_time"] > 0 for name in ("default", "best-rule", "lakeml"))
+    assert value["default", "early_moves"] == 0
     assert value["off", "overridden"] == value["shadow", "overridden"] == 0
     for metric in ("hackbench_time", "run_time", "migrations", "latency_p50", "latency_p99"):
         assert (value[:, metric][["off", "shadow", "enforce"]] > 0).all()

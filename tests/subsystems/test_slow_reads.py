@@ -66,13 +66,13 @@ def test_no_label_rule_is_fitted_on_the_test(label):
     assert second.sum() > first.sum()
 
 
-@pytest.mark.parametrize("policy", ["linnos", "queue-threshold", "lakeml"])
+@pytest.mark.parametrize("policy", ["linnos", "best-rule", "lakeml"])
 def test_the_test_reads_do_not_influence_a_model(policy):
     def made(trace):
         reads = reads_of(trace)
         data = predictors.split(reads, policy)
         tried = predictors.tune(data, reads.latency_ns, Config(), 2)
-        return [candidate.validation_score for candidate in tried], tried[0].refit(0).id
+        return [candidate.validation_score for candidate in tried], tried[0].fit(0).id
 
     trace = stalling_drive(300)
     first = predictors.split(reads_of(trace), policy).test.x.index[0]
@@ -80,6 +80,29 @@ def test_the_test_reads_do_not_influence_a_model(policy):
     changed.loc[first + 1 :, "size_bytes"] *= 3
     changed.loc[first:, "latency_ns"] = trace.latency_ns[first:].to_numpy()[::-1] * 2
     assert made(trace) == made(changed)
+
+
+def test_the_rows_that_rank_the_seeds_are_not_fitted():
+    reads = reads_of(stalling_drive(300))
+    data = predictors.split(reads, "lakeml")
+    candidate = predictors.tune(data, reads.latency_ns, Config(), 2)[0]
+    model = candidate.fit(0)
+    assert model.provenance["training"]["rows"] == len(data.train)
+    assert model.provenance["validation"]["score"] == pytest.approx(candidate.validation_score)
+
+
+def test_the_best_rule_finds_a_feature_that_is_low_for_slow_reads():
+    reads = reads_of(stalling_drive(300))
+    # The gaps are tiny beside the largest value, so a coarse quantization would lose them.
+    reads["burst_age_ns"] = np.where(reads.slow, 100, 200)
+    reads.loc[reads.index[~reads.slow][0], "burst_age_ns"] = 10**8
+    data = predictors.split(reads, "best-rule")
+    assert data.features == predictors.FEATURES["lakeml"]
+    tried = predictors.tune(data, reads.latency_ns, Config(), 2)
+    best = next(rule for rule in tried if rule.description == "burst_age_ns < 150")
+    assert best.validation_score == tried[0].validation_score == 1
+    scores = predictors.score_classifier(best.fit(0), data.test)
+    assert scores["roc_auc"] == scores["accuracy"] == 1
 
 
 def test_a_threshold_weighs_a_false_submit_five_times():
@@ -104,6 +127,10 @@ def test_metrics_come_from_the_models_scores_and_decisions():
     expected = {"roc_auc": 4 / 6, "pr_auc": 0.75, "false_submits": 0.2, "false_revokes": 0.4}
     expected |= {"accuracy": 0.4, "always_fast_accuracy": 0.6}
     assert predictors.score_classifier(Given(), test) == pytest.approx(expected)
+    # The validation rows are told apart best at 2.5, which misses only one of the test rows.
+    seen = api.Split(pd.DataFrame({"score": [3, 2, 2, 1]}), np.array([1, 0, 0, 1]))
+    data = api.Dataset.from_splits("given", seen, seen, test, classes=2)
+    assert predictors.unweighted_accuracy(Given(), data) == 0.8
 
 
 def test_the_verdict_names_a_model_that_loses_to_a_rule():
@@ -202,7 +229,7 @@ def test_the_experiment_writes_its_run_folder(tmp_path):
 
     results = pd.read_csv(tmp_path / "results.csv")
     scores = results.pivot(index="policy", columns="metric", values="value")
-    names = ["linnos", "linnos+1", "linnos+2", "heimdall", "queue-threshold", "lakeml"]
+    names = ["linnos", "linnos+1", "linnos+2", "heimdall", "queue-threshold", "best-rule", "lakeml"]
     assert set(scores.index) == {name + suffix for name in names for suffix in ("", "-shuffled")}
     assert set(scores) >= {"accuracy", "roc_auc", "pr_auc", "false_submits", "false_revokes"}
     assert set(results.source) == {"simulated"}
@@ -212,7 +239,9 @@ def test_the_experiment_writes_its_run_folder(tmp_path):
     reads = reads_of(trace)
     for name in names:
         model = api.load_model(tmp_path / f"models/{name}-seed0.safetensors")
-        actual = predictors.score_classifier(model, predictors.split(reads, name).test)
+        data = predictors.split(reads, name)
+        actual = predictors.score_classifier(model, data.test)
+        actual["unweighted_accuracy"] = predictors.unweighted_accuracy(model, data)
         assert actual == pytest.approx(dict(scores.loc[name])) and fits_a_mirrors_slot(model)
     assert api.load_model(tmp_path / "model.safetensors").id == model.id
 

@@ -13,14 +13,17 @@ from lakeml.data.summary import describe_metadata
 from lakeml.data.trace import TraceInfo
 from lakeml.report import plots
 from lakeml.subsystems.blockio.loop_plots import STYLES
-from lakeml.subsystems.blockio.params import PredictConfig
+from lakeml.subsystems.blockio.params import LINNOS, PredictConfig
 from lakeml.subsystems.blockio.predictors import FALSE_SUBMIT_COST, Candidate, slow_scores
 
 __all__ = ["METRICS", "predict_page"]
 
 # The metrics that the report and the console show.
 METRICS = ("roc_auc", "pr_auc", "false_submits", "false_revokes")
-_RULE = "queue-threshold"
+# The rules that a model is compared with, the stronger first.
+_RULES = {lab.BEST_RULE: "the best rule", "queue-threshold": "a threshold on the queue"}
+_STYLES = STYLES | {lab.BEST_RULE: {"color": lab.PALETTE[1], "lw": 2.2}}
+_STYLES |= {name: _STYLES[name] | {"color": lab.PALETTE[3]} for name in LINNOS}
 # A smaller lead in roc_auc is no reason to run a model.
 _MARGIN = 0.01
 
@@ -37,13 +40,14 @@ def verdict(scores: pd.DataFrame, slow_share: float) -> list[str]:
         f"On later, unseen reads, roc_auc is: {_listed(auc)}. Guessing gives 0.5.",
         f"pr_auc is: {_listed(scores.pr_auc)}. Guessing gives {slow_share:.3f}.",
     ]
-    if _RULE in auc and len(auc) > 1:
-        no_better = ", ".join(auc.index[auc < auc[_RULE] + _MARGIN].drop(_RULE))
+    rule = next((name for name in _RULES if name in auc), None)
+    if rule and len(models := auc.drop(list(_RULES), errors="ignore")):
+        no_better = ", ".join(models.index[models < auc[rule] + _MARGIN])
         text.append(
-            f"A threshold on the queue needs no model, and these do not lead it by {_MARGIN} "
+            f"{_RULES[rule].capitalize()} needs no model, and these do not lead it by {_MARGIN} "
             f"roc_auc: {no_better}."
             if no_better
-            else f"Every model leads a threshold on the queue by {_MARGIN} roc_auc or more."
+            else f"Every model leads {_RULES[rule]} by {_MARGIN} roc_auc or more."
         )
     cost = FALSE_SUBMIT_COST * scores.false_submits + scores.false_revokes
     constant_cost, answer = min((FALSE_SUBMIT_COST * slow_share, "fast"), (1 - slow_share, "slow"))
@@ -61,9 +65,9 @@ def _curves(run: lab.Run, datasets: Mapping[str, Dataset], source: str) -> Figur
     roc, pr = figure.subplots(1, 2)
     for policy, data in datasets.items():
         slow, scores = data.test.y, slow_scores(run.best_model(policy), data.test.x)
-        roc.plot(*roc_curve(slow, scores)[:2], label=policy, **STYLES[policy])
+        roc.plot(*roc_curve(slow, scores)[:2], label=policy, **_STYLES[policy])
         precision, recall, _ = precision_recall_curve(slow, scores)
-        pr.step(recall[:-1], precision[:-1], where="post", **STYLES[policy])
+        pr.step(recall[:-1], precision[:-1], where="post", **_STYLES[policy])
     roc.plot([0, 1], [0, 1], ":", color=plots.OTHERS, label="guessing")
     pr.axhline(slow.mean(), ls=":", color=plots.OTHERS)
     roc.set(xlabel="false positive rate (fraction)", ylabel="recall of slow reads (fraction)")
@@ -89,8 +93,9 @@ def _latencies(reads: pd.DataFrame, data: Dataset, source: str) -> Figure:
 
 def _tuning_section(run: lab.Run, candidates: Mapping[str, Sequence[Candidate]]) -> lab.Section:
     text = (
-        "Every policy tried four candidates on the validation rows. The one with the best roc_auc "
-        "was then fitted on the training and validation rows, once for each seed. Its cost is in "
+        "Every policy tried four candidates on the validation rows. Those of best-rule are "
+        "thresholds on the features of lakeml that rank the training rows best. The one with the "
+        "best roc_auc was then fitted on the training rows, once for each seed. Its cost is in "
         "multiply-adds per inference. The models are in the run folder, under models/."
     )
     rows = [
@@ -134,7 +139,7 @@ def predict_page(
 ) -> lab.Page:
     """Build the report from the run's results and models, and each policy's rows and candidates."""
     params, frame = run.params("predict", PredictConfig), run.results.frame()
-    by_time = {policy: datasets[policy] for policy in params.policies}
+    by_time = {name: data for name, data in datasets.items() if not isinstance(name, lab.Variant)}
     data = by_time[params.policies[0]]
     scores = frame.pivot(index="policy", columns="metric", values="value").loc[[*by_time]]
     summary = verdict(scores, data.test.y.mean())

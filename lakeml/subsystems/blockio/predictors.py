@@ -25,13 +25,13 @@ from lakeml.models.model import Model
 from lakeml.models.original import Original
 from lakeml.models.precision_search import Quantization
 from lakeml.models.training import train
-from lakeml.report.results import Variant
+from lakeml.report.results import BEST_RULE, Variant
 from lakeml.subsystems.blockio import linnos, tracker
 from lakeml.subsystems.blockio.blend import BLENDS, Blend
 from lakeml.subsystems.blockio.params import LINNOS, PredictConfig
 from lakeml.subsystems.blockio.reads import labelled_reads
 
-__all__ = ["load_datasets", "score_classifier", "tune"]
+__all__ = ["load_datasets", "score_classifier", "tune", "unweighted_accuracy"]
 
 TEST_SHARE = 0.3
 # A fifth of the rows before the test.
@@ -46,6 +46,7 @@ FEATURES = dict.fromkeys(LINNOS, linnos.FEATURES) | {
     "queue-threshold": _QUEUES,
     "lakeml": [name for name in tracker.FEATURES if name not in [*linnos.FEATURES, "is_read"]],
 }
+FEATURES[BEST_RULE] = FEATURES["lakeml"]
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,19 @@ class Candidate:
     description: str
     # The ROC AUC, or a regression's negated loss.
     validation_score: float
-    # Takes a seed, and returns a model that is fitted on the training and the validation rows.
-    refit: Callable[[int], Model]
+    data: Dataset
+    # Takes some rows and a seed, and returns a model that is fitted on those rows.
+    fit_on: Callable[[Split, int], Model]
+
+    def fit(self, seed: int) -> Model:
+        """Fit a classifier on the training rows, so that the validation rows can rank the seeds."""
+        model = self.fit_on(self.data.train, seed)
+        model.provenance["validation"] = {"score": _validation_auc(model, self.data)}
+        return model
+
+    def refit(self, seed: int) -> Model:
+        """Fit a model on the training and the validation rows."""
+        return self.fit_on(_rows_before_test(self.data), seed)
 
 
 def split(reads: pd.DataFrame, policy: str, shuffle_seed: int | None = None) -> Dataset:
@@ -80,12 +92,13 @@ def load_datasets(
 ) -> tuple[pd.DataFrame, dict[str, Dataset]]:
     """Return a block trace's labelled reads, and each policy's dataset of them, split by time.
 
-    With ``predict.shuffled``, each policy also gets a random split, as ``POLICY-shuffled``.
+    ``best-rule`` is added to ``lakeml``. With ``predict.shuffled``, each policy also gets a random
+    split, as ``POLICY-shuffled``.
     """
     trace, datasets = read_parquet_trace(path), {}
     with errors_prefixed_with(path):
         reads = labelled_reads(trace, tracker.FEATURES, params, TEST_SHARE)
-        for policy in params.policies:
+        for policy in [*params.policies, *[BEST_RULE] * ("lakeml" in params.policies)]:
             datasets[policy] = split(reads, policy)
             if params.shuffled:
                 name = Variant(f"{policy}-shuffled", of=policy, shuffled=1)
@@ -112,20 +125,31 @@ def score_classifier(model: Model, test: Split) -> dict[str, float]:
     }
 
 
-def cheapest_threshold(scores: Floats, slow: Ints) -> float:
+def cheapest_threshold(scores: Floats, slow: Ints, miss_cost: int = FALSE_SUBMIT_COST) -> float:
     """Return the score threshold with the lowest cost of missed slow reads and false alarms."""
     levels, level = np.unique(scores, return_inverse=True)
-    cost = np.cumsum(np.bincount(level, np.where(slow, FALSE_SUBMIT_COST, -1)))
+    cost = np.cumsum(np.bincount(level, np.where(slow, miss_cost, -1)))
     margin = np.ptp(levels) or 1
     between = np.r_[levels[0] - margin, (levels[:-1] + levels[1:]) / 2, levels[-1] + margin]
     return float(between[np.r_[0, cost].argmin()])
 
 
-def quantize_classifier(floating: FloatModel, rows: pd.DataFrame) -> Model:
-    """Quantize a forest or a threshold, which unlike a network has no precision to choose."""
+def unweighted_accuracy(model: Model, data: Dataset) -> float:
+    """Return the test accuracy at the score threshold that is most accurate on the validation rows.
+
+    A model's own threshold gives up accuracy to avoid false submits, as LinnOS does.
+    """
+    limit = cheapest_threshold(slow_scores(model, data.validation.x), data.validation.y, 1)
+    return float(np.mean((slow_scores(model, data.test.x) > limit) == data.test.y))
+
+
+def quantize_classifier(
+    floating: FloatModel, rows: pd.DataFrame, precision: str = "int16"
+) -> Model:
+    """Quantize a forest or a threshold, without the search for a precision that a network gets."""
     names = list(rows.columns)
     quantization = Quantization(Original.of(floating, Head.BINARY), names)
-    return quantization.run(columns_of(rows, names), "int16")
+    return quantization.run(columns_of(rows, names), precision)
 
 
 def _rows_before_test(data: Dataset) -> Split:
@@ -147,20 +171,23 @@ def try_network(data: Dataset, network: ModelConfig, config: Config) -> Candidat
     return Candidate(
         f"{network.loss} loss, learning rate {network.learning_rate:g}, best at epoch {epochs}",
         -training["validation_loss"] if data.is_regression else _validation_auc(model, data),
-        lambda seed: train(
-            replace(data, train=_rows_before_test(data)), final, config.quantize, seed
-        ),
+        data,
+        lambda rows, seed: train(replace(data, train=rows), final, config.quantize, seed),
     )
 
 
 def _try_threshold(data: Dataset, feature: str) -> Candidate:
-    rows = _rows_before_test(data)
-    limit = np.floor(cheapest_threshold(rows.x[feature].to_numpy(np.float64), rows.y))
-    rule = FloatNet.plain([FloatDense(np.ones((1, 1)), np.array([-limit - 0.5]))])
+    """Return the rule that calls a read slow if one feature is above a limit, or else below one."""
+    seen = _rows_before_test(data)
+    sign = -1 if roc_auc_score(seen.y, seen.x[feature]) < 0.5 else 1
+    limit = np.floor(cheapest_threshold(sign * seen.x[feature].to_numpy(np.float64), seen.y))
+    rule = FloatNet.plain([FloatDense(np.full((1, 1), float(sign)), np.array([-limit - 0.5]))])
     return Candidate(
-        f"{feature} > {limit:.0f}",
-        float(roc_auc_score(data.validation.y, data.validation.x[feature])),
-        lambda _: quantize_classifier(rule, rows.x[[feature]]),
+        f"{feature} {'>' if sign > 0 else '<'} {sign * limit:z,.0f}",
+        float(roc_auc_score(data.validation.y, sign * data.validation.x[feature].astype(float))),
+        data,
+        # Fewer bits would round a latency in nanoseconds, and so rank the reads less well.
+        lambda rows, _: quantize_classifier(rule, rows.x[[feature]], "int32"),
     )
 
 
@@ -173,8 +200,8 @@ def _try_forest(data: Dataset, latency: pd.Series, blend: Blend, tuning_seed: in
     trial = quantize_classifier(fit(data.train, tuning_seed), data.train.x)
     threshold = cheapest_threshold(slow_scores(trial, data.validation.x), data.validation.y)
 
-    def refit(seed: int) -> Model:
-        forest = fit(rows := _rows_before_test(data), seed)
+    def fit_with_threshold(rows: Split, seed: int) -> Model:
+        forest = fit(rows, seed)
         forest = replace(forest, base=forest.base - threshold)
         model = quantize_classifier(forest, rows.x)
         model.provenance["training"] = asdict(blend) | {"rows": len(rows), "seed": seed}
@@ -182,7 +209,8 @@ def _try_forest(data: Dataset, latency: pd.Series, blend: Blend, tuning_seed: in
         return model
 
     description = ", ".join(f"{key} {value:g}" for key, value in asdict(blend).items() if value)
-    return Candidate(description.replace("_", " "), _validation_auc(trial, data), refit)
+    score = _validation_auc(trial, data)
+    return Candidate(description.replace("_", " "), score, data, fit_with_threshold)
 
 
 def tune(data: Dataset, latency: pd.Series, config: Config, max_epochs: int) -> list[Candidate]:
@@ -192,8 +220,11 @@ def tune(data: Dataset, latency: pd.Series, config: Config, max_epochs: int) -> 
     """
     if data.task == "lakeml":
         candidates = [_try_forest(data, latency, blend, config.seed) for blend in BLENDS]
-    elif data.task == "queue-threshold":
-        candidates = [_try_threshold(data, feature) for feature in _QUEUES]
+    elif data.task in ("queue-threshold", BEST_RULE):
+        # The training rows choose the four, as they do a model's weights.
+        x, y = data.train.x, data.train.y
+        ranked = sorted(x, key=lambda feature: -abs(roc_auc_score(y, x[feature]) - 0.5))
+        candidates = [_try_threshold(data, str(feature)) for feature in ranked[:4]]
     else:
         paper = replace(loading.load("model", data.task, ModelConfig), max_epochs=max_epochs)
         candidates = [

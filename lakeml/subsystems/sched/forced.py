@@ -40,6 +40,11 @@ def labelled(trace: pd.DataFrame) -> pd.DataFrame:
     return calls.assign(forced_later=calls[::-1].groupby(_HISTORY).forced_now.cummax())
 
 
+def hot_refusals(calls: pd.DataFrame) -> pd.DataFrame:
+    """Return the calls that refuse a cache-hot task: a model can change only those into moves."""
+    return calls[calls.outcome == "refused_hot"]
+
+
 @reads_columns(*_HISTORY, "outcome", "ts_ns")
 def derive(trace: pd.DataFrame, task: TaskConfig) -> pd.DataFrame:
     """Add the labels `forced_now` and `forced_later`. Raise if missing calls would falsify them."""

@@ -1,14 +1,19 @@
 """The report of the forced-migration experiment."""
 
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
 from lakeml import lab
 from lakeml.data.summary import describe_metadata
 from lakeml.data.trace import TraceInfo
 from lakeml.subsystems.sched import forced
-from lakeml.subsystems.sched.policies import ALL, MIN_CLASS, pooled_test_calls
-from lakeml.subsystems.sched.recordings import Pair
+from lakeml.subsystems.sched.policies import NO_HISTORY, RULE_NO_HISTORY, TRIVIAL, Comparison
+from lakeml.subsystems.sched.recordings import ALL, HOT, MIN_CLASS, STOCK, Pair, pooled_test_calls
 from lakeml.system.files import write_text
 
-__all__ = ["forced_page"]
+__all__ = ["accuracy_lead", "forced_page"]
 
 _SCORES = ("balanced_accuracy", "pr_auc", "live_balanced_accuracy", "precision", "positive_share")
 # By task: what it predicts, and how to read its score.
@@ -24,77 +29,169 @@ _TASKS = {
     ),
     "forced_later": (
         "whether this call or a later one forces the move",
-        "As in the thesis, the forced calls count among the positives, and they are easy. The "
-        "early_ metrics cover only refusals of hot tasks, where the model can move a task sooner.",
+        "Over all calls, as in the thesis, the forced calls count among the positives, and they "
+        "are easy. Only at a hot refusal can a model move a task sooner than the kernel.",
     ),
+}
+# How the verdict names each policy's score.
+_POLICIES = {
+    "lakeml": "for the network",
+    lab.BEST_RULE: "for the best rule",
+    NO_HISTORY: "for the network without history",
+    RULE_NO_HISTORY: "for the best rule without history",
+    TRIVIAL: "for asking whether this call itself is forced",
+    "lakeml-shuffled": "for the network by the thesis's protocol",
 }
 
 
-def _verdict(results: lab.Results, task: lab.TaskConfig, workload: str) -> list[str]:
-    parts = {
-        (workload, "lakeml", "balanced_accuracy"): "on unseen calls",
-        (workload, "lakeml", "live_balanced_accuracy"): "live in the kernel",
-        (workload, "lakeml", "early_balanced_accuracy"): "on refusals of hot tasks alone",
-        (workload, "lakeml-shuffled", "balanced_accuracy"): "by the thesis's protocol",
-        (workload, "tree", "balanced_accuracy"): "for a tree of depth 3 on unseen calls",
-        ("paper", "thesis", "balanced_accuracy"): "in the thesis",
-    }
-    shown = [
-        f"{results.mean(*key):.1%} {text}" for key, text in parts.items() if results.values(*key)
+def _calls(workload: str) -> str:
+    """Say which calls a workload's results cover."""
+    which = "hot refusals" if workload.endswith(HOT) else "all calls"
+    return which + " under stock settings" * workload.removesuffix(HOT).endswith(STOCK)
+
+
+def accuracy_lead(results: lab.Results, comparison: Comparison) -> lab.Lead | None:
+    """Return the network's lead over the best rule, with an interval that covers the test calls.
+
+    The seeds all see the same calls, so their interval alone could show a lead that is chance.
+    """
+    lead = lab.lead(results, "balanced_accuracy", [comparison.workload], higher_is_better=True)
+    if not lead:
+        return None
+    value, *of_seeds = lead.difference
+    ends = [*of_seeds, *comparison.interval]
+    return replace(lead, difference=lab.Estimate(value, np.nanmin(ends), np.nanmax(ends)))
+
+
+def _finding(results: lab.Results, comparison: Comparison) -> str:
+    workload, (low, high) = comparison.workload, comparison.interval
+    start = (
+        f"On {_calls(workload)} ({comparison.calls:,} test calls, of which "
+        f"{comparison.positives:,} are positive), the balanced accuracy is"
+    )
+    keys = {(policy, "balanced_accuracy"): text for policy, text in _POLICIES.items()}
+    keys["lakeml", "live_balanced_accuracy"] = "for the network live in the kernel"
+    if not results.values(workload, "lakeml", "balanced_accuracy"):
+        return f"{start} unknown, as a class is too rare."
+    scores = [
+        f"{results.mean(workload, *key):.1%} {text}"
+        for key, text in keys.items()
+        if results.values(workload, *key)
     ]
+    outcome = "no difference is shown"
+    outcome = "it is better" if low > 0 else "it is worse" if high < 0 else outcome
+    return (
+        f"{start} {', '.join(scores)}. Over resamples of these calls, the network differs from the "
+        f"best rule ({'; '.join(results.best_rules(workload))}) by {100 * low:+.1f} to "
+        f"{100 * high:+.1f} points: {outcome}."
+    )
+
+
+def _verdict(results: lab.Results, task: lab.TaskConfig, found: list[Comparison]) -> list[str]:
     subject, caveat = _TASKS.get(task.name, (task.label, ""))
-    scores = ", ".join(shown) or "unknown, as a class is too rare"
-    return [f"In predicting {subject}, the balanced accuracy is {scores}.", caveat]
+    text = f"The task is to predict {subject}. {caveat}"
+    for published in results.values("paper", "thesis", "balanced_accuracy"):
+        text += f" The balanced accuracy is {published:.1%} in the thesis."
+    return [text, *(_finding(results, comparison) for comparison in found)]
 
 
-def _protocols(run: lab.Run, pairs: list[Pair], workload: str) -> lab.Section:
-    features = run.task.features
+def _method(run: lab.Run, pairs: list[Pair]) -> lab.Section:
+    features, history = run.task.features, pairs[0].training.attrs.get("history", {}).get("fields")
     tested_on = "separate runs" if pairs[0].is_separate else "the end of the same run"
     text = [
-        f"lakeml and tree are one model each for all workloads, scored on {tested_on} at the "
-        f"classes' natural shares. No feature names a task, CPU or time: {', '.join(features)}.",
+        "Every policy is fitted anew to each set of calls above, once for all workloads. It is "
+        f"scored on {tested_on} at the classes' natural shares. No feature names a task, CPU or "
+        f"time: {', '.join(features)}.",
+        "best-rule gets the network's features. It is the best on the validation rows among a "
+        "threshold on one feature, the kernel's own test, and that test joined with a threshold.",
         "The -shuffled policies follow the thesis: a model for each workload, equally many rows of "
         "each class, a random split, and the thesis's features: "
         f"{', '.join(run.task.options.get('thesis_features', features))}.",
         "pr_auc is the area under the precision-recall curve, for which guessing gets "
         f"positive_share. A workload with under {MIN_CLASS} calls of a class is left out. Values "
-        f"are means over the seeds, with 95% confidence intervals. Any rows `{ALL}` pool the calls "
-        "of all workloads, but the -shuffled policies, like the thesis, average the scores.",
+        "are means over the seeds, with 95% confidence intervals that cover the seeds alone. Any "
+        f"rows `{ALL}` pool the calls of all workloads, but the -shuffled policies, like the "
+        "thesis, average the scores.",
     ]
-    rows = run.results.frame().query("workload == @workload and metric in @_SCORES[:2]")
-    figures = {"policies": lab.policy_bars(rows, _SCORES[:2])} if len(rows) else {}
-    return lab.Section("Both protocols", text, run.results.table(_SCORES), figures=figures)
+    if history:
+        text.insert(1, f"lakeml, tree and best-rule also get the history: {', '.join(history)}.")
+    return lab.Section("Method", text)
 
 
-def _rates(results: lab.Results, pairs: list[Pair]) -> lab.Section:
+def _scores(results: lab.Results, workload: str) -> lab.Section:
+    """Return the scores of every workload on the kind of calls that ``workload`` covers."""
+    frame, kind = results.frame(), _calls(workload)
+    rows = frame[(frame.workload == workload) & (frame.metric == _SCORES[0])]
+    figures = {f"policies-{kind.replace(' ', '-')}": lab.policy_bars(rows, _SCORES[:1])}
+    names = [name for name in frame.workload.unique() if _calls(name) == kind]
+    table = results.table(_SCORES, workloads=names)
+    return lab.Section(f"On {kind}", table=table, figures=figures)
+
+
+def _job_times(results: lab.Results) -> lab.Section:
+    text = (
+        "The kernel alone (default), the best rule and the network took turns to decide the hot "
+        "refusals, under the same settings. job_time is the time of one job, with the hook's cost. "
+        "early_moves counts the refusals that became moves in it. Values are means over the rounds."
+    )
+    table = results.table(["job_time", "early_moves", "stopped_by_guard"])
+    return lab.Section("The job's time under each policy", [text], table)
+
+
+def _rates(results: lab.Results, pairs: list[Pair], stock: list[Pair]) -> lab.Section:
     """Add how often the kernel forced a move to the results, as in the thesis's table 5.5."""
-    for name, calls in pooled_test_calls(pairs).items():
+    of_stock = {pair.name: pd.concat([pair.training, pair.test]) for pair in stock}
+    for name, calls in (pooled_test_calls(pairs) | of_stock).items():
         now, later = calls.forced_now, calls.forced_later
         rates = lab.metrics(
             "count", calls=len(calls), forced=now.sum(), leading_to_forced=later.sum()
         )
+        hot = forced.hot_refusals(calls).forced_later
+        rates += lab.metrics("count", hot_refusals=len(hot), hot_leading_to_forced=hot.sum())
         rates += lab.metrics("fraction", forced_rate=now.mean(), leading_rate=later.mean())
         results.add_metrics(name, "kernel", rates, lab.source_of(pairs[0].test))
     text = (
-        "These are the calls of the test runs. In the thesis, 0.003% to 7% of the calls forced a "
-        "move, and 0.006% to 26% led to a forced move."
+        "These are the calls of the test runs, and under stock settings all recorded calls. In the "
+        "thesis, 0.003% to 7% of the calls forced a move, and 0.006% to 26% led to a forced move."
     )
     table = results.table([rate.name for rate in rates])
     return lab.Section("Forced migrations by workload", [text], table)
 
 
-def forced_page(run: lab.Run, pairs: list[Pair], ab: lab.AbResult | None) -> lab.Page:
+def _stock_counts(results: lab.Results, workload: str, is_scored: bool) -> str:
+    calls, moves, hot, leading = (
+        f"{results.mean(workload, 'kernel', metric):,.0f}"
+        for metric in ("calls", "forced", "hot_refusals", "hot_leading_to_forced")
+    )
+    return (
+        f"Under stock settings ({workload}), {moves} of {calls} calls forced a move, and {leading} "
+        f"of {hot} hot refusals led to a forced move."
+    ) + " That is too few to train or to score a policy on hot refusals." * (not is_scored)
+
+
+def forced_page(
+    run: lab.Run,
+    pairs: list[Pair],
+    stock: list[Pair],
+    comparisons: list[Comparison],
+    ab: lab.AbResult | None,
+) -> lab.Page:
     """Return the report. Also add the forced rates to the results, and write ranking.csv."""
-    results, task, workload = run.results, run.task, ALL if len(pairs) > 1 else pairs[0].name
-    verdict, sections = _verdict(results, task, workload), [_protocols(run, pairs, workload)]
-    if task.foresees:
-        early = results.table([f"early_{name}" for name in _SCORES])
-        sections.append(lab.Section("On refusals of hot tasks alone", table=early))
+    results, task = run.results, run.task
+    verdict = _verdict(results, task, comparisons)
+    names = [comparison.workload for comparison in comparisons]
+    scored = [name for name in names if results.values(name, "lakeml", _SCORES[0])]
+    sections = [*(_scores(results, name) for name in scored), _method(run, pairs)]
+    if against_default := lab.lead(results, "job_time", other="default"):
+        verdict.append(str(against_default))
+        sections.append(_job_times(results))
     ranking = forced.ranking({pair.name: pair.training for pair in pairs}, task.label)
     write_text(run.folder / "ranking.csv", ranking.to_csv(index_label="attribute"))
     text = "This is each attribute's ANOVA F score against the label in the training runs."
     scores = ranking.map("{:,.1f}".format).rename_axis("attribute").reset_index()
-    sections += [_rates(results, pairs), lab.Section("Univariate ranking", [text], scores)]
+    sections += [_rates(results, pairs, stock), lab.Section("Univariate ranking", [text], scores)]
+    is_scored = any(name.endswith(STOCK + HOT) for name in scored)
+    verdict += [_stock_counts(results, pair.name, is_scored) for pair in stock]
     if ab:
         ratios = results.frame().query("metric == 'latency_ratio' and policy == 'shadow'")
         verdict.append(

@@ -40,8 +40,9 @@ def _verdict(results: lab.Results, live: lab.Counters | None) -> list[str]:
     if live:
         text += f", and on {live.agreement:.2%} of {live.scored:,} calls live in the kernel"
     return [
-        f"{text}. A decision tree of depth 3 matched {accuracy['tree']:.2%}, and always predicting "
-        f"the majority class {accuracy['majority']:.2%}.",
+        f"{text}. The best rule without a model matched {accuracy[lab.BEST_RULE]:.2%}, a decision "
+        f"tree of depth 3 {accuracy['tree']:.2%}, and always predicting the majority class "
+        f"{accuracy['majority']:.2%}.",
         "This shows imitation, not gain. The label is the kernel's own decision, and MLLB's "
         "features are the operands of the kernel's own rule. At best the model repeats the "
         "heuristic; nothing here says that it schedules better.",
