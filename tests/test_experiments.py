@@ -31,7 +31,7 @@ def test_mllb_writes_its_run_folder_without_a_kernel(tmp_path):
     ours = results[results.source == "emulated"].pivot(
         index="policy", columns="metric", values="value"
     )
-    assert set(ours.index) == {"lakeml", "float", "logistic", "tree", "majority"}
+    assert set(ours.index) == {"lakeml", "best-rule", "float", "logistic", "tree", "majority"}
     assert ours[["accuracy", "precision", "recall"]].notna().all(axis=None)
     assert ours.accuracy["lakeml"] >= 0.99 > ours.accuracy["majority"]
     assert "live_agreement" not in ours

@@ -138,7 +138,9 @@ def test_foreseeing_is_scored_on_hot_refusals_first_and_under_stock_settings(tmp
     calls = results.mean("spin-sleep", "kernel", "hot_refusals")
     positives = results.mean("spin-sleep", "kernel", "hot_leading_to_forced")
     assert results.mean(names[0], "lakeml", "positive_share") == pytest.approx(positives / calls)
-    assert "task_calls" in api.load_model(tmp_path / "model.safetensors").features
+    model = api.load_model(tmp_path / "model.safetensors")
+    assert "task_calls" in model.features
+    assert model.provenance["task_keys"]["where"] == "refused_hot"
     report = (tmp_path / "report.html").read_text()
     assert report.index("On spin-sleep-hot, ") < report.index("On all calls")
     assert "Under stock settings" in report and "too few" not in report

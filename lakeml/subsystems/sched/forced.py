@@ -37,17 +37,18 @@ def labelled(trace: pd.DataFrame) -> pd.DataFrame:
     calls = trace.dropna(subset=[*_HISTORY, "outcome"]).sort_values("ts_ns", kind="stable")
     calls = calls.reset_index(drop=True)
     calls = calls.assign(forced_now=(calls.outcome == "forced").astype(np.int64))
+    calls = calls.assign(refused_hot=calls.outcome == "refused_hot")
     return calls.assign(forced_later=calls[::-1].groupby(_HISTORY).forced_now.cummax())
 
 
 def hot_refusals(calls: pd.DataFrame) -> pd.DataFrame:
     """Return the calls that refuse a cache-hot task: a model can change only those into moves."""
-    return calls[calls.outcome == "refused_hot"]
+    return calls[calls.refused_hot]
 
 
 @reads_columns(*_HISTORY, "outcome", "ts_ns")
 def derive(trace: pd.DataFrame, task: TaskConfig) -> pd.DataFrame:
-    """Add the labels `forced_now` and `forced_later`. Raise if missing calls would falsify them."""
+    """Add `forced_now`, `forced_later` and `refused_hot`. Raise if too many calls are missing."""
     if task.label == "forced_later" and trace.attrs.get("sample_rate", 1) < 1:
         raise LakemlError("is a sample, and forced_later needs every call: use probe.sample_rate=1")
     if task.label == "forced_later" and trace.attrs.get("lost", 0) > len(trace) / 100:

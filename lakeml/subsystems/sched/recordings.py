@@ -1,7 +1,7 @@
 """The recordings of the forced-migration experiment: a training and a test run per workload."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -60,8 +60,10 @@ def _read_calls(path: Path, task: TaskConfig, history: Mapping[str, str] | None)
         forced.require_columns(trace, {*needed, "migration_cost_ns"})
         calls = forced.derive(trace, task)
         if history:
-            # The labels stay out of the history's reach.
-            labels = {name: calls.pop(name) for name in ("forced_now", "forced_later")}
+            # What follows from the results stays out of the history's reach.
+            labels = {
+                name: calls.pop(name) for name in ("forced_now", "forced_later", "refused_hot")
+            }
             calls = features(calls, history=dict(history)).assign(**labels)
         return calls.dropna(subset=sorted(needed))
 
@@ -194,9 +196,12 @@ def pooled_dataset(pairs: list[Pair], task: TaskConfig, with_history: bool = Tru
         data = split_rows(
             calls, replace(task, time="_part", validation_share=half, test_share=half)
         )
+    is_hot = pairs[0].suffix.endswith(HOT)
     first, second, test = data.validation, data.test, pd.concat(pair.test for pair in pairs)
     return replace(
         data,
+        # With these keys, `lakeml evaluate` scores a model on the kind of calls that it is for.
+        task_keys=asdict(replace(task, where="refused_hot" if is_hot else task.where)),
         validation=Split(pd.concat([first.x, second.x]), np.concatenate([first.y, second.y])),
         test=Split(test[task.features], test[task.label].to_numpy(np.int64)),
     )

@@ -50,7 +50,10 @@ def _kernels_test(label: str, calls: pd.DataFrame) -> Test:
     def test(rows: pd.DataFrame) -> "pd.Series[bool]":
         is_hot = rows.delta_ns < cost_ns
         has_failed = rows.sd_nr_balance_failed > rows.get("sd_cache_nice_tries", tries)
-        return has_failed | ~is_hot if label == "migration" else has_failed & is_hot
+        holds: pd.Series[bool] = (
+            has_failed | ~is_hot if label == "migration" else has_failed & is_hot
+        )
+        return holds
 
     return test
 
