@@ -7,11 +7,22 @@
 
 static void copy_done(struct bio *bio);
 
-static struct lakeml_request_state request_of(const struct job *job)
+struct lakeml_request_state mirror_request(const struct job *job)
 {
 	return (struct lakeml_request_state){
 		job->sector << SECTOR_SHIFT, job->bio->bi_iter.bi_size, bio_op(job->bio) == REQ_OP_READ
 	};
+}
+
+void mirror_submit(struct mirror *mirror, struct copy *copy)
+{
+	struct replica *replica = &mirror->replica[copy->replica];
+
+	if (copy->request.is_read)
+		atomic64_inc(&replica->reads);
+	if (copy->request.size)		/* not a flush */
+		replica_issue(replica, copy);
+	submit_bio_noacct(&copy->bio);
 }
 
 void mirror_send(struct job *job, u32 index)
@@ -30,12 +41,8 @@ void mirror_send(struct job *job, u32 index)
 	bio->bi_end_io = copy_done;
 	copy->job = job;
 	copy->replica = index;
-	copy->request = request_of(job);
-	if (copy->request.is_read)
-		atomic64_inc(&replica->reads);
-	if (copy->request.size)		/* not a flush */
-		replica_issue(replica, copy);
-	submit_bio_noacct(bio);
+	copy->request = mirror_request(job);
+	mirror_submit(job->mirror, copy);
 }
 
 static void retry_read(struct work_struct *work)
@@ -56,28 +63,58 @@ static u64 slow_ns(const struct mirror *mirror)
 	return (u64)READ_ONCE(mirror->slow_us) * NSEC_PER_USEC;
 }
 
-static void read_done(struct job *job, u32 index, blk_status_t status, u64 latency)
+u64 mirror_copy_finished(struct mirror *mirror, struct copy *copy)
+{
+	struct replica *replica = &mirror->replica[copy->replica];
+
+	if (copy->bio.bi_status)
+		atomic64_inc(&replica->errors);
+	return copy->request.size ? replica_complete(replica, copy, slow_ns(mirror)) : 0;
+}
+
+blk_status_t mirror_read_status(struct mirror *mirror, u32 index, blk_status_t status)
+{
+	return atomic_read(&mirror->in_sync) & BIT(index) ? status : BLK_STS_IOERR;
+}
+
+void mirror_judge(struct mirror *mirror, u32 home, const struct lakeml_verdict *verdict, u64 latency)
+{
+	if (verdict->binding)
+		lakeml_hook_judge(&mirror->replica[home].hook, verdict, latency > slow_ns(mirror));
+}
+
+void mirror_read_failed(struct job *job, u32 index, blk_status_t status)
+{
+	job->bio->bi_status = status;
+	job->tried |= BIT(index);
+	INIT_WORK(&job->work, retry_read);
+	queue_work(job->mirror->deferred, &job->work);
+}
+
+void mirror_read_succeeded(struct job *job, u64 latency)
 {
 	struct mirror *mirror = job->mirror;
+	struct replica *home = &mirror->replica[job->home];
 
-	/* The replica may have fallen behind since the read was routed. */
-	if (!(atomic_read(&mirror->in_sync) & BIT(index)))
-		status = BLK_STS_IOERR;
+	atomic64_add(latency, &home->home_ns);
+	atomic64_inc(&home->home_reads);
+	atomic64_add(latency, &mirror->hedging.finished_ns);
+	atomic64_inc(&mirror->hedging.finished_reads);
+	if (job->mode == LAKEML_MODE_ENFORCE)
+		lakeml_service_outcome(home->service, job->uses_model, ktime_get_ns() - job->started);
+	bio_endio(job->bio);
+}
+
+static void read_done(struct job *job, u32 index, blk_status_t status, u64 latency)
+{
 	if (status) {
-		job->bio->bi_status = status;
-		job->tried |= BIT(index);
-		INIT_WORK(&job->work, retry_read);
-		queue_work(mirror->deferred, &job->work);
+		mirror_read_failed(job, index, status);
 		return;
 	}
-	atomic64_add(latency, &mirror->replica[job->home].home_ns);
-	atomic64_inc(&mirror->replica[job->home].home_reads);
-	if (job->mode == LAKEML_MODE_ENFORCE)
-		lakeml_service_outcome(mirror->replica[job->home].service, job->uses_model, ktime_get_ns() - job->started);
 	/* Only a read that stayed at home shows whether moving it was called for. */
-	if (job->verdict.binding && index == job->home)
-		lakeml_hook_judge(&mirror->replica[index].hook, &job->verdict, latency > slow_ns(mirror));
-	bio_endio(job->bio);
+	if (index == job->home)
+		mirror_judge(job->mirror, index, &job->verdict, latency);
+	mirror_read_succeeded(job, latency);
 }
 
 static void copy_done(struct bio *bio)
@@ -85,22 +122,19 @@ static void copy_done(struct bio *bio)
 	struct copy *copy = container_of(bio, struct copy, bio);
 	struct job *job = copy->job;
 	u32 index = copy->replica;
-	struct replica *replica = &job->mirror->replica[index];
-	u64 latency = copy->request.size ? replica_complete(replica, copy, slow_ns(job->mirror)) : 0;
+	u64 latency = mirror_copy_finished(job->mirror, copy);
 	blk_status_t status = bio->bi_status;
 
 	bio_put(bio);
-	if (status)
-		atomic64_inc(&replica->errors);
 	if (bio_op(job->bio) == REQ_OP_READ)
-		read_done(job, index, status, latency);
+		read_done(job, index, mirror_read_status(job->mirror, index, status), latency);
 	else
 		mirror_write_done(job, index, status);
 }
 
 bool mirror_features(struct job *job, u32 predictor, u32 index, s64 *features)
 {
-	struct lakeml_request_state request = request_of(job);
+	struct lakeml_request_state request = mirror_request(job);
 
 	return lakeml_hook_mode(&job->mirror->replica[predictor].hook) >= job->mode &&
 	       replica_preview(&job->mirror->replica[index], &request, features);
@@ -130,39 +164,49 @@ static noinline struct lakeml_prediction predict(void *context, u32 predictor, u
 	return mirror_prediction(job, index, &verdict);
 }
 
-static u32 by_heuristic(struct mirror *mirror, u32 readable, u32 home)
-{
-	enum heuristic heuristic = READ_ONCE(mirror->heuristic);
-	u32 best = home, at = home, steps;
+struct rater {
+	struct mirror *mirror;
+	enum lakeml_heuristic heuristic;
+};
 
-	if (heuristic == HEURISTIC_RANDOM)
-		for (steps = get_random_u32() % hweight32(readable); steps; steps--)
-			best = lakeml_next_replica(readable, best);
-	/* Without the locks: a count that is a moment old is as good. */
-	if (heuristic == HEURISTIC_LEAST_PENDING)
-		while ((at = lakeml_next_replica(readable, at)) != home)
-			if (data_race(lakeml_tracker_pending(&mirror->replica[at].tracker) <
-				      lakeml_tracker_pending(&mirror->replica[best].tracker)))
-				best = at;
-	return best;
+static struct lakeml_prediction rate(void *context, u32 predictor, u32 index)
+{
+	struct rater *rater = context;
+
+	return replica_rate(&rater->mirror->replica[index], rater->heuristic);
 }
 
-void mirror_read(struct job *job, u32 chosen)
+static struct lakeml_route by_heuristic(struct mirror *mirror, u32 readable, u32 home)
+{
+	struct rater rater = { mirror, READ_ONCE(mirror->heuristic) };
+	u32 first = home, steps;
+
+	if (rater.heuristic > LAKEML_RANDOM)
+		return lakeml_route(readable, home, rate, &rater);
+	if (rater.heuristic == LAKEML_RANDOM)
+		for (steps = get_random_u32() % hweight32(readable); steps; steps--)
+			first = lakeml_next_replica(readable, first);
+	return lakeml_route_to(readable, first);
+}
+
+void mirror_read(struct job *job, struct lakeml_route route)
 {
 	struct mirror *mirror = job->mirror;
 	struct lakeml_hook *hook = &mirror->replica[job->home].hook;
 	bool enforced = job->verdict.binding && job->mode == LAKEML_MODE_ENFORCE;
+	bool moves = route.first != job->home;
 
-	job->verdict.decision = chosen != job->home;
+	job->verdict.decision = moves;
 	if (job->mode != LAKEML_MODE_OFF)
 		lakeml_hook_count(hook);
 	if (job->verdict.binding)
-		lakeml_hook_compare(hook, chosen != job->home, enforced && chosen != job->home);
+		lakeml_hook_compare(hook, moves, enforced && moves);
 	if (!enforced)
-		chosen = by_heuristic(mirror, job->readable, job->home);
-	if (chosen != job->home)
+		route = by_heuristic(mirror, job->readable, job->home);
+	if (route.first != job->home)
 		atomic64_inc(&mirror->moved);
-	mirror_send(job, chosen);
+	if (!hedge_read(job, route))
+		mirror_send(job, route.first);
 }
 
 static void route_read(struct job *job)
@@ -182,7 +226,7 @@ static void route_read(struct job *job)
 	if (job->mode == LAKEML_MODE_ENFORCE)
 		job->started = ktime_get_ns();
 	if (!job->uses_model)
-		mirror_read(job, job->home);
+		mirror_read(job, lakeml_route_to(job->readable, job->home));
 	else if (model_helps && lakeml_service_batches(home->service))
 		batch_add(home, job);
 	else
@@ -197,12 +241,11 @@ int lakeml_mirror_map(struct dm_target *ti, struct bio *bio)
 	if (!atomic_read(&mirror->in_sync) || (bio_op(bio) != REQ_OP_READ && bio_op(bio) != REQ_OP_WRITE))
 		return DM_MAPIO_KILL;
 	*job = (struct job){ mirror, bio, bio_sectors(bio) ? dm_target_offset(ti, bio->bi_iter.bi_sector) : 0 };
-	if (bio_op(bio) == REQ_OP_READ) {
+	if (bio_sectors(bio) > MIRROR_IO_SECTORS)
+		dm_accept_partial_bio(bio, MIRROR_IO_SECTORS);
+	if (bio_op(bio) == REQ_OP_READ)
 		route_read(job);
-	} else {
-		if (bio_sectors(bio) > MIRROR_IO_SECTORS)
-			dm_accept_partial_bio(bio, MIRROR_IO_SECTORS);
+	else
 		mirror_write(job);
-	}
 	return DM_MAPIO_SUBMITTED;
 }

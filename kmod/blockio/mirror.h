@@ -11,12 +11,16 @@
 #include "../include/lakeml.h"
 #include "../include/lakeml_registry.h"
 #include "../include/lakeml_service.h"
+#include "portable/hedge.h"
 #include "portable/route.h"
 #include "portable/tracker.h"
 
-/* Writes are split, and replicas are compared, in pieces of this size. */
-#define MIRROR_IO_PAGES		(SZ_1M / PAGE_SIZE)
-#define MIRROR_IO_SECTORS	(SZ_1M / SECTOR_SIZE)
+/* Requests are split, and replicas are compared, in pieces of this size. */
+#define MIRROR_IO_PAGES		(LAKEML_PIECE_BYTES / PAGE_SIZE)
+#define MIRROR_IO_SECTORS	(LAKEML_PIECE_BYTES / SECTOR_SIZE)
+
+/* A few microseconds of inference on a vector path, which LAKE's largest network just needs. */
+#define MIRROR_MAX_COST		(1 << 18)
 
 /* Not at a warning's level: lakeml takes a warning in a guest's log for a bug, and fails the command. */
 #define mirror_log(mirror, format, ...) pr_notice("lakeml: mirror %s: " format "\n", (mirror)->name, ##__VA_ARGS__)
@@ -53,8 +57,22 @@ struct replica {
 	struct lakeml_tracker tracker;
 };
 
-/* Where a read goes while no model decides. */
-enum heuristic { HEURISTIC_HOME, HEURISTIC_RANDOM, HEURISTIC_LEAST_PENDING };
+/* A mirror's hedged reads. */
+struct hedging {
+	struct lakeml_hedge_rule rule;
+	char name[LAKEML_SLOT_LEN];
+	struct lakeml_hook hook;	/* its model chooses the delay, in place of the rule */
+	atomic64_t finished_reads, finished_ns;
+
+	struct workqueue_struct *queue;
+	struct bio_set bios;
+	atomic_long_t pages;		/* the private ones in use */
+	long max_pages;
+	atomic_t unfinished;		/* hedges that still have a timer or a read, which may have lost */
+
+	/* All reads; second reads; those that answered first; and those for which memory was short. */
+	atomic64_t reads, sent, won, skipped;
+};
 
 /* How the replicas come to be in sync. */
 enum start { START_COMPARE, START_COPY, START_ASSUME_CLEAN };
@@ -68,7 +86,8 @@ struct mirror {
 	u32 slow_us;
 	u32 slowdown;
 	atomic64_t moved;		/* reads that did not go home */
-	enum heuristic heuristic;
+	enum lakeml_heuristic heuristic;
+	struct hedging hedging;
 	struct workqueue_struct *deferred;	/* retries reads, and sends writes that had to wait */
 
 	/* A bit for each replica that may be read. It is 0 until the mirror starts, and never again. */
@@ -125,7 +144,8 @@ struct job {
 
 /* A bio on its way to one replica. */
 struct copy {
-	struct job *job;
+	struct job *job;		/* a hedge's copy has it only once it has won */
+	struct hedge *hedge;
 	u32 replica;
 	struct lakeml_request_state request;
 	s64 features[LAKEML_IO_FEATURES];
@@ -136,6 +156,7 @@ struct copy {
 int replica_init(struct mirror *mirror, u32 index);
 void replica_exit(struct replica *replica);
 bool replica_preview(struct replica *replica, const struct lakeml_request_state *request, s64 *features);
+struct lakeml_prediction replica_rate(struct replica *replica, enum lakeml_heuristic heuristic);
 void replica_issue(struct replica *replica, struct copy *copy);
 u64 replica_complete(struct replica *replica, struct copy *copy, u64 slow_ns);
 
@@ -143,6 +164,14 @@ u64 replica_complete(struct replica *replica, struct copy *copy, u64 slow_ns);
 int batch_init(struct replica *replica);
 void batch_exit(struct replica *replica);
 void batch_add(struct replica *home, struct job *job);
+
+/* hedge.c. The second undoes any part of the first. */
+int hedging_init(struct mirror *mirror);
+void hedging_exit(struct mirror *mirror);
+/* Send a read so that it can be hedged. Returns false, and sends nothing, if it is not to be. */
+bool hedge_read(struct job *job, struct lakeml_route route);
+/* Wait for the reads that have lost, which device-mapper does not know of. */
+void hedging_drain(struct mirror *mirror);
 
 /* sync.c */
 int mirror_preresume(struct dm_target *ti);
@@ -159,10 +188,21 @@ void mirror_write_done(struct job *job, u32 index, blk_status_t status);
  */
 bool mirror_features(struct job *job, u32 predictor, u32 index, s64 *features);
 struct lakeml_prediction mirror_prediction(struct job *job, u32 index, const struct lakeml_verdict *verdict);
-/* Send a read, given the replica that the models chose. */
-void mirror_read(struct job *job, u32 chosen);
+/* Send a read, given the replicas that the models chose. */
+void mirror_read(struct job *job, struct lakeml_route route);
 /* Send a job to one replica. The job may be freed by the time this returns. */
 void mirror_send(struct job *job, u32 index);
+struct lakeml_request_state mirror_request(const struct job *job);
+/* Submit a copy, and account for its completion. The second returns its latency. */
+void mirror_submit(struct mirror *mirror, struct copy *copy);
+u64 mirror_copy_finished(struct mirror *mirror, struct copy *copy);
+/* Return a finished read's status, which is an error if its replica has fallen behind since. */
+blk_status_t mirror_read_status(struct mirror *mirror, u32 index, blk_status_t status);
+/* Count whether a home replica's model was right about a read that stayed there. */
+void mirror_judge(struct mirror *mirror, u32 home, const struct lakeml_verdict *verdict, u64 latency);
+/* Complete a read, or retry it on the other replicas. The job may be freed by the time these return. */
+void mirror_read_succeeded(struct job *job, u64 latency);
+void mirror_read_failed(struct job *job, u32 index, blk_status_t status);
 int lakeml_mirror_map(struct dm_target *ti, struct bio *bio);
 
 #endif

@@ -2,7 +2,7 @@
 ifdef CONFIG_BLK_DEV_DM
 obj-m += lakeml_mirror.o
 lakeml_mirror-needs := lakeml_worker
-lakeml_mirror-y := $(addprefix blockio/, table.o mirror.o write.o sync.o replica.o batch.o portable/tracker.o)
+lakeml_mirror-y := $(addprefix blockio/, table.o mirror.o hedge.o write.o sync.o replica.o batch.o portable/tracker.o)
 endif
 
 obj-m += lakeml_standin.o

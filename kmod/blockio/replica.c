@@ -67,8 +67,7 @@ int replica_init(struct mirror *mirror, u32 index)
 	replica->hook = (struct lakeml_hook){
 		.name = replica->name,
 		.function = "lakeml_mirror_map",
-		/* A few microseconds on a vector path, which LAKE's largest network just needs. */
-		.max_cost = 1 << 18,
+		.max_cost = MIRROR_MAX_COST,
 		.features = lakeml_io_feature_names,
 		.feature_count = LAKEML_IO_FEATURES,
 		.can_enforce = true,
@@ -119,6 +118,17 @@ bool replica_preview(struct replica *replica, const struct lakeml_request_state 
 	ready = lakeml_tracker_ready(&replica->tracker);
 	spin_unlock_irqrestore(&replica->lock, flags);
 	return ready;
+}
+
+struct lakeml_prediction replica_rate(struct replica *replica, enum lakeml_heuristic heuristic)
+{
+	struct lakeml_prediction rating;
+	unsigned long flags;
+
+	spin_lock_irqsave(&replica->lock, flags);
+	rating = lakeml_rate(heuristic, &replica->tracker, tick(replica));
+	spin_unlock_irqrestore(&replica->lock, flags);
+	return rating;
 }
 
 void replica_issue(struct replica *replica, struct copy *copy)

@@ -10,7 +10,14 @@
 /* NAME CHUNK_SECTORS SLOW_US WINDOW SLOWDOWN, and then the devices. */
 #define LEADING_ARGS 5
 
-static const char *const heuristics[] = { "home", "random", "least-pending" };
+static const char *const heuristics[] = {
+	[LAKEML_HOME] = "home",
+	[LAKEML_RANDOM] = "random",
+	[LAKEML_LEAST_PENDING] = "least-pending",
+	[LAKEML_LEAST_READING] = "least-reading",
+	[LAKEML_LEAST_STALLED] = "least-stalled",
+	[LAKEML_LOWEST_LATENCY] = "lowest-latency",
+};
 
 static LIST_HEAD(mirrors);
 static DEFINE_MUTEX(mirrors_lock);
@@ -23,6 +30,7 @@ static void mirror_dtr(struct dm_target *ti)
 	mutex_lock(&mirrors_lock);
 	list_del(&mirror->link);
 	mutex_unlock(&mirrors_lock);
+	hedging_exit(mirror);
 	if (mirror->deferred)
 		destroy_workqueue(mirror->deferred);
 	mirror_writes_exit(mirror);
@@ -119,7 +127,9 @@ static int set_up(struct dm_target *ti, struct mirror *mirror, char **argv)
 	}
 	ti->error = "There is no memory";
 	mirror->deferred = alloc_workqueue("lakeml-mirror", WQ_MEM_RECLAIM | WQ_UNBOUND, 0);
-	return mirror->deferred ? mirror_writes_init(mirror) : -ENOMEM;
+	if (!mirror->deferred)
+		return -ENOMEM;
+	return mirror_writes_init(mirror) ?: hedging_init(mirror);
 }
 
 /* Take "assume_clean" or "sync_from DEVICE" off the end of the arguments. */
@@ -216,12 +226,53 @@ static void mirror_status(struct dm_target *ti, status_type_t type, unsigned int
 	}
 }
 
+/* The arguments are "off", or AFTER_US and perhaps US_PER_MIB. */
+static int set_hedge_rule(struct hedging *hedging, unsigned int argc, char **argv)
+{
+	struct lakeml_hedge_rule rule = { .is_on = argc != 1 || strcmp(argv[0], "off") };
+
+	if (!argc || argc > 2 || (rule.is_on && kstrtos32(argv[0], 10, &rule.after_us)) ||
+	    (argc == 2 && kstrtos32(argv[1], 10, &rule.us_per_mib)))
+		return -EINVAL;
+	WRITE_ONCE(hedging->rule.after_us, rule.after_us);
+	WRITE_ONCE(hedging->rule.us_per_mib, rule.us_per_mib);
+	WRITE_ONCE(hedging->rule.is_on, rule.is_on);
+	return 0;
+}
+
+static int set_hedge_memory(struct hedging *hedging, const char *text)
+{
+	u32 mib;
+
+	if (kstrtou32(text, 10, &mib) || mib > totalram_pages() / 2 / (SZ_1M / PAGE_SIZE))
+		return -EINVAL;
+	WRITE_ONCE(hedging->max_pages, mib * (SZ_1M / PAGE_SIZE));
+	return 0;
+}
+
+/* Returns 1, which tells device-mapper that there is a result to print. */
+static int show_hedges(struct hedging *hedging, char *result, unsigned int maxlen)
+{
+	unsigned int sz = 0;
+
+	DMEMIT("reads=%lld extra_reads=%lld won=%lld skipped=%lld private_kib=%lu", atomic64_read(&hedging->reads),
+	       atomic64_read(&hedging->sent), atomic64_read(&hedging->won), atomic64_read(&hedging->skipped),
+	       atomic_long_read(&hedging->pages) * (PAGE_SIZE / SZ_1K));
+	return 1;
+}
+
 static int mirror_message(struct dm_target *ti, unsigned int argc, char **argv, char *result,
 			  unsigned int maxlen)
 {
 	struct mirror *mirror = ti->private;
 	int heuristic;
 
+	if (argc && !strcmp(argv[0], "hedge"))
+		return set_hedge_rule(&mirror->hedging, argc - 1, argv + 1);
+	if (argc == 2 && !strcmp(argv[0], "hedge_mib"))
+		return set_hedge_memory(&mirror->hedging, argv[1]);
+	if (argc == 1 && !strcmp(argv[0], "hedges"))
+		return show_hedges(&mirror->hedging, result, maxlen);
 	if (argc == 2 && !strcmp(argv[0], "slow_us"))
 		return kstrtou32(argv[1], 10, &mirror->slow_us);
 	if (argc != 2 || strcmp(argv[0], "heuristic"))
@@ -231,6 +282,11 @@ static int mirror_message(struct dm_target *ti, unsigned int argc, char **argv, 
 		return heuristic;
 	WRITE_ONCE(mirror->heuristic, heuristic);
 	return 0;
+}
+
+static void mirror_postsuspend(struct dm_target *ti)
+{
+	hedging_drain(ti->private);
 }
 
 static int mirror_iterate(struct dm_target *ti, iterate_devices_callout_fn visit, void *data)
@@ -246,11 +302,12 @@ static int mirror_iterate(struct dm_target *ti, iterate_devices_callout_fn visit
 
 static struct target_type mirror_type = {
 	.name = "lakeml",
-	.version = { 1, 1, 0 },
+	.version = { 1, 2, 0 },
 	.module = THIS_MODULE,
 	.ctr = mirror_ctr,
 	.dtr = mirror_dtr,
 	.preresume = mirror_preresume,
+	.postsuspend = mirror_postsuspend,
 	.map = lakeml_mirror_map,
 	.status = mirror_status,
 	.message = mirror_message,
@@ -269,5 +326,5 @@ static void __exit mirror_exit(void)
 
 module_init(mirror_init);
 module_exit(mirror_exit);
-MODULE_DESCRIPTION("A mirror that moves the reads which a model predicts slow");
+MODULE_DESCRIPTION("A mirror that moves and hedges the reads which a model predicts slow");
 MODULE_LICENSE("GPL");

@@ -1,5 +1,6 @@
-"""In a guest: writes to the mirror `m` over `leg0` and `leg1`. The argument names a check."""
+"""In a guest: uses the mirror `m` over `leg0` and `leg1`. Each argument names a check."""
 
+import errno
 import mmap
 import os
 import random
@@ -10,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-BLOCK = 4096
+BLOCK, MIB = 4096, 1 << 20
 MIRROR, FIRST, SECOND = (
     os.open(f"/dev/mapper/{name}", os.O_RDWR | os.O_DIRECT) for name in ("m", "leg0", "leg1")
 )
@@ -102,6 +103,111 @@ def racing_writers():
     for first in range(0, 160, 8):
         list(pool.map(write, range(first, first + 8)))
         assert read(FIRST, 16 * BLOCK) == read(SECOND, 16 * BLOCK)
+
+
+# The second replica is the home of the second MiB.
+DATA = random.Random(1).randbytes(SIZE)
+
+
+def dmsetup(*words):
+    return subprocess.check_output(["dmsetup", *map(str, words)], text=True)
+
+
+def tell(*words):
+    return dmsetup("message", "--", "m", 0, *words)
+
+
+def hedges(name):
+    return int(dict(word.split("=") for word in tell("hedges").split())[name])
+
+
+def start_read():
+    return pool.submit(read, MIRROR, BLOCK, MIB)
+
+
+@contextmanager
+def failing(leg):
+    table = dmsetup("table", leg).strip()
+    dmsetup("load", leg, "--table", f"0 {SIZE // 512} error")
+    dmsetup("resume", leg)
+    yield
+    dmsetup("load", leg, "--table", table)
+    dmsetup("resume", leg)
+
+
+def late_losers():
+    """The losers finish long after the caller has reused its buffers, and leave those alone."""
+    assert start_write(aligned(DATA)).result() == SIZE
+    tell("hedge", 2000, -1000)
+    spans = [(MIB + 512, 512), (MIB, 5 * BLOCK), (MIB + 1024, 40 * BLOCK), (MIB, 5 * MIB // 2)]
+    # Unlike the private pages, these buffers start in the middle of a page.
+    buffers = [memoryview(mmap.mmap(-1, size + 512))[512:] for _, size in spans]
+    with second_replica_stalled():
+        for buffer, (offset, size) in zip(buffers, spans, strict=True):
+            assert os.preadv(MIRROR, [buffer], offset) == size
+            assert buffer == DATA[offset : offset + size]
+            buffer[:] = b"r" * size
+        assert hedges("extra_reads") >= hedges("won") >= len(spans)
+        assert hedges("private_kib") > 1024
+    until(lambda: hedges("private_kib") == 0)
+    assert all(bytes(buffer) == b"r" * len(buffer) for buffer in buffers)
+
+
+def short_of_memory():
+    """Without room for private pages, a read goes to one replica as it would without hedging."""
+    tell("hedge_mib", 0)
+    sent, skipped = hedges("extra_reads"), hedges("skipped")
+    with second_replica_stalled():
+        reading = start_read()
+        until(lambda: hedges("skipped") > skipped)
+        assert not reading.done()
+    assert reading.result() == DATA[MIB : MIB + BLOCK] and hedges("extra_reads") == sent
+    tell("hedge_mib", 8)
+
+
+def failing_hedges():
+    """A read fails only if both replicas fail it, whichever fails first."""
+    expected = DATA[MIB : MIB + BLOCK]
+    with failing("leg1"):
+        # The retry must not wait for the delay.
+        for delay_us in (2 * 10**9, 0):
+            tell("hedge", delay_us)
+            assert start_read().result(100) == expected
+        with failing("leg0"):
+            assert start_read().exception().errno == errno.EIO
+    sent = hedges("extra_reads")
+    with failing("leg0"):
+        with second_replica_stalled():
+            reading = start_read()
+            until(lambda: hedges("extra_reads") > sent and hedges("private_kib") == BLOCK >> 10)
+            assert not reading.done()
+        assert reading.result() == expected
+    # The loser fails, once the caller has its data.
+    dmsetup("suspend", "--nolockfs", "leg1")
+    assert start_read().result() == expected
+    with failing("leg1"):
+        until(lambda: hedges("private_kib") == 0)
+
+
+def ends_after_the_loser(*command):
+    with second_replica_stalled():
+        assert start_read().result() == DATA[MIB : MIB + BLOCK]
+        if "remove" in command:
+            os.close(MIRROR)
+        waiter = subprocess.Popen(["dmsetup", *command])
+        until(lambda: "[lakeml_mirror]" in Path(f"/proc/{waiter.pid}/stack").read_text())
+    assert waiter.wait() == 0
+
+
+def reload_with_a_loser():
+    dmsetup("load", "m", "--table", dmsetup("table", "m").strip().replace(" m ", " n ") + " assume_clean")
+    ends_after_the_loser("resume", "--nolockfs", "m")
+    assert hedges("extra_reads") == 0
+
+
+def removal_with_a_loser():
+    tell("hedge", 100)
+    ends_after_the_loser("remove", "--retry", "m")
 
 
 for check in sys.argv[1:]:

@@ -18,7 +18,7 @@ from lakeml.subsystems.blockio import replayer, tracker
 from lakeml.subsystems.blockio.disks import open_disks
 from lakeml.subsystems.blockio.generate import generate
 from lakeml.subsystems.blockio.mirror import Mirror
-from lakeml.subsystems.blockio.params import DiskConfig
+from lakeml.subsystems.blockio.params import DiskConfig, HedgeRule
 from lakeml.target.connect import connect_kernel
 from support import above, inside, lakeml
 
@@ -53,40 +53,98 @@ def replicas(kernel):
     return [(state, int(reads), int(errors)) for state, reads, errors in cells]
 
 
+@pytest.fixture
+def mirror_on_legs(kernel, disks):
+    """A mirror whose first replica is a device-mapper device, so that it can be made to fail."""
+    kernel.programs.run("dmsetup", "create", "leg", "--table", leg_table(disks, works=True))
+    with (
+        kernel.programs.finally_running("dmsetup", "remove", "--retry", "leg"),
+        Mirror("m", ["/dev/mapper/leg", *disks.paths[1:]], 6 * MIB).created(kernel) as mirror,
+    ):
+        yield mirror
+
+
+def leg_table(disks, works):
+    return f"0 {disks.capacity // 512} " + (f"linear {disks.paths[0]} 0" if works else "error")
+
+
+def set_leg(kernel, disks, works):
+    script = 'dmsetup load leg --table "$0"; dmsetup resume --nolockfs leg'
+    kernel.programs.run("sh", "-ec", script, leg_table(disks, works))
+
+
+def hedger(small, large):
+    """Return the image of a model that takes one hedging action up to 8 KiB, and another above."""
+    sizes = pd.DataFrame({"size_bytes": range(0, 64 * 512, 512)})
+    tree = DecisionTreeClassifier().fit(sizes, [0, 1, 2] + [small] * 14 + [large] * 47)
+    return api.quantize(tree, sizes).image
+
+
 @pytest.mark.live_on("6.1")
-def test_fio_verifies_while_reads_move_and_models_are_swapped(kernel, mirror):
+def test_fio_verifies_under_hedging_model_swaps_and_a_failing_replica(
+    kernel, disks, mirror_on_legs
+):
+    mirror = mirror_on_legs
     images = [rule("pending_pages", 8), rule("size_bytes", 0), rule("size_bytes", MIB)]
     images.append(rule("pending_pages", 20, DecisionTreeRegressor))
-    for slot in mirror.slots:
+    hedgers = [hedger(1, 2), hedger(2, 0), hedger(2, 1)]
+    mirror.set_heuristic(kernel, "least-stalled")
+    mirror.set_hedge_rule(kernel, HedgeRule(700, -2000))
+    for slot in (*mirror.slots, mirror.hedge_slot):
         kernel.slots.push(slot, images[0])
-        kernel.slots.set_mode(slot, Mode.ENFORCE, keep=True)
-    stop, moved = threading.Event(), []
+        kernel.slots.set_mode(slot, Mode.ENFORCE, keep=True, guard=False)
+    stop, is_failing, moved, rehedged = threading.Event(), threading.Event(), [], []
 
     def swap():
         with connect_kernel("guest") as other:
             while not stop.is_set():
-                moved.append(
-                    sum(s.counters.overridden for s in other.slots.statuses() if s.counters)
-                )
+                counts = {s.slot: s.counters.overridden for s in other.slots.statuses() if s.counters}
+                moved.append(sum(counts[slot] for slot in mirror.slots))
+                rehedged.append(counts[mirror.hedge_slot])
                 for slot in mirror.slots:
                     other.slots.push(slot, images[len(moved) % len(images)])
+                other.slots.push(mirror.hedge_slot, hedgers[len(moved) % len(hedgers)])
+                if is_failing.is_set():
+                    set_leg(other, disks, works=len(moved) % 2)
+
+    def verify(*options):
+        job = "--name=v --direct=1 --ioengine=libaio --iodepth=16 --bssplit=4k/50:20k/45:128k/5"
+        job += " --verify=crc32c --verify_fatal=1 --verify_state_save=0"
+        status, output = inside(kernel, "fio", f"--filename={mirror.path}", *job.split(), *options)
+        assert status == 0 and "err= 0" in output, output
 
     swapper = threading.Thread(target=swap)
     swapper.start()
-    job = "--name=v --direct=1 --ioengine=libaio --iodepth=16 --rw=randrw --bsrange=4k-32k"
-    job += " --fsync=200 --verify=crc32c --verify_backlog=64 --verify_fatal=1 --verify_state_save=0"
     try:
-        while len(moved) < 3 * len(images) and swapper.is_alive():
-            status, output = inside(kernel, "fio", f"--filename={mirror.path}", *job.split())
-            assert status == 0 and "err= 0" in output, output
+        while len(moved) < 2 * len(images) and swapper.is_alive():
+            verify("--rw=randrw", "--fsync=200", "--verify_backlog=64")
+        assert all(s == "ok" and reads and not errors for s, reads, errors in replicas(kernel))
+        for other in mirror.replicas[1:]:
+            kernel.programs.run("dd", f"if={other}", "iflag=nocache", "count=0")
+            kernel.programs.run("cmp", "-n", str(mirror.capacity), mirror.replicas[0], other)
+        # A replica that fails would fail every write, so only reads go on while it comes and goes.
+        verify("--rw=randwrite", "--do_verify=0")
+        is_failing.set()
+        while replicas(kernel)[0][2] < 100 and swapper.is_alive():
+            verify("--rw=randwrite", "--verify_only")
+        assert swapper.is_alive()
     finally:
         stop.set()
         swapper.join()
-    assert len(moved) >= 3 * len(images) and sum(moved) > 20
-    assert all(state == "ok" and reads and not errors for state, reads, errors in replicas(kernel))
-    for other in mirror.replicas[1:]:
-        kernel.programs.run("dd", f"if={other}", "iflag=nocache", "count=0")
-        kernel.programs.run("cmp", mirror.replicas[0], other)
+    counts = mirror.hedge_counts(kernel)
+    assert sum(moved) > 20 and sum(rehedged) > 20
+    assert counts["reads"] > counts["extra_reads"] > counts["won"] > 20
+
+    # No hedge goes to a replica that is behind, whose wrong data would often come first.
+    set_leg(kernel, disks, works=False)
+    assert inside(kernel, "dd", "if=/dev/zero", f"of={mirror.path}", "count=1", "oflag=direct")[0]
+    set_leg(kernel, disks, works=True)
+    verify("--rw=randwrite", "--do_verify=0")
+    kernel.programs.run("dd", "if=/dev/zero", "of=/dev/mapper/leg", "bs=6M", "count=1", "oflag=direct")
+    before = replicas(kernel)[0]
+    verify("--rw=randwrite", "--verify_only")
+    assert before[0] == "behind" and replicas(kernel)[0] == before
+    assert mirror.hedge_counts(kernel)["extra_reads"] > counts["extra_reads"]
 
 
 def replay(kernel, path, requests):

@@ -346,6 +346,20 @@ def test_no_pattern_of_writes_makes_the_replicas_differ(bench):
     assert (status, output.split()) == (0, checks), output
 
 
+@pytest.mark.one_kernel
+def test_a_hedged_read_is_right_whatever_happens_to_the_other_one(bench):
+    checks = ["late_losers", "short_of_memory", "failing_hedges"]
+    checks += ["reload_with_a_loser", "removal_with_a_loser"]
+    bench.sh(f"dmsetup create m {table(A, B)}")
+    for message in ("hedge", "hedge soon", "hedge 1 2 3", "hedge off 1", "hedge_mib 99999999"):
+        with pytest.raises(LakemlError, match="Invalid argument"):
+            bench.sh(f"dmsetup message m 0 {message}")
+    script = ROOT / "tests/kernel/mirror_checks.py"
+    status, output = inside(bench.kernel, bench.kernel.python, "-S", script, *checks)
+    assert (status, output.split()) == (0, checks), output
+    assert not bench.has_mirror()
+
+
 @pytest.mark.slow
 def test_discards_are_refused_and_zeroes_reach_every_replica(loop_bench):
     bench = loop_bench

@@ -15,7 +15,7 @@ from lakeml.offload import services
 from lakeml.offload.caller import KernelCaller
 from lakeml.subsystems.blockio.disks import open_disks
 from lakeml.subsystems.blockio.mirror import Mirror
-from lakeml.subsystems.blockio.params import DiskConfig
+from lakeml.subsystems.blockio.params import DiskConfig, HedgeRule
 from lakeml.subsystems.klocs.params import KlocsParameters
 from lakeml.subsystems.tiering import live as hotset
 from lakeml.subsystems.tiering.params import HotsetConfig, TieringParameters
@@ -29,6 +29,7 @@ pytestmark = [pytest.mark.kernel, pytest.mark.slow]
 SECONDS = float(os.environ.get("LAKEML_TEST_SOAK_SECONDS", 60))
 FOLDER, ONLINE = "/run/soak", "/sys/devices/system/cpu/cpu2/online"
 FEATURES = {"m.0": "size_bytes", "m.1": "pending_pages", "tiering": "count_1", "klocs": "age"}
+FEATURES["m.h"] = "reads_in_flight"
 FEATURES |= {"readahead": "events", "readahead.file": "events", "lambdaio": "cached"}
 FIO = f"fio --directory={FOLDER} --size=6m --rw=randrw --bsrange=4k-32k --verify=crc32c "
 FIO += "--verify_fatal=1 --verify_state_save=0 --fsync=100 --minimal"
@@ -59,6 +60,7 @@ def test_every_hook_enforces_together(kernel, model):
         enter = stack.enter_context
         disks = enter(open_disks(kernel, DiskConfig(slowdown=10), 2, seed=0, mib=64))
         mirror = enter(Mirror("m", disks.paths, disks.capacity).created(kernel))
+        mirror.set_hedge_rule(kernel, HedgeRule(800))
         kernel.programs.run(
             "sh", "-ec", "mkfs.ext4 -q $0; mkdir -p $1; mount $0 $1", mirror.path, FOLDER
         )

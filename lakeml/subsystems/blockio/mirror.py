@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from lakeml.config.schema import WorkloadConfig
-from lakeml.errors import KernelFailure, LakemlError
+from lakeml.errors import KernelFailure, LakemlError, check_known
 from lakeml.subsystems.blockio import disks, replayer
 from lakeml.subsystems.blockio.alerts import ReplicasBehind, replicas_behind
 from lakeml.subsystems.blockio.mirror_state import SECTOR, MirrorState, mirror_states
-from lakeml.subsystems.blockio.params import DiskConfig
+from lakeml.subsystems.blockio.params import HEURISTICS, DiskConfig, HedgeRule
 from lakeml.target.kernel import Kernel
 from lakeml.target.standins import Standin, standin_paths
 from lakeml.ui.progress import note, step
@@ -53,6 +53,11 @@ class Mirror:
     def slots(self) -> list[str]:
         """The name of each replica's slot, which is also that of its registry."""
         return [f"{self.name}.{index}" for index in range(len(self.replicas))]
+
+    @property
+    def hedge_slot(self) -> str:
+        """The name of the slot whose model chooses each read's hedging delay."""
+        return f"{self.name}.h"
 
     def _table(self, kernel: Kernel) -> str:
         # Devices are named by number, because a path could hold a space.
@@ -142,9 +147,23 @@ class Mirror:
         with kernel.programs.finally_running(*_remove_command(self.name)):
             yield self
 
+    def _message(self, kernel: Kernel, *words: object) -> str:
+        # After "--", a negative number is not taken for an option.
+        command = ["dmsetup", "message", "--", self.name, "0", *map(str, words)]
+        return kernel.programs.run(*command).decode()
+
     def set_heuristic(self, kernel: Kernel, name: str) -> None:
-        """Choose the routing that applies without a model: home, random or least-pending."""
-        kernel.programs.run("dmsetup", "message", self.name, "0", "heuristic", name)
+        """Choose the routing that applies without a model, which is one of ``HEURISTICS``."""
+        self._message(kernel, "heuristic", name)
+
+    def set_hedge_rule(self, kernel: Kernel, rule: HedgeRule | None) -> None:
+        """Choose the hedging that applies without a model. With None, there is none."""
+        self._message(kernel, "hedge", *((rule.after_us, rule.us_per_mib) if rule else ["off"]))
+
+    def hedge_counts(self, kernel: Kernel) -> dict[str, int]:
+        """Return the counters of hedged reads, which docs/reference/mirror.md lists."""
+        pairs = (word.split("=") for word in self._message(kernel, "hedges").split())
+        return {name: int(count) for name, count in pairs}
 
     def rerouted_reads(self, kernel: Kernel) -> int:
         """Return how many reads have gone to a replica other than their home."""
@@ -207,10 +226,13 @@ def up(
     slow_us: int | None,
     sync_from: str | None = None,
     assume_clean: bool = False,
+    heuristic: str = "home",
+    hedge: HedgeRule | None = None,
 ) -> Mirror:
     """Make a mirror that outlasts the command: over ``paths``, or else over stand-in disks."""
     if not re.fullmatch(r"[A-Za-z][\w-]{0,28}", name, re.ASCII):
         raise LakemlError(f"{name!r}: a mirror's name is a letter and up to 28 of A-Z a-z 0-9 _ -")
+    check_known("heuristic", heuristic, HEURISTICS)
     if len(paths) == 1 or len(paths) > 8:
         raise LakemlError("a mirror takes 2 to 8 devices, or none for stand-in disks")
     if sync_from is not None and assume_clean:
@@ -240,6 +262,8 @@ def up(
         if kernel.is_connected:
             kernel.settings.restore(_owner(name))
         raise
+    mirror.set_heuristic(kernel, heuristic)
+    mirror.set_hedge_rule(kernel, hedge)
     return mirror
 
 

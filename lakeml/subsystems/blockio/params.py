@@ -12,6 +12,9 @@ REPLICAS = 3
 # The fewest reads that a drive's model learns from.
 MIN_ROWS = 50
 
+# Where the module sends a read while no model decides, in the order of enum lakeml_heuristic.
+HEURISTICS = ("home", "random", "least-pending", "least-reading", "least-stalled", "lowest-latency")
+
 RULES = ("baseline", "random", "hedge", "least-pending")
 LINNOS = ("linnos", "linnos+1", "linnos+2")
 # lakeml's predictor of slow reads under LinnOS's failover rule. It is not run by default.
@@ -25,6 +28,18 @@ DEFAULT_POLICIES = (*RULES, *NETWORKS, "oracle")
 PUBLISHED_NETWORKS = (*LINNOS, "heimdall")
 PREDICTORS = (*PUBLISHED_NETWORKS, "queue-threshold", "lakeml")
 LABELS = ("percentile", "knee", "periods")
+
+
+@dataclass(frozen=True)
+class HedgeRule:
+    """Hedges a read after ``after_us`` plus ``us_per_mib`` times its size, or at once if that is 0."""
+
+    after_us: int
+    us_per_mib: int = 0
+
+    def __str__(self) -> str:
+        by_size = f" {self.us_per_mib:+} us per MiB" if self.us_per_mib else ""
+        return f"hedged after {self.after_us} us{by_size}"
 
 
 @dataclass

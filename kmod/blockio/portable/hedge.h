@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: GPL-2.0 OR MIT */
+/* Chooses how long a read may take before it is also sent to a second replica. */
+#ifndef LAKEML_HEDGE_H
+#define LAKEML_HEDGE_H
+
+#include "../../portable/port.h"
+
+/* The mirror splits a larger request, and routes and hedges each piece by itself. */
+#define LAKEML_PIECE_BYTES	(1 << 20)
+
+#define LAKEML_NEVER		(-1LL)
+
+/* The actions of a model. The rest are delays from 16 us to 14 ms, with four to each doubling. */
+enum { LAKEML_HEDGE_NEVER, LAKEML_HEDGE_AT_ONCE, LAKEML_HEDGE_FIRST_DELAY, LAKEML_HEDGE_ACTIONS = 42 };
+
+/* Hedging without a model. Either number may be negative; a negative delay means at once. */
+struct lakeml_hedge_rule {
+	bool is_on;
+	s32 after_us;
+	s32 us_per_mib;
+};
+
+/* Both return a delay in nanoseconds, or LAKEML_NEVER. */
+static inline s64 lakeml_rule_delay(const struct lakeml_hedge_rule *rule, u32 bytes)
+{
+	s64 delay = 1000LL * rule->after_us + (1000LL * rule->us_per_mib * (bytes >> 9) >> 11);
+
+	return rule->is_on ? lakeml_clamp(delay, 0, S64_MAX) : LAKEML_NEVER;
+}
+
+static inline s64 lakeml_action_delay(s64 action)
+{
+	s64 step = action - LAKEML_HEDGE_FIRST_DELAY;
+
+	if (action <= LAKEML_HEDGE_NEVER || action >= LAKEML_HEDGE_ACTIONS)
+		return LAKEML_NEVER;
+	return action == LAKEML_HEDGE_AT_ONCE ? 0 : (4 + step % 4) * 4000 << step / 4;
+}
+
+/* Return the first action that waits at least as long as @delay, or else the one that waits longest. */
+static inline s64 lakeml_action_for(s64 delay)
+{
+	s64 action = LAKEML_HEDGE_AT_ONCE;
+
+	if (delay == LAKEML_NEVER)
+		return LAKEML_HEDGE_NEVER;
+	while (action < LAKEML_HEDGE_ACTIONS - 1 && lakeml_action_delay(action) < delay)
+		action++;
+	return action;
+}
+
+#endif
