@@ -44,13 +44,13 @@ def longer(name: str, times: int, *renumbered: str) -> pd.DataFrame:
 
 
 def block_tracker(times: int) -> Job:
-    trace = Drives().replay(generate.workload("mixed", 10 * times, 0), Policy("baseline"), 0).trace
+    trace = Drives().replay(generate.workload("mixed", 10 * times, 0), Policy(), 0).trace
     return lambda: tracker.features(trace, tracker.FEATURES)
 
 
 def drives(times: int) -> Job:
     requests = generate.workload("mixed", 10 * times, 0)
-    return lambda: Drives().replay(requests, Policy("baseline"), 0)
+    return lambda: Drives().replay(requests, Policy(), 0)
 
 
 def readahead_tracker(times: int) -> Job:

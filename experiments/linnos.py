@@ -1,4 +1,4 @@
-"""LinnOS in a closed loop, as in LAKE: does rerouting the reads predicted slow cut latency?"""
+"""LinnOS in a closed loop, as in LAKE: does a model route and hedge reads better than a rule?"""
 
 from lakeml import lab
 from lakeml.subsystems.blockio.backends import open_drives
@@ -16,25 +16,28 @@ def run(run: lab.Run) -> None:
     if not set(params.policies) & set(NETWORKS):
         run.refuse("quantize", "loop.epochs", because="loop.policies lists no network")
     if not set(params.policies) & set(MODELS):
-        keys = ("loop.rows", "loop.inference_ns", "offload", "worker")
+        keys = ("loop.inference_ns", "offload", "worker")
         run.refuse(*keys, because="no policy in loop.policies has a model")
+    if not set(params.policies) & {*MODELS, lab.BEST_RULE}:
+        run.refuse("loop.rows", because="no policy in loop.policies learns from rows")
+    if not set(params.policies) & {"hedge", lab.BEST_RULE, "lakeml"}:
+        run.refuse("loop.copy_mbps", because="no policy in loop.policies hedges")
 
     outcomes: dict[tuple[str, str], list[Outcome]] = {}
     with open_drives(run, params) as drives:
         names = choose_policies(run, params, drives.policies)
         scenarios = load_scenarios(run, drives.capacity_bytes, drives.max_seconds)
         for scenario in scenarios:
-            # Record a run without rerouting, and choose each model's hyperparameters on it.
-            with lab.step(f"Recording {scenario.name} to learn from"):
-                trace = drives.record(scenario, run.config.seed)
-            trainer = Trainer(run, scenario, trace, names)
+            # Record the training requests, and tune the rules and the models' hyperparameters.
+            trainer = Trainer(run, drives, scenario, names)
 
             # For each seed, fit the models, and replay other requests under every policy.
             outcomes |= lab.compare(run, drives, {scenario.name: scenario}, trainer.fit_policies)
             add_lake_means(run.results, scenario)
 
     page = loop_page(run.results, outcomes, scenarios, drives.source)
-    run.finish(page, ["mean_latency", "p99_latency", "rerouted"])
+    leads = [lab.lead(run.results, "mean_latency", [scenario.name]) for scenario in scenarios]
+    run.finish(page, ["mean_latency", "p99_latency", "extra_reads", "rerouted"], leads=leads)
 
 
 if __name__ == "__main__":

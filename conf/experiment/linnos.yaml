@@ -1,5 +1,5 @@
 # @package _global_
-# LinnOS: does rerouting the reads predicted slow cut their latency?
+# LinnOS: does a model route and hedge reads better than a rule?
 defaults:
   - /disk
   - /worker
@@ -21,7 +21,10 @@ seeds: 5
 
 loop:
   # The policies to compare. `baseline` always runs, and `lakeml-classifier` only if it is listed.
-  policies: [baseline, random, hedge, least-pending, linnos, linnos+1, linnos+2, lakeml, oracle]
+  policies: [
+    baseline, random, hedge, least-pending, linnos, linnos+1, linnos+2, best-rule, lakeml,
+    clairvoyant, oracle
+  ]
   # The length of a replay, in seconds. If null: `workload.seconds`, or all of a trace.
   seconds: null
   rows: 16000 # The most reads per drive to learn from. They are evenly spaced.
@@ -29,6 +32,12 @@ loop:
   epochs: 4
   # The simulated time per inference of any model, in ns. If null, each model's time is measured.
   inference_ns: null
+  # The speed at which a read that may be hedged is copied from its private pages, in MB/s. The
+  # simulator charges that time, and hedging delays are fitted with it.
+  copy_mbps: 10000
+  # `mirrored`: a write goes to all three drives, as in the module, and a third of the writes is
+  # replayed. `home`: every write goes only to its home drive, as in LAKE. That needs the simulator.
+  writes: mirrored
 
 # On a kernel: where each replica's inference runs. Times are multiplied by disk.slowdown.
 offload:

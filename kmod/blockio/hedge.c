@@ -21,8 +21,6 @@
 
 /* By default, the private pages of one mirror's reads take this share of the memory, at most. */
 #define MEMORY_SHARE	32
-/* More than this is not copied in the completion handler, which may run in a hard interrupt. */
-#define MAX_INLINE_COPY	SZ_64K
 #define NO_WAIT		(GFP_NOWAIT | __GFP_NOWARN)
 #define INHERITED_FLAGS	(REQ_SYNC | REQ_META | REQ_PRIO | REQ_RAHEAD | REQ_FAILFAST_MASK)
 
@@ -143,7 +141,7 @@ static void private_read_done(struct bio *bio)
 		atomic64_inc(&mirror->hedging.won);
 	copy->job = job;
 	hedge->winner = copy;
-	if (hedge->request.size > MAX_INLINE_COPY)
+	if (hedge->request.size > LAKEML_INLINE_COPY_BYTES)
 		queue_work(mirror->hedging.queue, &hedge->deliver_work);
 	else
 		deliver(copy);
@@ -294,7 +292,7 @@ bool hedge_read(struct job *job, struct lakeml_route route)
 	if (route.first == route.second || !bio_sectors(job->bio))
 		return false;
 	delay = choose_delay(job, route.first);
-	if (delay == LAKEML_NEVER)
+	if (delay == LAKEML_NO_HEDGE)
 		return false;
 	hedge = alloc_hedge(job, route);
 	copy = hedge ? alloc_copy(hedge, route.first) : NULL;

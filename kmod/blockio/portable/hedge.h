@@ -8,7 +8,10 @@
 /* The mirror splits a larger request, and routes and hedges each piece by itself. */
 #define LAKEML_PIECE_BYTES	(1 << 20)
 
-#define LAKEML_NEVER		(-1LL)
+/* A worker copies a larger read to the caller, because the completion may be in a hard interrupt. */
+#define LAKEML_INLINE_COPY_BYTES (64 << 10)
+
+#define LAKEML_NO_HEDGE		(-1LL)
 
 /* The actions of a model. The rest are delays from 16 us to 14 ms, with four to each doubling. */
 enum { LAKEML_HEDGE_NEVER, LAKEML_HEDGE_AT_ONCE, LAKEML_HEDGE_FIRST_DELAY, LAKEML_HEDGE_ACTIONS = 42 };
@@ -20,12 +23,12 @@ struct lakeml_hedge_rule {
 	s32 us_per_mib;
 };
 
-/* Both return a delay in nanoseconds, or LAKEML_NEVER. */
+/* Both return a delay in nanoseconds, or LAKEML_NO_HEDGE. */
 static inline s64 lakeml_rule_delay(const struct lakeml_hedge_rule *rule, u32 bytes)
 {
 	s64 delay = 1000LL * rule->after_us + (1000LL * rule->us_per_mib * (bytes >> 9) >> 11);
 
-	return rule->is_on ? lakeml_clamp(delay, 0, S64_MAX) : LAKEML_NEVER;
+	return rule->is_on ? lakeml_clamp(delay, 0, S64_MAX) : LAKEML_NO_HEDGE;
 }
 
 static inline s64 lakeml_action_delay(s64 action)
@@ -33,7 +36,7 @@ static inline s64 lakeml_action_delay(s64 action)
 	s64 step = action - LAKEML_HEDGE_FIRST_DELAY;
 
 	if (action <= LAKEML_HEDGE_NEVER || action >= LAKEML_HEDGE_ACTIONS)
-		return LAKEML_NEVER;
+		return LAKEML_NO_HEDGE;
 	return action == LAKEML_HEDGE_AT_ONCE ? 0 : (4 + step % 4) * 4000 << step / 4;
 }
 
@@ -42,7 +45,7 @@ static inline s64 lakeml_action_for(s64 delay)
 {
 	s64 action = LAKEML_HEDGE_AT_ONCE;
 
-	if (delay == LAKEML_NEVER)
+	if (delay == LAKEML_NO_HEDGE)
 		return LAKEML_HEDGE_NEVER;
 	while (action < LAKEML_HEDGE_ACTIONS - 1 && lakeml_action_delay(action) < delay)
 		action++;

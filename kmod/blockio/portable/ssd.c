@@ -134,6 +134,15 @@ u64 lakeml_ssd_submit(struct lakeml_ssd *ssd, u64 now_ns, u64 offset, u64 size, 
 					    write_buffer(ssd, now, size));
 }
 
+u64 lakeml_ssd_fastest_read(u64 offset, u64 size)
+{
+	u64 whole = lakeml_min(size, LAKEML_SSD_MAX_REQUEST), head = lakeml_min(whole, FLASH_PAGE - offset % FLASH_PAGE);
+	u64 largest_part = lakeml_max(head, lakeml_min(whole - head, FLASH_PAGE));
+	u64 from_flash = transfer_ns(largest_part, CHANNEL_MB_S) + transfer_ns(largest_part, LINK_MB_S);
+
+	return COMMAND_NS + SENSE_NS + lakeml_max(from_flash, transfer_ns(whole, LINK_MB_S));
+}
+
 void lakeml_ssd_init(struct lakeml_ssd *ssd, u64 seed)
 {
 	u32 i;

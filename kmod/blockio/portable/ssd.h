@@ -40,4 +40,7 @@ void lakeml_ssd_init(struct lakeml_ssd *ssd, u64 seed);
 /* Return when the request will complete, which is after now_ns. now_ns must never decrease. */
 u64 lakeml_ssd_submit(struct lakeml_ssd *ssd, u64 now_ns, u64 offset, u64 size, bool is_read);
 
+/* Return a lower bound on a read's latency, whatever the drive's state. */
+u64 lakeml_ssd_fastest_read(u64 offset, u64 size);
+
 #endif

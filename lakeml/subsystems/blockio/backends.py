@@ -19,7 +19,7 @@ from lakeml.subsystems.blockio import replayer
 from lakeml.subsystems.blockio.disks import open_disks
 from lakeml.subsystems.blockio.drives import Drives, Policy, Replay
 from lakeml.subsystems.blockio.mirror import Mirror
-from lakeml.subsystems.blockio.params import MODELS, REPLICAS, DiskConfig, LoopConfig
+from lakeml.subsystems.blockio.params import MODELS, REPLICAS, RULES, DiskConfig, LoopConfig
 from lakeml.subsystems.blockio.scenarios import check_workload
 from lakeml.subsystems.blockio.schema import SCHEMA
 from lakeml.subsystems.blockio.simulator import Simulator
@@ -31,7 +31,6 @@ _NAME = "lakeml-linnos"
 _WALL_CLOCK_SECONDS = 10
 # A replica's registry then takes about 100 MiB. Of a longer replay, the trace holds the end.
 _MAX_REGISTRY_ROWS = 1 << 17
-_HEURISTICS = ("random", "least-pending")
 
 
 @contextmanager
@@ -45,9 +44,10 @@ def open_drives(run: lab.Run, params: LoopConfig) -> Iterator[Drives]:
     check_workload(run)
     if not run.has_kernel:
         run.refuse("offload", because="it is for a kernel's mirror (add target=guest for one)")
-        yield Simulator(params.inference_ns)
+        yield Simulator(params)
         return
     run.refuse("loop.inference_ns", because="inference in a kernel takes its real time")
+    run.refuse("loop.writes", because="a mirror sends every write to all of its replicas")
     if not (has_worker := offload.policy in ("worker", "auto")):
         run.refuse("worker", because=f"offload.policy={offload.policy} starts no worker")
     if disk.paths and not disk.write:
@@ -69,7 +69,7 @@ class MirroredDrives(Drives):
     All times are wall-clock times divided by the disks' slowdown.
     """
 
-    policies = ("baseline", *_HEURISTICS, *MODELS)
+    policies = (*RULES, *MODELS)
     worker: Caller | None = None
 
     def __init__(
@@ -82,11 +82,9 @@ class MirroredDrives(Drives):
             self.source, self.max_seconds = disks.source, _WALL_CLOCK_SECONDS / disks.slowdown
 
     def replay(self, requests: pd.DataFrame, policy: Policy, seed: int) -> Replay:
-        kernel, is_read = self._kernel, requests.is_read.to_numpy(bool)
-        # Every write goes to all three drives, so a third of the writes gives each its usual load.
-        kept = is_read | (np.cumsum(~is_read) % REPLICAS == 0)
+        kernel = self._kernel
         with open_disks(kernel, self._disk, REPLICAS, seed) as disks, ExitStack() as stack:
-            plan = requests[kept].assign(
+            plan = requests.assign(
                 submit_ns=lambda rows: rows.submit_ns * disks.slowdown,
                 offset_bytes=lambda rows: rows.home * self.capacity_bytes + rows.offset_bytes,
             )
@@ -96,27 +94,35 @@ class MirroredDrives(Drives):
             mirror = replace(mirror, window=window, slowdown=disks.slowdown, assume_clean=True)
             stack.enter_context(mirror.created(kernel))
             job = stack.enter_context(replayer.prepared(kernel, _NAME, plan, mirror.path, True))
-            if policy.name in _HEURISTICS:
-                mirror.set_heuristic(kernel, policy.name)
+            mirror.set_heuristic(kernel, policy.routing)
+            mirror.set_hedge_rule(kernel, policy.hedge)
             for slot, model in zip(mirror.slots, policy.models, strict=False):
                 if model:
                     # No guard: the mirror is this run's own, and a poor model must be measured too.
                     hook = stack.enter_context(lab.hook_session(kernel, slot, model, guard=False))
                     self._configure_service(slot, model, disks.slowdown)
                     hook.set_mode("enforce")
+            if model := policy.hedge_model:
+                session = lab.hook_session(kernel, mirror.hedge_slot, model, guard=False)
+                stack.enter_context(session).set_mode("enforce")
             kernel.programs.run_workload(job.workload)
             results, rerouted = job.results() // disks.slowdown, mirror.rerouted_reads(kernel)
+            counts = mirror.hedge_counts(kernel)
             parts = [drain_from(kernel, slot, "blockio")[SCHEMA.names] for slot in mirror.slots]
             status = services.status(kernel)[1]
             answered = sum((Counter(status[slot].rows) for slot in mirror.slots), Counter[str]())
-        # A write that was left out has no latency.
-        latency = np.full(len(requests), -1)
-        latency[kept] = results.latency_ns
         trace = pd.concat(parts).sort_values("submit_ns", ignore_index=True)
         extra = lab.metrics("us", **replayer.lateness_us(results))
         if answered:
             extra += lab.metrics("fraction", worker_share=answered["worker"] / answered.total())
-        return Replay(latency, trace.astype({"is_read": bool, "device": str}), rerouted, extra)
+        reads = max(counts["reads"], 1)
+        return Replay(
+            results.latency_ns.to_numpy(np.int64),
+            trace.astype({"is_read": bool, "device": str}),
+            rerouted=rerouted / reads,
+            extra_reads=counts["extra_reads"] / reads,
+            extra_metrics=extra,
+        )
 
     def _configure_service(self, slot: str, model: Model, slowdown: int) -> None:
         if self.worker:

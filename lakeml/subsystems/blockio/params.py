@@ -15,7 +15,13 @@ MIN_ROWS = 50
 # Where the module sends a read while no model decides, in the order of enum lakeml_heuristic.
 HEURISTICS = ("home", "random", "least-pending", "least-reading", "least-stalled", "lowest-latency")
 
-RULES = ("baseline", "random", "hedge", "least-pending")
+# The time that the simulator charges for waking a kernel worker, which sends a delayed hedge, and
+# copies a large read's private pages.
+WAKE_NS = 5000
+
+RULES = ("baseline", "random", "hedge", "least-pending", "best-rule")
+# Policies that know what no real one can. Only the simulator has them.
+REFERENCES = ("clairvoyant", "oracle")
 LINNOS = ("linnos", "linnos+1", "linnos+2")
 # lakeml's predictor of slow reads under LinnOS's failover rule. It is not run by default.
 CLASSIFIER = "lakeml-classifier"
@@ -23,7 +29,7 @@ CLASSIFIER = "lakeml-classifier"
 NETWORKS = (*LINNOS, "lakeml")
 # The policies of the experiment `linnos` that have a model of any kind.
 MODELS = (*NETWORKS, CLASSIFIER)
-DEFAULT_POLICIES = (*RULES, *NETWORKS, "oracle")
+DEFAULT_POLICIES = (*RULES, *NETWORKS, *REFERENCES)
 # The policies of the experiment `linnos_predict` that are networks.
 PUBLISHED_NETWORKS = (*LINNOS, "heimdall")
 PREDICTORS = (*PUBLISHED_NETWORKS, "queue-threshold", "lakeml")
@@ -76,6 +82,8 @@ class LoopConfig:
     rows: int = 16_000
     epochs: int = 4
     inference_ns: int | None = None
+    copy_mbps: int = 10_000
+    writes: str = "mirrored"
 
     def __post_init__(self) -> None:
         # The baseline always runs, so the list may be empty.
@@ -83,6 +91,8 @@ class LoopConfig:
         check_range("loop.rows", self.rows, 2 * MIN_ROWS, math.inf)
         check_range("loop.epochs", self.epochs, 1, math.inf)
         check_range("loop.inference_ns", self.inference_ns, 0, 10**9)
+        check_range("loop.copy_mbps", self.copy_mbps, 1, 10**9)
+        check_names("loop.writes", [self.writes], ("mirrored", "home"))
         if self.seconds is not None and not self.seconds > 0:
             raise LakemlError("loop.seconds must be above 0")
 

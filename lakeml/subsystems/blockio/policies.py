@@ -1,4 +1,4 @@
-"""Fits the closed loop's routing policies to the trace of a run without rerouting."""
+"""Fits the closed loop's policies to its training requests."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -13,24 +13,27 @@ from lakeml.data.trace import TraceInfo
 from lakeml.errors import LakemlError
 from lakeml.models.model import Model
 from lakeml.subsystems.blockio import predictors, schema, tracker
-from lakeml.subsystems.blockio.drives import Policy
+from lakeml.subsystems.blockio.drives import Drives, Policy
+from lakeml.subsystems.blockio.hedge_model import fit_hedge_network
+from lakeml.subsystems.blockio.hedging import evenly_spaced, first_reads
 from lakeml.subsystems.blockio.labels import label_reads
 from lakeml.subsystems.blockio.params import (
     CLASSIFIER,
-    LINNOS,
     MIN_ROWS,
     MODELS,
     REPLICAS,
     LabelConfig,
     LoopConfig,
 )
+from lakeml.subsystems.blockio.rules import Recordings, best_rule
 from lakeml.subsystems.blockio.scenarios import Scenario
 
 __all__ = ["Trainer", "choose_policies"]
 
-_HEDGE_PERCENTILE = 95
 _TRAIN_SHARE = 0.85
 _MAX_EPOCHS = 30
+# The hedging model's batches are four times as large, so it gets as many times the epochs.
+_HEDGE_EPOCHS = 4
 
 
 def choose_policies(run: lab.Run, params: LoopConfig, supported: Collection[str]) -> list[str]:
@@ -43,8 +46,7 @@ def choose_policies(run: lab.Run, params: LoopConfig, supported: Collection[str]
 
 def _labelled_reads(trace: pd.DataFrame, max_rows: int) -> pd.DataFrame | None:
     """Return a drive's features, ``latency_ns``, ``slow`` and ``is_training``; None if too few."""
-    reads, chosen = np.flatnonzero(trace.is_read), np.zeros(len(trace), bool)
-    chosen[reads[np.linspace(0, len(reads), min(len(reads), max_rows), False, dtype=int)]] = True
+    chosen = evenly_spaced(trace.is_read.to_numpy(bool), max_rows)
     rows = tracker.features(trace, mask=chosen).join(trace.latency_ns.clip(lower=1))
     if len(rows) < MIN_ROWS:
         return None
@@ -58,42 +60,68 @@ def _labelled_reads(trace: pd.DataFrame, max_rows: int) -> pd.DataFrame | None:
 
 
 class Trainer:
-    """Tunes the named policies on a trace, and then fits them for each seed.
+    """Tunes the named policies on a scenario, and then fits them for each seed.
 
-    Every model gets the same rows, the same number of epochs, and four candidates.
+    Every routing model gets as many rows and epochs as the others, and four candidates.
     """
 
     def __init__(
-        self, run: lab.Run, scenario: Scenario, trace: pd.DataFrame, names: Sequence[str]
+        self, run: lab.Run, drives: Drives, scenario: Scenario, names: Sequence[str]
     ) -> None:
         self._run, self._params = run, run.params("loop", LoopConfig)
-        self._workload, self._trace, self._names = scenario.name, trace, names
+        self._workload, self._names = scenario.name, names
+        self._recordings = Recordings(run, drives, scenario)
         # By policy: for each drive, or once for all, the function that fits its model for a seed.
         self._fits = {name: self._tune(name) for name in names if name in MODELS}
+        self._rules = {name: self._rule(name) for name in names if name not in MODELS}
 
     def fit_policies(self, scenario: Scenario, seed: int) -> dict[str, Policy]:
-        """Fit every policy for a seed, and save the models as ``WORKLOAD/POLICY-driveN``."""
-        policies = {}
-        for name in self._names:
-            models = [fit(seed) if fit else None for fit in self._fits.get(name, ())]
-            models *= REPLICAS if name == "lakeml" else 1
-            for drive, model in enumerate(models):
-                if model:
-                    self._run.save_model(model, seed, f"{scenario.name}/{name}-drive{drive}")
-            policies[name] = Policy(name, models, self._hedge_delays() if name == "hedge" else ())
-        return policies
+        """Fit every policy for a seed, and save its models in the folder ``WORKLOAD``."""
+        return {name: self._rules.get(name) or self._fit(name, seed) for name in self._names}
 
-    def _hedge_delays(self) -> list[int]:
-        reads = self._trace[self._trace.is_read]
-        if reads.empty:
-            raise LakemlError(f"{self._workload}: has no reads to learn from: raise loop.seconds")
-        by_drive = (reads[reads.device == str(drive)] for drive in range(REPLICAS))
-        samples = ((own if len(own) else reads).latency_ns for own in by_drive)
-        return [int(np.percentile(sample, _HEDGE_PERCENTILE)) for sample in samples]
+    def _rule(self, name: str) -> Policy:
+        if name == lab.BEST_RULE:
+            return best_rule(self._run, self._recordings)
+        if name == "hedge":
+            return self._recordings.plain_hedging
+        return Policy() if name == "baseline" else Policy(name)
+
+    def _fit(self, name: str, seed: int) -> Policy:
+        models = [fit(seed) if fit else None for fit in self._fits[name]]
+        policy = Policy(models=models)
+        if name == "lakeml":
+            policy = self._with_hedging(Policy(models=models * REPLICAS), seed)
+        # A seed's models are only tested together, so they share the score that picks the best seed.
+        trial = self._recordings.validate(policy)
+        scores = {"mean_latency_us": trial.mean_us, "extra_reads": trial.extra_reads}
+        parts = {f"drive{drive}": model for drive, model in enumerate(policy.models)}
+        for part, model in (parts | {"hedge": policy.hedge_model}).items():
+            if model:
+                model.provenance["validation"] = scores | {"score": -trial.mean_us}
+                self._run.save_model(model, seed, f"{self._workload}/{name}-{part}")
+        return policy
+
+    def _with_hedging(self, policy: Policy, seed: int) -> Policy:
+        """Add a model of the hedging delay, which keeps to the budget under the policy's routing."""
+        config, races, budget = self._run.config, self._recordings.races, self._recordings.budget
+        epochs = self._epochs(len(races.features) / REPLICAS) * _HEDGE_EPOCHS
+        with lab.step(f"Training the hedging delay on {len(races.features):,} rows, seed {seed}"):
+            names = predictors.FEATURES["lakeml"]
+            network = fit_hedge_network(races, names, config.model.hidden, epochs, budget, seed)
+            draft = replace(policy, hedge_model=network.quantized("int16"))
+            trace = self._recordings.validate(draft).trace
+            rows = tracker.features(trace, names, evenly_spaced(first_reads(trace), len(races.features)))
+            if len(rows):
+                network = network.within(budget, rows, trace.latency_ns[rows.index].to_numpy(float))
+            model = network.quantized(config.quantize.precision)
+        model.provenance["training"] = {"hidden": list(config.model.hidden), "epochs": epochs}
+        model.provenance["training"] |= {"rows": len(races.features), "seed": seed, "budget": budget}
+        return replace(policy, hedge_model=model)
 
     @cached_property
     def _reads_by_drive(self) -> list[pd.DataFrame | None]:
-        traces = (self._trace[self._trace.device == str(drive)] for drive in range(REPLICAS))
+        whole = self._recordings.baseline
+        traces = (whole[whole.device == str(drive)] for drive in range(REPLICAS))
         drives = [_labelled_reads(trace, self._params.rows) for trace in traces]
         unfit = [drive for drive, rows in enumerate(drives) if rows is None]
         if len(unfit) == REPLICAS:
@@ -106,11 +134,11 @@ class Trainer:
         return drives
 
     def _tune(self, name: str) -> list[Callable[[int], Model] | None]:
+        if name == "lakeml":
+            # One regression serves all drives, so that its predictions for them can be compared.
+            return [self._tune_regression()]
         drives = self._reads_by_drive
-        if name in (*LINNOS, CLASSIFIER):
-            return [None if rows is None else self._tune_classifier(name, rows) for rows in drives]
-        # One regression serves all drives, so that its predictions for them can be compared.
-        return [self._tune_regression([rows for rows in drives if rows is not None])]
+        return [None if rows is None else self._tune_classifier(name, rows) for rows in drives]
 
     def _epochs(self, rows: float) -> int:
         """Return enough epochs for as many training steps as a drive with ``loop.rows`` gets."""
@@ -128,10 +156,12 @@ class Trainer:
         epochs = self._epochs(len(data.train))
         return predictors.tune(data, rows.latency_ns, self._run.config, epochs)[0].refit
 
-    def _tune_regression(self, drives: Sequence[pd.DataFrame]) -> Callable[[int], Model]:
-        config = self._run.config
-        data = self._dataset("lakeml", pd.concat(drives), "latency_ns", classes=0)
-        model = replace(config.model, max_epochs=self._epochs(len(data.train) / len(drives)))
+    def _tune_regression(self) -> Callable[[int], Model]:
+        config, races = self._run.config, self._recordings.races
+        rows = races.features.assign(latency_ns=np.maximum(races.first_ns, 1))
+        rows["is_training"] = np.arange(len(rows)) < _TRAIN_SHARE * len(rows)
+        data = self._dataset("lakeml", rows, "latency_ns", classes=0)
+        model = replace(config.model, max_epochs=self._epochs(len(data.train) / REPLICAS))
         # A shape that the user has chosen is kept, and gets two more learning rates instead.
         if "model.hidden" in config.overridden:
             grid = [(model.hidden, factor) for factor in (1, 3, 0.3, 10)]

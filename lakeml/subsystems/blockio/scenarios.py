@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -23,7 +23,14 @@ from lakeml.subsystems.blockio.schema import SCHEMA
 
 __all__ = ["load_scenarios"]
 
+# Validation draws its requests and its drives from seeds that are this far above training's.
+VALIDATION_SEEDS = 1 << 24
+# Ends the name of a scenario in which a write loads only its home drive.
+HOME_WRITES = "-home-writes"
+
 _DEFAULT_SECONDS = 10
+# The share of a trace's first half that is kept for validation.
+_VALIDATION_SHARE = 0.3
 _STRIPE_BYTES = 1 << 20
 _LARGEST_BYTES = 32 << 20
 _COLUMNS = ["submit_ns", "device", "offset_bytes", "size_bytes", "is_read"]
@@ -32,12 +39,13 @@ _UNUSED_KEYS = ("loops", "command", "root", "job", "script", "inputs")
 
 @dataclass(frozen=True)
 class Scenario:
-    """A workload for three drives, with separate requests for training and for testing."""
+    """A workload for three drives, with separate requests for training, validation and testing."""
 
     name: str
     description: str
-    # Each takes a seed. No pair of seeds gives both the same requests.
+    # Each takes a seed. The test requests of no seed are among the others.
     training_requests: Callable[[int], pd.DataFrame]
+    validation_requests: Callable[[int], pd.DataFrame]
     test_requests: Callable[[int], pd.DataFrame]
     is_generated: bool = False
     # Whether LAKE published figures for requests like these.
@@ -73,13 +81,34 @@ def load_scenarios(run: lab.Run, capacity_bytes: int, max_seconds: float) -> lis
     seconds = min(seconds or (np.inf if config.trace else _DEFAULT_SECONDS), max_seconds)
     seconds = run.params("loop", LoopConfig).seconds or seconds
     if config.trace:
-        return [_recorded(Path(config.trace), seconds, rerate, capacity_bytes)]
-    names = [config.workload.name] if config.workload else list(generate.WORKLOADS)
-    return [_generated(name, seconds, rerate, capacity_bytes) for name in names]
+        scenarios = [_recorded(Path(config.trace), seconds, rerate, capacity_bytes)]
+    else:
+        names = [config.workload.name] if config.workload else list(generate.WORKLOADS)
+        scenarios = [_generated(name, seconds, rerate, capacity_bytes) for name in names]
+    if run.params("loop", LoopConfig).writes == "home":
+        return [replace(scenario, name=scenario.name + HOME_WRITES) for scenario in scenarios]
+    return [_for_a_mirror(scenario) for scenario in scenarios]
+
+
+@lru_cache(maxsize=2)
+def _third_of_the_writes(draw: Callable[[int], pd.DataFrame], seed: int) -> pd.DataFrame:
+    requests = draw(seed)
+    is_kept = requests.is_read | ((~requests.is_read).cumsum() % REPLICAS == 0)
+    return pd.DataFrame(requests[is_kept].reset_index(drop=True))
+
+
+def _for_a_mirror(scenario: Scenario) -> Scenario:
+    """Keep a third of the writes. Each goes to all three drives, so the total load is the same."""
+    return replace(
+        scenario,
+        training_requests=partial(_third_of_the_writes, scenario.training_requests),
+        validation_requests=partial(_third_of_the_writes, scenario.validation_requests),
+        test_requests=partial(_third_of_the_writes, scenario.test_requests),
+    )
 
 
 # All policies replay the same requests, one after the other.
-_cached_workload = lru_cache(maxsize=1)(generate.workload)
+_cached_workload = lru_cache(maxsize=2)(generate.workload)
 
 
 def _generated(name: str, seconds: float, rerate: float, capacity_bytes: int) -> Scenario:
@@ -91,24 +120,30 @@ def _generated(name: str, seconds: float, rerate: float, capacity_bytes: int) ->
         for stream, factor in dict.fromkeys(generate.WORKLOADS[name])
     )
     description = f"The requests are generated, and last {seconds:g} s. A drive gets {rates}."
-    training, test = partial(requests, 0), partial(requests, 1)
-    return Scenario(name, description, training, test, is_generated=True, is_published=rerate == 1)
+    training, validation, test = (partial(requests, part) for part in (0, 2 * VALIDATION_SEEDS, 1))
+    return Scenario(
+        name, description, training, validation, test, is_generated=True, is_published=rerate == 1
+    )
 
 
 def _recorded(path: Path, seconds: float, rerate: float, capacity_bytes: int) -> Scenario:
     trace = _read_requests(path)
     first, second = _halves(path, _fit_to_drives(trace, capacity_bytes), rerate, seconds)
+    split = int(len(first) * (1 - _VALIDATION_SHARE))
+    training, validation = first[:split], first[split:].reset_index(drop=True)
+    validation = validation.assign(submit_ns=validation.submit_ns - validation.submit_ns.min())
     is_striped = trace.device.nunique() < REPLICAS
     description = (
-        f"Of {len(trace):,} requests, {len(first):,} from the first half are used for training, "
-        f"and {len(second):,} from the second for testing"
+        f"Of {len(trace):,} requests, {len(training):,} from the first half are used for training "
+        f"and {len(validation):,} for validation, and {len(second):,} from the second for testing"
         + (f", at {rerate:g} times their rate" if rerate != 1 else "")
         + (". They are striped over" if is_striped else ". Their devices are assigned to")
         + " the three drives. Seeds change the drives and the models, but not the requests."
     )
     latency = trace.latency_ns[trace.is_read.astype(bool)] if "latency_ns" in trace else pd.Series()
     recorded = latency[latency > 0].to_numpy(np.int64)
-    return Scenario(path.stem, description, lambda _: first, lambda _: second, recorded_ns=recorded)
+    parts = (lambda _: training), (lambda _: validation), (lambda _: second)
+    return Scenario(path.stem, description, *parts, recorded_ns=recorded)
 
 
 @contextmanager

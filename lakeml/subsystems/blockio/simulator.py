@@ -1,4 +1,4 @@
-"""Three simulated drives behind the module's own tracker, routing rule and engine."""
+"""Three simulated drives behind the module's own tracker, routing, hedging delays and engine."""
 
 import math
 from typing import Any
@@ -16,14 +16,19 @@ from lakeml.subsystems.blockio import tracker
 from lakeml.subsystems.blockio._native import ffi, lib
 from lakeml.subsystems.blockio.drives import Drives, Policy, Replay
 from lakeml.subsystems.blockio.generate import CAPACITY_BYTES
-from lakeml.subsystems.blockio.params import MODELS, REPLICAS
+from lakeml.subsystems.blockio.params import (
+    HEURISTICS,
+    MODELS,
+    REFERENCES,
+    REPLICAS,
+    RULES,
+    WAKE_NS,
+    LoopConfig,
+)
 from lakeml.target.none import NoKernel
 
-_RULES = dict.fromkeys(MODELS, lib.LAKEML_LOOP_MODELS) | {
-    "baseline": lib.LAKEML_LOOP_HOME,
-    "random": lib.LAKEML_LOOP_HOME,
-    "hedge": lib.LAKEML_LOOP_HEDGE,
-    "least-pending": lib.LAKEML_LOOP_LEAST_PENDING,
+_ROUTINGS = {name: number for number, name in enumerate(HEURISTICS)} | {
+    "clairvoyant": lib.LAKEML_LOOP_CLAIRVOYANT,
     "oracle": lib.LAKEML_LOOP_ORACLE,
 }
 _TIMED_REQUESTS = 4096
@@ -37,8 +42,10 @@ def _inference_ns(model: Model, rows: pd.DataFrame) -> int:
     return math.ceil(np.median(times) / plan.calls)
 
 
-def _model_fields(model: Model, charge_ns: int) -> dict[str, Any]:
+def _model_fields(model: Model | None, charges: dict[Model, int]) -> dict[str, Any]:
     """Return the members of a model's struct lakeml_loop_judge."""
+    if not model:
+        return {}
     infer, engine, scratch = model.engine.c_entry_point()
     arrays: dict[str, np.ndarray] = {
         "chosen": np.array([tracker.FEATURES.index(name) for name in model.features], np.int64),
@@ -52,72 +59,99 @@ def _model_fields(model: Model, charge_ns: int) -> dict[str, Any]:
         "engine": engine,
         "inputs": model.engine.inputs,
         "is_regression": model.head == "regression",
-        "charge_ns": charge_ns,
+        "charge_ns": charges[model],
     }
 
 
+def _split(requests: pd.DataFrame) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Split requests as the mirror does. Return the pieces, and where each request's start."""
+    names = ("submit_ns", "home", "offset_bytes", "size_bytes")
+    due, home, offset, size = (requests[name].to_numpy(np.int64) for name in names)
+    if (np.diff(due, prepend=0) < 0).any() or ((home < 0) | (home >= REPLICAS)).any():
+        raise LakemlError("requests must be in order of time from 0, each on drive 0, 1 or 2")
+    most = lib.lakeml_loop_piece_bytes
+    counts = np.maximum(-(-size // most), 1)
+    starts, request = np.cumsum(counts) - counts, np.repeat(np.arange(len(due)), counts)
+    skipped = (np.arange(len(request)) - starts[request]) * most
+    pieces = {
+        "due": due[request],
+        "home": home[request],
+        "offset": offset[request] + skipped,
+        "size": np.minimum(size[request] - skipped, most),
+        "is_read": requests.is_read.to_numpy(np.uint8)[request],
+    }
+    return pieces, starts
+
+
 class Simulator(Drives):
-    """Simulated drives. ``inference_ns`` replaces each model's measured time per inference."""
+    """Simulated drives, which ``loop.inference_ns``, ``loop.copy_mbps`` and ``loop.writes`` set up."""
 
-    source, policies, capacity_bytes = lab.SIMULATED, tuple(_RULES), CAPACITY_BYTES
+    source, capacity_bytes = lab.SIMULATED, CAPACITY_BYTES
+    policies = (*RULES, *MODELS, *REFERENCES)
 
-    def __init__(self, inference_ns: int | None = None) -> None:
-        self.inference_ns = inference_ns
+    def __init__(self, params: LoopConfig | None = None) -> None:
+        self._params = params or LoopConfig()
 
     def replay(self, requests: pd.DataFrame, policy: Policy, seed: int) -> Replay:
-        names = ("submit_ns", "home", "offset_bytes", "size_bytes")
-        due, home, offset, size = (np.ascontiguousarray(requests[n], np.int64) for n in names)
-        is_read = np.ascontiguousarray(requests.is_read, np.uint8)
-        if (np.diff(due, prepend=0) < 0).any() or ((home < 0) | (home >= REPLICAS)).any():
-            raise LakemlError("requests must be in order of time from 0, each on drive 0, 1 or 2")
-        first = home
-        if policy.name == "random":
+        pieces, starts = _split(requests)
+        home, size, is_read = pieces["home"], pieces["size"], pieces["is_read"].view(bool)
+        if policy.routing == "random":
             drawn = np.random.default_rng(seed).integers(REPLICAS, size=len(home))
-            first = np.where(is_read, drawn, home)
+            pieces["home"] = np.where(is_read, drawn, home)
 
-        charges = self._charges(requests, policy, seed)
-        latency = np.empty(len(due), np.int64)
-        request, drive, sent_at, sent_latency = np.empty(
-            (4, len(due) + int(is_read.sum())), np.int64
-        )
-        arrays: dict[str, np.ndarray] = {"due": due, "home": first, "is_read": is_read}
-        arrays |= {"offset": offset, "size": size}
-        arrays |= {"latency": latency, "sent_request": request, "sent_drive": drive}
-        arrays |= {"sent_at": sent_at, "sent_latency": sent_latency}
+        charges, most = self._charges(requests, policy, seed), REPLICAS * len(home)
+        latency, is_hedge = np.empty(len(home), np.int64), np.empty(most, np.uint8)
+        piece, drive, sent_at, sent_latency = np.empty((4, most), np.int64)
+        arrays = pieces | {"latency": latency, "sent_request": piece, "sent_drive": drive}
+        arrays |= {"sent_at": sent_at, "sent_latency": sent_latency, "sent_is_hedge": is_hedge}
         # This dict keeps the arrays alive while the C struct points to them.
         fields = {name: pointer(array) for name, array in arrays.items()} | {
-            "rule": _RULES[policy.name],
             "seed": seed,
-            "count": len(due),
-            "hedge_after_ns": list(policy.hedge_after_ns),
-            "judge": [
-                _model_fields(model, charges[model]) if model else {} for model in policy.models
-            ],
+            "mirrors_writes": self._params.writes == "mirrored",
+            "copy_mbps": self._params.copy_mbps,
+            "wake_ns": WAKE_NS,
+            "heuristic": _ROUTINGS[policy.routing],
+            "judge": [_model_fields(model, charges) for model in policy.models],
+            "hedge_judge": _model_fields(policy.hedge_model, charges),
+            "count": len(home),
+            "most": most,
         }
+        if rule := policy.hedge:
+            fields |= {"has_hedge_rule": True, "hedge_us": rule.after_us}
+            fields |= {"hedge_us_per_mib": rule.us_per_mib}
         loop = ffi.new("struct lakeml_loop *", fields)
         if lib.lakeml_loop_run(loop):
             raise MemoryError
 
-        request, drive = request[: loop.sent], drive[: loop.sent]
+        sent = slice(loop.sent)
+        piece, drive, is_hedge = piece[sent], drive[sent], is_hedge[sent].view(bool)
         trace = {
-            "submit_ns": sent_at[: loop.sent],
+            "submit_ns": sent_at[sent],
             "device": pd.Categorical.from_codes(drive, pd.Index(map(str, range(REPLICAS)))),
-            "offset_bytes": offset[request],
-            "size_bytes": size[request],
-            "is_read": is_read[request].view(bool),
-            "latency_ns": sent_latency[: loop.sent],
+            "offset_bytes": pieces["offset"][piece],
+            "size_bytes": size[piece],
+            "is_read": is_read[piece],
+            "latency_ns": sent_latency[sent],
         }
-        mean_us = sum(charges.values()) / max(len(charges), 1) / 1000
-        extra = lab.metrics("us", inference_time=mean_us) if charges else []
-        rerouted = int((drive != home[request]).sum())
-        return Replay(latency, pd.DataFrame(trace, copy=False), rerouted, extra)
+        extra_bytes = size[piece[is_hedge]].sum() / max(size[is_read].sum(), 1)
+        extra = lab.metrics("fraction", extra_bytes=extra_bytes)
+        if charges:
+            extra += lab.metrics("us", inference_time=sum(charges.values()) / len(charges) / 1000)
+        reads, is_moved = max(is_read.sum(), 1), is_read[piece] & ~is_hedge & (drive != home[piece])
+        return Replay(
+            np.maximum.reduceat(latency, starts),
+            pd.DataFrame(trace, copy=False),
+            rerouted=is_moved.sum() / reads,
+            extra_reads=is_hedge.sum() / reads,
+            extra_metrics=extra,
+        )
 
     def _charges(self, requests: pd.DataFrame, policy: Policy, seed: int) -> dict[Model, int]:
         """Return the time to charge for one inference of each of the policy's models, in ns."""
-        models = {model for model in policy.models if model}
-        if self.inference_ns is not None or not models:
-            return dict.fromkeys(models, self.inference_ns or 0)
+        models = {model for model in (*policy.models, policy.hedge_model) if model}
+        if self._params.inference_ns is not None or not models:
+            return dict.fromkeys(models, self._params.inference_ns or 0)
         # The engine skips zeros, so it is timed on rows like those that it will get.
-        start = self.replay(requests[:_TIMED_REQUESTS], Policy("baseline"), seed)
+        start = self.replay(requests[:_TIMED_REQUESTS], Policy(), seed)
         rows = tracker.features(start.trace)
         return {model: _inference_ns(model, rows) for model in models}

@@ -1,6 +1,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 
+#include "hedge.h"
 #include "loop.h"
 #include "route.h"
 #include "ssd.h"
@@ -18,7 +19,10 @@ struct job {
 	struct lakeml_request_state state;
 	size_t request;
 	u32 drive;
-	bool is_sent;
+	/* The drive of its hedge, and the delay. */
+	u32 second;
+	s64 delay;
+	bool is_sent, is_hedge;
 	struct job *next_spare;
 };
 
@@ -79,7 +83,8 @@ static struct job *new_job(struct world *world, size_t i, u32 drive)
 	struct job *job = world->spare ? world->spare : world->unused++;
 
 	world->spare = job->next_spare;
-	*job = (struct job){ { loop->offset[i], loop->size[i], loop->is_read[i] }, i, drive };
+	*job = (struct job){ { loop->offset[i], loop->size[i], loop->is_read[i] }, i, drive,
+			     .delay = LAKEML_NO_HEDGE };
 	return job;
 }
 
@@ -88,23 +93,41 @@ static u64 submit(struct lakeml_ssd *ssd, const struct lakeml_request_state *req
 	return lakeml_ssd_submit(ssd, now, request->offset, request->size, request->is_read);
 }
 
-/* Returns when the job will be done. */
-static u64 send_job(struct world *world, struct job *job, u64 now)
+/* Return how long it takes to copy a read's private pages to the caller. */
+static u64 copy_ns(const struct lakeml_loop *loop, u64 size)
+{
+	return size * 1000 / loop->copy_mbps + (size > LAKEML_INLINE_COPY_BYTES ? loop->wake_ns : 0);
+}
+
+static void send_job(struct world *world, struct job *job, u64 now)
 {
 	struct lakeml_loop *loop = world->loop;
 	u64 done = submit(&world->ssd[job->drive], &job->state, now);
+	bool is_private = job->is_hedge || job->delay != LAKEML_NO_HEDGE;
 	size_t i = job->request, row = loop->sent++;
+	u64 latency = done - EPOCH - loop->due[i] + (is_private ? copy_ns(loop, job->state.size) : 0);
+	u64 hedge_at = now + (job->delay > 0 ? job->delay + loop->wake_ns : 0);
 
 	lakeml_tracker_issue(&world->tracker[job->drive], &job->state, now);
 	job->is_sent = true;
 	schedule(world, job, done);
 
-	loop->latency[i] = lakeml_min(loop->latency[i], done - EPOCH - loop->due[i]);
+	/* A read ends with its first copy, and a write with its last. No copy is cancelled. */
+	loop->latency[i] = job->is_hedge ? lakeml_min(loop->latency[i], latency) :
+					   lakeml_max(loop->latency[i], latency);
 	loop->sent_request[row] = i;
 	loop->sent_drive[row] = job->drive;
 	loop->sent_at[row] = now - EPOCH;
 	loop->sent_latency[row] = done - now;
-	return done;
+	loop->sent_is_hedge[row] = job->is_hedge;
+
+	/* Only the timers that will go off are set. */
+	if (job->delay != LAKEML_NO_HEDGE && done > hedge_at) {
+		struct job *hedge = new_job(world, i, job->second);
+
+		hedge->is_hedge = true;
+		schedule(world, hedge, hedge_at);
+	}
 }
 
 static void run_until(struct world *world, u64 time)
@@ -123,10 +146,9 @@ static void run_until(struct world *world, u64 time)
 	}
 }
 
-static struct lakeml_prediction ask(void *context, u32 whose, u32 drive)
+static struct lakeml_prediction infer(struct question *question, const struct lakeml_loop_judge *judge,
+				      u32 drive)
 {
-	struct question *question = context;
-	const struct lakeml_loop_judge *judge = &question->world->loop->judge[whose];
 	const struct lakeml_tracker *tracker = &question->world->tracker[drive];
 	s64 features[LAKEML_IO_FEATURES], value;
 
@@ -146,16 +168,22 @@ static struct lakeml_prediction ask(void *context, u32 whose, u32 drive)
 					judge->answers[0] };
 }
 
-/* The two rules that need no model rate the drives as a regression would, in no time. */
-static struct lakeml_prediction ask_pending(void *context, u32 whose, u32 drive)
+static struct lakeml_prediction ask_model(void *context, u32 whose, u32 drive)
 {
-	const struct question *question = context;
+	struct question *question = context;
 
-	return (struct lakeml_prediction){ LAKEML_HOW_SLOW,
-					lakeml_tracker_pending(&question->world->tracker[drive]) };
+	return infer(question, &question->world->loop->judge[whose], drive);
 }
 
-static struct lakeml_prediction ask_oracle(void *context, u32 whose, u32 drive)
+static struct lakeml_prediction ask_heuristic(void *context, u32 whose, u32 drive)
+{
+	const struct question *question = context;
+	const struct world *world = question->world;
+
+	return lakeml_rate(world->loop->heuristic, &world->tracker[drive], question->now);
+}
+
+static struct lakeml_prediction ask_the_drive(void *context, u32 whose, u32 drive)
 {
 	const struct question *question = context;
 	struct lakeml_ssd copy = question->world->ssd[drive];
@@ -164,46 +192,83 @@ static struct lakeml_prediction ask_oracle(void *context, u32 whose, u32 drive)
 					submit(&copy, question->request, question->now) };
 }
 
-static void arrive(struct world *world, size_t i, u64 now)
+static struct lakeml_route choose_route(struct question *question, u32 home)
 {
-	static lakeml_predict_fn *const askers[] = {
-		[LAKEML_LOOP_LEAST_PENDING] = ask_pending,
-		[LAKEML_LOOP_MODELS] = ask,
-		[LAKEML_LOOP_ORACLE] = ask_oracle,
-	};
-	const struct lakeml_loop *loop = world->loop;
-	u32 home = loop->home[i];
-	struct job *job = new_job(world, i, home);
-	struct question question = { world, &job->state, now };
-	u64 hedge_at = now + loop->hedge_after_ns[home], done;
+	const struct lakeml_loop *loop = question->world->loop;
 
-	loop->latency[i] = S64_MAX;
-	if (loop->is_read[i] && askers[loop->rule])
-		job->drive = lakeml_route(EVERY_DRIVE, home, askers[loop->rule], &question);
-	if (question.charged) {
+	if (loop->judge[home].infer)
+		return lakeml_route(EVERY_DRIVE, home, ask_model, question);
+	if (loop->heuristic > LAKEML_RANDOM)
+		return lakeml_route(EVERY_DRIVE, home, ask_heuristic, question);
+	if (loop->heuristic == LAKEML_LOOP_CLAIRVOYANT)
+		return lakeml_route(EVERY_DRIVE, home, ask_the_drive, question);
+	return lakeml_route_to(EVERY_DRIVE, home);
+}
+
+static s64 choose_delay(struct question *question, u32 drive)
+{
+	const struct lakeml_loop *loop = question->world->loop;
+	struct lakeml_hedge_rule rule = { loop->has_hedge_rule, loop->hedge_us, loop->hedge_us_per_mib };
+	struct lakeml_prediction action = infer(question, &loop->hedge_judge, drive);
+
+	return action.kind ? lakeml_action_delay(action.value) : lakeml_rule_delay(&rule, question->request->size);
+}
+
+/* Returns when the read is sent. */
+static u64 read_arrives(struct world *world, size_t i, u64 now)
+{
+	const struct lakeml_loop *loop = world->loop;
+	struct job *job = new_job(world, i, loop->home[i]);
+	struct question question = { world, &job->state, now };
+	struct lakeml_route route = choose_route(&question, job->drive);
+
+	job->drive = route.first;
+	job->second = route.second;
+	job->delay = choose_delay(&question, route.first);
+	if (question.charged)
 		schedule(world, job, now + question.charged);
-		return;
-	}
-	done = send_job(world, job, now);
-	/* Only the timers that will go off are set. */
-	if (loop->is_read[i] && loop->rule == LAKEML_LOOP_HEDGE && done > hedge_at)
-		schedule(world, new_job(world, i, lakeml_next_replica(EVERY_DRIVE, home)), hedge_at);
+	else
+		send_job(world, job, now);
+	if (loop->heuristic == LAKEML_LOOP_ORACLE)
+		loop->latency[i] = lakeml_ssd_fastest_read(loop->offset[i], loop->size[i]);
+	return now + question.charged;
+}
+
+static u64 write_arrives(struct world *world, size_t i, u64 now)
+{
+	for (u32 drive = 0; drive < LAKEML_LOOP_DRIVES; drive++)
+		if (world->loop->mirrors_writes || drive == world->loop->home[i])
+			send_job(world, new_job(world, i, drive), now);
+	return now;
+}
+
+const int64_t lakeml_loop_piece_bytes = LAKEML_PIECE_BYTES;
+const int64_t lakeml_loop_inline_copy_bytes = LAKEML_INLINE_COPY_BYTES;
+const int64_t lakeml_loop_actions = LAKEML_HEDGE_ACTIONS;
+
+int64_t lakeml_loop_action_delay(int64_t action)
+{
+	return lakeml_action_delay(action);
 }
 
 int lakeml_loop_run(struct lakeml_loop *loop)
 {
 	/* Allocate for the worst case. Only entries that are in flight together are touched. */
-	size_t most = 2 * loop->count + 1;
+	size_t most = loop->most + 1;
 	struct job *jobs = calloc(most, sizeof(*jobs));
 	struct world world = { loop, .events = calloc(most, sizeof(struct event)), .unused = jobs };
 	int result = jobs && world.events ? 0 : -1;
+	u64 now = 0, sent = 0;
 
 	for (u32 drive = 0; drive < LAKEML_LOOP_DRIVES; drive++)
 		lakeml_ssd_init(&world.ssd[drive], loop->seed * LAKEML_LOOP_DRIVES + drive);
 	loop->sent = 0;
 	for (size_t i = 0; !result && i < loop->count; i++) {
-		run_until(&world, loop->due[i] + EPOCH);
-		arrive(&world, i, loop->due[i] + EPOCH);
+		/* As in the module, a piece of a request is routed once the one before it is sent. */
+		now = i && loop->due[i] == loop->due[i - 1] ? sent : lakeml_max(now, loop->due[i] + EPOCH);
+		run_until(&world, now);
+		loop->latency[i] = 0;
+		sent = loop->is_read[i] ? read_arrives(&world, i, now) : write_arrives(&world, i, now);
 	}
 	run_until(&world, UINT64_MAX);
 	free(world.events);
