@@ -13,7 +13,6 @@ import pandas as pd
 
 from lakeml import lab
 from lakeml.config import loading
-from lakeml.subsystems.blockio import generate
 from lakeml.subsystems.blockio.drives import Policy
 from lakeml.subsystems.blockio.params import DEFAULT_POLICIES
 from lakeml.subsystems.blockio.policies import Trainer
@@ -23,7 +22,6 @@ from lakeml.ui.tables import format_table
 
 GOAL = 1e6
 WORKLOAD = "mixed"
-SECONDS = 30
 REPEATS = 5
 
 
@@ -42,9 +40,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         run = lab.Run(config, Path(folder))
         (scenario,) = load_scenarios(run, drives.capacity_bytes, drives.max_seconds)
-        trainer = Trainer(run, scenario, drives.record(scenario, 0), DEFAULT_POLICIES)
+        trainer = Trainer(run, drives, scenario, DEFAULT_POLICIES)
         policies = trainer.fit_policies(scenario, 0)
-    requests = generate.workload(WORKLOAD, SECONDS, 1)
+    requests = scenario.test_requests(0)
     speeds = {name: rates(requests, policy) for name, policy in policies.items()}
     rows = [[name, *(f"{rate / 1e6:.1f}" for rate in both)] for name, both in speeds.items()]
     print(f"{len(requests):,} requests of {WORKLOAD}")

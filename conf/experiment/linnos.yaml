@@ -13,7 +13,8 @@ experiment:
   uses: [
     seed, seeds, trace, workload, loop, disk.rerate, offload, quantize, model.hidden,
     model.activation, model.log_features, model.scaling, model.loss, model.weight_decay,
-    model.learning_rate, model.batch_size, model.patience, model.device, model.tensorboard
+    model.learning_rate, model.batch_size, model.patience, model.headroom, model.device,
+    model.tensorboard
   ]
   uses_with_kernel: [disk.paths, disk.write, disk.slowdown, worker]
 

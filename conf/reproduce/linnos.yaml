@@ -1,4 +1,4 @@
-quick: [workload=mixed, seeds=2, loop.seconds=3, "loop.policies=[hedge,linnos,lakeml]"]
+quick: [workload=mixed, seeds=2, loop.seconds=3, "loop.policies=[hedge,linnos,best-rule,lakeml]"]
 claims:
   - paper: LinnOS
     says: Moving the reads that it predicts to be slow cuts mean latency by 9.6% or more.
@@ -6,3 +6,7 @@ claims:
     figure: { workload: mixed, policy: linnos, metric: mean_latency }
     over: { policy: baseline }
     at_most: 0.904
+scoreboard:
+  - decision: Which replica serves a read, and when to hedge it
+    metric: mean_latency
+    default: baseline

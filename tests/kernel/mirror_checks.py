@@ -200,7 +200,12 @@ def ends_after_the_loser(*command):
 
 
 def reload_with_a_loser():
-    dmsetup("load", "m", "--table", dmsetup("table", "m").strip().replace(" m ", " n ") + " assume_clean")
+    dmsetup(
+        "load",
+        "m",
+        "--table",
+        dmsetup("table", "m").strip().replace(" m ", " n ") + " assume_clean",
+    )
     ends_after_the_loser("resume", "--nolockfs", "m")
     assert hedges("extra_reads") == 0
 

@@ -98,7 +98,9 @@ def test_fio_verifies_under_hedging_model_swaps_and_a_failing_replica(
     def swap():
         with connect_kernel("guest") as other:
             while not stop.is_set():
-                counts = {s.slot: s.counters.overridden for s in other.slots.statuses() if s.counters}
+                counts = {
+                    s.slot: s.counters.overridden for s in other.slots.statuses() if s.counters
+                }
                 moved.append(sum(counts[slot] for slot in mirror.slots))
                 rehedged.append(counts[mirror.hedge_slot])
                 for slot in mirror.slots:
@@ -140,7 +142,9 @@ def test_fio_verifies_under_hedging_model_swaps_and_a_failing_replica(
     assert inside(kernel, "dd", "if=/dev/zero", f"of={mirror.path}", "count=1", "oflag=direct")[0]
     set_leg(kernel, disks, works=True)
     verify("--rw=randwrite", "--do_verify=0")
-    kernel.programs.run("dd", "if=/dev/zero", "of=/dev/mapper/leg", "bs=6M", "count=1", "oflag=direct")
+    kernel.programs.run(
+        "dd", "if=/dev/zero", "of=/dev/mapper/leg", "bs=6M", "count=1", "oflag=direct"
+    )
     before = replicas(kernel)[0]
     verify("--rw=randwrite", "--verify_only")
     assert before[0] == "behind" and replicas(kernel)[0] == before
@@ -290,10 +294,16 @@ def test_a_mirror_is_guarded_and_compared(kernel, mirror, tmp_path):
 @pytest.mark.slow
 def test_the_closed_loop_runs_on_the_mirror(guest, tmp_path):
     options = ["experiment=linnos", "target=guest", "workload=mixed", "seeds=1"]
-    options += ["loop.seconds=0.03", "loop.policies=[linnos,hedge]", f"hydra.run.dir={tmp_path}"]
-    assert "cannot run hedge" in lakeml("run", *options).stderr
+    options += [
+        "loop.seconds=0.03",
+        "loop.policies=[linnos,hedge,lakeml,oracle]",
+        f"hydra.run.dir={tmp_path}",
+    ]
+    assert "cannot run oracle" in lakeml("run", *options).stderr
     results = pd.read_csv(tmp_path / "results.csv").query("source != 'published'")
     value = results.set_index(["policy", "metric"]).value
     assert set(results.source) <= {"emulated", "virtualized"}
     assert value["baseline", "rerouted"] == 0 < value["linnos", "rerouted"]
+    assert value["linnos", "extra_reads"] == 0 < value["hedge", "extra_reads"] < 1
+    assert value["lakeml", "rerouted"] > 0
     assert 20 < value["linnos", "mean_latency"] < value["linnos", "p99_latency"]

@@ -41,24 +41,35 @@ def trace():
     return generate.generate("azure", 0.2, 0).assign(device="sda")
 
 
-def test_on_mixed_lakeml_beats_linnos_and_the_baseline(tmp_path):
-    options = ["loop.policies=[linnos,lakeml,oracle]", "loop.seconds=4", "loop.rows=4000"]
-    results, html = run(tmp_path, "workload=mixed", *options, "loop.inference_ns=300")
-    ours = results[results.source == "simulated"].set_index(["metric", "policy"])
-    assert set(ours.n) == {5}
-    for metric in ("mean_latency", "p99_latency"):
-        low, high = ours.low[metric], ours.high[metric]
-        assert high["oracle"] < low["lakeml"] < high["lakeml"] < low["baseline"]
-        assert ours.value[metric, "lakeml"] < ours.value[metric, "linnos"]
+def test_on_mixed_the_model_and_the_best_rule_keep_to_one_budget(tmp_path):
+    options = ["loop.policies=[hedge,best-rule,lakeml,oracle]", "loop.seconds=2", "loop.rows=4000"]
+    results, html = run(tmp_path, "workload=mixed", *options, "seeds=3", "loop.inference_ns=300")
+    ours = results[results.source == "simulated"].set_index(["metric", "policy"]).value
+    latency, extra = ours["mean_latency"], ours["extra_reads"]
+    for policy in ("best-rule", "lakeml"):
+        assert latency["oracle"] < latency[policy] < 0.9 * latency["baseline"]
+        assert 0.5 * extra["hedge"] < extra[policy] < 1.2 * extra["hedge"]
+    assert "hedged after" in results.rule.dropna().iloc[0] and "The paired difference is" in html
     published = results[results.source == "published"]
     assert dict(zip(published.policy, published.value, strict=True)) == {
         "baseline-lake": 306,
         "linnos-lake": 207,
     }
     assert "207 (-32%)" in html and html.count("data:image/png") == 3
-    assert (
-        lakeml.load_model(tmp_path / "models/mixed/lakeml-drive0.safetensors").head == "regression"
-    )
+    # The best seed is the one whose two models did best together on the validation requests.
+    for part, head in (("drive0", "regression"), ("hedge", "multiclass")):
+        best, *seeds = (
+            lakeml.load_model(tmp_path / f"models/mixed/lakeml-{part}{seed}.safetensors")
+            for seed in ("", "-seed0", "-seed1", "-seed2")
+        )
+        latencies = [model.provenance["validation"]["mean_latency_us"] for model in seeds]
+        assert (best.head, best.id) == (head, seeds[np.argmin(latencies)].id)
+
+
+def test_the_papers_writes_are_a_labelled_variant(tmp_path):
+    options = ["workload=mixed", "loop.policies=[]", "loop.seconds=0.1", "loop.writes=home"]
+    results, html = run(tmp_path, *options, "seeds=1")
+    assert set(results.workload) == {"mixed-home-writes"} and "module cannot do that" in html
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -71,26 +82,24 @@ def test_a_trace_without_latencies_runs_under_every_policy(tmp_path, trace):
     assert "<b>" not in html and "&lt;b&gt;$x_$" in html and "LAKE: linnos" not in html
 
 
-def test_the_drives_set_the_limits_and_no_policy_is_scored_on_the_training_run(
-    tmp_path, monkeypatch
-):
+def test_the_drives_set_the_limits_and_tuning_and_scoring_share_no_requests(tmp_path, monkeypatch):
     seen = []
 
     class Small(Simulator):
-        source, policies = "emulated", ("baseline", "random")
+        source, policies = "emulated", ("baseline", "best-rule")
         capacity_bytes, max_seconds = 1 << 20, 0.05
 
         def replay(self, requests, policy, seed):
-            seen.append((policy.name, seed, requests))
+            seen.append((seed, requests))
             return super().replay(requests, policy, seed)
 
-    monkeypatch.setattr(linnos, "open_drives", lambda *_: nullcontext(Small(0)))
-    results, html = run(tmp_path, "workload=cosmos", "seeds=2")
-    names, seeds, requests = zip(*seen, strict=True)
-    assert names == ("baseline", "baseline", "random", "baseline", "random")
-    assert seeds[1] == seeds[2] and len(set(seeds)) == 3
-    assert requests[1].equals(requests[2])
-    assert len({replayed.submit_ns.sum() for replayed in requests}) == 3
+    monkeypatch.setattr(linnos, "open_drives", lambda *_: nullcontext(Small()))
+    results, html = run(tmp_path, "workload=azure", "seeds=2")
+    seeds, requests = zip(*seen, strict=True)
+    runs = [(seed, replayed.submit_ns.sum()) for seed, replayed in seen]
+    assert runs[-4] == runs[-3] != runs[-2] == runs[-1] and not set(runs[:-4]) & set(runs[-4:])
+    # Training, validation and two test runs.
+    assert len(set(seeds)) == len({times for _, times in runs}) == 4
     every = pd.concat(requests)
     assert every.submit_ns.max() < 5e7 and (every.offset_bytes + every.size_bytes).max() <= 1 << 20
     assert set(results.source) == {"emulated", "published"} and "CPU was emulated" in html
@@ -104,7 +113,12 @@ def test_a_trace_is_cleaned_halved_and_dealt_to_the_drives(tmp_path, trace, caps
     odd.loc[2, "submit_ns"] = pd.NA
     messy = pd.concat([odd, trace.assign(submit_ns=trace.submit_ns + start)[::-1]])
     settings = loading.compose(
-        ["experiment=linnos", "disk.rerate=2", saved(messy, tmp_path / "t.parquet")]
+        [
+            "experiment=linnos",
+            "disk.rerate=2",
+            "loop.writes=home",
+            saved(messy, tmp_path / "t.parquet"),
+        ]
     )
     (case,) = load_scenarios(lab.Run(settings, tmp_path), generate.CAPACITY_BYTES, np.inf)
     assert "Leaving out 3 requests" in capsys.readouterr().err
@@ -113,7 +127,10 @@ def test_a_trace_is_cleaned_halved_and_dealt_to_the_drives(tmp_path, trace, caps
         case.test_requests(0),
         trace[len(trace) // 2 :],
     )
-    assert list(first.home[:8]) == [0, 1, 0, 2, 0, 1, 0, 0] and len(first) == len(trace) // 2
+    assert list(first.home[:8]) == [0, 1, 0, 2, 0, 1, 0, 0]
+    validation = case.validation_requests(0)
+    assert list(pd.concat([first, validation, second]).size_bytes) == list(trace.size_bytes)
+    assert validation.submit_ns[0] == 0 < len(validation) < len(first)
     assert list(second.submit_ns) == list((later.submit_ns - later.submit_ns.min()) // 2)
     assert set(case.recorded_ns) == {250_000}
 
@@ -141,6 +158,8 @@ def test_a_bad_trace_is_named(tmp_path, trace, change, message):
         (["disk.rerate=0"], "disk.rerate is 0.0: choose"),
         (["loop.seconds=1e6"], "the limit is"),
         (["loop.seconds=0.001"], "no drive has 50 reads"),
+        (["loop.seconds=0.001", "loop.policies=[best-rule]"], "and needs 50"),
+        (["loop.writes=all"], "no 'all'"),
         (["workload=hackbench"], "not for three drives"),
         (["workload=replay"], "trace is not set"),
         (["workload=mixed", f"trace={__file__}"], "give one of the two"),
@@ -182,6 +201,8 @@ def test_the_regression_always_has_four_candidates(tmp_path, keys, shapes):
         ["workload=mixed", "loop.seconds=1", "workload.seconds=2"],
         ["target=guest", "loop.inference_ns=5"],
         ["target=guest", "worker.poll_us=5"],
+        ["target=guest", "loop.writes=home"],
+        ["loop.policies=[linnos]", "loop.copy_mbps=5"],
     ],
 )
 def test_a_key_without_effect_is_refused(tmp_path, overrides):

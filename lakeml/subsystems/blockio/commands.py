@@ -37,7 +37,7 @@ def up(
             help="Where a read goes while no model decides: home, random, least-pending, "
             "least-reading, least-stalled or lowest-latency."
         ),
-    ] = "home",
+    ] = "least-pending",
     hedge_us: Annotated[
         int | None,
         typer.Option(

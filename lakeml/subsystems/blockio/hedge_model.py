@@ -22,10 +22,11 @@ _LEARNING_RATE = 1e-2
 _WEIGHT_DECAY = 0.1
 # The weight of the policy's entropy, in median latencies. It falls to 0 during training, and keeps
 # the network from settling on one delay before it has tried the others.
-_ENTROPY = 0.1
+_ENTROPY = 0.03
 # How quickly the price of an extra read follows the budget.
 _PRICE_STEP = 0.05
 _CALIBRATION_ROWS = 4096
+_HEADROOM = 16
 _BISECTIONS = 20
 
 
@@ -42,10 +43,12 @@ class HedgeNetwork:
     rows: pd.DataFrame
 
     def quantized(self, precision: str) -> Model:
-        return quantize(to_torch(self.net), self.rows, precision=precision, head="multiclass")
+        # The engine is several times slower on a row that is outside the calibrated ranges.
+        bounds = np.outer([0, _HEADROOM], self.rows.max().to_numpy(float) + 1)
+        return quantize(to_torch(self.net), self.rows, precision=precision, bounds=bounds)
 
     def within(self, budget: float, features: pd.DataFrame, latency_ns: Floats) -> "HedgeNetwork":
-        """Shift the scores toward sooner or later delays, until ``budget`` of these reads is hedged."""
+        """Favour sooner or later delays, so that ``budget`` of these reads is hedged."""
         scores = self.net.scores(features[self.rows.columns].to_numpy(float))
         is_hedged = _is_hedged(latency_ns)
         # By the order of the delays, with never as the last.
@@ -74,22 +77,29 @@ def _dense_layers(module: torch.nn.Sequential) -> list[FloatDense]:
 
 
 def fit_hedge_network(
-    races: Races, names: list[str], hidden: Sequence[int], epochs: int, budget: float, seed: int
+    races: Races, hidden: Sequence[int], epochs: int, budget: float, seed: int
 ) -> HedgeNetwork:
-    """Train a network to minimize the mean latency of these reads, while it hedges ``budget`` of them.
+    """Train a network for the lowest mean latency of these reads, with ``budget`` of them hedged.
 
     A race tells what every action would have cost, so the loss is the expected cost under the
     network's softmax. Each extra read adds a price, which rises while the budget is exceeded.
     """
-    logs = signed_log(races.features[names].to_numpy(float))
+    logs = signed_log(races.features.to_numpy(float))
     offset, scale = logs.mean(axis=0), np.where(np.ptp(logs, axis=0), logs.std(axis=0), 1)
     latency = np.column_stack([races.latency_ns(delay) for delay in DELAYS])
-    tables = (logs - offset) / scale, latency / np.median(races.first_ns), _is_hedged(races.first_ns)
+    tables = (
+        (logs - offset) / scale,
+        latency / np.median(races.first_ns),
+        _is_hedged(races.first_ns),
+    )
     x, cost, extra = (torch.tensor(table, dtype=torch.float32) for table in tables)
 
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        linears = [torch.nn.Linear(*shape) for shape in itertools.pairwise([len(names), *hidden, len(DELAYS)])]
+        linears = [
+            torch.nn.Linear(*shape)
+            for shape in itertools.pairwise([logs.shape[1], *hidden, len(DELAYS)])
+        ]
         batches = [rows for _ in range(epochs) for rows in torch.randperm(len(x)).split(_BATCH)]
     # A feature that never varies cannot be learned from, so it must not keep random weights.
     linears[0].weight.data[:, np.ptp(logs, axis=0) == 0] = 0
@@ -108,5 +118,5 @@ def fit_hedge_network(
         share = float((chances.detach() * extra[rows]).sum(dim=1).mean())
         price *= math.exp(_PRICE_STEP * (share - budget) / max(share, budget, 1e-9))
 
-    net = FloatNet(offset, scale, [*_dense_layers(module)], np.ones(len(names), bool))
-    return HedgeNetwork(net, races.features[names][:: max(len(x) // _CALIBRATION_ROWS, 1)])
+    net = FloatNet(offset, scale, [*_dense_layers(module)], np.ones(logs.shape[1], bool))
+    return HedgeNetwork(net, races.features[:: max(len(x) // _CALIBRATION_ROWS, 1)])

@@ -1,4 +1,4 @@
-"""Fits hedging delays, a rule's and a model's, to reads that were sent to two drives at once."""
+"""Learns from races: reads that were sent to two drives at once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,9 +16,21 @@ MIB = 1 << 20
 # The delay in ns that each action of a hedging model stands for. The first action never hedges.
 DELAYS = np.array([lib.lakeml_loop_action_delay(i) for i in range(lib.lakeml_loop_actions)], float)
 DELAYS[DELAYS < 0] = np.inf
+# The inputs of lakeml's two models describe the last millisecond or so of a drive. Slower averages
+# depend on the policy that was recorded, and mislead a model once it decides itself.
+ROUTING_FEATURES = [
+    *("size_bytes", "reads_in_flight", "read_pages_in_flight", "oldest_read_age_ns"),
+    *("mean_read_age_ns", "since_read_issue_ns", "since_read_completion_ns", "read_load_short"),
+    *("last_read_latency_ns", "writes_in_flight", "write_pages_in_flight", "write_load_short"),
+    "since_write_issue_ns",
+]
+HEDGING_FEATURES = [
+    *ROUTING_FEATURES,
+    *("write_load_medium", "oldest_write_age_ns", "since_write_completion_ns", "read2_latency_ns"),
+    *("last_write_latency_ns", "write_latency_fast_ns", "read_latency_fast_ns"),
+]
 # A negative slope hedges large reads sooner, because they are the likeliest to meet a stall.
 _US_PER_MIB = (0, 100, 200, 400, 800, -100, -200, -400, -600, -800, -1200, -1600, -3200)
-_SIZE_GROUPS = 16
 
 
 def hedged_pairs(trace: pd.DataFrame) -> tuple[Ints, Ints]:
@@ -53,6 +65,22 @@ def evenly_spaced(mask: np.ndarray, most: int) -> np.ndarray:
     return kept
 
 
+def relative_latencies(trace: pd.DataFrame, max_rows: int) -> pd.DataFrame:
+    """Return the routing features of both copies of each race, and their ``relative_latency``.
+
+    That is a copy's latency over the mean of the two. Mirrored writes stall all drives together,
+    which no routing can avoid, and a model of plain latency would learn little else.
+    """
+    first, second = hedged_pairs(trace)
+    kept = evenly_spaced(np.ones(len(first), bool), max_rows // 2)
+    pairs = np.column_stack([first, second])[np.argsort(first)][kept]
+    latency = trace.latency_ns.to_numpy(float)[pairs].clip(min=1)
+    relative = np.full(len(trace), np.nan)
+    relative[pairs] = latency / latency.mean(axis=1, keepdims=True)
+    rows = tracker.features(trace, ROUTING_FEATURES, ~np.isnan(relative))
+    return rows.assign(relative_latency=pd.Series(relative, trace.index)[rows.index])
+
+
 @dataclass(frozen=True)
 class Races:
     """Reads that went to two drives at once. They show what any hedging delay would have gained."""
@@ -71,7 +99,9 @@ class Races:
         other_ns[first] = trace.latency_ns.to_numpy()[second]
         # A policy hedges few reads, so the features must not show the load of all second copies.
         own = trace.assign(other_ns=other_ns).drop(trace.index[second])
-        rows = tracker.features(own, mask=evenly_spaced(own.other_ns.notna().to_numpy(), max_rows))
+        rows = tracker.features(
+            own, HEDGING_FEATURES, evenly_spaced(own.other_ns.notna().to_numpy(), max_rows)
+        )
         own = own.loc[rows.index]
         return cls(rows, own.latency_ns.to_numpy(float), own.other_ns.to_numpy(), copy_mbps)
 
@@ -82,12 +112,12 @@ class Races:
     @cached_property
     def _unstalled_ns(self) -> Floats:
         """What a read of each one's size takes on a drive that is not busy."""
-        groups = (_SIZE_GROUPS * np.log(self.sizes) / np.log(MIB / 512)).astype(int)
+        groups = np.log2(self.sizes).astype(int)
         fastest = pd.Series(np.minimum(self.first_ns, self.second_ns))
         return fastest.groupby(groups).transform("median").to_numpy()
 
     def latency_ns(self, delay_ns: float | Floats) -> Floats:
-        """Estimate each read's latency if it were hedged after this delay, which may be infinite."""
+        """Estimate each read's latency with this hedging delay, which may be infinite."""
         # A stall of the second drive ends when it did, however late the hedge joins it.
         late = np.maximum(self.second_ns, delay_ns + WAKE_NS + self._unstalled_ns)
         hedged = np.minimum(self.first_ns, np.where(delay_ns == 0, self.second_ns, late))

@@ -8,13 +8,14 @@ import pandas as pd
 from lakeml import lab
 from lakeml.subsystems.blockio.drives import QUANTILES, Outcome
 from lakeml.subsystems.blockio.loop_plots import latency_cdfs
-from lakeml.subsystems.blockio.params import RULES
-from lakeml.subsystems.blockio.scenarios import Scenario
+from lakeml.subsystems.blockio.params import REFERENCES, RULES
+from lakeml.subsystems.blockio.scenarios import HOME_WRITES, Scenario
 
 __all__ = ["add_lake_means", "loop_page"]
 
 _LATENCIES = ("mean_latency", "p99_latency")
-_COLUMNS = (*_LATENCIES, "rerouted", "inference_time", "mean_lateness", "p99_lateness")
+_COLUMNS = (*_LATENCIES, "extra_reads", "extra_bytes", "rerouted", "inference_time")
+_COLUMNS += ("mean_lateness", "p99_lateness")
 # Mean read latency in µs (Fingler et al., ASPLOS 2023, figure 7): baseline, and LinnOS on the CPU.
 _LAKE = {
     "azure": (103, 122),
@@ -31,34 +32,48 @@ _CAVEATS = {
 }
 _METHOD = [
     "Three drives hold the same data. Each request has a home drive. A policy may send a read to "
-    "another drive, which then carries that load. The models and the hedging delay are fitted to "
-    "one run without rerouting, and tested on other requests. Each model is the best of four "
-    "candidates on that run's last reads. Each seed fits the models again and draws a new test "
-    "run, which is the same for every policy.",
-    "A LinnOS classifier fails a read over to the next drive if it predicts that the read will be "
-    "slow. lakeml predicts the read's latency on each drive, and chooses the lowest.",
-    "Latency is that of reads, from when each was due, so it includes inference. rerouted is the "
-    "share of reads that were sent, or by hedge copied, to another drive. inference_time is the "
-    "time per call of a model, and a read needs up to three calls. Figures are means over the "
-    "seeds, with 95% confidence intervals.",
+    "another drive, and may hedge it: send it to a second drive too after a delay, and take the "
+    "first answer. The other read is not cancelled. Policies are fitted to training requests, "
+    "tuned on validation requests, and scored on test requests. Each seed fits the models again "
+    "and draws a new test run, which is the same for every policy.",
+    "hedge sends reads home, and hedges them after the 95th percentile of their latency. best-rule "
+    "is the heuristic and the hedging delay that did best on the validation requests. lakeml has "
+    "one network that ranks the drives, and one that chooses the delay. Both policies are tuned to "
+    "send fewer extra reads than hedge. A LinnOS classifier fails a read over to the next drive if "
+    "it predicts that the read will be slow, and never hedges.",
+    "clairvoyant sends a read to the drive that would finish it first. oracle is the fastest that "
+    "an idle drive could serve each read, so no policy can beat it. Neither can be deployed.",
+    "Latency is that of reads, from when each was due. It includes inference, and the copy from "
+    "private pages that a read needs if it may be hedged. extra_reads and extra_bytes are the "
+    "shares of the reads and of their bytes that went to a second drive, and rerouted is the share "
+    "whose first drive was not their home. inference_time is the time per call of a model, and a "
+    "read needs up to four calls. Figures are means over the seeds, with 95% confidence intervals.",
 ]
+_MIRRORED = (
+    "Every write goes to all three drives, so a third of the writes was replayed. That keeps the "
+    "total load."
+)
+_HOME_WRITES = "As in LAKE, a write loads only its home drive. The module cannot do that."
 _LIVE_METHOD = (
     "The drives are the replicas of a device-mapper mirror, and the models ran in the kernel. "
-    "Every write goes to all three, so a third of the writes was replayed. Lateness is the delay "
-    "of the replayer itself, and is part of the latency. All times are divided by disk.slowdown."
+    "Lateness is the delay of the replayer itself, and is part of the latency. All times are "
+    "divided by disk.slowdown."
 )
 
 
 def add_lake_means(results: lab.Results, scenario: Scenario) -> None:
     """Add the mean latencies that LAKE published for this scenario, if it is one of LAKE's."""
     if scenario.is_published:
-        for policy, mean in zip(("baseline", "linnos"), _LAKE[scenario.name], strict=True):
+        means = _LAKE[scenario.name.removesuffix(HOME_WRITES)]
+        for policy, mean in zip(("baseline", "linnos"), means, strict=True):
             results.add_published(scenario.name, f"{policy}-lake", "us", mean_latency=mean)
 
 
 def ranking(results: lab.Results, workload: str, metric: str, policies: Sequence[str]) -> str:
     """Describe the best policy, how lakeml compares with the rest, and which rules beat models."""
-    means = {name: results.mean(workload, name, metric) for name in policies if name != "oracle"}
+    means = {
+        name: results.mean(workload, name, metric) for name in policies if name not in REFERENCES
+    }
     labels = {
         name: f"{name} ({means[name]:,.0f} µs)" for name in sorted(means, key=means.__getitem__)
     }
@@ -92,12 +107,15 @@ def _lake_section(results: lab.Results, workloads: Sequence[str], source: str) -
     columns = {
         f"LAKE: {name}": (f"{name}-lake", "baseline-lake") for name in ("baseline", "linnos")
     }
-    columns |= {name: (name, "baseline") for name in ("baseline", "linnos", "lakeml")}
+    columns |= {
+        name: (name, "baseline") for name in ("baseline", "linnos", lab.BEST_RULE, "lakeml")
+    }
     rows = [[name, *(cell(name, *pair) for pair in columns.values())] for name in workloads]
     text = (
         "Mean read latency in µs, and its change from the baseline. LAKE (Fingler et al., ASPLOS "
         "2023) published its figures for real NVMe drives, with the model on the CPU, trained and "
-        f"tested on one trace. Ours are {source}, so compare the changes, not the times."
+        f"tested on one trace, and with each write going to one drive. Ours are {source}, so "
+        "compare the changes, not the times."
     )
     table = pd.DataFrame(rows, columns=["workload", *columns])
     return lab.Section("Comparison with LAKE's published means", [text], table)
@@ -122,12 +140,15 @@ def loop_page(
         }
         # The name of a user's trace may be unfit for a figure's file or legend.
         stem = name if scenario.is_generated else "trace"
+        rows = frame[frame.workload == name]
         figures = {
-            f"{stem}-latency": lab.policy_bars(frame[frame.workload == name], _LATENCIES),
+            f"{stem}-latency": lab.policy_bars(rows, [*_LATENCIES, "extra_reads"]),
             f"{stem}-cdf": latency_cdfs(curves, source),
         }
         table = results.table(_COLUMNS, workloads=[name])
-        sections.append(lab.Section(name, [scenario.description], table, figures=figures))
+        texts = [scenario.description, _HOME_WRITES if name.endswith(HOME_WRITES) else _MIRRORED]
+        texts += [f"The best rule is {rule}." for rule in results.best_rules(name)]
+        sections.append(lab.Section(name, texts, table, figures=figures))
         baselines[f"{stem}, {source}"] = curves["baseline"]
         if len(scenario.recorded_ns):
             baselines["trace, as recorded"] = np.quantile(scenario.recorded_ns, QUANTILES) / 1000
@@ -146,5 +167,7 @@ def loop_page(
         if (seeds := frame.n.max()) > 1
         else "One seed gives no confidence intervals, so any of these leads may be chance."
     )
-    verdict.append(f"{significance} The oracle is not ranked. {_CAVEATS.get(source, '')}".strip())
-    return lab.Page("LinnOS in a closed loop: does rerouting cut read latency?", verdict, sections)
+    verdict.append(
+        f"{significance} clairvoyant and oracle are not ranked. {_CAVEATS.get(source, '')}".strip()
+    )
+    return lab.Page("Does a model route and hedge reads better than a rule?", verdict, sections)

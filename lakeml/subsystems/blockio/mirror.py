@@ -226,7 +226,7 @@ def up(
     slow_us: int | None,
     sync_from: str | None = None,
     assume_clean: bool = False,
-    heuristic: str = "home",
+    heuristic: str = "least-pending",
     hedge: HedgeRule | None = None,
 ) -> Mirror:
     """Make a mirror that outlasts the command: over ``paths``, or else over stand-in disks."""

@@ -38,7 +38,7 @@ LABELS = ("percentile", "knee", "periods")
 
 @dataclass(frozen=True)
 class HedgeRule:
-    """Hedges a read after ``after_us`` plus ``us_per_mib`` times its size, or at once if that is 0."""
+    """Hedges a read after ``after_us`` plus ``us_per_mib`` times its size in MiB."""
 
     after_us: int
     us_per_mib: int = 0

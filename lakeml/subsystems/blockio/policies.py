@@ -15,7 +15,12 @@ from lakeml.models.model import Model
 from lakeml.subsystems.blockio import predictors, schema, tracker
 from lakeml.subsystems.blockio.drives import Drives, Policy
 from lakeml.subsystems.blockio.hedge_model import fit_hedge_network
-from lakeml.subsystems.blockio.hedging import evenly_spaced, first_reads
+from lakeml.subsystems.blockio.hedging import (
+    HEDGING_FEATURES,
+    ROUTING_FEATURES,
+    evenly_spaced,
+    first_reads,
+)
 from lakeml.subsystems.blockio.labels import label_reads
 from lakeml.subsystems.blockio.params import (
     CLASSIFIER,
@@ -32,8 +37,8 @@ __all__ = ["Trainer", "choose_policies"]
 
 _TRAIN_SHARE = 0.85
 _MAX_EPOCHS = 30
-# The hedging model's batches are four times as large, so it gets as many times the epochs.
-_HEDGE_EPOCHS = 4
+# A race holds less to learn hedging from than routing, since few reads stall.
+_HEDGE_EPOCHS_FACTOR = 2
 
 
 def choose_policies(run: lab.Run, params: LoopConfig, supported: Collection[str]) -> list[str]:
@@ -91,7 +96,7 @@ class Trainer:
         policy = Policy(models=models)
         if name == "lakeml":
             policy = self._with_hedging(Policy(models=models * REPLICAS), seed)
-        # A seed's models are only tested together, so they share the score that picks the best seed.
+        # A seed's models run together, so they share the score that picks the best seed.
         trial = self._recordings.validate(policy)
         scores = {"mean_latency_us": trial.mean_us, "extra_reads": trial.extra_reads}
         parts = {f"drive{drive}": model for drive, model in enumerate(policy.models)}
@@ -102,20 +107,24 @@ class Trainer:
         return policy
 
     def _with_hedging(self, policy: Policy, seed: int) -> Policy:
-        """Add a model of the hedging delay, which keeps to the budget under the policy's routing."""
+        """Add a model of the hedging delay, which keeps to the budget under this routing."""
         config, races, budget = self._run.config, self._recordings.races, self._recordings.budget
-        epochs = self._epochs(len(races.features) / REPLICAS) * _HEDGE_EPOCHS
+        epochs = self._epochs(len(races.features) / REPLICAS) * _HEDGE_EPOCHS_FACTOR
         with lab.step(f"Training the hedging delay on {len(races.features):,} rows, seed {seed}"):
-            names = predictors.FEATURES["lakeml"]
-            network = fit_hedge_network(races, names, config.model.hidden, epochs, budget, seed)
+            network = fit_hedge_network(races, config.model.hidden, epochs, budget, seed)
             draft = replace(policy, hedge_model=network.quantized("int16"))
             trace = self._recordings.validate(draft).trace
-            rows = tracker.features(trace, names, evenly_spaced(first_reads(trace), len(races.features)))
+            reads = evenly_spaced(first_reads(trace), REPLICAS * self._params.rows)
+            rows = tracker.features(trace, HEDGING_FEATURES, reads)
             if len(rows):
                 network = network.within(budget, rows, trace.latency_ns[rows.index].to_numpy(float))
             model = network.quantized(config.quantize.precision)
         model.provenance["training"] = {"hidden": list(config.model.hidden), "epochs": epochs}
-        model.provenance["training"] |= {"rows": len(races.features), "seed": seed, "budget": budget}
+        model.provenance["training"] |= {
+            "rows": len(races.features),
+            "seed": seed,
+            "budget": budget,
+        }
         return replace(policy, hedge_model=model)
 
     @cached_property
@@ -145,22 +154,24 @@ class Trainer:
         epochs = round(self._params.epochs * self._params.rows * _TRAIN_SHARE / rows)
         return max(self._params.epochs, min(epochs, _MAX_EPOCHS))
 
-    def _dataset(self, task: str, rows: pd.DataFrame, label: str, classes: int) -> Dataset:
+    def _dataset(
+        self, task: str, rows: pd.DataFrame, features: list[str], label: str, classes: int
+    ) -> Dataset:
         parts = rows[rows.is_training], rows[~rows.is_training]
-        splits = [Split(part[predictors.FEATURES[task]], part[label].to_numpy()) for part in parts]
+        splits = [Split(part[features], part[label].to_numpy()) for part in parts]
         info = TraceInfo(schema.KIND, workload=self._workload)
         return Dataset.from_splits(task, *splits, classes=classes, trace_info=info)
 
     def _tune_classifier(self, name: str, rows: pd.DataFrame) -> Callable[[int], Model]:
-        data = self._dataset("lakeml" if name == CLASSIFIER else name, rows, "slow", classes=2)
+        task = "lakeml" if name == CLASSIFIER else name
+        data = self._dataset(task, rows, predictors.FEATURES[task], "slow", classes=2)
         epochs = self._epochs(len(data.train))
         return predictors.tune(data, rows.latency_ns, self._run.config, epochs)[0].refit
 
     def _tune_regression(self) -> Callable[[int], Model]:
-        config, races = self._run.config, self._recordings.races
-        rows = races.features.assign(latency_ns=np.maximum(races.first_ns, 1))
+        config, rows = self._run.config, self._recordings.routing_rows()
         rows["is_training"] = np.arange(len(rows)) < _TRAIN_SHARE * len(rows)
-        data = self._dataset("lakeml", rows, "latency_ns", classes=0)
+        data = self._dataset("lakeml", rows, ROUTING_FEATURES, "relative_latency", classes=0)
         model = replace(config.model, max_epochs=self._epochs(len(data.train) / REPLICAS))
         # A shape that the user has chosen is kept, and gets two more learning rates instead.
         if "model.hidden" in config.overridden:

@@ -9,7 +9,7 @@ import pandas as pd
 from lakeml import lab
 from lakeml.errors import LakemlError
 from lakeml.subsystems.blockio.drives import Drives, Policy, Trial
-from lakeml.subsystems.blockio.hedging import Races, ranked_slopes, rule_within
+from lakeml.subsystems.blockio.hedging import Races, ranked_slopes, relative_latencies, rule_within
 from lakeml.subsystems.blockio.params import HEURISTICS, MIN_ROWS, REPLICAS, HedgeRule, LoopConfig
 from lakeml.subsystems.blockio.scenarios import Scenario
 
@@ -41,16 +41,25 @@ class Recordings:
         """The block trace of the training requests without rerouting or hedging."""
         return self._record(Policy(), "without rerouting")
 
-    @cached_property
-    def races(self) -> Races:
-        """The training reads, each sent to a random drive and to the next one at once."""
-        trace = self._record(Policy("random", hedge=HedgeRule(0)), "with every read hedged")
-        races = Races.of(trace, REPLICAS * self._params.rows, self._params.copy_mbps)
-        if len(races.features) < MIN_ROWS:
+    def _check_enough(self, rows: pd.DataFrame) -> None:
+        if len(rows) < MIN_ROWS:
             raise LakemlError(
-                f"{self.scenario.name}: has {len(races.features)} reads to learn from, and needs "
+                f"{self.scenario.name}: has {len(rows)} reads to learn from, and needs "
                 f"{MIN_ROWS}: replay more requests"
             )
+
+    def routing_rows(self) -> pd.DataFrame:
+        """Send each training read to two drives at random, and return ``relative_latencies``."""
+        trace = self._record(Policy("random", hedge=HedgeRule(0)), "to learn routing")
+        self._check_enough(rows := relative_latencies(trace, REPLICAS * self._params.rows))
+        return rows
+
+    @cached_property
+    def races(self) -> Races:
+        """The training reads, each sent to the two least busy drives, as a good policy would."""
+        trace = self._record(Policy("least-pending", hedge=HedgeRule(0)), "to learn hedging")
+        races = Races.of(trace, REPLICAS * self._params.rows, self._params.copy_mbps)
+        self._check_enough(races.features)
         return races
 
     @cached_property
@@ -74,7 +83,7 @@ class Recordings:
 
 
 def best_rule(run: lab.Run, recordings: Recordings) -> Policy:
-    """Return the heuristic and hedging rule with the lowest mean latency on the validation requests.
+    """Return the heuristic and hedging rule with the lowest mean latency in validation.
 
     A rule that sends more extra reads than plain hedging is left out, as the model may not either.
     """

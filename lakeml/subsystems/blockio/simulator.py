@@ -84,7 +84,7 @@ def _split(requests: pd.DataFrame) -> tuple[dict[str, np.ndarray], np.ndarray]:
 
 
 class Simulator(Drives):
-    """Simulated drives, which ``loop.inference_ns``, ``loop.copy_mbps`` and ``loop.writes`` set up."""
+    """Simulated drives. Of ``params`` they use ``inference_ns``, ``copy_mbps`` and ``writes``."""
 
     source, capacity_bytes = lab.SIMULATED, CAPACITY_BYTES
     policies = (*RULES, *MODELS, *REFERENCES)
