@@ -75,7 +75,7 @@ def test_the_papers_writes_are_a_labelled_variant(tmp_path):
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_trace_without_latencies_runs_under_every_policy(tmp_path, trace):
     every = [*DEFAULT_POLICIES, "lakeml-classifier"]
-    given = saved(trace[:1500], tmp_path / "<b>$x_$.parquet")
+    given = saved(trace[:2400], tmp_path / "<b>$x_$.parquet")
     results, html = run(tmp_path, given, *SMALL, "seeds=1", f"loop.policies=[{','.join(every)}]")
     means = results[results.metric == "mean_latency"]
     assert list(means.policy) == every and means.value.between(40, 2000).all()
