@@ -14,8 +14,8 @@ from lakeml.subsystems.blockio.scenarios import HOME_WRITES, Scenario
 __all__ = ["add_lake_means", "loop_page"]
 
 _LATENCIES = ("mean_latency", "p99_latency")
-_COLUMNS = (*_LATENCIES, "extra_reads", "extra_bytes", "rerouted", "inference_time")
-_COLUMNS += ("mean_lateness", "p99_lateness")
+_COLUMNS = [*_LATENCIES, "extra_reads", "extra_bytes", "rerouted", "inference_time"]
+_COLUMNS += ["mean_lateness", "p99_lateness"]
 # Mean read latency in µs (Fingler et al., ASPLOS 2023, figure 7): baseline, and LinnOS on the CPU.
 _LAKE = {
     "azure": (103, 122),
