@@ -6,7 +6,7 @@ from lakeml import lab
 from lakeml.subsystems.tiering.accesses import load
 from lakeml.subsystems.tiering.learning import Learner
 from lakeml.subsystems.tiering.live import LiveTiers, Placement, check_nodes
-from lakeml.subsystems.tiering.params import HotsetConfig
+from lakeml.subsystems.tiering.params import HotsetConfig, TiersConfig
 from lakeml.subsystems.tiering.sol import SAMPLING, loop_ms, page_out_shares
 from lakeml.subsystems.wave.live import live_rocksdb, memory_agent
 from lakeml.subsystems.wave.params import WaveConfig
@@ -33,7 +33,9 @@ def tier_live(run: lab.Run, kernel: lab.Kernel, options: WaveConfig, learner: Le
     """Place hotset's pages by agents: SOL, and a model that has learned from a recording."""
     hotset, seed = run.params("hotset", HotsetConfig), run.config.seed
     past = load(lab.trace(run, kernel, "hotset"), run.config.sections["epochs"])
-    run.save_model(learner.train(past.epochs(), hotset.fast_pages, seed), seed, "memory")
+    # The agents are compared by their hit rates, so the model is chosen as if nothing else cost.
+    by_hits = TiersConfig(migration_ns=0, inference_ns=0)
+    run.save_model(learner.train(past.epochs(), hotset.fast_pages, seed, by_hits), seed, "memory")
     agent, model = partial(memory_agent, kernel), run.folder / "models/memory.safetensors"
     placements = {
         "first-touch": Placement(),

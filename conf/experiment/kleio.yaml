@@ -5,7 +5,7 @@ defaults:
   - override /target: none
   - override /probe: pages
   - override /workload: hotset
-  - override /model: pages
+  - override /model: page_forest
   - override /quantize: int16
 
 experiment:
@@ -26,23 +26,29 @@ tiers:
   train_share: 0.7 # The share of the epochs that policies learn from. The rest are scored.
   fast_share: 0.2 # The size of the fast tier, as a share of the pages that the trace touches.
   fast_sweep: [0.05, 0.1, 0.4] # Further sizes of the fast tier to simulate.
-  # The policies to compare. `history` and `oracle` always run.
-  policies: [first-touch, lru, history, moving-average, sol, kleio, lakeml, oracle]
+  # The policies to compare. `history`, `best-rule`, `clairvoyant` and `oracle` always run.
+  policies:
+    [first-touch, lru, history, history-neighbours, history-recurring, moving-average, sol, kleio, best-rule, lakeml]
   custom: {} # Your own policies by name, such as `+tiers.custom.mine=mine.py:Mine`.
   learned_pages: 100 # The number of pages that get an LSTM in `kleio`.
   learned_sweep: [10, 30, 200] # Further numbers of such pages to simulate.
   # The hidden units of each LSTM. The paper's 256 take about 250 times the arithmetic.
-  # `model.device` chooses where they are trained.
   lstm_width: 16
+  lstm_device: null # The PyTorch device that trains the LSTMs. If null, it is `model.device`.
   # Where the trained LSTMs run: `here`, or in the `worker`, through the target's kernel if any.
   lstm_on: here
-  paper_protocol: true # Whether to run `kleio-paper` and `kleio-coeus` too.
-  # The predicted accesses per epoch below which `lakeml` promotes no page. More saves migrations.
+  paper_protocol: true # Whether to run `history-paper`, `kleio-paper` and `kleio-coeus` too.
+  # Whether policies may promote pages before their first use, which the module cannot do.
+  promote_untouched: false
+  # The predicted accesses per epoch below which no page is promoted, whatever the horizon.
   min_count: 0.1
   fast_ns: 50 # The cost of an access to the fast tier, in ns.
   slow_ns: 150 # The cost of an access to the slow tier, in ns.
   migration_ns: 1000 # The cost of moving one page, in ns.
   epoch_ns: 3000 # The fixed cost of an epoch, in ns.
   scan_ns: 0 # The cost of SOL's scan of one batch, in ns.
-  live_seconds: 12 # The length of each live run, in seconds.
+  # The cost of one inference, in ns. If null, that of `lakeml` is measured on this machine.
+  inference_ns: null
+  warm_up_seconds: 12 # The time for which a live workload runs before it is measured, in seconds.
+  live_seconds: 12 # The measured length of each live run, in seconds.
   pages_per_second: 8192 # The limit on page migrations in a live run.

@@ -1,4 +1,4 @@
-# Predicts a page's accesses in the next epoch, from the tiering hook's features.
+# A network that predicts a page's accesses per epoch, from the tiering hook's features.
 hidden: [32, 16]
 log_features: ["*"]
 scaling: range

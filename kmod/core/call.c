@@ -5,6 +5,7 @@
 #include <linux/percpu.h>
 #include <linux/sched/clock.h>
 
+#include "../portable/fixed.h"
 #include "read.h"
 
 static void ask(struct lakeml_hook *hook, const struct lakeml_binding *binding, const s64 *features,
@@ -56,6 +57,23 @@ bool lakeml_hook_ask(struct lakeml_hook *hook, const s64 *features, struct lakem
 	return verdict->decision != LAKEML_MISSING;
 }
 EXPORT_SYMBOL_GPL(lakeml_hook_ask);
+
+s64 lakeml_hook_thousandths(struct lakeml_hook *hook, const struct lakeml_verdict *verdict)
+{
+	const struct lakeml_binding *binding;
+	s64 value = LAKEML_MISSING;
+
+	rcu_read_lock();
+	binding = rcu_dereference(hook->slot->binding);
+	if (verdict->decision != LAKEML_MISSING && verdict->head != LAKEML_HEAD_REGRESSION)
+		value = 1000 * verdict->decision;
+	else if (verdict->decision != LAKEML_MISSING && binding->serial == verdict->binding &&
+		 binding->model->engine.net.output)
+		value = lakeml_label_thousandths(binding->model->engine.net.output, verdict->decision);
+	rcu_read_unlock();
+	return value;
+}
+EXPORT_SYMBOL_GPL(lakeml_hook_thousandths);
 
 void lakeml_hook_count(struct lakeml_hook *hook)
 {

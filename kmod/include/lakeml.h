@@ -229,6 +229,11 @@ struct lakeml_verdict {
  * a random class.
  */
 bool lakeml_hook_ask(struct lakeml_hook *hook, const s64 *features, struct lakeml_verdict *verdict);
+/*
+ * Return a verdict's prediction in thousandths of the label's unit. It is LAKEML_MISSING if the model
+ * has abstained, or is a regression that has been replaced since or whose image gives no unit.
+ */
+s64 lakeml_hook_thousandths(struct lakeml_hook *hook, const struct lakeml_verdict *verdict);
 /* Count a call; and, once its label is known, count whether the prediction was right. */
 void lakeml_hook_count(struct lakeml_hook *hook);
 void lakeml_hook_judge(struct lakeml_hook *hook, const struct lakeml_verdict *verdict, s64 label);

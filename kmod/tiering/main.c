@@ -19,6 +19,7 @@ static char process[TASK_COMM_LEN];
 static struct pid *followed;
 static unsigned int scan_ms = 100, scans = 4, fast_node, slow_node = 1;
 static unsigned int fast_pages = MAX_PAGES, pages_per_second = 25600;
+static struct lakeml_tier_policy policy = { .horizon = 1 };
 
 DEFINE_MUTEX(space_lock);
 struct space tracked;
@@ -199,6 +200,7 @@ static void scan_once(struct mm_struct *mm, struct tiers *tiers)
 		lakeml_pages_close(tracked.pages, tracked.count);
 		if (!enclave)
 			end_epoch(&tiering_hook, mm, &tracked, tiers);
+		tracked.arrivals = 0;
 	}
 	mutex_unlock(&space_lock);
 	if (enclave) {
@@ -217,7 +219,7 @@ static void tick(struct work_struct *work)
 	mm = follow_unless_refused();
 	if (!mm || scanned != followed)
 		start_over(mm ? followed : NULL);
-	tiers = (struct tiers){ fast_node, slow_node, fast_pages };
+	tiers = (struct tiers){ fast_node, slow_node, fast_pages, .policy = policy };
 	period = msecs_to_jiffies(scan_ms);
 	kernel_param_unlock(THIS_MODULE);
 
@@ -267,7 +269,7 @@ static void stand_down(struct lakeml_hook *unused)
 struct lakeml_hook tiering_hook = {
 	.name = "tiering",
 	.function = "migrate_vma_pages",
-	/* Every page is scored in every epoch. */
+	/* Every page may be scored in every epoch. */
 	.max_cost = 1 << 14,
 	.features = lakeml_page_names,
 	.feature_count = LAKEML_PAGE_FEATURES,
@@ -322,6 +324,14 @@ lakeml_param_of(fast_pages, fast_pages, uint);
 MODULE_PARM_DESC(fast_pages, "Most pages that the process may keep on the fast node");
 lakeml_param_of(pages_per_second, pages_per_second, uint);
 MODULE_PARM_DESC(pages_per_second, "Most page migrations per second, in both directions together");
+lakeml_param_range(move_cost, policy.move_cost, 0, 1000000000);
+MODULE_PARM_DESC(move_cost, "Slow accesses that cost as much as one migration; with 0, scores only rank the pages");
+lakeml_param_range(horizon, policy.horizon, 1, 1000);
+MODULE_PARM_DESC(horizon, "Epochs in which a migration must pay for itself");
+lakeml_param_range(headroom, policy.headroom, 0, 1000);
+MODULE_PARM_DESC(headroom, "Part of the budget to keep free, as a multiple of the last epoch's new pages");
+lakeml_param_range(estimate_epochs, policy.estimate_epochs, 0, 1000);
+MODULE_PARM_DESC(estimate_epochs, "Span of the average that stands in for the model between inferences; 0 scores every page");
 lakeml_param_shown(state, get_state);
 MODULE_PARM_DESC(state, "Read-only: pid, pages, fast pages, scans, accesses, fast-node accesses, promoted, demoted, failed");
 

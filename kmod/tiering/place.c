@@ -1,104 +1,103 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The end of an epoch: score every page, and choose the moves that the budget and the rate allow. */
+/* The end of an epoch: score the pages, and make the moves that pay, within the budget and the rate. */
 #include <linux/slab.h>
-#include <linux/sort.h>
 
 #include "tiering.h"
 
-struct rank {
-	s64 score;
-	struct lakeml_page *page;
+/* A prediction of at least this many thousandths of an access counts as one of use. */
+#define LIKELY_USED 500
+
+struct decision {
+	struct lakeml_plan plan;
+	struct lakeml_hook *hook;
+	struct space *space;
+	u64 binding;		/* of the model that has scored the pages */
+	bool is_void;		/* the slot has no model, or got another meanwhile */
 };
 
-/* As in the simulator: by score, then the fast ones, then the latest used. */
-static int better_first(const void *left, const void *right)
-{
-	const struct rank *a = left, *b = right;
-	static u16 compared;
+/* What the pages' scores are. Only the scanning work uses these. */
+static struct lakeml_verdict last;
+static bool are_counts;
 
-	if (!++compared)
-		cond_resched();
-	if (a->score != b->score)
-		return a->score > b->score ? -1 : 1;
-	return (b->page->flags & IS_FAST) - (a->page->flags & IS_FAST) ?: a->page->age - b->page->age;
+static s64 score_page(struct lakeml_plan *plan, u32 id)
+{
+	struct decision *decision = container_of(plan, struct decision, plan);
+	struct lakeml_page *page = &decision->space->pages[id];
+	s64 features[LAKEML_PAGE_FEATURES], score;
+	struct lakeml_verdict verdict;
+
+	if (decision->is_void)
+		return LAKEML_MISSING;
+	lakeml_hook_count(decision->hook);
+	lakeml_page_features(page, features);
+	lakeml_hook_ask(decision->hook, features, &verdict);
+	decision->binding = decision->binding ?: verdict.binding;
+	decision->is_void = !verdict.binding || verdict.binding != decision->binding;
+	score = plan->policy.move_cost ? lakeml_hook_thousandths(decision->hook, &verdict) : verdict.decision;
+	if (score == LAKEML_MISSING)
+		return score;
+	page->score = plan->policy.move_cost ? lakeml_clamp(score, -LAKEML_MAX_SCORE, LAKEML_MAX_SCORE) : score;
+	page->flags |= IS_SCORED;
+	return page->score;
 }
 
-/*
- * List the movable pages that are on the fast node or predicted hot. Returns 0 unless one model
- * scored them all.
- */
-static u32 score_pages(struct lakeml_hook *hook, struct space *space, struct rank *ranks)
+/* Count whether the page's last prediction has come true, and carry its estimate forward. */
+static void review(struct decision *decision, struct lakeml_page *page)
 {
-	/* Identifies the model whose scores the pages' flags hold. */
-	static struct lakeml_verdict last;
-	struct lakeml_verdict verdict = {};
-	struct lakeml_page *page;
-	bool is_whole = true;
-	u32 count = 0;
+	const struct lakeml_tier_policy *policy = &decision->plan.policy;
 
-	for (page = space->pages; page < space->pages + space->count; page++) {
-		s64 features[LAKEML_PAGE_FEATURES];
-		u64 before = verdict.binding;
+	last.decision = page->score >= (are_counts ? LIKELY_USED : 1);
+	if (page->flags & IS_SCORED)
+		lakeml_hook_judge(decision->hook, &last, page->count[0] > 0);
+	page->flags &= ~IS_SCORED;
+	if (lakeml_scores_on_demand(policy))
+		page->score = lakeml_estimate(policy, are_counts ? page->score : 0, page->count[0]);
+}
 
-		last.decision = !!(page->flags & IS_WANTED);
-		if (page->flags & IS_SCORED)
-			lakeml_hook_judge(hook, &last, page->count[0] > 0);
-		page->flags &= ~(IS_SCORED | IS_WANTED);
-		lakeml_hook_count(hook);
-		lakeml_page_features(page, features);
-		lakeml_hook_ask(hook, features, &verdict);
-		if (!verdict.binding)
-			return 0;
-		is_whole &= !before || before == verdict.binding;
-		/* A page on which the model abstains stays where it is. */
-		if (verdict.decision == LAKEML_MISSING)
-			continue;
-		page->flags |= IS_SCORED | (verdict.decision > 0 ? IS_WANTED : 0);
+/* Flag the pages to move. */
+static void choose_moves(struct decision *decision, struct lakeml_rank *ranks, const struct tiers *tiers)
+{
+	struct lakeml_plan *plan = &decision->plan;
+	struct space *space = decision->space;
+	enum lakeml_step step;
+	u32 moves = 0, id;
+
+	lakeml_plan_start(plan, ranks, space->count, tiers->budget, space->fast, space->arrivals);
+	for (id = 0; id < space->count; id++) {
+		struct lakeml_page *page = &space->pages[id];
+
+		review(decision, page);
 		if (page->stuck)
 			page->stuck--;
-		else if (page->flags & (IS_FAST | IS_WANTED))
-			ranks[count++] = (struct rank){ verdict.decision, page };
+		else
+			lakeml_plan_add(plan, (struct lakeml_rank){ page->score, -page->age, id },
+					page->flags & IS_FAST, lakeml_page_signs(page, plan->policy.move_cost));
 		cond_resched();
 	}
-	last.binding = is_whole ? verdict.binding : 0;
-	return is_whole ? count : 0;
-}
-
-/* The worst fast page makes room for the best slow one, until the moves are spent. */
-static void choose_moves(struct rank *ranks, u32 count, u32 fast, const struct tiers *tiers)
-{
-	u32 stuck = fast, top, best = 0, worst = count, moves, i;
-
-	for (i = 0; i < count; i++)
-		stuck -= ranks[i].page->flags & IS_FAST;
-	top = min(count, tiers->budget - min(tiers->budget, stuck));
-	sort(ranks, count, sizeof(*ranks), better_first, NULL);
-	for (moves = 0; moves < tiers->moves; moves++) {
-		while (best < top && ranks[best].page->flags & IS_FAST)
-			best++;
-		while (worst > top && !(ranks[worst - 1].page->flags & IS_FAST))
-			worst--;
-		if (fast < tiers->budget && best < top) {
-			ranks[best++].page->flags |= IS_MOVING;
-			fast++;
-		} else if (worst > top) {
-			ranks[--worst].page->flags |= IS_MOVING;
-			fast--;
-		} else {
-			break;
+	while (moves < tiers->moves && (step = lakeml_plan_step(plan, &id)) != LAKEML_PLAN_DONE) {
+		if (step == LAKEML_PLAN_MOVE) {
+			space->pages[id].flags |= IS_MOVING;
+			moves++;
 		}
+		cond_resched();
 	}
 }
 
 void end_epoch(struct lakeml_hook *hook, struct mm_struct *mm, struct space *space, struct tiers *tiers)
 {
-	struct rank *ranks = kvmalloc_array(space->count, sizeof(*ranks), GFP_KERNEL | __GFP_NOWARN);
-	u32 count, i;
+	struct decision decision = { { .policy = tiers->policy, .score = score_page }, hook, space };
+	struct lakeml_rank *ranks = kvmalloc_array(space->count, sizeof(*ranks), GFP_KERNEL | __GFP_NOWARN);
+	u32 i;
 
-	count = ranks ? score_pages(hook, space, ranks) : 0;
-	if (!count)
-		goto out;
-	choose_moves(ranks, count, space->fast, tiers);
+	if (!ranks)
+		return;
+	choose_moves(&decision, ranks, tiers);
+	kvfree(ranks);
+	last.binding = decision.is_void ? 0 : decision.binding;
+	are_counts = tiers->policy.move_cost && !decision.is_void;
+	/* The next scan clears the flags of moves that are not made. */
+	if (decision.is_void)
+		return;
 	for (i = 0; i < space->count; i++) {
 		bool moves = space->pages[i].flags & IS_MOVING;
 
@@ -106,6 +105,4 @@ void end_epoch(struct lakeml_hook *hook, struct mm_struct *mm, struct space *spa
 	}
 	demote(mm, space, tiers);
 	promote(mm, space, tiers);
-out:
-	kvfree(ranks);
 }

@@ -32,8 +32,9 @@ static void found(struct scan *scan, unsigned long address, int node, bool acces
 		return;
 	page = &next->pages[next->count++];
 	*page = old ? *old : lakeml_page_new(address >> PAGE_SHIFT);
+	next->arrivals += !old;
 	page->now += accessed;
-	page->flags &= IS_SCORED | IS_WANTED | PACE;
+	page->flags &= IS_SCORED | PACE;
 	page->flags |= (node == scan->fast_node ? IS_FAST : 0) | (accessed ? IS_SEEN : 0);
 	next->fast += node == scan->fast_node;
 }
@@ -123,6 +124,7 @@ void scan_space(struct mm_struct *mm, const struct space *last, struct space *ne
 	bool more;
 
 	next->count = next->fast = 0;
+	next->arrivals = last->arrivals;
 	do {
 		struct vm_area_struct *vma;
 
@@ -136,6 +138,9 @@ void scan_space(struct mm_struct *mm, const struct space *last, struct space *ne
 		mmap_read_unlock(mm);
 		cond_resched();
 	} while (more);
+	/* The first scan finds pages of any age. */
+	if (!last->count)
+		next->arrivals = 0;
 	/* A CPU sets no bit for a page that it still has in its TLB. */
 	on_each_cpu(flush, NULL, true);
 }

@@ -5,7 +5,7 @@
 #include <linux/mm.h>
 
 #include "../include/lakeml_enclave.h"
-#include "portable/pages.h"
+#include "portable/placement.h"
 
 #define MAX_PAGES	(1U << 24)
 /* A page that could not be moved is left alone for this many epochs, so that others get a turn. */
@@ -15,8 +15,7 @@
 enum {
 	IS_FAST = 1,
 	IS_SEEN = 2,		/* by the last scan */
-	IS_SCORED = 4,
-	IS_WANTED = 8,		/* its last score was above 0 */
+	IS_SCORED = 4,		/* by the model, when the last epoch ended */
 	IS_MOVING = 16,
 	PACE = 224,		/* with an agent: the page is scanned once in 2^PACE scans */
 };
@@ -35,12 +34,14 @@ struct space {
 	struct lakeml_page *pages;
 	u32 count, room;
 	u32 fast;
+	u32 arrivals;		/* the pages that this epoch's scans have found for the first time */
 };
 
 struct tiers {
 	int fast_node, slow_node;
 	u32 budget;
 	u32 moves;		/* the most in this epoch */
+	struct lakeml_tier_policy policy;
 };
 
 /* Since the hook was turned on. */

@@ -9,6 +9,7 @@ import mmap
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from enum import IntEnum
 from typing import Any, Protocol
 
@@ -18,8 +19,9 @@ from lakeml.errors import LakemlError, check_known
 from lakeml.models.model import Model
 from lakeml.subsystems.tiering._native import ffi
 from lakeml.subsystems.tiering.epoch import Epoch, padded
+from lakeml.subsystems.tiering.placement import FREE_MOVES, Offer, Settings, Tiers
 from lakeml.subsystems.tiering.policies import Scored
-from lakeml.subsystems.tiering.simulator import Policy, Tier
+from lakeml.subsystems.tiering.simulator import Policy
 from lakeml.subsystems.tiering.sol import SAMPLING, Sol
 from lakeml.subsystems.tiering.tracker import FEATURES
 
@@ -87,6 +89,9 @@ class MemoryAgent:
         if policy == "lakeml" and not (model and {*model.features} <= {*FEATURES}):
             raise LakemlError("policy lakeml needs a model of the tiering hook's features")
         self._model, self._pages_out = model if policy == "lakeml" else None, pages_out
+        settings = Settings.of(self._model.provenance) if self._model else FREE_MOVES
+        # An agent runs beside the process, so it scores every page in every epoch.
+        self._settings = replace(settings, estimate_epochs=0)
         self._start_over(0)
 
     def _start_over(self, pid: int) -> None:
@@ -97,6 +102,7 @@ class MemoryAgent:
         self._scans: list[tuple[int, bytes]] = []
         self._pending_bits: list[bytes] = []
         self._last = np.empty(0, np.int64)
+        self._present = np.empty(0, bool)
 
     def _epoch(self, scans: int) -> tuple[Epoch, np.ndarray, np.ndarray]:
         """Return the epoch of the collected scans, with masks of the present and the fast pages."""
@@ -129,22 +135,20 @@ class MemoryAgent:
             agent.call(number, sets := self._sets(chosen), len(sets), barrier, *words)
             return sets
 
-        def lowest(chosen: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:
-            among = np.flatnonzero(chosen)
-            chosen[among[np.argsort(keys[among], kind="stable")[count:]]] = False
-            return chosen
-
         epoch, present, fast = self._epoch(scans)
         scores = np.where(present, self._policy.predict(epoch), 0)
+        is_new = present & ~padded(self._present, len(present))
+        arrivals, self._present = int(is_new.sum()) if epoch.number else 0, present
         if self._pages_out:
-            _page_out(self._pid, call(Code.CALL_PAGE_OUT, present & (scores <= 0)))
+            is_cold = (scores <= 0) | (scores < self._settings.move_cost / self._settings.horizon)
+            _page_out(self._pid, call(Code.CALL_PAGE_OUT, present & is_cold))
         else:
-            tier = Tier(budget, fast.copy())
-            tier.place(scores, epoch.last)
-            # Of the moves that the rate allows, half make room for the other half.
-            leaving = min(moves, max(0, (moves + int(fast.sum()) - budget + 1) // 2))
-            call(Code.CALL_DEMOTE, lowest(fast & ~tier.fast, scores, leaving))
-            call(Code.CALL_PROMOTE, lowest(tier.fast & ~fast, -scores, moves - leaving))
+            tiers = Tiers(len(fast), [(budget, self._settings)])
+            tiers.start_from(fast)
+            ids = np.flatnonzero(present)
+            tiers.place(scores, Offer(ids, epoch.last, epoch.counts, arrivals, moves))
+            call(Code.CALL_DEMOTE, fast & ~tiers.fast[0])
+            call(Code.CALL_PROMOTE, tiers.fast[0] & ~fast)
         if isinstance(self._policy, Sol):
             paces = self._policy.plan()
             for pace in np.unique(paces).tolist():

@@ -1,6 +1,7 @@
 """Functions for studying a memory trace in a notebook."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,13 @@ from lakeml.errors import LakemlError
 from lakeml.subsystems.tiering.accesses import PAGE_SHIFT, load
 from lakeml.subsystems.tiering.epoch import Epoch, padded
 from lakeml.subsystems.tiering.params import TiersConfig
+from lakeml.subsystems.tiering.policies import Clairvoyant, FirstTouch, History, MovingAverage
+from lakeml.subsystems.tiering.simulator import simulate
 from lakeml.system.files import PathLike
 
 __all__ = ["Epoch", "counts", "hit_rates"]
 
 _MAX_CELLS = 1 << 28
-_RULES = ("first-touch", "history", "moving-average", "oracle")
 
 
 def counts(trace: pd.DataFrame | PathLike, epochs: int = 200) -> pd.DataFrame:
@@ -39,14 +41,16 @@ def hit_rates(
     """Return the simulated hit rate of your policies and of the rules, by the fast tier's size.
 
     ``policies`` maps names to classes with a method ``predict(epoch)``. ``fast_shares`` are shares
-    of the trace's pages. The hit rates are those of the last 30% of the epochs.
+    of the trace's pages. The hit rates are those of the last 30% of the epochs. Moves are free
+    here, and `oracle`, which knows the next epoch's counts, has the highest hit rate that there is.
     """
-    from lakeml.subsystems.tiering.comparison import Lineup, Simulator  # It loads PyTorch.
-
     options = TiersConfig(epochs, fast_sweep=list(fast_shares), custom=dict(policies))
-    accesses, lineup, rates = load(trace, epochs), Lineup(options, custom=policies), {}
-    for name in (*policies, *_RULES):
-        policy = lineup.factories(name, accesses, seed=0)[name]()
-        metrics = Simulator(options).replay(accesses, policy, tuple(fast_shares))
-        rates[name] = [metrics[share]["hit_rate"] for share in fast_shares]
+    accesses, first, rates = load(trace, epochs), options.training_epochs, {}
+    rules = {"first-touch": FirstTouch, "history": History, "moving-average": MovingAverage}
+    for name, make in {**policies, **rules, "oracle": partial(Clairvoyant, accesses)}.items():
+        if hasattr(policy := make(), "fit"):
+            policy.fit(accesses.epochs(first), 0)
+        capacities = [*map(accesses.capacity, fast_shares)]
+        hits = simulate(accesses, policy, capacities, promote_untouched=True).hits[first:]
+        rates[name] = np.sum(hits, axis=0) / (accesses.bounds[-1] - accesses.bounds[first])
     return pd.DataFrame(rates, pd.Index(fast_shares, name="fast_share"))

@@ -13,11 +13,14 @@ from lakeml.offload.caller import Caller
 from lakeml.subsystems.tiering import lstms
 from lakeml.subsystems.tiering.accesses import Accesses
 from lakeml.subsystems.tiering.epoch import Epoch, padded
-from lakeml.subsystems.tiering.policies import Oracle
-from lakeml.subsystems.tiering.simulator import Policy, Tier
+from lakeml.subsystems.tiering.placement import FREE_MOVES, Offer, Tiers
+from lakeml.subsystems.tiering.policies import Clairvoyant
+from lakeml.subsystems.tiering.simulator import Policy
 
 _VALIDATION_SHARE = 0.2
 _MODEL = "kleio"
+# About the peak of one core with AVX-512, so the LSTMs are charged less than they would take.
+_MULTIPLY_ADDS_PER_NS = 32
 
 
 class Worker(NamedTuple):
@@ -29,15 +32,15 @@ class Worker(NamedTuple):
 
 def ranked_pages(epochs: Iterable[Epoch], capacity: int) -> np.ndarray:
     """Rank pages by accesses times the number of epochs in which the history rule missed them."""
-    history, oracle = Tier(capacity), Tier(capacity)
-    accesses, misplaced = np.zeros((2, 0), np.int64)
+    pages = max(len(epoch.pages) for epoch in epochs)
+    tiers = Tiers(pages, [(capacity, FREE_MOVES)])
+    accesses, misplaced = np.zeros((2, pages), np.int64)
     for epoch in epochs:
-        count = len(epoch.pages)
-        oracle.place(epoch.counts, epoch.last)
-        wrong = oracle.fast & ~padded(history.fast, count) & (epoch.counts > 0)
-        accesses = padded(accesses, count) + epoch.counts
-        misplaced = padded(misplaced, count) + wrong
-        history.place(epoch.counts, epoch.last)
+        # The best placement for an epoch is the one that the history rule gives the next.
+        counts, by_history = padded(epoch.counts, pages), tiers.fast[0].copy()
+        tiers.place(counts, Offer(np.flatnonzero(epoch.last >= 0), epoch.last, counts))
+        accesses += counts
+        misplaced += tiers.fast[0] & ~by_history & (counts > 0)
     benefit = accesses * misplaced
     return np.argsort(-benefit, kind="stable")[: np.count_nonzero(benefit)]
 
@@ -85,6 +88,13 @@ class Kleio(Policy):
             fewer._worker = worker.caller
         return fewer
 
+    def inference_ns(self, each_ns: float | None) -> float:
+        """Return the time of an epoch's inferences: ``each_ns`` each, or else by their arithmetic."""
+        # Each of the two layers has four gates, which read its input and its hidden units.
+        multiply_adds = lstms.STEPS * 4 * self._width * (1 + 3 * self._width)
+        least_ns = multiply_adds / _MULTIPLY_ADDS_PER_NS
+        return len(self.chosen) * (least_ns if each_ns is None else each_ns)
+
     def _next_counts(self) -> np.ndarray:
         if self._worker:
             return self._worker.predict(_MODEL, self._recent, outputs=1)
@@ -100,7 +110,7 @@ class Kleio(Policy):
         return scores
 
 
-class Coeus(Oracle):
+class Coeus(Clairvoyant):
     """Kleio as its public simulator, Coeus, has it: the chosen pages get their true next counts."""
 
     def __init__(self, accesses: Accesses, chosen: np.ndarray) -> None:

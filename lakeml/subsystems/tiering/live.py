@@ -1,23 +1,24 @@
-"""The hotset workload, and the backend that runs it under the tiering module."""
+"""The hotset workload, and the backends that run a workload under the tiering module."""
 
 import json
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from lakeml import lab
 from lakeml.config import loading
-from lakeml.config.schema import Config, WorkloadConfig
+from lakeml.config.schema import Config, TuningConfig, WorkloadConfig
 from lakeml.data.trace import TraceInfo
 from lakeml.errors import LakemlError
 from lakeml.models.model import Model
 from lakeml.subsystems.tiering.params import SLOT, HotsetConfig, TieringParameters, TiersConfig
 from lakeml.target import numa
 
-__all__ = ["LiveTiers", "Placement", "check_nodes"]
+__all__ = ["LiveProgram", "LiveTiers", "Outcome", "Placement", "Traffic", "check_nodes"]
 
 NAME = "hotset"
 
@@ -60,6 +61,41 @@ class Placement:
 
 
 @dataclass(frozen=True)
+class Traffic:
+    """What the module has counted in a live run, in the same way under every policy.
+
+    An access is an accessed bit that a scan finds set. Scans can be late on a busy machine, so the
+    accesses are scaled to the number of scans that were due.
+    """
+
+    accesses: float
+    slow_accesses: float
+    migrations: int
+    costs: TiersConfig
+
+    @classmethod
+    def between(
+        cls, start: TieringParameters, end: TieringParameters, scans_due: float, costs: TiersConfig
+    ) -> "Traffic":
+        """Return the difference between two readings of the module's statistics."""
+        if (seen := end.seen - start.seen) <= 0:
+            raise LakemlError("the scans found no access by the process: check pages.process")
+        scale = scans_due / max(end.scans_done - start.scans_done, 1)
+        slow = seen - (end.seen_fast - start.seen_fast)
+        migrations = end.promoted + end.demoted - start.promoted - start.demoted
+        return cls(seen * scale, slow * scale, migrations, costs)
+
+    def metrics(self) -> list[lab.Metric]:
+        ns = self.slow_accesses * (self.costs.slow_ns - self.costs.fast_ns)
+        ns += self.migrations * self.costs.migration_ns
+        return [
+            lab.Metric("placement_cost", ns / 1e6, "ms"),
+            *lab.metrics("count", accesses=self.accesses, slow_accesses=self.slow_accesses),
+            lab.Metric("migrations", self.migrations, "pages"),
+        ]
+
+
+@dataclass(frozen=True)
 class Outcome:
     """What a live run of hotset has measured."""
 
@@ -68,15 +104,22 @@ class Outcome:
     ticks_a_second: int
     # The workload's pages on the fast node when it ended.
     fast_pages: int
-    migrations: int
+    traffic: Traffic
+
+    @property
+    def migrations(self) -> int:
+        return self.traffic.migrations
 
     @property
     def hit_rate(self) -> float:
         return float(np.mean(self.fast_shares))
 
     def metrics(self) -> list[lab.Metric]:
-        counts = lab.metrics("pages", migrations=self.migrations, fast_pages=self.fast_pages)
-        return [lab.Metric("hit_rate", self.hit_rate, "fraction"), *counts]
+        return [
+            *self.traffic.metrics(),
+            lab.Metric("hit_rate", self.hit_rate, "fraction"),
+            lab.Metric("fast_pages", self.fast_pages, "pages"),
+        ]
 
 
 @dataclass(frozen=True)
@@ -88,6 +131,7 @@ class LiveTiers:
     scans: int
     seconds: float
     pages_per_second: int = TiersConfig.pages_per_second
+    costs: TiersConfig = field(default_factory=TiersConfig)
 
     @property
     def source(self) -> str:
@@ -116,4 +160,59 @@ class LiveTiers:
             statistics = TieringParameters.read(kernel)
         if not measured.pop("intact"):
             raise LakemlError("the workload's data was damaged: do not enforce on this kernel")
-        return Outcome(**measured, migrations=statistics.promoted + statistics.demoted)
+        scans_due = 1000 * self.seconds / scan_ms
+        traffic = Traffic.between(TieringParameters(), statistics, scans_due, self.costs)
+        return Outcome(**measured, traffic=traffic)
+
+
+@dataclass(frozen=True)
+class LiveProgram:
+    """Runs any workload under the module, which places one process's pages within a budget.
+
+    The kernel allocates the pages, and the model's sampling applies. Nothing is counted in the
+    first ``warm_up_seconds``, in which the module enforces the budget and the pages get a history.
+    """
+
+    kernel: lab.Kernel
+    process: str
+    fast_pages: int
+    options: TiersConfig
+    tuning: TuningConfig | None = None
+
+    @property
+    def source(self) -> str:
+        """The `source` column of results from this kernel, such as "emulated"."""
+        return lab.source_of(self.kernel)
+
+    def _read_after(
+        self, seconds: float, has_ended: Callable[[], bool]
+    ) -> tuple[TieringParameters, float]:
+        time.sleep(seconds)
+        reading = TieringParameters.read(self.kernel), time.monotonic()
+        if has_ended():
+            raise LakemlError(
+                "the workload has ended during a live run: "
+                "lower tiers.warm_up_seconds and tiers.live_seconds"
+            )
+        return reading
+
+    def run(self, workload: WorkloadConfig, model: Model, seed: int) -> Traffic:
+        """Run the workload once, and return what happened in ``live_seconds`` of it."""
+        kernel, options = self.kernel, self.options
+        parameters = TieringParameters(
+            *(self.process, HotsetConfig.fast_node, HotsetConfig.slow_node),
+            *(self.fast_pages, options.pages_per_second),
+        )
+        # No guard: a poor policy is a result too.
+        session = lab.hook_session(
+            *(kernel, SLOT, model),
+            mode="enforce",
+            guard=False,
+            parameters=parameters,
+            tuning=self.tuning,
+        )
+        long_enough = replace(workload, seconds=options.warm_up_seconds + options.live_seconds + 60)
+        with session, kernel.programs.in_background(long_enough) as has_ended:
+            start, began = self._read_after(options.warm_up_seconds, has_ended)
+            end, ended = self._read_after(options.live_seconds, has_ended)
+        return Traffic.between(start, end, 1000 * (ended - began) / (end.scan_ms or 1), options)

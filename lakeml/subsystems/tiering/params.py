@@ -1,5 +1,6 @@
 """The module's parameters and statistics, and the keys `pages.*`, `hotset.*` and `tiers.*`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,8 +9,14 @@ from lakeml.errors import LakemlError
 from lakeml.target.numa import NO_BALANCING, PAGES_PER_MIB
 from lakeml.target.parameters import TEXT, ModuleParameters, parameter, statistic
 
-POLICIES = ("first-touch", "lru", "history", "moving-average", "sol", "kleio", "lakeml", "oracle")
+POLICIES = (
+    *("first-touch", "lru", "history", "history-neighbours", "history-recurring", "moving-average"),
+    *("sol", "kleio", "best-rule", "lakeml", "clairvoyant", "oracle"),
+)
 SLOT = "tiering"
+MAX_MOVE_COST = 10**9
+# A model that brings no settings only ranks the pages.
+_RANKING_ONLY = {"move_cost": 0, "horizon": 1, "headroom": 0, "estimate_epochs": 0}
 
 __all__ = ["HotsetConfig", "TiersConfig"]
 
@@ -41,6 +48,25 @@ class TieringParameters(ModuleParameters):
         provenance_key="scan_ms",
     )
     scans: int | None = parameter("The scans in an epoch.", (1, 1000), provenance_key="scans")
+    move_cost: int | None = parameter(
+        "The slow accesses that cost as much as one migration. With 0, scores only rank the pages.",
+        (0, MAX_MOVE_COST),
+        provenance_key="move_cost",
+    )
+    horizon: int | None = parameter(
+        "The epochs in which a migration must pay for itself.", (1, 1000), provenance_key="horizon"
+    )
+    headroom: int | None = parameter(
+        "The fast memory to keep free, as a multiple of the last epoch's new pages.",
+        (0, 1000),
+        provenance_key="headroom",
+    )
+    estimate_epochs: int | None = parameter(
+        "The span of the moving average that stands in for the model between inferences. "
+        "With 0, the model scores every page in every epoch.",
+        (0, 1000),
+        provenance_key="estimate_epochs",
+    )
 
     pid: int = statistic()
     pages: int = statistic()
@@ -51,6 +77,12 @@ class TieringParameters(ModuleParameters):
     promoted: int = statistic()
     demoted: int = statistic()
     failed: int = statistic()
+
+    @classmethod
+    def sysfs_from(cls, provenance: Mapping[str, Any]) -> dict[str, str]:
+        """Return a model's parameters. It never inherits the placement settings of another."""
+        defaults = {cls.path(name): str(value) for name, value in _RANKING_ONLY.items()}
+        return defaults | super().sysfs_from(provenance)
 
 
 @dataclass
@@ -101,14 +133,18 @@ class TiersConfig:
     learned_pages: int = 100
     learned_sweep: list[int] = field(default_factory=lambda: [10, 30, 200])
     lstm_width: int = 16
+    lstm_device: str | None = None
     lstm_on: str = "here"
     paper_protocol: bool = True
+    promote_untouched: bool = False
     min_count: float = 0.1
     fast_ns: float = 50
     slow_ns: float = 150
     migration_ns: float = 1000
     epoch_ns: float = 3000
     scan_ns: float = 0
+    inference_ns: float | None = None
+    warm_up_seconds: float = 12
     live_seconds: float = 12
     pages_per_second: int = 8192
 
@@ -127,6 +163,8 @@ class TiersConfig:
         check_range("tiers.min_count", self.min_count, 1e-6, 1e6)
         for key in ("fast_ns", "slow_ns", "migration_ns", "epoch_ns", "scan_ns"):
             check_range(f"tiers.{key}", getattr(self, key), 0, 1e9)
+        check_range("tiers.inference_ns", self.inference_ns or 0, 0, 1e9)
+        check_range("tiers.warm_up_seconds", self.warm_up_seconds, 0, 3600)
         check_range("tiers.live_seconds", self.live_seconds, 1, 3600)
         check_range("tiers.pages_per_second", self.pages_per_second, 0, 2**31)
 
@@ -137,5 +175,6 @@ class TiersConfig:
 
     @property
     def names(self) -> list[str]:
-        """The policies to run. These always include the two references, history and oracle."""
-        return list(dict.fromkeys([*self.policies, *self.custom, "history", "oracle"]))
+        """The policies to run. These always include the references that others are judged by."""
+        references = ["history", "best-rule", "clairvoyant", "oracle"]
+        return list(dict.fromkeys([*self.policies, *self.custom, *references]))

@@ -1,4 +1,4 @@
-"""The rules for placing pages, and the policy that ranks them by a quantized model."""
+"""Policies that read the epochs themselves, and the policy that scores pages by a model."""
 
 from typing import TYPE_CHECKING
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from lakeml.models.model import Model
 from lakeml.subsystems.tiering.epoch import Epoch, padded
+from lakeml.subsystems.tiering.placement import Settings
 from lakeml.subsystems.tiering.simulator import Policy
 from lakeml.subsystems.tiering.tracker import FEATURES, Tracker
 
@@ -18,13 +19,6 @@ class FirstTouch(Policy):
 
     def predict(self, epoch: Epoch) -> np.ndarray:
         return np.zeros(len(epoch.pages))
-
-
-class Lru(Policy):
-    """Prefers the most recently used pages."""
-
-    def predict(self, epoch: Epoch) -> np.ndarray:
-        return np.asarray(epoch.last + 1)
 
 
 class History(Policy):
@@ -46,7 +40,7 @@ class MovingAverage(Policy):
         return np.asarray(self._average)
 
 
-class Oracle(Policy):
+class Clairvoyant(Policy):
     """Ranks pages by their counts in the next epoch, including pages that are not yet known."""
 
     def __init__(self, accesses: "Accesses") -> None:
@@ -57,19 +51,28 @@ class Oracle(Policy):
         return padded(next(self._ahead).counts, self._pages)
 
 
-def model_scores(model: Model, rows: np.ndarray) -> np.ndarray:
-    """Return the model's integer score for each feature vector, as the module computes it."""
+def _decisions(model: Model, rows: np.ndarray) -> np.ndarray:
     if model.features != FEATURES:
         rows = rows.take([FEATURES.index(name) for name in model.features], axis=1)
     return np.asarray(model.engine.infer(rows)[:, 0])
 
 
-class Scored(Policy):
-    """Ranks pages by a model's scores. With ``only_touched``, it never promotes an unused page."""
+def predicted_counts(model: Model, rows: np.ndarray) -> np.ndarray:
+    """Return the accesses per epoch that the quantized model predicts for each feature vector."""
+    unit = model.parts.score_unit if model.head == "regression" else 1
+    return model.to_label_units(_decisions(model, rows) * unit)
 
-    def __init__(self, model: Model, only_touched: bool = False) -> None:
-        self._model, self._only_touched, self._tracker = model, only_touched, Tracker()
+
+class Scored(Policy):
+    """Scores pages by a model as the module does: by its counts, or else by its raw scores."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._tracker = model, Tracker()
+        self._predict = predicted_counts if Settings.of(model.provenance).move_cost else _decisions
 
     def predict(self, epoch: Epoch) -> np.ndarray:
-        scores = model_scores(self._model, self._tracker.features(epoch))
-        return np.where(epoch.last < 0, 0, scores) if self._only_touched else scores
+        return self._predict(self._model, self._tracker.features(epoch))
+
+    def page_signs(self, move_cost: int) -> np.ndarray:
+        """Return the signs by which the module chooses the pages to run the model on."""
+        return self._tracker.signs(move_cost)

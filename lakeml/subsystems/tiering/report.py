@@ -1,7 +1,6 @@
 """The report of experiment=kleio."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 
 import numpy as np
 from matplotlib.colors import LogNorm
@@ -12,13 +11,17 @@ from lakeml.data.trace import TraceInfo
 from lakeml.models.model import Model
 from lakeml.report.plots import PALETTE
 from lakeml.subsystems.tiering.accesses import Accesses
-from lakeml.subsystems.tiering.live import Outcome
+from lakeml.subsystems.tiering.live import Outcome, Traffic
 from lakeml.subsystems.tiering.params import TiersConfig
+from lakeml.subsystems.tiering.placement import Settings
+from lakeml.subsystems.tiering.rules import RULES
+from lakeml.subsystems.tiering.tuning import first_validation_epoch
 
 __all__ = ["HEADLINE", "page"]
 
-HEADLINE = ["hit_rate", "gap_closed", "migrations", "run_time", "scans"]
+HEADLINE = ["run_time", "hit_rate", "migrations", "inference_time", "placement_cost"]
 _MAX_CELLS = 400
+_LIVE_METRICS = ["placement_cost", "slow_accesses", "accesses", "migrations", "hit_rate"]
 _HIT_RATE = "hit rate (fraction of accesses)"
 
 
@@ -48,14 +51,13 @@ def _heat_map(accesses: Accesses, options: TiersConfig) -> Figure:
 
 
 def _sweeps(results: lab.Results) -> Figure:
-    by_pages = results.sweep("learned_pages", "hit_rate").drop_duplicates("x")
-    caption = "Hit rate by the size of the fast tier, with the models trained for the default size."
+    by_pages = results.sweep("learned_pages", "run_time").drop_duplicates("x")
+    caption = "Run time by the size of the fast tier, with the settings of the default size."
     caption += " On the right, Kleio's by its number of LSTMs." * bool(len(by_pages))
     drawing = lab.figure(10, 3.8, lab.SIMULATED, caption)
     panels = drawing.subplots(1, 1 + bool(len(by_pages)), sharey=True, squeeze=False)[0]
-    by_size = results.sweep("fast_share", "hit_rate")
-    lab.draw_sweep(panels[0], by_size, "fast tier (fraction of pages)", _HIT_RATE)
-    panels[0].set_ylim(0, 1.02)
+    by_size = results.sweep("fast_share", "run_time")
+    lab.draw_sweep(panels[0], by_size, "fast tier (fraction of pages)", "run time (ms)")
     drawing.legend(loc="outside right upper", frameon=False)
     for panel in panels[1:]:
         panel.set_prop_cycle(color=["#555555"])
@@ -63,13 +65,12 @@ def _sweeps(results: lab.Results) -> Figure:
     return drawing
 
 
-def _timeline(live: Mapping[tuple[str, str], Sequence[Outcome]], source: str) -> Figure:
+def _timeline(first_runs: Mapping[str, Outcome], source: str) -> Figure:
     caption = "The share of the workload's writes that went to the fast node, with the first seed."
     drawing = lab.figure(9, 3.2, source, caption)
     panel = drawing.subplots()
-    for ((_, name), (outcome, *_)), style in zip(
-        reversed([*live.items()]), ("-", "--", "-.", ":"), strict=False
-    ):
+    styles = ("-", "--", "-.", ":")
+    for (name, outcome), style in zip(reversed([*first_runs.items()]), styles, strict=False):
         seconds = np.arange(len(outcome.fast_shares)) / outcome.ticks_a_second
         panel.plot(seconds, outcome.fast_shares, style, label=name)
     panel.set(xlabel="time (s)", ylabel=_HIT_RATE, ylim=(0, 1))
@@ -77,29 +78,56 @@ def _timeline(live: Mapping[tuple[str, str], Sequence[Outcome]], source: str) ->
     return drawing
 
 
-def _verdict(
-    results: lab.Results, workload: str, names: list[str], models: Mapping[int, Model]
-) -> Iterator[str]:
-    mean = partial(results.mean, workload)
-    rules = [name for name in ("history", "moving-average") if name in names]
-    rule = max(rules, key=lambda name: mean(name, "hit_rate"))
-    shown = [name for name in ("lakeml", "kleio", "sol", rule, "oracle") if name in names]
-    rates = ", ".join(f"{name} {mean(name, 'hit_rate'):.3f}" for name in shown)
-    yield f"The fast tier serves this share of the accesses in the scored epochs: {rates}."
-    if models:
-        yield (
-            "lakeml may promote an untouched page that lies next to used ones. Without that, its "
-            f"hit rate is {mean('lakeml-touched', 'hit_rate'):.3f}."
-        )
+def _verdict(results: lab.Results, workload: str, models: Mapping[int, Model]) -> Iterator[str]:
+    bound, rule = (results.mean(workload, name, "run_time") for name in ("oracle", lab.BEST_RULE))
+    yield f"The best rule takes {rule:.4g} ms, and no policy can take less than {bound:.4g} ms."
     for seed, model in models.items():
-        if (chosen := model.provenance["tiering"]["chosen"]) != "network":
+        facts = model.provenance["tiering"]
+        if facts["chosen"] in RULES:
             yield (
-                f"With seed {seed}, the rule {chosen} beat the network on the validation epochs. "
-                "That rule was saved and scored as lakeml, so model.* and quantize do not show."
+                f"With seed {seed}, the model did not beat the rule {facts['chosen']} on the "
+                "validation epochs. That rule was saved and scored as lakeml, so model.* and "
+                "quantize do not show."
             )
-    deployable = [name for name in names if name != "oracle"]
-    fastest = min(deployable, key=lambda name: mean(name, "run_time"))
-    yield f"With the cost of migrations, the fastest policy other than the oracle is {fastest}."
+        else:
+            yield (
+                f"With seed {seed}, lakeml is a {facts['chosen']} with "
+                f"{Settings.of(model.provenance)}. An inference costs {facts['inference_ns']:g} ns."
+            )
+
+
+def _method(accesses: Accesses, options: TiersConfig) -> str:
+    training = options.training_epochs
+    return (
+        f"The trace has {accesses.bounds[-1]:,} accesses to {accesses.touched:,} pages, and the "
+        f"fast tier holds {accesses.capacity(options.fast_share):,} of them. Policies learn from "
+        f"the first {training} of {options.epochs} epochs, are tuned on the last "
+        f"{training - first_validation_epoch(training)} of those, and are scored on the rest. "
+        f"run_time charges {options.fast_ns:g} ns for a fast access, {options.slow_ns:g} ns for a "
+        f"slow one, {options.migration_ns:g} ns per migration, {options.epoch_ns:g} ns per epoch, "
+        "and the inference time of lakeml and kleio. oracle is a lower bound on run_time. "
+        "clairvoyant knows the next epoch's counts, and moves pages whatever that costs."
+    ) + options.promote_untouched * (
+        " In this variant every policy may promote untouched pages, which the module cannot do."
+    )
+
+
+def _live_section(
+    results: lab.Results, live: Mapping[tuple[str, str], Sequence[Outcome | Traffic]]
+) -> lab.Section:
+    text = (
+        "The module samples, scores and moves the pages. An access is an accessed bit that a scan "
+        "has found set, under every policy alike. placement_cost is the extra time of the slow "
+        "accesses plus the time of the migrations, at the simulator's prices."
+    )
+    workload, frame = next(iter(live))[0], results.frame()
+    rows = frame[frame.workload == workload]
+    figures = {"live-cost": lab.policy_bars(rows, ["placement_cost"])}
+    first_runs = {name: runs[0] for (_, name), runs in live.items() if isinstance(runs[0], Outcome)}
+    if first_runs:
+        figures["live"] = _timeline(first_runs, rows.source.iloc[0])
+    table = results.table(_LIVE_METRICS, workloads=[workload])
+    return lab.Section("Live", [text], table, figures=figures)
 
 
 def page(
@@ -108,46 +136,32 @@ def page(
     accesses: Accesses,
     options: TiersConfig,
     models: Mapping[int, Model],
-    live: Mapping[tuple[str, str], Sequence[Outcome]],
+    live: Mapping[tuple[str, str], Sequence[Outcome | Traffic]],
 ) -> lab.Page:
     """Return the report, given each seed's model and the outcomes of any live runs."""
     frame, names = results.frame(), options.names
-    method = (
-        f"The trace has {accesses.bounds[-1]:,} accesses to {accesses.touched:,} pages, and the "
-        f"fast tier holds {accesses.capacity(options.fast_share):,} of them. Policies learn from "
-        f"the first {options.training_epochs} of {options.epochs} epochs, and are scored on the "
-        f"rest. run_time charges {options.fast_ns:g} ns for a fast access, {options.slow_ns:g} ns "
-        f"for a slow one, {options.migration_ns:g} ns per migration and {options.epoch_ns:g} ns "
-        "per epoch. Inference time is not charged. gap_closed is how far a policy's hit rate gets "
-        "from history's (0) to the oracle's (1)."
-    )
     sampling = {key: str(value) for key, value in accesses.sampling.items()}
     simulated = frame[frame.policy.isin(names) & (frame.source == lab.SIMULATED)]
-    bars = {"policies": lab.policy_bars(simulated, ["hit_rate"])}
-    verdict = [*_verdict(results, workload, names, models)]
+    bars = {"policies": lab.policy_bars(simulated, ["run_time"])}
+    table = results.table(HEADLINE, names, [workload])
     sections = [
-        lab.Section("Policies", [method], results.table(HEADLINE, names), sampling, bars),
+        lab.Section("Policies", [_method(accesses, options)], table, sampling, bars),
+        *([_live_section(results, live)] if live else []),
         lab.Section("The trace", figures={"heat": _heat_map(accesses, options)}),
         lab.Section("Sweeps", figures={"sweeps": _sweeps(results)}),
     ]
+    gaps = ["gap_closed", "time_gap_closed"]
     if results.values(workload, "kleio-paper", "hit_rate"):
         text = (
-            "kleio-paper chooses its pages from the whole trace, and is scored on epochs that its "
-            "LSTMs were trained on. kleio-coeus follows the public simulator, which gives the "
-            "chosen pages their true next counts. Neither could be deployed. The paper reports "
-            "the gap in run time."
+            "These variants have the paper's assumptions: pages move whatever that costs, inference "
+            "is free, and the gaps are those from history-paper to clairvoyant. kleio-paper is "
+            "scored on epochs that its LSTMs were trained on. kleio-coeus follows the public "
+            "simulator, which gives the chosen pages their true next counts. Neither could be "
+            "deployed. The paper reports the gap in run time."
         )
-        protocols = ["kleio", "kleio-paper", "kleio-coeus"]
-        table = results.table(["hit_rate", "gap_closed", "time_gap_closed"], protocols)
+        protocols = ["history-paper", "kleio-paper", "kleio-coeus"]
+        table = results.table(["run_time", "hit_rate", *gaps], protocols)
         sections.append(lab.Section("Kleio's own protocol", [text], table))
-    if live:
-        text = (
-            "The module samples, scores and moves the pages. The workload looks up the node of "
-            "each page that it writes to, and found all of its data intact at the end."
-        )
-        source = frame.source[frame.workload == next(iter(live))[0]].iloc[0]
-        sections.insert(1, lab.Section("Live", [text], figures={"live": _timeline(live, source)}))
-        rates = ", ".join(f"{key[1]} {results.mean(*key, 'hit_rate'):.3f}" for key in live)
-        verdict.append(f"In the live runs, the fast node served this share of accesses: {rates}.")
-    sections.append(lab.Section("Every run", table=results.table([*HEADLINE, "time_gap_closed"])))
+    sections.append(lab.Section("Every run", table=results.table([*HEADLINE, *gaps, "scans"])))
+    verdict = [*_verdict(results, workload, models)]
     return lab.Page("Kleio and SOL: pages in tiered memory", verdict, sections)

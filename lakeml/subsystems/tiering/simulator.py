@@ -1,18 +1,15 @@
-"""Simulates two tiers of memory: after each epoch, the pages with the best scores become fast."""
+"""Simulates two tiers of memory: a policy scores the pages, and the module's code places them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
 
-from lakeml.engine.buffers import pointer
 from lakeml.errors import LakemlError
-from lakeml.subsystems.tiering._native import lib
+from lakeml.subsystems.tiering.accesses import Accesses, Epochs
 from lakeml.subsystems.tiering.epoch import Epoch, padded
-
-if TYPE_CHECKING:
-    from lakeml.subsystems.tiering.accesses import Accesses
+from lakeml.subsystems.tiering.params import TiersConfig
+from lakeml.subsystems.tiering.placement import FREE_MOVES, Offer, Settings, Tiers
 
 
 class Policy:
@@ -26,30 +23,6 @@ class Policy:
         raise NotImplementedError
 
 
-@dataclass
-class Tier:
-    """A fast tier, with its hits in each epoch and the migrations just before each."""
-
-    capacity: int
-    fast: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
-    hits: list[int] = field(default_factory=list)
-    migrations: list[int] = field(default_factory=lambda: [0])
-
-    def serve(self, epoch: Epoch, fresh: np.ndarray) -> None:
-        """Count an epoch's hits. While there is room, a page is fast from its first use."""
-        self.fast = padded(self.fast, len(epoch.pages))
-        room = self.capacity - np.count_nonzero(self.fast)
-        self.fast[fresh[~self.fast[fresh]][:room]] = True
-        self.hits.append(int(epoch.counts @ self.fast[: len(epoch.counts)]))
-
-    def place(self, scores: np.ndarray, last: np.ndarray) -> None:
-        """Fill the tier with the pages that have the best scores, and count the migrations."""
-        scores, last = np.ascontiguousarray(scores, np.float64), padded(last, len(scores), -1)
-        self.fast, scratch = padded(self.fast, len(scores)), np.empty(len(scores), np.uint32)
-        arrays = (pointer(scores), pointer(last), len(scores), pointer(scratch))
-        self.migrations.append(lib.lakeml_tier_place(pointer(self.fast), self.capacity, *arrays))
-
-
 def _scores(policy: Policy, epoch: Epoch, most: int) -> np.ndarray:
     """Return the policy's scores. Raise unless each known page, or each of ``most``, has one."""
     scores = np.asarray(policy.predict(epoch), np.float64)
@@ -61,15 +34,52 @@ def _scores(policy: Policy, epoch: Epoch, most: int) -> np.ndarray:
     return scores
 
 
-def simulate(accesses: "Accesses", policy: Policy, capacities: Sequence[int]) -> list[Tier]:
-    """Replay a trace under a policy, and return a fast tier for each capacity."""
-    tiers = [Tier(capacity) for capacity in capacities]
-    for epoch, fresh in accesses.replay():
-        for tier in tiers:
-            tier.serve(epoch, fresh)
-        if epoch.number + 1 < len(accesses.known):
-            last = epoch.last.copy()  # The policy may change what it is given.
-            scores = _scores(policy, epoch, len(accesses.pages))
-            for tier in tiers:
-                tier.place(scores, last)
-    return tiers
+def replay(
+    epochs: Epochs,
+    policies: Sequence[Policy],
+    tiers: Sequence[tuple[int, Settings]],
+    promote_untouched: bool = False,
+) -> list[Tiers]:
+    """Replay epochs under each policy, with each of the given capacities and settings."""
+    pages = epochs.accesses.pages
+    placed = [Tiers(len(pages), tiers) for _ in policies]
+    by_address, recency = np.argsort(pages), np.full(len(pages), -1)
+    # The module knows in which epoch a page was last used. Kleio's placement knows the very access.
+    knows_access = all(settings == FREE_MOVES for _, settings in tiers)
+    for epoch, fresh in epochs.accesses.replay(len(epochs)):
+        for tier in placed:
+            tier.serve(epoch.counts, fresh)
+        if epoch.number + 1 == len(epochs):
+            break
+        used = np.flatnonzero(epoch.counts)
+        recency[used] = epoch.last[used] if knows_access else epoch.number
+        # A policy may change what it is given, so the offer has a copy.
+        counts = padded(epoch.counts, len(pages)).copy()
+        offer = Offer(by_address[recency[by_address] >= 0], recency, counts, len(fresh))
+        for policy, tier in zip(policies, placed, strict=True):
+            scores = _scores(policy, epoch, len(pages))
+            if promote_untouched:
+                offer = replace(offer, ids=by_address[by_address < len(scores)])
+            tier.place(scores, offer, getattr(policy, "page_signs", None))
+    return placed
+
+
+def simulate(
+    accesses: Accesses,
+    policy: Policy,
+    capacities: Sequence[int],
+    settings: Settings = FREE_MOVES,
+    promote_untouched: bool = False,
+) -> Tiers:
+    """Replay a whole trace under a policy, with a fast tier of each capacity."""
+    tiers = [(capacity, settings) for capacity in capacities]
+    return replay(accesses.epochs(), [policy], tiers, promote_untouched)[0]
+
+
+def run_ns(tiers: Tiers, accesses: Accesses, first: int, options: TiersConfig) -> np.ndarray:
+    """Return each tier's time for the accesses, migrations and epochs from ``first`` on."""
+    hits, end = np.sum(tiers.hits[first:], axis=0), len(tiers.hits)
+    misses = accesses.bounds[end] - accesses.bounds[first] - hits
+    moving = np.sum(tiers.migrations[first:], axis=0) * options.migration_ns
+    fixed = (end - first) * options.epoch_ns
+    return np.asarray(hits * options.fast_ns + misses * options.slow_ns + moving + fixed, float)
