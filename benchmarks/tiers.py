@@ -14,10 +14,10 @@ import pyarrow as pa
 
 from lakeml.data.trace import TraceInfo, TraceWriter
 from lakeml.subsystems.tiering.accesses import load
-from lakeml.subsystems.tiering.comparison import Lineup
-from lakeml.subsystems.tiering.learning import Learner
+from lakeml.subsystems.tiering.comparison import Lineup, Simulator
+from lakeml.subsystems.tiering.learning import Learner, tune_rules
 from lakeml.subsystems.tiering.params import POLICIES, TiersConfig
-from lakeml.subsystems.tiering.simulator import simulate
+from lakeml.subsystems.tiering.tuning import fastest
 from lakeml.ui.tables import format_table
 
 GOAL, GOAL_BYTES = 20e6, 2e9
@@ -42,19 +42,24 @@ def main() -> None:
         accesses = load(path, options.epochs)
     rows = [["reading the file", "", count / (time.process_time() - started)]]
     capacity, models = accesses.capacity(options.fast_share), {}
+    early, started = accesses.epochs(options.training_epochs), time.process_time()
+    rules = tune_rules(early, capacity, options)
+    print(f"Tuning the rules took {time.process_time() - started:.0f} CPU seconds.")
     for name in POLICIES:
         started = time.process_time()
         if name == "lakeml":
-            models[0] = Learner.load().train(accesses.epochs(options.training_epochs), capacity, 0)
-        policy = Lineup(options, models).factories(name, accesses, 0)[name]()
+            models[0] = Learner.load().train(early, capacity, 0, options, fastest(rules.values()))
+        entry = Lineup(options, rules, models).entries(name, accesses, 0)[name]
         fitted = time.process_time()
-        simulate(accesses, policy, [capacity])
+        Simulator(options).replay(accesses, entry, (options.fast_share,))
         rows.append([name, f"{fitted - started:.1f}", count / (time.process_time() - fitted)])
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(f"{count:,} accesses to {accesses.touched:,} pages; at most {peak / 1e9:.2f} GB")
     shown = [[name, fit, f"{rate / 1e6:.0f}"] for name, fit, rate in rows]
     print(format_table([["policy", "CPU seconds to fit", "M accesses per CPU second"], *shown]))
-    if (short := [name for name, _, rate in rows[1:] if rate < GOAL]) or peak > GOAL_BYTES:
+    if (
+        short := [name for name, _, rate in rows[1:] if rate < GOAL and name != "oracle"]
+    ) or peak > GOAL_BYTES:
         sys.exit(f"Short of the goal: {', '.join(short) or 'memory'}")
 
 

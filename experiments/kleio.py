@@ -7,7 +7,14 @@ from lakeml import LakemlError, Model, lab
 from lakeml.subsystems.tiering.accesses import Accesses, load
 from lakeml.subsystems.tiering.comparison import Lineup, Simulator, custom_policies, lstm_worker
 from lakeml.subsystems.tiering.learning import Learner, deployable, tune_rules
-from lakeml.subsystems.tiering.live import LiveProgram, LiveTiers, Outcome, Placement, Traffic, check_nodes
+from lakeml.subsystems.tiering.live import (
+    LiveProgram,
+    LiveTiers,
+    Outcome,
+    Placement,
+    Traffic,
+    check_nodes,
+)
 from lakeml.subsystems.tiering.params import HotsetConfig, TiersConfig
 from lakeml.subsystems.tiering.report import HEADLINE, page
 
@@ -20,7 +27,9 @@ def check_overrides(run: lab.Run, options: TiersConfig) -> None:
         keys = [f"model.{key}" for key in vars(run.config.model) if key != "device"]
         run.refuse(*keys, "quantize", because="tiers.policies lacks lakeml")
         if "kleio" not in options.policies:
-            run.refuse("model", "tiers.inference_ns", because="no policy of tiers.policies has a model")
+            run.refuse(
+                "model", "tiers.inference_ns", because="no policy of tiers.policies has a model"
+            )
     if "kleio" not in options.policies:
         run.refuse("tiers.lstm_device", because="tiers.policies lacks kleio")
     if options.lstm_on != "worker":
@@ -54,19 +63,21 @@ def run_live(
     sampling = accesses.sampling
 
     def policies(_: object, seed: int) -> dict[str, Model]:
-        return {**rules, "lakeml": models[seed]} if models else {**rules}
+        named = {**rules, "lakeml": models[seed]} if models else {**rules}
+        # first-touch is only a point of reference, so it runs once.
+        return {key: named[key] for key in named if key != "first-touch" or seed == run.seeds[0]}
 
     def placements(_: object, seed: int) -> dict[str, Placement]:
         # hotset itself places its pages as first-touch does.
-        named = {policy: Placement(model) for policy, model in policies(_, seed).items()}
-        return named | {"first-touch": Placement()}
+        named = policies(_, seed)
+        return {key: Placement(None if key == "first-touch" else named[key]) for key in named}
 
     if run.workload.name == "hotset":
         scans = sampling["scan_ms"], accesses.scans_per_epoch
         backend = LiveTiers(kernel, *scans, options.live_seconds, options.pages_per_second, options)
         return lab.compare(run, backend, {name: hotset}, placements)
-    capacity, tuning = accesses.capacity(options.fast_share), run.config.tuning
-    program = LiveProgram(kernel, sampling["process"], capacity, options, tuning)
+    capacity = accesses.capacity(options.fast_share)
+    program = LiveProgram(kernel, sampling["process"], capacity, options, run.config)
     with lab.prepare_workload(kernel, run.config) as (workload, _):
         return lab.compare(run, program, {name: workload}, policies)
 
@@ -109,7 +120,13 @@ def run(run: lab.Run) -> None:
             run.results.name_best_rule(f"{run.workload.name}-live", str(best))
             baselines = {"first-touch": rules["first-touch"], lab.BEST_RULE: best}
             as_models = {policy: deployable(rule, early) for policy, rule in baselines.items()}
-            live = run_live(run, kernel, accesses, hotset, as_models, models)
+            # The live metric has no inference time, so the live models are chosen without it.
+            free, live_models = replace(options, inference_ns=0), dict(models)
+            for seed in models:
+                if free != options:
+                    live_models[seed] = learner.train(early, capacity, seed, free, best)
+                run.save_model(live_models[seed], seed, "live")
+            live = run_live(run, kernel, accesses, hotset, as_models, live_models)
         elif kernel:
             lab.note("There is no live run: that needs two NUMA nodes and pages.method=bits")
 

@@ -49,6 +49,6 @@ tiers:
   scan_ns: 0 # The cost of SOL's scan of one batch, in ns.
   # The cost of one inference, in ns. If null, that of `lakeml` is measured on this machine.
   inference_ns: null
-  warm_up_seconds: 12 # The time for which a live workload runs before it is measured, in seconds.
-  live_seconds: 12 # The measured length of each live run, in seconds.
+  warm_up_seconds: 16 # The time for which a live workload runs before it is measured, in seconds.
+  live_seconds: 14 # The measured length of each live run, in seconds.
   pages_per_second: 8192 # The limit on page migrations in a live run.

@@ -5,3 +5,12 @@ claims:
     ours: the share closed, on epochs that they never saw
     figure: { policy: kleio, metric: time_gap_closed }
     at_least: 0.8
+  - paper: Kleio
+    says: The same, on the paper's terms.
+    ours: the share closed on the training epochs, with free inference, and moves at any cost
+    figure: { policy: kleio-paper, metric: time_gap_closed }
+    at_least: 0.8
+scoreboard:
+  - decision: Which pages to keep in fast memory
+    metric: run_time
+    default: first-touch

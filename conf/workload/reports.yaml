@@ -2,9 +2,9 @@
 # SQLite serves recurring reports, long and short ones, over five tables in memory.
 workload:
   name: reports
-  seconds: 40
-  # A client repeats each report's query for its share of a cycle of 5 s, given in hundredths of a
-  # second. Each table has 2 MiB.
+  seconds: 64
+  # A client repeats each report's query for its share of a cycle of 7 s, given in hundredths of a
+  # second. Each table has 1 MiB.
   command: |
     set -e
     folder=$(mktemp -d); trap 'rm -r "$folder"' EXIT; trap exit TERM
@@ -15,7 +15,7 @@ workload:
     clock() { IFS='. ' read -r whole part rest </proc/uptime; now=$((whole * 100 + 1$part)); }
     for table in sales stock orders audit visits; do
       ask "create table $table as select value % 50 as shop, random() % 1000 as amount,
-        zeroblob(900) as details from generate_series(1, 2048); select 1;"
+        zeroblob(900) as details from generate_series(1, 1100); select 1;"
     done
     clock; due=$now
     report() {
@@ -23,9 +23,9 @@ workload:
       while clock; [ $now -lt $due ]; do ask "select sum(amount) from $1 where shop = $now % 50;"; done
     }
     while :; do
-      report sales 160; report stock 30; report orders 120; report audit 30; report visits 160
+      report sales 240; report stock 40; report orders 180; report audit 40; report visits 200
     done
 
 pages:
   process: sqlite3
-  scan_ms: 25
+  scan_ms: 40

@@ -12,6 +12,7 @@ from lakeml.config import loading
 from lakeml.kernel.abi import Mode
 from lakeml.subsystems.tiering import learning, live
 from lakeml.subsystems.tiering.params import SLOT, HotsetConfig, TieringParameters
+from lakeml.subsystems.tiering.placement import Settings
 from support import lakeml, refusal
 
 pytestmark = pytest.mark.kernel
@@ -44,6 +45,27 @@ def test_a_moving_hot_set_is_kept_on_the_fast_node(kernel, history):
     limited, started = replace(backend, seconds=3, pages_per_second=300), time.monotonic()
     unruly = limited.run(replace(HOTSET, unruly=True), live.Placement(history), 0)
     assert 0 < unruly.migrations < 300 * (time.monotonic() - started)
+
+
+@pytest.mark.slow
+@pytest.mark.debug_too
+def test_the_module_makes_only_the_moves_that_pay(kernel, history):
+    def run(settings):
+        model = learning.rule_model("history")
+        settings.record_in(model.provenance)
+        return backend.run(HOTSET, live.Placement(model), 0)
+
+    # A page has at most 4 accesses in an epoch. The process starts a little above its budget.
+    backend = live.LiveTiers(kernel, scan_ms=50, scans=4, seconds=4)
+    dear = run(Settings(move_cost=9, horizon=2))
+    assert TieringParameters.read(kernel).promoted == 0 and dear.fast_pages <= HOTSET.fast_pages
+    on_demand = run(Settings(move_cost=9, horizon=8, headroom=2, estimate_epochs=8))
+    assert TieringParameters.read(kernel).promoted > 0
+    assert on_demand.hit_rate > dear.hit_rate and on_demand.fast_pages <= HOTSET.fast_pages
+
+    # A model without settings only ranks, whatever the model before it has set.
+    with kernel.settings.applied(TieringParameters(move_cost=1000).sysfs()):
+        assert backend.run(HOTSET, live.Placement(history), 0).hit_rate > dear.hit_rate
 
 
 @pytest.mark.one_kernel

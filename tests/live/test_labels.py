@@ -61,7 +61,9 @@ def test_a_model_carries_the_settings_that_its_task_depends_on(trace, model):
 def test_a_model_file_sets_only_its_hooks_own_parameters():
     provenance = {"tiering": {"scan_ms": 50, "process": "sshd"}, "readahead": {"kib": [8]}}
     parameters = Conditions.of(provenance, "tiering").parameters
-    assert parameters == {"/sys/module/lakeml_tiering/parameters/scan_ms": "50"}
+    assert parameters["/sys/module/lakeml_tiering/parameters/scan_ms"] == "50"
+    placement = {"move_cost", "horizon", "headroom", "estimate_epochs"}
+    assert {path.rpartition("/")[2] for path in parameters} == {"scan_ms", *placement}
     with pytest.raises(LakemlError, match="whole numbers"):
         Conditions.of({"tiering": {"scan_ms": "1; reboot"}}, "tiering")
 

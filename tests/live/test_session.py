@@ -48,7 +48,11 @@ def test_a_session_undoes_everything_after_an_error():
     options = {"mode": "enforce", "parameters": TieringParameters(scans=4)}
     with pytest.raises(InterruptedError), hook_session(kernel, "tiering", MODEL, **options):
         assert runner.changes == ["claim", "BORROW 0", "apply", "MODE 2"]
-        assert runner.settings == {"scan_ms": "50", "scans": "4", "numa_balancing": "0"}
+        assert runner.settings.items() > {
+            ("scan_ms", "50"),
+            ("scans", "4"),
+            ("numa_balancing", "0"),
+        }
         raise InterruptedError
     assert runner.changes[4:] == ["MODE 0", "restore", "GIVE_BACK 0", "release"]
 

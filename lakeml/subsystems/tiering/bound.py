@@ -29,7 +29,10 @@ def least_run_ns(accesses: Accesses, capacity: int, first: int, options: TiersCo
     epochs = np.repeat(np.arange(len(ids)), [*map(len, ids)])[order]
     savings = np.concatenate(counts)[order] * float(options.slow_ns - options.fast_ns)
     arrays = [*map(pointer, (np.append(starts, len(order)), is_new[pages], epochs, savings))]
-    uses, scratch = ffi.new("struct lakeml_uses *", [len(pages), *arrays]), np.empty_like(order, "u1")
+    uses, scratch = (
+        ffi.new("struct lakeml_uses *", [len(pages), *arrays]),
+        np.empty_like(order, "u1"),
+    )
 
     rents, most_saved = np.zeros(len(ids)), np.inf
     step = max(float(np.abs(savings).mean()), options.migration_ns) / 4

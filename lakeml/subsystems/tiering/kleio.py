@@ -89,7 +89,7 @@ class Kleio(Policy):
         return fewer
 
     def inference_ns(self, each_ns: float | None) -> float:
-        """Return the time of an epoch's inferences: ``each_ns`` each, or else by their arithmetic."""
+        """Return an epoch's inference time: ``each_ns`` for each LSTM, or by their arithmetic."""
         # Each of the two layers has four gates, which read its input and its hidden units.
         multiply_adds = lstms.STEPS * 4 * self._width * (1 + 3 * self._width)
         least_ns = multiply_adds / _MULTIPLY_ADDS_PER_NS

@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from lakeml import lab
+from lakeml.collect.recorder import tuning_of
 from lakeml.config import loading
-from lakeml.config.schema import Config, TuningConfig, WorkloadConfig
+from lakeml.config.schema import Config, WorkloadConfig
 from lakeml.data.trace import TraceInfo
 from lakeml.errors import LakemlError
 from lakeml.models.model import Model
@@ -71,6 +72,7 @@ class Traffic:
     accesses: float
     slow_accesses: float
     migrations: int
+    scans: int
     costs: TiersConfig
 
     @classmethod
@@ -80,10 +82,11 @@ class Traffic:
         """Return the difference between two readings of the module's statistics."""
         if (seen := end.seen - start.seen) <= 0:
             raise LakemlError("the scans found no access by the process: check pages.process")
-        scale = scans_due / max(end.scans_done - start.scans_done, 1)
+        scans = max(end.scans_done - start.scans_done, 1)
+        scale = scans_due / scans
         slow = seen - (end.seen_fast - start.seen_fast)
         migrations = end.promoted + end.demoted - start.promoted - start.demoted
-        return cls(seen * scale, slow * scale, migrations, costs)
+        return cls(seen * scale, slow * scale, migrations, scans, costs)
 
     def metrics(self) -> list[lab.Metric]:
         ns = self.slow_accesses * (self.costs.slow_ns - self.costs.fast_ns)
@@ -92,6 +95,7 @@ class Traffic:
             lab.Metric("placement_cost", ns / 1e6, "ms"),
             *lab.metrics("count", accesses=self.accesses, slow_accesses=self.slow_accesses),
             lab.Metric("migrations", self.migrations, "pages"),
+            lab.Metric("scans_done", self.scans, "count"),
         ]
 
 
@@ -171,13 +175,14 @@ class LiveProgram:
 
     The kernel allocates the pages, and the model's sampling applies. Nothing is counted in the
     first ``warm_up_seconds``, in which the module enforces the budget and the pages get a history.
+    The kernel is tuned as ``config`` has tuned it for the recording.
     """
 
     kernel: lab.Kernel
     process: str
     fast_pages: int
     options: TiersConfig
-    tuning: TuningConfig | None = None
+    config: Config
 
     @property
     def source(self) -> str:
@@ -209,7 +214,7 @@ class LiveProgram:
             mode="enforce",
             guard=False,
             parameters=parameters,
-            tuning=self.tuning,
+            tuning=tuning_of(self.config, loading.need(self.config.probe, "probe")),
         )
         long_enough = replace(workload, seconds=options.warm_up_seconds + options.live_seconds + 60)
         with session, kernel.programs.in_background(long_enough) as has_ended:

@@ -144,8 +144,8 @@ class TiersConfig:
     epoch_ns: float = 3000
     scan_ns: float = 0
     inference_ns: float | None = None
-    warm_up_seconds: float = 12
-    live_seconds: float = 12
+    warm_up_seconds: float = 16
+    live_seconds: float = 14
     pages_per_second: int = 8192
 
     def __post_init__(self) -> None:

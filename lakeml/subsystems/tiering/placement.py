@@ -28,7 +28,9 @@ class Settings:
     def of(cls, provenance: Mapping[str, Any]) -> "Settings":
         """Return the settings that a push of the model with this provenance gives the module."""
         texts = TieringParameters.sysfs_from(provenance)
-        values = {field.name: int(texts[TieringParameters.path(field.name)]) for field in fields(cls)}
+        values = {
+            field.name: int(texts[TieringParameters.path(field.name)]) for field in fields(cls)
+        }
         TieringParameters(**values).check()  # type: ignore[arg-type]
         return cls(**values)
 

@@ -21,7 +21,7 @@ __all__ = ["HEADLINE", "page"]
 
 HEADLINE = ["run_time", "hit_rate", "migrations", "inference_time", "placement_cost"]
 _MAX_CELLS = 400
-_LIVE_METRICS = ["placement_cost", "slow_accesses", "accesses", "migrations", "hit_rate"]
+_LIVE_METRICS = ["placement_cost", "slow_accesses", "migrations", "scans_done", "hit_rate"]
 _HIT_RATE = "hit rate (fraction of accesses)"
 
 
@@ -153,7 +153,7 @@ def page(
     gaps = ["gap_closed", "time_gap_closed"]
     if results.values(workload, "kleio-paper", "hit_rate"):
         text = (
-            "These variants have the paper's assumptions: pages move whatever that costs, inference "
+            "These variants have the paper's terms: pages move whatever that costs, inference "
             "is free, and the gaps are those from history-paper to clairvoyant. kleio-paper is "
             "scored on epochs that its LSTMs were trained on. kleio-coeus follows the public "
             "simulator, which gives the chosen pages their true next counts. Neither could be "

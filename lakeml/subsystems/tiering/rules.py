@@ -54,7 +54,9 @@ def rule_model(name: str) -> Model:
     nn.init.constant_(line.weight, weight)
     nn.init.constant_(line.bias, bias)
     values = np.r_[0, 2 ** np.arange(11 if name == "lru" else 23)][:, None]
-    return quantize(nn.Sequential(line), values, [RULES[name]], precision="int32", head="regression")
+    return quantize(
+        nn.Sequential(line), values, [RULES[name]], precision="int32", head="regression"
+    )
 
 
 def tune_rules(epochs: Epochs, capacity: int, options: TiersConfig) -> dict[str, Tuned]:
