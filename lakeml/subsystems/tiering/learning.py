@@ -24,6 +24,7 @@ from lakeml.subsystems.tiering.rules import RULES, rule_model, tune_rules
 from lakeml.subsystems.tiering.tracker import FEATURES, Tracker
 from lakeml.subsystems.tiering.tuning import Tuned, fastest, first_validation_epoch, tune
 from lakeml.target.none import NoKernel
+from lakeml.ui.progress import note
 
 __all__ = ["RULES", "Learner", "deployable", "rule_model", "tune_rules"]
 
@@ -85,7 +86,8 @@ def _labelled(samples: list[_Sample], pages: int, lookahead: int) -> Split:
         future *= decay
         future[sample.next_ids] += sample.next_counts
         seen = 1 + decay * seen
-        labels.append(future[sample.ids] / seen)
+        # The module counts in thousandths, and a forest's leaves could not hold much finer values.
+        labels.append((future[sample.ids] / seen).round(3))
         weights.append(sample.weights * seen / lookahead)
     features = pd.DataFrame(np.concatenate([s.features for s in samples]), columns=FEATURES)
     return Split(features, np.concatenate(labels[::-1]), np.concatenate(weights[::-1]))
@@ -170,6 +172,28 @@ class Learner:
         if not _labelled(samples[: first - 1], pages, 1).y.any():
             return deployable(rule, epochs)
 
+        try:
+            model, ratio = self._contend(epochs, samples, capacity, seed, options, rule)
+        except LakemlError as error:
+            # A few huge counts among tiny ones can be more than a forest's leaves resolve.
+            if "cannot quantize these trees" not in str(error):
+                raise
+            note(f"With seed {seed} the best rule is kept, because lakeml {error}")
+            return deployable(rule, epochs)
+        model.provenance["tiering"] |= {"validation_ratio": round(ratio, 4), "seed": seed}
+        return model
+
+    def _contend(
+        self,
+        epochs: Epochs,
+        samples: list[_Sample],
+        capacity: int,
+        seed: int,
+        options: TiersConfig,
+        rule: Tuned,
+    ) -> tuple[Model, float]:
+        """Return the winner of validation, and the model's time there over the rule's."""
+        pages, first = len(epochs.accesses.pages), first_validation_epoch(len(epochs))
         tracker, policies = Tracker(), {}
         for lookahead in _LOOKAHEADS:
             models = {
@@ -180,14 +204,12 @@ class Learner:
         charge_ns = _inference_ns(models[first], samples, options)
         tries = tune(epochs, policies, capacity, options, _ESTIMATE_EPOCHS, charge_ns)
         best = fastest(tries.values())
-        ratio = best.validation_ns / (rule.validation_ns or math.nan)
+        ratio = best.validation_ns / rule.validation_ns if rule.validation_ns else 1.0
 
-        if ratio < 1 - _LEAST_GAIN:
-            model = self._fit(_labelled(samples, pages, int(best.name)), seed)
-            model = deployable(replace(best, name=self.config.kind), epochs, model)
-            charge_ns = _inference_ns(model, samples, options)
-            model.provenance["tiering"] |= {"lookahead": int(best.name), "inference_ns": charge_ns}
-        else:
-            model = deployable(rule, epochs)
-        model.provenance["tiering"] |= {"validation_ratio": round(ratio, 4), "seed": seed}
-        return model
+        if ratio >= 1 - _LEAST_GAIN:
+            return deployable(rule, epochs), ratio
+        model = self._fit(_labelled(samples, pages, int(best.name)), seed)
+        model = deployable(replace(best, name=self.config.kind), epochs, model)
+        charge_ns = _inference_ns(model, samples, options)
+        model.provenance["tiering"] |= {"lookahead": int(best.name), "inference_ns": charge_ns}
+        return model, ratio
