@@ -19,6 +19,11 @@ from lakeml.system.files import PathLike
 __all__ = ["Epoch", "counts", "hit_rates"]
 
 _MAX_CELLS = 1 << 28
+_RULES: dict[str, Callable[[], Any]] = {
+    "first-touch": FirstTouch,
+    "history": History,
+    "moving-average": MovingAverage,
+}
 
 
 def counts(trace: pd.DataFrame | PathLike, epochs: int = 200) -> pd.DataFrame:
@@ -46,8 +51,9 @@ def hit_rates(
     """
     options = TiersConfig(epochs, fast_sweep=list(fast_shares), custom=dict(policies))
     accesses, first, rates = load(trace, epochs), options.training_epochs, {}
-    rules = {"first-touch": FirstTouch, "history": History, "moving-average": MovingAverage}
-    for name, make in {**policies, **rules, "oracle": partial(Clairvoyant, accesses)}.items():
+    makers = {**policies, **_RULES}
+    makers["oracle"] = partial(Clairvoyant, accesses)
+    for name, make in makers.items():
         if hasattr(policy := make(), "fit"):
             policy.fit(accesses.epochs(first), 0)
         capacities = [*map(accesses.capacity, fast_shares)]

@@ -45,7 +45,8 @@ class Rule(Policy):
         self._weight, self._bias = _weight_and_bias(name)
 
     def predict(self, epoch: Epoch) -> np.ndarray:
-        return self._tracker.features(epoch)[:, self._column] * self._weight + self._bias
+        values = self._tracker.features(epoch)[:, self._column]
+        return np.asarray(values * self._weight + self._bias)
 
 
 def rule_model(name: str) -> Model:
