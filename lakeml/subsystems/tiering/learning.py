@@ -178,7 +178,7 @@ class Learner:
             # A few huge counts among tiny ones can be more than a forest's leaves resolve.
             if "cannot quantize these trees" not in str(error):
                 raise
-            note(f"With seed {seed} the best rule is kept, because lakeml {error}")
+            note(f"With seed {seed} the best rule is kept: the forest cannot be quantized exactly")
             return deployable(rule, epochs)
         model.provenance["tiering"] |= {"validation_ratio": round(ratio, 4), "seed": seed}
         return model
