@@ -1,5 +1,6 @@
 import itertools
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from lakeml.data.text import Text
 from lakeml.errors import LakemlError
 from lakeml.subsystems.tiering import formats, lstms, policies, sol
 from lakeml.subsystems.tiering.accesses import Accesses, load
+from lakeml.subsystems.tiering.agent import Code, MemoryAgent
+from lakeml.subsystems.tiering.analysis import hit_rates
 from lakeml.subsystems.tiering.bound import least_run_ns
 from lakeml.subsystems.tiering.comparison import Lineup, Simulator
 from lakeml.subsystems.tiering.learning import Learner, rule_model, tune_rules
@@ -284,6 +287,25 @@ def test_a_model_without_settings_only_ranks():
     assert Settings.of({"tiering": {"chosen": "network", "scan_ms": 50}}) == Settings()
     with pytest.raises(LakemlError, match="horizon is 0"):
         Settings.of({"tiering": {"horizon": 0}})
+
+
+@pytest.mark.parametrize(("settings", "swaps"), [(Settings(), True), (Settings(10), False)])
+def test_an_agent_places_by_its_models_settings(settings, swaps):
+    settings.record_in((model := rule_model("history")).provenance)
+    agent, calls = MemoryAgent("lakeml", model, pages_out=False), {}
+    connection = SimpleNamespace(call=lambda code, sets, *_: calls.update({code: sets.tolist()}))
+    # Pages 64 and 65 are present. The second was accessed, and the first is fast.
+    agent._scans = [(0, np.uint64([64, 0b11, 0b10, 0b01]).tobytes())]
+    agent._decide(connection, scans=1, barrier=1, budget=1, moves=10)
+    assert calls == {
+        Code.CALL_DEMOTE: [[64, 0b01]] * swaps,
+        Code.CALL_PROMOTE: [[64, 0b10]] * swaps,
+    }
+
+
+def test_a_notebook_gets_hit_rates_with_free_moves():
+    rates = hit_rates(frame(looping(40)), {"mine": policies.History}, [0.25], 40).iloc[0]
+    assert rates["mine"] == rates["history"] < rates["oracle"] == 1
 
 
 def test_live_accesses_are_scaled_to_the_scans_that_were_due():
