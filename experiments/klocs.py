@@ -1,19 +1,30 @@
 """KLOCs (Kannan et al., ASPLOS 2021): does it pay to tier kernel objects by file and socket?"""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from lakeml import LakemlError, lab
 from lakeml.subsystems.klocs.backends import (
     LiveBackend,
-    Scenario,
     SimulatedBackend,
+    paper_scenario,
     sweep_scenarios,
 )
-from lakeml.subsystems.klocs.params import POLICIES, KlocsConfig, KobjectsConfig
-from lakeml.subsystems.klocs.policies import Policy, kind_ablation, score_model, train_model
-from lakeml.subsystems.klocs.recordings import split_recordings
+from lakeml.subsystems.klocs.learning import score_model, train_policy
+from lakeml.subsystems.klocs.params import KlocsConfig, KobjectsConfig
+from lakeml.subsystems.klocs.policies import LIVE_POLICIES, Policy, kind_ablation, tuned_policies
+from lakeml.subsystems.klocs.recordings import Scenario, base_scenarios, split_recordings
 from lakeml.subsystems.klocs.report import write_report
+
+
+def add_paper_ratios(results: lab.Results, workload: str) -> None:
+    """Add the figures that the paper claims: its rule's gains, if migrations are free."""
+    for other in ("naive", "nimble"):
+        pair = (results.values(workload, policy, "speedup") for policy in ("klocs-paper", other))
+        gains = [
+            lab.Metric(f"over_{other}", ours / theirs, "ratio")
+            for ours, theirs in zip(*pair, strict=True)
+        ]
+        results.add_metrics(workload, "klocs-paper", gains, lab.SIMULATED)
 
 
 def run(run: lab.Run) -> None:
@@ -25,43 +36,43 @@ def run(run: lab.Run) -> None:
         if live := kernel and LiveBackend(kernel, options, files):
             live.reserve()
 
-        # Each seed holds out one run of the workloads, and trains its model on the other runs.
-        training, held_out = split_recordings(run, kernel, options)
-        models = {seed: train_model(run, training[seed], seed) for seed in run.seeds}
+        # Each seed is scored on one run of the workloads, tuned on another, and trained on the rest.
+        parts = split_recordings(run, kernel, options)
+        learned = {
+            seed: train_policy(run, options, part.training, part.validation, seed)
+            for seed, part in parts.items()
+        }
 
-        def policies(names: Sequence[str]) -> Callable[[Scenario, int], dict[str, Policy]]:
-            return lambda _, seed: {
-                name: Policy(name, models[seed] if name == "lakeml" else None) for name in names
-            }
+        def policies(scenario: Scenario, seed: int) -> dict[str, Policy]:
+            return tuned_policies(run, scenario, seed, learned[seed])
 
-        simulator, on_stock_kernel = SimulatedBackend(), policies(["naive", "klocs", "lakeml"])
-        for name, recordings in held_out.items():
-            for seed, recording in recordings.items():
-                recording.characterise(run.results)
-                score_model(run.results, recording, models[seed])
+        def live_policies(scenario: Scenario, seed: int) -> dict[str, Policy]:
+            tuned = policies(scenario, seed)
+            return {name: tuned[name] for name in LIVE_POLICIES}
 
-            # Simulate the paper's kernel, which can move every kind of object.
-            base = Scenario(recordings, options.fast_share, options.ratio)
-            lab.compare(run, simulator, sweep_scenarios(name, base, options), policies(POLICIES))
-            lab.compare(run, simulator, {f"{name}-kinds": base}, kind_ablation())
-            for other in ("naive", "nimble"):
-                pair = (run.results.values(name, policy, "speedup") for policy in ("klocs", other))
-                gains = [
-                    lab.Metric(f"over_{other}", ours / theirs, "ratio")
-                    for ours, theirs in zip(*pair, strict=True)
-                ]
-                run.results.add_metrics(name, "klocs", gains, lab.SIMULATED)
+        simulator, workloads = SimulatedBackend(), base_scenarios(parts, options)
+        for stock in workloads:
+            for seed, split in stock.splits.items():
+                split.test.characterise(run.results)
+                score_model(run.results, split.test, learned[seed])
 
-            # A stock kernel can move only the page cache. Simulate that, and measure it live.
-            stock = replace(base, reported=["cache_fast_share"], page_cache_only=True)
-            lab.compare(run, simulator, {f"{name}-stock": stock}, on_stock_kernel)
+            # A stock kernel can move only the page cache. The paper's can move every object.
+            paper = paper_scenario(stock)
+            scenarios = [stock, *sweep_scenarios(stock, options), paper]
+            lab.compare(
+                run, simulator, {scenario.name: scenario for scenario in scenarios}, policies
+            )
+            add_paper_ratios(run.results, paper.name)
+            kinds = replace(paper, name=f"{stock.name}-kinds", reported=["speedup"])
+            lab.compare(run, simulator, {kinds.name: kinds}, kind_ablation())
             if live:
-                lab.compare(run, live, {f"{name}-live": stock}, on_stock_kernel)
+                real = replace(stock, name=f"{stock.name}-live")
+                lab.compare(run, live, {real.name: real}, live_policies)
         if live:
             placement = live.measure_placement()
             run.results.add("files-live", "klocs", placement, "fraction", live.source)
 
-    write_report(run, options, [*held_out])
+    write_report(run, options, [scenario.name for scenario in workloads])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,4 @@
-# A small random forest that predicts when a knode is next used.
-kind: forest
-trees: 16
+# One regression tree that predicts how much a knode's pages will be reused.
+kind: tree
 max_depth: 8
-min_samples_leaf: 5
-bootstrap: false
+min_samples_leaf: 50

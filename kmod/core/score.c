@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Compares predictions with their labels, and counts the result. */
+#include <linux/export.h>
 #include <linux/percpu.h>
 
 #include "../portable/fixed.h"
@@ -98,3 +99,15 @@ bool lakeml_slot_score(struct lakeml_slot *slot, const struct lakeml_binding *bi
 	}
 	return was_wrong;
 }
+
+void lakeml_hook_judge_value(struct lakeml_hook *hook, const struct lakeml_verdict *verdict, s64 label)
+{
+	const struct lakeml_binding *binding;
+
+	rcu_read_lock();
+	binding = rcu_dereference(hook->slot->binding);
+	if (binding->model)
+		lakeml_slot_score(hook->slot, binding, label, verdict);
+	rcu_read_unlock();
+}
+EXPORT_SYMBOL_GPL(lakeml_hook_judge_value);

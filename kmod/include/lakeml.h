@@ -237,6 +237,8 @@ s64 lakeml_hook_thousandths(struct lakeml_hook *hook, const struct lakeml_verdic
 /* Count a call; and, once its label is known, count whether the prediction was right. */
 void lakeml_hook_count(struct lakeml_hook *hook);
 void lakeml_hook_judge(struct lakeml_hook *hook, const struct lakeml_verdict *verdict, s64 label);
+/* The same for a regression: count its error. @label is in the label's units. */
+void lakeml_hook_judge_value(struct lakeml_hook *hook, const struct lakeml_verdict *verdict, s64 label);
 
 /*
  * Report that an assumption on which the hook's safety rests has proved wrong. From then on its mode

@@ -28,7 +28,7 @@ struct call *call_begin(struct lakeml_knode *knode, struct inode *inode)
 
 	WRITE_ONCE(call->knode, knode);
 	WRITE_ONCE(call->inode, inode);
-	call->first = call->end = 0;
+	call->first = call->end = call->used_pages = 0;
 	smp_store_release(&call->task, current);
 	return call;
 }

@@ -27,15 +27,29 @@ static void track(u64 bytes, bool is_attributed)
 
 static bool count_access(struct folio *folio, void *data)
 {
-	const struct call *call = data;
+	struct call *call = data;
 	pgoff_t first = READ_ONCE(folio->index);
 	long pages = min(first + folio_nr_pages(folio), call->end) - max(first, call->first);
 
 	if (pages > 0) {
+		call->used_pages += pages;
 		this_cpu_add(totals[ACCESSES], pages);
 		this_cpu_add(totals[FAST_ACCESSES], folio_nid(folio) == READ_ONCE(call->knode)->home ? pages : 0);
 	}
 	return true;
+}
+
+/* A page's use counts only once the page is cached. Otherwise a long write would look like reuse. */
+static void add_uses(struct lakeml_knode *knode, struct call *call)
+{
+	unsigned long flags;
+
+	if (!call->used_pages)
+		return;
+	raw_spin_lock_irqsave(&knode->lock, flags);
+	knode->heat.reuse.bytes += (u64)call->used_pages * call->bytes_per_page;
+	raw_spin_unlock_irqrestore(&knode->lock, flags);
+	call->used_pages = 0;
 }
 
 static void adopt(struct lakeml_knode *knode, struct file *file)
@@ -84,7 +98,9 @@ static struct lakeml_knode *use(struct file *file, loff_t start, size_t length, 
 	if (pages) {
 		call->first = index;
 		call->end = index + min_t(pgoff_t, pages, MAX_LOOKUPS);
+		call->bytes_per_page = length / pages;
 		lakeml_itr_knode_cache(knode, &index, call->end - 1, count_access, call);
+		add_uses(knode, call);
 	}
 	rcu_read_unlock();
 	return knode;
@@ -120,7 +136,7 @@ static int on_write(struct kprobe *probe, struct pt_regs *regs)
 static int on_fault(struct kprobe *probe, struct pt_regs *regs)
 {
 	struct vm_fault *fault = lakeml_argument(void *, 0);
-	struct lakeml_knode *knode = use(fault->vma->vm_file, (loff_t)fault->pgoff << PAGE_SHIFT, 1, false);
+	struct lakeml_knode *knode = use(fault->vma->vm_file, (loff_t)fault->pgoff << PAGE_SHIFT, PAGE_SIZE, false);
 
 	if (knode)
 		WRITE_ONCE(knode->heat.is_mapped, true);
@@ -203,8 +219,10 @@ static struct lakeml_knode *count_folio(struct folio *folio, long pages)
 	if (!knode)
 		return NULL;
 	raw_spin_lock_irqsave(&knode->lock, flags);
-	if (knode->inode == inode)
+	if (knode->inode == inode) {
 		knode_count_pages(knode, pages, folio_nid(folio) == knode->home ? pages : 0);
+		knode->heat.reuse.born += max(pages, 0L);
+	}
 	raw_spin_unlock_irqrestore(&knode->lock, flags);
 	return knode;
 }
@@ -215,8 +233,10 @@ static void on_add(void *unused, struct folio *folio)
 	struct inode *inode = folio->mapping->host;
 	struct call *call = call_now();
 
-	if (knode && call && call->knode == knode)
+	if (knode && call && call->knode == knode) {
 		count_access(folio, call);
+		add_uses(knode, call);
+	}
 	/* A block device's own pages hold the metadata of many files. */
 	if (knode || (inode && (S_ISBLK(inode->i_mode) || can_have_knode(inode)) && is_enabled()))
 		track(folio_size(folio), knode);

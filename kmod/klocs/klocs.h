@@ -13,20 +13,30 @@
 
 #include "../include/lakeml.h"
 #include "../include/lakeml_klocs.h"
-#include "portable/heat.h"
+#include "portable/break_even.h"
 #include "portable/kinds.h"
 
-enum policy { KLOCS, NO_MIGRATION, NAIVE };
+enum policy { KLOCS, NO_MIGRATION, NAIVE, PAPER };
 
 struct settings {
 	unsigned int fast_pages, pages_per_second, tick_ms, cold_ticks, memory_kib, policy;
+	unsigned int move_cost, margin, average_ticks;
 	int fast_node;			/* NUMA_NO_NODE for that of each knode's last user */
 	int slow_node;			/* NUMA_NO_NODE for none */
 };
 
-/* Counters. They count pages, except for skipped objects, stale knodes, and the last two, which are bytes. */
+/* Counters. The first five count pages. TRACKED and ATTRIBUTED count bytes. */
 enum total {
-	ACCESSES, FAST_ACCESSES, PROMOTED, DEMOTED, FAILED, SKIPPED, STALE, TRACKED, ATTRIBUTED, TOTALS
+	ACCESSES, FAST_ACCESSES, PROMOTED, DEMOTED, FAILED, SKIPPED, STALE, TRACKED, ATTRIBUTED, INFERENCES, TOTALS
+};
+
+/* The one prediction about a knode that waits for its label. */
+struct pending_prediction {
+	u64 binding;			/* 0 if there is none */
+	s64 decision;
+	u32 total_reuse;		/* when it was made */
+	u8 waited;			/* ticks */
+	bool is_regression;
 };
 
 struct lakeml_knode {
@@ -51,8 +61,7 @@ struct lakeml_knode {
 	pid_t user;
 	bool is_socket, can_move, needs_count, looked_stale;
 	u8 rest;			/* ticks until its pages are tried again */
-	u8 waited, predicted;		/* ticks since that binding's prediction, and its class */
-	u64 binding;
+	struct pending_prediction pending;
 	char name[sizeof_field(struct lakeml_knode_info, name)];
 };
 
@@ -62,6 +71,8 @@ struct call {
 	struct lakeml_knode *knode;
 	struct inode *inode;
 	pgoff_t first, end;		/* the pages that it asked for */
+	u32 bytes_per_page;		/* the mean that it reads or writes of each */
+	u32 used_pages;			/* those that have been found, and not yet added to the knode's uses */
 };
 
 struct pool {
@@ -132,6 +143,11 @@ void call_end(void);
 void calls_reset(void);
 enum lakeml_kind kind_at(unsigned long call_site);
 
+/* predict.c */
+void score_prediction(struct lakeml_knode *knode);
+s64 predict_wait(struct lakeml_knode *knode);
+s64 predict_reuse(void *knode, void *unused);
+
 /* events.c, place.c, tick.c, move.c */
 int events_attach(void);
 void events_detach(void);
@@ -148,6 +164,11 @@ u32 move_pages_of(struct lakeml_knode *knode, bool promotes, u32 most, unsigned 
 static inline bool is_enforced(void)
 {
 	return lakeml_hook_mode(&klocs_hook) == LAKEML_MODE_ENFORCE;
+}
+
+static inline bool policy_migrates(unsigned int policy)
+{
+	return policy == KLOCS || policy == PAPER;
 }
 
 static inline bool has_memory(int node)

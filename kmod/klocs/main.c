@@ -12,7 +12,7 @@
 
 struct settings settings = {
 	.fast_pages = UINT_MAX, .pages_per_second = 25600, .tick_ms = 100, .cold_ticks = 10, .memory_kib = 16384,
-	.slow_node = 1,
+	.slow_node = 1, .move_cost = 133, .margin = 50, .average_ticks = 160,
 };
 
 void lakeml_kloc_memsize(unsigned int pages)
@@ -63,7 +63,7 @@ static void stand_down(struct lakeml_hook *unused)
 struct lakeml_hook klocs_hook = {
 	.name = "klocs",
 	.function = "migrate_device_range",
-	/* The model runs on every knode in every tick. */
+	/* The model may run on every knode in every tick. */
 	.max_cost = 1 << 14,
 	.features = lakeml_knode_names,
 	.feature_count = LAKEML_KNODE_FEATURES,
@@ -127,8 +127,14 @@ lakeml_param_range(cold_ticks, settings.cold_ticks, 1, 1000);
 MODULE_PARM_DESC(cold_ticks, "Ticks without a use after which a knode counts as cold");
 lakeml_param_range(memory_kib, settings.memory_kib, 64, 1 << 22);
 MODULE_PARM_DESC(memory_kib, "Memory limit for knodes and their metadata, in KiB");
-lakeml_param_range(policy, settings.policy, KLOCS, NAIVE);
-MODULE_PARM_DESC(policy, "0: KLOCs, 1: KLOCs without migration, 2: naive");
+lakeml_param_range(policy, settings.policy, KLOCS, PAPER);
+MODULE_PARM_DESC(policy, "0: KLOCs, 1: KLOCs without migration, 2: naive, 3: KLOCs by the paper's rule");
+lakeml_param_range(move_cost, settings.move_cost, 0, LAKEML_MOST_REUSE);
+MODULE_PARM_DESC(move_cost, "Uses of 100 pages on the fast node that save as much time as their migration takes");
+lakeml_param_range(margin, settings.margin, 0, 10000);
+MODULE_PARM_DESC(margin, "Percentage by which the expected gain of a migration must exceed its cost");
+lakeml_param_range(average_ticks, settings.average_ticks, 1, 1000);
+MODULE_PARM_DESC(average_ticks, "Time constant of the moving average of a knode's reuse, in ticks");
 lakeml_param_shown(state, get_state);
 MODULE_PARM_DESC(state, "Read-only: knodes, fast pages, metadata bytes, and then the counters of enum total in klocs.h");
 

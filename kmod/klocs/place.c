@@ -29,7 +29,7 @@ static int on_folio(struct kprobe *probe, struct pt_regs *regs)
 	 * A large folio could never be migrated, so fail the allocation. The caller falls back to
 	 * single pages.
 	 */
-	if ((u32)regs->si && call->knode->can_move && READ_ONCE(settings.policy) == KLOCS) {
+	if ((u32)regs->si && call->knode->can_move && policy_migrates(READ_ONCE(settings.policy))) {
 		regs->di |= (__force u32)__GFP_NOWARN;
 		regs->si = NO_SUCH_ORDER;
 	}

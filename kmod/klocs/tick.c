@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The periodic tick: ages every knode, runs the model on it, and migrates pages to meet the budget. */
+/* The periodic tick: ages every knode, shares out the fast memory, and migrates pages to match. */
 #include <linux/pid_namespace.h>
 #include <linux/slab.h>
 #include <linux/sort.h>
@@ -16,6 +16,7 @@
 static void tick(struct work_struct *work);
 static DECLARE_DELAYED_WORK(ticker, tick);
 static DEFINE_MUTEX(moving);
+static struct lakeml_terms terms;
 
 /* Set a knode's fast node from its last user's present CPU, even if that task has not used the file there. */
 static void follow_user(struct lakeml_knode *knode)
@@ -43,7 +44,7 @@ static bool age(struct lakeml_knode *knode, u32 cold_ticks, bool counts)
 	is_stale = inode && knode_is_stale(knode);
 	if (inode && !is_stale) {
 		follow_user(knode);
-		lakeml_heat_tick(&knode->heat, cold_ticks);
+		lakeml_heat_tick(&knode->heat, cold_ticks, READ_ONCE(settings.average_ticks));
 		counts = knode->needs_count || (counts && (knode->heat.pages || inode->i_mapping->nrpages));
 	}
 	/* An inode that is being freed just now looks the same, but not for a whole tick. */
@@ -60,36 +61,22 @@ static bool age(struct lakeml_knode *knode, u32 cold_ticks, bool counts)
 	return inode && !is_stale;
 }
 
-/*
- * Return the predicted class of the wait until the knode's next use. One prediction at a time is
- * kept for scoring.
- */
-static s64 predict(struct lakeml_knode *knode)
+static bool claim_for(struct lakeml_knode *knode, u32 policy, u32 cold_ticks, struct lakeml_claim *claim)
 {
-	struct lakeml_verdict verdict = { knode->binding, knode->predicted, LAKEML_HEAD_MULTICLASS };
-	s64 features[LAKEML_KNODE_FEATURES];
-
-	if (knode->binding && (++knode->waited > LAKEML_LONGEST_WAIT || !knode->heat.age)) {
-		lakeml_hook_judge(&klocs_hook, &verdict, lakeml_wait_class(knode->waited));
-		knode->binding = 0;
-	}
-	lakeml_heat_features(&knode->heat, features);
-	lakeml_hook_count(&klocs_hook);
-	if (lakeml_hook_ask(&klocs_hook, features, &verdict) && !knode->binding) {
-		knode->binding = verdict.binding;
-		knode->predicted = lakeml_clamp(verdict.decision, 0, LAKEML_WAITS - 1);
-		knode->waited = 0;
-	}
-	return verdict.decision;
-}
-
-static bool claim_for(struct lakeml_knode *knode, u32 cold_ticks, struct lakeml_claim *claim)
-{
-	s64 wait_class = READ_ONCE(knode->heat.pages) ? predict(knode) : LAKEML_MISSING;
+	s64 wait_class = LAKEML_MISSING;
 	bool has_pages;
 
+	score_prediction(knode);
+	if (READ_ONCE(knode->heat.pages)) {
+		lakeml_hook_count(&klocs_hook);
+		if (policy != KLOCS)
+			wait_class = predict_wait(knode);
+		else if (!is_enforced())
+			predict_reuse(knode, NULL);	/* so that a model in shadow is scored on every knode */
+	}
 	raw_spin_lock_irq(&knode->lock);
 	has_pages = knode->inode && knode->heat.pages;
+	lakeml_inflow_add(&terms.inflow, &knode->heat.reuse);
 	*claim = lakeml_heat_claim(&knode->heat, cold_ticks, wait_class);
 	claim->owner = knode;
 	claim->is_deleted = has_pages && !knode_is_stale(knode) && !knode->inode->i_nlink;
@@ -156,7 +143,7 @@ static void sample_health(const struct lakeml_claim *claims, u32 count)
 		fast += claims[i].fast;
 	}
 	/* The other policies are baselines that move nothing, and that are meant to be poor. */
-	if (READ_ONCE(settings.policy) == KLOCS)
+	if (policy_migrates(READ_ONCE(settings.policy)))
 		lakeml_placement_update(&placement, accesses, hits, pages, fast);
 	else
 		lakeml_placement_restart(&placement, accesses, hits);
@@ -167,14 +154,30 @@ void ticks_health(struct lakeml_hook *unused, struct lakeml_total *total)
 	lakeml_placement_read(&placement, total);
 }
 
-static void decide(struct lakeml_claim *claims, u32 count, u32 period_ms)
+/* Set each claim's grant, and sort the claims: the first has the best right to fast memory. */
+static void grant(struct lakeml_claim *claims, u32 count, u32 policy)
+{
+	terms.budget = READ_ONCE(settings.fast_pages);
+	terms.shortage = fast_node_shortage();
+	terms.move_cost = READ_ONCE(settings.move_cost);
+	terms.margin = READ_ONCE(settings.margin);
+	if (policy == KLOCS) {
+		lakeml_estimate_reuse(claims, count, &terms, predict_reuse, NULL);
+		sort(claims, count, sizeof(*claims), lakeml_most_reused_first, NULL);
+		lakeml_break_even(claims, count, &terms);
+	} else {
+		sort(claims, count, sizeof(*claims), lakeml_hotter_first, NULL);
+		lakeml_grant(claims, count, terms.budget, terms.shortage);
+	}
+}
+
+static void decide(struct lakeml_claim *claims, u32 count, u32 policy, u32 period_ms)
 {
 	u32 moves = min_t(u64, DIV_ROUND_UP((u64)READ_ONCE(settings.pages_per_second) * period_ms, 1000), U32_MAX), i;
-	bool migrates = is_enforced() && READ_ONCE(settings.policy) == KLOCS;
+	bool migrates = is_enforced() && policy_migrates(policy);
 	unsigned long deadline;
 
-	sort(claims, count, sizeof(*claims), lakeml_hotter_first, NULL);
-	lakeml_grant(claims, count, READ_ONCE(settings.fast_pages), fast_node_shortage());
+	grant(claims, count, policy);
 	for (i = 0; i < count; i++)
 		lakeml_hook_compare(&klocs_hook, claims[i].granted != claims[i].fast,
 				    migrates && claims[i].granted != claims[i].fast);
@@ -192,7 +195,7 @@ static void decide(struct lakeml_claim *claims, u32 count, u32 period_ms)
 static void tick(struct work_struct *work)
 {
 	u32 period_ms = READ_ONCE(settings.tick_ms), cold_ticks = READ_ONCE(settings.cold_ticks);
-	u32 room = atomic_long_read(&knode_count) + 64, count = 0;
+	u32 room = atomic_long_read(&knode_count) + 64, count = 0, policy = READ_ONCE(settings.policy);
 	struct lakeml_claim *claims = kvmalloc_array(room + 1, sizeof(*claims), GFP_KERNEL | __GFP_NOWARN);
 	unsigned long next = jiffies + msecs_to_jiffies(period_ms);
 	struct lakeml_knode *knode;
@@ -200,19 +203,21 @@ static void tick(struct work_struct *work)
 	u32 turn = ticks++;
 
 	placing_follow_settings();
+	lakeml_inflow_age(&terms.inflow);
 	for_each_knode(knode) {
 		if (age(knode, cold_ticks, !(turn++ % RECOUNT_EVERY)) && claims)
-			count += claim_for(knode, cold_ticks, &claims[count]) && count < room;
+			count += claim_for(knode, policy, cold_ticks, &claims[count]) && count < room;
 		cond_resched();
 	}
 	sample_health(claims, count);
-	decide(claims, count, period_ms);
+	decide(claims, count, policy, period_ms);
 	kvfree(claims);
 	queue_delayed_work(lakeml_unbound_wq, &ticker, max_t(long, next - jiffies, 1));
 }
 
 void ticks_start(void)
 {
+	terms = (struct lakeml_terms){};
 	lakeml_placement_restart(&placement, 0, 0);
 	queue_delayed_work(lakeml_unbound_wq, &ticker, 0);
 }

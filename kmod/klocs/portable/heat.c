@@ -6,10 +6,13 @@
 #define RETAINED 2
 #define UNWELCOME 8
 #define FORGIVEN_EVERY 64
+#define PREDICTION_TICKS 64
+/* New pages decay to this percentage in about ten ticks. */
+#define MOSTLY_YOUNG 75
 
 const char *const lakeml_knode_names[LAKEML_KNODE_FEATURES] = {
 	"inuse", "age", "life", "gap", "older_gap", "busy_ticks", "opens", "pages", "last_read", "last_written",
-	"average", "was_written", "is_mapped",
+	"average", "was_written", "is_mapped", "reuse", "total_reuse", "young",
 };
 
 static void step(u16 *count)
@@ -41,8 +44,9 @@ void lakeml_heat_bounce(struct lakeml_heat *heat)
 	heat->bounces += heat->bounces < 2 * UNWELCOME;
 }
 
-void lakeml_heat_tick(struct lakeml_heat *heat, u32 cold_ticks)
+void lakeml_heat_tick(struct lakeml_heat *heat, u32 cold_ticks, u32 average_ticks)
 {
+	lakeml_reuse_tick(&heat->reuse, heat->pages, average_ticks);
 	step(&heat->life);
 	step(&heat->age);
 	if (heat->is_used) {
@@ -65,6 +69,9 @@ void lakeml_heat_tick(struct lakeml_heat *heat, u32 cold_ticks)
 		heat->bounces = 0;
 	if (!(++heat->clock % FORGIVEN_EVERY) && heat->bounces >= UNWELCOME)
 		heat->bounces /= 2;
+	/* A prediction lasts until the next use, or until the knode has been idle for much longer. */
+	if (!heat->age || heat->age == 4 || heat->age == 16 || !(heat->clock % PREDICTION_TICKS))
+		heat->is_predicted = false;
 }
 
 void lakeml_heat_features(const struct lakeml_heat *heat, s64 *features)
@@ -72,6 +79,8 @@ void lakeml_heat_features(const struct lakeml_heat *heat, s64 *features)
 	const s64 values[LAKEML_KNODE_FEATURES] = {
 		heat->inuse, heat->age, heat->life, heat->gap, heat->older_gap, heat->busy_ticks, heat->opens,
 		heat->pages, heat->last_read, heat->last_written, heat->average, heat->was_written, heat->is_mapped,
+		heat->reuse.recent, lakeml_min(lakeml_reuse_total(&heat->reuse), LAKEML_MOST_REUSE),
+		lakeml_young_share(&heat->reuse, heat->pages),
 	};
 
 	memcpy(features, values, sizeof(values));
@@ -79,12 +88,15 @@ void lakeml_heat_features(const struct lakeml_heat *heat, s64 *features)
 
 u32 lakeml_wait_class(u32 ticks)
 {
-	return (ticks > 2) + (ticks > 10) + (ticks > LAKEML_LONGEST_WAIT);
+	return (ticks > 2) + (ticks > 10) + (ticks > LAKEML_HORIZON);
 }
 
 struct lakeml_claim lakeml_heat_claim(struct lakeml_heat *heat, u32 cold_ticks, s64 wait_class)
 {
-	struct lakeml_claim claim = { .rank = heat->age, .pages = heat->pages, .fast = heat->fast };
+	struct lakeml_claim claim = {
+		.rank = heat->age, .pages = heat->pages, .fast = heat->fast, .reuse = heat->reuse.recent,
+		.is_new = lakeml_young_share(&heat->reuse, heat->pages) > MOSTLY_YOUNG,
+	};
 
 	if (wait_class == LAKEML_MISSING) {
 		/* Uses of a mapping leave no trace once its pages have been faulted in. */
@@ -93,13 +105,14 @@ struct lakeml_claim lakeml_heat_claim(struct lakeml_heat *heat, u32 cold_ticks, 
 	} else {
 		wait_class = lakeml_clamp(wait_class, 0, LAKEML_WAITS - 1);
 		claim.rank += wait_class * (MOST_TICKS + 1);
-		claim.is_active = wait_class <= 1;
+		claim.is_active = wait_class <= LAKEML_LAST_ACTIVE_WAIT;
 		claim.is_wanted = !wait_class;
 	}
 	heat->is_following &= heat->inuse && heat->fast < heat->pages && heat->age < MOST_TICKS;
 	claim.is_active |= heat->is_following;
 	claim.is_wanted |= heat->is_following;
 	claim.is_wanted &= heat->bounces < UNWELCOME;
+	claim.is_unseen = claim.is_wanted && (heat->is_mapped || heat->is_following);
 	heat->is_active = claim.is_active;
 	heat->is_out |= !claim.is_active;
 	return claim;

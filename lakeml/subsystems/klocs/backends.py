@@ -3,59 +3,58 @@
 import json
 import shlex
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 
 from lakeml import lab
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Mode
-from lakeml.models.model import Model
 from lakeml.subsystems.klocs import residence, workloads
 from lakeml.subsystems.klocs.events import PAGE_BYTES
-from lakeml.subsystems.klocs.params import SLOT, KlocsConfig, KlocsParameters, KobjectsConfig
-from lakeml.subsystems.klocs.policies import Policy
-from lakeml.subsystems.klocs.recordings import Recording
-from lakeml.subsystems.klocs.simulator import Simulator
+from lakeml.subsystems.klocs.params import (
+    SLOT,
+    KlocsConfig,
+    KlocsParameters,
+    KobjectsConfig,
+    move_cost,
+)
+from lakeml.subsystems.klocs.recordings import Scenario
+from lakeml.subsystems.klocs.simulator import Outcome, Policy
 from lakeml.target.numa import PAGES_PER_MIB, check_nodes
 
-__all__ = ["LiveBackend", "Scenario", "SimulatedBackend", "sweep_scenarios"]
+__all__ = ["LiveBackend", "SimulatedBackend", "paper_scenario", "sweep_scenarios"]
 
-_SETTLING_S = 3
-
-
-@dataclass(frozen=True)
-class Scenario:
-    """A workload's held-out recording for each seed, its memory tiers, and what to report."""
-
-    recordings: Mapping[int, Recording]
-    fast_share: float
-    ratio: float
-    reported: Sequence[str] = ("speedup",)
-    page_cache_only: bool = False
+_SETTLING_S = 4
 
 
 @dataclass(frozen=True)
-class _Outcome:
+class _Metrics:
     values: list[lab.Metric]
 
     def metrics(self) -> list[lab.Metric]:
         return self.values
 
 
-def sweep_scenarios(name: str, base: Scenario, options: KlocsConfig) -> dict[str, Scenario]:
-    """Return a workload's scenario, and its variants along the two sweeps, by name."""
-    reported = ("speedup", "speedup_paid", "fast_share", "migrations", "born_slow")
-    scenarios = {name: replace(base, reported=reported)}
-    for ratio in (options.ratio, *options.ratio_sweep):
-        variant = lab.Variant(f"{name}-ratio{ratio:g}", of=name, ratio=ratio)
-        scenarios[variant] = replace(base, ratio=ratio)
-    for share in (options.fast_share, *options.fast_sweep):
-        variant = lab.Variant(f"{name}-fast{share:g}", of=name, fast_share=share)
-        scenarios[variant] = replace(base, fast_share=share)
-    return scenarios
+def sweep_scenarios(base: Scenario, options: KlocsConfig) -> list[Scenario]:
+    """Return a scenario's variants along the two sweeps."""
+    points = [("ratio", "ratio", ratio) for ratio in (options.ratio, *options.ratio_sweep)]
+    points += [("fast", "fast_share", share) for share in (options.fast_share, *options.fast_sweep)]
+    return [
+        Scenario(
+            lab.Variant(f"{base.name}-{label}{value:g}", of=base.name, **{key: value}),
+            base.splits,
+            replace(base.tiers, **{key: value}),
+            ["speedup_paid"],
+        )
+        for label, key, value in dict.fromkeys(points)
+    ]
+
+
+def paper_scenario(base: Scenario) -> Scenario:
+    """Return a scenario's variant on the paper's kernel, which can move every kind of object."""
+    return replace(base, name=f"{base.name}-paper", tiers=replace(base.tiers, all_objects=True))
 
 
 class SimulatedBackend:
@@ -63,27 +62,22 @@ class SimulatedBackend:
 
     source = lab.SIMULATED
 
-    def __init__(self) -> None:
-        # Scenarios that differ only in the bandwidth ratio share one simulation.
-        self._simulate = cache(Simulator.run)
-
     def run(self, scenario: Scenario, policy: Policy, seed: int) -> lab.Outcome:
-        """Simulate a policy on the recording that is held out for this seed."""
-        recording = scenario.recordings[seed]
-        simulator = recording.all_objects
-        capacity = scenario.fast_share * simulator.peak
-        if scenario.page_cache_only:
-            simulator, capacity = recording.page_cache, recording.page_cache_budget * PAGE_BYTES
-        outcome = self._simulate(simulator, policy.name, capacity, policy.model, policy.tiered)
+        """Simulate a policy on the recording that this seed is scored on."""
+        outcome, ratio = (
+            scenario.splits[seed].test.simulate(policy, scenario.tiers),
+            scenario.tiers.ratio,
+        )
         values = [
-            lab.Metric("speedup", outcome.speedup(scenario.ratio), "ratio"),
-            lab.Metric("speedup_paid", outcome.speedup(scenario.ratio, True), "ratio"),
+            lab.Metric("speedup_paid", outcome.speedup(ratio, is_paid=True), "ratio"),
+            lab.Metric("speedup", outcome.speedup(ratio), "ratio"),
             lab.Metric("fast_share", outcome.fast_share, "fraction"),
             lab.Metric("cache_fast_share", outcome.page_share, "fraction"),
             lab.Metric("migrations", (outcome.promoted + outcome.demoted) // PAGE_BYTES, "pages"),
             lab.Metric("born_slow", outcome.born_slow // PAGE_BYTES, "pages"),
+            lab.Metric("inferences", outcome.inferences, "count"),
         ]
-        return _Outcome([metric for metric in values if metric.name in scenario.reported])
+        return _Metrics([metric for metric in values if metric.name in scenario.reported])
 
 
 @dataclass(frozen=True)
@@ -108,11 +102,23 @@ class LiveBackend:
             pass
 
     @contextmanager
-    def enforcing(self, rule: str, fast_pages: int, model: Model | None = None) -> Iterator[str]:
-        """Enforce a placement rule or a model in a `with` block, and yield a workload folder."""
-        keys = ("fast_node", "slow_node", "pages_per_second", "tick_ms", "cold_ticks")
-        shared = {key: getattr(self.options, key) for key in keys}
-        parameters = KlocsParameters([workloads.PROCESS], rule, fast_pages=fast_pages, **shared)
+    def enforcing(self, policy: Policy | str, fast_pages: int) -> Iterator[str]:
+        """Enforce a policy in a `with` block, and yield a folder for the workload."""
+        policy, options = Policy(policy) if isinstance(policy, str) else policy, self.options
+        model = policy.model
+        parameters = KlocsParameters(
+            [workloads.PROCESS],
+            "klocs" if model else policy.name,
+            fast_node=options.fast_node,
+            slow_node=options.slow_node,
+            fast_pages=fast_pages,
+            pages_per_second=options.pages_per_second,
+            tick_ms=options.tick_ms,
+            cold_ticks=policy.cold_ticks or options.cold_ticks,
+            move_cost=move_cost(options.ratio),
+            margin=policy.margin,
+            average_ticks=policy.average_ticks,
+        )
         # No guard: the hook moves only the experiment's pages, and poor policies count too.
         session = lab.hook_session(
             self.kernel, SLOT, model, guard=False, parameters=parameters, require_empty=not model
@@ -122,19 +128,35 @@ class LiveBackend:
             yield folder
 
     def run(self, scenario: Scenario, policy: Policy, seed: int) -> lab.Outcome:
-        """Run a workload with the same budget of fast pages as its simulated page cache has."""
-        recording, rule = scenario.recordings[seed], "klocs" if policy.model else policy.name
-        with self.enforcing(rule, recording.page_cache_budget, policy.model) as folder:
+        """Run a workload with the simulator's budget, and price the module's counts as it does."""
+        recording = scenario.splits[seed].test
+        with self.enforcing(policy, recording.fast_pages(scenario.tiers)) as folder:
             job = workloads.job(self.kernel, recording.name, self.files, folder, seed)
             self.kernel.programs.run_workload(job)
             stats = KlocsParameters.read(self.kernel)
-        shares = lab.metrics(
-            "fraction",
-            cache_fast_share=stats.fast_accesses / max(stats.accesses, 1),
-            attributed_share=stats.attributed_bytes / max(stats.tracked_bytes, 1),
-            metadata_share=stats.metadata_bytes / recording.all_objects.peak,
+        pages = (
+            stats.accesses - stats.fast_accesses,
+            stats.fast_accesses,
+            stats.promoted,
+            stats.demoted,
         )
-        return _Outcome([*shares, *lab.metrics("pages", migrations=stats.promoted + stats.demoted)])
+        slow, fast, promoted, demoted = (count * PAGE_BYTES for count in pages)
+        share = stats.fast_accesses / max(stats.accesses, 1)
+        cost = stats.inferences * policy.inference_ns * self.options.slow_gb_per_s
+        outcome = Outcome(slow, fast, share, promoted, demoted, inference_cost=cost)
+        return _Metrics(
+            [
+                lab.Metric("speedup_paid", outcome.speedup(scenario.tiers.ratio, True), "ratio"),
+                lab.Metric("migrations", stats.promoted + stats.demoted, "pages"),
+                lab.Metric("inferences", stats.inferences, "count"),
+                *lab.metrics(
+                    "fraction",
+                    cache_fast_share=share,
+                    attributed_share=stats.attributed_bytes / max(stats.tracked_bytes, 1),
+                    metadata_share=stats.metadata_bytes / recording.all_objects.peak,
+                ),
+            ]
+        )
 
     def measure_placement(self) -> dict[str, float]:
         """Return where the pages of a closed and an active file end up, according to numa_maps."""

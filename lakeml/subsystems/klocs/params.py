@@ -12,11 +12,23 @@ WORKLOADS = ("rocksdb", "redis", "fileserver")
 # In the order of enum lives_policy.
 POLICIES = (
     *("all-slow", "naive", "nimble", "nimble++", "autonuma"),
-    *("klocs-nomigration", "klocs", "lakeml", "all-fast"),
+    *("klocs-nomigration", "klocs-paper", "klocs", "lakeml", "all-fast"),
 )
 # In the order of the module's `policy`.
-LIVE_RULES = ("klocs", "klocs-nomigration", "naive")
+LIVE_RULES = ("klocs", "klocs-nomigration", "naive", "klocs-paper")
 SLOT = "klocs"
+# The module's defaults.
+MARGIN, AVERAGE_TICKS = 50, 160
+# LAKEML_MOST_REUSE. No migration repays this cost.
+MOST_REUSE = 1_000_000
+
+
+def move_cost(ratio: float) -> int:
+    """Return the uses of 100 pages that repay their migration, for a ratio of the bandwidths.
+
+    A migration takes as long as one use of a slow page, of which a fast page saves 1 - 1 / ratio.
+    """
+    return min(round(100 * ratio / (ratio - 1)), MOST_REUSE) if ratio > 1 else MOST_REUSE
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,20 @@ class KlocsParameters(ModuleParameters):
         "The ticks without use that make a knode cold.", (1, 1000), provenance_key="cold_ticks"
     )
     memory_kib: int | None = parameter("The limit on tracking memory, in KiB.", (64, 1 << 22))
+    move_cost: int | None = parameter(
+        "The uses of 100 fast pages that save as much time as their migration takes.",
+        (0, MOST_REUSE),
+    )
+    margin: int | None = parameter(
+        "The percentage by which a migration's expected gain must exceed its cost.",
+        (0, 10_000),
+        provenance_key="margin",
+    )
+    average_ticks: int | None = parameter(
+        "The time constant of the moving average of reuse, in ticks.",
+        (1, 1000),
+        provenance_key="average_ticks",
+    )
 
     knodes: int = statistic()
     fast: int = statistic()
@@ -59,6 +85,7 @@ class KlocsParameters(ModuleParameters):
     stale: int = statistic()
     tracked_bytes: int = statistic()
     attributed_bytes: int = statistic()
+    inferences: int = statistic()
 
     def check(self) -> None:
         super().check()
@@ -90,6 +117,8 @@ class KlocsConfig:
     fast_sweep: list[float] = field(default_factory=lambda: [0.125, 0.25, 1])
     ratio: float = 4
     ratio_sweep: list[float] = field(default_factory=lambda: [2, 8])
+    slow_gb_per_s: float = 7.5
+    inference_ns: int | None = None
     tick_ms: int = 100
     cold_ticks: int = 10
     scan_ms: int = 2000
@@ -104,6 +133,8 @@ class KlocsConfig:
             check_range("the fast tier's share", share, 0.001, 10)
         for ratio in (self.ratio, *self.ratio_sweep):
             check_range("the ratio of the bandwidths", ratio, 1, 1000)
+        check_range("klocs.slow_gb_per_s", self.slow_gb_per_s, 0.001, 10_000)
+        check_range("klocs.inference_ns", self.inference_ns, 0, 10**9)
         check_range("klocs.tick_ms", self.tick_ms, 10, 60_000)
         check_range("klocs.cold_ticks", self.cold_ticks, 1, 1000)
         check_range("klocs.scan_ms", self.scan_ms, self.tick_ms, 600_000)

@@ -1,74 +1,68 @@
-"""The placement policies, and the model that predicts a knode's next use."""
+"""The policies that experiment=klocs compares, and their tuning on validation recordings."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import accumulate
-
-import numpy as np
-import pandas as pd
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from statistics import geometric_mean
 
 from lakeml import lab
-from lakeml.data.datasets import Dataset, Split
-from lakeml.errors import LakemlError
-from lakeml.models.model import Model
-from lakeml.subsystems.klocs._native import lib
-from lakeml.subsystems.klocs.events import KINDS
-from lakeml.subsystems.klocs.params import KlocsParameters
-from lakeml.subsystems.klocs.recordings import Recording
-from lakeml.subsystems.klocs.simulator import FEATURES
+from lakeml.subsystems.klocs.params import AVERAGE_TICKS, MARGIN, POLICIES
+from lakeml.subsystems.klocs.recordings import Recording, Scenario, Tiers
+from lakeml.subsystems.klocs.simulator import Policy
 
-__all__ = ["Policy", "kind_ablation", "score_model", "train_model"]
+__all__ = ["LIVE_POLICIES", "Policy", "kind_ablation", "tuned_policies"]
 
-_ROWS_PER_RECORDING = 20_000
-
-
-@dataclass(frozen=True)
-class Policy:
-    """A placement rule by name, the model if it is ``lakeml``, and the kinds that it may move."""
-
-    name: str
-    model: Model | None = None
-    tiered: tuple[str, ...] = KINDS
+LIVE_POLICIES = ("naive", "klocs-paper", "klocs", "lakeml", lab.BEST_RULE)
+# The settings to try. Among equals the first wins, so the module's defaults come first.
+_MARGINS = (MARGIN, 0, 25, 100, 200)
+_AVERAGE_TICKS = (AVERAGE_TICKS, 40, 640)
+_COLD_TICKS = (2, 10, 40)
+# These move an application's pages, which the module does not do.
+_PAPER_ONLY = ("nimble", "nimble++", "autonuma")
 
 
-def kind_ablation() -> dict[str, Policy]:
-    """Return variants of ``klocs`` that tier ever more kinds of object, in the paper's order."""
-    steps = ("application", "page", "journal", "slab", "skb", "bio")
-    added = [("inode", "dentry", "extent") if step == "slab" else (step,) for step in steps]
-    return {
-        f"with-{step}": Policy("klocs", tiered=kinds)
-        for step, kinds in zip(steps, accumulate(added), strict=True)
+def _rules(tiers: Tiers) -> dict[str, Policy]:
+    """Return every policy that needs no model, once for each of its settings."""
+    rules = {"naive": Policy("naive")}
+    for ticks, margin in itertools.product(_AVERAGE_TICKS, _MARGINS):
+        name = f"klocs margin={margin} average_ticks={ticks}"
+        rules[name] = Policy("klocs", margin=margin, average_ticks=ticks)
+    for rule, ticks in itertools.product(("klocs-nomigration", "klocs-paper"), _COLD_TICKS):
+        rules[f"{rule} cold_ticks={ticks}"] = Policy(rule, cold_ticks=ticks)
+    return rules | {name: Policy(name) for name in _PAPER_ONLY if tiers.all_objects}
+
+
+def mean_speedup(policy: Policy, recordings: Iterable[Recording], tiers: Tiers) -> float:
+    """Return the geometric mean of a policy's ``speedup_paid`` on some recordings."""
+    outcomes = (recording.simulate(policy, tiers) for recording in recordings)
+    return geometric_mean(outcome.speedup(tiers.ratio, is_paid=True) for outcome in outcomes)
+
+
+def with_best_margin(policy: Policy, validation: Sequence[Recording], tiers: Tiers) -> Policy:
+    """Return the policy with whichever margin makes it fastest on the validation recordings."""
+    candidates = (replace(policy, margin=margin) for margin in _MARGINS)
+    return max(candidates, key=lambda candidate: mean_speedup(candidate, validation, tiers))
+
+
+def tuned_policies(
+    run: lab.Run, scenario: Scenario, seed: int, learned: Policy
+) -> dict[str, Policy]:
+    """Return a scenario's policies. ``lakeml`` and ``best-rule`` are tuned on its validation part."""
+    tiers, validation = scenario.tiers, scenario.splits[seed].validation
+    names = [name for name in POLICIES if tiers.all_objects or name not in _PAPER_ONLY]
+    return {name: Policy(name) for name in names} | {
+        "lakeml": with_best_margin(learned, validation, tiers),
+        lab.BEST_RULE: lab.best_rule(
+            run, scenario.name, _rules(tiers), lambda rule: -mean_speedup(rule, validation, tiers)
+        ),
     }
 
 
-def train_model(run: lab.Run, recordings: Sequence[Recording], seed: int) -> Model:
-    """Train and save a model. Each recording has equal weight, shared among its knodes by pages."""
-    rng, parts = np.random.default_rng(seed), []
-    for rows, labels in (recording.all_objects.examples for recording in recordings):
-        sample = rows.assign(label=labels).iloc[rng.permutation(len(rows))[:_ROWS_PER_RECORDING]]
-        parts.append(sample.assign(weight=sample.pages / max(sample.pages.sum(), 1)))
-    if not len(table := pd.concat(parts, ignore_index=True)):
-        raise LakemlError(
-            f"there is nothing to learn from: record files in use for over "
-            f"{lib.LAKEML_LONGEST_WAIT} ticks, or lower klocs.tick_ms"
-        )
-    # A nearly weightless row of each class keeps every class among the model's outputs.
-    padding = table.iloc[[0] * lib.LAKEML_WAITS].assign(label=range(lib.LAKEML_WAITS), weight=1e-12)
-    table = pd.concat([table, padding], ignore_index=True)
-    split = Split(table[FEATURES], table.label.to_numpy(np.int64), table.weight.to_numpy())
-    model = lab.fit(run, Dataset.from_splits("klocs", split, classes=lib.LAKEML_WAITS), seed)
-    options = recordings[0].options
-    clock = KlocsParameters(tick_ms=options.tick_ms, cold_ticks=options.cold_ticks)
-    clock.record_in(model.provenance)
-    run.save_model(model, seed)
-    return model
-
-
-def score_model(results: lab.Results, recording: Recording, model: Model) -> None:
-    """Add the page-weighted accuracy of the model and of the majority class to the results."""
-    rows, labels = recording.all_objects.examples
-    if len(rows):
-        majority = np.bincount(labels, rows.pages).argmax()
-        for policy, predictions in (("lakeml", model.predict(rows)), ("majority", majority)):
-            scores = {"accuracy": float(np.average(predictions == labels, weights=rows.pages))}
-            results.add(f"{recording.name}-model", policy, scores, "fraction", lab.SIMULATED)
+def kind_ablation() -> dict[str, Policy]:
+    """Return variants of the paper's rule that tier ever more kinds of object, in its order."""
+    steps = ("application", "page", "journal", "slab", "skb", "bio")
+    added = [("inode", "dentry", "extent") if step == "slab" else (step,) for step in steps]
+    return {
+        f"with-{step}": Policy("klocs-paper", tiered=kinds)
+        for step, kinds in zip(steps, itertools.accumulate(added), strict=True)
+    }

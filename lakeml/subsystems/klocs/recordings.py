@@ -1,7 +1,9 @@
-"""Gets the recordings of kernel objects that experiment=klocs replays, and describes them."""
+"""Gets the recordings of kernel objects that experiment=klocs replays, and splits them by run."""
 
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from lakeml import lab
@@ -11,13 +13,35 @@ from lakeml.subsystems.klocs import analysis
 from lakeml.subsystems.klocs.events import PAGE_BYTES
 from lakeml.subsystems.klocs.params import KlocsConfig
 from lakeml.subsystems.klocs.replay import replay
-from lakeml.subsystems.klocs.simulator import Simulator
+from lakeml.subsystems.klocs.simulator import Outcome, Policy, Simulator
 from lakeml.system.files import bundled_trace
 
-__all__ = ["Recording", "split_recordings"]
+__all__ = ["Recording", "Scenario", "base_scenarios", "split_recordings"]
 
 _BUNDLED_RUNS = 3
+# One each for training, validation and scoring.
+_FEWEST_RUNS = 3
+_METRICS = (
+    *("speedup_paid", "speedup", "fast_share", "cache_fast_share"),
+    *("migrations", "born_slow", "inferences"),
+)
 _UNITS = {"objects": "objects", "mib": "MiB", "ms": "ms", "share": "fraction"}
+
+
+@dataclass(frozen=True)
+class Tiers:
+    """Two simulated tiers of memory.
+
+    Attributes:
+        fast_share: The fast tier's size, as a share of the peak footprint of what is simulated.
+        ratio: The fast tier's bandwidth divided by the slow tier's.
+        all_objects: Whether to simulate the paper's kernel, in which every kind of object and the
+            application's pages can move. A stock kernel can move only the page cache.
+    """
+
+    fast_share: float
+    ratio: float
+    all_objects: bool = False
 
 
 class Recording:
@@ -25,6 +49,7 @@ class Recording:
 
     def __init__(self, name: str, path: Path, options: KlocsConfig) -> None:
         self.name, self.trace, self.options = name, analysis.load(path), options
+        self._outcomes: dict[tuple[Policy, Tiers], Outcome] = {}
 
     @cached_property
     def all_objects(self) -> Simulator:
@@ -36,10 +61,18 @@ class Recording:
         """The simulator of the page cache alone, which is all that a stock kernel can move."""
         return Simulator(self.all_objects.replay, self.options, ["page"])
 
-    @property
-    def page_cache_budget(self) -> int:
-        """The size of the fast tier for the page cache alone, in pages."""
-        return int(self.options.fast_share * self.page_cache.peak) // PAGE_BYTES
+    def fast_pages(self, tiers: Tiers) -> int:
+        """Return the size of the fast tier, in pages."""
+        simulator = self.all_objects if tiers.all_objects else self.page_cache
+        return int(tiers.fast_share * simulator.peak) // PAGE_BYTES
+
+    def simulate(self, policy: Policy, tiers: Tiers) -> Outcome:
+        """Replay the recording under a policy, unless that has been done already."""
+        if (policy, tiers) not in self._outcomes:
+            simulator = self.all_objects if tiers.all_objects else self.page_cache
+            capacity = self.fast_pages(tiers) * PAGE_BYTES
+            self._outcomes[policy, tiers] = simulator.run(policy, capacity, tiers.ratio)
+        return self._outcomes[policy, tiers]
 
     def characterise(self, results: lab.Results) -> None:
         """Add the footprint and the lifetimes of each kind of object to the results."""
@@ -50,6 +83,33 @@ class Recording:
                 results.add(workload, str(kind), {str(metric): value}, unit, source)
         share = {"attributed_share": analysis.attributed_share(self.trace)}
         results.add(workload, "recorded", share, "fraction", source)
+
+
+@dataclass(frozen=True)
+class Parts:
+    """One seed's recordings of all workloads, by what they are used for."""
+
+    training: Sequence[Recording]
+    validation: Sequence[Recording]
+    test: Sequence[Recording]
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The recording that a seed is scored on, and those that its policies are tuned on."""
+
+    validation: Sequence[Recording]
+    test: Recording
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """A workload of the results: its recordings for each seed, its tiers, and what to report."""
+
+    name: str
+    splits: Mapping[int, HeldOut]
+    tiers: Tiers
+    reported: Sequence[str] = _METRICS
 
 
 def _get_trace(run: lab.Run, kernel: lab.Kernel | None, name: str, number: int) -> Path:
@@ -63,11 +123,11 @@ def _get_trace(run: lab.Run, kernel: lab.Kernel | None, name: str, number: int) 
 
 def split_recordings(
     run: lab.Run, kernel: lab.Kernel | None, options: KlocsConfig
-) -> tuple[dict[int, list[Recording]], dict[str, dict[int, Recording]]]:
-    """Record the workloads, or load bundled recordings, and hold out one run for each seed.
+) -> dict[int, Parts]:
+    """Record the workloads, or load bundled recordings, and split them by whole runs for each seed.
 
-    Return the training recordings by seed, and the held-out ones by workload and seed. With
-    ``trace=``, that trace is the one held out.
+    A seed is scored on one run, validated on the next, and trained on the others. With ``trace=``,
+    it is scored on that trace, which leaves one more run to train on.
     """
     given = Path(run.config.trace) if run.config.trace else None
     if not kernel and not given and len(run.seeds) > _BUNDLED_RUNS:
@@ -76,13 +136,24 @@ def split_recordings(
     names = dict.fromkeys(options.workloads)
     runs = [
         [Recording(name, _get_trace(run, kernel, name, number), options) for name in names]
-        for number in range(max(len(run.seeds), 2) if kernel else _BUNDLED_RUNS)
+        for number in range(max(len(run.seeds), _FEWEST_RUNS) if kernel else _BUNDLED_RUNS)
     ]
-    training: dict[int, list[Recording]] = {}
-    held_out: dict[str, dict[int, Recording]] = {}
+    parts = {}
     for index, seed in enumerate(run.seeds):
-        unseen = own or runs[index]
-        training[seed] = [recording for other in runs if other is not unseen for recording in other]
-        for recording in unseen:
-            held_out.setdefault(recording.name, {})[seed] = recording
-    return training, held_out
+        test, validation, *training = (runs[(index + i) % len(runs)] for i in range(len(runs)))
+        parts[seed] = Parts([*chain(*training), *(test if own else ())], validation, own or test)
+    return parts
+
+
+def base_scenarios(parts: Mapping[int, Parts], options: KlocsConfig) -> list[Scenario]:
+    """Return a scenario for each workload that is scored, on the tiers that the keys describe.
+
+    A workload is validated on its own run. The user's trace has none, and is validated on all.
+    """
+    splits: dict[str, dict[int, HeldOut]] = {}
+    for seed, part in parts.items():
+        for test in part.test:
+            same = [recording for recording in part.validation if recording.name == test.name]
+            splits.setdefault(test.name, {})[seed] = HeldOut(same or part.validation, test)
+    tiers = Tiers(options.fast_share, options.ratio)
+    return [Scenario(name, by_seed, tiers) for name, by_seed in splits.items()]

@@ -9,8 +9,8 @@ import sys
 import time
 from pathlib import Path
 
-# In MiB. The active file needs all of the budget but its headroom, so the closed one must leave.
-SIZES = {"closed": 12, "active": 7}
+# In MiB. The active file needs all of the budget, so the closed one must leave.
+SIZES = {"closed": 12, "active": 8}
 BUDGET_MIB = 8
 
 
@@ -29,9 +29,10 @@ def _use() -> None:
     time.sleep(1)
     active = os.open("active", os.O_RDONLY)
     Path("ready").touch()
+    # Each page has to be read several times before its promotion is expected to pay.
     while True:
-        os.pread(active, 1 << 16, random.randrange(SIZES["active"] << 20))
-        time.sleep(0.02)
+        os.pread(active, SIZES["active"] << 20, 0)
+        time.sleep(0.05)
 
 
 def _inspect(path: Path) -> tuple[dict[int, int], bool]:

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "../../portable/fixed.h"
 #include "lives.h"
 
 #define PAGE_BYTES 4096
@@ -26,6 +27,7 @@ struct sim {
 	struct object *objects, *end;
 	struct knode *knodes;
 	struct lakeml_claim *claims;
+	struct lakeml_terms terms;
 	u64 used, used_fast;
 	u32 tick, scanned_at, moves;
 };
@@ -43,6 +45,11 @@ static bool is_among(const struct object *object, u32 kinds)
 static bool has_knodes(const struct lives *lives)
 {
 	return lives->policy >= KLOCS_NOMIGRATION && lives->policy <= LEARNED;
+}
+
+static bool weighs_moves(const struct lives *lives)
+{
+	return lives->policy == KLOCS || lives->policy == LEARNED;
 }
 
 static bool fits(const struct sim *sim, u64 bytes)
@@ -80,6 +87,8 @@ static void use(struct sim *sim, struct object *object, u32 bytes)
 {
 	sim->lives->traffic[object->is_fast] += bytes;
 	sim->lives->page_accesses[object->is_fast] += object->kind == LAKEML_KIND_PAGE;
+	if (object->kind == LAKEML_KIND_PAGE && object->knode >= 0)
+		knode_of(sim, object)->heat.reuse.bytes += bytes;
 	/* The first access since a scan is a hinting fault. */
 	if (sim->lives->policy == AUTONUMA && is_among(object, APPLICATION) && object->used_at < sim->scanned_at)
 		move(sim, object, true);
@@ -111,13 +120,13 @@ static void allocate(struct sim *sim, struct object *object, u32 bytes)
 {
 	release(sim, object);
 	object->bytes = bytes;
-	if (!is_among(object, sim->lives->counted)) {
-		object->bytes = 0;
+	if (!bytes)
 		return;
-	}
 	object->is_fast = is_born_fast(sim, object);
 	object->used_at = sim->tick;
 	account(sim, object, 1);
+	if (object->kind == LAKEML_KIND_PAGE && object->knode >= 0)
+		knode_of(sim, object)->heat.reuse.born++;
 	sim->lives->born_slow += object->is_fast ? 0 : bytes;
 	/* A cached page is filled by the device, and anything else by whoever allocates it. */
 	if (object->kind != LAKEML_KIND_PAGE || object->awaited)
@@ -162,22 +171,36 @@ static void scan(struct sim *sim, u32 kinds)
 		promote_hot(sim, kinds);
 }
 
-static s64 predict(struct sim *sim, struct knode *knode)
+static void record_row(struct sim *sim, const struct knode *knode)
 {
 	struct lives *lives = sim->lives;
-	bool (*infer)(void *, const s64 *, size_t, s64 *, void *) = (void *)lives->infer;
-	s64 row[2 + LAKEML_KNODE_FEATURES] = { sim->tick, knode - sim->knodes }, inputs[LAKEML_KNODE_FEATURES];
-	s64 answer[1 + LAKEML_WAITS];
+	s64 row[2 + LAKEML_KNODE_FEATURES] = { sim->tick, knode - sim->knodes };
 
+	if (lives->row_count++ >= lives->row_room)
+		return;
 	lakeml_heat_features(&knode->heat, row + 2);
-	if (lives->row_count++ < lives->row_room)
-		memcpy(lives->rows + (lives->row_count - 1) * (2 + LAKEML_KNODE_FEATURES), row, sizeof(row));
+	memcpy(lives->rows + (lives->row_count - 1) * (2 + LAKEML_KNODE_FEATURES), row, sizeof(row));
+}
+
+static s64 predict_reuse(void *owner, void *data)
+{
+	struct lakeml_heat *heat = &((struct knode *)owner)->heat;
+	struct lives *lives = data;
+	bool (*infer)(void *, const s64 *, size_t, s64 *, void *) = (void *)lives->infer;
+	s64 features[LAKEML_KNODE_FEATURES], inputs[LAKEML_KNODE_FEATURES], answer[1 + LAKEML_WAITS];
+
 	if (lives->policy != LEARNED)
 		return LAKEML_MISSING;
+	if (heat->is_predicted)
+		return heat->predicted;
+	lakeml_heat_features(heat, features);
 	for (u32 i = 0; i < lives->inputs; i++)
-		inputs[i] = row[2 + lives->feature[i]];
+		inputs[i] = features[lives->feature[i]];
 	infer((void *)lives->engine, inputs, 1, answer, lives->scratch);
-	return answer[0];
+	lives->inferences++;
+	if (lives->output && answer[0] != LAKEML_MISSING)
+		answer[0] = lakeml_label_thousandths(lives->output, answer[0]);
+	return lakeml_keep_prediction(heat, lives->output, answer[0]);
 }
 
 /* As in the module, pages leave from the file's start, and come back from where it was last used. */
@@ -186,7 +209,7 @@ static void settle(struct sim *sim, const struct lakeml_claim *claim, bool promo
 	struct knode *knode = claim->owner;
 	size_t count = knode->end - knode->first, start = promotes && knode->cursor ? knode->cursor - knode->first : 0;
 	bool has_room = fits(sim, sim->lives->capacity / LAKEML_HEADROOM);
-	bool moves_slab = promotes ? claim->is_wanted : !claim->is_active && !has_room;
+	bool moves_slab = sim->lives->policy == KLOCS_PAPER && (promotes ? claim->is_wanted : !claim->is_active && !has_room);
 
 	for (size_t i = 0; i < count; i++) {
 		struct object *object = &knode->first[(start + i) % count];
@@ -204,31 +227,49 @@ static void tick_knodes(struct sim *sim)
 	struct lives *lives = sim->lives;
 	/* Application pages come first, but move no sooner than under the other policies. */
 	u32 scanned = sim->tick == sim->scanned_at ? APPLICATION : 0;
-	u64 others = sim->used_fast + hot_but_slow(sim, scanned);
-	u32 count = 0, budget;
+	u64 others = sim->used_fast + (scanned ? hot_but_slow(sim, scanned) : 0);
+	struct lakeml_terms *terms = &sim->terms;
+	u32 count = 0;
 
+	lakeml_inflow_age(&terms->inflow);
 	for (struct knode *knode = sim->knodes; knode < sim->knodes + lives->knode_count; knode++) {
 		struct lakeml_claim *claim = &sim->claims[count];
 
 		if (!knode->exists)
 			continue;
-		lakeml_heat_tick(&knode->heat, lives->cold_ticks);
-		*claim = lakeml_heat_claim(&knode->heat, lives->cold_ticks, knode->heat.pages ? predict(sim, knode) : LAKEML_MISSING);
+		lakeml_heat_tick(&knode->heat, lives->cold_ticks, lives->average_ticks);
+		lakeml_inflow_add(&terms->inflow, &knode->heat.reuse);
+		if (knode->heat.pages)
+			record_row(sim, knode);
+		*claim = lakeml_heat_claim(&knode->heat, lives->cold_ticks, LAKEML_MISSING);
 		claim->owner = knode;
 		others -= (u64)claim->fast * PAGE_BYTES;
-		count += claim->is_active || knode->fast_objects;
+		count += weighs_moves(lives) ? claim->pages > 0 : claim->is_active || knode->fast_objects;
 	}
 	if (lives->policy == KLOCS_NOMIGRATION)
 		return;
-	qsort(sim->claims, count, sizeof(*sim->claims), lakeml_hotter_first);
 	/* The budget is all that the tier has left, so the tier cannot be short of more. */
-	budget = lakeml_min((lives->capacity - lakeml_min(others, lives->capacity)) / PAGE_BYTES, U32_MAX);
-	lakeml_grant(sim->claims, count, budget, 0);
+	terms->budget = lakeml_min((lives->capacity - lakeml_min(others, lives->capacity)) / PAGE_BYTES, U32_MAX);
+	if (weighs_moves(lives)) {
+		lakeml_estimate_reuse(sim->claims, count, terms, predict_reuse, lives);
+		qsort(sim->claims, count, sizeof(*sim->claims), lakeml_most_reused_first);
+		lakeml_break_even(sim->claims, count, terms);
+	} else {
+		qsort(sim->claims, count, sizeof(*sim->claims), lakeml_hotter_first);
+		lakeml_grant(sim->claims, count, terms->budget, 0);
+	}
 	for (u32 i = count; i--;)
 		settle(sim, &sim->claims[i], false);
-	promote_hot(sim, scanned);
+	if (scanned)
+		promote_hot(sim, scanned);
 	for (u32 i = 0; i < count; i++)
 		settle(sim, &sim->claims[i], true);
+}
+
+/* A trace shows at most one use of an application's page in a scan, which never repays a move. */
+static bool has_scans(const struct lives *lives)
+{
+	return lives->policy >= NIMBLE && lives->policy <= KLOCS_PAPER;
 }
 
 static void tick(struct sim *sim)
@@ -236,7 +277,7 @@ static void tick(struct sim *sim)
 	const struct lives *lives = sim->lives;
 
 	sim->moves = lives->moves_a_tick;
-	if (!(++sim->tick % lives->scan_ticks) && lives->policy > NAIVE && lives->policy < ALL_FAST) {
+	if (!(++sim->tick % lives->scan_ticks) && has_scans(lives)) {
 		sim->scanned_at = sim->tick;
 		/* It earns the moves of the ticks in between, in which it makes none. */
 		sim->moves = lakeml_min((u64)sim->moves * lives->scan_ticks, U32_MAX);
@@ -289,6 +330,7 @@ int lives_simulate(struct lives *lives)
 	struct sim sim = {
 		lives, calloc(lives->object_count + 1, sizeof(struct object)), NULL,
 		calloc(lives->knode_count + 1, sizeof(struct knode)), calloc(lives->knode_count + 1, sizeof(*sim.claims)),
+		{ .move_cost = lives->move_cost, .margin = lives->margin },
 	};
 	int err = sim.objects && sim.knodes && sim.claims ? 0 : -ENOMEM;
 
