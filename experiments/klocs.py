@@ -36,7 +36,7 @@ def run(run: lab.Run) -> None:
         if live := kernel and LiveBackend(kernel, options, files):
             live.reserve()
 
-        # Each seed is scored on one run of the workloads, tuned on another, and trained on the rest.
+        # Each seed is scored on one run of the workloads, tuned on one, and trained on the rest.
         parts = split_recordings(run, kernel, options)
         learned = {
             seed: train_policy(run, options, part.training, part.validation, seed)

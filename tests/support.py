@@ -289,10 +289,10 @@ def fake_cuda(folder):
     return str(folder)
 
 
-def check_klocs(backend, *names):
+def check_klocs(backend, *names, policy="klocs"):
     """Run those of kernel/klocs_checks.py."""
     script = 'printf lakeml-job > /proc/self/comm; cd "$0"; "$@"; exit $?'
-    with backend.enforcing("klocs", 2**20) as folder:
+    with backend.enforcing(policy, 2**20) as folder:
         program = [backend.kernel.python, "-IS", ROOT / "tests/kernel/klocs_checks.py"]
         status, said = inside(backend.kernel, "sh", "-c", script, folder, *program, *names)
     print(said)

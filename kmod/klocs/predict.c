@@ -33,7 +33,8 @@ static struct lakeml_verdict ask(struct lakeml_knode *knode)
 
 	lakeml_heat_features(&knode->heat, features);
 	lakeml_hook_ask(&klocs_hook, features, &verdict);
-	this_cpu_add(totals[INFERENCES], !!verdict.binding);
+	if (verdict.binding)
+		this_cpu_inc(totals[INFERENCES]);
 	if (verdict.decision == LAKEML_MISSING)
 		return verdict;
 	if (verdict.head != LAKEML_HEAD_REGRESSION)

@@ -138,7 +138,7 @@ def lost_events():
 
 
 def room():
-    """Closed files stay until the budget is needed, and then the colder one leaves first."""
+    """By the paper's rule, closed files stay until the budget is needed. The colder leaves first."""
     configure(fast_pages=1024)
     moved = state()["demoted"]
     os.close(written("colder", MIB))
@@ -153,6 +153,41 @@ def room():
     for name in ("colder", "warmer", "new"):
         os.unlink(name)
     configure(fast_pages=2**20)
+
+
+def read_a_slow_file(times):
+    """Fill the budget with an idle file, read another, and return the pages promoted and demoted."""
+    configure(fast_pages=512)
+    before = state()
+    os.close(written("idle", 2 * MIB))
+    os.close(written("read", MIB))
+    until(lambda: knode("read")["age"] > 20)
+    assert (knode("idle")["fast"], knode("read")["fast"]) == (512, 0)
+    for _ in range(times):
+        Path("read").read_bytes()
+    until(lambda: knode("read")["age"] > 15 and knode("read")["fast"] in (0, 256))
+    after = state()
+    for name in ("idle", "read"):
+        os.unlink(name)
+    until(lambda: not knodes())
+    configure(fast_pages=2**20)
+    return after["promoted"] - before["promoted"], after["demoted"] - before["demoted"]
+
+
+def rare_reads_move_nothing():
+    assert read_a_slow_file(3) == (0, 0)
+
+
+def rare_reads_swap_the_files():
+    assert read_a_slow_file(3) == (256, 256)
+
+
+def many_reads_move_nothing():
+    assert read_a_slow_file(40) == (0, 0)
+
+
+def many_reads_swap_the_files():
+    assert read_a_slow_file(40) == (256, 256)
 
 
 def full_node():

@@ -2,13 +2,17 @@ import json
 import shutil
 import time
 
+import pandas as pd
 import pytest
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from lakeml import read_results, read_trace
+from lakeml import quantize, read_results, read_trace
 from lakeml.kernel.abi import Mode
 from lakeml.subsystems.klocs import analysis
 from lakeml.subsystems.klocs.backends import LiveBackend
 from lakeml.subsystems.klocs.params import SLOT, KlocsConfig, KlocsParameters, KobjectsConfig
+from lakeml.subsystems.klocs.simulator import Policy
+from lakeml.subsystems.klocs.workloads import tracked_job
 from lakeml.target.folders import open_folder
 from lakeml.target.standins import Standin
 from support import ROOT, above, check_klocs, lakeml, refusal
@@ -29,8 +33,37 @@ def test_a_closed_file_leaves_the_fast_node_and_an_active_one_returns(backend):
     assert placement["budget_used"] <= 1
 
 
-def test_a_closed_file_stays_while_the_fast_node_has_room(backend):
-    check_klocs(backend, "room", "full_node")
+def test_pages_move_only_if_that_pays_or_the_node_is_full(backend):
+    check_klocs(backend, "rare_reads_move_nothing", "many_reads_swap_the_files", "full_node")
+
+
+def test_by_the_papers_rule_a_closed_file_stays_while_there_is_room(backend):
+    check_klocs(backend, "room", policy="klocs-paper")
+
+
+def test_a_predicted_reuse_replaces_the_moving_average(backend):
+    rows = pd.DataFrame({"pages": [256, 512]})
+    model = quantize(DecisionTreeRegressor().fit(rows, [1000, 0]), rows)
+    check_klocs(backend, "rare_reads_swap_the_files", policy=Policy("lakeml", model))
+
+
+def test_a_predicted_wait_can_rule_out_reuse(backend):
+    """Earlier releases stored such classifiers. This one expects no use of the smaller file."""
+    rows = pd.DataFrame({"pages": [512, 513, 514, 256]})
+    model = quantize(DecisionTreeClassifier().fit(rows, range(4)), rows)
+    check_klocs(backend, "many_reads_move_nothing", policy=Policy("lakeml", model))
+
+
+def test_a_regression_in_shadow_is_scored_against_the_reuse(kernel, backend):
+    rows = pd.DataFrame({"pages": [256, 512]})
+    model = quantize(DecisionTreeRegressor().fit(rows, [1000, 0]), rows)
+    with backend.enforcing(Policy("lakeml", model), 2**20) as folder:
+        kernel.slots.set_mode(SLOT, Mode.SHADOW)
+        script = "head -c 1048576 /dev/zero > part; sleep 5"
+        kernel.programs.run_workload(tracked_job("idle", folder, script))
+        counters = kernel.slots.status(SLOT).counters
+    # The file is never reused, so each error is the whole prediction.
+    assert counters.scored and counters.mae == pytest.approx(1000, 0.01)
 
 
 def test_knodes_live_as_long_as_their_inodes(backend):
@@ -40,7 +73,8 @@ def test_knodes_live_as_long_as_their_inodes(backend):
 @pytest.mark.slow
 @pytest.mark.debug_too
 def test_tracking_has_a_limit_and_outlasts_lost_events(backend):
-    check_klocs(backend, "lost_events", "only_read", "limit", "bounces", "slab", "contents")
+    check_klocs(backend, "lost_events", "only_read", "limit", "slab", "contents")
+    check_klocs(backend, "bounces", policy="klocs-paper")
 
 
 @pytest.mark.slow
@@ -71,7 +105,7 @@ def test_the_command_enables_a_cgroup_and_a_model_decides(kernel, tmp_path):
         kernel.programs.finally_running("sh", "-c", "rmdir /sys/fs/cgroup/mine; true"),
         open_folder(kernel, None, Standin(64), "ext4") as (folder, _),
     ):
-        lakeml("kloc", "/mine", "other", "--fast-mib=8")
+        lakeml("kloc", "/mine", "other", "--fast-mib=8", "--policy=klocs-paper")
         # Its classes are 0 and 1, so even a closed file is active.
         kernel.slots.push(SLOT, above("age", 5).image)
         lakeml("mode", "enforce", "--slot=klocs")
@@ -97,6 +131,7 @@ def test_the_command_enables_a_cgroup_and_a_model_decides(kernel, tmp_path):
         state = KlocsParameters.read(kernel)
         assert (state.enabled, state.fast_pages) == (["named"], 77)
         lakeml("mode", "off", "--slot=klocs")
+        lakeml("kloc", "--policy=klocs")
 
 
 @pytest.mark.slow

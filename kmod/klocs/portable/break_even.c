@@ -43,10 +43,10 @@ static s64 free_pages(const struct lakeml_claim *claims, u32 count, const struct
 	return free;
 }
 
-/* Return the free pages that promotions may take. */
+/* Return the free pages of the budget that promotions may take. */
 static s64 spare_pages(s64 free, const struct lakeml_terms *terms)
 {
-	return terms->shortage ? 0 : lakeml_clamp(free - headroom(terms), 0, U32_MAX);
+	return lakeml_clamp(free - headroom(terms), 0, U32_MAX);
 }
 
 static bool may_be_promoted(const struct lakeml_claim *claim)
@@ -147,7 +147,8 @@ void lakeml_break_even(struct lakeml_claim *claims, u32 count, const struct lake
 
 		if (!claim->is_candidate || claim->granted < claim->fast)
 			continue;
-		promoted = lakeml_min(wanted, spare_pages(tier.free, terms));
+		/* On a node that is short of memory, what the budget has left is not really free. */
+		promoted = terms->shortage && !claim->is_unseen ? 0 : lakeml_min(wanted, spare_pages(tier.free, terms));
 		promoted += demote(&tier, claim + 1, wanted - promoted, claim->reuse - 2 * cost);
 		claim->granted += promoted;
 		tier.free -= promoted;

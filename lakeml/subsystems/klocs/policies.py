@@ -47,7 +47,7 @@ def with_best_margin(policy: Policy, validation: Sequence[Recording], tiers: Tie
 def tuned_policies(
     run: lab.Run, scenario: Scenario, seed: int, learned: Policy
 ) -> dict[str, Policy]:
-    """Return a scenario's policies. ``lakeml`` and ``best-rule`` are tuned on its validation part."""
+    """Return a scenario's policies, with ``lakeml`` and ``best-rule`` tuned for it."""
     tiers, validation = scenario.tiers, scenario.splits[seed].validation
     names = [name for name in POLICIES if tiers.all_objects or name not in _PAPER_ONLY]
     return {name: Policy(name) for name in names} | {

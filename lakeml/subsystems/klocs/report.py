@@ -43,8 +43,8 @@ _SECTIONS = {
     "The model": (
         "-model",
         "The model predicts how often each of a knode's pages is reused within the next 40 ticks, "
-        "and klocs takes a moving average for that. Errors are weighted by pages, count up to eight "
-        "uses, and are measured on a run that was used neither for training nor for tuning.",
+        "and klocs takes a moving average for that. Errors are weighted by pages, count up to "
+        "eight uses, and are measured on a run that was used neither for training nor for tuning.",
     ),
     "The recorded objects": (
         "-objects",
