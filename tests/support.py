@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import strategies as st
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from lakeml import quantize
 from lakeml.debian import toolsets
@@ -289,11 +289,20 @@ def fake_cuda(folder):
     return str(folder)
 
 
-def check_klocs(backend, *names, policy="klocs"):
-    """Run those of kernel/klocs_checks.py."""
+def tree_by_pages(answers, kind=DecisionTreeRegressor):
+    """A tree for the slot klocs that answers by a knode's number of pages."""
+    rows = pd.DataFrame({"pages": [*answers]})
+    return quantize(kind().fit(rows, [*answers.values()]), rows)
+
+
+def check_klocs(backend, *names, policy="klocs", guard=False):
+    """Run those of kernel/klocs_checks.py, and return the slot's status at their end."""
     script = 'printf lakeml-job > /proc/self/comm; cd "$0"; "$@"; exit $?'
     with backend.enforcing(policy, 2**20) as folder:
         program = [backend.kernel.python, "-IS", ROOT / "tests/kernel/klocs_checks.py"]
+        backend.kernel.slots.set_mode("klocs", Mode.ENFORCE, guard=guard)
         status, said = inside(backend.kernel, "sh", "-c", script, folder, *program, *names)
+        slot = backend.kernel.slots.status("klocs")
     print(said)
     assert status == 0 and said.count(" passed\n") == len(names)
+    return slot

@@ -129,7 +129,8 @@ static u64 fast_node_shortage(void)
 
 static struct lakeml_placement placement = LAKEML_PLACEMENT_INIT(placement);
 
-static void sample_health(const struct lakeml_claim *claims, u32 count)
+/* The claims still have the reuse of the moving average here, so a model cannot excuse its own misses. */
+static void sample_health(const struct lakeml_claim *claims, u32 count, u32 policy)
 {
 	u64 accesses = 0, hits = 0, pages = 0, fast = 0;
 	u32 cpu, i;
@@ -142,8 +143,11 @@ static void sample_health(const struct lakeml_claim *claims, u32 count)
 		pages += claims[i].pages;
 		fast += claims[i].fast;
 	}
+	/* While no promotion would pay, the policy misses on purpose: leave those misses out of the period. */
+	if (policy == KLOCS && !lakeml_has_hot_slow_pages(claims, count, &terms))
+		lakeml_placement_restart(&placement, accesses - (hits - placement.hits), placement.hits);
 	/* The other policies are baselines that move nothing, and that are meant to be poor. */
-	if (policy_migrates(READ_ONCE(settings.policy)))
+	if (policy_migrates(policy))
 		lakeml_placement_update(&placement, accesses, hits, pages, fast);
 	else
 		lakeml_placement_restart(&placement, accesses, hits);
@@ -159,8 +163,6 @@ static void grant(struct lakeml_claim *claims, u32 count, u32 policy)
 {
 	terms.budget = READ_ONCE(settings.fast_pages);
 	terms.shortage = fast_node_shortage();
-	terms.move_cost = READ_ONCE(settings.move_cost);
-	terms.margin = READ_ONCE(settings.margin);
 	if (policy == KLOCS) {
 		lakeml_estimate_reuse(claims, count, &terms, predict_reuse, NULL);
 		sort(claims, count, sizeof(*claims), lakeml_most_reused_first, NULL);
@@ -203,13 +205,15 @@ static void tick(struct work_struct *work)
 	u32 turn = ticks++;
 
 	placing_follow_settings();
+	terms.move_cost = READ_ONCE(settings.move_cost);
+	terms.margin = READ_ONCE(settings.margin);
 	lakeml_inflow_age(&terms.inflow);
 	for_each_knode(knode) {
 		if (age(knode, cold_ticks, !(turn++ % RECOUNT_EVERY)) && claims)
 			count += claim_for(knode, policy, cold_ticks, &claims[count]) && count < room;
 		cond_resched();
 	}
-	sample_health(claims, count);
+	sample_health(claims, count, policy);
 	decide(claims, count, policy, period_ms);
 	kvfree(claims);
 	queue_delayed_work(lakeml_unbound_wq, &ticker, max_t(long, next - jiffies, 1));

@@ -190,6 +190,26 @@ def many_reads_swap_the_files():
     assert read_a_slow_file(40) == (256, 256)
 
 
+def miss_for_a_while(use):
+    """Fill the budget with an idle file, and use another for five of the guard's windows."""
+    configure(fast_pages=512)
+    os.close(written("idle", 2 * MIB))
+    file, deadline = written("slow", MIB), time.monotonic() + 10
+    while time.monotonic() < deadline:
+        use(file)
+        time.sleep(0.1)
+    assert (knode("idle")["fast"], knode("slow")["fast"]) == (512, 0)
+    os.close(file)
+
+
+def stream_misses():
+    miss_for_a_while(lambda file: os.write(file, bytes(MIB // 4)))
+
+
+def hot_file_misses():
+    miss_for_a_while(lambda file: [os.pread(file, MIB, 0) for _ in range(4)])
+
+
 def full_node():
     """Within the budget too, a closed file leaves a fast node that has run out of room."""
     configure(fast_node=1, slow_node=0)

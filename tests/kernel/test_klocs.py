@@ -2,11 +2,10 @@ import json
 import shutil
 import time
 
-import pandas as pd
 import pytest
-from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from sklearn.tree import DecisionTreeClassifier
 
-from lakeml import quantize, read_results, read_trace
+from lakeml import read_results, read_trace
 from lakeml.kernel.abi import Mode
 from lakeml.subsystems.klocs import analysis
 from lakeml.subsystems.klocs.backends import LiveBackend
@@ -15,7 +14,7 @@ from lakeml.subsystems.klocs.simulator import Policy
 from lakeml.subsystems.klocs.workloads import tracked_job
 from lakeml.target.folders import open_folder
 from lakeml.target.standins import Standin
-from support import ROOT, above, check_klocs, lakeml, refusal
+from support import ROOT, above, check_klocs, lakeml, refusal, tree_by_pages
 
 pytestmark = pytest.mark.kernel
 
@@ -42,21 +41,18 @@ def test_by_the_papers_rule_a_closed_file_stays_while_there_is_room(backend):
 
 
 def test_a_predicted_reuse_replaces_the_moving_average(backend):
-    rows = pd.DataFrame({"pages": [256, 512]})
-    model = quantize(DecisionTreeRegressor().fit(rows, [1000, 0]), rows)
+    model = tree_by_pages({256: 1000, 512: 0})
     check_klocs(backend, "rare_reads_swap_the_files", policy=Policy("lakeml", model))
 
 
 def test_a_predicted_wait_can_rule_out_reuse(backend):
     """Earlier releases stored such classifiers. This one expects no use of the smaller file."""
-    rows = pd.DataFrame({"pages": [512, 513, 514, 256]})
-    model = quantize(DecisionTreeClassifier().fit(rows, range(4)), rows)
+    model = tree_by_pages({512: 0, 513: 1, 514: 2, 256: 3}, DecisionTreeClassifier)
     check_klocs(backend, "many_reads_move_nothing", policy=Policy("lakeml", model))
 
 
 def test_a_regression_in_shadow_is_scored_against_the_reuse(kernel, backend):
-    rows = pd.DataFrame({"pages": [256, 512]})
-    model = quantize(DecisionTreeRegressor().fit(rows, [1000, 0]), rows)
+    model = tree_by_pages({256: 1000, 512: 0})
     with backend.enforcing(Policy("lakeml", model), 2**20) as folder:
         kernel.slots.set_mode(SLOT, Mode.SHADOW)
         script = "head -c 1048576 /dev/zero > part; sleep 5"
@@ -64,6 +60,13 @@ def test_a_regression_in_shadow_is_scored_against_the_reuse(kernel, backend):
         counters = kernel.slots.status(SLOT).counters
     # The file is never reused, so each error is the whole prediction.
     assert counters.scored and counters.mae == pytest.approx(1000, 0.01)
+
+
+@pytest.mark.slow
+def test_the_guard_trips_only_on_misses_that_a_promotion_would_have_repaid(backend):
+    assert not check_klocs(backend, "stream_misses", guard=True).trip
+    never = Policy("lakeml", tree_by_pages({256: 0, 512: 1000}))
+    assert check_klocs(backend, "hot_file_misses", policy=never, guard=True).trip
 
 
 def test_knodes_live_as_long_as_their_inodes(backend):

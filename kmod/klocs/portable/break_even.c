@@ -54,6 +54,14 @@ static bool may_be_promoted(const struct lakeml_claim *claim)
 	return claim->fast < claim->pages && !claim->is_deleted && (claim->reuse >= SOME_REUSE || claim->is_unseen);
 }
 
+bool lakeml_has_hot_slow_pages(const struct lakeml_claim *claims, u32 count, const struct lakeml_terms *terms)
+{
+	while (count--)
+		if (may_be_promoted(&claims[count]) && claims[count].reuse > 2 * cost_of_move(terms))
+			return true;
+	return false;
+}
+
 static void estimate(struct lakeml_claim *claim, const struct lakeml_terms *terms, s64 predicted)
 {
 	if (predicted != LAKEML_MISSING)

@@ -31,6 +31,8 @@ s64 lakeml_keep_prediction(struct lakeml_heat *heat, bool is_regression, s64 ans
 void lakeml_estimate_reuse(struct lakeml_claim *claims, u32 count, const struct lakeml_terms *terms,
 			   s64 (*predict)(void *owner, void *data), void *data);
 int lakeml_most_reused_first(const void *one, const void *other);
+/* Return whether some slow pages have enough reuse to repay displacing idle ones. */
+bool lakeml_has_hot_slow_pages(const struct lakeml_claim *claims, u32 count, const struct lakeml_terms *terms);
 /* Set each claim's grant. */
 void lakeml_break_even(struct lakeml_claim *claims, u32 count, const struct lakeml_terms *terms);
 

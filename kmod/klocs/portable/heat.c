@@ -79,8 +79,7 @@ void lakeml_heat_features(const struct lakeml_heat *heat, s64 *features)
 	const s64 values[LAKEML_KNODE_FEATURES] = {
 		heat->inuse, heat->age, heat->life, heat->gap, heat->older_gap, heat->busy_ticks, heat->opens,
 		heat->pages, heat->last_read, heat->last_written, heat->average, heat->was_written, heat->is_mapped,
-		heat->reuse.recent, lakeml_min(lakeml_reuse_total(&heat->reuse), LAKEML_MOST_REUSE),
-		lakeml_young_share(&heat->reuse, heat->pages),
+		heat->reuse.recent, lakeml_reuse_total(&heat->reuse), lakeml_young_share(&heat->reuse, heat->pages),
 	};
 
 	memcpy(features, values, sizeof(values));

@@ -164,4 +164,6 @@ class Simulator:
         later = np.searchsorted(now, now + lib.LAKEML_HORIZON, "right") - 1
         total = features.total_reuse.to_numpy()
         is_known = rows[:, 0] + lib.LAKEML_HORIZON <= last_tick
-        return features[is_known].reset_index(drop=True), (total[later] - total)[is_known]
+        # The total wraps around.
+        labels = (total[later] - total) % 2**32
+        return features[is_known].reset_index(drop=True), labels[is_known]
