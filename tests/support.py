@@ -17,7 +17,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from lakeml import quantize
 from lakeml.debian import toolsets
 from lakeml.kernel import abi
-from lakeml.kernel.abi import Activation
+from lakeml.kernel.abi import Activation, Mode
 from lakeml.models import reference
 from lakeml.models.fallback import as_numbers
 from lakeml.models.integer import Dense, Fallback, Forest, Inputs, IntegerNet, Lstm

@@ -138,7 +138,7 @@ def lost_events():
 
 
 def room():
-    """By the paper's rule, closed files stay until the budget is needed. The colder leaves first."""
+    """By the paper's rule, closed files leave when the budget is needed, the colder one first."""
     configure(fast_pages=1024)
     moved = state()["demoted"]
     os.close(written("colder", MIB))
@@ -156,7 +156,7 @@ def room():
 
 
 def read_a_slow_file(times):
-    """Fill the budget with an idle file, read another, and return the pages promoted and demoted."""
+    """Fill the budget with an idle file and read another. Return the promotions and demotions."""
     configure(fast_pages=512)
     before = state()
     os.close(written("idle", 2 * MIB))

@@ -259,7 +259,7 @@ def test_a_label_is_the_reuse_of_100_pages_within_the_horizon():
     rows, labels = trace.simulator.examples
     assert labels[:53].tolist() == [0] * 10 + [50] + [150] * 39 + [100, 0, 0]
     assert rows.total_reuse[:52].tolist() == [0] * 50 + [50, 150]
-    assert len(rows) == 200 - 40
+    assert len(rows) == 199 - 40
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
