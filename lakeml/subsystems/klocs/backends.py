@@ -39,16 +39,16 @@ class _Metrics:
 
 def sweep_scenarios(base: Scenario, options: KlocsConfig) -> list[Scenario]:
     """Return a scenario's variants along the two sweeps."""
-    points = [("ratio", "ratio", ratio) for ratio in (options.ratio, *options.ratio_sweep)]
-    points += [("fast", "fast_share", share) for share in (options.fast_share, *options.fast_sweep)]
+    name, variants = base.name, {}
+    for ratio in (options.ratio, *options.ratio_sweep):
+        variant = lab.Variant(f"{name}-ratio{ratio:g}", of=name, ratio=ratio)
+        variants[variant] = replace(base.tiers, ratio=ratio)
+    for share in (options.fast_share, *options.fast_sweep):
+        variant = lab.Variant(f"{name}-fast{share:g}", of=name, fast_share=share)
+        variants[variant] = replace(base.tiers, fast_share=share)
     return [
-        Scenario(
-            lab.Variant(f"{base.name}-{label}{value:g}", of=base.name, **{key: value}),
-            base.splits,
-            replace(base.tiers, **{key: value}),
-            ["speedup_paid"],
-        )
-        for label, key, value in dict.fromkeys(points)
+        Scenario(variant, base.splits, tiers, ["speedup_paid"])
+        for variant, tiers in variants.items()
     ]
 
 

@@ -102,7 +102,7 @@ class Simulator:
         is_kept = events[:, 1] > lib.OP_ACCESS
         kinds = self.replay.objects[events[~is_kept, 2], 0]
         is_kept[~is_kept] = np.isin(kinds, [*map(KINDS.index, self.counted)])
-        return events[is_kept]
+        return np.compress(is_kept, events, axis=0)
 
     def _run(self, policy: Policy, capacity: float, **more: Any) -> Any:
         replay, options = self.replay, self.options
