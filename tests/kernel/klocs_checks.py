@@ -165,6 +165,8 @@ def read_a_slow_file(times):
     assert (knode("idle")["fast"], knode("read")["fast"]) == (512, 0)
     for _ in range(times):
         Path("read").read_bytes()
+    # The age stays high until the next tick has seen the reads.
+    until(lambda: knode("read")["age"] < 15)
     until(lambda: knode("read")["age"] > 15 and knode("read")["fast"] in (0, 256))
     after = state()
     for name in ("idle", "read"):
