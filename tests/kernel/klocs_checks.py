@@ -196,7 +196,10 @@ def miss_for_a_while(use):
     """Fill the budget with an idle file, and use another for five of the guard's windows."""
     configure(fast_pages=512)
     os.close(written("idle", 2 * MIB))
-    file, deadline = written("slow", MIB), time.monotonic() + 10
+    file = written("slow", MIB)
+    # Until these writes are forgotten, room may be made for more new pages.
+    until(lambda: knode("slow")["age"] > 25)
+    deadline = time.monotonic() + 10
     while time.monotonic() < deadline:
         use(file)
         time.sleep(0.1)
