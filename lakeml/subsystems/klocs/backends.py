@@ -149,6 +149,7 @@ class LiveBackend:
                 lab.Metric("speedup_paid", outcome.speedup(scenario.tiers.ratio, True), "ratio"),
                 lab.Metric("migrations", stats.promoted + stats.demoted, "pages"),
                 lab.Metric("inferences", stats.inferences, "count"),
+                lab.Metric("accesses", stats.accesses, "pages"),
                 *lab.metrics(
                     "fraction",
                     cache_fast_share=share,
