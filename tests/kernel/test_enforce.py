@@ -158,8 +158,8 @@ def test_early_migration_is_learned_then_enforced_and_compared(guest, tmp_path):
     ]
     options += [
         f"trace={api.bundled_trace('sched-6.12')}",
-        "model.max_epochs=2",
-        "forced.seconds=4",
+        "model.max_epochs=20",
+        "forced.seconds=8",
     ]
     options += ["ab.rounds=2", "ab.seconds=0", "workload.job=hackbench -g 1 -f 10 -T -l 20"]
     lakeml("run", *options, f"hydra.run.dir={tmp_path}")
