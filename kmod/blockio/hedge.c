@@ -198,6 +198,26 @@ static bool join_race(struct hedge *hedge)
 	return is_open;
 }
 
+static void repay_debt(struct hedging *hedging)
+{
+	s32 debt = atomic_read(&hedging->debt), percent = READ_ONCE(hedging->percent);
+
+	while (debt && !atomic_try_cmpxchg(&hedging->debt, &debt, lakeml_debt_after_read(debt, percent)))
+		;
+}
+
+/* Charge for one more hedge. Returns false if the limit allows none. */
+static bool add_debt(struct hedging *hedging)
+{
+	s32 debt = atomic_read(&hedging->debt);
+
+	do {
+		if (!lakeml_may_hedge(debt))
+			return false;
+	} while (!atomic_try_cmpxchg(&hedging->debt, &debt, debt + LAKEML_HEDGE_DEBT));
+	return true;
+}
+
 /* This takes over the timer's reference. */
 static void send_second(struct hedge *hedge)
 {
@@ -207,6 +227,10 @@ static void send_second(struct hedge *hedge)
 
 	if (!others || !data_race(hedge->job))
 		goto out;
+	if (!add_debt(&mirror->hedging)) {
+		atomic64_inc(&mirror->hedging.limited);
+		goto out;
+	}
 	copy = alloc_copy(hedge, others & BIT(index) ? index : lakeml_next_replica(others, index));
 	if (!copy) {
 		atomic64_inc(&mirror->hedging.skipped);
@@ -289,6 +313,7 @@ bool hedge_read(struct job *job, struct lakeml_route route)
 	s64 delay;
 
 	atomic64_inc(&mirror->hedging.reads);
+	repay_debt(&mirror->hedging);
 	if (route.first == route.second || !bio_sectors(job->bio))
 		return false;
 	delay = choose_delay(job, route.first);
@@ -331,6 +356,8 @@ int hedging_init(struct mirror *mirror)
 	struct hedging *hedging = &mirror->hedging;
 
 	hedging->max_pages = totalram_pages() / MEMORY_SHARE;
+	hedging->percent = LAKEML_HEDGE_PERCENT;
+	/* The table has refused a name that this would cut short. */
 	snprintf(hedging->name, sizeof(hedging->name), "%.*s.h", (int)sizeof(hedging->name) - 3, mirror->name);
 	hedging->hook = (struct lakeml_hook){
 		.name = hedging->name,

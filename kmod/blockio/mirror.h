@@ -63,6 +63,8 @@ struct hedging {
 	char name[LAKEML_SLOT_LEN];
 	struct lakeml_hook hook;	/* its model chooses the delay, in place of the rule */
 	atomic64_t finished_reads, finished_ns;
+	s32 percent;			/* the limit on hedges, and its token bucket */
+	atomic_t debt;
 
 	struct workqueue_struct *queue;
 	struct bio_set bios;
@@ -72,6 +74,7 @@ struct hedging {
 
 	/* All reads; second reads; those that answered first; and those for which memory was short. */
 	atomic64_t reads, sent, won, skipped;
+	atomic64_t limited;		/* second reads that the limit has kept from being sent */
 };
 
 /* How the replicas come to be in sync. */

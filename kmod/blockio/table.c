@@ -129,7 +129,10 @@ static int set_up(struct dm_target *ti, struct mirror *mirror, char **argv)
 	mirror->deferred = alloc_workqueue("lakeml-mirror", WQ_MEM_RECLAIM | WQ_UNBOUND, 0);
 	if (!mirror->deferred)
 		return -ENOMEM;
-	return mirror_writes_init(mirror) ?: hedging_init(mirror);
+	err = mirror_writes_init(mirror) ?: hedging_init(mirror);
+	if (err == -EEXIST)
+		ti->error = "Another hook has the slot NAME.h";
+	return err;
 }
 
 /* Take "assume_clean" or "sync_from DEVICE" off the end of the arguments. */
@@ -250,13 +253,24 @@ static int set_hedge_memory(struct hedging *hedging, const char *text)
 	return 0;
 }
 
+static int set_hedge_percent(struct hedging *hedging, const char *text)
+{
+	u32 percent;
+
+	if (kstrtou32(text, 10, &percent) || !percent || percent > 100)
+		return -EINVAL;
+	WRITE_ONCE(hedging->percent, percent);
+	return 0;
+}
+
 /* Returns 1, which tells device-mapper that there is a result to print. */
 static int show_hedges(struct hedging *hedging, char *result, unsigned int maxlen)
 {
 	unsigned int sz = 0;
 
-	DMEMIT("reads=%lld extra_reads=%lld won=%lld skipped=%lld private_kib=%lu", atomic64_read(&hedging->reads),
-	       atomic64_read(&hedging->sent), atomic64_read(&hedging->won), atomic64_read(&hedging->skipped),
+	DMEMIT("reads=%lld extra_reads=%lld won=%lld skipped=%lld limited=%lld private_kib=%lu",
+	       atomic64_read(&hedging->reads), atomic64_read(&hedging->sent), atomic64_read(&hedging->won),
+	       atomic64_read(&hedging->skipped), atomic64_read(&hedging->limited),
 	       atomic_long_read(&hedging->pages) * (PAGE_SIZE / SZ_1K));
 	return 1;
 }
@@ -271,6 +285,8 @@ static int mirror_message(struct dm_target *ti, unsigned int argc, char **argv, 
 		return set_hedge_rule(&mirror->hedging, argc - 1, argv + 1);
 	if (argc == 2 && !strcmp(argv[0], "hedge_mib"))
 		return set_hedge_memory(&mirror->hedging, argv[1]);
+	if (argc == 2 && !strcmp(argv[0], "hedge_percent"))
+		return set_hedge_percent(&mirror->hedging, argv[1]);
 	if (argc == 1 && !strcmp(argv[0], "hedges"))
 		return show_hedges(&mirror->hedging, result, maxlen);
 	if (argc == 2 && !strcmp(argv[0], "slow_us"))

@@ -165,6 +165,21 @@ def short_of_memory():
     tell("hedge_mib", 8)
 
 
+def limited_hedges():
+    """After a burst, only a share of the reads is hedged."""
+    tell("hedge", 0)
+    tell("hedge_percent", 1)
+    sent, deadline = hedges("extra_reads"), time.monotonic() + 120
+    while not hedges("limited"):
+        assert time.monotonic() < deadline
+        for _ in range(550):
+            assert read(MIRROR, BLOCK, MIB) == DATA[MIB : MIB + BLOCK]
+    assert 900 < hedges("extra_reads") - sent < 1100
+    # From here on, each read repays its own hedge.
+    tell("hedge_percent", 100)
+    tell("hedge", 1000)
+
+
 def failing_hedges():
     """A read fails only if both replicas fail it, whichever fails first."""
     expected = DATA[MIB : MIB + BLOCK]

@@ -264,7 +264,7 @@ def test_a_replica_that_failed_a_write_is_named_and_never_trusted_again(bench):
 @pytest.mark.slow
 @pytest.mark.debug_too
 def test_a_read_is_repeated_if_its_replica_falls_behind_meanwhile(bench):
-    bench.up(A, B)
+    bench.up(A, B, heuristic="home")
     bench.scribble(M)
     (expected,) = bench.sh(f"dd if={B} bs=4k count=1 iflag=direct | cksum").splitlines()
     # A's first MiB stalls, and then gives zeros. The rest of A fails.
@@ -348,10 +348,11 @@ def test_no_pattern_of_writes_makes_the_replicas_differ(bench):
 
 @pytest.mark.one_kernel
 def test_a_hedged_read_is_right_whatever_happens_to_the_other_one(bench):
-    checks = ["late_losers", "short_of_memory", "failing_hedges"]
+    checks = ["late_losers", "short_of_memory", "failing_hedges", "limited_hedges"]
     checks += ["reload_with_a_loser", "removal_with_a_loser"]
     bench.sh(f"dmsetup create m {table(A, B)}")
-    for message in ("hedge", "hedge soon", "hedge 1 2 3", "hedge off 1", "hedge_mib 99999999"):
+    rules = ("hedge", "hedge soon", "hedge 1 2 3", "hedge off 1")
+    for message in (*rules, "hedge_mib 99999999", "hedge_percent 101"):
         with pytest.raises(LakemlError, match="Invalid argument"):
             bench.sh(f"dmsetup message m 0 {message}")
     script = ROOT / "tests/kernel/mirror_checks.py"

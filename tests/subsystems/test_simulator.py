@@ -171,7 +171,7 @@ def test_no_policy_serves_any_read_faster_than_the_oracle():
 @pytest.mark.parametrize("rule", [HedgeRule(200), HedgeRule(100, 1024), HedgeRule(256, -1024)])
 def test_a_hedge_takes_the_first_answer_and_pays_for_the_copy(mixed, rule):
     requests = mixed.assign(offset_bytes=mixed.index * 4096 * 17)
-    hedged = replay(requests, Policy(hedge=rule))
+    hedged = replay(requests, Policy(hedge=rule, hedge_percent=100))
     sent = hedged.trace.set_axis(hedged.trace.offset_bytes // (4096 * 17))
     first, copies = sent[~sent.index.duplicated()], sent[sent.index.duplicated()].sort_index()
     delay = 1000 * (rule.after_us + rule.us_per_mib * mixed.size_bytes // MIB).clip(lower=0)
@@ -190,6 +190,15 @@ def test_a_hedge_takes_the_first_answer_and_pays_for_the_copy(mixed, rule):
     )
 
 
+@pytest.mark.parametrize("delay_us", [0, 1])
+def test_hedges_are_limited_to_a_fifth_of_the_reads_and_a_burst(delay_us):
+    reads = requests_of(*[(i * MS, i % 3, 0, 4 * KIB, True) for i in range(5000)])
+    policy = Policy(hedge=HedgeRule(delay_us))
+    assert replay(reads[:1000], policy).extra_reads == 1
+    assert 5000 * replay(reads, policy).extra_reads == pytest.approx(1000 + 5000 / 5, abs=1.5)
+    assert replay(reads, replace(policy, hedge_percent=100)).extra_reads == 1
+
+
 @pytest.mark.parametrize(
     ("action", "rule"), [(0, None), (1, HedgeRule(0)), (15, HedgeRule(160)), (42, None)]
 )
@@ -200,7 +209,9 @@ def test_a_hedging_model_chooses_a_delay_or_none(mixed, rows, action, rule):
     by_rule = replay(mixed, Policy(hedge=rule))
     assert np.array_equal(replay(mixed, policy).latency_ns, by_rule.latency_ns)
     overruled = replay(mixed, replace(policy, hedge=HedgeRule(60)))
-    assert overruled.extra_reads == pytest.approx(by_rule.extra_reads, abs=0.01)
+    # There is no action 42, so the rule stands, as it does in the module.
+    expected = replay(mixed, Policy(hedge=HedgeRule(60))) if action == 42 else by_rule
+    assert overruled.extra_reads == pytest.approx(expected.extra_reads, abs=0.01)
 
 
 def test_the_hedging_network_spends_its_budget_on_the_reads_that_gain():

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
-/* Chooses how long a read may take before it is also sent to a second replica. */
+/* Chooses how long a read may take before it is also sent to a second replica, and limits how many are. */
 #ifndef LAKEML_HEDGE_H
 #define LAKEML_HEDGE_H
 
@@ -50,6 +50,25 @@ static inline s64 lakeml_action_for(s64 delay)
 	while (action < LAKEML_HEDGE_ACTIONS - 1 && lakeml_action_delay(action) < delay)
 		action++;
 	return action;
+}
+
+/*
+ * On overloaded disks every read is late, and hedging them all would double the load. So a token
+ * bucket limits the hedges to a percentage of the reads, plus a burst. Its state is a debt, in
+ * hundredths of a hedge: each hedge adds to it, and each read repays that percentage.
+ */
+#define LAKEML_HEDGE_PERCENT	20
+#define LAKEML_HEDGE_BURST	1000
+#define LAKEML_HEDGE_DEBT	100
+
+static inline s32 lakeml_debt_after_read(s32 debt, s32 percent)
+{
+	return debt > percent ? debt - percent : 0;
+}
+
+static inline bool lakeml_may_hedge(s32 debt)
+{
+	return debt + LAKEML_HEDGE_DEBT <= LAKEML_HEDGE_BURST * LAKEML_HEDGE_DEBT;
 }
 
 #endif

@@ -96,6 +96,7 @@ class MirroredDrives(Drives):
             job = stack.enter_context(replayer.prepared(kernel, _NAME, plan, mirror.path, True))
             mirror.set_heuristic(kernel, policy.routing)
             mirror.set_hedge_rule(kernel, policy.hedge)
+            mirror.set_hedge_percent(kernel, policy.hedge_percent)
             for slot, model in zip(mirror.slots, policy.models, strict=False):
                 if model:
                     # No guard: the mirror is this run's own, and a poor model must be measured too.

@@ -13,6 +13,7 @@ from lakeml.errors import LakemlError
 from lakeml.models.arrays import Floats, Ints
 from lakeml.models.model import Model
 from lakeml.report.results import Metric, metrics
+from lakeml.subsystems.blockio._native import lib
 from lakeml.subsystems.blockio.params import HedgeRule
 from lakeml.subsystems.blockio.scenarios import VALIDATION_SEEDS, Scenario
 
@@ -33,6 +34,8 @@ class Policy:
     hedge: HedgeRule | None = None
     # It chooses each read's delay, in place of that rule.
     hedge_model: Model | None = None
+    # The most reads that either may hedge, beyond a burst. The default is the module's.
+    hedge_percent: int = lib.lakeml_loop_hedge_percent
 
 
 @dataclass(frozen=True)

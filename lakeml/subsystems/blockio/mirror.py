@@ -160,6 +160,10 @@ class Mirror:
         """Choose the hedging that applies without a model. With None, there is none."""
         self._message(kernel, "hedge", *((rule.after_us, rule.us_per_mib) if rule else ["off"]))
 
+    def set_hedge_percent(self, kernel: Kernel, percent: int) -> None:
+        """Limit the hedged reads to this percentage of all reads, beyond a burst."""
+        self._message(kernel, "hedge_percent", percent)
+
     def hedge_counts(self, kernel: Kernel) -> dict[str, int]:
         """Return the counters of hedged reads, which docs/reference/mirror.md lists."""
         pairs = (word.split("=") for word in self._message(kernel, "hedges").split())

@@ -21,6 +21,11 @@ _BUDGET_SHARE = 0.9
 _SLOPES = 4
 
 
+def _racing(heuristic: str) -> Policy:
+    """Return the policy that sends every read to two drives at once."""
+    return Policy(heuristic, hedge=HedgeRule(0), hedge_percent=100)
+
+
 class Recordings:
     """A scenario's training replays, each made when it is first needed, and the hedging budget."""
 
@@ -50,14 +55,14 @@ class Recordings:
 
     def routing_rows(self) -> pd.DataFrame:
         """Send each training read to two drives at random, and return ``relative_latencies``."""
-        trace = self._record(Policy("random", hedge=HedgeRule(0)), "to learn routing")
+        trace = self._record(_racing("random"), "to learn routing")
         self._check_enough(rows := relative_latencies(trace, REPLICAS * self._params.rows))
         return rows
 
     @cached_property
     def races(self) -> Races:
         """The training reads, each sent to the two least busy drives, as a good policy would."""
-        trace = self._record(Policy("least-pending", hedge=HedgeRule(0)), "to learn hedging")
+        trace = self._record(_racing("least-pending"), "to learn hedging")
         races = Races.of(trace, REPLICAS * self._params.rows, self._params.copy_mbps)
         self._check_enough(races.features)
         return races

@@ -113,6 +113,7 @@ class Simulator(Drives):
             "heuristic": _ROUTINGS[policy.routing],
             "judge": [_model_fields(model, charges) for model in policy.models],
             "hedge_judge": _model_fields(policy.hedge_model, charges),
+            "hedge_percent": policy.hedge_percent,
             "count": len(home),
             "most": most,
         }

@@ -39,6 +39,7 @@ struct world {
 	struct event *events;
 	size_t waiting, made;
 	struct job *unused, *spare;
+	s32 hedge_debt;
 };
 
 struct question {
@@ -136,11 +137,13 @@ static void run_until(struct world *world, u64 time)
 		struct event event = take_first(world);
 		struct job *job = event.job;
 
-		if (!job->is_sent) {
+		if (job->is_sent) {
+			lakeml_tracker_complete(&world->tracker[job->drive], &job->state, event.time);
+		} else if (!job->is_hedge || lakeml_may_hedge(world->hedge_debt)) {
+			world->hedge_debt += job->is_hedge ? LAKEML_HEDGE_DEBT : 0;
 			send_job(world, job, event.time);
 			continue;
 		}
-		lakeml_tracker_complete(&world->tracker[job->drive], &job->state, event.time);
 		job->next_spare = world->spare;
 		world->spare = job;
 	}
@@ -210,8 +213,12 @@ static s64 choose_delay(struct question *question, u32 drive)
 	const struct lakeml_loop *loop = question->world->loop;
 	struct lakeml_hedge_rule rule = { loop->has_hedge_rule, loop->hedge_us, loop->hedge_us_per_mib };
 	struct lakeml_prediction action = infer(question, &loop->hedge_judge, drive);
+	s64 delay = lakeml_rule_delay(&rule, question->request->size);
 
-	return action.kind ? lakeml_action_delay(action.value) : lakeml_rule_delay(&rule, question->request->size);
+	/* As in the module, the rule stands if the model agrees with it, or names no action. */
+	if (!action.kind || action.value >= LAKEML_HEDGE_ACTIONS || action.value == lakeml_action_for(delay))
+		return delay;
+	return lakeml_action_delay(action.value);
 }
 
 /* Returns when the read is sent. */
@@ -222,6 +229,7 @@ static u64 read_arrives(struct world *world, size_t i, u64 now)
 	struct question question = { world, &job->state, now };
 	struct lakeml_route route = choose_route(&question, job->drive);
 
+	world->hedge_debt = lakeml_debt_after_read(world->hedge_debt, loop->hedge_percent);
 	job->drive = route.first;
 	job->second = route.second;
 	job->delay = choose_delay(&question, route.first);
@@ -245,6 +253,7 @@ static u64 write_arrives(struct world *world, size_t i, u64 now)
 const int64_t lakeml_loop_piece_bytes = LAKEML_PIECE_BYTES;
 const int64_t lakeml_loop_inline_copy_bytes = LAKEML_INLINE_COPY_BYTES;
 const int64_t lakeml_loop_actions = LAKEML_HEDGE_ACTIONS;
+const int64_t lakeml_loop_hedge_percent = LAKEML_HEDGE_PERCENT;
 
 int64_t lakeml_loop_action_delay(int64_t action)
 {

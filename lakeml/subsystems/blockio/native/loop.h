@@ -30,6 +30,7 @@ struct lakeml_loop {
 	_Bool has_hedge_rule;
 	int32_t hedge_us, hedge_us_per_mib;
 	struct lakeml_loop_judge hedge_judge;
+	int32_t hedge_percent;	/* the limit on either's hedges */
 
 	/* The requests, in order of when they are due, and how long after that each was done. */
 	size_t count;
@@ -48,4 +49,5 @@ int lakeml_loop_run(struct lakeml_loop *loop);
 
 /* What portable/hedge.h defines. A delay is in nanoseconds, or negative for never. */
 extern const int64_t lakeml_loop_piece_bytes, lakeml_loop_inline_copy_bytes, lakeml_loop_actions;
+extern const int64_t lakeml_loop_hedge_percent;
 int64_t lakeml_loop_action_delay(int64_t action);
