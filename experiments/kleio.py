@@ -76,8 +76,8 @@ def run_live(
         scans = sampling["scan_ms"], accesses.scans_per_epoch
         backend = LiveTiers(kernel, *scans, options.live_seconds, options.pages_per_second, options)
         return lab.compare(run, backend, {name: hotset}, placements)
-    capacity = accesses.capacity(options.fast_share)
-    program = LiveProgram(kernel, sampling["process"], capacity, options, run.config)
+    nodes, capacity = (hotset.fast_node, hotset.slow_node), accesses.capacity(options.fast_share)
+    program = LiveProgram(kernel, sampling["process"], nodes, capacity, options, run.config)
     with lab.prepare_workload(kernel, run.config) as (workload, _):
         return lab.compare(run, program, {name: workload}, policies)
 

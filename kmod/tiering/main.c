@@ -180,6 +180,26 @@ static void measure_health(struct lakeml_hook *unused, struct lakeml_total *tota
 	lakeml_placement_read(&placement, total);
 }
 
+/* Return whether a slow page would repay a swap. Its own average decides, so no model can excuse a miss. */
+static bool has_hot_slow_page(const struct lakeml_tier_policy *terms)
+{
+	const struct lakeml_page *page;
+
+	for (page = tracked.pages; page < tracked.pages + tracked.count; page++)
+		if (!(page->flags & IS_FAST) && page->average * terms->horizon > 2 * 256ULL * terms->move_cost)
+			return true;
+	return false;
+}
+
+/* While no move would pay, the policy misses on purpose: leave those misses out of the period. */
+static void sample_health(const struct lakeml_tier_policy *terms, bool has_agent)
+{
+	if (!has_agent && terms->move_cost && !has_hot_slow_page(terms))
+		lakeml_placement_restart(&placement, totals.seen - (totals.seen_fast - placement.hits),
+					 placement.hits);
+	lakeml_placement_update(&placement, totals.seen, totals.seen_fast, tracked.count, tracked.fast);
+}
+
 /* Scan once, and end the epoch if it is due. An agent, if there is one, replaces the slot's model. */
 static void scan_once(struct mm_struct *mm, struct tiers *tiers)
 {
@@ -196,8 +216,8 @@ static void scan_once(struct mm_struct *mm, struct tiers *tiers)
 	if (is_last) {
 		tiers->moves = min_t(u64, credit / 1000, U32_MAX);
 		credit %= 1000;
-		lakeml_placement_update(&placement, totals.seen, totals.seen_fast, tracked.count, tracked.fast);
 		lakeml_pages_close(tracked.pages, tracked.count);
+		sample_health(&tiers->policy, enclave);
 		if (!enclave)
 			end_epoch(&tiering_hook, mm, &tracked, tiers);
 		tracked.arrivals = 0;

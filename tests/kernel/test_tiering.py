@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import lakeml as api
+from lakeml import lab
 from lakeml.collect.recorder import record
 from lakeml.config import loading
 from lakeml.kernel.abi import Mode
@@ -66,6 +67,16 @@ def test_the_module_makes_only_the_moves_that_pay(kernel, history):
     # A model without settings only ranks, whatever the model before it has set.
     with kernel.settings.applied(TieringParameters(move_cost=1000).sysfs()):
         assert backend.run(HOTSET, live.Placement(history), 0).hit_rate > dear.hit_rate
+
+
+@pytest.mark.one_kernel
+@pytest.mark.slow
+def test_the_guard_accepts_misses_that_no_move_would_repay(kernel, history):
+    # The hot set leaves the fast node and never returns, which is worse than a random placement.
+    parameters = TieringParameters(live.NAME, 0, 1, 1024, scan_ms=30, scans=2, move_cost=1000)
+    with lab.hook_session(kernel, SLOT, history, mode="enforce", parameters=parameters) as hook:
+        hook.run_workload(live.job(kernel, HOTSET, "/run/hotset", 24, 1))
+        assert hook.status().mode == "enforce" and TieringParameters.read(kernel).promoted == 0
 
 
 @pytest.mark.one_kernel

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 
 import lakeml as api
 from experiment_checks import assert_model_keys_apply, assert_refused, run_experiment
+from lakeml.config.schema import ModelConfig
+from lakeml.data.datasets import Dataset, Split
 from lakeml.data.text import Text
 from lakeml.errors import LakemlError
 from lakeml.subsystems.tiering import formats, lstms, policies, sol
@@ -19,6 +21,7 @@ from lakeml.subsystems.tiering.agent import Code, MemoryAgent
 from lakeml.subsystems.tiering.analysis import hit_rates
 from lakeml.subsystems.tiering.bound import least_run_ns
 from lakeml.subsystems.tiering.comparison import Lineup, Simulator
+from lakeml.subsystems.tiering.forest import fit_forest
 from lakeml.subsystems.tiering.learning import Learner, rule_model, tune_rules
 from lakeml.subsystems.tiering.live import Traffic
 from lakeml.subsystems.tiering.params import POLICIES, TieringParameters, TiersConfig
@@ -301,6 +304,26 @@ def test_an_agent_places_by_its_models_settings(settings, swaps):
         Code.CALL_DEMOTE: [[64, 0b01]] * swaps,
         Code.CALL_PROMOTE: [[64, 0b10]] * swaps,
     }
+
+
+def test_an_agent_pages_out_no_page_that_is_in_use(monkeypatch):
+    Settings(move_cost=10).record_in((model := rule_model("history")).provenance)
+    agent, paged_out = MemoryAgent("lakeml", model, pages_out=True), []
+    monkeypatch.setattr(
+        "lakeml.subsystems.tiering.agent._page_out", lambda _, sets: paged_out.extend(sets.tolist())
+    )
+    agent._scans = [(0, np.uint64([64, 0b11, 0b10, 0b01]).tobytes())]
+    agent._decide(SimpleNamespace(call=lambda *_: None), scans=1, barrier=1, budget=1, moves=10)
+    assert paged_out == [[64, 0b01]]
+
+
+@pytest.mark.parametrize("kind", ["forest", "tree"])
+def test_trees_quantize_with_huge_counts_among_tiny_ones(kind):
+    x = pd.DataFrame({"count_1": np.arange(1000)})
+    counts = np.where(x.count_1 < 980, 1e-8 * x.count_1, 800)
+    data = Dataset.from_splits("pages", Split(x, counts, np.ones(1000)), classes=0)
+    model = fit_forest(data, ModelConfig(kind, trees=4), 0)
+    assert model.predict(x.iloc[[0, 500, 999]]) == pytest.approx([0, 0, 800], abs=1e-3)
 
 
 def test_a_notebook_gets_hit_rates_with_free_moves():

@@ -19,6 +19,7 @@ from lakeml.errors import LakemlError, check_known
 from lakeml.models.model import Model
 from lakeml.subsystems.tiering._native import ffi
 from lakeml.subsystems.tiering.epoch import Epoch, padded
+from lakeml.subsystems.tiering.params import TiersConfig
 from lakeml.subsystems.tiering.placement import FREE_MOVES, Offer, Settings, Tiers
 from lakeml.subsystems.tiering.policies import Scored
 from lakeml.subsystems.tiering.simulator import Policy
@@ -140,7 +141,10 @@ class MemoryAgent:
         is_new = present & ~padded(self._present, len(present))
         arrivals, self._present = int(is_new.sum()) if epoch.number else 0, present
         if self._pages_out:
-            is_cold = (scores <= 0) | (scores < self._settings.move_cost / self._settings.horizon)
+            is_cold = scores <= 0
+            if self._settings.move_cost:
+                # These scores are counts. Too few to repay a migration is not yet cold.
+                is_cold = (scores < TiersConfig.min_count) & (epoch.counts == 0)
             _page_out(self._pid, call(Code.CALL_PAGE_OUT, present & is_cold))
         else:
             tiers = Tiers(len(fast), [(budget, self._settings)])

@@ -18,13 +18,13 @@ from lakeml.models import training
 from lakeml.models.model import Model
 from lakeml.subsystems.tiering.accesses import Epochs
 from lakeml.subsystems.tiering.epoch import Epoch
+from lakeml.subsystems.tiering.forest import fit_forest
 from lakeml.subsystems.tiering.params import TieringParameters, TiersConfig
 from lakeml.subsystems.tiering.policies import Scored, predicted_counts
 from lakeml.subsystems.tiering.rules import RULES, rule_model, tune_rules
 from lakeml.subsystems.tiering.tracker import FEATURES, Tracker
 from lakeml.subsystems.tiering.tuning import Tuned, fastest, first_validation_epoch, tune
 from lakeml.target.none import NoKernel
-from lakeml.ui.progress import note
 
 __all__ = ["RULES", "Learner", "deployable", "rule_model", "tune_rules"]
 
@@ -86,7 +86,7 @@ def _labelled(samples: list[_Sample], pages: int, lookahead: int) -> Split:
         future *= decay
         future[sample.next_ids] += sample.next_counts
         seen = 1 + decay * seen
-        # The module counts in thousandths, and a forest's leaves could not hold much finer values.
+        # The module counts in thousandths.
         labels.append((future[sample.ids] / seen).round(3))
         weights.append(sample.weights * seen / lookahead)
     features = pd.DataFrame(np.concatenate([s.features for s in samples]), columns=FEATURES)
@@ -149,6 +149,8 @@ class Learner:
 
     def _fit(self, rows: Split, seed: int) -> Model:
         data = Dataset.from_splits("pages", rows, classes=0)
+        if self.config.kind != "network":
+            return fit_forest(data, self.config, seed)
         return training.train(data, self.config, self.quantization, seed)
 
     def train(
@@ -172,14 +174,7 @@ class Learner:
         if not _labelled(samples[: first - 1], pages, 1).y.any():
             return deployable(rule, epochs)
 
-        try:
-            model, ratio = self._contend(epochs, samples, capacity, seed, options, rule)
-        except LakemlError as error:
-            # A few huge counts among tiny ones can be more than a forest's leaves resolve.
-            if "cannot quantize these trees" not in str(error):
-                raise
-            note(f"With seed {seed} the best rule is kept: the forest cannot be quantized exactly")
-            return deployable(rule, epochs)
+        model, ratio = self._contend(epochs, samples, capacity, seed, options, rule)
         model.provenance["tiering"] |= {"validation_ratio": round(ratio, 4), "seed": seed}
         return model
 

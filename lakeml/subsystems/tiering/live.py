@@ -175,11 +175,13 @@ class LiveProgram:
 
     The kernel allocates the pages, and the model's sampling applies. Nothing is counted in the
     first ``warm_up_seconds``, in which the module enforces the budget and the pages get a history.
-    The kernel is tuned as ``config`` has tuned it for the recording.
+    The kernel is tuned as ``config`` has tuned it for the recording. ``nodes`` are the fast and
+    the slow NUMA node.
     """
 
     kernel: lab.Kernel
     process: str
+    nodes: tuple[int, int]
     fast_pages: int
     options: TiersConfig
     config: Config
@@ -205,8 +207,7 @@ class LiveProgram:
         """Run the workload once, and return what happened in ``live_seconds`` of it."""
         kernel, options = self.kernel, self.options
         parameters = TieringParameters(
-            *(self.process, HotsetConfig.fast_node, HotsetConfig.slow_node),
-            *(self.fast_pages, options.pages_per_second),
+            self.process, *self.nodes, self.fast_pages, options.pages_per_second
         )
         # No guard: a poor policy is a result too.
         session = lab.hook_session(
