@@ -30,8 +30,8 @@ def check_overrides(run: lab.Run, options: TiersConfig) -> None:
             run.refuse(
                 "model", "tiers.inference_ns", because="no policy of tiers.policies has a model"
             )
-    if "kleio" not in options.policies:
-        run.refuse("tiers.lstm_device", because="tiers.policies lacks kleio")
+    if "kleio" not in options.policies and run.config.model.kind != "network":
+        run.refuse("model.device", because="no policy of tiers.policies trains a network")
     if options.lstm_on != "worker":
         run.refuse("worker", because="tiers.lstm_on is not worker")
     if not run.has_kernel:
@@ -110,8 +110,7 @@ def run(run: lab.Run) -> None:
 
         # Score every policy on the later epochs, in the simulator.
         with lstm_worker(run, kernel, options.lstm_on) as worker:
-            device = options.lstm_device or config.model.device
-            lineup = Lineup(options, rules, models, custom, device, worker)
+            lineup = Lineup(options, rules, models, custom, config.model.device, worker)
             lab.compare(run, Simulator(options), {name: accesses}, lineup)
         run.results.add_published("paper", "kleio", "share", time_gap_closed=0.8)
 

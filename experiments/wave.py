@@ -4,7 +4,7 @@ from functools import partial
 
 from lakeml import lab
 from lakeml.subsystems.tiering.accesses import load
-from lakeml.subsystems.tiering.learning import Learner
+from lakeml.subsystems.tiering.learning import Learner, deployable, tune_rules
 from lakeml.subsystems.tiering.live import LiveTiers, Placement, check_nodes
 from lakeml.subsystems.tiering.params import HotsetConfig, TiersConfig
 from lakeml.subsystems.tiering.sol import SAMPLING, loop_ms, page_out_shares
@@ -30,18 +30,25 @@ def schedule_live(run: lab.Run, kernel: lab.Kernel, options: WaveConfig) -> None
 
 
 def tier_live(run: lab.Run, kernel: lab.Kernel, options: WaveConfig, learner: Learner) -> None:
-    """Place hotset's pages by agents: SOL, and a model that has learned from a recording."""
+    """Place hotset's pages by agents: SOL, and a model and a rule that are tuned on a recording."""
     hotset, seed = run.params("hotset", HotsetConfig), run.config.seed
     past = load(lab.trace(run, kernel, "hotset"), run.config.sections["epochs"])
     # The agents are compared by their hit rates, so the model is chosen as if nothing else cost.
     by_hits = TiersConfig(migration_ns=0, inference_ns=0)
-    run.save_model(learner.train(past.epochs(), hotset.fast_pages, seed, by_hits), seed, "memory")
-    agent, model = partial(memory_agent, kernel), run.folder / "models/memory.safetensors"
+    epochs, capacity = past.epochs(), hotset.fast_pages
+    rules = {str(rule): rule for rule in tune_rules(epochs, capacity, by_hits).values()}
+    best = lab.best_rule(run, "hotset-live", rules, lambda rule: rule.validation_ns)
+    run.save_model(learner.train(epochs, capacity, seed, by_hits, best), seed, "memory")
+    run.save_model(deployable(best, epochs), seed, "memory-rule")
+
+    agent = partial(memory_agent, kernel)
     placements = {
         "first-touch": Placement(),
         "sol": Placement(agent=partial(agent, "sol"), sampling=SAMPLING),
-        "lakeml": Placement(agent=partial(agent, "lakeml", model)),
     }
+    for policy, name in (("lakeml", "memory"), (lab.BEST_RULE, "memory-rule")):
+        model = run.folder / f"models/{name}.safetensors"
+        placements[policy] = Placement(agent=partial(agent, "lakeml", model))
     backend = LiveTiers(
         kernel, past.sampling["scan_ms"], past.scans_per_epoch, options.live_seconds
     )

@@ -12,7 +12,7 @@ experiment:
   name: kleio
   script: lakeml.experiments.kleio
   bundled_trace: memory-graph
-  uses: [seed, seeds, trace, epochs, tiers, model, quantize, worker]
+  uses: [seed, seeds, trace, epochs, tiers, model, model.device, quantize, worker]
   uses_with_kernel: [probe, workload, tuning, pages, hotset]
 
 seeds: 5
@@ -34,7 +34,6 @@ tiers:
   learned_sweep: [10, 30, 200] # Further numbers of such pages to simulate.
   # The hidden units of each LSTM. The paper's 256 take about 250 times the arithmetic.
   lstm_width: 16
-  lstm_device: null # The PyTorch device that trains the LSTMs. If null, it is `model.device`.
   # Where the trained LSTMs run: `here`, or in the `worker`, through the target's kernel if any.
   lstm_on: here
   paper_protocol: true # Whether to run `history-paper`, `kleio-paper` and `kleio-coeus` too.

@@ -49,6 +49,9 @@ def check_model_overrides(config: Config) -> None:
     """Raise if an override sets a key that the chosen kind of model does not have."""
     model = config.model
     unused = [f"model.{key}" for key in vars(model) if key not in model.used_keys]
+    # An experiment that also trains networks of its own says so by listing this key by name.
+    if config.experiment and "model.device" in (config.experiment.uses or ()):
+        unused = [key for key in unused if key != "model.device"]
     refuse(config, unused, f"model.kind is {model.kind}")
     if model.kind != "network":
         refuse(config, ["quantize"], f"a {model.kind} is always quantized exactly")

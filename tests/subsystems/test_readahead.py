@@ -107,10 +107,22 @@ def outcomes(trace):
 def test_outcome_features_show_what_a_readahead_saved_and_wasted():
     # Two runs of 17 pages each, for which 32 pages are fetched in four requests.
     assert outcomes(fetches([100, 116, 1000, 1016], around=8).assign(file_pages=2048)) == {
-        "fault_share": 1, "fetch_share": 1, "fetches": 4, "used": 1,
-        "near_2": 0, "near_8": 0, "near_32": 0.5, "near_128": 0.5, "adjacent": 0,
-        "refetched": 0, "file_fetched": 0.015, "run_log2": 4.062, "fetch_log2": 3,
-        "step_log2": 3.062, "readahead_log2": 3, "file_log2": 11,
+        "fault_share": 1,
+        "fetch_share": 1,
+        "fetches": 4,
+        "used": 1,
+        "near_2": 0,
+        "near_8": 0,
+        "near_32": 0.5,
+        "near_128": 0.5,
+        "adjacent": 0,
+        "refetched": 0,
+        "file_fetched": 0.015,
+        "run_log2": 4.062,
+        "fetch_log2": 3,
+        "step_log2": 3.062,
+        "readahead_log2": 3,
+        "file_log2": 11,
     }
     wasted = outcomes(fetches([100, 1000, 100, 1000], around=32))
     assert (wasted["used"], wasted["near_128"], wasted["refetched"]) == (0.015, 0, 0.5)

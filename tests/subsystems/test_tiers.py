@@ -465,7 +465,7 @@ def test_the_model_keys_reach_the_saved_model(tmp_path, monkeypatch):
     [
         ["tiers.policies=[kleio]", "model.trees=3"],
         ["tiers.policies=[kleio]", "quantize=int8"],
-        ["tiers.policies=[lru]", "tiers.lstm_device=cpu"],
+        ["tiers.policies=[lakeml]", "model.device=cpu"],
         ["worker.poll_us=1"],
         ["workload=xz"],
         ["init=model.safetensors"],

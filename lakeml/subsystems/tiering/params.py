@@ -133,7 +133,6 @@ class TiersConfig:
     learned_pages: int = 100
     learned_sweep: list[int] = field(default_factory=lambda: [10, 30, 200])
     lstm_width: int = 16
-    lstm_device: str | None = None
     lstm_on: str = "here"
     paper_protocol: bool = True
     promote_untouched: bool = False
