@@ -61,8 +61,9 @@ def run(run: lab.Run) -> None:
 
     # Report the fixed sizes too. After a live run, check the simulator against them.
     lab.compare(run, sweep, workloads, sweep.finished_sizes, run.seeds[:1])
-    if backend is not simulator and simulator.files.matches_bundled_traces:
-        lab.compare(run, simulator, workloads, sweep.finished_sizes, run.seeds[:1])
+    if backend is not simulator:
+        recorded = {name: name for name in workloads if simulator.can_replay(name)}
+        lab.compare(run, simulator, recorded, sweep.finished_sizes, run.seeds[:1])
     write_report(run, sweep, per_file, outcomes, confusion[0])
 
 

@@ -230,6 +230,20 @@ def test_a_kernels_counts_are_held_against_the_simulators(tmp_path, monkeypatch)
     assert error > 0.2 and f"{error:+.0%}" in (tmp_path / "report.html").read_text()
 
 
+def test_a_kernels_results_are_reported_for_a_workload_without_a_recording(tmp_path, monkeypatch):
+    @contextmanager
+    def kernel_stand_in(run, simulator):
+        traces = {"fwdrange": bundled_accesses("mixgraph")}
+        yield backends.SimulatedBackend(simulator.files, simulator.options, "emulated", traces)
+
+    monkeypatch.setattr(experiment, "open_backend", kernel_stand_in)
+    monkeypatch.setattr(experiment, "choose_workloads", lambda *_: {w: w for w in workloads})
+    workloads, few = ["fwdrange", "mix"], ["kml.patterns=20", "kml.sizes_kib=[8,128]"]
+    results = run(tmp_path, "kml.policies=[jumps,lakeml]", *few)
+    assert results["emulated", "fwdrange", "device_cost", "lakeml"] > 0
+    assert set(results["simulated"].index.get_level_values("workload")) == {"mix"}
+
+
 def test_a_trace_of_ones_own_is_replayed(tmp_path):
     trace = api.bundled_trace("pagecache-6.12")
     results = run(

@@ -44,6 +44,10 @@ class SimulatedBackend:
         """The device's readahead when no policy changes it."""
         return DEFAULT_KIB if self.files.readahead_kib is None else self.files.readahead_kib
 
+    def can_replay(self, workload: str) -> bool:
+        """Return whether a recording of this workload, with these settings, is bundled."""
+        return self.files.matches_bundled_traces and workload not in LIVE_ONLY
+
     def run(self, workload: str, policy: Policy, seed: int, training: bool = False) -> Outcome:
         """Replay a workload from a cold cache. Training runs read other keys than scored ones."""
         # A scan touches the same pages with every seed, so it has only one recording.
