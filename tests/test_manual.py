@@ -19,7 +19,7 @@ def test_every_command_has_flags_and_keys_that_exist(page):
         words = [word if "=" in word and word[0] != "[" else word.strip("[]") for word in words]
         command = ROOT_COMMAND
         for word in words[: words.index("--") if "--" in words else None]:
-            if word.startswith("-"):
+            if re.match(r"-\D", word):
                 flags = {
                     flag
                     for option in command.params

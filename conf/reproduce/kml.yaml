@@ -7,6 +7,7 @@ claims:
     over: { policy: default }
     at_least: 2.3
     best: true
+    needs: clock
 scoreboard:
   - decision: How far to read ahead in a file
     metric: device_cost

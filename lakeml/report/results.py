@@ -88,7 +88,7 @@ def best_rule_beside_model(frame: pd.DataFrame) -> pd.DataFrame:
     """Return the rows in an order in which each workload's ``best-rule`` follows its ``lakeml``."""
     position = pd.Series(np.arange(len(frame), dtype=float), frame.index)
     first_of_model = position[frame.policy == MODEL].groupby(frame.workload).min()
-    moved = frame.workload.map(first_of_model).where(frame.policy == BEST_RULE) + 0.5
+    moved = frame.workload.map(first_of_model).astype(float).where(frame.policy == BEST_RULE) + 0.5
     return frame.iloc[np.argsort(moved.fillna(position).to_numpy(), kind="stable")]
 
 

@@ -69,3 +69,9 @@ def test_a_datasets_best_rule_is_a_threshold_unless_the_users_rule_is_better():
     rules = {"both": lambda rows: ((rows.a > 30) & (rows.b > 10)).to_numpy(int)}
     rule = lab.baselines(data, 0, rules=rules)["best-rule"]
     assert rule.name == "both" and score_split(data, rule)["accuracy"] == 1
+
+
+def test_tables_need_neither_a_model_nor_a_row():
+    results = results_of(off=[1], enforce=[2])
+    assert results.table(["cost"]).policy.tolist() == ["off", "enforce"]
+    assert results.table(["absent"]).empty

@@ -109,7 +109,7 @@ def test_a_sweep_records_again_only_if_the_recording_would_differ(tmp_path, monk
 
     monkeypatch.setattr(shared, "record", record)
     first = recorded()
-    assert recorded("tiers.fast_share=0.5", "model.hidden=[3]") == first
+    assert recorded("tiers.fast_share=0.5", "model.trees=3") == first
     others = [recorded("pages.method=faults"), recorded("workload=xz"), recorded(role="test")]
     assert len({first, *others}) == 4 and recorded() == first
 
