@@ -72,7 +72,7 @@ def test_the_experiment_runs_every_mode_in_a_guest(kernel, tmp_path):
     some = ["sbpf.applications=[bitmap]", "sbpf.parts=[tpch]", "seeds=1", "target=guest"]
     lakeml("run", "experiment=sbpf", *small, *some, f"hydra.run.dir={tmp_path}")
     results = pd.read_csv(tmp_path / "results.csv").set_index(["metric", "workload", "policy"])
-    assert len(results.value["identical_output"]) == 13 and results.value["identical_output"].all()
+    assert len(results.value["identical_output"]) == 15 and results.value["identical_output"].all()
     shares = results.value["device_share"]["q6"]
     assert shares["kernel"] == 0 < shares["lakeml"] < shares["device"] == 1
     status = kernel.slots.find("lambdaio")
