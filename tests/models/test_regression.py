@@ -103,7 +103,7 @@ def test_baselines_honour_sample_weights():
 def test_each_regression_baseline_fits_what_it_can():
     data = make_dataset(lambda frame, rng: frame.a + 100 * frame.b, regression=True)
     r2 = {name: score_split(data, rule)["r2"] for name, rule in fit_baselines(data, 0).items()}
-    assert r2 == pytest.approx({"linear": 1, "tree": 0.97, "mean": 0}, abs=0.02)
+    assert r2 == pytest.approx({"linear": 1, "tree": 0.97, "mean": 0, "best-rule": 0.75}, abs=0.02)
 
 
 @pytest.mark.parametrize("kind", ["network", "tree", "forest"])
