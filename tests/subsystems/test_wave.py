@@ -1,4 +1,6 @@
 import math
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -147,3 +149,9 @@ def test_a_key_without_effect_is_refused(tmp_path, overrides):
 
 def test_the_memory_agent_has_the_headers_numbers():
     assert [*Code] == [getattr(lib, f"LAKEML_{code.name}") for code in Code]
+
+
+def test_the_memory_agent_starts_without_pandas():
+    """Importing it takes minutes in an emulated guest."""
+    check = "import sys, lakeml.subsystems.tiering.agent; sys.exit('pandas' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0

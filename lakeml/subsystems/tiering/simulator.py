@@ -2,14 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lakeml.errors import LakemlError
-from lakeml.subsystems.tiering.accesses import Accesses, Epochs
 from lakeml.subsystems.tiering.epoch import Epoch, padded
 from lakeml.subsystems.tiering.params import TiersConfig
 from lakeml.subsystems.tiering.placement import FREE_MOVES, Offer, Settings, Tiers
+
+# The memory agent imports this module, and should start without pandas.
+if TYPE_CHECKING:
+    from lakeml.subsystems.tiering.accesses import Accesses, Epochs
 
 
 class Policy:
@@ -35,7 +39,7 @@ def _scores(policy: Policy, epoch: Epoch, most: int) -> np.ndarray:
 
 
 def replay(
-    epochs: Epochs,
+    epochs: "Epochs",
     policies: Sequence[Policy],
     tiers: Sequence[tuple[int, Settings]],
     promote_untouched: bool = False,
@@ -65,7 +69,7 @@ def replay(
 
 
 def simulate(
-    accesses: Accesses,
+    accesses: "Accesses",
     policy: Policy,
     capacities: Sequence[int],
     settings: Settings = FREE_MOVES,
@@ -76,7 +80,7 @@ def simulate(
     return replay(accesses.epochs(), [policy], tiers, promote_untouched)[0]
 
 
-def run_ns(tiers: Tiers, accesses: Accesses, first: int, options: TiersConfig) -> np.ndarray:
+def run_ns(tiers: Tiers, accesses: "Accesses", first: int, options: TiersConfig) -> np.ndarray:
     """Return each tier's time for the accesses, migrations and epochs from ``first`` on."""
     hits, end = np.sum(tiers.hits[first:], axis=0), len(tiers.hits)
     misses = accesses.bounds[end] - accesses.bounds[first] - hits
