@@ -95,7 +95,7 @@ def run(run: lab.Run) -> None:
         path = lab.trace(run, kernel, run.workload.name)
         with lab.step(f"Reading {path}"):
             accesses = load(path, options.epochs)
-        name = path.stem + "-untouched" * options.promote_untouched
+        name = f"{path.stem}-untouched" if options.promote_untouched else path.stem
 
         # Tune the rules and train lakeml's model, on the early epochs.
         early, models = accesses.epochs(options.training_epochs), {}

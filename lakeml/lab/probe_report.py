@@ -20,7 +20,7 @@ __all__ = ["NO_HISTORY", "headline", "probe_page"]
 NO_HISTORY = "no-history"
 _POLICIES = {
     "lakeml": "the model, in the integer arithmetic that the kernel runs",
-    BEST_RULE: "the best on the validation rows of a constant, the last label and one threshold",
+    BEST_RULE: "a constant, the last label or one threshold, whichever did best in validation",
     NO_HISTORY: "the same model, trained without the history features",
     "logistic": "a logistic regression on all features",
     "linear": "a linear regression on all features",

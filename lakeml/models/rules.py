@@ -40,7 +40,7 @@ def best_on_validation(data: Dataset, rules: Mapping[str, Any], metric: str) -> 
 
     A rule is a function of the rows, or an object with a method ``predict``.
     """
-    sign = -1 if metric in ("mae", "rmse") else 1
+    sign = -1 if metric == "mae" else 1
     scores = {
         name: score_split(data, rule, data.validation)[metric] for name, rule in rules.items()
     }
