@@ -221,14 +221,19 @@ def full_node():
     os.close(written("closed", MIB))
     until(lambda: knode("closed")["age"] > 15)
     assert knode("closed")["fast"] == 256
-    # This takes all of the node's free memory but a twelfth of the node.
-    size = on_slow_node("MemFree") - on_slow_node("MemTotal") // 12
     with open("/dev/shm/filler", "wb") as filler:
         os.unlink(filler.name)
-        prefer_node(1)
-        os.posix_fallocate(filler.fileno(), 0, size)
-        prefer_node(0)
-        until(lambda: not knode("closed")["fast"])
+
+        def has_left():
+            # Keep all but a twelfth of the node taken. Once is not enough: pages on the CPUs' own
+            # free lists are not counted as free until they drain, which takes seconds.
+            if (size := on_slow_node("MemFree") - on_slow_node("MemTotal") // 12) > 0:
+                prefer_node(1)
+                os.posix_fallocate(filler.fileno(), os.fstat(filler.fileno()).st_size, size)
+                prefer_node(0)
+            return not knode("closed")["fast"]
+
+        until(has_left)
     os.unlink("closed")
     configure(fast_node=0, slow_node=1)
 
