@@ -1,0 +1,130 @@
+/* SPDX-License-Identifier: GPL-2.0 OR MIT */
+/*
+ * The prefetcher, which the module and the simulator both run. For each read, the caller
+ *
+ *  1. passes it to lakeml_prefetch_observe(),
+ *  2. gets candidates and their features from lakeml_prefetch_propose(),
+ *  3. gives each candidate a chance of being used, by a model or by lakeml_rule_chance(),
+ *  4. and fetches those that lakeml_prefetch_is_worth(), which it reports to lakeml_prefetch_issued().
+ *
+ * Nothing here allocates, locks or sleeps. One thread at a time may use a prefetcher.
+ */
+#ifndef LAKEML_PREFETCH_H
+#define LAKEML_PREFETCH_H
+
+#include "../../portable/port.h"
+
+/* One bit of a word stands for each page of a candidate. */
+#define LAKEML_CANDIDATE_PAGES	64
+#define LAKEML_MAX_CANDIDATES	16
+/* A prefetch is used in time if one of this many next reads asks for its pages. */
+#define LAKEML_HORIZON_READS	512
+/* A read at or beyond this page, which is 16 TiB into its file, is not passed to the prefetcher. */
+#define LAKEML_PAGE_LIMIT	0xffff0000U
+/* The least and the most memory for a prefetcher's tables. */
+#define LAKEML_MIN_TABLE_KIB	64
+#define LAKEML_MAX_TABLE_KIB	(1 << 20)
+
+/* A read of a file's pages, or a page fault, as it began. */
+struct lakeml_read {
+	u32 file;		/* any number but 0 that stands for this file alone */
+	u32 thread;
+	u32 page, pages;
+	u32 absent;		/* how many of its pages were not in the page cache */
+	u32 arriving;		/* how many were there, but still being read from the device */
+	bool is_fault;
+};
+
+/* An extent that may be read soon. */
+struct lakeml_candidate {
+	u32 file;
+	u32 page, pages;
+	u32 reads;		/* the number of reads that are expected to ask for it */
+	u64 absent;		/* bit N is set if page + N is not in the page cache */
+};
+
+enum lakeml_prefetch_feature {
+	LAKEML_P_KIND,
+	LAKEML_PREFETCH_FEATURES
+};
+
+extern const char *const lakeml_prefetch_names[LAKEML_PREFETCH_FEATURES];
+
+/* The candidates of one read, the most urgent first. */
+struct lakeml_proposal {
+	u32 count;
+	struct lakeml_candidate candidate[LAKEML_MAX_CANDIDATES];
+	s64 features[LAKEML_MAX_CANDIDATES][LAKEML_PREFETCH_FEATURES];
+};
+
+/* Counts of pages since the prefetcher was created. */
+struct lakeml_prefetch_counts {
+	u64 missed;		/* absent when they were read */
+	u64 prefetched;
+	u64 used;		/* prefetched, and there when they were read */
+	u64 late;		/* prefetched, and still arriving when they were read */
+	u64 wasted;		/* prefetched, and evicted or given up on before any read */
+};
+
+/* What a prefetch may cost. Both are in thousandths. */
+struct lakeml_prefetch_terms {
+	/* The stalls that a candidate must be expected to save, for each page that it is expected to waste. */
+	u32 price;
+	/* The pages that may be wasted for each page that readers need. The price rises to keep to this. */
+	u32 allowance;
+};
+
+/* The settings of the hand-written rules. */
+#define LAKEML_RULE_SETTINGS	8
+
+struct lakeml_prefetcher;
+
+/* Lay out an empty prefetcher in zeroed memory, aligned to 64 bytes, of a size within the limits above. */
+struct lakeml_prefetcher *lakeml_prefetch_create(void *memory, size_t size);
+const struct lakeml_prefetch_counts *lakeml_prefetch_counts(const struct lakeml_prefetcher *prefetcher);
+
+/*
+ * Learn from a read, and settle the prefetches that it uses. Return false if it stays within the
+ * page on which its thread's last read ended. Such a read teaches nothing, and has no candidates.
+ */
+bool lakeml_prefetch_observe(struct lakeml_prefetcher *prefetcher, const struct lakeml_read *read);
+
+/*
+ * Return a bit for each of up to 64 pages that could be fetched: it lies within the file, and is not
+ * in the page cache. Return 0 for a file that is gone.
+ */
+typedef u64 lakeml_absent_fn(void *context, u32 file, u32 page, u32 pages);
+
+/* Propose the candidates of the last observed read. Those without absent pages are left out. */
+void lakeml_prefetch_propose(struct lakeml_prefetcher *prefetcher, lakeml_absent_fn *absent, void *context,
+			     struct lakeml_proposal *proposal);
+
+/* Return a rule's estimate of a candidate's chance, in thousandths. Any settings are safe. */
+s64 lakeml_rule_chance(const u32 settings[LAKEML_RULE_SETTINGS], const s64 *features);
+
+/* Return whether a candidate is worth its bytes. Any @chance is safe: it is clamped to 0 to 1,000. */
+bool lakeml_prefetch_is_worth(const struct lakeml_prefetcher *prefetcher, const struct lakeml_prefetch_terms *terms,
+			      const struct lakeml_candidate *candidate, s64 chance);
+/* Note that the candidate's absent pages are being fetched. */
+void lakeml_prefetch_issued(struct lakeml_prefetcher *prefetcher, const struct lakeml_candidate *candidate);
+
+/*
+ * Return whether a page continues a long sequential scan. The prefetcher leaves those to Linux's
+ * readahead, and holds that back everywhere else: a read that misses fetches only its own pages.
+ * Unlike all other functions here, this one may be called at any time, by any number of threads.
+ */
+bool lakeml_prefetch_is_scan(const struct lakeml_prefetcher *prefetcher, u32 file, u32 page);
+
+/* Waits for a candidate's label, which is the share of its absent pages that is used in time. */
+struct lakeml_watch {
+	u32 file, page;
+	u32 reads_left;
+	u32 absent;		/* how many pages were absent */
+	u64 unread;		/* those of them that no read has asked for yet */
+};
+
+void lakeml_watch_start(struct lakeml_watch *watch, const struct lakeml_candidate *candidate);
+/* Show a watch the next read that was observed. Return the label in thousandths, or -1 while it is open. */
+s64 lakeml_watch_read(struct lakeml_watch *watch, const struct lakeml_read *read);
+
+#endif
