@@ -7,29 +7,19 @@
  * reads the clock. Events that share a key therefore have times in the order in which they changed it,
  * and a replay in order of time computes the same values. The lock of the spare records is taken last.
  */
+#include "key_set.h"
 #include "steps.h"
 
 #ifdef __KERNEL__
-#include <linux/spinlock.h>
-
 /* The plain spinlocks have tracepoints, and lockdep would take the sets' locks for one. */
 #define lock(owner)	arch_spin_lock(&(owner)->lock)
 #define unlock(owner)	arch_spin_unlock(&(owner)->lock)
 #else
-typedef u32 arch_spinlock_t;
-
 #define lock(owner)	((void)(owner))
 #define unlock(owner)	((void)(owner))
 #endif
 
 #define NO_RECORD U32_MAX
-
-/* One cache line. A way is empty if its key is missing. */
-struct set {
-	arch_spinlock_t lock;
-	u32 waiting;
-	s64 key[LAKEML_WAYS];
-};
 
 struct entry {
 	s64 used;
@@ -37,8 +27,9 @@ struct entry {
 	s64 word[];
 };
 
+/* A way is empty if its key is missing. */
 struct key_table {
-	struct set *sets;
+	struct lakeml_key_set *sets;
 	char *entries;
 	size_t entry_size;
 };
@@ -59,7 +50,7 @@ struct lakeml_history {
 
 /* Where a key is, while its set is locked. */
 struct place {
-	struct set *set;
+	struct lakeml_key_set *set;
 	struct entry *entry;	/* NULL if the key is not in the table */
 	u32 slot;		/* the number of the set times LAKEML_WAYS, plus the way */
 };
@@ -71,7 +62,7 @@ static size_t entry_size(const struct lakeml_key_table *key)
 
 static size_t key_table_size(const struct lakeml_key_table *key)
 {
-	return ALIGN(key->sets * (sizeof(struct set) + LAKEML_WAYS * entry_size(key)), 64);
+	return ALIGN(key->sets * (sizeof(struct lakeml_key_set) + LAKEML_WAYS * entry_size(key)), 64);
 }
 
 static size_t record_size(const struct lakeml_event_table *table)
@@ -102,7 +93,7 @@ struct lakeml_history *lakeml_history_create(const struct lakeml_event_table *ta
 	history->table = table;
 	next = PTR_ALIGN((char *)(history + 1), 64);
 	for (i = 0; i < table->keys; i++) {
-		struct set *sets = (struct set *)next;
+		struct lakeml_key_set *sets = (struct lakeml_key_set *)next;
 
 		history->key[i] = (struct key_table){ sets, (char *)(sets + table->key[i].sets),
 						      entry_size(&table->key[i]) };
@@ -255,22 +246,14 @@ static __always_inline void load_early(const void *start)
 	__builtin_prefetch(start + 128);
 }
 
-static __always_inline u32 set_of(const struct lakeml_key_table *table, s64 key)
-{
-	return ((u64)key * 0x9e3779b97f4a7c15ULL >> 32) * table->sets >> 32;
-}
-
 /* Lock the set of a key, and look the key up. */
 static __always_inline void find(struct lakeml_history *history, u32 table, struct place *place, s64 key)
 {
-	u32 set = set_of(&history->table->key[table], key), found = LAKEML_WAYS, way;
+	u32 set = lakeml_set_of(key, history->table->key[table].sets), found;
 
 	place->set = &history->key[table].sets[set];
 	lock(place->set);
-	/* Without an early exit this has no branch to mispredict. */
-	LAKEML_UNROLL
-	for (way = 0; way < LAKEML_WAYS; way++)
-		found = place->set->key[way] == key ? way : found;
+	found = lakeml_way_of(place->set, key);
 	place->slot = set * LAKEML_WAYS + (found < LAKEML_WAYS ? found : 0);
 	place->entry = found < LAKEML_WAYS ? entry_at(&history->key[table], place->slot) : NULL;
 	load_early(entry_at(&history->key[table], place->slot));
@@ -431,7 +414,7 @@ void lakeml_history_prefetch(struct lakeml_history *history, u32 table, s64 soon
 {
 	struct place place;
 
-	__builtin_prefetch(&history->key[table].sets[set_of(&history->table->key[table], later)]);
+	__builtin_prefetch(&history->key[table].sets[lakeml_set_of(later, history->table->key[table].sets)]);
 	find(history, table, &place, soon);
 }
 #endif

@@ -20,7 +20,7 @@
 /* A prefetch is used in time if one of this many next reads asks for its pages. */
 #define LAKEML_HORIZON_READS	512
 /* A read at or beyond this page, which is 16 TiB into its file, is not passed to the prefetcher. */
-#define LAKEML_PAGE_LIMIT	0xffff0000U
+#define LAKEML_PREFETCH_PAGE_LIMIT 0xffff0000U
 /* The least and the most memory for a prefetcher's tables. */
 #define LAKEML_MIN_TABLE_KIB	64
 #define LAKEML_MAX_TABLE_KIB	(1 << 20)
@@ -43,9 +43,45 @@ struct lakeml_candidate {
 	u64 absent;		/* bit N is set if page + N is not in the page cache */
 };
 
+/* A feature whose name ends in LOG is four times the binary logarithm of one more than its amount. */
 enum lakeml_prefetch_feature {
-	LAKEML_P_KIND,
+	/* The candidate. One that is neither a successor nor strided is sequential. */
+	LAKEML_P_IS_SUCCESSOR,
+	LAKEML_P_IS_STRIDED,
+	LAKEML_P_DEPTH_LOG,		/* the number of reads until it is expected */
+	LAKEML_P_PAGES_LOG,
+	LAKEML_P_ABSENT_LOG,
+	LAKEML_P_DISTANCE_LOG,		/* in pages from the read's end; the most for another file */
+	LAKEML_P_VOTES,			/* how many times it has been proposed for this read */
+	/* A successor. Its source is the place in the log that it follows. These are 0 for other candidates. */
+	LAKEML_P_SOURCE,		/* an enum lakeml_source */
+	LAKEML_P_SUPPORT,		/* how many of the thread's last eight reads also came near the source */
+	LAKEML_P_REPEATS,		/* how many times in a row it had been foreseen when it was logged */
+	LAKEML_P_FOLLOWED_BEFORE,	/* whether it also followed the source the time before */
+	LAKEML_P_READ_SINCE,		/* whether it has been read since it was logged */
+	LAKEML_P_USES_LOG,
+	/* For a successor, the age of its entry. For others, the reads since this part of the file was left. */
+	LAKEML_P_AGE_LOG,
+	/* A sequential or strided extent: the eighths of its absent pages that have ever been read. */
+	LAKEML_P_SEEN,
+	/* The read. */
+	LAKEML_P_STALLS,
+	LAKEML_P_READ_PAGES_LOG,
+	LAKEML_P_READ_USES_LOG,
+	LAKEML_P_RUN_LOG,		/* the sequential reads that led to it, or for a strided extent the strides */
+	LAKEML_P_STREAK_LOG,		/* the thread's foreseen reads in a row */
+	LAKEML_P_DENSITY_LOG,		/* the pages that have ever been read among the 64 around it */
+	/* Moving averages over all reads, in 32nds. */
+	LAKEML_P_FORESEEN_LATELY,
+	LAKEML_P_FORESEEN_USUALLY,
+	LAKEML_P_SEQUENTIAL_LATELY,
 	LAKEML_PREFETCH_FEATURES
+};
+
+enum lakeml_source {
+	LAKEML_SOURCE_LAST = 1,		/* the last time that this read's first page began a read */
+	LAKEML_SOURCE_EARLIER,		/* the time before that */
+	LAKEML_SOURCE_CURSOR,		/* where the thread's earlier reads had led, if this one went elsewhere */
 };
 
 extern const char *const lakeml_prefetch_names[LAKEML_PREFETCH_FEATURES];
@@ -74,8 +110,18 @@ struct lakeml_prefetch_terms {
 	u32 allowance;
 };
 
-/* The settings of the hand-written rules. */
-#define LAKEML_RULE_SETTINGS	8
+/* The settings of the hand-written rules. Odds are in thousandths, and chance.c has the formulas. */
+enum lakeml_rule_setting {
+	LAKEML_R_SEQUENTIAL,	/* the odds of a sequential extent after a lone read */
+	LAKEML_R_RUN,		/* what each doubling of the run adds to those odds */
+	LAKEML_R_SEEN,		/* the percentage of them that is left if the extent has never been read */
+	LAKEML_R_SUCCESSOR,	/* the odds of a successor without any evidence */
+	LAKEML_R_REPEATS,	/* what each repeat adds to those odds */
+	LAKEML_R_SUPPORT,	/* what the square of its support adds */
+	LAKEML_R_DEPTH,		/* the percentage of any odds that is left for each doubling of the depth */
+	LAKEML_R_OTHER_SOURCES,	/* the percentage that is left if the source is not the last time */
+	LAKEML_RULE_SETTINGS
+};
 
 struct lakeml_prefetcher;
 
@@ -103,7 +149,7 @@ void lakeml_prefetch_propose(struct lakeml_prefetcher *prefetcher, lakeml_absent
 s64 lakeml_rule_chance(const u32 settings[LAKEML_RULE_SETTINGS], const s64 *features);
 
 /* Return whether a candidate is worth its bytes. Any @chance is safe: it is clamped to 0 to 1,000. */
-bool lakeml_prefetch_is_worth(const struct lakeml_prefetcher *prefetcher, const struct lakeml_prefetch_terms *terms,
+bool lakeml_prefetch_is_worth(struct lakeml_prefetcher *prefetcher, const struct lakeml_prefetch_terms *terms,
 			      const struct lakeml_candidate *candidate, s64 chance);
 /* Note that the candidate's absent pages are being fetched. */
 void lakeml_prefetch_issued(struct lakeml_prefetcher *prefetcher, const struct lakeml_candidate *candidate);
