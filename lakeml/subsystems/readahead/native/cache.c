@@ -10,8 +10,16 @@
 #define REQUEST_PAGES	256
 /* Once misses lead hits by this many, a fault reads one page. The count stops at ten times that. */
 #define MANY_MISSES	100
+#define QUEUE_DEPTH	1024
 
-enum { CACHED = 1, MAPPED = 2, USED = 4, MARKED = 8, READ = 16 };
+enum { CACHED = 1, MAPPED = 2, USED = 4, MARKED = 8, READ = 16, ARRIVING = 32 };
+
+/* A request that the device has not finished. */
+struct request {
+	u8 *page;
+	s64 pages;
+	double submitted_ns, done_ns;
+};
 
 struct file {
 	u8 *page;
@@ -19,7 +27,8 @@ struct file {
 	/* The last readahead. The first of its last `lead` pages is marked, and sets off the next. */
 	s64 start, length, lead;
 	s64 last_read, misses;
-	/* Its own window, and its device's. */
+	bool is_held_back;
+	/* Its own window, and its device's, unless the cache is asynchronous. */
 	struct lakeml_window *windows[2];
 	struct lakeml_outcomes outcomes;
 	int idle_windows;
@@ -30,6 +39,10 @@ struct lakeml_cache_state {
 	struct lakeml_window *windows;
 	u8 *pages, **ring;
 	size_t hand;
+	/* An asynchronous device's requests, which finish in order. */
+	struct request queue[QUEUE_DEPTH];
+	size_t submitted, finished;
+	double delay_ns;	/* until the requests that are being made reach the device */
 };
 
 int lakeml_cache_init(struct lakeml_cache *cache)
@@ -49,11 +62,13 @@ int lakeml_cache_init(struct lakeml_cache *cache)
 	if (!state->files || !state->windows || !state->pages || !state->ring)
 		return -1;
 	total = 0;
-	for (size_t i = 0; i < cache->files; total += cache->size[i++])
-		state->files[i] = (struct file){
-			.page = state->pages + total, .size = cache->size[i], .last_read = -1,
-			.windows = { &state->windows[i], &state->windows[cache->files + cache->device[i]] },
-		};
+	for (size_t i = 0; i < cache->files; total += cache->size[i++]) {
+		state->files[i] = (struct file){ .page = state->pages + total, .size = cache->size[i], .last_read = -1 };
+		if (!cache->is_asynchronous) {
+			state->files[i].windows[0] = &state->windows[i];
+			state->files[i].windows[1] = &state->windows[cache->files + cache->device[i]];
+		}
+	}
 	return 0;
 }
 
@@ -70,6 +85,8 @@ void lakeml_cache_free(struct lakeml_cache *cache)
 
 static void track(struct file *file, enum lakeml_page_event event, s64 index, s64 pages)
 {
+	if (!file->windows[0])
+		return;
 	lakeml_window_add(file->windows[0], event, index, pages, file->most);
 	lakeml_window_add(file->windows[1], event, index, pages, file->most);
 	lakeml_outcomes_add(&file->outcomes, file->windows[0], event, index, pages, file->size);
@@ -78,7 +95,7 @@ static void track(struct file *file, enum lakeml_page_event event, s64 index, s6
 /* One event stands for a run of single pages, so it must not pass for a large folio. */
 static void track_added(struct file *file, s64 index, s64 pages)
 {
-	if (!pages)
+	if (!pages || !file->windows[0])
 		return;
 	track(file, LAKEML_PAGE_ADD, index, pages);
 	file->windows[0]->folio_pages = file->windows[1]->folio_pages = 1;
@@ -103,6 +120,40 @@ static void insert(struct lakeml_cache *cache, struct file *file, s64 index, u8 
 	**place = CACHED | flags;
 }
 
+/* Finish the oldest request, and advance the clock to its end if that lies ahead. */
+static void finish_request(struct lakeml_cache *cache)
+{
+	const struct request *request = &cache->state->queue[cache->state->finished++ % QUEUE_DEPTH];
+
+	for (s64 i = 0; i < request->pages; i++)
+		request->page[i] &= ~ARRIVING;
+	if (cache->now_ns < request->done_ns)
+		cache->now_ns = request->done_ns;
+}
+
+/* The latencies of requests overlap, but their transfers take turns. Adjacent requests of one moment merge. */
+static void submit(struct lakeml_cache *cache, struct file *file, s64 first, s64 pages)
+{
+	struct lakeml_cache_state *state = cache->state;
+	struct request *last = &state->queue[(state->submitted - 1) % QUEUE_DEPTH];
+	double submitted_ns = cache->now_ns + state->delay_ns, done_ns = submitted_ns + cache->request_ns;
+	u8 *page = &file->page[first];
+
+	for (s64 i = 0; i < pages; i++)
+		page[i] |= page[i] ? ARRIVING : 0;
+	if (first && last->page + last->pages == page && last->submitted_ns == submitted_ns &&
+	    state->finished < state->submitted && last->pages + pages <= REQUEST_PAGES) {
+		last->pages += pages;
+		last->done_ns += pages * cache->page_ns;
+		cache->requests--;
+		return;
+	}
+	done_ns = (done_ns > last->done_ns ? done_ns : last->done_ns) + pages * cache->page_ns;
+	if (state->submitted - state->finished == QUEUE_DEPTH)
+		finish_request(cache);
+	state->queue[state->submitted++ % QUEUE_DEPTH] = (struct request){ page, pages, submitted_ns, done_ns };
+}
+
 /* Each run of missing pages is a request. */
 static void fetch(struct lakeml_cache *cache, struct file *file, s64 start, s64 length, s64 lead)
 {
@@ -116,7 +167,10 @@ static void fetch(struct lakeml_cache *cache, struct file *file, s64 start, s64 
 		requests = DIV_ROUND_UP(index - first, REQUEST_PAGES);
 		cache->requests += requests;
 		cache->pages_read += index - first;
-		cache->now_ns += requests * cache->request_ns + (index - first) * cache->page_ns;
+		if (!cache->is_asynchronous)
+			cache->now_ns += requests * cache->request_ns + (index - first) * cache->page_ns;
+		else if (requests)
+			submit(cache, file, first, index - first);
 		track_added(file, first, index - first);
 	}
 }
@@ -179,9 +233,12 @@ static void meet_mark(struct lakeml_cache *cache, struct file *file, s64 index, 
 
 static void miss_read(struct lakeml_cache *cache, struct file *file, s64 index, s64 wanted)
 {
-	s64 limit = limit_for(file, wanted), behind = cached_run(file, index - 1, -1, limit), length;
+	s64 limit = limit_for(file, wanted), length;
+	s64 behind = file->is_held_back ? 0 : cached_run(file, index - 1, -1, limit);
 
-	if (!file->most) {
+	if (file->is_held_back) {
+		fetch(cache, file, index, lakeml_min(wanted, limit), 0);
+	} else if (!file->most) {
 		fetch(cache, file, index, 1, 0);
 	} else if (!index || wanted > limit || index == file->last_read || index == file->last_read + 1) {
 		length = first_length(wanted, limit);
@@ -269,23 +326,27 @@ static void replay_dirty(struct lakeml_cache *cache, struct file *file, s64 firs
 	track(file, LAKEML_PAGE_DIRTY, first, end - first);
 }
 
+static void replay(struct lakeml_cache *cache, struct file *file, enum lakeml_page_event event, s64 first, s64 end)
+{
+	if (event == LAKEML_PAGE_READ)
+		replay_read(cache, file, first, end);
+	else if (event == LAKEML_PAGE_DIRTY)
+		replay_dirty(cache, file, first, end);
+	else
+		while (first < end)
+			replay_touch(cache, file, first++);
+}
+
 size_t lakeml_cache_run(struct lakeml_cache *cache, const struct lakeml_page_trace *trace,
 			const int64_t *files, size_t row, double until_ns, int64_t *began_ns)
 {
 	for (; row < trace->count && cache->now_ns < until_ns; row++) {
 		struct file *file = &cache->state->files[files[row]];
-		s64 first = trace->index[row], end = first + trace->pages[row];
 
 		file->most = cache->readahead[files[row]];
 		began_ns[row] = cache->now_ns;
 		cache->now_ns += cache->access_ns;
-		if (trace->event[row] == LAKEML_PAGE_READ)
-			replay_read(cache, file, first, end);
-		else if (trace->event[row] == LAKEML_PAGE_DIRTY)
-			replay_dirty(cache, file, first, end);
-		else
-			while (first < end)
-				replay_touch(cache, file, first++);
+		replay(cache, file, trace->event[row], trace->index[row], trace->index[row] + trace->pages[row]);
 	}
 	return row;
 }
@@ -313,4 +374,51 @@ void lakeml_cache_close(struct lakeml_cache *cache, int64_t *features)
 		}
 		lakeml_window_next(&windows[i]);
 	}
+}
+
+void lakeml_cache_begin(struct lakeml_cache *cache, int event, uint32_t number, int64_t first, int64_t pages,
+			int holds_back, uint32_t *absent, uint32_t *arriving)
+{
+	struct lakeml_cache_state *state = cache->state;
+	struct file *file = &state->files[number];
+
+	while (state->finished < state->submitted && state->queue[state->finished % QUEUE_DEPTH].done_ns <= cache->now_ns)
+		finish_request(cache);
+	*absent = *arriving = 0;
+	for (s64 index = first; index < first + pages; index++) {
+		*absent += !file->page[index];
+		*arriving += !!(file->page[index] & ARRIVING);
+	}
+	file->most = cache->readahead[number];
+	file->is_held_back = holds_back;
+	replay(cache, file, event, first, first + pages);
+}
+
+void lakeml_cache_wait(struct lakeml_cache *cache, uint32_t file, int64_t first, int64_t pages)
+{
+	for (s64 index = first; index < first + pages; index++)
+		while (cache->state->files[file].page[index] & ARRIVING)
+			finish_request(cache);
+}
+
+uint64_t lakeml_cache_absent(const struct lakeml_cache *cache, uint32_t number, int64_t first, uint32_t pages)
+{
+	const struct file *file = &cache->state->files[number];
+	u64 absent = 0;
+
+	for (s64 i = 0; i < pages && first + i < file->size; i++)
+		absent |= (u64)!file->page[first + i] << i;
+	return absent;
+}
+
+void lakeml_cache_prefetch(struct lakeml_cache *cache, uint32_t number, int64_t first, int64_t pages,
+			   double delay_ns, int keeps)
+{
+	struct file *file = &cache->state->files[number];
+
+	for (s64 index = first; keeps && index < first + pages; index++)
+		file->page[index] |= file->page[index] ? USED : 0;
+	cache->state->delay_ns = delay_ns;
+	fetch(cache, file, first, pages, 0);
+	cache->state->delay_ns = 0;
 }
