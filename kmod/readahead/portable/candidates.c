@@ -152,7 +152,7 @@ static void add_strided(struct proposer *proposer)
 	u32 depths = lakeml_min(thread->strides + 2, 6), depth;
 	s64 *features;
 
-	if (!thread->stride || (thread->stride > 0 && thread->stride <= read->pages) ||
+	if (!thread->stride || (thread->stride > 0 && (u32)thread->stride <= read->pages) ||
 	    (!thread->strides && (thread->stride < -32 || thread->stride > 32)))
 		return;
 	for (depth = 1; depth <= depths; depth++) {

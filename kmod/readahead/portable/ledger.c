@@ -101,7 +101,7 @@ bool lakeml_prefetch_is_worth(struct lakeml_prefetcher *prefetcher, const struct
 	if (!chance || sixteenths >= 16 * MAX_DOUBLINGS)
 		return false;
 	price = ((u64)lakeml_min(terms->price, 1000000) * (16 + sixteenths % 16) << sixteenths / 16) / 16;
-	return 1000 * chance * candidate->reads >= price * (1000 - chance) * count_bits(candidate->absent);
+	return 1000 * (u64)chance * candidate->reads >= price * (1000 - chance) * count_bits(candidate->absent);
 }
 
 void lakeml_watch_start(struct lakeml_watch *watch, const struct lakeml_candidate *candidate)
