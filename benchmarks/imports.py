@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from lakeml.subsystems.blockio import oracle_general
 from lakeml.subsystems.sched import mllb_rows
 from lakeml.ui.tables import format_table
 
@@ -33,6 +34,7 @@ LINES = {
     "tencent": "{whole_s},{sector},{sectors},{is_write},{device}",
     "disksim": "{ns} {device} {sector} {sectors} {is_read}",
     "cloudphysics": "1,{whole_s},{opcode},{size},{sector}",
+    "arc": "{sector} {sectors} 0 {row}",
     "blkparse": "\n".join(
         [*(_EVENT % ("s", action, "fio") for action in "QGID"), _EVENT % ("end_s", "C", "0")]
     ),
@@ -45,6 +47,7 @@ LINES = {
     "kml": "{size},{ms},{ms},{sectors},{sectors}",
     "mllb": ",".join(["{is_read}"] * len(mllb_rows.PROCESSED)),
 }
+BINARY = ["oraclegeneral", "oraclegeneral.zst"]
 HEADERS = {
     "mllb": f"{','.join(mllb_rows.PROCESSED)}\n".encode(),
     "cloudphysics": b"version,time,op,size,lbn\n",
@@ -98,6 +101,15 @@ def made_up(line: str, rows: np.ndarray) -> pa.Buffer:
     return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
 
 
+def made_up_records(rows: np.ndarray) -> bytes:
+    """Return oracleGeneral records whose ids are sectors, in sequential runs of four requests."""
+    records = np.zeros(len(rows), oracle_general.RECORD)
+    starts = np.random.default_rng(rows[0]).integers(2**28, size=len(rows)).repeat(4)
+    records["seconds"], records["id"] = rows // 20_000, 8 * (starts[: len(rows)] + rows % 4)
+    records["size"], records["next_access"] = 4096, -1
+    return records.tobytes()
+
+
 def measure(*arguments: object) -> tuple[float, float, float]:
     """Run a command, and return its wall-clock seconds, CPU seconds and peak memory in MB."""
     start = time.perf_counter()
@@ -116,7 +128,8 @@ def run(name: str, count: int, folder: Path) -> list[str]:
     with pa.output_stream(path) as file:
         file.write(HEADERS.get(name, b""))
         for first in range(0, count, BATCH):
-            file.write(made_up(LINES[name], np.arange(first, min(first + BATCH, count))))
+            rows = np.arange(first, min(first + BATCH, count))
+            file.write(made_up_records(rows) if name in BINARY else made_up(LINES[name], rows))
     if name == "kml":
         (folder / "output.csv").write_bytes(b"1\n" * count)
         path = path.rename(folder / "input.csv")
@@ -133,10 +146,11 @@ def run(name: str, count: int, folder: Path) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("formats", nargs="*", default=LINES, help=", ".join(LINES))
+    known = [*LINES, *BINARY]
+    parser.add_argument("formats", nargs="*", default=known, help=", ".join(known))
     parser.add_argument("--rows", type=int, default=5_000_000)
     options = parser.parse_args()
-    for name in set(options.formats) - set(LINES):
+    for name in set(options.formats) - set(known):
         parser.error(f"there is no format {name!r}")
     grid = [["format", "file MB", "M rows a second", "a CPU second", "peak MB"]]
     grid[0] += ["inspect: M rows a CPU second", "peak MB"]

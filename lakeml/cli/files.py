@@ -19,6 +19,10 @@ _COLUMN = (
     "submit=Time:ms. The fields are submit, size, op, offset, device, and latency or complete. "
     "Any other name keeps the column as it is."
 )
+_ID_UNIT = (
+    "For --format oracleGeneral: whether object ids are addresses in bytes, sectors or pages, "
+    "or are keys. By default it is detected from the first requests."
+)
 Texts = list[str] | None
 ModelFile = Annotated[Path, typer.Argument(help="A model file.")]
 Separator = Annotated[
@@ -50,7 +54,7 @@ class ListingFormats(TyperCommand):
 
 
 def import_(
-    path: Annotated[Path, typer.Argument(help="The text trace, or the published weights.")],
+    path: Annotated[Path, typer.Argument(help="The trace to convert, or the published weights.")],
     format: Annotated[str, typer.Option(help="One of the formats below; table is for your own.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The file to write.")],
     skip_malformed: Annotated[
@@ -67,8 +71,9 @@ def import_(
     ] = "auto",
     separator: Separator = None,
     header: Header = None,
+    id_unit: Annotated[str | None, typer.Option(help=_ID_UNIT)] = None,
 ) -> None:
-    """Convert a text trace to a trace file, or published weights to a model file."""
+    """Convert a published or text trace to a trace file, or published weights to a model file."""
     from lakeml.data.importing import import_trace
     from lakeml.data.text import Hints, Text
     from lakeml.plugins.catalog import TRACE_FORMATS, TRACE_KINDS, WEIGHT_FORMATS
@@ -77,9 +82,13 @@ def import_(
     if format not in known:
         raise LakemlError(f"there is no format {format!r}: choose from {', '.join(known)}")
     given = {"columns": column, "reads": read, "writes": write}
-    mapping = {key: value for key, value in given.items() if value}
-    if mapping and format != "table":
+    options: dict[str, Any] = {key: value for key, value in given.items() if value}
+    if options and format != "table":
         raise LakemlError(f"--column, --read and --write go with --format table, not {format}")
+    if id_unit is not None:
+        if format != "oraclegeneral":
+            raise LakemlError(f"--id-unit goes with --format oracleGeneral, not {format}")
+        options["id_unit"] = id_unit
     hints = Hints.parse(separator, header)
     path.stat()
     if format in WEIGHT_FORMATS:
@@ -90,13 +99,13 @@ def import_(
     if rows or quantize != "auto":
         raise LakemlError(f"--rows and --quantize are for weights, and {format} is a trace")
     text = Text(path, skip_malformed, hints)
-    audit = import_trace(text, format, partial(TRACE_FORMATS[format], **mapping), out, TRACE_KINDS)
+    audit = import_trace(text, format, partial(TRACE_FORMATS[format], **options), out, TRACE_KINDS)
     for finding in audit.findings():
         note(f"Impossible: {finding}")
     for advice in audit.advice():
         note(advice)
     if text.skipped:
-        lines = f"{text.skipped:,} malformed line{'s' * (text.skipped > 1)}"
+        lines = f"{text.skipped:,} malformed {text.item}{'s' * (text.skipped > 1)}"
         print(f"Skipped {lines}, first {text.first_skipped}")
     print(f"Wrote {audit.rows:,} rows to {out}")
 

@@ -1,8 +1,9 @@
 """Turns a text file, or a folder of them, into a trace, in bounded memory."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -21,6 +22,7 @@ class Imported:
     kind: str
     tables: Iterable[pa.Table]
     optional: str | None = None  # A column that is left out if no row has a value.
+    config: Mapping[str, Any] = field(default_factory=dict)  # It becomes TraceInfo.config.
 
 
 Importer = Callable[[Text], Imported]
@@ -35,7 +37,9 @@ def import_trace(
     try:
         with step(f"Importing {text.path}") as show:
             imported = importer(text)
-            audit = Audit(kinds.get(imported.kind, Kind()))
+            info = TraceInfo(imported.kind, source_file=text.path.name, source_format=format)
+            info.config = dict(imported.config)
+            audit = Audit(kinds.get(imported.kind, Kind()), info.has_times)
             for table in filter(len, imported.tables):
                 writer = writer or TraceWriter(out, table.schema)
                 writer.append(table)
@@ -46,7 +50,6 @@ def import_trace(
                 raise LakemlError(f"{text.path}: has no {format} rows{why or ''}: check --format")
             if imported.optional and imported.optional not in audit.filled:
                 writer = writer.without(imported.optional)
-            info = TraceInfo(imported.kind, source_file=text.path.name, source_format=format)
             info.skipped_lines = text.skipped
             if text.left_out:
                 info.extra["left_out_lines"] = text.left_out

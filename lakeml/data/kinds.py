@@ -71,10 +71,12 @@ def is_numeric(type: pa.DataType) -> bool:
 class Audit:
     """Counts the impossible values in a trace, one batch of rows at a time."""
 
-    def __init__(self, kind: Kind) -> None:
+    def __init__(self, kind: Kind, has_times: bool = True) -> None:
         self.rows = 0
         self.filled: set[str] = set()
-        self._checks, self._without = kind.checks, kind.without
+        self._checks = kind.checks
+        # The advice names experiments to run instead, and those need times.
+        self._without = kind.without if has_times else {}
         self._failures: dict[str, tuple[int, int]] = {}
 
     def add(self, table: pa.Table | pa.RecordBatch) -> None:

@@ -27,6 +27,9 @@ def describe_metadata(info: TraceInfo) -> dict[str, str]:
         "recorded": info.recorded,
         "source file": info.source_file,
         "format": info.source_format,
+        "times": (not info.has_times and "none: the time column gives only the order")
+        or (info.config.get("time_resolution_ns") == 10**9 and "whole seconds"),
+        "object ids": info.config.get("id_unit"),
         "skipped lines": info.skipped_lines and f"{info.skipped_lines:,} malformed",
         "lines left out": isinstance(left_out, dict)
         and ", ".join(f"{kind}: {count}" for kind, count in left_out.items()),

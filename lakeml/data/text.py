@@ -1,4 +1,4 @@
-"""Reads a text file of any size, plain or compressed, a block of whole lines at a time."""
+"""Reads a file of any size, plain or compressed, a block of whole lines or records at a time."""
 
 import bz2
 import gzip
@@ -6,6 +6,7 @@ import io
 import lzma
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,8 @@ NO_HINTS = Hints()
 class Text:
     """A text file, with the counts of its lines that did not become rows.
 
+    A binary file of fixed-size records is read with ``records``. They then count as its lines.
+
     ``skip_malformed`` is None in commands without that option, so that no message suggests it.
     """
 
@@ -62,6 +65,7 @@ class Text:
     ) -> None:
         self.path = path
         self.hints = hints
+        self.item = "line"  # What messages call a part of the file.
         self.skipped = 0
         self.first_skipped = ""
         # The number of lines that are not data, by their kind, such as "header".
@@ -78,9 +82,9 @@ class Text:
             remedy = "check --format, " * (number <= 2 and can_skip)
             remedy += "pass --header if it names the columns, " * may_be_header
             remedy += "mend it" + ", or pass --skip-malformed" * can_skip
-            raise LakemlError(f"{self.path}, line {number}: {reason}: {remedy}")
+            raise LakemlError(f"{self.path}, {self.item} {number}: {reason}: {remedy}")
         self.skipped += count
-        self.first_skipped = self.first_skipped or f"line {number}: {reason}"
+        self.first_skipped = self.first_skipped or f"{self.item} {number}: {reason}"
 
     def leave_out(self, kind: str, number: int = 0, count: int = 1) -> None:
         """Count lines that are not data, such as headers. ``number`` is the first, if known."""
@@ -93,22 +97,42 @@ class Text:
         parts = []
         for kind, count in self.left_out.items():
             number = self._first_left_out[kind]
-            place = f" ({'first on ' * (count > 1)}line {number})" if number else ""
+            place = f" ({'first on ' * (count > 1)}{self.item} {number})" if number else ""
             parts.append(f"{count:,} {kind}{'s' * (count > 1)}{place}")
         if parts:
             note(f"{self.path}: not read as rows: {', '.join(parts)}")
 
-    def blocks(self) -> Iterator[tuple[int, bytes]]:
-        """Yield each block's first line number and its bytes, as UTF-8 with LF line ends."""
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
         opener = _OPENERS.get(self.path.suffix.lower(), lambda path: path.open("rb"))
-        with io.TextIOWrapper(opener(self.path), "utf-8-sig", "replace") as file:
+        with opener(self.path) as file:
             try:
-                yield from self._blocks(file)
+                yield file
             except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
                 raise LakemlError(
                     f"{self.path}: is damaged, or is not what its name says ({error}): "
                     "copy it again, or rename it"
                 ) from error
+
+    def records(self, size: int) -> Iterator[tuple[int, bytes]]:
+        """Yield each block's first record number, counted from 1, and its whole records."""
+        self.item = "record"
+        number, rest = 1, b""
+        with self._open() as file:
+            while block := file.read(BLOCK):
+                block = rest + block
+                count = len(block) // size
+                rest = block[count * size :]
+                if count:
+                    yield number, block[: count * size]
+                number += count
+        if rest:
+            self.malformed(number, f"the file ends after {len(rest)} of its {size} bytes")
+
+    def blocks(self) -> Iterator[tuple[int, bytes]]:
+        """Yield each block's first line number and its bytes, as UTF-8 with LF line ends."""
+        with self._open() as binary, io.TextIOWrapper(binary, "utf-8-sig", "replace") as file:
+            yield from self._blocks(file)
 
     def _blocks(self, file: io.TextIOWrapper) -> Iterator[tuple[int, bytes]]:
         number = 1

@@ -76,6 +76,11 @@ class TraceInfo:
         """The `source` of results from this trace: its own, or `unknown` if it has none."""
         return self.source if self.source and self.source in SOURCES else "unknown"
 
+    @property
+    def has_times(self) -> bool:
+        """Whether the time column holds real times, and not only the order of the rows."""
+        return bool(self.config.get("has_times", True))
+
     def attrs(self) -> dict[str, Any]:
         values = asdict(self)
         return dict(values.pop("extra") | values)
@@ -155,18 +160,21 @@ class TraceWriter:
         self._folder.remove()
 
 
+def stored_attrs(parquet: pq.ParquetFile, path: PathLike = "the trace") -> dict[str, Any]:
+    """Return an open trace's metadata, as a frame's ``attrs``."""
+    stored = read_record(path, (parquet.metadata.metadata or {}).get(_KEY, "{}"), "trace", FORMAT)
+    if not isinstance(info := stored.get("info", {}), dict):
+        raise OSError("its metadata is not a trace's")
+    return TraceInfo().attrs() | info
+
+
 @contextmanager
 def open_trace(path: PathLike) -> Iterator[tuple[pq.ParquetFile, dict[str, Any]]]:
     """Open a trace, and yield the file and its metadata. Any Parquet file is of kind `table`."""
     with Path(path).open("rb") as file:
         try:
             parquet = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
-            stored = read_record(
-                path, (parquet.metadata.metadata or {}).get(_KEY, "{}"), "trace", FORMAT
-            )
-            if not isinstance(info := stored.get("info", {}), dict):
-                raise OSError("its metadata is not a trace's")
-            yield parquet, TraceInfo().attrs() | info
+            yield parquet, stored_attrs(parquet, path)
         except MemoryError as error:
             raise LakemlError(f"{path}: does not fit in memory: read it with batch_rows") from error
         except pa.ArrowNotImplementedError as error:

@@ -38,7 +38,7 @@ def _summarize_trace(file: Path) -> Summary:
     with open_trace(file) as (parquet, attrs):
         info = TraceInfo.from_attrs(attrs)
         kind = kind_of(info.kind, parquet.schema_arrow.names, TRACE_KINDS)
-        audit = Audit(kind)
+        audit = Audit(kind, info.has_times)
         grids = [summary.columns(parquet, audit), *kind.overview(parquet)]
     metadata = {"rows": f"{audit.rows:,}"} | summary.describe_metadata(info)
     findings = (

@@ -41,7 +41,7 @@ def netlink():
 
 def importers():
     parts = ("blockio.formats", "blockio.blkparse", "blockio.mapping", "tiering.formats")
-    parts += ("sched.mllb_rows", "readahead.kml")
+    parts += ("sched.mllb_rows", "readahead.kml", "blockio.oracle_general")
     own = ("aligned", "ambiguity", "cells", "classify", "detection", "dialect", "importing")
     own += ("numbers", "table", "text")
     with instrumented(

@@ -79,8 +79,11 @@ def importers():
     samples = _samples() | {"kml": "10,1.5,2.5,3,256\n\0" + "1\n"}
     samples["mllb"] = ",".join(compose(["task=mllb"]).task.features) + ",can_migrate\n"
     samples["mllb"] += ",".join("1" * 16) + "\n"
+    samples["arc"] = "16 8 0 0\n24 64 0 1\n"
+    files = {name: sample.encode() for name, sample in samples.items()}
+    files["oraclegeneral"] = b"".join(struct.pack("<IQIq", i, 8 * i, 4096, -1) for i in range(24))
     for number, name in enumerate(sorted(TRACE_FORMATS)):
-        yield from (bytes([2 * number + skips]) + samples[name].encode() for skips in (0, 1))
+        yield from (bytes([2 * number + skips]) + files[name] for skips in (0, 1))
 
 
 def stream():

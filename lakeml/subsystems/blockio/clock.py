@@ -1,12 +1,24 @@
-"""Corrects block traces whose clock is too coarse to tell their requests apart."""
+"""Corrects block traces whose clock is too coarse, and refuses those that have no clock."""
 
 import numpy as np
 
+from lakeml.data.trace import TraceInfo
+from lakeml.errors import LakemlError
 from lakeml.models.arrays import Ints
+from lakeml.system.files import PathLike
 from lakeml.ui.progress import note
 
 _COARSE_NS = 10_000
 _TIED_SHARE = 0.05
+
+
+def require_times(path: PathLike, info: TraceInfo) -> None:
+    """Raise if the trace gives only the order of its requests."""
+    if not info.has_times:
+        raise LakemlError(
+            f"{path}: has only the order of its requests, and replaying them on a drive needs "
+            "their times: use a trace with timestamps"
+        )
 
 
 def _tick_ns(times: Ints) -> int:

@@ -1,6 +1,6 @@
 """Reads the published block traces that are tables. docs/reference/traces.md lists the columns."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,7 +29,7 @@ _TICKS_TO_1970 = 116_444_736_000_000_000
 Columns = dict[str, object]
 
 
-def one_device(rows: Rows) -> pa.DictionaryArray:
+def one_device(rows: Sized) -> pa.DictionaryArray:
     """Return a device column for a trace that names no devices."""
     return pa.DictionaryArray.from_arrays(np.zeros(len(rows), np.int32), ["0"])
 
@@ -149,6 +149,31 @@ def _cloudphysics(rows: Rows, version: int, time: int, op: int, size: int, lbn: 
         rows.integers(size),
         _is_read(rows, op, _OPCODES),
     )
+
+
+def _arc(rows: Rows, sector: int, sectors: int, unused: int, number: int) -> Columns:
+    rows.integers(unused)
+    return _columns(
+        rows.integers(number),
+        one_device(rows),
+        rows.integers(sector, SECTOR),
+        rows.integers(sectors, SECTOR),
+        np.ones(len(rows), np.bool_),
+    )
+
+
+def _numbered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Put each row's position in submit_ns. The file's numbers restart if files were joined."""
+    count = 0
+    for table in tables:
+        yield table.set_column(0, "submit_ns", pa.array(count + np.arange(len(table))))
+        count += len(table)
+
+
+def read_arc(text: Text) -> Imported:
+    """Import a trace of the ARC paper (Megiddo and Modha, FAST 2003): reads without times."""
+    tables = Layout("sector sectors unused number", _arc).read(text).tables
+    return Imported(KIND, _numbered(tables), config={"has_times": False})
 
 
 _FIVE = "time unused offset size op"

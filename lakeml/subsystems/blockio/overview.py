@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from lakeml.data.kinds import Check, Grid, Kind, absent, flags, is_numeric, negative
-from lakeml.data.trace import batches
+from lakeml.data.trace import TraceInfo, batches, stored_attrs
 
 _NEEDED = ["device", "is_read", "size_bytes", "submit_ns"]
 _MAX_SHOWN = 64
@@ -54,7 +54,7 @@ def _totals(parquet: pq.ParquetFile) -> pd.DataFrame | None:
     return totals.sort_values("device_count", ascending=False, kind="stable")
 
 
-def _traffic(totals: pd.DataFrame) -> Grid:
+def _traffic(totals: pd.DataFrame, info: TraceInfo) -> Grid:
     grid = [
         ["device", "requests", "reads", "span", "requests/s", "mean size", "smallest", "largest"]
     ]
@@ -63,7 +63,10 @@ def _traffic(totals: pd.DataFrame) -> Grid:
         sizes = [_with_unit(value, _SIZE_UNITS) for value in (size / count, *extremes)]
         span = _with_unit(end - start, _TIME_UNITS)
         grid.append([name, f"{count:,}", f"{reads / count:.1%}", span, rate, *sizes])
-    return grid
+    unknown = [] if info.has_times else ["span", "requests/s"]
+    unknown += [] if info.config.get("has_directions", True) else ["reads"]
+    shown = [place for place, title in enumerate(grid[0]) if title not in unknown]
+    return [[row[place] for place in shown] for row in grid]
 
 
 def _latencies(parquet: pq.ParquetFile, devices: list[str]) -> Grid:
@@ -97,7 +100,7 @@ def _overview(parquet: pq.ParquetFile) -> Iterator[Grid]:
     if lacking := sorted(set(_NEEDED) - usable):
         yield [[f"There is no summary by device without {', '.join(lacking)}."]]
     elif (totals := _totals(parquet)) is not None:
-        yield _traffic(totals[:_MAX_SHOWN])
+        yield _traffic(totals[:_MAX_SHOWN], TraceInfo.from_attrs(stored_attrs(parquet)))
         if "latency_ns" in usable:
             grid = _latencies(parquet, list(totals.device[:_MAX_SHOWN]))
             yield from [grid] if grid[1:] else []

@@ -1,8 +1,18 @@
 """The trace formats, weight formats and benchmarks that this subsystem adds to lakeml."""
 
-from lakeml.subsystems.blockio import blkparse, formats, linnos, mapping, overview, schema
+from lakeml.subsystems.blockio import (
+    blkparse,
+    formats,
+    linnos,
+    mapping,
+    oracle_general,
+    overview,
+    schema,
+)
 
 TRACE_FORMATS = {name: layout.read for name, layout in formats.LAYOUTS.items()} | {
+    "arc": formats.read_arc,
+    oracle_general.NAME: oracle_general.read,
     "blkparse": blkparse.read,
     "table": mapping.read,
 }

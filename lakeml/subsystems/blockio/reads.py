@@ -9,6 +9,7 @@ from lakeml.config.loading import typed
 from lakeml.config.schema import TaskConfig
 from lakeml.data.datasets import MIN_ROWS
 from lakeml.data.task_columns import reads_columns
+from lakeml.data.trace import TraceInfo
 from lakeml.errors import LakemlError, suggest
 from lakeml.subsystems.blockio import clock, tracker
 from lakeml.subsystems.blockio.labels import label_reads
@@ -27,6 +28,8 @@ _POSSIBLE = {
 
 
 def _check_columns(trace: pd.DataFrame) -> None:
+    if not TraceInfo.of(trace).has_times:
+        raise LakemlError("has no times or latencies to learn from: use a trace that has both")
     for name in SCHEMA.names:
         if name == "latency_ns" and (
             name not in trace or 0 < len(trace) == trace[name].isna().sum()

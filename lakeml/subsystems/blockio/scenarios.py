@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from lakeml import lab
 from lakeml.config.loading import need
 from lakeml.data.datasets import check_parquet
-from lakeml.data.trace import open_trace
+from lakeml.data.trace import TraceInfo, open_trace
 from lakeml.errors import LakemlError
 from lakeml.models.arrays import Ints
 from lakeml.subsystems.blockio import clock, generate
@@ -149,7 +149,8 @@ def _recorded(path: Path, seconds: float, rerate: float, capacity_bytes: int) ->
 @contextmanager
 def _opened(path: Path) -> Iterator[pq.ParquetFile]:
     check_parquet(path)
-    with open_trace(path) as (parquet, _):
+    with open_trace(path) as (parquet, attrs):
+        clock.require_times(path, TraceInfo.from_attrs(attrs))
         for name in _COLUMNS:
             if name not in parquet.schema_arrow.names:
                 raise LakemlError(f"{path}: has no column {name}: `lakeml import` a block trace")

@@ -11,6 +11,7 @@ from lakeml.config.schema import Config, WorkloadConfig
 from lakeml.data.trace import TraceInfo, read_trace
 from lakeml.errors import LakemlError
 from lakeml.subsystems.blockio import replayer
+from lakeml.subsystems.blockio.clock import require_times
 from lakeml.subsystems.blockio.disks import Disks, open_disks
 from lakeml.subsystems.blockio.generate import generate
 from lakeml.subsystems.blockio.params import DiskConfig, FioConfig
@@ -66,6 +67,7 @@ def recorded(kernel: Kernel, config: Config, info: TraceInfo) -> Iterator[Worklo
     """Replay the requests of `trace=` on one disk, whichever device they first went to."""
     path = loading.need(config.trace, "trace")
     trace = read_trace(path)
+    require_times(path, TraceInfo.of(trace))
     if (
         trace.empty
         or not set(_REQUEST) <= set(trace.columns)
