@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 from lakeml.config.schema import check_names, check_range
 from lakeml.errors import LakemlError
+
+# A push looks for a module's declaration only in a subsystem's params.py.
+from lakeml.subsystems.readahead.prefetch.params import PrefetchParameters  # noqa: F401
 from lakeml.target.parameters import NUMBERS, TEXT, ModuleParameters, parameter, statistic
 
 __all__ = ["CLASSIFIERS", "KmlConfig", "PagecacheConfig"]
