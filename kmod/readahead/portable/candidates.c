@@ -10,12 +10,20 @@
 /* The entries of the log that are searched for successors. */
 #define MAX_SEARCHED	64
 #define MAX_LOG		96
+#define MAX_VOTES	4
 
 const char *const lakeml_prefetch_names[LAKEML_PREFETCH_FEATURES] = {
 	"is_successor", "is_strided", "depth_log", "pages_log", "absent_log", "distance_log", "votes",
 	"source", "support", "repeats", "followed_before", "read_since", "uses_log", "age_log", "seen",
 	"stalls", "read_pages_log", "read_uses_log", "run_log", "streak_log", "density_log",
 	"foreseen_lately", "foreseen_usually", "sequential_lately",
+};
+
+const u8 lakeml_prefetch_highest[LAKEML_PREFETCH_FEATURES] = {
+	1, 1, 24, 24, 24, MAX_LOG, MAX_VOTES,
+	LAKEML_SOURCE_CURSOR, RECENT_READS, 15, 1, 1, 32, MAX_LOG, 8,
+	1, 32, 32, 32, 32, 24,
+	32, 32, 32,
 };
 
 struct proposer {
@@ -47,7 +55,7 @@ static s64 *add(struct proposer *proposer, u32 file, s64 page, u32 pages, u32 de
 		return NULL;
 	for (i = 0; i < proposal->count; i++)
 		if (proposal->candidate[i].page == page && proposal->candidate[i].file == file) {
-			proposal->features[i][LAKEML_P_VOTES] += proposal->features[i][LAKEML_P_VOTES] < 4;
+			proposal->features[i][LAKEML_P_VOTES] += proposal->features[i][LAKEML_P_VOTES] < MAX_VOTES;
 			return NULL;
 		}
 	if (i == LAKEML_MAX_CANDIDATES)

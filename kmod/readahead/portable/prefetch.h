@@ -85,6 +85,8 @@ enum lakeml_source {
 };
 
 extern const char *const lakeml_prefetch_names[LAKEML_PREFETCH_FEATURES];
+/* Each feature lies between 0 and this. */
+extern const u8 lakeml_prefetch_highest[LAKEML_PREFETCH_FEATURES];
 
 /* The candidates of one read, the most urgent first. */
 struct lakeml_proposal {

@@ -39,6 +39,11 @@ const char *lakeml_prefetch_name(size_t index)
 	return index < LAKEML_PREFETCH_FEATURES ? lakeml_prefetch_names[index] : NULL;
 }
 
+int lakeml_prefetch_high(size_t index)
+{
+	return lakeml_prefetch_highest[index];
+}
+
 int lakeml_prefetching_init(struct lakeml_prefetching *replay)
 {
 	struct lakeml_prefetching_state *state = replay->state = calloc(1, sizeof(*state));

@@ -1,7 +1,7 @@
 """Replays reads under a prefetching policy, through the page cache of native/cache.c."""
 
 from dataclasses import dataclass, field
-from itertools import count, takewhile
+from itertools import count, pairwise, takewhile
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,10 @@ __all__ = ["Device", "Simulator"]
 FEATURES = [
     ffi.string(name).decode() for name in takewhile(bool, map(lib.lakeml_prefetch_name, count()))
 ]
+HIGHEST = [lib.lakeml_prefetch_high(index) for index in range(len(FEATURES))]
 # The slot's ceiling on the multiply-adds of one inference.
 MAX_COST = 4096
+_VALIDATION_BLOCKS = 6
 
 
 @dataclass(frozen=True)
@@ -112,16 +114,16 @@ class Replay:
         device = cache.pages_read * PAGE_BYTES, cache.requests
         return Outcome(state.reads, state.stalls, *device, state.used, state.late, state.wasted)
 
-    def run_between(self, start: int, stop: int) -> Outcome:
-        """Replay up to ``stop``, and return the counts of the rows from ``start`` on."""
-        before = self.run_until(start)
-        return self.run_until(stop) - before
+    def run_parts(self, bounds: list[int]) -> list[Outcome]:
+        """Replay up to the last of these rows, and return the counts between each and the next."""
+        return [now - before for before, now in pairwise([self.run_until(row) for row in bounds])]
 
 
 def simulate(workload: Workload, policy: Policy, device: Device | None = None) -> Outcome:
     """Replay a whole workload, and return the counts of its scored part."""
     reads = workload.reads
-    return Replay(workload, policy, device or Device()).run_between(reads.scored_from, len(reads))
+    replay = Replay(workload, policy, device or Device())
+    return replay.run_parts([reads.scored_from, len(reads)])[0]
 
 
 @dataclass
@@ -130,17 +132,19 @@ class Simulator:
 
     device: Device = field(default_factory=Device)
     source: str = lab.SIMULATED
-    _outcomes: dict[tuple[Workload, Policy, bool], Outcome] = field(default_factory=dict)
+    _scored: dict[tuple[Workload, Policy], Outcome] = field(default_factory=dict)
+    _validated: dict[tuple[Workload, Policy], list[Outcome]] = field(default_factory=dict)
 
     def run(self, workload: Workload, policy: Policy, seed: int = 0) -> Outcome:
         """Return the counts of the scored part."""
-        if (key := (workload, policy, True)) not in self._outcomes:
-            self._outcomes[key] = simulate(workload, policy, self.device)
-        return self._outcomes[key]
+        if (key := (workload, policy)) not in self._scored:
+            self._scored[key] = simulate(workload, policy, self.device)
+        return self._scored[key]
 
-    def validate(self, workload: Workload, policy: Policy) -> Outcome:
-        """Return the counts of the training part's second half, and replay nothing after it."""
-        if (key := (workload, policy, False)) not in self._outcomes:
+    def validate(self, workload: Workload, policy: Policy) -> list[Outcome]:
+        """Return the counts of equal blocks of the training part's second half, and stop there."""
+        if (key := (workload, policy)) not in self._validated:
             end = workload.reads.scored_from
-            self._outcomes[key] = Replay(workload, policy, self.device).run_between(end // 2, end)
-        return self._outcomes[key]
+            bounds = np.linspace(end // 2, end, _VALIDATION_BLOCKS + 1).astype(int).tolist()
+            self._validated[key] = Replay(workload, policy, self.device).run_parts(bounds)
+        return self._validated[key]
