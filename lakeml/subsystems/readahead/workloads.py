@@ -72,7 +72,7 @@ class Files:
         return {} if kib is None else {self.readahead_path: str(kib)}
 
 
-def _readahead_path(kernel: Kernel, device: str, folder: str) -> str:
+def readahead_path(kernel: Kernel, device: str, folder: str) -> str:
     """Return the path of a device's read_ahead_kb. A partition uses that of its disk."""
     if device.startswith("0:"):
         raise LakemlError(
@@ -91,7 +91,7 @@ def open_files(kernel: Kernel, options: PagecacheConfig, seed: int) -> Iterator[
     disk = Standin(4 * options.data_mib + _SPARE_MIB, seed)
     with open_folder(kernel, options.folder, disk, options.filesystem) as (folder, source):
         device = device_of(kernel, folder)
-        path = _readahead_path(kernel, device, os.path.dirname(folder))
+        path = readahead_path(kernel, device, os.path.dirname(folder))
         yield Files(kernel, options, folder, source, device, path)
 
 
