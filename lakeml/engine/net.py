@@ -60,14 +60,14 @@ class Net:
         self.has_range: bool = net.has_range
         self.has_fallback: bool = self.handle.has_fallback
 
-    def c_entry_point(self, rows: int = 1) -> tuple[int, int, int]:
+    def c_entry_point(self) -> tuple[int, int, int]:
         """Return what C code needs to run this model, for as long as this object lives.
 
-        That is the address of lakeml_engine_infer, the engine's, and the rows' scratch bytes.
+        That is the address of lakeml_engine_infer, the engine's, and one row's scratch bytes.
         """
         infer = ffi.addressof(lib, "lakeml_engine_infer")
         function, engine = (int(ffi.cast("uintptr_t", ptr)) for ptr in (infer, self.handle))
-        return function, engine, lib.lakeml_engine_scratch(self.handle, rows)
+        return function, engine, lib.lakeml_engine_scratch(self.handle, 1)
 
     def infer(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """Return each row's decision, followed by its scores."""

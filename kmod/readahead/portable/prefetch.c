@@ -45,17 +45,30 @@ struct lakeml_prefetcher *lakeml_prefetch_create(void *memory, size_t size)
 /* Return a key's slot, and in @last the position of its last use. That is 0 if the key had to be added. */
 static __always_inline u32 claim(struct keys *keys, s64 key, u32 now, u32 *last)
 {
-	u32 set = lakeml_set_of(key, keys->count), way = lakeml_way_of(&keys->sets[set], key), other;
+	u32 set = lakeml_set_of(key, keys->count), way = lakeml_way_of(&keys->sets[set], key);
 	u32 *used = &keys->used[set * LAKEML_WAYS];
 
 	*last = way < LAKEML_WAYS ? used[way] : 0;
 	if (way == LAKEML_WAYS) {
-		for (way = 0, other = 1; other < LAKEML_WAYS; other++)
-			way = now - used[other] > now - used[way] ? other : way;
+		u64 oldest = 0;
+
+		for (way = 0; way < LAKEML_WAYS; way++)
+			oldest = lakeml_max(oldest, (u64)(now - used[way]) << 3 | way);
+		way = oldest & 7;
 		keys->sets[set].key[way] = key;
 	}
 	used[way] = now;
 	return set * LAKEML_WAYS + way;
+}
+
+/* Start to load a key's set and its ways, so that the cache misses of a read overlap. Return its first slot. */
+static __always_inline u32 load_early(const struct keys *keys, s64 key)
+{
+	u32 set = lakeml_set_of(key, keys->count);
+
+	__builtin_prefetch(&keys->sets[set]);
+	__builtin_prefetch(&keys->used[set * LAKEML_WAYS]);
+	return set * LAKEML_WAYS;
 }
 
 struct chunk *lakeml_claim_chunk(struct lakeml_prefetcher *prefetcher, u32 file, u32 page)
@@ -162,6 +175,9 @@ static void add_source(struct lakeml_prefetcher *prefetcher, u32 position, enum 
 	for (i = 0; i < prefetcher->source_count; i++)
 		if (is_near(sources[i].position, position))
 			return;
+	/* Its successors are read next. */
+	__builtin_prefetch(logged_at(prefetcher, position));
+	__builtin_prefetch(logged_at(prefetcher, position + 4));
 	for (i = 0; i < RECENT_READS; i++)
 		support += is_near(thread->recent[i][0], position) | is_near(thread->recent[i][1], position);
 	for (i = prefetcher->source_count++; i && sources[i - 1].support < support; i--)
@@ -211,6 +227,8 @@ static void log_read(struct lakeml_prefetcher *prefetcher, const struct lakeml_r
 bool lakeml_prefetch_observe(struct lakeml_prefetcher *prefetcher, const struct lakeml_read *read)
 {
 	struct thread *thread = &prefetcher->threads[lakeml_set_of(read->thread, THREADS)];
+	const struct chunk *chunks;
+	u32 way;
 
 	if (thread->id != read->thread)
 		*thread = (struct thread){ .id = read->thread };
@@ -218,6 +236,10 @@ bool lakeml_prefetch_observe(struct lakeml_prefetcher *prefetcher, const struct 
 		prefetcher->counts.missed += read->absent;
 		return false;
 	}
+	load_early(&prefetcher->starts, key_of(read->file, read->page));
+	chunks = &prefetcher->chunks[load_early(&prefetcher->chunk_keys, key_of(read->file, read->page / CHUNK_PAGES))];
+	for (way = 0; way < LAKEML_WAYS; way += 2)
+		__builtin_prefetch(&chunks[way]);
 	/* Position 0 stands for none. */
 	do {
 		prefetcher->log_head = prefetcher->log_head + 1 < prefetcher->log_size ? prefetcher->log_head + 1 : 0;

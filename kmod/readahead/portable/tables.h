@@ -120,7 +120,7 @@ static __always_inline u32 count_bits(u64 word)
 
 static __always_inline bool is_near(u32 position, u32 other)
 {
-	return position && other && position - other + NEAR <= 2 * NEAR;
+	return !!position & !!other & (position - other + NEAR <= 2 * NEAR);
 }
 
 /* Return the log's entry at a position, or NULL if that has been overwritten or is 0. */

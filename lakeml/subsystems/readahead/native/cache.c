@@ -57,7 +57,7 @@ int lakeml_cache_init(struct lakeml_cache *cache)
 	cache->capacity = lakeml_min(cache->capacity, total + 1);
 	state->files = calloc(cache->files, sizeof(*state->files));
 	state->windows = calloc(cache->files + cache->devices, sizeof(*state->windows));
-	state->pages = calloc(total + 1, 1);
+	state->pages = calloc(total + sizeof(u64), 1);
 	state->ring = calloc(cache->capacity, sizeof(*state->ring));
 	if (!state->files || !state->windows || !state->pages || !state->ring)
 		return -1;
@@ -406,9 +406,15 @@ uint64_t lakeml_cache_absent(const struct lakeml_cache *cache, uint32_t number, 
 	const struct file *file = &cache->state->files[number];
 	u64 absent = 0;
 
-	for (s64 i = 0; i < pages && first + i < file->size; i++)
-		absent |= (u64)!file->page[first + i] << i;
-	return absent;
+	pages = lakeml_clamp(file->size - first, 0, pages);
+	/* Gather the bit CACHED of eight pages at once. */
+	for (u32 i = 0; i < pages; i += 8) {
+		u64 flags;
+
+		memcpy(&flags, &file->page[first + i], sizeof(flags));
+		absent |= (~flags & 0x0101010101010101) * 0x0102040810204080 >> 56 << i;
+	}
+	return pages < 64 ? absent & ((1ULL << pages) - 1) : absent;
 }
 
 void lakeml_cache_prefetch(struct lakeml_cache *cache, uint32_t number, int64_t first, int64_t pages,

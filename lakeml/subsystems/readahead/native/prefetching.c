@@ -31,8 +31,7 @@ struct lakeml_prefetching_state {
 	size_t rows_ahead, pages_ahead;
 };
 
-const int lakeml_max_candidates = LAKEML_MAX_CANDIDATES, lakeml_horizon_reads = LAKEML_HORIZON_READS;
-const int lakeml_oracle_rows = ORACLE_ROWS;
+const int lakeml_horizon_reads = LAKEML_HORIZON_READS, lakeml_oracle_rows = ORACLE_ROWS;
 
 const char *lakeml_prefetch_name(size_t index)
 {
@@ -73,19 +72,15 @@ static u64 absent_pages(void *cache, u32 file, u32 page, u32 pages)
 	return lakeml_cache_absent(cache, file - 1, page, pages);
 }
 
-static void score_by_model(struct lakeml_prefetching *replay)
+/* Like the hook, this runs the model on one row at a time. */
+static s64 model_chance(const struct lakeml_prefetching *replay, const s64 *features)
 {
-	struct lakeml_prefetching_state *state = replay->state;
-	s64 rows[LAKEML_MAX_CANDIDATES * LAKEML_PREFETCH_FEATURES], *next = rows, answers[LAKEML_MAX_CANDIDATES][2];
-	u32 count = state->proposal.count;
+	s64 row[LAKEML_PREFETCH_FEATURES], answer[2];
 
-	for (u32 i = 0; i < count; i++)
-		for (size_t input = 0; input < replay->inputs; input++)
-			*next++ = state->proposal.features[i][replay->feature[input]] * replay->factor[input];
-	if (count)
-		((infer_fn *)replay->infer)((void *)replay->engine, rows, count, answers[0], replay->scratch);
-	for (u32 i = 0; i < count; i++)
-		state->chance[i] = lakeml_label_thousandths(replay->output, answers[i][0]);
+	for (size_t input = 0; input < replay->inputs; input++)
+		row[input] = features[replay->feature[input]] * replay->factor[input];
+	((infer_fn *)replay->infer)((void *)replay->engine, row, 1, answer, replay->scratch);
+	return lakeml_label_thousandths(replay->output, answer[0]);
 }
 
 /* Mithril's extents join those of the rule, and a pair of its own needs no other evidence. */
@@ -111,10 +106,9 @@ static void score(struct lakeml_prefetching *replay, const struct lakeml_read *r
 
 	lakeml_prefetch_propose(state->prefetcher, absent_pages, replay->cache, &state->proposal);
 	replay->candidates += state->proposal.count;
-	if (replay->method == LAKEML_BY_MODEL)
-		return score_by_model(replay);
 	for (u32 i = 0; i < state->proposal.count; i++)
-		state->chance[i] = lakeml_rule_chance(replay->rule, state->proposal.features[i]);
+		state->chance[i] = replay->infer ? model_chance(replay, state->proposal.features[i]) :
+						   lakeml_rule_chance(replay->rule, state->proposal.features[i]);
 	if (state->mithril)
 		add_mithril(replay, read);
 }

@@ -46,7 +46,7 @@ struct lakeml_prefetching {
 /* NULL past the last. */
 const char *lakeml_prefetch_name(size_t index);
 int lakeml_prefetch_high(size_t index);
-extern const int lakeml_max_candidates, lakeml_horizon_reads, lakeml_oracle_rows;
+extern const int lakeml_horizon_reads, lakeml_oracle_rows;
 
 /* Returns -1 for lack of memory. Free it either way. */
 int lakeml_prefetching_init(struct lakeml_prefetching *replay);

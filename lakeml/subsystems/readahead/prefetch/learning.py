@@ -1,7 +1,8 @@
 """Trains the model that gives each candidate its chance of being used in time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,14 +10,19 @@ import pandas as pd
 from lakeml import lab
 from lakeml.data.datasets import Dataset, Split
 from lakeml.errors import LakemlError
-from lakeml.models.model import Model
+from lakeml.models.model import Model, load_model
 from lakeml.subsystems.readahead._native import ffi, lib
-from lakeml.subsystems.readahead.prefetch.policies import Policy
+from lakeml.subsystems.readahead.params import PAGE_KIB
+from lakeml.subsystems.readahead.prefetch.policies import Policy, Workload
 from lakeml.subsystems.readahead.prefetch.simulator import FEATURES, HIGHEST, Replay
-from lakeml.subsystems.readahead.prefetch.tuning import Tuner
+from lakeml.subsystems.readahead.prefetch.tuning import MIN_TABLE_KIB, Tuner
 
-__all__ = ["as_dataset", "sample_candidates", "tune_model"]
+__all__ = ["as_dataset", "pretrained", "sample_candidates", "train_across", "tune_model", "untuned"]
 
+GENERAL_MODEL = Path(__file__).with_name("general.safetensors")
+# The settings that a model carries, with their values for one that has not been tuned.
+_TERMS = {"price": 100, "allowance": 120, "table_kib": 4096}
+_UNTUNED_TABLE_SHARE = 0.04
 _MIN_SAMPLES = 200
 # The last samples, which the model is not fitted to. They stop its training, and rank the seeds.
 _HELD_OUT_SHARE = 0.15
@@ -60,22 +66,37 @@ def as_dataset(samples: Sequence[pd.DataFrame]) -> Dataset:
     return Dataset.from_splits("prefetch", *splits, classes=0)
 
 
-def with_own_terms(model: Model) -> Policy:
-    """Return a model's policy with the settings that are stored in it, as a push would set them."""
-    terms = {key: model.provenance[key] for key in ("price", "allowance", "table_kib")}
+def tune_model(tuner: Tuner, model: Model, start: Policy) -> Policy:
+    """Tune a model's table size, price and allowance, starting from those of a rule.
+
+    They are stored in the model, so that a push sets them too.
+    """
+    with lab.step(f"Tuning the model's price on {tuner.workload.reads.name}"):
+        policy = tuner.tune(replace(start, method="model", model=model, rule=()), {})
+    model.provenance.update({key: getattr(policy, key) for key in _TERMS})
+    return policy
+
+
+def untuned(model: Model, workload: Workload) -> Policy:
+    """Return the policy of a model that knows nothing of this workload but its cache's size."""
+    terms = {key: model.provenance.get(key, default) for key, default in _TERMS.items()}
+    fitting = int(workload.cache_pages * _UNTUNED_TABLE_SHARE) * PAGE_KIB
+    terms["table_kib"] = min(terms["table_kib"], max(fitting, MIN_TABLE_KIB))
     return Policy("model", model=model, **terms)
 
 
-def tune_model(tuner: Tuner, model: Model, start: Policy) -> Policy:
-    """Tune a model's table size, price and allowance from those of another policy."""
-    with lab.step(f"Tuning the model's price on {tuner.workload.reads.name}"):
-        return tuner.tune(replace(start, method="model", model=model, rule=(), mithril=None), {})
+def pretrained(workload: Workload) -> Policy:
+    """Return the untuned policy of the model that comes with lakeml."""
+    return untuned(load_model(GENERAL_MODEL), workload)
 
 
-def store_terms(policy: Policy) -> Model:
-    """Note a policy's settings in its model, so that a push sets them too. Return the model."""
-    assert policy.model
-    policy.model.provenance.update(
-        price=policy.price, allowance=policy.allowance, table_kib=policy.table_kib
-    )
-    return policy.model
+def train_across(
+    run: lab.Run, samples: Mapping[str, pd.DataFrame], seed: int, without: str | None = None
+) -> Model:
+    """Train a model on equally many samples of each workload, but for the one left out."""
+    frames = [frame for name, frame in samples.items() if name != without]
+    count = min(map(len, frames))
+    thinned = [frame.sample(count, random_state=seed).sort_index() for frame in frames]
+    model = lab.fit(run, as_dataset(thinned), seed)
+    model.provenance.update(_TERMS, trained_on=[name for name in samples if name != without])
+    return model

@@ -6,8 +6,9 @@ from lakeml import lab
 from lakeml.subsystems.readahead.prefetch.policies import Mithril, Policy, Rule
 from lakeml.subsystems.readahead.prefetch.tuning import MIN_TABLE_KIB, NO_PREFETCHING, Tuner
 
-__all__ = ["tune_rules"]
+__all__ = ["UNTUNED", "tune_rules"]
 
+UNTUNED = {"none": NO_PREFETCHING, "default": Policy("linux"), "oracle": Policy("oracle")}
 READAHEAD_KIB = (4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _ODDS = (0, 10, 30, 100, 300, 1000, 3000, 10_000)
 _PERCENT = (0, 15, 30, 50, 70, 85, 100)
@@ -36,7 +37,8 @@ def describe(policy: Policy) -> str:
     if policy.method == "linux":
         return f"Linux's readahead, up to {policy.readahead_kib} KiB"
     settings = Rule(*policy.rule)._asdict() if policy.rule else {}
-    settings |= {f"mithril.{k}": v for k, v in zip(Mithril._fields, policy.mithril or (), strict=False)}
+    if policy.mithril:
+        settings |= {f"mithril.{name}": value for name, value in policy.mithril._asdict().items()}
     settings |= {name: getattr(policy, name) for name in ("price", "allowance", "table_kib")}
     return ", ".join(f"{name}={value}" for name, value in settings.items())
 

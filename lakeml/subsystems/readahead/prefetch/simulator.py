@@ -50,7 +50,7 @@ def _model_fields(model: Model) -> dict[str, Any]:
             f"the model costs {model.engine.cost:,} multiply-adds, and the slot prefetch allows "
             f"{MAX_COST:,}: choose a smaller one"
         )
-    infer, engine, scratch = model.engine.c_entry_point(lib.lakeml_max_candidates)
+    infer, engine, scratch = model.engine.c_entry_point()
     decimals = model.parts.integer.inputs.decimals
     return {
         "infer": infer,

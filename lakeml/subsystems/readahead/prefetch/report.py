@@ -1,0 +1,180 @@
+"""The report of `experiment=prefetch`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from lakeml import lab
+from lakeml.report.plots import plain
+from lakeml.report.results import save_frame
+from lakeml.subsystems.readahead.params import PAGE_KIB
+from lakeml.subsystems.readahead.prefetch.config import PrefetchConfig
+from lakeml.subsystems.readahead.prefetch.policies import Outcome, Policy, Workload
+from lakeml.subsystems.readahead.prefetch.rules import READAHEAD_KIB, UNTUNED, describe
+from lakeml.subsystems.readahead.prefetch.simulator import Simulator
+
+__all__ = ["compare_with_simulator", "trade_offs", "write_report"]
+
+HEADLINE = ("stalls", "device_bytes", "device_requests")
+# A curve multiplies a policy's allowance by each of these, and divides its price.
+_SPENDING = (0.25, 0.5, 1, 2, 4)
+_COLUMNS = 3
+
+# By the names of the workload and of the policy.
+Policies = Mapping[str, Mapping[str, Policy]]
+Outcomes = Mapping[tuple[str, str], list[Outcome]]
+
+
+def _variants(policy: Policy) -> list[Policy]:
+    """Return a policy at several levels of spending, or alone if it has no such setting."""
+    if policy.method == "linux" and policy.readahead_kib:
+        return [Policy("linux", kib) for kib in READAHEAD_KIB[:6]]
+    if not policy.table_kib:
+        return [policy]
+    return [
+        replace(policy, allowance=round(policy.allowance * more), price=round(policy.price / more))
+        for more in _SPENDING
+    ]
+
+
+def trade_offs(
+    simulator: Simulator, workloads: Mapping[str, Workload], policies: Policies
+) -> pd.DataFrame:
+    """Return each policy's stalls and bytes at several levels of spending, relative to `none`."""
+    rows = []
+    for name, workload in workloads.items():
+        base = simulator.run(workload, UNTUNED["none"])
+        with lab.step(f"Varying the budget on {name}"):
+            for policy_name, policy in policies[name].items():
+                for variant in _variants(policy):
+                    outcome = simulator.run(workload, variant)
+                    size = outcome.device_bytes / max(base.device_bytes, 1)
+                    rows.append((name, policy_name, size, outcome.stalls / max(base.stalls, 1)))
+    return pd.DataFrame(rows, columns=["workload", "policy", "device_bytes", "stalls"])
+
+
+def compare_with_simulator(
+    simulator: Simulator, workloads: Mapping[str, Workload], policies: Policies, live: Outcomes
+) -> pd.DataFrame:
+    """Return the first seed's live counts beside the simulator's, for the replayed traces."""
+    rows = []
+    for (name, policy), (measured, *_) in live.items():
+        if not workloads[name].program:
+            simulated = simulator.run(workloads[name], policies[name][policy])
+            for metric in HEADLINE:
+                ours, theirs = getattr(simulated, metric), getattr(measured, metric)
+                error = f"{ours / max(theirs, 1) - 1:+.1%}"
+                rows.append((name, policy, metric, f"{theirs:,}", f"{ours:,}", error))
+    columns = ["workload", "policy", "metric", "live", "simulated", "difference"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _plot(curves: pd.DataFrame, budget: float) -> Figure:
+    names = curves.workload.unique()
+    columns, rows = min(len(names), _COLUMNS), -(-len(names) // _COLUMNS)
+    drawing = lab.figure(
+        2 + 3.6 * columns,
+        3.4 * rows,
+        lab.SIMULATED,
+        "Stalls against bytes on the scored rows, both relative to no prefetching. A curve varies "
+        "how much the first seed's policy may spend. The dashed line is the budget.",
+    )
+    order = sorted(curves.policy.unique(), key=lambda x: (x != "lakeml", x != lab.BEST_RULE))
+    for index, name in enumerate(names):
+        panel = drawing.add_subplot(rows, columns, index + 1)
+        for rank, policy in enumerate(order):
+            curve = curves[(curves.workload == name) & (curves.policy == policy)]
+            curve = curve.sort_values("device_bytes")
+            weight = {"lw": 2.2, "zorder": 4 - rank} if rank < 2 else {"lw": 1}
+            marker, line = "osD^v<>PX*h"[rank], "-" if len(curve) > 1 else ""
+            panel.plot(curve.device_bytes, curve.stalls, marker + line, ms=4, label=policy, **weight)
+        panel.axvline(budget, color="grey", ls="--", lw=1)
+        panel.set(title=plain(name), xlabel="device bytes", ylabel="stalls", ylim=(-0.03, None))
+    drawing.legend(*drawing.axes[0].get_legend_handles_labels(), loc="outside right upper")
+    return drawing
+
+
+def _relative(outcomes: Outcomes, base: str) -> pd.DataFrame:
+    """Return each policy's mean counts over those of one policy."""
+    means = {
+        names: np.mean([[getattr(seed, metric) for metric in HEADLINE] for seed in seeds], axis=0)
+        for names, seeds in outcomes.items()
+    }
+    rows = [(*names, *mean / means[names[0], base].clip(min=1)) for names, mean in means.items()]
+    return pd.DataFrame(rows, columns=["workload", "policy", *HEADLINE])
+
+
+def _budget_sentence(relative: pd.DataFrame, budget: float) -> str:
+    tuned = relative[~relative.policy.isin([*UNTUNED, "pretrained", "across"])]
+    over = tuned[tuned.device_bytes > budget]
+    if over.empty:
+        return f"Every tuned policy read at most {budget:g} times the bytes of none."
+    listed = [f"{row.policy} on {row.workload} ({row.device_bytes:.3f})" for row in over.itertuples()]
+    return (
+        f"These were tuned to read at most {budget:g} times the bytes of none, but read more on "
+        f"the scored rows: {', '.join(listed)}."
+    )
+
+
+def write_report(
+    run: lab.Run,
+    workloads: Mapping[str, Workload],
+    policies: Policies,
+    outcomes: Outcomes,
+    curves: pd.DataFrame,
+    check: pd.DataFrame | None,
+) -> None:
+    """Write the report, and print the headline. ``policies`` are those of the first seed."""
+    options = run.params("prefetch", PrefetchConfig)
+    base = "none" if "none" in options.policies else "default"
+    relative = _relative(outcomes, base)
+    save_frame(curves, run.folder / "trade_offs.csv")
+    settings = [
+        (name, policy_name, describe(policy))
+        for name, named in policies.items()
+        for policy_name, policy in named.items()
+        if policy_name not in UNTUNED
+    ]
+    sizes = {
+        name: f"{len(workload.reads):,} accesses to {workload.reads.footprint_pages:,} pages, "
+        f"with a cache of {workload.cache_pages * PAGE_KIB / 1024:,.1f} MiB"
+        for name, workload in workloads.items()
+    }
+    sections = [
+        lab.Section(
+            "Stalls and bytes",
+            [
+                "A stall is a read that had to wait for the device. The counts are those of each "
+                f"workload's last 40%, and the table gives them relative to {base}."
+            ],
+            relative.round(3),
+            figures={"trade_offs": _plot(curves, options.budget)},
+        ),
+        lab.Section(
+            "Counts",
+            [
+                "A prefetched page is used if it had arrived when it was read, late if it was "
+                "still on its way, and wasted if it was not read soon enough."
+            ],
+            run.results.table([*HEADLINE, "used_pages", "late_pages", "wasted_pages"]),
+        ),
+        lab.Section(
+            "Settings",
+            ["Each policy was tuned in the simulator, on the first 60% of its workload."],
+            pd.DataFrame(settings, columns=["workload", "policy", "settings"]),
+            sizes,
+        ),
+    ]
+    if check is not None and not check.empty:
+        save_frame(check, run.folder / "simulator_check.csv")
+        text = "The simulator replayed the same accesses, with the times measured on the target."
+        sections.append(lab.Section("The simulator against the kernel", [text], check))
+    verdict = [_budget_sentence(relative, options.budget)] if base == "none" else []
+    others = (lab.BEST_RULE, "sequential", "default")
+    leads = [lab.lead(run.results, "stalls", other=other) for other in others]
+    run.finish(lab.Page("Learned prefetching", verdict, sections), HEADLINE, leads=leads)
+    for sentence in verdict:
+        print(sentence)
