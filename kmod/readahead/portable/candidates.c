@@ -2,9 +2,9 @@
 /* Proposes what may be read next, and computes each candidate's features. */
 #include "tables.h"
 
-/* The successors of the best source that are proposed, and of each other source. */
+/* A source proposes this many successors, and the best source one more for each supporting read, up to a limit. */
+#define LEAST_DEPTH	2
 #define BEST_DEPTH	6
-#define OTHER_DEPTH	3
 /* Beyond those, two successors are proposed at a depth that grows with the streak, up to this one. */
 #define MAX_DEPTH	32
 /* The entries of the log that are searched for successors. */
@@ -99,7 +99,7 @@ static void add_successors(struct proposer *proposer, const struct source *sourc
 {
 	const struct lakeml_prefetcher *prefetcher = proposer->prefetcher;
 	const struct logged_read *origin = logged_at(prefetcher, source->position), *entry;
-	u32 near = is_best ? BEST_DEPTH : OTHER_DEPTH, far = near, depth = 0, step;
+	u32 near = lakeml_min(LEAST_DEPTH + is_best * source->support, BEST_DEPTH), far = near, depth = 0, step;
 	u32 steps = lakeml_min(prefetcher->now - source->position - 1, MAX_SEARCHED);
 	bool lacks_same_file = is_best;
 

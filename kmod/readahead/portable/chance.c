@@ -11,7 +11,8 @@ s64 lakeml_rule_chance(const u32 settings[LAKEML_RULE_SETTINGS], const s64 *feat
 
 	if (features[LAKEML_P_IS_SUCCESSOR]) {
 		odds = settings[LAKEML_R_SUCCESSOR];
-		odds += settings[LAKEML_R_REPEATS] * (features[LAKEML_P_REPEATS] + features[LAKEML_P_VOTES] - 1) +
+		odds += settings[LAKEML_R_REPEATS] * (features[LAKEML_P_REPEATS] + features[LAKEML_P_FOLLOWED_BEFORE] +
+						      features[LAKEML_P_VOTES] - 1) +
 			settings[LAKEML_R_SUPPORT] * features[LAKEML_P_SUPPORT] * features[LAKEML_P_SUPPORT];
 		if (features[LAKEML_P_SOURCE] != LAKEML_SOURCE_LAST)
 			kept = lakeml_min(settings[LAKEML_R_OTHER_SOURCES], 100);

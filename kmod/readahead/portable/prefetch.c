@@ -6,6 +6,8 @@
 #define VISIT_READS	64
 /* A thread keeps its cursor through this many reads that go elsewhere. */
 #define MAX_STRAYED	4
+/* It is a source only with this much support. Each candidate costs an inference, so weak ones are left out. */
+#define CURSOR_SUPPORT	3
 /* The readers of a scan may be this far from the page that the prefetcher last saw. */
 #define SCAN_LEAD_PAGES	8192
 /* Of a larger read, only the last pages are noted as seen. */
@@ -180,6 +182,8 @@ static void add_source(struct lakeml_prefetcher *prefetcher, u32 position, enum 
 	__builtin_prefetch(logged_at(prefetcher, position + 4));
 	for (i = 0; i < RECENT_READS; i++)
 		support += is_near(thread->recent[i][0], position) | is_near(thread->recent[i][1], position);
+	if (kind != LAKEML_SOURCE_LAST && support < (kind == LAKEML_SOURCE_CURSOR ? CURSOR_SUPPORT : 1))
+		return;
 	for (i = prefetcher->source_count++; i && sources[i - 1].support < support; i--)
 		sources[i] = sources[i - 1];
 	sources[i] = (struct source){ position, support, kind };
