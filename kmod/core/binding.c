@@ -104,6 +104,7 @@ static int bind_tracker(struct lakeml_binding *binding, const struct lakeml_hook
 			return no_such_feature(req, net->input[i].name, "");
 		binding->source[i] = (struct lakeml_source){ index, hook->decimals ? hook->decimals[index] : 0 };
 	}
+	binding->label_decimals = hook->label_decimals;
 	return 0;
 }
 

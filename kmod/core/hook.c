@@ -185,3 +185,14 @@ enum lakeml_mode lakeml_hook_mode(const struct lakeml_hook *hook)
 	return mode;
 }
 EXPORT_SYMBOL_GPL(lakeml_hook_mode);
+
+bool lakeml_hook_has_model(const struct lakeml_hook *hook)
+{
+	bool has_model;
+
+	rcu_read_lock();
+	has_model = rcu_dereference(hook->slot->binding)->model;
+	rcu_read_unlock();
+	return has_model;
+}
+EXPORT_SYMBOL_GPL(lakeml_hook_has_model);

@@ -61,6 +61,16 @@ typedef struct fileattr lakeml_fileattr;
 #define LAKEML_SPLICES_APART 0
 #endif
 
+/*
+ * Whether the caller of page_cache_ra_unbounded() takes the mapping's invalidate_lock. No header shows
+ * that, but the lock was moved out for fsverity_readahead(), which calls it with the lock held.
+ */
+#ifdef LAKEML_HAS_FSVERITY_READAHEAD
+#define LAKEML_READAHEAD_CALLER_LOCKS 1
+#else
+#define LAKEML_READAHEAD_CALLER_LOCKS 0
+#endif
+
 /* Debian's kernels export task_work_add(), and kernel.org's do not. This may run under a runqueue's lock. */
 #ifndef LAKEML_HAS_TASK_WORK
 #define LAKEML_TASK_WORK 0

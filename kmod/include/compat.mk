@@ -10,6 +10,7 @@ ccflags-y += $(call lakeml-has,NOPROF,gfp.h,folio_alloc_noprof)
 ccflags-y += $(call lakeml-has,FOLIO_BATCH_H,folio_batch.h,struct folio_batch)
 ccflags-y += $(call lakeml-has,DFL_WQ,workqueue.h,system_dfl_wq;)
 ccflags-y += $(call lakeml-has,INODE_STATE_STRUCT,fs.h,struct inode_state_flags)
+ccflags-y += $(call lakeml-has,FSVERITY_READAHEAD,fsverity.h,void fsverity_readahead)
 ccflags-y += $(call lakeml-has,EXIT_GROUP_DEAD,../trace/events/sched.h,bool group_dead)
 
 # A name, and a symbol that every module may use. A fifth column would restrict it to a namespace.

@@ -28,6 +28,7 @@ struct lakeml_total {
  * @max_cost: the most multiply-adds that one decision may take here
  * @features: the names of the features that the module computes; NULL if a field table supplies them
  * @decimals: if set, each feature counts units of 10^-decimals, and not of 1
+ * @label_decimals: the same for the label that is passed to lakeml_hook_judge_value()
  * @feature_count: the number of @features
  * @actions: if set, the hook's decisions are 0 to @actions - 1, and it can explore them without a model
  * @can_enforce: whether the module acts on decisions, and is safe whatever they are
@@ -53,6 +54,7 @@ struct lakeml_hook {
 	u64 max_cost;
 	const char *const *features;
 	const u8 *decimals;
+	u8 label_decimals;
 	u32 feature_count;
 	u32 actions;
 	bool can_enforce;
@@ -182,6 +184,7 @@ void lakeml_points_detach(struct lakeml_point *points, u32 count);
 
 /* All that follows works in any context. */
 enum lakeml_mode lakeml_hook_mode(const struct lakeml_hook *hook);
+bool lakeml_hook_has_model(const struct lakeml_hook *hook);
 
 /*
  * Report a call of the hooked function, for a hook with a field table. Call lakeml_call_return()
