@@ -72,6 +72,7 @@ nav:
       - reference/registry.md
       - reference/mirror.md
       - reference/readahead.md
+      - reference/prefetch.md
       - reference/prefetch-workloads.md
       - reference/tiering.md
       - reference/knodes.md

@@ -48,6 +48,8 @@ def install(origin, folder):
     assert (site / "lakeml/notebooks/sched.ipynb").exists()
     assert (site / "lakeml/kmod/uapi/lakeml.bpf.h").exists()
     assert len([*site.glob("lakeml/**/*.bpf.c*")]) == len([*ROOT.glob("lakeml/**/*.bpf.c*")]) > 2
+    models = "lakeml/subsystems/**/*.safetensors"
+    assert len([*site.glob(models)]) == len([*ROOT.glob(models)])
     return folder / "env/bin/lakeml"
 
 

@@ -17,6 +17,7 @@ from lakeml.subsystems.blockio.disks import open_disks
 from lakeml.subsystems.blockio.mirror import Mirror
 from lakeml.subsystems.blockio.params import DiskConfig, HedgeRule
 from lakeml.subsystems.klocs.params import KlocsParameters
+from lakeml.subsystems.readahead.prefetch.params import PrefetchParameters
 from lakeml.subsystems.tiering import live as hotset
 from lakeml.subsystems.tiering.params import HotsetConfig, TieringParameters
 from lakeml.subsystems.wave import control as wave
@@ -29,7 +30,7 @@ pytestmark = [pytest.mark.kernel, pytest.mark.slow]
 SECONDS = float(os.environ.get("LAKEML_TEST_SOAK_SECONDS", 60))
 FOLDER, ONLINE = "/run/soak", "/sys/devices/system/cpu/cpu2/online"
 FEATURES = {"m.0": "size_bytes", "m.1": "pending_pages", "tiering": "count_1", "klocs": "age"}
-FEATURES["m.h"] = "reads_in_flight"
+FEATURES |= {"m.h": "reads_in_flight", "prefetch": "votes"}
 FEATURES |= {"readahead": "events", "readahead.file": "events", "lambdaio": "cached"}
 FIO = f"fio --directory={FOLDER} --size=6m --rw=randrw --bsrange=4k-32k --verify=crc32c "
 FIO += "--verify_fatal=1 --verify_state_save=0 --fsync=100 --minimal"
@@ -67,6 +68,7 @@ def test_every_hook_enforces_together(kernel, model):
         enter(kernel.programs.finally_running("sh", "-c", f"umount {FOLDER}; echo 1 > {ONLINE}"))
         enter(kernel.settings.applied(TieringParameters(process="hotset", fast_pages=200).sysfs()))
         enter(kernel.settings.applied(KlocsParameters(enabled=["fio"], fast_pages=1024).sysfs()))
+        enter(kernel.settings.applied(PrefetchParameters(device="all").sysfs()))
         api.push(model, "sched")
         name = enter(enclave(kernel, "threads", cpus=[3]))
         for slot in (*images, "sched", "wave"):
@@ -109,7 +111,7 @@ def test_every_hook_enforces_together(kernel, model):
         print("KiB:", *held[:: len(held) // 6 + 1], held[-1])
         assert min(calls.values()) > 0 and done > 0
         assert held[-1] - held[len(held) // 2] < 16 << 10
-        for module in ("sched", "readahead", "tiering", "klocs"):
+        for module in ("sched", "readahead", "prefetch", "tiering", "klocs"):
             kernel.programs.run("rmmod", f"lakeml_{module}")
         time.sleep(3)
         assert not has_ended()

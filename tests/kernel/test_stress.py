@@ -13,6 +13,7 @@ pytestmark = pytest.mark.kernel
 
 STORM_SECONDS = os.environ.get("LAKEML_TEST_STORM_SECONDS", 5)
 FEATURES = {"tiering": "age", "klocs": "age", "lambdaio": "cached", "readahead": "events"}
+FEATURES["prefetch"] = "votes"
 
 
 def stress(kernel, name, *arguments):
@@ -37,7 +38,7 @@ def samples(kernel, model, sched, tmp_path):
 @pytest.mark.every_kernel
 def test_every_entry_point_refuses_outsiders(kernel):
     lines = stress(kernel, "outsiders").splitlines()
-    left = [line for line in lines if not re.fullmatch(r"1\d\d tried", line)]
+    left = [line for line in lines if not re.fullmatch(r"[12]\d\d tried", line)]
     assert len(lines) - len(left) == 3
     # Older kernels can ask no more of a listener than CAP_NET_ADMIN.
     assert not [line for line in left if not re.match(r"root_without\w+: \w+ events", line)]

@@ -149,7 +149,7 @@ def attach():
     image, table = ((SEEDS / f"{each}-sched").read_bytes() for each in ("image", "table"))
     assert calls.core(device, io.PUSH, "sched", 0, image, 0, table) >= 0
     with one_cpu():
-        for slot in ("sched", "readahead", "tiering", "klocs", "lambdaio", "wave"):
+        for slot in ("sched", "readahead", "prefetch", "tiering", "klocs", "lambdaio", "wave"):
             pair("shadow", io.MODE, slot, abi.Mode.SHADOW)
         pair("capture", io.CAPTURE, "sched", 100)
         pair("hook", io.HOOK, "own", 0, b"vfs_read")

@@ -17,6 +17,7 @@ from calls import abi
 
 SAMPLES = {path.name: path.read_bytes() for path in sorted(Path(sys.argv[1]).iterdir())}
 SLOTS = ["scratch", "sched", "readahead", "readahead.file", "tiering", "klocs", "lambdaio", "wave"]
+SLOTS += ["prefetch"]
 FUNCTIONS = [b"vfs_read", b"vfs_write", b"no_such_function", b"lakeml_hook_ask", b""]
 EDGES = [0, 0, 1, 1, 2, 3, 8, 64, 4096, 2**31, 2**32 - 1]
 calls.is_wary = True

@@ -1,0 +1,205 @@
+/*
+ * page_reader MODE FOLDER [STEPS [SEED [ROUNDS [PAGES]]]]: reads eight files, and fails at a wrong byte.
+ *
+ *   fill     creates the files
+ *   cached   prints how many of their pages are in the page cache
+ *   drop     evicts those pages
+ *   walk     makes STEPS reads of PAGES each, in an order that depends on SEED, and opens the file for each
+ *   cold     does the same, but evicts the pages before each round
+ *   churn    is like cold, and between reads changes the files that are about to be read
+ *   scan     reads the first STEPS pages of one file in order
+ *   fault    touches the middle page of one file through a mapping that is advised to be sequential
+ */
+#define _GNU_SOURCE
+#include <err.h>
+#include <fcntl.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define FILES 8
+#define PAGES 512
+#define PAGE 4096
+#define WORDS (PAGE / 8)
+/* Churn keeps to the first pages of each file, so that rewriting one is quick. */
+#define CHURNED_PAGES 32
+
+#define CHECK(call) ({ long result = (long)(call); if (result < 0) err(1, "%s", #call); result; })
+
+/* Which write each page has last had. A hole has -1. */
+static int version[FILES][PAGES], writes;
+static uint64_t buffer[PAGES][WORDS] __attribute__((aligned(PAGE)));
+
+static const char *name_of(int file)
+{
+	static char name[2];
+
+	name[0] = 'a' + file;
+	return name;
+}
+
+static int open_file(int file, int flags)
+{
+	return CHECK(open(name_of(file), flags | O_NOATIME, 0600));
+}
+
+static uint64_t word_at(int file, int page, int word)
+{
+	return version[file][page] < 0 ? 0 : (uint64_t)version[file][page] << 32 | file << 28 | page << 12 | (word + 1);
+}
+
+/* Write pages in their next version, and close the file. */
+static void write_pages(int descriptor, int file, int first, int count)
+{
+	for (int page = first; page < first + count; page++) {
+		version[file][page] = writes;
+		for (int word = 0; word < WORDS; word++)
+			buffer[page][word] = word_at(file, page, word);
+	}
+	if (pwrite(descriptor, buffer[first], count * PAGE, first * PAGE) != count * PAGE)
+		err(1, "pwrite");
+	CHECK(fdatasync(descriptor));
+	close(descriptor);
+}
+
+static void verify(const uint64_t *data, int file, int page)
+{
+	for (int word = 0; word < WORDS; word++)
+		if (data[word] != word_at(file, page, word))
+			errx(1, "file %d, page %d has %lx, and should have %lx", file, page, data[word],
+			     word_at(file, page, word));
+}
+
+static void read_pages(int descriptor, int file, int first, int count)
+{
+	if (pread(descriptor, buffer, count * PAGE, first * PAGE) != count * PAGE)
+		err(1, "pread of file %d, page %d", file, first);
+	for (int page = 0; page < count; page++)
+		verify(buffer[page], file, first + page);
+}
+
+static void *map_file(int descriptor)
+{
+	return (void *)CHECK(mmap(NULL, PAGES * PAGE, PROT_READ, MAP_SHARED, descriptor, 0));
+}
+
+static void drop(void)
+{
+	for (int file = 0; file < FILES; file++) {
+		int descriptor = open_file(file, O_RDONLY);
+
+		posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED);
+		close(descriptor);
+	}
+}
+
+static int count_cached(void)
+{
+	unsigned char is_cached[PAGES];
+	int count = 0;
+
+	for (int file = 0; file < FILES; file++) {
+		CHECK(mincore(map_file(open_file(file, O_RDONLY)), PAGES * PAGE, is_cached));
+		for (int page = 0; page < PAGES; page++)
+			count += is_cached[page] & 1;
+	}
+	return count;
+}
+
+/* Change a page that a prefetch may be reading, in one of six ways. */
+static void change(int file, int page)
+{
+	int descriptor = open_file(file, O_RDWR);
+
+	switch (++writes % 6) {
+	case 0:
+		CHECK(ftruncate(descriptor, page * PAGE));
+		usleep(2000);
+		CHECK(ftruncate(descriptor, CHURNED_PAGES * PAGE));
+		while (page < CHURNED_PAGES)
+			version[file][page++] = -1;
+		break;
+	case 1:
+		CHECK(fallocate(descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, page * PAGE, PAGE));
+		version[file][page] = -1;
+		break;
+	case 2:
+		write_pages(open_file(file, O_WRONLY | O_DIRECT), file, page, 1);
+		break;
+	case 3:
+		write_pages(open_file(file, O_WRONLY), file, page, 1);
+		break;
+	case 4:
+		/* The new file usually gets the old one's inode number. */
+		close(descriptor);
+		CHECK(unlink(name_of(file)));
+		write_pages(open_file(file, O_WRONLY | O_CREAT | O_DIRECT), file, 0, CHURNED_PAGES);
+		return;
+	default:
+		write_pages(open_file(FILES, O_WRONLY | O_CREAT | O_DIRECT), file, 0, CHURNED_PAGES);
+		CHECK(rename("i", name_of(file)));
+	}
+	close(descriptor);
+}
+
+static void walk(const char *mode, int steps, int seed, int rounds, int pages)
+{
+	int churns = !strcmp(mode, "churn"), order[FILES * PAGES] = {};
+	int places = FILES * (churns ? CHURNED_PAGES : PAGES) / pages;
+
+	srandom(seed);
+	for (int i = 0; i < places; i++) {
+		int other = random() % (i + 1);
+
+		order[i] = order[other];
+		order[other] = i;
+	}
+	while (rounds--) {
+		if (strcmp(mode, "walk"))
+			drop();
+		for (int step = 0; step < steps; step++) {
+			int place = order[step % places], soon = order[(step + 1 + random() % 4) % places];
+			int descriptor = open_file(place % FILES, O_RDONLY);
+
+			read_pages(descriptor, place % FILES, place / FILES * pages, pages);
+			close(descriptor);
+			if (churns && random() % 16 == 0)
+				change(soon % FILES, soon / FILES);
+			else if (!churns)
+				usleep(1000);
+		}
+	}
+}
+
+int main(int argc, char **argv)
+{
+	const char *mode = argv[1];
+	int steps = argc > 3 ? atoi(argv[3]) : 0;
+
+	CHECK(chdir(argv[2]));
+	if (!strcmp(mode, "fill")) {
+		for (int file = 0; file < FILES; file++)
+			write_pages(open_file(file, O_WRONLY | O_CREAT | O_DIRECT), file, 0, PAGES);
+	} else if (!strcmp(mode, "cached")) {
+		printf("%d\n", count_cached());
+	} else if (!strcmp(mode, "drop")) {
+		drop();
+	} else if (!strcmp(mode, "scan")) {
+		for (int descriptor = open_file(0, O_RDONLY), page = 0; page < steps; page++) {
+			read_pages(descriptor, 0, page, 1);
+			usleep(1000);
+		}
+	} else if (!strcmp(mode, "fault")) {
+		char *data = map_file(open_file(0, O_RDONLY));
+
+		CHECK(madvise(data, PAGES * PAGE, MADV_SEQUENTIAL));
+		verify((uint64_t *)(data + PAGES / 2 * PAGE), 0, PAGES / 2);
+	} else {
+		walk(mode, steps, argc > 4 ? atoi(argv[4]) : 0, argc > 5 ? atoi(argv[5]) : 1,
+		     argc > 6 ? atoi(argv[6]) : 1);
+	}
+	return 0;
+}
