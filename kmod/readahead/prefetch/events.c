@@ -43,7 +43,7 @@ static void report(const struct lakeml_prefetcher *tables, const struct access *
 {
 	struct event event = { .read = { 0, current->pid, access->page, access->pages, .is_fault = is_fault } };
 	struct address_space *mapping = access->file->f_mapping;
-	struct inode *inode = mapping->host;
+	struct inode *inode = mapping ? mapping->host : NULL;
 
 	if (!inode || access->page + access->pages > LAKEML_PREFETCH_PAGE_LIMIT || !scope_covers(inode) ||
 	    access->page << PAGE_SHIFT >= i_size_read(inode) || !files_handle_of(inode, &event.handle))

@@ -46,7 +46,7 @@ static u32 number_of_mount(struct super_block *sb)
 	u32 slot;
 
 	for (slot = 0; slot < MOUNTS; slot++)
-		/* Pairs with the release in forget_slot(), through the cmpxchg() below. */
+		/* The generation must be read after the superblock: see forget_slot(). */
 		if (smp_load_acquire(&mounts[slot].sb) == sb)
 			return mount_number(slot);
 	for (slot = 0; slot < MOUNTS; slot++)

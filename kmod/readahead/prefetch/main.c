@@ -37,17 +37,23 @@ static void *allocate(unsigned int kib)
 	return __vmalloc(memory_size(kib), GFP_KERNEL | __GFP_NOWARN);
 }
 
-void tables_pause(void)
+/* Take the tables away from the probes, and discard the events that they have queued. */
+static void withdraw_tables(void)
 {
 	struct event event;
 
-	mutex_lock(&tables_lock);
 	if (!locked_prefetcher())
 		return;
 	RCU_INIT_POINTER(prefetcher, NULL);
 	synchronize_rcu();
 	while (queue_take(&event))
 		mem_cgroup_put(event.memcg);
+}
+
+void tables_pause(void)
+{
+	mutex_lock(&tables_lock);
+	withdraw_tables();
 }
 
 void tables_resume(void)
@@ -71,22 +77,22 @@ void tables_resume(void)
 int tables_resize(unsigned int kib)
 {
 	void *resized;
-	int err = 0;
 
 	/* Every push of a model writes the size again, and that must not cost what has been learned. */
 	if (kib == settings.table_kib)
 		return 0;
-	tables_pause();
+	mutex_lock(&tables_lock);
 	resized = memory ? allocate(kib) : NULL;
 	if (memory && !resized) {
-		err = -ENOMEM;
-	} else {
-		vfree(memory);
-		memory = resized;
-		settings.table_kib = kib;
+		mutex_unlock(&tables_lock);
+		return -ENOMEM;
 	}
+	withdraw_tables();
+	vfree(memory);
+	memory = resized;
+	settings.table_kib = kib;
 	tables_resume();
-	return err;
+	return 0;
 }
 
 void worker_wake(const struct lakeml_read *read)
