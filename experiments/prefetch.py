@@ -1,17 +1,23 @@
 """Learned prefetching: does a model leave fewer reads waiting than any rule, for the same bytes?"""
 
 from lakeml import lab
+from lakeml.subsystems.readahead.params import PagecacheConfig
 from lakeml.subsystems.readahead.prefetch.config import PrefetchConfig, choose_workloads
 from lakeml.subsystems.readahead.prefetch.learning import (
-    as_dataset,
     pretrained,
     sample_candidates,
+    train,
     train_across,
     tune_model,
     untuned,
 )
+from lakeml.subsystems.readahead.prefetch.live import open_live
 from lakeml.subsystems.readahead.prefetch.policies import Policy, Workload
-from lakeml.subsystems.readahead.prefetch.report import trade_offs, write_report
+from lakeml.subsystems.readahead.prefetch.report import (
+    compare_with_simulator,
+    trade_offs,
+    write_report,
+)
 from lakeml.subsystems.readahead.prefetch.rules import UNTUNED, tune_rules
 from lakeml.subsystems.readahead.prefetch.simulator import Simulator
 from lakeml.subsystems.readahead.prefetch.tuning import Tuner
@@ -31,13 +37,15 @@ def run(run: lab.Run) -> None:
     policies, samples = {}, {}
     for name, tuner in tuners.items():
         rules = tune_rules(run, tuner, with_mithril="mithril" in chosen)
-        fixed = UNTUNED | rules | {"pretrained": pretrained(tuner.workload)}
+        fixed = UNTUNED | rules
+        if "pretrained" in chosen:
+            fixed["pretrained"] = pretrained(tuner.workload)
         if "lakeml" in chosen or options.across:
             samples[name] = sample_candidates(tuner, rules["confidence"], options.samples)
         for seed in run.seeds:
             policies[name, seed] = named = dict(fixed)
             if "lakeml" in chosen:
-                model = lab.fit(run, as_dataset([samples[name]]), seed)
+                model = train(run, [samples[name]], seed)
                 named["lakeml"] = tune_model(tuner, model, rules["confidence"])
                 run.save_model(model, seed, name if len(workloads) > 1 else "")
 
@@ -54,8 +62,16 @@ def run(run: lab.Run) -> None:
         return {name: policies[workload.reads.name, seed][name] for name in chosen}
 
     first = {name: compared(workload, run.seeds[0]) for name, workload in workloads.items()}
-    check = None
-    outcomes = lab.compare(run, simulator, workloads, compared)
+    if run.has_kernel:
+        files = run.params("pagecache", PagecacheConfig)
+        with (
+            run.required_kernel() as kernel,
+            open_live(kernel, files.folder, files.filesystem, run.config.seed) as live,
+        ):
+            outcomes = lab.compare(run, live, workloads, compared)
+            check = compare_with_simulator(live, workloads, first, outcomes)
+    else:
+        outcomes, check = lab.compare(run, simulator, workloads, compared), None
     write_report(run, workloads, first, outcomes, trade_offs(simulator, workloads, first), check)
 
 

@@ -6,6 +6,8 @@
 #define PATIENCE_READS	(4 * LAKEML_HORIZON_READS)
 /* The price doubles for each this many pages that have been spent beyond the allowance. */
 #define DOUBLING_PAGES	256
+/* No candidate counts as certain, so a rising price holds back even an overconfident model. */
+#define MAX_CHANCE	990
 /* From this many doublings on, nothing is fetched, however sure the model is. */
 #define MAX_DOUBLINGS	12
 
@@ -97,7 +99,7 @@ bool lakeml_prefetch_is_worth(struct lakeml_prefetcher *prefetcher, const struct
 
 	update_overdraft(prefetcher, terms->allowance);
 	sixteenths = prefetcher->overdraft / (1000 * DOUBLING_PAGES / 16);
-	chance = lakeml_clamp(chance, 0, 1000);
+	chance = lakeml_clamp(chance, 0, MAX_CHANCE);
 	if (!chance || sixteenths >= 16 * MAX_DOUBLINGS)
 		return false;
 	price = ((u64)lakeml_min(terms->price, 1000000) * (16 + sixteenths % 16) << sixteenths / 16) / 16;

@@ -150,7 +150,7 @@ void lakeml_prefetch_propose(struct lakeml_prefetcher *prefetcher, lakeml_absent
 /* Return a rule's estimate of a candidate's chance, in thousandths. Any settings are safe. */
 s64 lakeml_rule_chance(const u32 settings[LAKEML_RULE_SETTINGS], const s64 *features);
 
-/* Return whether a candidate is worth its bytes. Any @chance is safe: it is clamped to 0 to 1,000. */
+/* Return whether a candidate is worth its bytes. The @chance is in thousandths, and any value is safe. */
 bool lakeml_prefetch_is_worth(struct lakeml_prefetcher *prefetcher, const struct lakeml_prefetch_terms *terms,
 			      const struct lakeml_candidate *candidate, s64 chance);
 /* Note that the candidate's absent pages are being fetched. */

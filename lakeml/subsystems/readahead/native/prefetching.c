@@ -165,7 +165,8 @@ static void take_samples(struct lakeml_prefetching *replay)
 		*sample++ = replay->reads;
 		*sample = -1;
 		state->label[state->watches] = sample;
-		lakeml_watch_start(&state->watch[state->watches++], &state->proposal.candidate[i]);
+		lakeml_watch_start(&state->watch[state->watches], &state->proposal.candidate[i]);
+		state->watch[state->watches++].reads_left = replay->horizon_reads;
 		replay->sample_count++;
 	}
 }

@@ -28,11 +28,12 @@ struct lakeml_prefetching {
 
 	/*
 	 * If there is room, that share of the candidates is sampled. A sample is the features, the number of
-	 * its read, and its label, which is -1 until it is known.
+	 * its read, and its label, which is -1 until it is known. That takes at most @horizon_reads.
 	 */
 	int32_t *samples;
 	size_t sample_room, sample_count;
 	double sample_share;
+	uint32_t horizon_reads;
 	uint64_t random;
 
 	/* Totals. The digest covers every decision so far. */

@@ -14,16 +14,19 @@ from lakeml.models.model import Model, load_model
 from lakeml.subsystems.readahead._native import ffi, lib
 from lakeml.subsystems.readahead.params import PAGE_KIB
 from lakeml.subsystems.readahead.prefetch.policies import Policy, Workload
+from lakeml.subsystems.readahead.prefetch.reads import PAGE_BYTES
 from lakeml.subsystems.readahead.prefetch.simulator import FEATURES, HIGHEST, Replay
 from lakeml.subsystems.readahead.prefetch.tuning import MIN_TABLE_KIB, Tuner
 
-__all__ = ["as_dataset", "pretrained", "sample_candidates", "train_across", "tune_model", "untuned"]
+__all__ = ["pretrained", "sample_candidates", "train", "train_across", "tune_model", "untuned"]
 
 GENERAL_MODEL = Path(__file__).with_name("general.safetensors")
 # The settings that a model carries, with their values for one that has not been tuned.
 _TERMS = {"price": 100, "allowance": 120, "table_kib": 4096}
 _UNTUNED_TABLE_SHARE = 0.04
 _MIN_SAMPLES = 200
+# A short trace gets smaller batches, so that an epoch has about this many steps.
+_MIN_STEPS = 200
 # The last samples, which the model is not fitted to. They stop its training, and rank the seeds.
 _HELD_OUT_SHARE = 0.15
 
@@ -32,18 +35,21 @@ def sample_candidates(tuner: Tuner, policy: Policy, rows: int) -> pd.DataFrame:
     """Replay the training part under a rule, and return up to that many of its candidates.
 
     The columns are the features, the number of the ``read``, and the ``label``: the share of the
-    candidate's absent pages that was read in time.
+    candidate's absent pages that was read in time. That is within LAKEML_HORIZON_READS, or within
+    half the time for which a page stays in the cache if that is shorter.
     """
     workload, device = tuner.workload, tuner.simulator.device
     counted, replay = Replay(workload, policy, device), Replay(workload, policy, device)
-    reads = counted.run_until(workload.reads.scored_from).reads
+    counts = counted.run_until(workload.reads.scored_from)
+    lifetime = counts.reads * workload.cache_pages * PAGE_BYTES // max(counts.device_bytes, 1)
+    replay.state.horizon_reads = horizon = int(np.clip(lifetime // 2, 8, lib.lakeml_horizon_reads))
     samples = np.zeros((rows, len(FEATURES) + 2), np.int32)
     replay.state.samples, replay.state.sample_room = ffi.from_buffer("int32_t[]", samples), rows
     replay.state.sample_share = 0.98 * rows / max(counted.state.candidates, 1)
     replay.run_until(workload.reads.scored_from)
     frame = pd.DataFrame(samples[: replay.state.sample_count], columns=[*FEATURES, "read", "label"])
     # Of the last candidates, only the used ones have a label yet.
-    frame = frame[(frame.label >= 0) & (frame.read <= reads - lib.lakeml_horizon_reads)]
+    frame = frame[(frame.label >= 0) & (frame.read <= counts.reads - horizon)]
     if len(frame) < _MIN_SAMPLES:
         raise LakemlError(
             f"{workload.reads.name}: its training part gives only {len(frame)} candidates to learn "
@@ -52,8 +58,8 @@ def sample_candidates(tuner: Tuner, policy: Policy, rows: int) -> pd.DataFrame:
     return frame.assign(label=frame.label / 1000)
 
 
-def as_dataset(samples: Sequence[pd.DataFrame]) -> Dataset:
-    """Return the samples of one trace, or of several, as a dataset that is split by time."""
+def train(run: lab.Run, samples: Sequence[pd.DataFrame], seed: int) -> Model:
+    """Train a model on the samples of one trace or of several, by the keys of ``model``."""
     fitted, held_out = [], []
     for frame in samples:
         cut = int(len(frame) * (1 - _HELD_OUT_SHARE))
@@ -63,7 +69,9 @@ def as_dataset(samples: Sequence[pd.DataFrame]) -> Dataset:
     bounds = pd.DataFrame([np.zeros_like(HIGHEST), HIGHEST], columns=FEATURES).assign(label=0.0)
     parts = pd.concat([bounds, *fitted], ignore_index=True), pd.concat(held_out, ignore_index=True)
     splits = [Split(part[FEATURES], part.label.to_numpy()) for part in parts]
-    return Dataset.from_splits("prefetch", *splits, classes=0)
+    batch_size = min(run.config.model.batch_size, max(len(splits[0]) // _MIN_STEPS, 8))
+    data = Dataset.from_splits("prefetch", *splits, classes=0)
+    return lab.fit(run, data, seed, batch_size=batch_size)
 
 
 def tune_model(tuner: Tuner, model: Model, start: Policy) -> Policy:
@@ -95,8 +103,11 @@ def train_across(
 ) -> Model:
     """Train a model on equally many samples of each workload, but for the one left out."""
     frames = [frame for name, frame in samples.items() if name != without]
-    count = min(map(len, frames))
-    thinned = [frame.sample(count, random_state=seed).sort_index() for frame in frames]
-    model = lab.fit(run, as_dataset(thinned), seed)
+    count = max(map(len, frames)) // 2
+    thinned = [
+        frame.sample(count, replace=len(frame) < count, random_state=seed).sort_index()
+        for frame in frames
+    ]
+    model = train(run, thinned, seed)
     model.provenance.update(_TERMS, trained_on=[name for name in samples if name != without])
     return model

@@ -130,7 +130,7 @@ class Reads:
         if part.pages.max() > _MAX_READ_PAGES or part.page.max() >= _PAGE_LIMIT - _MAX_READ_PAGES:
             raise LakemlError(
                 "has an access of over 2 GiB, or one that lies 16 TiB into its file: check the "
-                "units of its offsets and sizes"
+                "units of its offsets and sizes. A trace of keys has no pages to prefetch"
             )
         part = part.assign(file=np.take(numbers, codes), think_ns=0)
         ends = np.clip(part.file_pages, part.page + part.pages, _PAGE_LIMIT)

@@ -1,7 +1,7 @@
 """The report of `experiment=prefetch`."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,10 @@ from lakeml.report.plots import plain
 from lakeml.report.results import save_frame
 from lakeml.subsystems.readahead.params import PAGE_KIB
 from lakeml.subsystems.readahead.prefetch.config import PrefetchConfig
+from lakeml.subsystems.readahead.prefetch.live import LiveBackend
 from lakeml.subsystems.readahead.prefetch.policies import Outcome, Policy, Workload
 from lakeml.subsystems.readahead.prefetch.rules import READAHEAD_KIB, UNTUNED, describe
-from lakeml.subsystems.readahead.prefetch.simulator import Simulator
+from lakeml.subsystems.readahead.prefetch.simulator import Device, Simulator
 
 __all__ = ["compare_with_simulator", "trade_offs", "write_report"]
 
@@ -57,13 +58,15 @@ def trade_offs(
 
 
 def compare_with_simulator(
-    simulator: Simulator, workloads: Mapping[str, Workload], policies: Policies, live: Outcomes
+    live: LiveBackend, workloads: Mapping[str, Workload], policies: Policies, outcomes: Outcomes
 ) -> pd.DataFrame:
     """Return the first seed's live counts beside the simulator's, for the replayed traces."""
     rows = []
-    for (name, policy), (measured, *_) in live.items():
+    for (name, policy), (measured, *_) in outcomes.items():
         if not workloads[name].program:
-            simulated = simulator.run(workloads[name], policies[name][policy])
+            # A device that is faster by the factor on the think times is equivalent.
+            times = [time / live.think_scale for time in astuple(live.measured_device())]
+            simulated = Simulator(Device(*times)).run(workloads[name], policies[name][policy])
             for metric in HEADLINE:
                 ours, theirs = getattr(simulated, metric), getattr(measured, metric)
                 error = f"{ours / max(theirs, 1) - 1:+.1%}"
@@ -90,7 +93,9 @@ def _plot(curves: pd.DataFrame, budget: float) -> Figure:
             curve = curve.sort_values("device_bytes")
             weight = {"lw": 2.2, "zorder": 4 - rank} if rank < 2 else {"lw": 1}
             marker, line = "osD^v<>PX*h"[rank], "-" if len(curve) > 1 else ""
-            panel.plot(curve.device_bytes, curve.stalls, marker + line, ms=4, label=policy, **weight)
+            panel.plot(
+                curve.device_bytes, curve.stalls, marker + line, ms=4, label=policy, **weight
+            )
         panel.axvline(budget, color="grey", ls="--", lw=1)
         panel.set(title=plain(name), xlabel="device bytes", ylabel="stalls", ylim=(-0.03, None))
     drawing.legend(*drawing.axes[0].get_legend_handles_labels(), loc="outside right upper")
@@ -112,7 +117,9 @@ def _budget_sentence(relative: pd.DataFrame, budget: float) -> str:
     over = tuned[tuned.device_bytes > budget]
     if over.empty:
         return f"Every tuned policy read at most {budget:g} times the bytes of none."
-    listed = [f"{row.policy} on {row.workload} ({row.device_bytes:.3f})" for row in over.itertuples()]
+    listed = [
+        f"{row.policy} on {row.workload} ({row.device_bytes:.3f})" for row in over.itertuples()
+    ]
     return (
         f"These were tuned to read at most {budget:g} times the bytes of none, but read more on "
         f"the scored rows: {', '.join(listed)}."
