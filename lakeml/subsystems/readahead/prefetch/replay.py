@@ -18,7 +18,7 @@ _ALIGNMENT_PAGES = 64
 
 def _removable(gaps: np.ndarray) -> np.ndarray:
     """Return how many pages to take out of each run of untouched pages."""
-    return (gaps - _KEPT_GAP_PAGES).clip(0) // _ALIGNMENT_PAGES * _ALIGNMENT_PAGES
+    return np.array((gaps - _KEPT_GAP_PAGES).clip(0) // _ALIGNMENT_PAGES * _ALIGNMENT_PAGES)
 
 
 @dataclass(frozen=True)
