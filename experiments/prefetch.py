@@ -4,11 +4,10 @@ from lakeml import lab
 from lakeml.subsystems.readahead.params import PagecacheConfig
 from lakeml.subsystems.readahead.prefetch.config import PrefetchConfig, choose_workloads
 from lakeml.subsystems.readahead.prefetch.learning import (
+    learn,
     pretrained,
     sample_candidates,
-    train,
     train_across,
-    tune_model,
     untuned,
 )
 from lakeml.subsystems.readahead.prefetch.live import open_live
@@ -45,9 +44,11 @@ def run(run: lab.Run) -> None:
         for seed in run.seeds:
             policies[name, seed] = named = dict(fixed)
             if "lakeml" in chosen:
-                model = train(run, [samples[name]], seed)
-                named["lakeml"] = tune_model(tuner, model, rules["confidence"])
-                run.save_model(model, seed, name if len(workloads) > 1 else "")
+                named["lakeml"] = policy = learn(
+                    run, tuner, rules["confidence"], samples[name], seed
+                )
+                assert policy.model
+                run.save_model(policy.model, seed, name if len(workloads) > 1 else "")
 
     # Would a model help on a workload that it has never seen? Leave out one at a time.
     if options.across:

@@ -23,7 +23,7 @@ prefetch:
     pretrained, oracle]
   cache_share: 0.1 # The cache's size, as a share of the pages that a workload touches.
   budget: 1.25 # The bytes that a tuned policy may read, as a multiple of those of `none`.
-  samples: 200000 # The most candidates of a workload that a model is trained on.
+  samples: 100000 # The most candidates that each of the two rounds of training adds.
   # Whether to add the policy `across`, whose model is trained on the other workloads only, and to
   # save a model of them all as `models/general.safetensors`.
   across: false

@@ -32,7 +32,7 @@ class PrefetchConfig:
     policies: list[str] = field(default_factory=lambda: list(POLICIES))
     cache_share: float = 0.1
     budget: float = 1.25
-    samples: int = 200_000
+    samples: int = 100_000
     across: bool = False
     think_us: float | None = None
     request_us: float = Device.request_us

@@ -13,12 +13,13 @@ from lakeml.errors import LakemlError
 from lakeml.models.model import Model, load_model
 from lakeml.subsystems.readahead._native import ffi, lib
 from lakeml.subsystems.readahead.params import PAGE_KIB
+from lakeml.subsystems.readahead.prefetch.config import PrefetchConfig
 from lakeml.subsystems.readahead.prefetch.policies import Policy, Workload
 from lakeml.subsystems.readahead.prefetch.reads import PAGE_BYTES
 from lakeml.subsystems.readahead.prefetch.simulator import FEATURES, HIGHEST, Replay
 from lakeml.subsystems.readahead.prefetch.tuning import MIN_TABLE_KIB, Tuner
 
-__all__ = ["pretrained", "sample_candidates", "train", "train_across", "tune_model", "untuned"]
+__all__ = ["learn", "pretrained", "sample_candidates", "train_across", "untuned"]
 
 GENERAL_MODEL = Path(__file__).with_name("general.safetensors")
 # The settings that a model carries, with their values for one that has not been tuned.
@@ -32,7 +33,7 @@ _HELD_OUT_SHARE = 0.15
 
 
 def sample_candidates(tuner: Tuner, policy: Policy, rows: int) -> pd.DataFrame:
-    """Replay the training part under a rule, and return up to that many of its candidates.
+    """Replay the training part under a policy, and return up to that many of its candidates.
 
     The columns are the features, the number of the ``read``, and the ``label``: the share of the
     candidate's absent pages that was read in time. That is within LAKEML_HORIZON_READS, or within
@@ -52,8 +53,8 @@ def sample_candidates(tuner: Tuner, policy: Policy, rows: int) -> pd.DataFrame:
     frame = frame[(frame.label >= 0) & (frame.read <= counts.reads - horizon)]
     if len(frame) < _MIN_SAMPLES:
         raise LakemlError(
-            f"{workload.reads.name}: its training part gives only {len(frame)} candidates to learn "
-            "from, since nearly all is cached: use a longer trace, or lower prefetch.cache_share"
+            f"{tuner.workload.reads.name}: its training part gives only {len(frame)} candidates, "
+            "since nearly all is cached: use a longer trace, or lower prefetch.cache_share"
         )
     return frame.assign(label=frame.label / 1000)
 
@@ -74,13 +75,17 @@ def train(run: lab.Run, samples: Sequence[pd.DataFrame], seed: int) -> Model:
     return lab.fit(run, data, seed, batch_size=batch_size)
 
 
-def tune_model(tuner: Tuner, model: Model, start: Policy) -> Policy:
-    """Tune a model's table size, price and allowance, starting from those of a rule.
+def learn(run: lab.Run, tuner: Tuner, rule: Policy, samples: pd.DataFrame, seed: int) -> Policy:
+    """Train a model on a rule's samples and then on its own too, and return its tuned policy.
 
-    They are stored in the model, so that a push sets them too.
+    What a policy fetches early is no candidate later, so each policy meets other candidates. The
+    tuned table size, price and allowance are stored in the model, so that a push sets them too.
     """
+    policy = replace(rule, method="model", rule=(), model=train(run, [samples], seed))
+    own = sample_candidates(tuner, policy, run.params("prefetch", PrefetchConfig).samples)
+    model = train(run, [samples, own], seed)
     with lab.step(f"Tuning the model's price on {tuner.workload.reads.name}"):
-        policy = tuner.tune(replace(start, method="model", model=model, rule=()), {})
+        policy = tuner.tune(replace(policy, model=model), {})
     model.provenance.update({key: getattr(policy, key) for key in _TERMS})
     return policy
 
