@@ -3,6 +3,6 @@ hidden: [16]
 loss: squared
 scaling: range
 learning_rate: 0.01
-batch_size: 512
-max_epochs: 15
-patience: 3
+batch_size: 1024
+max_epochs: 30
+patience: 6

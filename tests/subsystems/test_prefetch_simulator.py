@@ -23,7 +23,7 @@ from lakeml.subsystems.readahead.prefetch.tuning import Tuner
 
 NONE = Policy("none")
 SUCCESSORS = Policy("rule", rule=Rule(successor=9000), price=100, allowance=200, table_kib=256)
-EXTENTS = replace(SUCCESSORS, rule=Rule(sequential=9000))
+EXTENTS = replace(SUCCESSORS, rule=Rule(run=9000))
 EVERYTHING = replace(SUCCESSORS, rule=Rule(10**6, 0, 100, 10**6, 0, 0, 100, 100))
 MITHRIL = replace(SUCCESSORS, method="mithril", rule=(), mithril=Mithril())
 
@@ -215,7 +215,7 @@ def test_requests_become_the_pages_that_they_touch(tmp_path):
 
 def test_a_trace_that_was_saved_in_another_order_reads_the_same(tmp_path):
     clean = reads_of(requests(), tmp_path).rows(0, 3000)
-    resaved = requests().sort_values("device", ascending=True).astype({"offset_bytes": float})
+    resaved = requests().sort_values("device", kind="stable").astype({"offset_bytes": float})
     assert (reads_of(resaved, tmp_path).rows(0, 3000) == clean).all()
 
 

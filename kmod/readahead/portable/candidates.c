@@ -13,14 +13,14 @@
 #define MAX_VOTES	4
 
 const char *const lakeml_prefetch_names[LAKEML_PREFETCH_FEATURES] = {
-	"is_successor", "is_strided", "depth_log", "pages_log", "absent_log", "distance_log", "votes",
+	"is_successor", "is_sequential", "is_strided", "depth_log", "pages_log", "absent_log", "distance_log", "votes",
 	"source", "support", "repeats", "followed_before", "read_since", "uses_log", "age_log", "seen",
 	"stalls", "read_pages_log", "read_uses_log", "run_log", "streak_log", "density_log",
 	"foreseen_lately", "foreseen_usually", "sequential_lately",
 };
 
 const u8 lakeml_prefetch_highest[LAKEML_PREFETCH_FEATURES] = {
-	1, 1, 24, 24, 24, MAX_LOG, MAX_VOTES,
+	1, 1, 1, 24, 24, 24, MAX_LOG, MAX_VOTES,
 	LAKEML_SOURCE_CURSOR, RECENT_READS, 15, 1, 1, 32, MAX_LOG, 8,
 	1, 32, 32, 32, 32, 24,
 	32, 32, 32,
@@ -43,7 +43,8 @@ static __always_inline s64 log_of(u64 amount)
 }
 
 /* Add a candidate, and return its features. Return NULL if it is there already, is cached, or finds no room. */
-static s64 *add(struct proposer *proposer, u32 file, s64 page, u32 pages, u32 depth, u32 reads)
+static s64 *add(struct proposer *proposer, enum lakeml_prefetch_feature kind, u32 file, s64 page, u32 pages,
+		u32 depth, u32 reads)
 {
 	const struct lakeml_read *read = &proposer->prefetcher->read;
 	struct lakeml_proposal *proposal = proposer->proposal;
@@ -56,6 +57,7 @@ static s64 *add(struct proposer *proposer, u32 file, s64 page, u32 pages, u32 de
 	for (i = 0; i < proposal->count; i++)
 		if (proposal->candidate[i].page == page && proposal->candidate[i].file == file) {
 			proposal->features[i][LAKEML_P_VOTES] += proposal->features[i][LAKEML_P_VOTES] < MAX_VOTES;
+			proposal->features[i][kind] |= kind != LAKEML_P_IS_SUCCESSOR;
 			return NULL;
 		}
 	if (i == LAKEML_MAX_CANDIDATES)
@@ -69,6 +71,7 @@ static s64 *add(struct proposer *proposer, u32 file, s64 page, u32 pages, u32 de
 		return NULL;
 	proposal->candidate[proposal->count] = (struct lakeml_candidate){ file, page, pages, reads, absent };
 	features = memcpy(proposal->features[proposal->count++], proposer->shared, sizeof(proposer->shared));
+	features[kind] = 1;
 	features[LAKEML_P_DEPTH_LOG] = log_of(depth);
 	features[LAKEML_P_PAGES_LOG] = log_of(pages);
 	features[LAKEML_P_ABSENT_LOG] = log_of(count_bits(absent));
@@ -80,11 +83,10 @@ static void add_successor(struct proposer *proposer, const struct source *source
 {
 	const struct lakeml_prefetcher *prefetcher = proposer->prefetcher;
 	const struct logged_read *entry = logged_at(prefetcher, position);
-	s64 *features = add(proposer, entry->file, entry->page, entry->pages, depth, 1);
+	s64 *features = add(proposer, LAKEML_P_IS_SUCCESSOR, entry->file, entry->page, entry->pages, depth, 1);
 
 	if (!features)
 		return;
-	features[LAKEML_P_IS_SUCCESSOR] = 1;
 	features[LAKEML_P_SOURCE] = source->kind;
 	features[LAKEML_P_SUPPORT] = source->support;
 	features[LAKEML_P_REPEATS] = entry->repeats;
@@ -116,10 +118,11 @@ static void add_successors(struct proposer *proposer, const struct source *sourc
 	}
 }
 
-static s64 *add_extent(struct proposer *proposer, s64 page, u32 pages, u32 depth, u32 reads)
+static s64 *add_extent(struct proposer *proposer, enum lakeml_prefetch_feature kind, s64 page, u32 pages, u32 depth,
+		       u32 reads)
 {
 	const struct lakeml_prefetcher *prefetcher = proposer->prefetcher;
-	s64 *features = add(proposer, prefetcher->read.file, page, pages, depth, reads);
+	s64 *features = add(proposer, kind, prefetcher->read.file, page, pages, depth, reads);
 	const struct chunk *chunk, *next;
 	u64 absent, seen;
 
@@ -146,7 +149,7 @@ static void add_sequential(struct proposer *proposer)
 	if (prefetcher->at_end.run_pages >= SCAN_PAGES)
 		return;
 	while (depth < 2 * prefetcher->at_end.run_reads && depth < 16 && reads * size <= LAKEML_CANDIDATE_PAGES) {
-		add_extent(proposer, end + depth * size, reads * size, depth + 1, reads);
+		add_extent(proposer, LAKEML_P_IS_SEQUENTIAL, end + depth * size, reads * size, depth + 1, reads);
 		depth += reads;
 		reads = depth;
 	}
@@ -164,11 +167,10 @@ static void add_strided(struct proposer *proposer)
 	    (!thread->strides && (thread->stride < -32 || thread->stride > 32)))
 		return;
 	for (depth = 1; depth <= depths; depth++) {
-		features = add_extent(proposer, read->page + (s64)depth * thread->stride, read->pages, depth, 1);
-		if (features) {
-			features[LAKEML_P_IS_STRIDED] = 1;
+		features = add_extent(proposer, LAKEML_P_IS_STRIDED, read->page + (s64)depth * thread->stride,
+				      read->pages, depth, 1);
+		if (features)
 			features[LAKEML_P_RUN_LOG] = log_of(lakeml_min(thread->strides, 254));
-		}
 	}
 }
 

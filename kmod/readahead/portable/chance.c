@@ -4,25 +4,37 @@
 
 #define MAX_ODDS 1000000
 
+static u64 percent_of(u64 odds, u32 percent)
+{
+	return lakeml_min(odds, MAX_ODDS) * lakeml_min(percent, 100) / 100;
+}
+
+static u64 successor_odds(const u32 *settings, const s64 *features)
+{
+	u64 repeats = features[LAKEML_P_REPEATS] + features[LAKEML_P_FOLLOWED_BEFORE] + features[LAKEML_P_VOTES] - 1;
+	u64 odds = settings[LAKEML_R_SUCCESSOR] + settings[LAKEML_R_REPEATS] * repeats +
+		   settings[LAKEML_R_SUPPORT] * features[LAKEML_P_SUPPORT] * features[LAKEML_P_SUPPORT];
+
+	return percent_of(odds, features[LAKEML_P_SOURCE] == LAKEML_SOURCE_LAST ? 100 : settings[LAKEML_R_OTHER_SOURCES]);
+}
+
+static u64 extent_odds(const u32 *settings, const s64 *features)
+{
+	u64 odds = settings[LAKEML_R_SEQUENTIAL] + settings[LAKEML_R_RUN] * features[LAKEML_P_RUN_LOG] / 4;
+
+	return percent_of(odds, features[LAKEML_P_IS_SUCCESSOR] || features[LAKEML_P_SEEN] ? 100 : settings[LAKEML_R_SEEN]);
+}
+
 s64 lakeml_rule_chance(const u32 settings[LAKEML_RULE_SETTINGS], const s64 *features)
 {
-	u64 odds, kept = 100;
+	u64 odds = 0;
 	s64 depth;
 
-	if (features[LAKEML_P_IS_SUCCESSOR]) {
-		odds = settings[LAKEML_R_SUCCESSOR];
-		odds += settings[LAKEML_R_REPEATS] * (features[LAKEML_P_REPEATS] + features[LAKEML_P_FOLLOWED_BEFORE] +
-						      features[LAKEML_P_VOTES] - 1) +
-			settings[LAKEML_R_SUPPORT] * features[LAKEML_P_SUPPORT] * features[LAKEML_P_SUPPORT];
-		if (features[LAKEML_P_SOURCE] != LAKEML_SOURCE_LAST)
-			kept = lakeml_min(settings[LAKEML_R_OTHER_SOURCES], 100);
-	} else {
-		odds = settings[LAKEML_R_SEQUENTIAL] + settings[LAKEML_R_RUN] * features[LAKEML_P_RUN_LOG] / 4;
-		if (!features[LAKEML_P_SEEN])
-			kept = lakeml_min(settings[LAKEML_R_SEEN], 100);
-	}
-	odds = lakeml_min(odds, MAX_ODDS) * kept / 100;
+	if (features[LAKEML_P_IS_SUCCESSOR])
+		odds += successor_odds(settings, features);
+	if (features[LAKEML_P_IS_SEQUENTIAL] || features[LAKEML_P_IS_STRIDED])
+		odds += extent_odds(settings, features);
 	for (depth = features[LAKEML_P_DEPTH_LOG]; depth > 4; depth -= 4)
-		odds = odds * lakeml_min(settings[LAKEML_R_DEPTH], 100) / 100;
+		odds = percent_of(odds, settings[LAKEML_R_DEPTH]);
 	return 1000 * odds / (1000 + odds);
 }

@@ -4,8 +4,12 @@
 
 /* A page that has not been read within this many reads counts as wasted. */
 #define PATIENCE_READS	(4 * LAKEML_HORIZON_READS)
-/* The price doubles for each this many pages that have been spent beyond the allowance. */
-#define DOUBLING_PAGES	256
+/*
+ * The price doubles for each so many pages that have been spent beyond the allowance. That number grows
+ * with the pages that have been needed, so that the price finds its level early, and is steady later.
+ */
+#define MIN_DOUBLING_PAGES	32
+#define MAX_DOUBLING_PAGES	256
 /* No candidate counts as certain, so a rising price holds back even an overconfident model. */
 #define MAX_CHANCE	990
 /* From this many doublings on, nothing is fetched, however sure the model is. */
@@ -95,10 +99,11 @@ static void update_overdraft(struct lakeml_prefetcher *prefetcher, u32 allowance
 bool lakeml_prefetch_is_worth(struct lakeml_prefetcher *prefetcher, const struct lakeml_prefetch_terms *terms,
 			      const struct lakeml_candidate *candidate, s64 chance)
 {
-	u64 sixteenths, price;
+	u64 doubling_pages, sixteenths, price;
 
 	update_overdraft(prefetcher, terms->allowance);
-	sixteenths = prefetcher->overdraft / (1000 * DOUBLING_PAGES / 16);
+	doubling_pages = lakeml_clamp(prefetcher->charged_needed >> 9, MIN_DOUBLING_PAGES, MAX_DOUBLING_PAGES);
+	sixteenths = prefetcher->overdraft / (1000 * doubling_pages / 16);
 	chance = lakeml_clamp(chance, 0, MAX_CHANCE);
 	if (!chance || sixteenths >= 16 * MAX_DOUBLINGS)
 		return false;

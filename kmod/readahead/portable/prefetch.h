@@ -45,8 +45,9 @@ struct lakeml_candidate {
 
 /* A feature whose name ends in LOG is four times the binary logarithm of one more than its amount. */
 enum lakeml_prefetch_feature {
-	/* The candidate. One that is neither a successor nor strided is sequential. */
+	/* The candidate. It may be of several kinds, and its other features are then those of the first. */
 	LAKEML_P_IS_SUCCESSOR,
+	LAKEML_P_IS_SEQUENTIAL,
 	LAKEML_P_IS_STRIDED,
 	LAKEML_P_DEPTH_LOG,		/* the number of reads until it is expected */
 	LAKEML_P_PAGES_LOG,

@@ -31,7 +31,7 @@ class Rule(NamedTuple):
     repeats: int = 0
     support: int = 0
     depth: int = 100
-    other_sources: int = 0
+    other_sources: int = 100
 
 
 class Mithril(NamedTuple):

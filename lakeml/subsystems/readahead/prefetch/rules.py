@@ -13,12 +13,12 @@ READAHEAD_KIB = (4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _ODDS = (0, 10, 30, 100, 300, 1000, 3000, 10_000)
 _PERCENT = (0, 15, 30, 50, 70, 85, 100)
 _SEQUENTIAL = {"rule.sequential": _ODDS, "rule.run": _ODDS, "rule.depth": _PERCENT}
-_SUCCESSOR = _SEQUENTIAL | {"rule.successor": _ODDS, "rule.repeats": _ODDS}
-_CONFIDENCE = _SUCCESSOR | {
-    "rule.support": _ODDS,
+_SUCCESSOR = _SEQUENTIAL | {
+    "rule.successor": _ODDS,
+    "rule.repeats": _ODDS,
     "rule.other_sources": _PERCENT,
-    "rule.seen": _PERCENT,
 }
+_CONFIDENCE = _SUCCESSOR | {"rule.support": _ODDS, "rule.seen": _PERCENT}
 _MITHRIL = {
     "mithril.min_support": (1, 2, 3, 4),
     "mithril.max_support": (4, 8, 16, 32),
@@ -63,7 +63,7 @@ def tune_rules(run: lab.Run, tuner: Tuner, with_mithril: bool) -> dict[str, Poli
         rules["successor"] = tuner.tune(replace(start, rule=successors), _SUCCESSOR)
 
         show("confidence")
-        evidence = Rule(*rules["successor"].rule)._replace(support=100, other_sources=50)
+        evidence = Rule(*rules["successor"].rule)._replace(support=100)
         rules["confidence"] = tuner.tune(replace(rules["successor"], rule=evidence), _CONFIDENCE)
 
         if with_mithril:

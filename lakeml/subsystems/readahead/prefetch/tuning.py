@@ -1,6 +1,7 @@
 """Tunes a policy's settings on the validation rows. Rules and models get the same search."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -92,7 +93,6 @@ class Tuner:
             slack = self.budget - 0.002 - self._measure(tried[-1])[1]
             allowance = int(np.clip(tried[-1].allowance + slack * 700, 0, most))
             tried.append(replace(policy, allowance=allowance))
-        # The allowance has no effect on a policy that the price alone holds back.
         while not any(map(self._fits, tried)) and tried[-1].allowance:
             tried.append(replace(policy, allowance=tried[-1].allowance * 2 // 3))
         return min(reversed(tried), key=self.cost)
@@ -120,4 +120,7 @@ class Tuner:
                 policy = self._descend(policy, name, values)
             if policy == start:
                 break
-        return self.calibrate(policy)
+        # Tables cost bytes through the cache that they take, so compare sizes at equal bytes too.
+        place = bisect_left(self.table_sizes, policy.table_kib)
+        sizes = self.table_sizes[max(place - 2, 0) : place + 2]
+        return min((self.calibrate(replace(policy, table_kib=kib)) for kib in sizes), key=self.cost)
