@@ -215,7 +215,7 @@ def test_requests_become_the_pages_that_they_touch(tmp_path):
 
 def test_a_trace_that_was_saved_in_another_order_reads_the_same(tmp_path):
     clean = reads_of(requests(), tmp_path).rows(0, 3000)
-    resaved = requests().sort_values("device", kind="stable").astype({"offset_bytes": float})
+    resaved = requests().sort_values("device", ascending=False).astype({"offset_bytes": float})
     assert (reads_of(resaved, tmp_path).rows(0, 3000) == clean).all()
 
 
