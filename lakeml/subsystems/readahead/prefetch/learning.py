@@ -23,7 +23,7 @@ __all__ = ["learn", "pretrained", "sample_candidates", "train_across", "untuned"
 
 GENERAL_MODEL = Path(__file__).with_name("general.safetensors")
 # The settings that a model carries, with their values for one that has not been tuned.
-_TERMS = {"price": 100, "allowance": 120, "table_kib": 4096}
+_TERMS = {"price": 300, "allowance": 120, "table_kib": 4096}
 _UNTUNED_TABLE_SHARE = 0.04
 _MIN_SAMPLES = 200
 # A short trace gets smaller batches, so that an epoch has about this many steps.
