@@ -35,7 +35,7 @@ def _numbers(rows: pd.DataFrame, name: str) -> np.ndarray:
     """Return a column of whole numbers that are not negative."""
     values = pd.to_numeric(rows[name], errors="coerce").astype("Float64")
     if (is_bad := ~((values >= 0) & (values < 2**63) & (values % 1 == 0)).fillna(False)).any():
-        row = rows.index[is_bad.to_numpy(bool).argmax()] + 1
+        row = rows.index[is_bad.to_numpy(bool)][0] + 1
         raise LakemlError(f"{name} in row {row:,} is not a whole number from 0 up: fix or drop it")
     return pd.to_numeric(rows[name]).to_numpy(np.int64)
 
@@ -54,7 +54,7 @@ def _from_page_events(rows: pd.DataFrame) -> pd.DataFrame:
     """Return the application's own events in a trace of ``probe=pagecache``."""
     kind = pd.Index(EVENTS).get_indexer(pd.Index(rows.event))
     if (kind < 0).any():
-        row = rows.index[kind.argmin()] + 1
+        row = rows.index[kind < 0][0] + 1
         raise LakemlError(f"event in row {row:,} is not one of {', '.join(EVENTS)}: fix or drop it")
     accesses = rows[["device", "inode"]].assign(
         kind=kind,
@@ -104,7 +104,7 @@ class Reads:
             is_in_order &= bool((np.diff(stored["ts_ns"], prepend=last_ns) >= 0).all())
             last_ns = stored["ts_ns"][-1]
             self._rows += len(stored)
-            reads += np.count_nonzero(records["kind"] != WRITE)
+            reads += int((records["kind"] != WRITE).sum())
         self._spool.flush()
         self.file_pages = self._sizes[: len(self._files)].copy()
         self.footprint_pages = int((ends - starts).sum())

@@ -23,6 +23,20 @@ HEADLINE = ("stalls", "device_bytes", "device_requests")
 # A curve multiplies a policy's allowance by each of these, and divides its price.
 _SPENDING = (0.25, 0.5, 1, 2, 4)
 _COLUMNS = 3
+# Each policy's colour and marker, from the front of a plot to its back.
+_STYLES = {
+    "lakeml": (lab.PALETTE[0], "o"),
+    lab.BEST_RULE: (lab.PALETTE[1], "s"),
+    "default": (lab.PALETTE[3], "X"),
+    "none": ("black", "D"),
+    "sequential": (lab.PALETTE[4], "v"),
+    "successor": (lab.PALETTE[2], "<"),
+    "mithril": ("black", ">"),
+    "confidence": ("brown", "^"),
+    "pretrained": (lab.PALETTE[5], "P"),
+    "across": ("grey", "h"),
+    "oracle": ("grey", "*"),
+}
 
 # By the names of the workload and of the policy.
 Policies = Mapping[str, Mapping[str, Policy]]
@@ -85,17 +99,21 @@ def _plot(curves: pd.DataFrame, budget: float) -> Figure:
         "Stalls against bytes on the scored rows, both relative to no prefetching. A curve varies "
         "how much the first seed's policy may spend. The dashed line is the budget.",
     )
-    order = sorted(curves.policy.unique(), key=lambda x: (x != "lakeml", x != lab.BEST_RULE))
     for index, name in enumerate(names):
         panel = drawing.add_subplot(rows, columns, index + 1)
-        for rank, policy in enumerate(order):
+        for rank, (policy, (color, marker)) in enumerate(_STYLES.items()):
             curve = curves[(curves.workload == name) & (curves.policy == policy)]
-            curve = curve.sort_values("device_bytes")
-            weight = {"lw": 2.2, "zorder": 4 - rank} if rank < 2 else {"lw": 1}
-            marker, line = "osD^v<>PX*h"[rank], "-" if len(curve) > 1 else ""
-            panel.plot(
-                curve.device_bytes, curve.stalls, marker + line, ms=4, label=policy, **weight
-            )
+            if len(curve := curve.sort_values("device_bytes")):
+                panel.plot(
+                    curve.device_bytes,
+                    curve.stalls,
+                    marker + "-" * (len(curve) > 1),
+                    color=color,
+                    label=policy,
+                    markersize=4 if len(curve) > 1 else 7,
+                    linewidth=2.2 if rank < 2 else 1,
+                    zorder=len(_STYLES) - rank,
+                )
         panel.axvline(budget, color="grey", ls="--", lw=1)
         panel.set(title=plain(name), xlabel="device bytes", ylabel="stalls", ylim=(-0.03, None))
     drawing.legend(*drawing.axes[0].get_legend_handles_labels(), loc="outside right upper")
