@@ -7,6 +7,8 @@
  *   walk     makes STEPS reads of PAGES each, in an order that depends on SEED, and opens the file for each
  *   cold     does the same, but evicts the pages before each round
  *   churn    is like cold, and between reads changes the files that are about to be read
+ *   unmount  unmounts, freezes or remounts the folder STEPS times, each right after a read that leads to
+ *            prefetches, and prints how often the disk was busy then. $DISK and $TYPE say what is mounted
  *   scan     reads the first STEPS pages of one file in order
  *   fault    touches the middle page of one file through a mapping that is advised to be sequential
  */
@@ -17,7 +19,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <unistd.h>
 
 #define FILES 8
@@ -26,6 +30,9 @@
 #define WORDS (PAGE / 8)
 /* Churn keeps to the first pages of each file, so that rewriting one is quick. */
 #define CHURNED_PAGES 32
+
+#define FREEZE _IOWR('X', 119, int)
+#define THAW _IOWR('X', 120, int)
 
 #define CHECK(call) ({ long result = (long)(call); if (result < 0) err(1, "%s", #call); result; })
 
@@ -174,6 +181,55 @@ static void walk(const char *mode, int steps, int seed, int rounds, int pages)
 	}
 }
 
+/* Read two adjacent extents. The second has been prefetched, so this returns while the worker reacts to it. */
+static void provoke_prefetches(int step)
+{
+	int file = step % FILES, descriptor = open_file(file, O_RDONLY);
+
+	drop();
+	read_pages(descriptor, file, 0, 16);
+	usleep(100000);
+	read_pages(descriptor, file, 16, 16);
+	close(descriptor);
+}
+
+static int unmount_repeatedly(const char *folder, int steps)
+{
+	char disk[64], statistics[64];
+	int busy = 0, in_flight;
+
+	snprintf(disk, sizeof(disk), "/dev/%s", getenv("DISK"));
+	snprintf(statistics, sizeof(statistics), "/sys/block/%s/inflight", getenv("DISK"));
+	in_flight = CHECK(open(statistics, O_RDONLY));
+	for (int step = 0; step < steps; step++) {
+		CHECK(chdir(folder));
+		provoke_prefetches(step);
+		CHECK(chdir("/"));
+		/* With no pause, the worker is still at work. After one, the disk is. */
+		if (step % 3) {
+			usleep(random() % 10000);
+			CHECK(pread(in_flight, statistics, sizeof(statistics), 0));
+			busy += atoi(statistics) > 0;
+		}
+		if (step % 4 == 1) {
+			int root = CHECK(open(folder, O_RDONLY));
+
+			CHECK(ioctl(root, FREEZE, 0));
+			CHECK(fchdir(root));
+			provoke_prefetches(step);
+			CHECK(ioctl(root, THAW, 0));
+			close(root);
+		} else if (step % 4 == 3) {
+			CHECK(mount(NULL, folder, NULL, MS_REMOUNT | MS_RDONLY, NULL));
+			CHECK(mount(NULL, folder, NULL, MS_REMOUNT, NULL));
+		} else {
+			CHECK(umount(folder));
+			CHECK(mount(disk, folder, getenv("TYPE"), 0, NULL));
+		}
+	}
+	return busy;
+}
+
 int main(int argc, char **argv)
 {
 	const char *mode = argv[1];
@@ -187,6 +243,8 @@ int main(int argc, char **argv)
 		printf("%d\n", count_cached());
 	} else if (!strcmp(mode, "drop")) {
 		drop();
+	} else if (!strcmp(mode, "unmount")) {
+		printf("%d\n", unmount_repeatedly(argv[2], steps));
 	} else if (!strcmp(mode, "scan")) {
 		for (int descriptor = open_file(0, O_RDONLY), page = 0; page < steps; page++) {
 			read_pages(descriptor, 0, page, 1);

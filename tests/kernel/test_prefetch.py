@@ -47,6 +47,7 @@ class Files:
 
     kernel: Kernel
     folder: str
+    device: str
     program: str
 
     def shell(self, script):
@@ -55,18 +56,19 @@ class Files:
         return self.kernel.programs.run("sh", "-ec", f"{reader}\n{script}", self.folder).decode()
 
     def set(self, **parameters):
-        self.kernel.settings.write(PrefetchParameters(**parameters).sysfs())
+        values = PrefetchParameters(**parameters).sysfs()
+        self.shell("; ".join(f"echo {value} > {path}" for path, value in values.items()))
 
     def start(self, mode=Mode.ENFORCE, guard=False, **parameters):
         """Turn the hook on with empty tables. The default is the whole disk, and SUCCESSORS."""
         self.kernel.slots.set_mode(SLOT, Mode.OFF, keep=True)
-        defaults = {"device": device_of(self.kernel, self.folder), "policy": "rule"}
+        defaults = {"device": self.device, "policy": "rule"}
         self.set(**defaults | {"rule": SUCCESSORS} | parameters)
         self.kernel.slots.set_mode(SLOT, mode, keep=True, guard=guard)
 
     def counts(self, script):
         """Run a script, and return by how much each statistic has grown."""
-        state = f"cat {PrefetchParameters.path('state')}"
+        state = f"read -r state < {PrefetchParameters.path('state')}; echo $state"
         lines = self.shell(f"{state}\n{script}\nsleep 0.3; {state}").splitlines()
         grown = (int(b) - int(a) for a, b in zip(lines[0].split(), lines[-1].split(), strict=True))
         return PrefetchParameters(*[None] * len(PrefetchParameters.declared()), *grown)
@@ -77,14 +79,14 @@ class Files:
 
 @pytest.fixture
 def open_files(core, compiled):
-    """Return a context manager for Files. Their disk takes 4 ms a page at a speed of 1."""
+    """Return a context manager for Files. The speed is that of their disk, in MB/s."""
     core.modules.load(PrefetchParameters.module, keep=True)
 
     @contextmanager
     def opened(filesystem="ext4", speed=100):
         disk = Standin(320 if filesystem == "xfs" else 64, steady_mbps=(speed, 1000))
         with open_folder(core, None, disk, filesystem) as (folder, _):
-            files = Files(core, folder, str(compiled("page_reader")))
+            files = Files(core, folder, device_of(core, folder), str(compiled("page_reader")))
             files.shell("reader fill")
             yield files
 
@@ -142,7 +144,8 @@ def test_only_an_enforcing_policy_holds_back_readahead_and_only_for_reads(open_f
         assert files.counts("reader drop; reader scan 512").stalls < 400
         assert not files.counts("dd if=$0/a of=/dev/null iflag=direct bs=4k count=8").reads
         for mode, policy in ((Mode.SHADOW, "none"), (Mode.ENFORCE, "model"), (Mode.OFF, "none")):
-            files.start(mode, policy=policy)
+            files.set(policy=policy)
+            files.kernel.slots.set_mode(SLOT, mode, keep=True)
             assert files.cached_after("reader scan 8") == scan
 
 
@@ -160,24 +163,16 @@ def test_contents_verify_while_files_change_under_prefetches(open_files, filesys
 def test_an_unmount_or_a_freeze_in_mid_flight_succeeds(open_files, filesystem):
     with open_files(filesystem, speed=4) as files:
         files.start(rule=EVERYTHING, allowance=10**6)
-        # Each step follows at once on reads that leave prefetches queued and in flight.
-        script = """device=$(findmnt -no SOURCE $0)
-            for seed in 1 2 3 4; do
-                load="reader cold 4 $seed 1 16"
-                $load; umount $0; mount $device $0
-                $load; fsfreeze -f $0; $load; fsfreeze -u $0
-                $load; mount -o remount,ro $0; mount -o remount,rw $0
-                $load; umount $0; mount $device $0
-            done"""
-        counts = files.counts(script)
-        assert counts.prefetched > counts.reads > 0
+        busy = files.shell(f"export DISK=standin0 TYPE={filesystem}; reader unmount 24")
+        counts = PrefetchParameters.read(files.kernel)
+        assert int(busy) > 0 and counts.prefetched > 24 * 16
 
 
 @stress
 def test_settings_change_and_the_module_unloads_under_load(open_files):
     with open_files(speed=10) as files:
         files.start(rule=EVERYTHING, allowance=10**6)
-        loops = [[files.program, "cold", files.folder, "100", str(seed), "9999"] for seed in (1, 2)]
+        loops = [[files.program, "cold", files.folder, "100", str(seed), "9999", "4"] for seed in (1, 2)]
         load = WorkloadConfig("readers", loops, seconds=3600)
         with files.kernel.programs.in_background(load) as has_ended:
             for kib in (64, 1024, 128):
