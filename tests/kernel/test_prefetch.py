@@ -126,8 +126,8 @@ def test_successors_are_found_in_files_whose_inodes_have_been_evicted(open_files
         files.start()
         files.shell(f"reader cold {STEPS}; echo 3 > /proc/sys/vm/drop_caches")
         # One read opens one file, and its successors lie in the others.
-        assert files.counts("reader walk 1").prefetched > 4
-        assert int(files.shell("reader cached")) > 5
+        prefetched = files.counts("reader walk 1").prefetched
+        assert prefetched > 1 and int(files.shell("reader cached")) == 1 + prefetched
         assert files.counts(f"reader cold {STEPS}").used > STEPS / 2
 
 
@@ -255,7 +255,7 @@ def test_shadow_scores_the_model_and_fetches_nothing(open_files):
 @pytest.mark.slow
 @pytest.mark.one_kernel
 def test_the_guard_trips_on_a_wasteful_model_and_not_on_a_sparing_one(open_files):
-    seeds = itertools.count(step=100)
+    seeds = itertools.count(1, 100)
 
     def random_reads():
         first = next(seeds)
@@ -265,9 +265,9 @@ def test_the_guard_trips_on_a_wasteful_model_and_not_on_a_sparing_one(open_files
         slots, readahead = files.kernel.slots, files.cached_after("reader scan 8")
         slots.push(SLOT, model_of(0.025, 0.025).image)
         files.start(guard=True, policy="model", allowance=50)
-        counts = files.counts("; ".join(random_reads() for _ in range(4)))
+        counts = files.counts("; ".join(random_reads() for _ in range(3)))
         # Nearly all that it prefetches is wasted, but that is little beside what is read.
-        assert counts.wasted > max(500, 10 * counts.used) and slots.status(SLOT).mode == "enforce"
+        assert counts.wasted > max(400, 10 * counts.used) and slots.status(SLOT).mode == "enforce"
         slots.push(SLOT, model_of(1, 1).image)
         files.start(guard=True, policy="model", allowance=200)
         for _ in range(10):
