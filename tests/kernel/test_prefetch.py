@@ -94,10 +94,9 @@ def open_files(core, compiled):
 
 
 @contextmanager
-def in_cgroup(files, limit="max"):
-    """Yield a function that makes a script run in a new cgroup with that memory limit."""
-    files.shell("echo +memory > /sys/fs/cgroup/cgroup.subtree_control")
-    files.shell(f"mkdir {CGROUP}; echo {limit} > {CGROUP}/memory.max")
+def in_cgroup(files):
+    """Yield a function that makes a script run in a new memory cgroup."""
+    files.shell(f"echo +memory > /sys/fs/cgroup/cgroup.subtree_control; mkdir {CGROUP}")
     with files.kernel.programs.finally_running("sh", "-c", f"rmdir {CGROUP} || true"):
         yield lambda script: f"(echo 0 > {CGROUP}/cgroup.procs; {script})"
 
@@ -217,7 +216,8 @@ def test_pages_are_charged_to_the_reader_even_if_its_cgroup_dies(open_files):
 
 @stress
 def test_a_full_cgroup_prefetches_and_a_slow_disk_causes_no_oom_kill(open_files):
-    with open_files(speed=4) as files, in_cgroup(files, "3M") as inside:
+    with open_files(speed=4) as files, in_cgroup(files) as inside:
+        files.shell(f"echo 3M > {CGROUP}/memory.max")
         files.start()
         # The walk is longer than the cgroup can cache.
         assert files.counts(inside("reader walk 1200 0 2")).used > 300
@@ -225,6 +225,16 @@ def test_a_full_cgroup_prefetches_and_a_slow_disk_causes_no_oom_kill(open_files)
         counts = files.counts(inside("reader cold 30 0 3 64"))
         assert counts.prefetched and counts.under_pressure
         assert "oom_kill 0" in files.shell(f"cat {CGROUP}/memory.events")
+
+
+@pytest.mark.slow
+def test_prefetching_goes_on_in_a_cgroup_at_its_memory_high(open_files):
+    with open_files() as files, in_cgroup(files) as inside:
+        files.shell(f"echo 6M > {CGROUP}/memory.high")
+        files.start()
+        # Each round reads all 4,096 pages.
+        assert files.counts(inside("reader walk 512 0 3 8")).used > 4096
+        assert int(files.shell(f"cat {CGROUP}/memory.current")) < 8 << 20
 
 
 @pytest.mark.slow
