@@ -15,6 +15,7 @@ from lakeml.config.schema import WorkloadConfig
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Mode
 from lakeml.subsystems.readahead.control import device_of
+from lakeml.subsystems.readahead.prefetch.control import GENERAL_MODEL
 from lakeml.subsystems.readahead.prefetch.params import SLOT, PrefetchParameters
 from lakeml.target.folders import open_folder
 from lakeml.target.kernel import Kernel
@@ -118,6 +119,16 @@ def test_one_command_removes_the_stalls_of_a_repeated_walk(open_files, tmp_path)
         assert files.kernel.slots.status(SLOT).default_guard
 
 
+@pytest.mark.slow
+def test_an_empty_slot_gets_the_bundled_model_with_its_terms(open_files):
+    model = api.load_model(GENERAL_MODEL)
+    with open_files() as files:
+        shown = json.loads(lakeml("prefetch", "--device", files.folder, "--json").stdout)
+        assert (shown["model"], shown["price"]) == (model.id, model.provenance["price"])
+        files.shell(f"reader cold {STEPS} 0 2")
+        assert files.counts(f"reader cold {STEPS}").stalls < STEPS / 2
+
+
 @stress
 @both_file_systems
 def test_successors_are_found_in_files_whose_inodes_have_been_evicted(open_files, filesystem):
@@ -171,7 +182,9 @@ def test_an_unmount_or_a_freeze_in_mid_flight_succeeds(open_files, filesystem):
 def test_settings_change_and_the_module_unloads_under_load(open_files):
     with open_files(speed=10) as files:
         files.start(rule=EVERYTHING, allowance=10**6)
-        loops = [[files.program, "cold", files.folder, "100", str(seed), "9999", "4"] for seed in (1, 2)]
+        loops = [
+            [files.program, "cold", files.folder, "100", str(seed), "9999", "4"] for seed in (1, 2)
+        ]
         load = WorkloadConfig("readers", loops, seconds=3600)
         with files.kernel.programs.in_background(load) as has_ended:
             for kib in (64, 1024, 128):

@@ -10,8 +10,10 @@ from typer.testing import CliRunner
 from lakeml import LakemlError
 from lakeml.cli.main import app
 from lakeml.deploy.conditions import Conditions
+from lakeml.models.model import load_model
 from lakeml.subsystems.klocs.params import KlocsParameters
 from lakeml.subsystems.readahead.params import ReadaheadParameters
+from lakeml.subsystems.readahead.prefetch.control import GENERAL_MODEL
 from lakeml.subsystems.tiering.params import TieringParameters
 
 OUTPUTS = {"cat": b"0-1\n", "head": b"device name\n", "stat": b"drwxr-xr-x 0:0 8:1\n"}
@@ -72,3 +74,11 @@ def test_a_model_carries_only_the_parameters_that_it_may_set():
     assert provenance == {"readahead": {"window_ms": 200, "kib": [8, 16]}}
     expected = ReadaheadParameters(200, [8, 16]).sysfs()
     assert Conditions.of(provenance, "readahead.file").parameters == expected
+
+
+def test_a_push_of_the_bundled_prefetching_model_sets_its_terms():
+    provenance = load_model(GENERAL_MODEL).provenance
+    assert Conditions.of(provenance, "prefetch").parameters == {
+        f"/sys/module/lakeml_prefetch/parameters/{key}": str(provenance[key])
+        for key in ("price", "allowance", "table_kib")
+    }
