@@ -40,6 +40,7 @@ nav:
       - how-to/let-your-model-decide.md
       - how-to/example-sched-ext.md
       - how-to/example-tcp.md
+      - how-to/example-prefetch.md
       - how-to/use-real-hardware.md
   - Papers:
       - papers/mllb.md

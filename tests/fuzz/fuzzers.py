@@ -32,6 +32,10 @@ IN_C = {
     "sbpf": ["kmod/lambdaio/portable/*.c", f"{_LAMBDA}/machine.c", f"{_LAMBDA}/jit.c"],
     "ring": [f"kmod/remote/portable/{it}.c" for it in ("calls", "region", "relay")],
     "gate": ["kmod/wave/portable/gate.c"],
+    "prefetch": [
+        f"kmod/readahead/portable/{name}.c"
+        for name in ("prefetch", "candidates", "chance", "ledger")
+    ],
     "text": ["lakeml/data/native/scan.c", f"{_SUBSYSTEMS}/blockio/native/blkparse.c"],
 }
 IN_C["ring"].append("kmod/portable/user.c")

@@ -59,6 +59,10 @@ def ring():
         yield bytes([64, 64]) + message.ljust(256 + 300, b"\0")
 
 
+def prefetch():
+    return [bytes(range(256)) * 4, bytes([9, 200, 40]) + bytes([50, 1, 0, 0] * 100)]
+
+
 def gate():
     yield bytes([0, 10, 1, 11, 8, 1, 0, 0, 9, 0, 3, 2])
 

@@ -10,7 +10,8 @@ from lakeml.kernel.netlink import slot_from
 from lakeml.runner.wire import Wire
 from support import need
 
-RUNS = {"image": 3000, "sbpf": 3000, "importers": 500, "model_file": 3000, "program_file": 3000}
+RUNS = dict.fromkeys(("image", "sbpf", "model_file", "program_file", "prefetch"), 3000)
+RUNS["importers"] = 500
 
 
 @pytest.mark.parametrize("name", fuzzers.NAMES)

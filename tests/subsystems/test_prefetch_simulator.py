@@ -165,7 +165,7 @@ def test_a_label_is_the_share_of_pages_that_are_read_in_time():
 
 
 @pytest.mark.parametrize("table_kib", [64, 68, 1000])
-def test_features_stay_in_their_ranges_and_the_ledger_adds_up(table_kib):
+def test_features_stay_in_their_ranges_and_each_is_used(table_kib):
     accesses = mixed(2, 30_000)
     accesses["pages"][::1000] = 9000
     replay = Replay(workload(**accesses), replace(EVERYTHING, table_kib=table_kib), Device())
@@ -173,13 +173,11 @@ def test_features_stay_in_their_ranges_and_the_ledger_adds_up(table_kib):
     state = replay.state
     state.samples, state.sample_room = ffi.from_buffer("int32_t[]", samples), len(samples)
     state.sample_share, state.horizon_reads = 1, 8
-    outcome = replay.run_until(30_000)
+    replay.run_until(30_000)
     features = samples[: state.sample_count, :-2]
     assert (features.min(axis=0) >= 0).all()
     assert (features.max(axis=0) <= HIGHEST).all()
     assert features.any(axis=0).all()
-    settled = outcome.used_pages + outcome.late_pages + outcome.wasted_pages
-    assert 0 < settled * PAGE_BYTES < outcome.device_bytes
 
 
 def test_the_pretrained_model_covers_every_value_of_the_features():

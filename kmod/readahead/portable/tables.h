@@ -118,9 +118,9 @@ static __always_inline u32 count_bits(u64 word)
 	return ((word + (word >> 4)) & 0x0f0f0f0f0f0f0f0fULL) * 0x0101010101010101ULL >> 56;
 }
 
-static __always_inline bool is_near(u32 position, u32 other)
+static __always_inline u32 is_near(u32 position, u32 other)
 {
-	return !!position & !!other & (position - other + NEAR <= 2 * NEAR);
+	return (position != 0) & (other != 0) & (position - other + NEAR <= 2 * NEAR);
 }
 
 /* Return the log's entry at a position, or NULL if that has been overwritten or is 0. */
