@@ -3,7 +3,8 @@
  * Times the arrival of pages of a file that is not cached, and prints each trial's time in nanoseconds.
  *
  *   calibrate FILE PAGES   a read of that many pages, up to 64
- *   calibrate FILE 0       from the start of a read of a cached page until a prefetcher has fetched the next
+ *   calibrate FILE 0       how much longer a page takes if a prefetcher fetches it, counted from the read
+ *                          of the cached page before it, than if this program asks for it
  */
 #include <err.h>
 #include <fcntl.h>
@@ -55,18 +56,19 @@ int main(int argc, char **argv)
 		/* Triangular numbers visit every part, and never repeat a stride. */
 		off_t offset = trial * (trial + 1) / 2 % TRIALS * TRIAL_BYTES + PAGE_BYTES;
 		ssize_t size = (pages ?: 1) * PAGE_BYTES;
-		int64_t began;
+		int64_t began = now_ns(), asked_for = 0;
 
 		if (!pages) {
 			posix_fadvise(file, offset, size, POSIX_FADV_WILLNEED);
 			await(mapping + offset);
+			asked_for = now_ns() - began;
 		}
 		began = now_ns();
 		if (pread(file, buffer, size, offset) != size)
 			errx(1, "%s: cannot be read, or is too short", argv[1]);
 		if (!pages)
 			await(mapping + offset + size);
-		took[trial] = now_ns() - began;
+		took[trial] = now_ns() - began - asked_for;
 	}
 	for (int trial = 0; trial < TRIALS; trial++)
 		printf("%ld\n", took[trial]);

@@ -28,7 +28,7 @@ __all__ = ["LiveBackend", "open_live"]
 
 # An emulated CPU is so slow that a stand-in at its full speed would seem to take no time.
 _EMULATED_SLOWDOWN = 10
-# These suit calibrate.c. Its cache is small, so that a read's time includes making room.
+# These suit calibrate.c.
 _CALIBRATION_MIB, _CALIBRATION_CACHE_PAGES, _LONG_READ_PAGES = 32, 1024, 64
 _FETCH_NEXT = Policy("rule", rule=Rule(sequential=1000), allowance=10_000, table_kib=64)
 
@@ -92,7 +92,7 @@ class LiveBackend:
         short_ns, long_ns = (median_ns(pages, Policy("none")) for pages in (1, _LONG_READ_PAGES))
         page_ns = max(long_ns - short_ns, 0) / (_LONG_READ_PAGES - 1)
         # The rule fetches two pages, and its decision is a part of this time.
-        wake_ns = max(median_ns(0, _FETCH_NEXT) - short_ns - page_ns, 0)
+        wake_ns = max(median_ns(0, _FETCH_NEXT) - page_ns, 0)
         return Device(max(short_ns - page_ns, 0) / 1000, page_ns / PAGE_BYTES, wake_ns / 1000)
 
     def measured_device(self) -> Device:
