@@ -9,8 +9,8 @@
 struct settings settings = {
 	.policy = BY_MODEL,
 	.rule = { 100, 300, 30, 200, 1000, 300, 80, 50 },
-	.price = 20,
-	.allowance = 200,
+	.price = 300,
+	.allowance = 120,
 	.table_kib = 4096,
 	.pages_per_second = 1 << 16,
 };
