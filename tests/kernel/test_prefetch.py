@@ -124,7 +124,7 @@ def test_an_empty_slot_gets_the_bundled_model_with_its_terms(open_files):
     model = api.load_model(GENERAL_MODEL)
     with open_files() as files:
         shown = json.loads(lakeml("prefetch", "--device", files.folder, "--json").stdout)
-        assert (shown["model"], shown["price"]) == (model.id, model.provenance["price"])
+        assert (shown["model"], shown["price"]) == (model.id, model.provenance[SLOT]["price"])
         files.shell(f"reader cold {STEPS} 0 2")
         assert files.counts(f"reader cold {STEPS}").stalls < STEPS / 2
 

@@ -37,9 +37,8 @@ def test_every_policy_is_compared_on_a_users_trace(tmp_path):
     assert max(size["lakeml"], size["best-rule"]) <= 1.25 * size["none"]
     curves = pd.read_csv(tmp_path / "trade_offs.csv")
     assert set(curves.policy) == set(POLICIES)
-    assert {"price", "allowance", "table_kib"} < {
-        *load_model(tmp_path / "model.safetensors").provenance
-    }
+    stored = load_model(tmp_path / "model.safetensors").provenance["prefetch"]
+    assert set(stored) == {"price", "allowance", "table_kib"}
 
 
 def test_a_model_is_tried_on_a_trace_that_it_has_not_seen(tmp_path):

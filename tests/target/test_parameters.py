@@ -79,6 +79,6 @@ def test_a_model_carries_only_the_parameters_that_it_may_set():
 def test_a_push_of_the_bundled_prefetching_model_sets_its_terms():
     provenance = load_model(GENERAL_MODEL).provenance
     assert Conditions.of(provenance, "prefetch").parameters == {
-        f"/sys/module/lakeml_prefetch/parameters/{key}": str(provenance[key])
+        f"/sys/module/lakeml_prefetch/parameters/{key}": str(provenance["prefetch"][key])
         for key in ("price", "allowance", "table_kib")
     }

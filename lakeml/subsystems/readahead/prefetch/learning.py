@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,8 @@ from lakeml.models.model import Model, load_model
 from lakeml.subsystems.readahead._native import ffi, lib
 from lakeml.subsystems.readahead.params import PAGE_KIB
 from lakeml.subsystems.readahead.prefetch.config import PrefetchConfig
+from lakeml.subsystems.readahead.prefetch.control import GENERAL_MODEL
+from lakeml.subsystems.readahead.prefetch.params import SLOT, PrefetchParameters
 from lakeml.subsystems.readahead.prefetch.policies import Policy, Workload
 from lakeml.subsystems.readahead.prefetch.reads import PAGE_BYTES
 from lakeml.subsystems.readahead.prefetch.simulator import FEATURES, HIGHEST, Replay
@@ -21,9 +23,8 @@ from lakeml.subsystems.readahead.prefetch.tuning import MIN_TABLE_KIB, Tuner
 
 __all__ = ["learn", "pretrained", "sample_candidates", "train_across", "untuned"]
 
-GENERAL_MODEL = Path(__file__).with_name("general.safetensors")
 # The settings that a model carries, with their values for one that has not been tuned.
-_TERMS = {"price": 300, "allowance": 120, "table_kib": 4096}
+_TERMS: dict[str, Any] = {"price": 300, "allowance": 120, "table_kib": 4096}
 _UNTUNED_TABLE_SHARE = 0.04
 _MIN_SAMPLES = 200
 # A short trace gets smaller batches, so that an epoch has about this many steps.
@@ -86,13 +87,13 @@ def learn(run: lab.Run, tuner: Tuner, rule: Policy, samples: pd.DataFrame, seed:
     model = train(run, [samples, own], seed)
     with lab.step(f"Tuning the model's price on {tuner.workload.reads.name}"):
         policy = tuner.tune(replace(policy, model=model), {})
-    model.provenance.update({key: getattr(policy, key) for key in _TERMS})
+    PrefetchParameters(**{key: getattr(policy, key) for key in _TERMS}).record_in(model.provenance)
     return policy
 
 
 def untuned(model: Model, workload: Workload) -> Policy:
     """Return the policy of a model that knows nothing of this workload but its cache's size."""
-    terms = {key: model.provenance.get(key, default) for key, default in _TERMS.items()}
+    terms = dict(model.provenance[SLOT])
     fitting = int(workload.cache_pages * _UNTUNED_TABLE_SHARE) * PAGE_KIB
     terms["table_kib"] = min(terms["table_kib"], max(fitting, MIN_TABLE_KIB))
     return Policy("model", model=model, **terms)
@@ -114,5 +115,6 @@ def train_across(
         for frame in frames
     ]
     model = train(run, thinned, seed)
-    model.provenance.update(_TERMS, trained_on=[name for name in samples if name != without])
+    PrefetchParameters(**_TERMS).record_in(model.provenance)
+    model.provenance["trained_on"] = [name for name in samples if name != without]
     return model

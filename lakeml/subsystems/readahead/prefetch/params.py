@@ -1,8 +1,6 @@
 """The parameters and statistics of the prefetcher's kernel module."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from lakeml.errors import LakemlError
 from lakeml.target.parameters import NUMBERS, TEXT, ModuleParameters, parameter, statistic
@@ -73,12 +71,3 @@ class PrefetchParameters(ModuleParameters):
             raise LakemlError(
                 f"the rule takes {_RULE_SETTINGS} whole numbers from 0 to {_MAX_SETTING:,}"
             )
-
-    def record_in(self, provenance: dict[str, Any]) -> None:
-        """Store the parameters that a model may set, as keys of the provenance itself."""
-        super().record_in({SLOT: provenance})
-
-    @classmethod
-    def sysfs_from(cls, provenance: Mapping[str, Any]) -> dict[str, str]:
-        """Return the text to write for each parameter that is a key of the provenance itself."""
-        return super().sysfs_from({SLOT: dict(provenance)})
