@@ -33,9 +33,11 @@ def run(run: lab.Run) -> None:
 
     # All training and tuning is done in the simulator, on the first 60% of each workload.
     tuners = {name: Tuner(simulator, one, options.budget) for name, one in workloads.items()}
+    # `best-rule` is the best of all the rules that can run, whether or not they are shown.
+    with_mithril = not run.has_kernel and bool({"mithril", lab.BEST_RULE} & {*chosen})
     policies, samples = {}, {}
     for name, tuner in tuners.items():
-        rules = tune_rules(run, tuner, with_mithril="mithril" in chosen)
+        rules = tune_rules(run, tuner, with_mithril)
         fixed = UNTUNED | rules
         if "pretrained" in chosen:
             fixed["pretrained"] = pretrained(tuner.workload)

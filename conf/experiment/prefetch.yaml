@@ -27,7 +27,7 @@ prefetch:
   # Whether to add the policy `across`, whose model is trained on the other workloads only, and to
   # save a model of them all as `models/general.safetensors`.
   across: false
-  # The pause before each read, in µs. If null: the trace's own, or 100 if it has no times.
+  # The pause before each read, in µs. If null: the trace's own, or 100 without exact times.
   think_us: null
   request_us: 100 # The simulated latency of a device request, in µs.
   byte_ns: 2 # The simulated time to transfer one byte, in ns.

@@ -1,5 +1,7 @@
 """`experiment=prefetch`, in the simulator."""
 
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,8 @@ import pytest
 from experiment_checks import assert_model_keys_apply, assert_refused, run_experiment
 from lakeml import LakemlError, lab, load_model, write_trace
 from lakeml.subsystems.readahead.prefetch.config import POLICIES
+from lakeml.subsystems.readahead.prefetch.policies import Outcome
+from lakeml.subsystems.readahead.prefetch.report import _relative
 from support import SHARED, lakeml, public
 
 SMALL = ("seeds=1", "prefetch.samples=4000", "model.max_epochs=4")
@@ -48,6 +52,30 @@ def test_a_model_is_tried_on_a_trace_that_it_has_not_seen(tmp_path):
     assert results.mean("t0", "across", "stalls") < results.mean("t0", "default", "stalls")
     general = load_model(tmp_path / "models/general.safetensors")
     assert general.provenance["trained_on"] == ["t0", "t1"]
+
+
+def test_a_trace_cannot_take_the_name_of_the_model_of_all_traces(tmp_path):
+    keys = "prefetch.traces=[general.parquet,other.parquet]", "prefetch.across=true"
+    with pytest.raises(LakemlError, match=r"rename general\.parquet"):
+        run_experiment("prefetch", tmp_path, *keys)
+
+
+def test_the_best_rule_may_be_one_that_is_not_shown(tmp_path):
+    keys = "workload=startups", "seeds=1", "prefetch.policies=[best-rule]"
+    with (
+        mock.patch.object(lab, "best_rule", side_effect=InterruptedError) as best_rule,
+        pytest.raises(InterruptedError),
+    ):
+        run_experiment("prefetch", tmp_path, *keys)
+    assert {*best_rule.call_args.args[2]} == {
+        *("none", "sequential", "successor", "confidence", "mithril")
+    }
+
+
+def test_counts_are_compared_with_a_base_of_zero():
+    idle, busy = Outcome(9, 0, 0, 0), Outcome(9, 0, 4096, 1)
+    table = _relative({("w", "none"): [idle], ("w", "lakeml"): [busy]}, "none")
+    assert table[["stalls", "device_bytes"]].values.tolist() == [[1, 1], [1, np.inf]]
 
 
 def test_the_model_keys_apply_or_are_refused(tmp_path):

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from lakeml import LakemlError, write_trace
@@ -226,11 +228,42 @@ def test_a_trace_without_exact_times_gets_a_think_time(tmp_path, config):
 
 
 @pytest.mark.parametrize(
+    ("submit_ns", "pauses"),
+    [
+        (np.arange(3000) // 20 * 10**9, {100_000}),
+        (0, {100_000}),
+        (np.arange(3000) * 10**6, {10**6}),
+        (np.arange(3000) // 2 * 1000, {0, 1000}),
+    ],
+)
+def test_a_coarse_clock_is_recognized_by_its_times(tmp_path, submit_ns, pauses):
+    reads = reads_of(requests().assign(submit_ns=submit_ns), tmp_path)
+    assert set(reads.rows(1, 3000)["think_ns"]) == pauses
+
+
+def test_a_null_in_one_batch_does_not_rename_the_other_devices(tmp_path):
+    frame = requests(270_000).assign(device=pd.array([7] * 269_999 + [None]))
+    # Other tools than pandas do not note that such a column holds whole numbers.
+    table = pa.Table.from_pandas(frame).replace_schema_metadata()
+    pq.write_table(table, tmp_path / "t.parquet")
+    assert len(Reads.of(tmp_path / "t.parquet", "t").file_pages) == 2
+
+
+def test_a_scan_has_nothing_to_learn_from():
+    with pytest.raises(LakemlError, match="belong to scans"):
+        sample_candidates(
+            Tuner(Simulator(), workload(np.arange(3000) * 64, 64), 1.25), EXTENTS, 999
+        )
+
+
+@pytest.mark.parametrize(
     ("change", "message"),
     [
         (lambda frame: frame.drop(columns="is_read"), "neither a block trace"),
         (lambda frame: frame[:100], "has 90 reads"),
         (lambda frame: frame[:0], "has 0 reads"),
+        (lambda _: requests(6000).assign(is_read=np.arange(6000) < 3600), "last 40% has 0 reads"),
+        (lambda _: requests(6000).assign(is_read=np.arange(6000) > 3590), "first 60% has 9 reads"),
         (lambda frame: frame.assign(size_bytes=frame.size_bytes.mask(frame.index == 7)), "row 8"),
         (lambda frame: frame.assign(offset_bytes=-1), "offset_bytes in row 1 "),
         (lambda frame: frame.assign(offset_bytes=2**62), "16 TiB"),

@@ -94,4 +94,6 @@ def choose_workloads(run: lab.Run, options: PrefetchConfig) -> dict[str, Workloa
         named = {name: bundled_trace(f"prefetch-{name}") for name in names}
     if options.across and len(named) < 2:
         raise LakemlError("prefetch.across trains on the other workloads: give at least two")
+    if options.across and (path := named.get("general")):
+        raise LakemlError(f"prefetch.across names its own model `general`: rename {path}")
     return {name: _workload(path, name, options, not paths) for name, path in named.items()}

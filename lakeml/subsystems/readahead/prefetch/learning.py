@@ -54,8 +54,9 @@ def sample_candidates(tuner: Tuner, policy: Policy, rows: int) -> pd.DataFrame:
     frame = frame[(frame.label >= 0) & (frame.read <= counts.reads - horizon)]
     if len(frame) < _MIN_SAMPLES:
         raise LakemlError(
-            f"{tuner.workload.reads.name}: its training part gives only {len(frame)} candidates, "
-            "since nearly all is cached: use a longer trace, or lower prefetch.cache_share"
+            f"{workload.reads.name}: its training part gives only {len(frame)} candidates to learn "
+            "from, since nearly all its reads are cached, or belong to scans that Linux reads "
+            "ahead: lower prefetch.cache_share, or leave lakeml out of prefetch.policies"
         )
     return frame.assign(label=frame.label / 1000)
 

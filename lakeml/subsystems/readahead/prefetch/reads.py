@@ -1,5 +1,6 @@
 """Turns a block trace or a page-cache recording into reads of pages, which are kept on disk."""
 
+import math
 import os
 import tempfile
 import weakref
@@ -22,7 +23,10 @@ WRITE = EVENTS.index("dirty")
 PAGE_BYTES = PAGE_KIB * 1024
 TRAINING_SHARE = 0.6
 DEFAULT_THINK_US = 100
-MIN_READS = 2000
+MIN_READS, _MIN_PART_READS = 2000, 200
+# A clock is coarse if it ticks more slowly than the default think time, and this share of the
+# accesses have the time of the one before them.
+_TIED_SHARE = 0.05
 # LAKEML_PREFETCH_PAGE_LIMIT, and the most that one system call reads.
 _PAGE_LIMIT, _MAX_READ_PAGES = 0xFFFF0000, 1 << 19
 _MAX_THINK_NS = 10**9
@@ -118,13 +122,35 @@ class Reads:
             stored = np.memmap(self._spool, self._stored, "r+")
             stored[:] = stored[stored["ts_ns"].argsort(kind="stable")]
             stored.flush()
+        self._check_parts_have_reads()
+        if think_ns is None and self._has_coarse_clock():
+            self.think_ns = DEFAULT_THINK_US * 1000
+
+    def _check_parts_have_reads(self) -> None:
+        parts = {"first 60%": (0, self.scored_from), "last 40%": (self.scored_from, len(self))}
+        for part, bounds in parts.items():
+            reads = sum(int((rows["kind"] != WRITE).sum()) for rows in self.batches(*bounds))
+            if reads < _MIN_PART_READS:
+                raise LakemlError(
+                    f"its {part} has {reads} reads and page faults among its writes, and training "
+                    f"and scoring each need {_MIN_PART_READS}: use another part of the trace"
+                )
+
+    def _has_coarse_clock(self) -> bool:
+        """Return whether the times hide the pauses, as whole seconds do."""
+        tick_ns = ties = 0
+        for rows in self.batches(1):
+            tick_ns = math.gcd(tick_ns, np.gcd.reduce(rows["think_ns"]))
+            ties += int((rows["think_ns"] == 0).sum())
+        return ties > _TIED_SHARE * len(self) and not 0 < tick_ns <= DEFAULT_THINK_US * 1000
 
     def _encode(self, part: pd.DataFrame) -> np.ndarray:
         """Number the files of these accesses, note their sizes, and return the rows to store."""
         names = part[["device", "inode"]]
         codes = names.groupby([*names], sort=False, dropna=False, observed=True).ngroup()
-        distinct = names[~codes.duplicated()].astype(str).itertuples(index=False, name=None)
-        numbers = [self._files.setdefault(name, len(self._files)) for name in distinct]
+        distinct = names[~codes.duplicated()].itertuples(index=False, name=None)
+        keys = [(str(device), str(inode)) for device, inode in distinct]
+        numbers = [self._files.setdefault(key, len(self._files)) for key in keys]
         if len(self._files) > MAX_FILES:
             raise LakemlError(f"the simulator takes {MAX_FILES:,} files: use a part of this trace")
         if part.pages.max() > _MAX_READ_PAGES or part.page.max() >= _PAGE_LIMIT - _MAX_READ_PAGES:
@@ -145,7 +171,7 @@ class Reads:
 
     @classmethod
     def of(cls, path: Path, name: str, think_us: float | None = None) -> "Reads":
-        """Read a trace. ``think_us`` replaces its own pauses, which it may lack."""
+        """Read a trace. ``think_us`` replaces its own pauses, which may be unknown."""
         check_parquet(path)
         with trace.open_trace(path) as (parquet, attrs), errors_prefixed_with(path):
             present = parquet.schema_arrow.names
@@ -166,7 +192,9 @@ class Reads:
             def parts() -> Iterator[pd.DataFrame]:
                 first = 0
                 for batch in trace.batches(parquet, columns):
-                    rows = batch.to_pandas().set_axis(pd.RangeIndex(first, first + len(batch)))
+                    # A null must not turn the other numbers of its batch into floats.
+                    rows = batch.to_pandas(integer_object_nulls=True, ignore_metadata=True)
+                    rows.index += first
                     first += len(batch)
                     yield convert(rows)
 

@@ -1,5 +1,6 @@
 """The report of `experiment=prefetch`."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import astuple, replace
 
@@ -55,6 +56,11 @@ def _variants(policy: Policy) -> list[Policy]:
     ]
 
 
+def _ratio(count: float, base: float) -> float:
+    """Return a count relative to another, which may be 0."""
+    return count / base if base else math.inf if count else 1
+
+
 def trade_offs(
     simulator: Simulator, workloads: Mapping[str, Workload], policies: Policies
 ) -> pd.DataFrame:
@@ -66,8 +72,8 @@ def trade_offs(
             for policy_name, policy in policies[name].items():
                 for variant in _variants(policy):
                     outcome = simulator.run(workload, variant)
-                    size = outcome.device_bytes / max(base.device_bytes, 1)
-                    rows.append((name, policy_name, size, outcome.stalls / max(base.stalls, 1)))
+                    size = _ratio(outcome.device_bytes, base.device_bytes)
+                    rows.append((name, policy_name, size, _ratio(outcome.stalls, base.stalls)))
     return pd.DataFrame(rows, columns=["workload", "policy", "device_bytes", "stalls"])
 
 
@@ -83,7 +89,7 @@ def compare_with_simulator(
             simulated = Simulator(Device(*times)).run(workloads[name], policies[name][policy])
             for metric in HEADLINE:
                 ours, theirs = getattr(simulated, metric), getattr(measured, metric)
-                error = f"{ours / max(theirs, 1) - 1:+.1%}"
+                error = f"{_ratio(ours, theirs) - 1:+.1%}"
                 rows.append((name, policy, metric, f"{theirs:,}", f"{ours:,}", error))
     columns = ["workload", "policy", "metric", "live", "simulated", "difference"]
     return pd.DataFrame(rows, columns=columns)
@@ -126,7 +132,7 @@ def _relative(outcomes: Outcomes, base: str) -> pd.DataFrame:
         names: np.mean([[getattr(seed, metric) for metric in HEADLINE] for seed in seeds], axis=0)
         for names, seeds in outcomes.items()
     }
-    rows = [(*names, *mean / means[names[0], base].clip(min=1)) for names, mean in means.items()]
+    rows = [(*names, *map(_ratio, mean, means[names[0], base])) for names, mean in means.items()]
     return pd.DataFrame(rows, columns=["workload", "policy", *HEADLINE])
 
 

@@ -34,6 +34,8 @@ _MITHRIL = {
 
 def describe(policy: Policy) -> str:
     """Return a policy's settings as text."""
+    if policy == NO_PREFETCHING:
+        return "no prefetching"
     if policy.method == "linux":
         return f"Linux's readahead, up to {policy.readahead_kib} KiB"
     settings = Rule(*policy.rule)._asdict() if policy.rule else {}
