@@ -150,7 +150,9 @@ def test_only_an_enforcing_policy_holds_back_readahead_and_only_for_reads(open_f
         assert files.cached_after("reader scan 8") == 8
         assert files.cached_after("dd if=$0/a of=/dev/null bs=40k count=1 status=none") == 10
         assert files.cached_after("reader fault") == fault
-        # A long scan is left to Linux.
+        assert files.counts("reader drop; reader scan 512").stalls == 512
+        # Every other policy leaves a long scan to Linux.
+        files.set(policy="rule")
         assert files.counts("reader drop; reader scan 512").stalls < 400
         assert not files.counts("dd if=$0/a of=/dev/null iflag=direct bs=4k count=8").reads
         for mode, policy in ((Mode.SHADOW, "none"), (Mode.ENFORCE, "model"), (Mode.OFF, "none")):

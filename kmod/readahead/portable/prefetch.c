@@ -8,8 +8,10 @@
 #define MAX_STRAYED	4
 /* It is a source only with this much support. Each candidate costs an inference, so weak ones are left out. */
 #define CURSOR_SUPPORT	3
-/* The readers of a scan may be this far from the page that the prefetcher last saw. */
-#define SCAN_LEAD_PAGES	8192
+/* The reader of a scan may be this far beyond the page that the prefetcher last saw. */
+#define SCAN_LEAD_PAGES	1024
+/* A file has one scan at most in each region of this size. */
+#define REGION_PAGES	8192
 /* Of a larger read, only the last pages are noted as seen. */
 #define MAX_NOTED_PAGES	4096
 
@@ -95,7 +97,7 @@ static void average(u32 *mean, bool sample, u32 shift)
 
 static u32 scan_slot(u32 file, u32 page)
 {
-	return lakeml_set_of(key_of(file, page / SCAN_LEAD_PAGES), SCANS);
+	return lakeml_set_of(key_of(file, page / REGION_PAGES), SCANS);
 }
 
 bool lakeml_prefetch_is_scan(const struct lakeml_prefetcher *prefetcher, u32 file, u32 page)
@@ -103,10 +105,10 @@ bool lakeml_prefetch_is_scan(const struct lakeml_prefetcher *prefetcher, u32 fil
 	u32 i;
 
 	for (i = 0; i < 2; i++) {
-		u64 scan = __atomic_load_n(&prefetcher->scans[scan_slot(file, page - i * SCAN_LEAD_PAGES)],
+		u64 scan = __atomic_load_n(&prefetcher->scans[scan_slot(file, page - i * REGION_PAGES)],
 					   __ATOMIC_RELAXED);
 
-		if (scan >> 32 == file && page + 1 - (u32)scan <= SCAN_LEAD_PAGES >> 3)
+		if (scan >> 32 == file && page + 1 - (u32)scan <= SCAN_LEAD_PAGES)
 			return true;
 	}
 	return false;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The probes. They report reads and faults, and hold back Linux's readahead. None takes a lock. */
+/* The probes. They report reads and faults, and hold back Linux's readahead. None waits for the worker. */
 #include <linux/backing-dev.h>
 #include <linux/delay.h>
 #include <linux/hash.h>
@@ -39,6 +39,15 @@ static void inspect_pages(struct address_space *mapping, struct lakeml_read *rea
 	read->arriving = found[PAGE_IS_ARRIVING];
 }
 
+/* Linux reads ahead in a scan. It also does while the worker, which alone recognizes scans, is far behind. */
+static bool is_left_to_linux(const struct lakeml_prefetcher *tables, const struct event *event)
+{
+	u32 file = files_find(&event->handle);
+
+	return READ_ONCE(settings.policy) != BY_NONE &&
+	       (queue_is_filling() || (file && lakeml_prefetch_is_scan(tables, file, event->read.page)));
+}
+
 static void report(const struct lakeml_prefetcher *tables, const struct access *access, bool is_fault)
 {
 	struct event event = { .read = { 0, current->pid, access->page, access->pages, .is_fault = is_fault } };
@@ -52,12 +61,8 @@ static void report(const struct lakeml_prefetcher *tables, const struct access *
 	this_cpu_inc(totals[READS]);
 	if (event.read.absent || event.read.arriving)
 		this_cpu_inc(totals[STALLS]);
-	if (event.read.absent && !is_fault) {
-		u32 file = files_find(&event.handle);
-		bool is_scan = file && lakeml_prefetch_is_scan(tables, file, access->page);
-
-		WRITE_ONCE(*own_note(), is_scan ? 0 : note_for(mapping, access->asked_end));
-	}
+	if (event.read.absent && !is_fault)
+		WRITE_ONCE(*own_note(), is_left_to_linux(tables, &event) ? 0 : note_for(mapping, access->asked_end));
 	/* This is the cgroup that the read's own pages are charged to. */
 	event.memcg = get_mem_cgroup_from_mm(NULL);
 	if (queue_put(&event)) {

@@ -14,7 +14,8 @@ enum page_state page_state(struct address_space *mapping, pgoff_t page)
 
 	if (!folio || xa_is_value(folio))
 		return PAGE_IS_ABSENT;
-	return folio_test_uptodate(folio) ? PAGE_IS_READY : PAGE_IS_ARRIVING;
+	/* folio_test_uptodate() would assert that the folio has not become a part of another meanwhile. */
+	return test_bit(PG_uptodate, (const unsigned long *)&folio->flags) ? PAGE_IS_READY : PAGE_IS_ARRIVING;
 }
 
 static u64 pages_within_file(const struct address_space *mapping, u64 page, u64 pages)

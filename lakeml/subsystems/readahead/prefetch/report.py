@@ -89,9 +89,8 @@ def compare_with_simulator(
             simulated = Simulator(Device(*times)).run(workloads[name], policies[name][policy])
             for metric in HEADLINE:
                 ours, theirs = getattr(simulated, metric), getattr(measured, metric)
-                error = f"{_ratio(ours, theirs) - 1:+.1%}"
-                rows.append((name, policy, metric, f"{theirs:,}", f"{ours:,}", error))
-    columns = ["workload", "policy", "metric", "live", "simulated", "difference"]
+                rows.append((name, policy, metric, theirs, ours, round(_ratio(ours, theirs), 3)))
+    columns = ["workload", "policy", "metric", "live", "simulated", "ratio"]
     return pd.DataFrame(rows, columns=columns)
 
 
