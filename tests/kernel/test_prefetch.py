@@ -289,7 +289,7 @@ def test_the_guard_trips_on_a_wasteful_model_and_not_on_a_sparing_one(open_files
     with open_files() as files:
         slots, readahead = files.kernel.slots, files.cached_after("reader scan 8")
         slots.push(SLOT, model_of(0.025, 0.025).image)
-        files.start(guard=True, policy="model", allowance=50)
+        files.start(guard=True, policy="model", price=20, allowance=50)
         counts = files.counts("; ".join(random_reads() for _ in range(3)))
         # Nearly all that it prefetches is wasted, but that is little beside what is read.
         assert counts.wasted > max(400, 10 * counts.used) and slots.status(SLOT).mode == "enforce"
