@@ -7,11 +7,11 @@ from lakeml import lab
 from lakeml.config.schema import check_names, check_range
 from lakeml.errors import LakemlError
 from lakeml.subsystems.readahead.params import PAGE_KIB
+from lakeml.subsystems.readahead.prefetch.params import MIN_TABLE_KIB
 from lakeml.subsystems.readahead.prefetch.policies import Workload
 from lakeml.subsystems.readahead.prefetch.programs import PROGRAMS
 from lakeml.subsystems.readahead.prefetch.reads import Reads
 from lakeml.subsystems.readahead.prefetch.simulator import Device
-from lakeml.subsystems.readahead.prefetch.tuning import MIN_TABLE_KIB
 from lakeml.system.files import bundled_trace
 
 __all__ = ["PrefetchConfig", "choose_workloads"]

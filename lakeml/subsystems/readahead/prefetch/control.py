@@ -8,11 +8,10 @@ from typing import Any
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Mode
 from lakeml.subsystems.readahead.control import device_of
-from lakeml.subsystems.readahead.prefetch.params import NO_SCOPE, SLOT, PrefetchParameters
+from lakeml.subsystems.readahead.prefetch.params import CGROUPS, NO_SCOPE, SLOT, PrefetchParameters
 from lakeml.target.kernel import Kernel
 
 GENERAL_MODEL = Path(__file__).with_name("general.safetensors")
-_CGROUPS = "/sys/fs/cgroup"
 # The magic numbers of ext4 and XFS, as `stat -f` prints them.
 _FILE_SYSTEMS = ("ef53", "58465342")
 
@@ -36,9 +35,9 @@ def _cgroup_path(kernel: Kernel, name: str) -> str:
     """Return a cgroup's path within its hierarchy. Raise if there is no such cgroup."""
     if name == "none":
         return name
-    path = posixpath.normpath("/" + name.removeprefix(_CGROUPS).lstrip("/"))
-    if not kernel.files.exists(f"{_CGROUPS}{path}/cgroup.controllers"):
-        raise LakemlError(f"there is no cgroup {name}: give its path below {_CGROUPS} (cgroup v2)")
+    path = posixpath.normpath("/" + name.removeprefix(CGROUPS).lstrip("/"))
+    if not kernel.files.exists(f"{CGROUPS}{path}/cgroup.controllers"):
+        raise LakemlError(f"there is no cgroup {name}: give its path below {CGROUPS} (cgroup v2)")
     return path
 
 

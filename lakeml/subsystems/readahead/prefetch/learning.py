@@ -15,11 +15,11 @@ from lakeml.subsystems.readahead._native import ffi, lib
 from lakeml.subsystems.readahead.params import PAGE_KIB
 from lakeml.subsystems.readahead.prefetch.config import PrefetchConfig
 from lakeml.subsystems.readahead.prefetch.control import GENERAL_MODEL
-from lakeml.subsystems.readahead.prefetch.params import SLOT, PrefetchParameters
+from lakeml.subsystems.readahead.prefetch.params import MIN_TABLE_KIB, SLOT, PrefetchParameters
 from lakeml.subsystems.readahead.prefetch.policies import Policy, Workload
 from lakeml.subsystems.readahead.prefetch.reads import PAGE_BYTES
 from lakeml.subsystems.readahead.prefetch.simulator import FEATURES, HIGHEST, Replay
-from lakeml.subsystems.readahead.prefetch.tuning import MIN_TABLE_KIB, Tuner
+from lakeml.subsystems.readahead.prefetch.tuning import Tuner
 
 __all__ = ["learn", "pretrained", "sample_candidates", "train_across", "untuned"]
 
@@ -80,8 +80,10 @@ def train(run: lab.Run, samples: Sequence[pd.DataFrame], seed: int) -> Model:
 def learn(run: lab.Run, tuner: Tuner, rule: Policy, samples: pd.DataFrame, seed: int) -> Policy:
     """Train a model on a rule's samples and then on its own too, and return its tuned policy.
 
-    What a policy fetches early is no candidate later, so each policy meets other candidates. The
-    tuned table size, price and allowance are stored in the model, so that a push sets them too.
+    Pages that a policy has fetched are not proposed again, so its candidates depend on its own
+    decisions. The second round corrects for that shift in the distribution.
+
+    The tuned table size, price and allowance are stored in the model, so that a push sets them.
     """
     policy = replace(rule, method="model", rule=(), model=train(run, [samples], seed))
     own = sample_candidates(tuner, policy, run.params("prefetch", PrefetchConfig).samples)
@@ -108,7 +110,7 @@ def pretrained(workload: Workload) -> Policy:
 def train_across(
     run: lab.Run, samples: Mapping[str, pd.DataFrame], seed: int, without: str | None = None
 ) -> Model:
-    """Train a model on equally many samples of each workload, but for the one left out."""
+    """Train a model on equally many samples of every workload except ``without``."""
     frames = [frame for name, frame in samples.items() if name != without]
     count = max(map(len, frames)) // 2
     thinned = [

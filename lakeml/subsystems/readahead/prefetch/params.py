@@ -10,6 +10,9 @@ SLOT = "prefetch"
 LIVE_POLICIES = ("model", "rule", "none")
 # The value of each of the scope's parameters while it is not set.
 NO_SCOPE: dict[str, str | int] = {"device": "none", "cgroup": "none", "pid": 0}
+CGROUPS = "/sys/fs/cgroup"
+# LAKEML_MIN_TABLE_KIB and LAKEML_MAX_TABLE_KIB.
+MIN_TABLE_KIB, MAX_TABLE_KIB = 64, 1 << 20
 _RULE_SETTINGS = 8
 _MAX_SETTING = 1_000_000
 
@@ -48,7 +51,9 @@ class PrefetchParameters(ModuleParameters):
         provenance_key="allowance",
     )
     table_kib: int | None = parameter(
-        "The memory for all tables, in KiB.", (64, 1 << 20), provenance_key="table_kib"
+        "The memory for all tables, in KiB.",
+        (MIN_TABLE_KIB, MAX_TABLE_KIB),
+        provenance_key="table_kib",
     )
     pages_per_second: int | None = parameter("The most pages to prefetch per second.", (1, 1 << 24))
 

@@ -184,9 +184,9 @@ class Reads:
                     f"is neither a block trace, with the columns {', '.join(_BLOCK_COLUMNS)}, nor "
                     f"a recording of probe=pagecache, with {', '.join(_PAGE_COLUMNS)}"
                 )
-            config = attrs["config"]
-            is_coarse = config.get("time_resolution_ns", 1) > 1000 * DEFAULT_THINK_US
-            if think_us is None and (is_coarse or not config.get("has_times", True)):
+            info = trace.TraceInfo.from_attrs(attrs)
+            is_coarse = info.config.get("time_resolution_ns", 1) > 1000 * DEFAULT_THINK_US
+            if think_us is None and (is_coarse or not info.has_times):
                 think_us = DEFAULT_THINK_US
 
             def parts() -> Iterator[pd.DataFrame]:

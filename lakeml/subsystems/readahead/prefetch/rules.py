@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from lakeml import lab
+from lakeml.subsystems.readahead.prefetch.params import MIN_TABLE_KIB
 from lakeml.subsystems.readahead.prefetch.policies import Mithril, Policy, Rule
-from lakeml.subsystems.readahead.prefetch.tuning import MIN_TABLE_KIB, NO_PREFETCHING, Tuner
+from lakeml.subsystems.readahead.prefetch.tuning import NO_PREFETCHING, Tuner
 
 __all__ = ["UNTUNED", "tune_rules"]
 

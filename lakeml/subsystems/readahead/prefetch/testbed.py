@@ -13,7 +13,7 @@ from lakeml.config.schema import WorkloadConfig
 from lakeml.errors import LakemlError
 from lakeml.subsystems.readahead.control import device_of
 from lakeml.subsystems.readahead.params import PAGE_KIB
-from lakeml.subsystems.readahead.prefetch.params import SLOT, PrefetchParameters
+from lakeml.subsystems.readahead.prefetch.params import CGROUPS, SLOT, PrefetchParameters
 from lakeml.subsystems.readahead.prefetch.policies import Outcome, Policy, Rule
 from lakeml.subsystems.readahead.prefetch.reads import PAGE_BYTES
 from lakeml.subsystems.readahead.workloads import readahead_path
@@ -23,8 +23,7 @@ from lakeml.target.kernel import Kernel
 MIN_CACHE_PAGES = 64
 # The tables with which the module counts for a policy that has none, as in the simulator.
 _FREE_TABLE_KIB = 1024
-_CGROUPS = "/sys/fs/cgroup"
-_MAKE_CGROUP = f"""cd {_CGROUPS}
+_MAKE_CGROUP = f"""cd {CGROUPS}
     grep -qw memory cgroup.subtree_control || echo +memory > cgroup.subtree_control; mkdir "$0" """
 _REMOVE_CGROUP = """test -d "$0" || exit 0; echo 1 > "$0/cgroup.kill"
     while grep -q 'populated 1' "$0/cgroup.events"; do sleep 0.05; done; rmdir "$0" """
@@ -73,7 +72,7 @@ def _outcome_at(pause: dict[str, Any]) -> Outcome:
 
 @contextmanager
 def _new_cgroup(kernel: Kernel) -> Iterator[str]:
-    path = f"{_CGROUPS}/lakeml-{uuid.uuid4().hex}"
+    path = f"{CGROUPS}/lakeml-{uuid.uuid4().hex}"
     with kernel.programs.finally_running("sh", "-ec", _REMOVE_CGROUP, path):
         kernel.programs.run("sh", "-ec", _MAKE_CGROUP, path)
         yield path
@@ -87,7 +86,7 @@ def _parameters(policy: Policy, device: str, cgroup: str) -> PrefetchParameters:
         allowance=policy.allowance,
         table_kib=policy.table_kib or _FREE_TABLE_KIB,
         device=device,
-        cgroup=cgroup.removeprefix(_CGROUPS),
+        cgroup=cgroup.removeprefix(CGROUPS),
         pid=0,
     )
 

@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 
 from lakeml.subsystems.readahead.params import PAGE_KIB
+from lakeml.subsystems.readahead.prefetch.params import MAX_TABLE_KIB, MIN_TABLE_KIB
 from lakeml.subsystems.readahead.prefetch.policies import Policy, Workload
 from lakeml.subsystems.readahead.prefetch.simulator import Simulator
 
 __all__ = ["Tuner"]
 
 NO_PREFETCHING = Policy("none")
-# LAKEML_MIN_TABLE_KIB and LAKEML_MAX_TABLE_KIB.
-MIN_TABLE_KIB, MAX_TABLE_KIB = 64, 1 << 20
 _TABLE_SHARES = (0, 0.01, 0.02, 0.04, 0.08, 0.16)
-PRICES = (10, 30, 100, 300, 1000, 10_000)
+_PRICES = (10, 30, 100, 300, 1000, 10_000)
 # Bytes count a little even within the budget, so that none are spent in vain: a fifth more of them
 # must save one stall in a hundred.
 _BYTE_WEIGHT = 0.05
@@ -26,6 +25,11 @@ _BYTE_WEIGHT = 0.05
 _EXCESS_WEIGHT = 0.5
 _PASSES = 2
 _CALIBRATION_STEPS = 4
+# Calibration aims this far below the budget, so that its last step lands within it.
+_BUDGET_MARGIN = 0.002
+# The allowance, in thousandths, that adds about the bytes of `none`. It is below 1,000, because a
+# wasted page also evicts one that may be needed again.
+_ALLOWANCE_PER_BUDGET = 700
 
 # The values that each setting may take, in order. A setting is a field of a policy, or a dotted
 # name such as `rule.depth`.
@@ -86,12 +90,11 @@ class Tuner:
         return self._estimated_cost(policy) if self._fits(policy) else math.inf
 
     def calibrate(self, policy: Policy) -> Policy:
-        """Return the policy with the allowance that spends as much of the budget as is of use."""
+        """Return the policy with the allowance that has the lowest cost within the budget."""
         most, tried = round(1000 * (self.budget - 1)) * 2, [policy]
         for _ in range(_CALIBRATION_STEPS):
-            # A wasted page is itself a byte, and it also evicts one that may be needed again.
-            slack = self.budget - 0.002 - self._measure(tried[-1])[1]
-            allowance = int(np.clip(tried[-1].allowance + slack * 700, 0, most))
+            slack = self.budget - _BUDGET_MARGIN - self._measure(tried[-1])[1]
+            allowance = int(np.clip(tried[-1].allowance + slack * _ALLOWANCE_PER_BUDGET, 0, most))
             tried.append(replace(policy, allowance=allowance))
         while not any(map(self._fits, tried)) and tried[-1].allowance:
             tried.append(replace(policy, allowance=tried[-1].allowance * 2 // 3))
@@ -113,7 +116,7 @@ class Tuner:
 
     def tune(self, policy: Policy, grid: Grid) -> Policy:
         """Search these settings by coordinate descent, and the table size, price and allowance."""
-        grid = {"table_kib": self.table_sizes, "price": PRICES, **grid}
+        grid = {"table_kib": self.table_sizes, "price": _PRICES, **grid}
         for _ in range(_PASSES):
             policy = start = self.calibrate(policy)
             for name, values in grid.items():
