@@ -1,78 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Lays a model out for its paths, and chooses among them. */
+/* Loads a model, and chooses among its paths. */
 #include "paths.h"
 
 /* An FPU section costs about 200 ns, in which the scalar path does this many multiply-adds. */
 #define SECTION_WORTH 1024
-#define MAX_BLOCK 32
-/* A block's levels should stay in the first-level cache beside a tile's weights. */
-#define BLOCK_BYTES (12 << 10)
 #define TRIAL_ROWS 8
 #define TRIALS 5
 /* A faster model runs several times in a trial, or the clock would be most of it. */
 #define TRIAL_NS 2000
-
-bool lakeml_packed_alloc(struct lakeml_packed *packed, size_t weight_bytes)
-{
-	size_t vector = ALIGN(packed->outputs * sizeof(s32), LAKEML_ALIGNMENT);
-	size_t used = packed->dense->layer->outputs * sizeof(s32);
-	u8 *start;
-
-	packed->memory = lakeml_alloc(LAKEML_ALIGNMENT + 2 * vector + weight_bytes);
-	if (!packed->memory)
-		return false;
-	start = PTR_ALIGN((u8 *)packed->memory, LAKEML_ALIGNMENT);
-	packed->bias = memcpy(start, packed->dense->bias, used);
-	packed->scale = memcpy(start + vector, packed->dense->scale, used);
-	packed->weights = start + 2 * vector;
-	return true;
-}
-
-static void plan_destroy(struct lakeml_plan *plan)
-{
-	u32 i;
-
-	for (i = 0; i < LAKEML_MAX_LAYERS; i++)
-		lakeml_free(plan->packed[i].memory);
-	lakeml_free(plan->inputs);
-	memset(plan, 0, sizeof(*plan));
-	plan->path = LAKEML_PATH_SCALAR;
-}
-
-static bool plan_init(struct lakeml_engine *engine, struct lakeml_plan *plan, enum lakeml_path path)
-{
-	const struct lakeml_net *net = &engine->net;
-	bool scalar = path == LAKEML_PATH_SCALAR;
-	size_t widest = net->inputs * sizeof(u16);
-	int i;
-
-	plan->path = path;
-	for (i = net->stages - 1; i >= 0; i--) {
-		const struct lakeml_stage *stage = &net->stage[i];
-		struct lakeml_packed *packed = &plan->packed[i];
-		bool bytes = stage->dense.layer->weight_bytes == 1 && stage->dense.input_top <= 127;
-
-		packed->dense = &stage->dense;
-		packed->top = stage->dense.layer->top;
-		packed->activation = stage->dense.layer->activation;
-		packed->in_bytes = bytes && !scalar ? 1 : 2;
-		if (stage->lstm)
-			packed->out_bytes = 2;
-		else
-			packed->out_bytes = (u32)i + 1 < net->stages ? packed[1].in_bytes : 4;
-		if (!(scalar ? lakeml_scalar_pack(packed) : lakeml_vector_pack(packed, path)))
-			return false;
-		widest = lakeml_max(widest, packed->outputs *
-				    (packed->activation == LAKEML_ACT_RELU ? packed->out_bytes : 4));
-		widest = lakeml_max(widest, stage->layer->outputs * sizeof(u16));
-		widest = lakeml_max(widest, stage->dense.layer->inputs * sizeof(u16));
-	}
-	engine->stride = lakeml_max(engine->stride, ALIGN(widest, LAKEML_ALIGNMENT));
-	engine->block = lakeml_clamp(BLOCK_BYTES / engine->stride, 4, MAX_BLOCK);
-	if (!scalar)
-		plan->inputs = lakeml_vector_pack_inputs(net);
-	return scalar || plan->inputs;
-}
 
 /*
  * Test the vector plan on synthetic rows. Sets @best to its best time, or to 0 if its answers
@@ -119,10 +54,10 @@ static int try_vector(struct lakeml_engine *engine, u64 *best)
 
 static int use_path(struct lakeml_engine *engine, enum lakeml_path path, u64 *time)
 {
-	plan_destroy(&engine->vector);
+	lakeml_plan_destroy(&engine->vector);
 	if (path == LAKEML_PATH_SCALAR)
 		return 0;
-	return plan_init(engine, &engine->vector, path) ? try_vector(engine, time) : -ENOMEM;
+	return lakeml_plan_init(engine, &engine->vector, path) ? try_vector(engine, time) : -ENOMEM;
 }
 
 static int use_best_path(struct lakeml_engine *engine)
@@ -169,12 +104,12 @@ int lakeml_engine_init(struct lakeml_engine *engine, const void *image, size_t s
 		return -EOPNOTSUPP;
 	}
 	if (engine->net.trees.forest)
-		return 0;
+		return lakeml_forest_load(engine, path, why);
 	engine->has_fallback = engine->net.fallback.header &&
 			       engine->net.cost + engine->net.fallback.cost <= max_cost;
 
 	*why = "there is not enough memory for the model";
-	if (!plan_init(engine, &engine->scalar, LAKEML_PATH_SCALAR) ||
+	if (!lakeml_plan_init(engine, &engine->scalar, LAKEML_PATH_SCALAR) ||
 	    !lakeml_shallow_pack(&engine->shallow, &engine->net))
 		return -ENOMEM;
 	err = path == LAKEML_PATH_BEST ? use_best_path(engine) : use_path(engine, path, &time);
@@ -186,8 +121,9 @@ int lakeml_engine_init(struct lakeml_engine *engine, const void *image, size_t s
 
 void lakeml_engine_destroy(struct lakeml_engine *engine)
 {
+	lakeml_forest_unload(engine);
 	lakeml_free(engine->shallow.words);
 	engine->shallow.words = NULL;
-	plan_destroy(&engine->scalar);
-	plan_destroy(&engine->vector);
+	lakeml_plan_destroy(&engine->scalar);
+	lakeml_plan_destroy(&engine->vector);
 }

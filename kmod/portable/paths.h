@@ -20,12 +20,28 @@ struct lakeml_pass {
 	size_t stride;
 };
 
+/* plan.c. Planning fails only for want of memory. */
+bool lakeml_plan_init(struct lakeml_engine *engine, struct lakeml_plan *plan, enum lakeml_path path);
+void lakeml_plan_destroy(struct lakeml_plan *plan);
 /* Allocates packed's arrays, for its padded outputs. */
 bool lakeml_packed_alloc(struct lakeml_packed *packed, size_t weight_bytes);
 
 /* infer.c. Answer rows by the quantized layers alone, and return the flags of enum lakeml_run_flag. */
 u32 lakeml_engine_layers(const struct lakeml_engine *engine, const s64 *rows, size_t count,
 			 s64 *answers, void *scratch);
+
+/* network.c. Both return LAKEML_OUT_OF_RANGE or 0. Call the second only in an FPU section. */
+size_t lakeml_network_scratch(const struct lakeml_engine *engine, size_t count);
+u32 lakeml_network_scalar(const struct lakeml_engine *engine, const s64 *row, s64 *answer, void *scratch);
+u32 lakeml_network_vector(const struct lakeml_engine *engine, const s64 *rows, size_t count,
+			  s64 *answers, void *scratch);
+
+/* forest_run.c. These do for a forest what the engine's functions of the same names do. */
+int lakeml_forest_load(struct lakeml_engine *engine, u32 path, const char **why);
+void lakeml_forest_unload(struct lakeml_engine *engine);
+size_t lakeml_forest_scratch(const struct lakeml_engine *engine, size_t count);
+u32 lakeml_forest_run(const struct lakeml_engine *engine, const s64 *rows, size_t count, s64 *answers,
+		      void *scratch);
 
 /* scalar.c. A list has room for a u64 for each input. */
 bool lakeml_scalar_pack(struct lakeml_packed *packed);

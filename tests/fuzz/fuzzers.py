@@ -12,21 +12,9 @@ from support import ROOT
 
 HERE = Path(__file__).parent
 _LAMBDA, _SUBSYSTEMS = "lakeml/subsystems/lambdaio/native", "lakeml/subsystems"
-_ENGINE = (
-    "image",
-    "load",
-    "infer",
-    "fallback",
-    "forest",
-    "scalar",
-    "shallow",
-    "vector_pack",
-    "user",
-    "wide",
-)
 # The sources of each one in C. Their folders are searched for headers.
 IN_C = {
-    "image": [f"kmod/portable/{name}.c" for name in (*_ENGINE, "avx2", "avx512", "vnni")],
+    "image": ["kmod/portable/*.c"],
     "table": ["kmod/portable/table.c"],
     "events": [f"kmod/portable/{name}.c" for name in ("history/*", "table", "user")],
     "sbpf": ["kmod/lambdaio/portable/*.c", f"{_LAMBDA}/machine.c", f"{_LAMBDA}/jit.c"],
