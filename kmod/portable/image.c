@@ -162,6 +162,7 @@ static const char *parse_stage(struct lakeml_net *net, const struct lakeml_layer
 	stage->dense.layer = layer;
 	stage->dense.input = net->stages ? NULL : net->input;
 	stage->dense.input_top = top;
+	net->is_chain = layer->kind == LAKEML_LAYER_DENSE && (net->is_chain || !net->stages);
 	net->stages++;
 	why = layer->kind == LAKEML_LAYER_LSTM ? parse_lstm(stage, last) :
 						 parse_dense(&stage->dense, last);

@@ -52,6 +52,7 @@ struct lakeml_net {
 	bool has_log;
 	bool has_range;		/* false for trees that do not record theirs */
 	bool exact;		/* no input needs a shift */
+	bool is_chain;		/* every layer is a plain dense one that reads the layer before it */
 	u64 cost;		/* multiply-adds for one row, or their equal in work */
 	struct lakeml_trees trees;
 	struct lakeml_float_net fallback;

@@ -74,7 +74,7 @@ bool lakeml_shallow_pack(struct lakeml_shallow *shallow, const struct lakeml_net
 	u32 units, j;
 	s64 widest;
 
-	if (net->stages != 2 || net->stage[0].lstm || hidden->layer->activation != LAKEML_ACT_RELU ||
+	if (!net->is_chain || net->stages != 2 || hidden->layer->activation != LAKEML_ACT_RELU ||
 	    net->inputs > LAKEML_SHALLOW_INPUTS || net->outputs != 1)
 		return true;
 	units = hidden->layer->outputs;
