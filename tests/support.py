@@ -184,7 +184,26 @@ def with_fallback(net, seed):
     return dataclasses.replace(net, fallback=fallback)
 
 
-def random_forest(seed, inputs, outputs, trees):
+def _with_flags(rng, forest, stage, categories, missing, shared):
+    inner = np.flatnonzero(forest.height)
+    flags, sets = np.zeros(len(forest.left), np.int64), rng.integers(0, 2**64, 9, np.uint64)
+    flags[inner] = abi.BRANCH_MISSING_RIGHT * (rng.random(len(inner)) < missing)
+    # Such an input's range is a little wider than its sets, and a few other branches test it too.
+    is_category = rng.random(forest.inputs) < categories
+    stage.low[is_category], stage.high[is_category], stage.multiplier[is_category] = -3, 200, 0
+    for at in inner[is_category[forest.input[inner]]]:
+        forest.threshold[at] = rng.integers(-3, 200)
+        if rng.random() < 0.8:
+            flags[at] |= abi.BRANCH_CATEGORICAL
+            forest.threshold[at] = rng.integers(7) | rng.integers(1, 4) << 32
+    for at in inner[rng.random(len(inner)) < shared]:
+        forest.left[at] = forest.left[rng.choice(inner[forest.height[inner] <= forest.height[at]])]
+    return dataclasses.replace(forest, flags=flags, sets=sets if is_category.any() else None)
+
+
+def random_forest(seed, inputs, outputs, trees, categories=0.0, missing=0.0, shared=0.0):
+    """The last three are shares: of inputs that are categorical, of branches that send a missing
+    value right, and of branches that have another's children."""
     rng = np.random.default_rng(seed)
     stage = random_inputs(rng, inputs, 127)
     stage.log[:] = 0
@@ -208,6 +227,8 @@ def random_forest(seed, inputs, outputs, trees):
     value = rng.integers(-(2**31), 2**31, (len(branches), rng.choice([1, outputs])), np.int32)
     base = rng.integers(-(2**33), 2**33, outputs)
     forest = Forest(inputs, base, np.uint32(roots), *np.array(branches, np.int64).T, value)
+    if categories or missing or shared:
+        forest = _with_flags(rng, forest, stage, categories, missing, shared)
     return _net(rng, stage, [forest], outputs)
 
 
@@ -232,7 +253,8 @@ def cases(draw):
     width = st.integers(1, 8) | st.integers(1, 70) | st.sampled_from([128, 257, 600])
     widths = draw(st.lists(st.integers(1, 40) if kind == "lstm" else width, min_size=2, max_size=5))
     if kind == "forest":
-        net = random_forest(seed, widths[0], min(widths[-1], 5), draw(st.integers(1, 11)))
+        shares = [draw(st.sampled_from([0, 0.5])) for _ in range(3)]
+        net = random_forest(seed, widths[0], min(widths[-1], 5), draw(st.integers(1, 11)), *shares)
     else:
         dtype, extreme = draw(st.sampled_from([np.int8, np.int16])), draw(st.booleans())
         steps = draw(st.integers(1, 5)) if kind == "lstm" else 0

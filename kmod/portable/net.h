@@ -28,6 +28,8 @@ struct lakeml_trees {
 	const u32 *root;
 	const struct lakeml_branch *branch;
 	const s32 *value;
+	const u64 *sets;
+	bool has_flags;		/* some branch is categorical, or sends a missing value right */
 };
 
 /* The fallback. */

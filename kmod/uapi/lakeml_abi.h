@@ -114,17 +114,28 @@ struct lakeml_lstm {
 /*
  * Follows the header of a forest, which is a model's only layer and reads the
  * inputs as they come. Then: __s64 base[outputs], __u32 root[trees], the
- * branches, and __s32 value[branches][width]. Tree t adds the values of the leaf
- * that it reaches to the scores from t * width % outputs on.
+ * branches, __s32 value[branches][width], and __u64 sets[set_words]. Tree t adds the
+ * values of the leaf that it reaches to the scores from t * width % outputs on.
  */
 struct lakeml_forest {
 	__u32 trees;
 	__u32 branches;
 	__u32 width;
-	__u32 reserved;
+	__u32 set_words;
 };
 
-/* Goes to left, or to left + 1 if the input is above threshold. A leaf leads to itself. */
+/* The parts of a branch's input. */
+#define LAKEML_BRANCH_INDEX		0x0fff
+#define LAKEML_BRANCH_CATEGORICAL	0x4000
+#define LAKEML_BRANCH_MISSING_RIGHT	0x8000
+
+/*
+ * Goes to left, or to left + 1 if the input is above threshold. A categorical branch goes
+ * there if the input is in a bit set instead: the low half of its threshold is the set's
+ * first word in sets, and the high half its number of words, which is at least 1.
+ * LAKEML_MISSING goes left unless a flag says otherwise. Branches may share their children.
+ * A leaf leads to itself, and has the highest threshold and no flags.
+ */
 struct lakeml_branch {
 	__s64 threshold;
 	__u32 left;

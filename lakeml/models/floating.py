@@ -114,6 +114,8 @@ class FloatForest:
     left: Ints
     input: Ints
     value: Floats
+    flags: Ints | None = None
+    sets: NDArray[np.uint64] | None = None
 
     @property
     def outputs(self) -> int:

@@ -96,6 +96,8 @@ class Forest:
     input: Ints
     height: Ints
     value: NDArray[np.int32]
+    flags: Ints | None = None  # Each branch's BRANCH_CATEGORICAL and BRANCH_MISSING_RIGHT.
+    sets: NDArray[np.uint64] | None = None
 
     @property
     def outputs(self) -> int:
@@ -108,9 +110,11 @@ class Forest:
         branches = np.empty(len(self.left), _BRANCH)
         for name in _BRANCH.names or ():
             branches[name] = getattr(self, name)
-        body = abi.FOREST.pack(len(self.root), *self.value.shape)
+        branches["input"] = self.input if self.flags is None else self.input | self.flags
+        sets = np.zeros(0, np.uint64) if self.sets is None else self.sets
+        body = abi.FOREST.pack(len(self.root), *self.value.shape, len(sets))
         body += padded(np.int64, self.base) + padded(np.uint32, self.root)
-        body += branches.tobytes() + padded(np.int32, self.value)
+        body += branches.tobytes() + padded(np.int32, self.value) + padded(np.uint64, sets)
         return _layer((abi.LayerKind.FOREST, 0, 0), self.inputs, len(self.base), 0, body)
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from lakeml.kernel import abi
 from lakeml.kernel.abi import MAX_LEVEL, Activation, Head
 from lakeml.models import reference_fallback
 from lakeml.models.agreement import margins
@@ -81,6 +82,21 @@ def lstm(layer: Lstm, levels: Ints) -> Ints:
     return np.hstack(states[1:]) if layer.sequence else states[-1]
 
 
+def _goes_right(forest: Any, at: Ints, x: np.ndarray) -> np.ndarray:
+    """Return whether each value takes the second child of its branch. A missing float is NaN."""
+    right = np.asarray(x > forest.threshold[at])
+    if forest.flags is None:
+        return right
+    flags = forest.flags[at]
+    if (tested := flags & abi.BRANCH_CATEGORICAL > 0).any():
+        words, first = np.divmod(forest.threshold[at[tested]].astype(np.int64), 2**32)
+        is_listed = (x[tested] >= 0) & (x[tested] < 64 * words) & (np.floor(x[tested]) == x[tested])
+        word, bit = np.divmod(np.where(is_listed, x[tested], 0).astype(np.int64), 64)
+        right[tested] = is_listed & (forest.sets[first + word] >> bit.astype(np.uint64) & 1 > 0)
+    is_missing = np.isnan(x) if x.dtype.kind == "f" else x == abi.MISSING
+    return np.where(is_missing, flags & abi.BRANCH_MISSING_RIGHT > 0, right)
+
+
 def walk_trees(forest: Any, rows: np.ndarray) -> np.ndarray:
     """Return ``base`` plus the leaves that each row reaches, in a float or an integer forest."""
     scores, left = np.tile(forest.base, (len(rows), 1)), forest.left
@@ -88,7 +104,7 @@ def walk_trees(forest: Any, rows: np.ndarray) -> np.ndarray:
     for tree, start in enumerate(forest.root):
         at = np.full(len(rows), start, np.int64)
         while (left[at] != at).any():
-            at = left[at] + (rows[every, forest.input[at]] > forest.threshold[at])
+            at = left[at] + _goes_right(forest, at, rows[every, forest.input[at]])
         first = tree * width % forest.outputs
         scores[:, first : first + width] += forest.value[at]
     return scores

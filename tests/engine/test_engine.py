@@ -49,7 +49,7 @@ def test_both_give_a_result_worked_out_by_hand():
 KINDS = [
     random_net(0, [3, 4, 2], curves=True),
     random_net(0, [2, 2, 2], steps=2),
-    random_forest(0, 2, 2, 2),
+    random_forest(0, 2, 2, 2, categories=1),
 ]
 
 
@@ -110,6 +110,25 @@ def test_a_tree_that_goes_in_a_circle_is_refused():
     inner = np.flatnonzero(forest.height)[-1]
     forest.left[inner] = inner
     with pytest.raises(LakemlError, match="in a circle"):
+        Net(net.image())
+
+
+@pytest.mark.parametrize(
+    ("is_leaf", "flags", "threshold"),
+    [
+        (True, abi.BRANCH_MISSING_RIGHT, 2**63 - 1),
+        (False, 0x1000, 0),
+        (False, abi.BRANCH_CATEGORICAL, 0),
+        (False, abi.BRANCH_CATEGORICAL, 8 | 2 << 32),
+        (False, abi.BRANCH_CATEGORICAL, -1),
+    ],
+)
+def test_a_branch_with_wrong_flags_or_a_set_outside_the_image_is_refused(is_leaf, flags, threshold):
+    net = random_forest(0, 2, 2, 2, categories=1)
+    forest = net.layers[0]
+    at = np.flatnonzero((forest.height == 0) == is_leaf)[0]
+    forest.flags[at], forest.threshold[at] = flags, threshold
+    with pytest.raises(LakemlError, match="leads nowhere"):
         Net(net.image())
 
 

@@ -23,6 +23,7 @@ def image():
         yield random_net(seed, [2, 3, 2], steps=2).image()
         yield with_fallback(random_net(seed, [3, 4, 2], curves=seed > 3), seed).image()
         yield random_forest(seed, 3, 2, 2).image()
+        yield random_forest(seed, 3, 2, 2, categories=0.7, missing=0.5, shared=0.2).image()
 
 
 def table():
