@@ -20,7 +20,7 @@ from lakeml.kernel import abi
 from lakeml.kernel.abi import Activation, Mode
 from lakeml.models import reference
 from lakeml.models.fallback import as_numbers
-from lakeml.models.integer import Dense, Fallback, Forest, Inputs, IntegerNet, Lstm
+from lakeml.models.integer import Dense, Fallback, Fills, Forest, Inputs, IntegerNet, Lstm
 from lakeml.target.kernels import DEFAULT_KERNEL, KERNELS, is_fetched
 
 ROOT = Path(__file__).parent.parent
@@ -232,6 +232,17 @@ def random_forest(seed, inputs, outputs, trees, categories=0.0, missing=0.0, sha
     return _net(rng, stage, [forest], outputs)
 
 
+def with_fills(net, seed):
+    """The model, with about half of the inputs that could taking a missing value."""
+    rng, inputs = np.random.default_rng(seed), net.inputs
+    is_taken, value = rng.random(len(inputs.low)) < 0.5, np.full(len(inputs.low), abi.MISSING)
+    if not isinstance(net.layers[0], Forest):
+        is_taken &= reference.out_of_range(inputs, value[None])[0]
+        value = rng.integers(inputs.low, inputs.high, endpoint=True)
+        is_taken &= ~reference.out_of_range(inputs, value[None])[0]
+    return dataclasses.replace(net, fills=Fills(value, is_taken))
+
+
 def random_rows(net, seed, count):
     """Values inside each input's range, at its ends, and at the ends of 64 bits."""
     rng = np.random.default_rng(seed)
@@ -262,6 +273,7 @@ def cases(draw):
             widths = [draw(st.integers(1, 16)), widths[0], 1]
         net = random_net(seed, widths, dtype, extreme, curves=kind != "shallow", steps=steps)
         net = with_fallback(net, seed) if draw(st.booleans()) else net
+    net = with_fills(net, seed) if draw(st.booleans()) else net
     rows = random_rows(net, seed, draw(st.integers(1, 70)))
     if net.fallback:
         # Most rows are in range, or the layers would answer none.

@@ -170,6 +170,8 @@ static bool loses_precision(const struct lakeml_binding *binding, u32 input, con
 	struct lakeml_source source = binding->source[input];
 	u8 decimals = binding->model->engine.net.input[input].decimals;
 
+	if (values[source.value] == LAKEML_MISSING)
+		return false;
 	/* An input that has decimals has enough of them. */
 	if (decimals == source.decimals || (decimals && decimals < source.decimals))
 		return false;
@@ -188,8 +190,8 @@ static void count_out_of_range(const struct lakeml_binding *binding, const s64 *
 }
 
 /*
- * Return the model's decision on a call's values. That is LAKEML_MISSING if an input is missing, or if the
- * model abstains because its answer might not be the float model's.
+ * Return the model's decision on a call's values. That is LAKEML_MISSING if an input is missing that the
+ * model cannot do without, or if the model abstains because its answer might not be the float model's.
  */
 s64 lakeml_binding_decide(const struct lakeml_binding *binding, const s64 *values, bool *abstained)
 {
@@ -205,8 +207,12 @@ s64 lakeml_binding_decide(const struct lakeml_binding *binding, const s64 *value
 		struct lakeml_source source = binding->source[i];
 
 		row[i] = values[source.value];
-		if (row[i] == LAKEML_MISSING)
-			goto out;
+		if (unlikely(row[i] == LAKEML_MISSING)) {
+			if (!lakeml_takes_missing(net, i))
+				goto out;
+			row[i] = net->fill[i].value;
+			continue;
+		}
 		if (source.decimals == net->input[i].decimals)
 			continue;
 		row[i] = lakeml_rescale(row[i], source.decimals, net->input[i].decimals);

@@ -239,7 +239,9 @@ const char *lakeml_net_parse(struct lakeml_net *net, const void *image, size_t s
 		net->has_range |= in->low || in->high;
 		net->exact &= !in->drop && !in->shift;
 	}
-	why = parse_layers(net, offset, top);
+	why = lakeml_fills_parse(net, &offset);
+	why = why ?: parse_layers(net, offset, top);
+	why = why ?: lakeml_fills_check(net);
 	if (why)
 		return why;
 	net->has_range |= !net->trees.forest;

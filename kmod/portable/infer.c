@@ -8,13 +8,16 @@ size_t lakeml_engine_scratch(const struct lakeml_engine *engine, size_t count)
 	if (engine->net.trees.forest)
 		return lakeml_forest_scratch(engine, count);
 	return lakeml_max(lakeml_network_scratch(engine, count),
-			  engine->has_fallback ? engine->net.fallback.scratch : 0);
+			  engine->has_fallback ? engine->net.fallback.scratch : 0) +
+	       lakeml_fill_scratch(&engine->net, count);
 }
 
 bool lakeml_is_out_of_range(const struct lakeml_net *net, u32 input, s64 x)
 {
 	const struct lakeml_input *in = &net->input[input];
 
+	if (x == LAKEML_MISSING && lakeml_takes_missing(net, input))
+		return false;
 	x = with_log(in, x);
 	return net->has_range && (x < in->low || x > in->high);
 }
@@ -95,6 +98,8 @@ static noinline u32 fall_back(const struct lakeml_engine *engine, const s64 *row
 {
 	const struct lakeml_net *net = &engine->net;
 
+	if (net->fill && outcome & LAKEML_OUT_OF_RANGE && lakeml_fill_rows(net, &rows, count, &scratch))
+		outcome = lakeml_engine_layers(engine, rows, count, answers, scratch);
 	for (; count; count--, rows += net->inputs, answers += 1 + net->outputs) {
 		if (!is_close_call(net, answers) &&
 		    !(outcome & LAKEML_OUT_OF_RANGE && was_clamped(net, rows)))

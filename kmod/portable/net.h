@@ -47,6 +47,7 @@ struct lakeml_float_net {
 struct lakeml_net {
 	const struct lakeml_image *image;
 	const struct lakeml_input *input;
+	const struct lakeml_fill *fill;		/* NULL if no input takes a missing value */
 	const struct lakeml_output *output;	/* NULL unless a regression's image is followed by one */
 	u32 inputs;
 	u32 outputs;
@@ -80,6 +81,18 @@ void lakeml_reach_add(struct lakeml_reach *reach, const struct lakeml_dense *den
 /* forest.c */
 const char *lakeml_forest_parse(struct lakeml_net *net, const struct lakeml_layer *layer);
 void lakeml_forest_scores(const struct lakeml_net *net, const s64 *row, s64 *scores);
+
+/* missing.c. Parse the fill values at an offset, which moves past them, and check them after the layers. */
+const char *lakeml_fills_parse(struct lakeml_net *net, size_t *offset);
+const char *lakeml_fills_check(const struct lakeml_net *net);
+/* If any row needs a fill value, point rows at a filled copy in scratch, and scratch past that copy. */
+bool lakeml_fill_rows(const struct lakeml_net *net, const s64 **rows, size_t count, void **scratch);
+size_t lakeml_fill_scratch(const struct lakeml_net *net, size_t count);
+
+static __always_inline bool lakeml_takes_missing(const struct lakeml_net *net, u32 input)
+{
+	return net->fill && net->fill[input].is_taken;
+}
 
 /* fallback.c. Parse it after the layers. An answer is the decision, followed by the scores. */
 const char *lakeml_fallback_parse(struct lakeml_net *net, const void *start, size_t size);

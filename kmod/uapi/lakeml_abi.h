@@ -65,6 +65,27 @@ struct lakeml_input {
 	__u8 log;
 };
 
+/*
+ * May come between the inputs and the first layer, and is followed by one struct lakeml_fill per
+ * input. Without it, no input takes LAKEML_MISSING, and a hook skips the calls that have one.
+ */
+#define LAKEML_FILLS_MAGIC	0x49464b4c	/* "LKFI" */
+
+struct lakeml_fills {
+	__u32 magic;
+	__u32 reserved;
+};
+
+/*
+ * If is_taken is 1, the model sees value in place of a missing input. In a network that is within
+ * the calibrated range, and LAKEML_MISSING is not. In a forest it is LAKEML_MISSING itself.
+ */
+struct lakeml_fill {
+	__s64 value;
+	__u32 is_taken;
+	__u32 reserved;
+};
+
 enum lakeml_layer_kind {
 	LAKEML_LAYER_DENSE,
 	LAKEML_LAYER_LSTM,

@@ -40,6 +40,9 @@ BUCKETS = 320
 
 IMAGE = struct.Struct(f"<IIIHBB{ID_LEN}s")
 INPUT = struct.Struct(f"<{NAME_LEN}sqqIBBBB")
+FILLS = struct.Struct("<I4x")
+FILLS_MAGIC = 0x49464B4C
+FILL = struct.Struct("<qI4x")
 LAYER = struct.Struct("<BBBxHHII")
 LSTM = struct.Struct("<II")
 FOREST = struct.Struct("<IIII")

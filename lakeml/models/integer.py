@@ -139,6 +139,18 @@ class Fallback:
 
 
 @dataclass(frozen=True)
+class Fills:
+    """Which inputs take a missing value, and what the model sees in its place."""
+
+    value: Ints  # In a forest, the missing value itself.
+    is_taken: NDArray[np.bool_]
+
+    def pack(self) -> bytes:
+        fills = map(abi.FILL.pack, self.value.tolist(), self.is_taken.tolist())
+        return abi.FILLS.pack(abi.FILLS_MAGIC) + b"".join(fills)
+
+
+@dataclass(frozen=True)
 class IntegerNet:
     """A complete quantized model: a network or a forest."""
 
@@ -149,12 +161,14 @@ class IntegerNet:
     fallback: Fallback | None = None
     # The id of a model that was saved without its fallback. Any other's is its digest.
     id: str | None = None
+    fills: Fills | None = None
 
     def image(self) -> bytes:
         """Pack the model. The fallback is left out if the image has no room for it."""
         names = [abi.encode_name(name, abi.NAME_LEN, "feature") for name in self.features]
         members = (array.tolist() for array in vars(self.inputs).values())
         body = b"".join(abi.INPUT.pack(*fields) for fields in zip(names, *members, strict=True))
+        body += self.fills.pack() if self.fills else b""
         body += b"".join(layer.pack() for layer in self.layers)
         fallback = self.fallback.pack() if self.fallback else b""
         name = self.id or hashlib.sha256(bytes([self.head]) + body + fallback).hexdigest()[:12]

@@ -119,6 +119,8 @@ def decide(head: int, scores: np.ndarray) -> np.ndarray:
 
 def evaluate(net: IntegerNet, rows: Ints) -> Ints:
     """Return each row's decision, followed by its scores."""
+    if net.fills:
+        rows = np.where((rows == abi.MISSING) & net.fills.is_taken, net.fills.value, rows)
     values = input_levels(net.inputs, rows)
     for layer in net.layers:
         if isinstance(layer, Forest):

@@ -15,7 +15,7 @@ import safetensors.numpy
 
 from lakeml.errors import LakemlError
 from lakeml.models.floating import FloatDense, FloatForest, FloatLstm, FloatModel, FloatNet
-from lakeml.models.integer import Dense, Fallback, Forest, Inputs, IntegerNet, Lstm
+from lakeml.models.integer import Dense, Fallback, Fills, Forest, Inputs, IntegerNet, Lstm
 from lakeml.system.files import PathLike, replacing
 
 FORMAT = 2
@@ -42,6 +42,7 @@ _KINDS: dict[str, type] = {
     "lstm": Lstm,
     "forest": Forest,
     "fallback": Fallback,
+    "fills": Fills,
     "float_lstm": FloatLstm,
     "float_forest": FloatForest,
     "float_net": FloatNet,

@@ -41,6 +41,7 @@ def to_c(net: IntegerNet, score_unit: float, model_id: str, stem: str) -> str:
         id=model_id,
         net=net,
         forest=forest,
+        fill=net.fills and np.where(net.fills.is_taken, net.fills.value, abi.MISSING),
         # Each layer's dense part, and the LSTM that it is the gates of.
         stages=[
             (part.gates, part) if isinstance(part, Lstm) else (part, None)

@@ -10,9 +10,9 @@ from lakeml import LakemlError
 from lakeml.engine.net import Net, paths
 from lakeml.kernel import abi
 from lakeml.models import reference
-from lakeml.models.integer import Dense, Inputs, IntegerNet
+from lakeml.models.integer import Dense, Fills, Inputs, IntegerNet
 from lakeml.offload import abi as worker_abi
-from support import ROOT, cases, random_forest, random_net, random_rows
+from support import ROOT, cases, random_forest, random_net, random_rows, with_fills
 
 
 @settings(max_examples=300)
@@ -49,7 +49,7 @@ def test_both_give_a_result_worked_out_by_hand():
 KINDS = [
     random_net(0, [3, 4, 2], curves=True),
     random_net(0, [2, 2, 2], steps=2),
-    random_forest(0, 2, 2, 2, categories=1),
+    with_fills(random_forest(0, 2, 2, 2, categories=1), 0),
 ]
 
 
@@ -130,6 +130,15 @@ def test_a_branch_with_wrong_flags_or_a_set_outside_the_image_is_refused(is_leaf
     forest.flags[at], forest.threshold[at] = flags, threshold
     with pytest.raises(LakemlError, match="leads nowhere"):
         Net(net.image())
+
+
+@pytest.mark.parametrize(("low", "fill"), [(0, 11), (0, abi.MISSING), (abi.MISSING, 5)])
+def test_a_fill_value_that_the_layers_could_not_use_is_refused(low, fill):
+    inputs = Inputs(*np.array([(low, 10, 0, 32, 0, 0, 0)]).T)
+    layer = Dense(np.int8([[1]]), np.int32([0]), np.int32([1]), 0, 0)
+    fills = Fills(np.int64([fill]), np.array([True]))
+    with pytest.raises(LakemlError, match="must include its fill value, and not the missing"):
+        Net(IntegerNet(["a"], inputs, [layer], abi.Head.BINARY, fills=fills).image())
 
 
 def test_a_path_that_the_cpu_lacks_is_refused():

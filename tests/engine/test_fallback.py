@@ -32,6 +32,8 @@ def outcome(net, rows):
 def test_every_path_reports_the_rows_and_features_out_of_range(case):
     net, rows, _ = case
     expected = reference.out_of_range(net.inputs, rows)
+    if net.fills:
+        expected &= ~((rows == abi.MISSING) & net.fills.is_taken)
     for path in paths():
         loaded = Net(net.image(), path)
         expected &= loaded.has_range

@@ -19,7 +19,8 @@ static void fuzz(struct input *input)
 			void *scratch = malloc(lakeml_engine_scratch(&engine, ROWS));
 
 			for (size_t i = 0; i < count; i++)
-				rows[i] = (s64)((i + input->size) * 0x9e3779b97f4a7c15) >> i * 7 % 64;
+				rows[i] = i % 7 == 5 ? LAKEML_MISSING :
+					  (s64)((i + input->size) * 0x9e3779b97f4a7c15) >> i * 7 % 64;
 			lakeml_engine_infer(&engine, rows, ROWS, answers, scratch);
 			first = first ?: memcpy(malloc(out), answers, out);
 			assert(!memcmp(first, answers, out));

@@ -13,7 +13,7 @@ from lakeml.plugins.catalog import TRACE_FORMATS
 from lakeml.runner.wire import Frame
 from lakeml.subsystems.lambdaio import compiler
 from sbpf_cases import Writer
-from support import ROOT, above, random_forest, random_net, with_fallback
+from support import ROOT, above, random_forest, random_net, with_fallback, with_fills
 
 
 def image():
@@ -23,7 +23,8 @@ def image():
         yield random_net(seed, [2, 3, 2], steps=2).image()
         yield with_fallback(random_net(seed, [3, 4, 2], curves=seed > 3), seed).image()
         yield random_forest(seed, 3, 2, 2).image()
-        yield random_forest(seed, 3, 2, 2, categories=0.7, missing=0.5, shared=0.2).image()
+        yield with_fills(random_forest(seed, 3, 2, 2, 0.7, 0.5, 0.2), seed).image()
+        yield with_fills(with_fallback(random_net(seed, [4, 3, 1]), seed), seed).image()
 
 
 def table():
