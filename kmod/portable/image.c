@@ -2,10 +2,6 @@
 /* Validates an untrusted model image before the engine may use it. */
 #include "net.h"
 
-/* In scalar multiply-adds: one point on a curve, and one LSTM unit's step outside its gates. */
-#define CURVE_COST 16
-#define CELL_COST 32
-
 /* Return the struct lakeml_output that follows an image, if the bytes after it are one. */
 static const struct lakeml_output *output_after(const struct lakeml_image *image, size_t size)
 {
@@ -83,14 +79,34 @@ static bool scale_is_valid(u32 activation, s32 scale)
 	return activation == LAKEML_ACT_SCORE || scale <= 31;
 }
 
+static size_t weights_size(const struct lakeml_layer *layer)
+{
+	return ALIGN((size_t)layer->inputs * layer->outputs * layer->weight_bytes, 8);
+}
+
+void lakeml_dense_locate(struct lakeml_dense *dense)
+{
+	size_t vector = ALIGN(dense->layer->outputs * sizeof(s32), 8);
+	const char *end = (const char *)(dense->layer + 1) + weights_size(dense->layer);
+
+	dense->weights = dense->layer + 1;
+	dense->bias = (const s32 *)end;
+	dense->scale = (const s32 *)(end + vector);
+	dense->knots = (const u16 *)(end + 2 * vector);
+}
+
+u64 lakeml_dense_cost(const struct lakeml_layer *layer)
+{
+	return (u64)layer->outputs *
+	       (layer->inputs + (layer->activation == LAKEML_ACT_CURVE ? LAKEML_CURVE_COST : 0));
+}
+
 /* The caller has set the layer and what bounds its inputs, and knows that its size is there. */
-static const char *parse_dense(struct lakeml_dense *dense, bool last)
+const char *lakeml_dense_parse(struct lakeml_dense *dense, bool last)
 {
 	const struct lakeml_layer *layer = dense->layer;
-	size_t weights = ALIGN((size_t)layer->inputs * layer->outputs * layer->weight_bytes, 8);
-	size_t vector = ALIGN(layer->outputs * sizeof(s32), 8);
+	size_t weights = weights_size(layer), vector = ALIGN(layer->outputs * sizeof(s32), 8);
 	size_t knots = layer->activation == LAKEML_ACT_CURVE ? LAKEML_KNOTS : 0;
-	const char *arrays = (const char *)(layer + 1);
 	u32 j;
 
 	if (layer->outputs > LAKEML_MAX_WIDTH)
@@ -102,11 +118,7 @@ static const char *parse_dense(struct lakeml_dense *dense, bool last)
 	if (layer->size != sizeof(*layer) + weights + 2 * vector + ALIGN(knots * sizeof(u16), 8))
 		return "a layer's size does not match its shape";
 
-	dense->weights = arrays;
-	dense->bias = (const s32 *)(arrays + weights);
-	dense->scale = (const s32 *)(arrays + weights + vector);
-	dense->knots = (const u16 *)(arrays + weights + 2 * vector);
-
+	lakeml_dense_locate(dense);
 	for (j = 0; j < knots; j++)
 		if (dense->knots[j] > layer->top)
 			return "a layer's outputs can overflow";
@@ -148,7 +160,7 @@ static const char *parse_lstm(struct lakeml_stage *stage, bool last)
 	stage->dense.layer = gates;
 	stage->dense.input = NULL;
 	stage->dense.input_top = lakeml_max(stage->dense.input_top, layer->top);
-	return parse_dense(&stage->dense, false);
+	return lakeml_dense_parse(&stage->dense, false);
 }
 
 static const char *parse_stage(struct lakeml_net *net, const struct lakeml_layer *layer, u32 top)
@@ -165,14 +177,12 @@ static const char *parse_stage(struct lakeml_net *net, const struct lakeml_layer
 	net->is_chain = layer->kind == LAKEML_LAYER_DENSE && (net->is_chain || !net->stages);
 	net->stages++;
 	why = layer->kind == LAKEML_LAYER_LSTM ? parse_lstm(stage, last) :
-						 parse_dense(&stage->dense, last);
+						 lakeml_dense_parse(&stage->dense, last);
 	if (why)
 		return why;
-	cost = (u64)stage->dense.layer->inputs * stage->dense.layer->outputs;
-	if (stage->dense.layer->activation == LAKEML_ACT_CURVE)
-		cost += CURVE_COST * stage->dense.layer->outputs;
+	cost = lakeml_dense_cost(stage->dense.layer);
 	if (stage->lstm)
-		cost = (cost + CELL_COST * stage->lstm->hidden) * stage->lstm->steps;
+		cost = (cost + LAKEML_CELL_COST * stage->lstm->hidden) * stage->lstm->steps;
 	net->cost += cost;
 	return NULL;
 }
@@ -189,7 +199,7 @@ static const char *parse_layers(struct lakeml_net *net, size_t offset, u32 top)
 
 		if (size - offset < sizeof(*layer) || size - offset < layer->size)
 			return "the image is truncated: it ends inside a layer";
-		if (layer->kind > LAKEML_LAYER_FOREST || layer->reserved)
+		if (layer->kind > LAKEML_LAYER_GRAPH || layer->reserved)
 			return "a layer is of an unknown kind";
 		if (layer->inputs != net->outputs)
 			return "a layer's inputs do not match the outputs before it";
@@ -197,8 +207,12 @@ static const char *parse_layers(struct lakeml_net *net, size_t offset, u32 top)
 			return "a layer must have 1 to 4096 outputs";
 		if (layer->top > LAKEML_MAX_LEVEL)
 			return "a layer's outputs can overflow";
-		why = layer->kind == LAKEML_LAYER_FOREST ? lakeml_forest_parse(net, layer) :
-							   parse_stage(net, layer, top);
+		if (layer->kind == LAKEML_LAYER_FOREST)
+			why = lakeml_forest_parse(net, layer);
+		else if (layer->kind == LAKEML_LAYER_GRAPH)
+			why = lakeml_graph_parse(net, layer, top);
+		else
+			why = parse_stage(net, layer, top);
 		if (why)
 			return why;
 		net->outputs = layer->outputs;

@@ -101,6 +101,8 @@ static noinline u32 fall_back(const struct lakeml_engine *engine, const s64 *row
 	if (net->fill && outcome & LAKEML_OUT_OF_RANGE && lakeml_fill_rows(net, &rows, count, &scratch))
 		outcome = lakeml_engine_layers(engine, rows, count, answers, scratch);
 	for (; count; count--, rows += net->inputs, answers += 1 + net->outputs) {
+		if (answers[0] == LAKEML_MISSING)	/* an embedding has no row for it */
+			continue;
 		if (!is_close_call(net, answers) &&
 		    !(outcome & LAKEML_OUT_OF_RANGE && was_clamped(net, rows)))
 			continue;

@@ -32,6 +32,12 @@ struct lakeml_trees {
 	bool has_flags;		/* some branch is categorical, or sends a missing value right */
 };
 
+struct lakeml_graph {
+	const struct lakeml_operator *first;	/* NULL unless the model is a graph */
+	u32 operators;
+	u32 values;		/* the inputs, and the outputs of every operator */
+};
+
 /* The fallback. */
 struct lakeml_float_net {
 	const struct lakeml_fallback *header;	/* NULL if the image has none */
@@ -58,6 +64,7 @@ struct lakeml_net {
 	bool is_chain;		/* every layer is a plain dense one that reads the layer before it */
 	u64 cost;		/* multiply-adds for one row, or their equal in work */
 	struct lakeml_trees trees;
+	struct lakeml_graph graph;
 	struct lakeml_float_net fallback;
 	struct lakeml_stage stage[LAKEML_MAX_LAYERS];
 };
@@ -77,6 +84,17 @@ struct lakeml_reach {
 /* Adds the terms of inputs first, first + stride, and so on. */
 void lakeml_reach_add(struct lakeml_reach *reach, const struct lakeml_dense *dense, u32 output,
 		      u32 first, u32 stride);
+
+/* Point a dense layer at its arrays. Parsing does that too, and checks them; set input_top first. */
+void lakeml_dense_locate(struct lakeml_dense *dense);
+const char *lakeml_dense_parse(struct lakeml_dense *dense, bool last);
+/* Return a dense layer's cost. These are in scalar multiply-adds: a point on a curve, and a recurrent unit's step. */
+u64 lakeml_dense_cost(const struct lakeml_layer *layer);
+#define LAKEML_CURVE_COST	16
+#define LAKEML_CELL_COST	32
+
+/* graph.c */
+const char *lakeml_graph_parse(struct lakeml_net *net, const struct lakeml_layer *layer, u32 input_top);
 
 /* forest.c */
 const char *lakeml_forest_parse(struct lakeml_net *net, const struct lakeml_layer *layer);

@@ -4,22 +4,7 @@
  * vector instructions, so it may end a long FPU section and begin another.
  */
 #include "inputs.h"
-#include "paths.h"
-
-/* An LSTM's cell counts 5 / 32768ths, which makes it the z of its own tanh. This is 1. */
-#define CELL_ONE 6554
-/* In vector multiply-adds: one point on a curve, and one LSTM unit's step outside its gates. */
-#define CURVE_COST 64
-#define CELL_COST 512
-
-struct run {
-	const struct lakeml_engine *engine;
-	const struct lakeml_plan *plan;
-	u8 *buffers;		/* two for levels, and three for an LSTM */
-	size_t buffer_size;
-	void *spare;		/* the scalar path's list, or a row with its logarithms */
-	u64 section;		/* work done in the current FPU section */
-};
+#include "layers.h"
 
 static size_t buffers(const struct lakeml_net *net)
 {
@@ -35,26 +20,9 @@ size_t lakeml_network_scratch(const struct lakeml_engine *engine, size_t count)
 {
 	size_t rows = lakeml_min(count, engine->block);
 
+	if (engine->net.graph.first)
+		return lakeml_graph_scratch(engine);
 	return LAKEML_ALIGNMENT + (buffers(&engine->net) * rows + 4) * engine->stride;
-}
-
-/* Count work in the FPU section, and restart the section when it gets long, so that other tasks can run. */
-static __always_inline void charge(struct run *run, u64 work)
-{
-	if (run->section && run->section + work > LAKEML_SECTION_COST) {
-		lakeml_fpu_end();
-		lakeml_fpu_begin();	/* cannot fail where it has just succeeded */
-		run->section = 0;
-	}
-	run->section += work;
-}
-
-static __always_inline void put_level(u8 *levels, u32 bytes, size_t index, u32 level)
-{
-	if (bytes == 1)
-		levels[index] = level;
-	else
-		((u16 *)levels)[index] = level;
 }
 
 static void take_logs(const struct lakeml_net *net, const s64 *row, s64 *out)
@@ -106,54 +74,6 @@ static __always_inline u32 inputs(struct run *run, bool vector, const s64 *rows,
 		outcome |= levels_of(run, vector, run->spare, &one);
 	}
 	return outcome;
-}
-
-static __always_inline void dense(struct run *run, bool vector, const struct lakeml_packed *packed,
-				  const struct lakeml_pass *pass)
-{
-	size_t r;
-#ifdef __x86_64__
-	size_t cost_per_output = pass->rows * packed->dense->layer->inputs;
-	u32 slice = packed->outputs, first, end;
-
-	if (vector && packed->method == LAKEML_DOT) {
-		charge(run, cost_per_output * packed->outputs);
-		lakeml_avx2_dot(packed, pass);
-		return;
-	}
-	if (vector) {
-		if (cost_per_output * slice > LAKEML_SECTION_COST)
-			slice = lakeml_max(LAKEML_SECTION_COST / LAKEML_SLICE / cost_per_output, 1) * LAKEML_SLICE;
-		for (first = 0; first < packed->outputs; first = end) {
-			end = lakeml_min(first + slice, packed->outputs);
-			charge(run, cost_per_output * (end - first));
-			LAKEML_ON_PATH(run->plan->path, dense, packed, pass, first, end);
-		}
-		if (packed->activation == LAKEML_ACT_CURVE) {
-			charge(run, pass->rows * packed->outputs * CURVE_COST);
-			if (run->plan->path == LAKEML_PATH_AVX2)
-				lakeml_avx2_curve(packed, pass);
-			else
-				lakeml_avx512_curve(packed, pass);
-		}
-		return;
-	}
-#endif
-	for (r = 0; r < pass->rows; r++)
-		lakeml_scalar_dense(packed, pass->in + r * pass->stride, run->spare,
-				    pass->out + r * pass->stride);
-}
-
-/* Gates are sigmoids in 2^-15ths, and tanh(x) is 2 * sigmoid(2 * x) - 1. */
-static __always_inline u32 lstm_unit(const u16 *gate, u32 hidden, s32 *cell, const u16 *knots,
-				     s64 top)
-{
-	s64 input = gate[0], forget = gate[hidden], output = gate[3 * hidden];
-	s64 candidate = 2 * gate[2 * hidden] - LAKEML_MAX_LEVEL, state;
-
-	*cell = (forget * *cell * 32768 + input * candidate * CELL_ONE + (1 << 29)) >> 30;
-	state = output * (2 * (s64)lakeml_curve(knots, *cell) - LAKEML_MAX_LEVEL);
-	return ((state + (1 << 30)) * top + (1 << 30)) >> 31;
 }
 
 /* Takes copies, so that a dense network can keep its own in registers. Returns run's section. */
@@ -259,12 +179,16 @@ static __always_inline u32 network(const struct lakeml_engine *engine, bool vect
 /* A single row is what a hook waits for, so it gets a copy of the code without the loops. */
 u32 lakeml_network_scalar(const struct lakeml_engine *engine, const s64 *row, s64 *answer, void *scratch)
 {
+	if (engine->net.graph.first)
+		return lakeml_graph_run(engine, false, row, 1, answer, scratch);
 	return network(engine, false, row, 1, answer, scratch);
 }
 
 u32 lakeml_network_vector(const struct lakeml_engine *engine, const s64 *rows, size_t count,
 			  s64 *answers, void *scratch)
 {
+	if (engine->net.graph.first)
+		return lakeml_graph_run(engine, true, rows, count, answers, scratch);
 	if (count == 1)
 		return network(engine, true, rows, 1, answers, scratch);
 	return network(engine, true, rows, count, answers, scratch);

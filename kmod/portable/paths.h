@@ -36,6 +36,13 @@ u32 lakeml_network_scalar(const struct lakeml_engine *engine, const s64 *row, s6
 u32 lakeml_network_vector(const struct lakeml_engine *engine, const s64 *rows, size_t count,
 			  s64 *answers, void *scratch);
 
+/* graph_plan.c and graph_run.c. A run also returns LAKEML_UNRELIABLE if an embedding lacks a row. */
+bool lakeml_graph_plan_init(struct lakeml_engine *engine, struct lakeml_plan *plan);
+void lakeml_graph_plan_destroy(struct lakeml_graph_plan *plan);
+size_t lakeml_graph_scratch(const struct lakeml_engine *engine);
+u32 lakeml_graph_run(const struct lakeml_engine *engine, bool vector, const s64 *rows, size_t count,
+		     s64 *answers, void *scratch);
+
 /* forest_run.c. These do for a forest what the engine's functions of the same names do. */
 int lakeml_forest_load(struct lakeml_engine *engine, u32 path, const char **why);
 void lakeml_forest_unload(struct lakeml_engine *engine);

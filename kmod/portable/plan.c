@@ -29,6 +29,7 @@ void lakeml_plan_destroy(struct lakeml_plan *plan)
 	for (i = 0; i < LAKEML_MAX_LAYERS; i++)
 		lakeml_free(plan->packed[i].memory);
 	lakeml_free(plan->inputs);
+	lakeml_graph_plan_destroy(plan->graph);
 	memset(plan, 0, sizeof(*plan));
 	plan->path = LAKEML_PATH_SCALAR;
 }
@@ -41,6 +42,8 @@ bool lakeml_plan_init(struct lakeml_engine *engine, struct lakeml_plan *plan, en
 	int i;
 
 	plan->path = path;
+	if (net->graph.first)
+		return lakeml_graph_plan_init(engine, plan);
 	for (i = net->stages - 1; i >= 0; i--) {
 		const struct lakeml_stage *stage = &net->stage[i];
 		struct lakeml_packed *packed = &plan->packed[i];

@@ -90,6 +90,7 @@ enum lakeml_layer_kind {
 	LAKEML_LAYER_DENSE,
 	LAKEML_LAYER_LSTM,
 	LAKEML_LAYER_FOREST,
+	LAKEML_LAYER_GRAPH,
 };
 
 enum lakeml_activation {
@@ -130,6 +131,78 @@ struct lakeml_layer {
 struct lakeml_lstm {
 	__u32 steps;
 	__u32 hidden;
+};
+
+/*
+ * A graph is a network that is no plain chain. It is a model's only layer, and its header is followed
+ * by its operators. A row's values are numbered: the inputs' levels, then each operator's outputs.
+ */
+#define LAKEML_MAX_OPERATORS	128
+#define LAKEML_MAX_VALUES	(1 << 17)
+
+/* What an operator does to each of its windows, and what follows its sources. */
+enum lakeml_operator_kind {
+	LAKEML_OPERATOR_DENSE,		/* a dense layer */
+	LAKEML_OPERATOR_LSTM,		/* the gates, as in struct lakeml_lstm; a window is a step */
+	LAKEML_OPERATOR_GRU,		/* see LAKEML_GRU_ZERO */
+	LAKEML_OPERATOR_NORM,		/* struct lakeml_norm[width], and for a curve its knots */
+	LAKEML_OPERATOR_MAX,		/* nothing */
+	LAKEML_OPERATOR_MEAN,		/* nothing; it rounds to the nearest level */
+	LAKEML_OPERATOR_EMBEDDING,	/* __s64 key[parameter], ascending, and __u16 level[rows][channels] */
+};
+
+/* The activation of a dense layer or a norm in the fallback. The last three are curves of levels. */
+enum lakeml_function {
+	LAKEML_FUNCTION_NONE,
+	LAKEML_FUNCTION_RELU,
+	LAKEML_FUNCTION_SIGMOID,
+	LAKEML_FUNCTION_TANH,
+	LAKEML_FUNCTION_LEAKY,		/* x, times the first coefficient if it is negative */
+	LAKEML_FUNCTION_GATED,		/* x * sigmoid(x * polynomial(x * x)): SiLU and GELU */
+};
+
+#define LAKEML_COEFFICIENTS	7
+
+#define LAKEML_LAST_STEP	1	/* an LSTM or a GRU passes on only its last state */
+#define LAKEML_RESET_AFTER	2	/* a GRU's reset gate acts after the weights, as in PyTorch */
+#define LAKEML_OTHER_ROW	4	/* an embedding has one more row, for every value that is no key */
+
+/*
+ * Followed by __s32 source[windows][width], the numbers of the earlier values that it reads. A negative
+ * source is padding: the level ~source, and 0 in the fallback. An embedding has a width of 1, and reads
+ * inputs as they come. If one has no row, the decision is LAKEML_MISSING and the scores are 0.
+ * The last operator is a dense layer with one window, and gives the scores.
+ */
+struct lakeml_operator {
+	__u8 kind;
+	__u8 function;
+	__u16 flags;
+	__u16 input_top;	/* no source has a higher level */
+	__u16 top;
+	__u32 windows;
+	__u32 width;
+	__u32 channels;		/* outputs of each window */
+	__u32 size;		/* this header and all that follows it */
+	__u64 parameter;	/* a GRU's gain, a norm's epsilon, or an embedding's number of keys */
+};
+
+/*
+ * A GRU has two dense layers, which read a step's inputs and the state, as an LSTM's does. The first
+ * gives the gates r and z. The second is a ReLU layer up to LAKEML_MAX_LEVEL, in which this level stands
+ * for 0. It reads r times the state and gives the candidate's sum a, or with LAKEML_RESET_AFTER, reads
+ * the state and gives all a and then all b, for the sum a + r * b. That times gain / 2^16 is the curve's z.
+ */
+#define LAKEML_GRU_ZERO		16384
+
+/*
+ * A norm standardizes the values (level * gain + offset * 2^15) >> 23 of a window to y, in 2^-14ths.
+ * Then (y * scale + bias * 2^16) >> 24 is clamped to a level, or is the z of a curve.
+ */
+struct lakeml_norm {
+	__s32 gain;
+	__s32 offset;
+	__s32 scale;
+	__s32 bias;
 };
 
 /*
@@ -179,6 +252,12 @@ struct lakeml_number {
  * is nearer than margin to 0, or whose two highest scores are to each other.
  * It is followed by one struct lakeml_scaling per input, and then for each layer,
  * or its gates, by struct lakeml_number [outputs][inputs + 1]: weights, then bias.
+ * A graph has instead a number to add to each scaled input, and then for each operator:
+ *	dense		its weights, and the function's coefficients, the highest power last
+ *	LSTM, GRU	the weights of its dense layers
+ *	norm		1 / width for each value, a weight and a bias for each, epsilon, and the coefficients
+ *	mean		1 / width for each value
+ *	embedding	its rows
  */
 struct lakeml_fallback {
 	__s64 margin;				/* or LAKEML_EVERY_ROW */
