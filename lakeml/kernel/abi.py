@@ -17,6 +17,13 @@ MAX_IMAGE = 16 << 20
 MAX_COST = 1 << 26
 MAX_WIDTH = 4096
 MAX_LAYERS = 16
+MAX_OPERATORS = 128
+MAX_VALUES = 1 << 17
+COEFFICIENTS = 7
+LAST_STEP = 1
+RESET_AFTER = 2
+OTHER_ROW = 4
+GRU_ZERO = 16384
 MAX_DECIMALS = 18
 MAX_LEVEL = 32767
 KNOTS = 257
@@ -45,6 +52,7 @@ FILLS_MAGIC = 0x49464B4C
 FILL = struct.Struct("<qI4x")
 LAYER = struct.Struct("<BBBxHHII")
 LSTM = struct.Struct("<II")
+OPERATOR = struct.Struct("<BBHHHIIIIQ")
 FOREST = struct.Struct("<IIII")
 BRANCH = struct.Struct("<qIHH")
 BRANCH_INDEX = 0x0FFF
@@ -126,6 +134,26 @@ class LayerKind(IntEnum):
     DENSE = 0
     LSTM = 1
     FOREST = 2
+    GRAPH = 3
+
+
+class OperatorKind(IntEnum):
+    DENSE = 0
+    LSTM = 1
+    GRU = 2
+    NORM = 3
+    MAX = 4
+    MEAN = 5
+    EMBEDDING = 6
+
+
+class Function(IntEnum):
+    NONE = 0
+    RELU = 1
+    SIGMOID = 2
+    TANH = 3
+    LEAKY = 4
+    GATED = 5
 
 
 class Activation(IntEnum):

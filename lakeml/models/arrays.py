@@ -17,6 +17,7 @@ Rows = Any
 _LARGEST = 2**63 - 1
 # The rows that are converted and computed at once, so that no step copies a whole table.
 CHUNK_ROWS = 8192
+_BATCH_VALUES = 2**23
 
 
 def columns_of(rows: Rows, features: Sequence[str]) -> Columns:
@@ -74,6 +75,11 @@ def chunks(columns: Columns) -> Iterator[Columns]:
     """Yield views of up to CHUNK_ROWS consecutive rows. An empty table gives one empty chunk."""
     for start in range(0, max(len(columns[0]), 1), CHUNK_ROWS):
         yield [column[start : start + CHUNK_ROWS] for column in columns]
+
+
+def batch_rows(*sizes: int) -> int:
+    """Return how many rows to compute at once, if each needs arrays of these sizes."""
+    return max(1, _BATCH_VALUES // max(sizes))
 
 
 def as_floats(columns: Sequence[NDArray[Any]]) -> Floats:

@@ -4,7 +4,7 @@ kmod/uapi/lakeml_abi.h says what each member means.
 """
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -118,7 +118,66 @@ class Forest:
         return _layer((abi.LayerKind.FOREST, 0, 0), self.inputs, len(self.base), 0, body)
 
 
-Layer = Dense | Lstm | Forest
+@dataclass(frozen=True)
+class Operator:
+    """A quantized layer of a graph, which is applied to each window of earlier values."""
+
+    kind: int
+    sources: NDArray[np.int32]
+    channels: int
+    input_top: int
+    top: int
+    layers: list[Dense] = field(default_factory=list)
+    # A norm's factors and any knots, or an embedding's keys and levels.
+    arrays: list[NDArray[Any]] = field(default_factory=list)
+    function: int = 0
+    flags: int = 0
+    parameter: int = 0
+
+    @property
+    def outputs(self) -> int:
+        return self.channels * (1 if self.flags & abi.LAST_STEP else len(self.sources))
+
+    def describe(self) -> str:
+        kind, (windows, width) = abi.OperatorKind(self.kind), self.sources.shape
+        if kind in (abi.OperatorKind.MAX, abi.OperatorKind.MEAN):
+            return f"{kind.name.lower()}({windows} of {width})"
+        shape = f"{self.channels} x {windows}" if windows > 1 else str(self.channels)
+        is_plain = kind == abi.OperatorKind.DENSE and windows == 1
+        return shape if is_plain else f"{kind.name.lower()}({shape})"
+
+    def pack(self) -> bytes:
+        body = padded(np.int32, self.sources) + b"".join(layer.pack() for layer in self.layers)
+        body += padded(np.integer, *self.arrays)
+        kind, tops = (self.kind, self.function, self.flags), (self.input_top, self.top)
+        shape = (*self.sources.shape, self.channels, abi.OPERATOR.size + len(body))
+        return abi.OPERATOR.pack(*kind, *tops, *shape, self.parameter) + body
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A quantized network that is no plain chain of layers."""
+
+    inputs: int
+    operators: list[Operator]
+
+    @property
+    def outputs(self) -> int:
+        return self.operators[-1].outputs
+
+    @property
+    def values(self) -> int:
+        return self.inputs + sum(op.outputs for op in self.operators)
+
+    def describe(self) -> str:
+        return f"graph({', '.join(op.describe() for op in self.operators)})"
+
+    def pack(self) -> bytes:
+        body = b"".join(op.pack() for op in self.operators)
+        return _layer((abi.LayerKind.GRAPH, 0, 0), self.inputs, self.outputs, 0, body)
+
+
+Layer = Dense | Lstm | Forest | Graph
 
 
 @dataclass(frozen=True)
@@ -127,7 +186,9 @@ class Fallback:
 
     origin: Ints
     gain: Numbers
-    layers: list[Numbers]  # Each output's weights, followed by its bias.
+    # Each output's weights, followed by its bias. In a graph: a number to add to each input, and
+    # then each operator's numbers.
+    layers: list[Numbers]
     tanh_layers: int
     score_gain: Numbers
     margin: int = 0

@@ -1,15 +1,16 @@
 """A bit-exact NumPy reference for the C engine, written independently of it."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from lakeml.kernel import abi
-from lakeml.kernel.abi import MAX_LEVEL, Activation, Head
+from lakeml.kernel.abi import MAX_LEVEL, Activation, Head, OperatorKind
 from lakeml.models import reference_fallback
 from lakeml.models.agreement import margins
-from lakeml.models.arrays import Ints
-from lakeml.models.integer import Dense, Forest, Inputs, IntegerNet, Lstm
+from lakeml.models.arrays import Ints, batch_rows
+from lakeml.models.integer import Dense, Forest, Graph, Inputs, IntegerNet, Lstm, Operator
 
 _CELL_ONE = 6554
 
@@ -48,9 +49,9 @@ def input_levels(inputs: Inputs, rows: Ints) -> Ints:
     return ((steps * multiplier + half) >> shift).astype(np.int64)
 
 
-def _curve(layer: Dense, z: Ints) -> Ints:
-    assert layer.knots is not None
-    heights = np.interp(z, np.arange(-32768, 32769, 256), layer.knots, right=np.nan)
+def _curve(knots: np.ndarray | None, z: Ints) -> Ints:
+    assert knots is not None
+    heights = np.interp(z, np.arange(-32768, 32769, 256), knots, right=np.nan)
     return np.asarray(np.floor(heights + 0.5), np.int64)
 
 
@@ -67,7 +68,7 @@ def dense(layer: Dense, levels: Ints) -> Ints:
     if layer.activation == Activation.RELU:
         return np.asarray(np.clip(sums >> layer.scale, 0, layer.top))
     shift, multiplier = np.divmod(layer.scale, 65536)
-    return _curve(layer, _saturate(_saturate(sums >> shift) * multiplier >> 4))
+    return _curve(layer.knots, _saturate(_saturate(sums >> shift) * multiplier >> 4))
 
 
 def lstm(layer: Lstm, levels: Ints) -> Ints:
@@ -77,9 +78,82 @@ def lstm(layer: Lstm, levels: Ints) -> Ints:
     for x in np.split(levels, layer.steps, axis=1):
         i, f, g, o = np.split(dense(layer.gates, np.hstack([x, states[-1]])), 4, axis=1)
         cell = (f * cell * 2**15 + i * (2 * g - MAX_LEVEL) * _CELL_ONE + 2**29) >> 30
-        state = o * (2 * _curve(layer.gates, _saturate(cell)) - MAX_LEVEL)
+        state = o * (2 * _curve(layer.gates.knots, _saturate(cell)) - MAX_LEVEL)
         states.append(((state + 2**30) * layer.top + 2**30) >> 31)
     return np.hstack(states[1:]) if layer.sequence else states[-1]
+
+
+def _gru(op: Operator, windows: Ints) -> Ints:
+    (gates, candidate), states = op.layers, []
+    state = np.zeros((len(windows), op.channels), np.int64)
+
+    def levels(x: Ints) -> Ints:
+        return ((x + 2**15) * op.top + 2**15) >> 16
+
+    for x in windows.swapaxes(0, 1):
+        joined = np.hstack([x, levels(state)])
+        reset, keep = np.split(dense(gates, joined), 2, axis=1)
+        if op.flags & abi.RESET_AFTER:
+            direct, gated = np.split(dense(candidate, joined) - abi.GRU_ZERO, 2, axis=1)
+            sums = direct * 2**15 + reset * gated
+        else:
+            joined = np.hstack([x, levels((reset * state + 2**14) >> 15)])
+            sums = (dense(candidate, joined) - abi.GRU_ZERO) * 2**15
+        new = 2 * _curve(gates.knots, _saturate((sums * op.parameter + 2**30) >> 31)) - MAX_LEVEL
+        state = (keep * state + (2**15 - keep) * new + 2**14) >> 15
+        states.append(levels(state))
+    return states[-1] if op.flags & abi.LAST_STEP else np.hstack(states)
+
+
+def _norm(op: Operator, windows: Ints) -> Ints:
+    gain, offset, scale, bias = op.arrays[0].astype(np.int64).T
+    x = (windows * gain + offset * 2**15) >> 23
+    total = x.sum(axis=-1, keepdims=True)
+    x = x - np.sign(total) * (np.abs(total) // op.channels)
+    variance = (x * x).sum(axis=-1, keepdims=True) // op.channels + op.parameter
+    inverse = 2**46 // np.vectorize(math.isqrt, [np.int64])(variance)
+    z = ((x * inverse >> 32) * scale + bias * 2**16) >> 24
+    is_curve = op.function > abi.Function.RELU
+    return _curve(op.arrays[1], _saturate(z)) if is_curve else np.clip(z, 0, op.top)
+
+
+def operator(op: Operator, values: Ints, rows: Ints) -> Ints:
+    """Return an operator's outputs, given each row's earlier values and the row itself."""
+    if op.kind == OperatorKind.EMBEDDING:
+        return reference_fallback.look_up(op, op.arrays[1], rows).astype(np.int64)
+    windows = np.where(op.sources < 0, ~op.sources, values[:, op.sources.clip(min=0)])
+    count, steps, width = windows.shape
+    if op.kind == OperatorKind.DENSE:
+        return dense(op.layers[0], windows.reshape(-1, width)).reshape(count, op.outputs)
+    if op.kind == OperatorKind.LSTM:
+        layer = Lstm(op.layers[0], steps, not op.flags & abi.LAST_STEP, op.top)
+        return lstm(layer, windows.reshape(count, op.sources.size))
+    if op.kind == OperatorKind.GRU:
+        return _gru(op, windows)
+    if op.kind == OperatorKind.NORM:
+        return _norm(op, windows).reshape(count, op.outputs)
+    if op.kind == OperatorKind.MAX:
+        return np.asarray(windows.max(axis=-1))
+    return np.asarray((windows.sum(axis=-1) + width // 2) // width)
+
+
+def _graph(graph: Graph, levels: Ints, rows: Ints) -> Ints:
+    at_once = batch_rows(graph.values, *(op.sources.size for op in graph.operators))
+    scores = []
+    for some in np.array_split(np.arange(len(rows)), len(rows) // at_once + 1):
+        values = levels[some]
+        for op in graph.operators:
+            values = np.hstack([values, operator(op, values, rows[some])])
+        scores.append(values[:, -graph.outputs :].copy())
+    return np.vstack(scores)
+
+
+def _lacks_embedding(graph: Graph, rows: Ints) -> np.ndarray:
+    lacks = np.zeros(len(rows), bool)
+    for op in graph.operators:
+        if op.kind == OperatorKind.EMBEDDING and not op.flags & abi.OTHER_ROW:
+            lacks |= ~np.isin(rows[:, op.sources[:, 0]], op.arrays[0]).all(axis=1)
+    return lacks
 
 
 def _goes_right(forest: Any, at: Ints, x: np.ndarray) -> np.ndarray:
@@ -125,6 +199,8 @@ def evaluate(net: IntegerNet, rows: Ints) -> Ints:
     for layer in net.layers:
         if isinstance(layer, Forest):
             values = walk_trees(layer, rows)
+        elif isinstance(layer, Graph):
+            values = _graph(layer, values, rows)
         else:
             values = lstm(layer, values) if isinstance(layer, Lstm) else dense(layer, values)
     answers = np.column_stack([decide(net.head, values), values])
@@ -134,4 +210,6 @@ def evaluate(net: IntegerNet, rows: Ints) -> Ints:
             answers[needs_fallback] = reference_fallback.evaluate(
                 net, fallback, rows[needs_fallback]
             )
+    if isinstance(graph := net.layers[0], Graph):
+        answers[_lacks_embedding(graph, rows)] = [abi.MISSING] + [0] * graph.outputs
     return answers

@@ -3,16 +3,21 @@
 A number is a mantissa and an exponent, along an array's last axis.
 """
 
+import math
+
 import numpy as np
 
-from lakeml.kernel.abi import MAX_EXPONENT, ZERO_EXPONENT, Activation, Head
+from lakeml.kernel import abi
+from lakeml.kernel.abi import MAX_EXPONENT, ZERO_EXPONENT, Activation, Function, Head, OperatorKind
 from lakeml.models.arrays import Ints
-from lakeml.models.integer import Dense, Fallback, IntegerNet, Lstm
+from lakeml.models.integer import Dense, Fallback, Graph, IntegerNet, Lstm, Operator
 
 _ONE = 2**30
 _LN2 = 744261118
 _HEADROOM = 17
 _NOISE = 2**17
+_UNITY = np.array([_ONE, -30])
+_ZERO = np.array([0, ZERO_EXPONENT])
 POWERS_OF_TWO = np.uint64(1) << np.arange(64, dtype=np.uint64)
 
 
@@ -109,17 +114,110 @@ def _lstm(layer: Lstm, weights: np.ndarray, x: Ints) -> Ints:
     return np.hstack(states[1:]) if layer.sequence else states[-1]
 
 
+def _multiply_add(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> Ints:
+    a, b, c, one = (x.astype(np.int64) for x in np.broadcast_arrays(a, b, c, _UNITY))
+    return _dot(np.stack([a, c], -2), np.stack([b, one], -2))
+
+
+def _plain_dot(a: Ints, b: np.ndarray) -> Ints:
+    """Return a dot product without a bias, which the engine starts from zero."""
+    ends = np.ones((*a.shape[:-2], 1, 1), np.int64)
+    return _dot(*(np.concatenate([x, ends * end], -2) for x, end in ((a, _UNITY), (0 * a + b, _ZERO))))
+
+
+def _activate(function: int, coefficients: np.ndarray, x: Ints) -> Ints:
+    if function == Function.GATED:
+        square, total = _multiply(x, x), 0 * x + _ZERO
+        for coefficient in coefficients[::-1]:
+            total = _multiply_add(total, square, coefficient)
+        return _multiply(x, _sigmoid(_multiply(x, total)))
+    if function in (Function.SIGMOID, Function.TANH):
+        return _sigmoid(x) if function == Function.SIGMOID else _tanh(x)
+    if function == Function.NONE:
+        return x
+    below = _multiply(x, coefficients[0]) if function == Function.LEAKY else _ZERO
+    return np.where(x[..., :1] < 0, below, x)
+
+
+def _norm(op: Operator, numbers: np.ndarray, x: Ints) -> Ints:
+    share, pairs, (epsilon, *coefficients) = np.split(numbers, [op.channels, 3 * op.channels])
+    x = _multiply_add(_plain_dot(x, share)[:, None] * [-1, 1], _UNITY, x)
+    mantissa, exponent = _multiply_add(_plain_dot(x, x), share[0], epsilon).T
+    shift = 32 - exponent % 2
+    root = np.vectorize(math.isqrt, [np.int64])(mantissa.clip(min=1) << shift)
+    inverse = _number(2**62 // root * (mantissa > 0), (shift - exponent) // 2 - 62)
+    sums = _multiply_add(_multiply(x, inverse[:, None]), pairs[::2], pairs[1::2])
+    return _activate(op.function, np.array(coefficients), sums)
+
+
+def _gru(op: Operator, weights: np.ndarray, windows: Ints) -> Ints:
+    gates, candidate = np.split(weights, [2 * op.channels])
+    states = [np.tile(_ZERO, (len(windows), op.channels, 1))]
+    for x in windows.swapaxes(0, 1):
+        joined = np.hstack([x, states[-1]])
+        reset, keep = np.split(_sigmoid(_sums(gates, joined)), 2, axis=1)
+        if op.flags & abi.RESET_AFTER:
+            direct, gated = np.split(_sums(candidate, joined), 2, axis=1)
+            new = _tanh(_multiply_add(reset, gated, direct))
+        else:
+            new = _tanh(_sums(candidate, np.hstack([x, _multiply(reset, states[-1])])))
+        states.append(_multiply_add(keep, _multiply_add(new * [-1, 1], _UNITY, states[-1]), new))
+    return states[-1] if op.flags & abi.LAST_STEP else np.hstack(states[1:])
+
+
+def look_up(op: Operator, table: np.ndarray, rows: Ints) -> np.ndarray:
+    """Return an embedding's entries for the rows. A value that is no key gets the last one."""
+    places = {key: place for place, key in enumerate(op.arrays[0].tolist())}
+    found = [places.get(value, -1) for value in rows[:, op.sources].ravel().tolist()]
+    return np.asarray(table[found].reshape(len(rows), op.outputs, *table.shape[2:]))
+
+
+def _first_highest(x: Ints) -> Ints:
+    sign = np.sign(x[..., 0])
+    return np.lexsort((-x[..., 0], -sign * x[..., 1], -sign))[:, 0]
+
+
+def _operator(op: Operator, numbers: np.ndarray, values: Ints, rows: Ints) -> Ints:
+    steps, width = op.sources.shape
+    if op.kind == OperatorKind.EMBEDDING:
+        return _multiply(_UNITY, look_up(op, numbers.reshape(-1, op.channels, 2), rows))
+    windows = np.where(op.sources[..., None] < 0, _ZERO, values[:, op.sources.clip(min=0)])
+    if op.kind in (OperatorKind.LSTM, OperatorKind.GRU):
+        weights = numbers.reshape(-1, width + op.channels + 1, 2)
+        if op.kind == OperatorKind.GRU:
+            return _gru(op, weights, windows)
+        layer = Lstm(op.layers[0], steps, not op.flags & abi.LAST_STEP, op.top)
+        return _lstm(layer, weights, windows.reshape(len(rows), -1, 2))
+    x = windows.reshape(-1, width, 2)
+    if op.kind == OperatorKind.DENSE:
+        weights, coefficients = np.split(numbers, [-abi.COEFFICIENTS])
+        return _activate(op.function, coefficients, _sums(weights.reshape(-1, width + 1, 2), x))
+    if op.kind == OperatorKind.NORM:
+        return _norm(op, numbers, x)
+    if op.kind == OperatorKind.MAX:
+        return np.asarray(x[np.arange(len(x)), _first_highest(x)])
+    return _plain_dot(x, numbers)
+
+
+def _graph(graph: Graph, numbers: list[np.ndarray], x: Ints, rows: Ints) -> Ints:
+    values = _multiply_add(x, _UNITY, numbers[0])
+    for op, own in zip(graph.operators, numbers[1:], strict=True):
+        values = np.hstack([values, _operator(op, own, values, rows).reshape(len(rows), -1, 2)])
+    return values[:, -graph.outputs :]
+
+
 def evaluate(net: IntegerNet, fallback: Fallback, rows: Ints) -> Ints:
     """Return each row's decision, followed by its scores."""
     x = _scaled(net, fallback, rows)
-    for index, (layer, weights) in enumerate(zip(net.layers, fallback.layers, strict=True)):
-        if isinstance(layer, Lstm):
+    for index, layer in enumerate(net.layers):
+        weights = fallback.layers[index]
+        if isinstance(layer, Graph):
+            x = _graph(layer, fallback.layers, x, rows)
+        elif isinstance(layer, Lstm):
             x = _lstm(layer, weights, x)
         elif isinstance(layer, Dense):
             x = _dense(layer, bool(fallback.tanh_layers >> index & 1), weights, x)
     scores = _integer(_multiply(x, fallback.score_gain), 0)
     if net.head == Head.MULTICLASS:
-        sign = np.sign(x[..., 0])
-        order = np.lexsort((-x[..., 0], -sign * x[..., 1], -sign))
-        return np.column_stack([order[:, 0], scores])
+        return np.column_stack([_first_highest(x), scores])
     return np.column_stack([x[:, 0, 0] > 0 if net.head == Head.BINARY else scores[:, 0], scores])

@@ -15,7 +15,7 @@ from lakeml.kernel.abi import KNOTS, MAX_LEVEL, Activation
 from lakeml.models import reference
 from lakeml.models.arrays import Columns, Floats, Ints, as_fixed, as_floats
 from lakeml.models.calibrate import calibrate, input_ranges, level_step
-from lakeml.models.floating import FloatDense, FloatLstm, FloatNet, sigmoid
+from lakeml.models.floating import FloatDense, FloatGru, FloatLstm, FloatNet, sigmoid
 from lakeml.models.integer import Dense, Inputs, IntegerNet, Layer, Lstm
 from lakeml.models.unit_order import group_idle_units
 
@@ -59,7 +59,7 @@ PRECISIONS = {
 
 
 @dataclass(frozen=True)
-class _Signal:
+class Signal:
     """A layer's input on the calibration rows. Its true value is about origin + levels * step."""
 
     true: Floats
@@ -96,8 +96,8 @@ def _finest_unit(weights: Floats, bias: Floats, top: int, precision: Precision) 
     return np.asarray(np.where(unit > 0, unit, unit.max() or 1.0))
 
 
-def _fit(
-    weights: Floats, sums: Floats, signal: _Signal, unit: Floats, precision: Precision
+def fit_weights(
+    weights: Floats, sums: Floats, signal: Signal, unit: Floats, precision: Precision
 ) -> tuple[NDArray[Any], Floats]:
     """Return integer weights, and the bias that makes the mean error of the sums zero."""
     rounded = _round_weights(weights / unit[:, None], signal.levels, precision.largest)
@@ -105,17 +105,18 @@ def _fit(
     return np.ascontiguousarray(rounded, precision.dtype), bias
 
 
-def _fold(layer: FloatDense, signal: _Signal, precision: Precision) -> tuple[Floats, Floats]:
+def fold(layer: FloatDense, signal: Signal, precision: Precision) -> tuple[Floats, Floats]:
     """Return the weights rescaled to act on input levels, and each channel's finest step."""
     weights = layer.weights * signal.step
     bias = layer.bias + layer.weights @ signal.origin
     return weights, _finest_unit(weights, bias, signal.top, precision)
 
 
-def _relu(
-    layer: FloatDense, signal: _Signal, top: int, precision: Precision
-) -> tuple[Dense, _Signal]:
-    weights, unit = _fold(layer, signal, precision)
+def round_relu(
+    layer: FloatDense, signal: Signal, top: int, precision: Precision
+) -> tuple[Dense, Signal]:
+    """Quantize a ReLU layer, and return it with its outputs."""
+    weights, unit = fold(layer, signal, precision)
     sums = layer.sums(signal.true)
     # A channel that was seldom active in calibration still gets a usable range.
     reach = np.maximum(sums.max(axis=0), sums.std(axis=0)) * precision.headroom
@@ -126,13 +127,13 @@ def _relu(
     # Shifts are whole bits, so the weights or the levels lose resolution, whichever loses less.
     shift = np.round(exact)
     unit = unit * 2 ** np.maximum(exact - shift, 0)
-    rounded, bias = _fit(weights, sums, signal, unit, precision)
+    rounded, bias = fit_weights(weights, sums, signal, unit, precision)
     bias = np.round(bias + (2**shift - 1) / 2)
     dense = Dense(rounded, bias.astype(np.int32), shift.astype(np.int32), Activation.RELU, top)
     levels = reference.dense(dense, signal.levels)
     # A channel that is zero whatever the input must not set the scale of the next weights.
     step = np.where(rounded.any(axis=1) | (bias > 0), unit * 2**shift, 0)
-    return dense, _Signal(layer(signal.true), levels, np.zeros(len(step)), step, top)
+    return dense, Signal(layer(signal.true), levels, np.zeros(len(step)), step, top)
 
 
 def sigmoid_knots(top: int) -> NDArray[np.uint16]:
@@ -140,61 +141,67 @@ def sigmoid_knots(top: int) -> NDArray[np.uint16]:
     return np.round(top * sigmoid(np.linspace(-CURVE_REACH, CURVE_REACH, KNOTS))).astype(np.uint16)
 
 
-def _sigmoid(layer: FloatDense, signal: _Signal, top: int, precision: Precision) -> Dense:
-    weights, unit = _fold(layer, signal, precision)
+def round_sigmoid(layer: FloatDense, signal: Signal, top: int, precision: Precision) -> Dense:
+    """Quantize a sigmoid layer, whose curve covers the sums up to CURVE_REACH in size."""
+    weights, unit = fold(layer, signal, precision)
     z_unit = CURVE_REACH / 32768
     shift = np.clip(np.ceil(np.log2(z_unit / unit)), 0, 31)
     multiplier = np.maximum(np.ceil(16 * unit * 2**shift / z_unit), 16)
     # A multiplier past its limit leaves a step a little softer than it was.
     unit = multiplier / 16 / 2**shift * z_unit
-    rounded, bias = _fit(weights, layer.sums(signal.true), signal, unit, precision)
+    rounded, bias = fit_weights(weights, layer.sums(signal.true), signal, unit, precision)
     bias = np.round(bias + (2**shift - 1) / 2).astype(np.int32)
     scale = (shift * 65536 + np.minimum(multiplier, 32767)).astype(np.int32)
     return Dense(rounded, bias, scale, Activation.CURVE, top, sigmoid_knots(top))
 
 
-def _spanning(true: Floats, levels: Ints, low: int, top: int) -> _Signal:
+def spanning(true: Floats, levels: Ints, low: int, top: int) -> Signal:
     """Return a signal whose levels 0..top stand for the values from ``low`` to 1."""
     ones = np.ones(levels.shape[1])
-    return _Signal(true, levels, low * ones, (1 - low) / top * ones, top)
+    return Signal(true, levels, low * ones, (1 - low) / top * ones, top)
 
 
 def _curve(
-    layer: FloatDense, signal: _Signal, top: int, precision: Precision
-) -> tuple[Dense, _Signal]:
+    layer: FloatDense, signal: Signal, top: int, precision: Precision
+) -> tuple[Dense, Signal]:
     """Quantize a sigmoid or tanh layer."""
     # tanh(x) is 2 * sigmoid(2 * x) - 1. With an even top, one level stands for exactly 0.
     gain, top = (2, top & ~1) if layer.activation == "tanh" else (1, top)
-    dense = _sigmoid(FloatDense(gain * layer.weights, gain * layer.bias), signal, top, precision)
+    dense = round_sigmoid(FloatDense(gain * layer.weights, gain * layer.bias), signal, top, precision)
     levels = reference.dense(dense, signal.levels)
-    return dense, _spanning(layer(signal.true), levels, 1 - gain, top)
+    return dense, spanning(layer(signal.true), levels, 1 - gain, top)
 
 
-def _lstm(layer: FloatLstm, signal: _Signal, precision: Precision) -> tuple[Lstm, _Signal]:
-    """Quantize an LSTM. Its gates are fitted as one dense layer, on all steps of sampled rows."""
-    top = precision.top(layer.weights.shape[1]) & ~1
-    width = layer.weights.shape[1] - layer.hidden
+def step_signal(layer: FloatLstm | FloatGru, signal: Signal, top: int) -> Signal:
+    """Return what a recurrent layer's gates read: a step's inputs, and the state before it."""
+    width = signal.true.shape[1] // layer.steps
     some = slice(None, None, len(signal.true) * layer.steps // _LSTM_STEPS + 1)
     before = np.vstack(layer.states(signal.true[some])[:-1])
-    state = _spanning(before, np.round((before + 1) * top / 2).astype(np.int64), -1, top)
-    joined = _Signal(
+    state = spanning(before, np.round((before + 1) * top / 2).astype(np.int64), -1, top)
+    return Signal(
         np.hstack([np.vstack(np.split(signal.true[some], layer.steps, axis=1)), state.true]),
         np.hstack([np.vstack(np.split(signal.levels[some], layer.steps, axis=1)), state.levels]),
         np.append(signal.origin[:width], state.origin),
         np.append(signal.step[:width], state.step),
         max(top, signal.top),
     )
+
+
+def round_lstm(layer: FloatLstm, signal: Signal, top: int, precision: Precision) -> tuple[Lstm, Signal]:
+    """Quantize an LSTM. Its gates are fitted as one dense layer, on all steps of sampled rows."""
+    joined = step_signal(layer, signal, top)
     gain = np.repeat([1, 1, 2, 1], layer.hidden)
     gates = FloatDense(layer.weights * gain[:, None], layer.bias * gain)
-    lstm = Lstm(_sigmoid(gates, joined, MAX_LEVEL, precision), layer.steps, layer.sequence, top)
-    return lstm, _spanning(layer(signal.true), reference.lstm(lstm, signal.levels), -1, top)
+    lstm = Lstm(round_sigmoid(gates, joined, MAX_LEVEL, precision), layer.steps, layer.sequence, top)
+    return lstm, spanning(layer(signal.true), reference.lstm(lstm, signal.levels), -1, top)
 
 
-def _last(layer: FloatDense, signal: _Signal, precision: Precision) -> tuple[Dense, float]:
-    weights, unit = _fold(layer, signal, precision)
+def round_scores(layer: FloatDense, signal: Signal, precision: Precision) -> tuple[Dense, float]:
+    """Quantize the last layer, and return it with the float value of one unit of its scores."""
+    weights, unit = fold(layer, signal, precision)
     score_unit = float(unit.max()) / 2 ** (_SCORE_BITS if len(unit) > 1 else 0)
     scale = np.ceil(unit / score_unit)
-    rounded, bias = _fit(weights, layer.sums(signal.true), signal, scale * score_unit, precision)
+    rounded, bias = fit_weights(weights, layer.sums(signal.true), signal, scale * score_unit, precision)
     whole = np.round(bias).astype(np.int32)
     return Dense(rounded, whole, scale.astype(np.int32), Activation.SCORE, 0), score_unit
 
@@ -227,7 +234,7 @@ def round_net(
     """Return the integer network, and the float value of one unit of its scores."""
     inputs, rows = _inputs(net, columns, fractions, precision, bounds), as_floats(columns)
     net = group_idle_units(net, rows)
-    signal = _Signal(
+    signal = Signal(
         true=net.scaled(rows),
         levels=reference.input_levels(inputs, as_fixed(columns, inputs.decimals)),
         origin=(input_ranges(inputs)[0] - net.offset) / net.scale,
@@ -238,11 +245,11 @@ def round_net(
     rounded: Layer
     for layer in net.layers:
         if isinstance(layer, FloatLstm):
-            rounded, signal = _lstm(layer, signal, precision)
+            rounded, signal = round_lstm(layer, signal, precision.top(layer.weights.shape[1]) & ~1, precision)
         elif layer is net.layers[-1]:
-            rounded, score_unit = _last(layer, signal, precision)
+            rounded, score_unit = round_scores(layer, signal, precision)
         else:
-            hidden = _relu if layer.activation == "relu" else _curve
+            hidden = round_relu if layer.activation == "relu" else _curve
             rounded, signal = hidden(layer, signal, precision.top(len(layer.bias)), precision)
         layers.append(rounded)
     return IntegerNet(features, inputs, layers, head), score_unit

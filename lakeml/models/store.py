@@ -14,8 +14,9 @@ import safetensors
 import safetensors.numpy
 
 from lakeml.errors import LakemlError
+from lakeml.models import floating
 from lakeml.models.floating import FloatDense, FloatForest, FloatLstm, FloatModel, FloatNet
-from lakeml.models.integer import Dense, Fallback, Fills, Forest, Inputs, IntegerNet, Lstm
+from lakeml.models.integer import Dense, Fallback, Fills, Forest, Graph, Inputs, IntegerNet, Lstm, Operator
 from lakeml.system.files import PathLike, replacing
 
 FORMAT = 2
@@ -47,6 +48,14 @@ _KINDS: dict[str, type] = {
     "float_forest": FloatForest,
     "float_net": FloatNet,
     "float_dense": FloatDense,
+    "graph": Graph,
+    "operator": Operator,
+    "float_graph": floating.FloatGraph,
+    "float_operator": floating.FloatOperator,
+    "float_gru": floating.FloatGru,
+    "float_norm": floating.FloatNorm,
+    "float_pool": floating.FloatPool,
+    "float_embedding": floating.FloatEmbedding,
 }
 _NAMES = {kind: name for name, kind in _KINDS.items()}
 
