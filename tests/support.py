@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import strategies as st
+from random_graphs import graph_numbers, random_graph_layer
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from lakeml import quantize
@@ -20,7 +21,7 @@ from lakeml.kernel import abi
 from lakeml.kernel.abi import Activation, Mode
 from lakeml.models import reference
 from lakeml.models.fallback import as_numbers
-from lakeml.models.integer import Dense, Fallback, Fills, Forest, Inputs, IntegerNet, Lstm
+from lakeml.models.integer import Dense, Fallback, Fills, Forest, Graph, Inputs, IntegerNet, Lstm
 from lakeml.target.kernels import DEFAULT_KERNEL, KERNELS, is_fetched
 
 ROOT = Path(__file__).parent.parent
@@ -161,6 +162,19 @@ def random_net(seed, widths, dtype=np.int8, extreme=False, curves=False, steps=0
     return _net(rng, inputs, layers, widths[-1])
 
 
+def random_graph(seed, widths, kinds=tuple(abi.OperatorKind), dtype=np.int8, extreme=False):
+    """A graph of ``widths[0]`` inputs, whose operators draw their shapes from ``widths``."""
+    rng = np.random.default_rng(seed)
+    choices = [9, 127, 127, 127, 127, 200] if dtype is np.int8 else [127, 4095, 32767]
+    inputs = random_inputs(rng, widths[0], top := int(rng.choice(choices)))
+
+    def dense(*arguments):
+        return random_dense(rng, *arguments, dtype, extreme)
+
+    layer = random_graph_layer(rng, inputs, top, kinds, widths, choices, dense)
+    return _net(rng, inputs, [layer], widths[-1])
+
+
 def with_fallback(net, seed):
     """The network, with a fallback of random numbers that span many powers of two."""
     rng = np.random.default_rng(seed)
@@ -170,13 +184,19 @@ def with_fallback(net, seed):
         return as_numbers(rng.normal(size=shape) * sizes)
 
     spread, inputs = rng.choice([1, 1, 10, 300]), len(net.features)
-    shapes = [getattr(layer, "gates", layer).weights.shape for layer in net.layers]
+
+    def weights():
+        if isinstance(net.layers[0], Graph):
+            return graph_numbers(net.layers[0], numbers)
+        shapes = [getattr(layer, "gates", layer).weights.shape for layer in net.layers]
+        return [numbers(outputs, width + 1) for outputs, width in shapes]
+
     gain = numbers(inputs)
     gain[:, 1] -= rng.choice([0, 30, 60], inputs) * (gain[:, 0] != 0)
     fallback = Fallback(
         rng.choice([0, 7, INT64.min, INT64.max], inputs, p=[0.6, 0.3, 0.05, 0.05]),
         gain,
-        [numbers(outputs, width + 1) for outputs, width in shapes],
+        weights(),
         int(rng.integers(2**16)),
         as_numbers(2.0 ** rng.integers(0, 50)),
         int(rng.choice([0, 0, 2**20, 2**50, abi.EVERY_ROW])),
@@ -259,10 +279,12 @@ def cases(draw):
     """A net, rows for it, and the reference's answers."""
     seed, kind = (
         draw(st.integers(0, 2**32)),
-        draw(st.sampled_from(["dense"] * 3 + ["shallow", "lstm", "forest"])),
+        draw(st.sampled_from(["dense"] * 3 + ["shallow", "lstm", "forest", "graph", "graph"])),
     )
     width = st.integers(1, 8) | st.integers(1, 70) | st.sampled_from([128, 257, 600])
-    widths = draw(st.lists(st.integers(1, 40) if kind == "lstm" else width, min_size=2, max_size=5))
+    widths = draw(
+        st.lists(st.integers(1, 40) if kind in ("lstm", "graph") else width, min_size=2, max_size=5)
+    )
     if kind == "forest":
         shares = [draw(st.sampled_from([0, 0.5])) for _ in range(3)]
         net = random_forest(seed, widths[0], min(widths[-1], 5), draw(st.integers(1, 11)), *shares)
@@ -271,7 +293,11 @@ def cases(draw):
         steps = draw(st.integers(1, 5)) if kind == "lstm" else 0
         if kind == "shallow":
             widths = [draw(st.integers(1, 16)), widths[0], 1]
-        net = random_net(seed, widths, dtype, extreme, curves=kind != "shallow", steps=steps)
+        if kind == "graph":
+            kinds = draw(st.lists(st.sampled_from(abi.OperatorKind), min_size=1, max_size=5))
+            net = random_graph(seed, widths, kinds, dtype, extreme)
+        else:
+            net = random_net(seed, widths, dtype, extreme, curves=kind != "shallow", steps=steps)
         net = with_fallback(net, seed) if draw(st.booleans()) else net
     net = with_fills(net, seed) if draw(st.booleans()) else net
     rows = random_rows(net, seed, draw(st.integers(1, 70)))

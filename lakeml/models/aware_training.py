@@ -92,7 +92,9 @@ def fine_tune(
     layers = []
     for layer in net.layers:
         if not isinstance(layer, Dense):
-            raise LakemlError("quantization-aware training takes dense networks only: turn it off")
+            raise LakemlError(
+                "quantization-aware training takes only plain chains of dense layers: turn it off"
+            )
         layers.append(_Layer(layer, levels))
         levels = reference.dense(layer, levels)
     module = nn.Sequential(*layers)

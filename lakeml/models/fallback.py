@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from lakeml.kernel import abi
-from lakeml.models.arrays import Floats, as_fixed
+from lakeml.models.arrays import Floats, Ints, as_fixed
 from lakeml.models.calibrate import input_ranges
 from lakeml.models.floating import FloatDense, FloatNet
 from lakeml.models.integer import Fallback, Inputs, Numbers
@@ -53,11 +53,16 @@ def centred(net: FloatNet, inputs: Inputs) -> FloatNet:
     return moved if largest_terms(moved) * _CENTRING_GAIN < largest_terms(net) else net
 
 
+def input_origin(offset: Floats, inputs: Inputs) -> tuple[Ints, Floats]:
+    """Return the integer nearest to each input's offset, and the unit that the fallback counts."""
+    unit = np.where(inputs.log, math.log(2) / 2**32, 10.0**-inputs.decimals)
+    return as_fixed([offset / unit], np.zeros(1, np.int64))[:, 0], unit
+
+
 def make_fallback(net: FloatNet, inputs: Inputs, score_unit: float) -> Fallback:
     """Return the fallback, set to run only on rows outside the range of ``inputs``."""
     net = centred(net, inputs)
-    unit = np.where(inputs.log, math.log(2) / 2**32, 10.0**-inputs.decimals)
-    origin = as_fixed([net.offset / unit], np.zeros(1, np.int64))[:, 0]
+    origin, unit = input_origin(net.offset, inputs)
     net = _with_offset(net, origin.astype(np.float64) * unit)
     has_weights = np.tile(_input_weights(net).any(axis=0), net.steps)
     tanh_layers = sum(

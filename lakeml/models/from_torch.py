@@ -29,7 +29,15 @@ _IDENTITIES |= {"type", "typeas", "dropout", "alphadropout", "dropout1d"}
 _JOINS = {"cat", "concat", "concatenate", "stack", "hstack"}
 _MOVES = {"flatten", "unflatten", "squeeze", "unsqueeze", "view", "reshape", "transpose", "permute"}
 _MOVES |= {"getitem", "select", "narrow", "split", "chunk", "unbind", "indexselect", "flip", "t"}
-_MOVES |= {"expand", "repeat", "movedim", "swapaxes", "reflectionpad1d", "replicationpad1d", *_JOINS}
+_MOVES |= {
+    "expand",
+    "repeat",
+    "movedim",
+    "swapaxes",
+    "reflectionpad1d",
+    "replicationpad1d",
+    *_JOINS,
+}
 _CONSTANTS = {"size", "dim", "getattr", "newzeros", "zeroslike"}
 _ALIASES = {"truediv": "div", "maximum": "max", "minimum": "min", "gt": "greater", "lt": "less"}
 _ALIASES |= {"ge": "greaterorequal", "le": "lessorequal"}
@@ -89,7 +97,9 @@ class _Functions:
     def matmul(self, left: Any, right: Any) -> Value:
         return self._tracer.matmul(_operand(left), _operand(right))
 
-    def embedding(self, x: Value, weight: Any, padding_idx: Any = None, max_norm: Any = None, **_: Any) -> Value:
+    def embedding(
+        self, x: Value, weight: Any, padding_idx: Any = None, max_norm: Any = None, **_: Any
+    ) -> Value:
         if max_norm is not None:
             raise LakemlError("cannot quantize an Embedding with max_norm: set it to None")
         return self._tracer.embed(x, _array(weight))
@@ -100,7 +110,12 @@ class _Functions:
         return self._tracer.embed(x, np.eye(num_classes))
 
     def layernorm(
-        self, x: Value, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5
+        self,
+        x: Value,
+        normalized_shape: Any,
+        weight: Any = None,
+        bias: Any = None,
+        eps: float = 1e-5,
     ) -> Value:
         results = self._tracer.normalize(x, range(-len(normalized_shape), 0), eps)
         gain, shift = _array(1 if weight is None else weight), _array(0 if bias is None else bias)
@@ -133,7 +148,11 @@ class _Functions:
         dilation: Any = 1, groups: int = 1, padding_mode: str = "zeros",
     ) -> Value:  # fmt: skip
         size, gap = weight.shape[-1], int(np.ravel(dilation)[0])
-        total = {"valid": 0, "same": gap * (size - 1)}[padding] if isinstance(padding, str) else 2 * int(np.ravel(padding)[0])
+        total = (
+            {"valid": 0, "same": gap * (size - 1)}[padding]
+            if isinstance(padding, str)
+            else 2 * int(np.ravel(padding)[0])
+        )
         mode = "constant" if padding_mode == "zeros" else padding_mode
         padded = self._elements(self.pad(x, (total // 2, total - total // 2), mode))
         window = Window([size], np.ravel(stride).tolist(), [gap], [0], [0])
@@ -157,13 +176,17 @@ class _Functions:
         ceil_mode: bool = False, count_include_pad: bool = True,
     ) -> Value:  # fmt: skip
         window, elements = self._window(kernel_size, stride, padding, 1), self._elements(x)
-        return Value.of(sequences.mean_pool(self._builder, elements, window, ceil_mode, count_include_pad))
+        return Value.of(
+            sequences.mean_pool(self._builder, elements, window, ceil_mode, count_include_pad)
+        )
 
     @staticmethod
     def _adaptive_size(x: Value, output_size: Any) -> int:
         size, rest = divmod(x.shape[-1], int(np.ravel(output_size)[0]))
         if rest:
-            raise LakemlError("cannot quantize uneven adaptive pooling: make its size divide the steps")
+            raise LakemlError(
+                "cannot quantize uneven adaptive pooling: make its size divide the steps"
+            )
         return size
 
     def adaptivemaxpool1d(self, x: Value, output_size: Any, return_indices: bool = False) -> Value:
@@ -183,11 +206,20 @@ class _Functions:
 
     def max(self, x: Value, dim: Any = None, keepdim: bool = False) -> Value | _Maximum:
         if not isinstance(dim, int):
-            return self.amax(x) if dim is None else self._tracer.apply("max", "max", x, _operand(dim))
+            return (
+                self.amax(x) if dim is None else self._tracer.apply("max", "max", x, _operand(dim))
+            )
         values = self.amax(x, dim, keepdim)
         return _Maximum(values, Value.refused("argmax", values.shape, unsupported("argmax")))
 
-    def var(self, x: Value, dim: Any = None, unbiased: bool = True, keepdim: bool = False, correction: int | None = None) -> Value:
+    def var(
+        self,
+        x: Value,
+        dim: Any = None,
+        unbiased: bool = True,
+        keepdim: bool = False,
+        correction: int | None = None,
+    ) -> Value:
         def compute(array: Floats) -> Any:
             lost = int(unbiased) if correction is None else correction
             return array.var(tuple(_axes(x, dim)), ddof=lost, keepdims=keepdim)
@@ -224,11 +256,17 @@ class _Converter(fx.Interpreter):
             return self._tracer.embed(arguments[1], _array(x))
         if name in _MOVES or (name == "getattr" and arguments[1] in ("T", "mT")):
             if name not in _JOINS and values != [x]:
-                raise LakemlError(f"cannot quantize {shown} with an index from the row: use Embedding")
+                raise LakemlError(
+                    f"cannot quantize {shown} with an index from the row: use Embedding"
+                )
             return self._move(node, name, (arguments, keywords))
         if name in _CONSTANTS:
-            return self._call(node, (arguments, keywords), {id(x): np.zeros(x.shape) for x in values})
-        if module is not None and (result := self._module(module, name, x, (arguments[1:], keywords))):
+            return self._call(
+                node, (arguments, keywords), {id(x): np.zeros(x.shape) for x in values}
+            )
+        if module is not None and (
+            result := self._module(module, name, x, (arguments[1:], keywords))
+        ):
             return result
         if hasattr(_Functions, name):
             return getattr(self._functions, name)(*arguments, **keywords)
@@ -240,7 +278,9 @@ class _Converter(fx.Interpreter):
 
     def _call(self, node: fx.Node, given: Any, arrays: dict[int, Floats]) -> Any:
         """Run a node in PyTorch, with arrays in place of the arguments that have their ids."""
-        filled = map_aggregate(given, lambda x: torch.tensor(arrays[id(x)]) if id(x) in arrays else x)
+        filled = map_aggregate(
+            given, lambda x: torch.tensor(arrays[id(x)]) if id(x) in arrays else x
+        )
         return getattr(self, node.op)(node.target, *filled)
 
     def _move(self, node: fx.Node, name: str, given: Any) -> Any:
@@ -257,7 +297,9 @@ class _Converter(fx.Interpreter):
             return self._tracer.move(function, *map(_operand, moved))
 
         result = run(*(np.zeros(leaf.shape) for leaf in moved))
-        return part(None) if isinstance(result, torch.Tensor) else tuple(map(part, range(len(result))))
+        return (
+            part(None) if isinstance(result, torch.Tensor) else tuple(map(part, range(len(result))))
+        )
 
     def _module(self, module: Any, name: str, x: Value, rest: Any) -> Any:
         """Apply a module that has weights or settings. Return None for any other."""
@@ -280,7 +322,10 @@ class _Converter(fx.Interpreter):
             mean, variance = _array(module.running_mean), _array(module.running_var) + module.eps
             return self._tracer.batch_norm(x, mean, variance, _array(gain), _array(shift))
         if isinstance(module, nn.LSTM | nn.GRU):
-            if any(isinstance(state, Value) or (state is not None and state.any()) for state in _leaves(rest)):
+            if any(
+                isinstance(state, Value) or (state is not None and state.any())
+                for state in _leaves(rest)
+            ):
                 raise sequences.initial_state_error()
             return self._recurrent(module, x)
         return None
@@ -304,8 +349,11 @@ class _Converter(fx.Interpreter):
 
 
 def _trace(module: nn.Sequential, shape: tuple[int, ...], keep_head: bool) -> Traced:
-    if isinstance(module[0], TorchGraph):
-        return Traced(module[0].to_float(), None, False)
+    only: nn.Module = module
+    while type(only) is nn.Sequential and len(only) == 1:
+        only = only[0]
+    if isinstance(only, TorchGraph):
+        return Traced(only.to_float(), None, False)
     tracer = Tracer(int(np.prod(shape)))
     converter = _Converter(module, _FxTracer().trace(module), tracer)
     with torch.no_grad():
@@ -331,7 +379,9 @@ def _input_type(module: nn.Module, sample: Floats) -> torch.dtype:
     return own
 
 
-def from_torch(module: nn.Module, sample: Floats, features: Sequence[str], keep_head: bool) -> Original:
+def from_torch(
+    module: nn.Module, sample: Floats, features: Sequence[str], keep_head: bool
+) -> Original:
     """Convert a module without changing it. ``sample`` is a few rows in its input shape."""
     # Pruning and cached activations leave tensors behind that deepcopy refuses.
     held = (value for part in module.modules() for value in vars(part).values())
@@ -340,7 +390,9 @@ def from_torch(module: nn.Module, sample: Floats, features: Sequence[str], keep_
 
     def run(rows: Floats) -> torch.Tensor:
         with torch.no_grad():
-            result: torch.Tensor = copied(torch.tensor(rows, dtype=dtype).reshape(-1, *sample.shape[1:]))
+            result: torch.Tensor = copied(
+                torch.tensor(rows, dtype=dtype).reshape(-1, *sample.shape[1:])
+            )
         return result.reshape(len(rows), -1)
 
     try:

@@ -17,7 +17,8 @@ from lakeml.models import arrays, reference, store
 from lakeml.models.arrays import Columns, Floats, Ints, Rows, as_fixed, as_floats, columns_of
 from lakeml.models.estimate_table import format_estimates
 from lakeml.models.fallback import make_fallback
-from lakeml.models.floating import FloatNet
+from lakeml.models.floating import FloatGraph, FloatNet, FloatNetwork
+from lakeml.models.graph.calibrate import check_indices
 from lakeml.system.files import PathLike, replacing
 from lakeml.ui.notebook import as_html
 
@@ -145,10 +146,16 @@ class Model:
         """Return the float network as a PyTorch module that maps raw features to logits."""
         from lakeml.models.networks import to_torch
 
-        return to_torch(self.float_network())
+        net = self.parts.floating
+        return to_torch(net if isinstance(net, FloatGraph) else self.float_network())
 
     def float_network(self) -> FloatNet:
-        """Return the float network. Raise if the model is made of trees."""
+        """Return the float network. Raise unless it is a plain chain of layers."""
+        if isinstance(self.parts.floating, FloatGraph):
+            raise LakemlError(
+                f"model {self.id} is no plain chain of layers: to train it further, train its "
+                "to_torch() and quantize that"
+            )
         if not isinstance(self.parts.floating, FloatNet):
             raise LakemlError(f"model {self.id} is made of trees, and has no network: fit it again")
         return self.parts.floating
@@ -161,6 +168,8 @@ class Model:
         columns = columns_of(rows, self.features)
         if self.provenance.get("log1p") is True:
             arrays.check_log1p(columns, self.features, self.parts.integer.inputs.log > 0)
+        if isinstance(self.parts.floating, FloatGraph):
+            check_indices(self.parts.floating, columns, self.features)
         return arrays.chunks(columns)
 
     def _outside(self, columns: Columns) -> np.ndarray:
@@ -253,9 +262,10 @@ def load_model(path: PathLike) -> Model:
     try:
         model = Model(store.read(path))
         # The engine has checked the integer half. A walk down damaged float trees might not end.
-        if isinstance(net := model.parts.floating, FloatNet):
+        if isinstance(net := model.parts.floating, FloatNetwork):
             net.scores(np.zeros((1, len(model.features))))
-            model = model if model.parts.integer.fallback else _with_fallback(model, net)
+            if isinstance(net, FloatNet) and not model.parts.integer.fallback:
+                model = _with_fallback(model, net)
         elif not np.array_equal(net.left, vars(model.parts.integer.layers[0])["left"]):
             raise ValueError("the float trees are not the integer ones")
         return model

@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 from lakeml.models.arrays import Floats
-from lakeml.models.floating import FloatDense, FloatLstm, FloatNet
+from lakeml.models.floating import FloatDense, FloatGraph, FloatLstm, FloatNetwork
+from lakeml.models.graph.to_torch import TorchGraph
 
 _ACTIVATIONS = {"relu": nn.ReLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh}
 
@@ -73,10 +74,12 @@ def _dense(layer: FloatDense) -> list[nn.Module]:
     return [linear] if layer.activation == "none" else [linear, _ACTIVATIONS[layer.activation]()]
 
 
-def to_torch(net: FloatNet) -> nn.Sequential:
-    """Convert a network to PyTorch. The first module scales the inputs, and has no parameters."""
+def to_torch(net: FloatNetwork) -> nn.Sequential:
+    """Convert a network to PyTorch. A chain's first module only scales the inputs."""
     logs = [LogInput(np.flatnonzero(net.log).tolist())] if net.log.any() else []
     modules: list[nn.Module] = [nn.Sequential(*logs, Standardize(net.offset, net.scale))]
+    if isinstance(net, FloatGraph):
+        return nn.Sequential(TorchGraph(net, modules[0]))
     # Initializing the layers must not advance the user's random number generator.
     with torch.random.fork_rng(devices=[]):
         for layer in net.layers:

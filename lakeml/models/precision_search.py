@@ -15,7 +15,10 @@ from lakeml.models.agreement import TARGET, Agreement, margins, matches, percent
 from lakeml.models.arrays import Columns, Floats, as_fixed, as_floats, check_log1p, chunks
 from lakeml.models.calibrate import have_fractions, unresolved_features, without_outliers
 from lakeml.models.fallback import centred, make_fallback
-from lakeml.models.floating import FloatForest, FloatLstm, FloatNet
+from lakeml.models.floating import FloatForest, FloatGraph, FloatLstm, FloatNetwork
+from lakeml.models.graph.calibrate import check_indices, input_layer
+from lakeml.models.graph.fallback import make_graph_fallback
+from lakeml.models.graph.rounding import check_graph_limits, round_graph
 from lakeml.models.integer import IntegerNet
 from lakeml.models.model import Model
 from lakeml.models.original import Original
@@ -60,8 +63,8 @@ class Quantization:
         """Quantize the model on ``columns``; measure its agreement on those and ``held_out``."""
         floating = self.original.floating
         tables = [columns] if held_out is None else [columns, held_out]
-        if isinstance(floating, FloatNet):
-            _check_limits(floating)
+        if isinstance(floating, FloatNetwork):
+            _check_limits(floating, tables, self.features)
             for table in tables:
                 check_log1p(table, self.features, floating.log & self.original.has_log1p)
         expected = np.concatenate([self.original.decide(rows) for rows in _chunks(tables)])
@@ -118,22 +121,31 @@ class Quantization:
 
     def _network(
         self,
-        net: FloatNet,
+        net: FloatNetwork,
         sample: Columns,
         fractions: np.ndarray,
         precision: str,
         labels: np.ndarray | None,
     ) -> Model:
-        typical = without_outliers(sample, self.features, net.log)
+        typical = _typical(sample, self.features, net)
         head, chosen = self.original.head, PRECISIONS[precision]
-        integer, unit = round_net(net, self.features, typical, fractions, head, chosen, self.bounds)
-        for index in np.flatnonzero(unresolved_features(net, typical, integer.inputs))[:1]:
+        settings = self.features, typical, fractions, head, chosen, self.bounds
+        if isinstance(net, FloatGraph):
+            (integer, unit), first = round_graph(net, *settings), input_layer(net)
+            stored: FloatNetwork = net
+            fallback = make_graph_fallback(net, integer.inputs, unit)
+        else:
+            (integer, unit), first = round_net(net, *settings), net
+            stored, fallback = (
+                centred(net, integer.inputs),
+                make_fallback(net, integer.inputs, unit),
+            )
+        for index in np.flatnonzero(unresolved_features(first, typical, integer.inputs))[:1]:
             raise LakemlError(
                 f"feature {self.features[index]} is constant in nearly all rows, and its weights "
                 "react to changes that are too small for the kernel's integers: scale the feature "
                 "up and fit again, or pass rows in which it varies"
             )
-        fallback = make_fallback(net, integer.inputs, unit)
         if precision == "int32":
             fallback = replace(fallback, margin=abi.EVERY_ROW)
         elif precision == "mixed":
@@ -145,7 +157,7 @@ class Quantization:
             scores = net.scores(as_floats(typical))
             integer = fine_tune(integer, unit, fixed, scores, labels, self.aware_epochs)
         integer = replace(integer, fallback=fallback)
-        model = Model(Parts(integer, centred(net, integer.inputs), precision, unit, {}))
+        model = Model(Parts(integer, stored, precision, unit, {}))
         if fallback.margin and not model.engine.has_fallback:
             raise LakemlError(
                 f"the network is too large for precision {precision}, which takes 10 bytes a "
@@ -188,6 +200,14 @@ class Quantization:
         return agreement
 
 
+def _typical(sample: Columns, features: list[str], net: FloatNetwork) -> Columns:
+    """Clip the features' outliers. A rare index into an embedding is none."""
+    typical = without_outliers(sample, features, net.log)
+    for index, _ in net.embeddings() if isinstance(net, FloatGraph) else ():
+        typical[index] = sample[index]
+    return typical
+
+
 def _decisions(model: Model, tables: list[Columns]) -> tuple[np.ndarray, int]:
     """Return the engine's decisions, and the number of rows that needed the float model instead."""
     parts, unanswered = [], 0
@@ -221,7 +241,7 @@ def _report(tried: dict[str, Agreement], is_auto: bool) -> None:
     note(f"Chose {name}: it {last.describe()}" + (f". {reached}{scope}" if rejected else ""))
 
 
-def _close_call_margin(integer: IntegerNet, unit: float, net: FloatNet, sample: Columns) -> int:
+def _close_call_margin(integer: IntegerNet, unit: float, net: FloatNetwork, sample: Columns) -> int:
     """Return the margin, in score units, below which quantization could flip a decision."""
     largest = 0.0
     for rows in chunks(sample):
@@ -230,7 +250,12 @@ def _close_call_margin(integer: IntegerNet, unit: float, net: FloatNet, sample: 
     return min(math.ceil(_CLOSE_CALL * largest) + 1, abi.EVERY_ROW)
 
 
-def _check_limits(net: FloatNet) -> None:
+def _check_limits(net: FloatNetwork, tables: list[Columns], features: list[str]) -> None:
+    if isinstance(net, FloatGraph):
+        check_graph_limits(net)
+        for table in tables:
+            check_indices(net, table, features)
+        return
     if len(net.layers) > abi.MAX_LAYERS or any(len(x.bias) > abi.MAX_WIDTH for x in net.layers):
         raise LakemlError(
             f"a model may have {abi.MAX_LAYERS} layers, each {abi.MAX_WIDTH} wide, "

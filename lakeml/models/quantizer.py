@@ -71,7 +71,7 @@ def quantize(
     if held_out is not None and not len(held_out[0]):
         raise LakemlError("there are no validation rows")
 
-    original = _convert(module, columns, shape if shape[1:] else (len(names),), head)
+    original = _convert(module, columns, names, shape if shape[1:] else (len(names),), head)
     search = Quantization(original, names, aware_epochs, bounds)
     model = search.run(columns, precision, held_out, None if labels is None else np.ravel(labels))
     if original.head == Head.BINARY and len(model.provenance["quantization"]["classes"]) == 1:
@@ -96,14 +96,16 @@ def _feature_names(rows: Rows, features: Sequence[str] | None) -> list[str]:
     return names
 
 
-def _convert(module: Any, columns: Columns, shape: tuple[int, ...], head: str | None) -> Original:
+def _convert(
+    module: Any, columns: Columns, names: list[str], shape: tuple[int, ...], head: str | None
+) -> Original:
     """Convert the user's object to a float model. ``shape`` is the shape of one input row."""
     # A library that has not been imported cannot have made the object, so skip its slow import.
     if (torch := sys.modules.get("torch")) and isinstance(module, torch.nn.Module):
         from lakeml.models.from_torch import from_torch
 
         sample = as_floats([column[:: len(column) // _TRACED_ROWS + 1] for column in columns])
-        original = from_torch(module, sample.reshape(-1, *shape), head == "regression")
+        original = from_torch(module, sample.reshape(-1, *shape), names, head == "regression")
         return replace(original, head=_head(head, original.floating.outputs))
     if (base := sys.modules.get("sklearn.base")) and isinstance(module, base.BaseEstimator):
         from lakeml.models.from_sklearn import from_sklearn

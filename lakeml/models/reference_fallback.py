@@ -122,7 +122,9 @@ def _multiply_add(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> Ints:
 def _plain_dot(a: Ints, b: np.ndarray) -> Ints:
     """Return a dot product without a bias, which the engine starts from zero."""
     ends = np.ones((*a.shape[:-2], 1, 1), np.int64)
-    return _dot(*(np.concatenate([x, ends * end], -2) for x, end in ((a, _UNITY), (0 * a + b, _ZERO))))
+    return _dot(
+        *(np.concatenate([x, ends * end], -2) for x, end in ((a, _UNITY), (0 * a + b, _ZERO)))
+    )
 
 
 def _activate(function: int, coefficients: np.ndarray, x: Ints) -> Ints:

@@ -167,7 +167,9 @@ def _curve(
     """Quantize a sigmoid or tanh layer."""
     # tanh(x) is 2 * sigmoid(2 * x) - 1. With an even top, one level stands for exactly 0.
     gain, top = (2, top & ~1) if layer.activation == "tanh" else (1, top)
-    dense = round_sigmoid(FloatDense(gain * layer.weights, gain * layer.bias), signal, top, precision)
+    dense = round_sigmoid(
+        FloatDense(gain * layer.weights, gain * layer.bias), signal, top, precision
+    )
     levels = reference.dense(dense, signal.levels)
     return dense, spanning(layer(signal.true), levels, 1 - gain, top)
 
@@ -187,12 +189,16 @@ def step_signal(layer: FloatLstm | FloatGru, signal: Signal, top: int) -> Signal
     )
 
 
-def round_lstm(layer: FloatLstm, signal: Signal, top: int, precision: Precision) -> tuple[Lstm, Signal]:
+def round_lstm(
+    layer: FloatLstm, signal: Signal, top: int, precision: Precision
+) -> tuple[Lstm, Signal]:
     """Quantize an LSTM. Its gates are fitted as one dense layer, on all steps of sampled rows."""
     joined = step_signal(layer, signal, top)
     gain = np.repeat([1, 1, 2, 1], layer.hidden)
     gates = FloatDense(layer.weights * gain[:, None], layer.bias * gain)
-    lstm = Lstm(round_sigmoid(gates, joined, MAX_LEVEL, precision), layer.steps, layer.sequence, top)
+    lstm = Lstm(
+        round_sigmoid(gates, joined, MAX_LEVEL, precision), layer.steps, layer.sequence, top
+    )
     return lstm, spanning(layer(signal.true), reference.lstm(lstm, signal.levels), -1, top)
 
 
@@ -201,7 +207,9 @@ def round_scores(layer: FloatDense, signal: Signal, precision: Precision) -> tup
     weights, unit = fold(layer, signal, precision)
     score_unit = float(unit.max()) / 2 ** (_SCORE_BITS if len(unit) > 1 else 0)
     scale = np.ceil(unit / score_unit)
-    rounded, bias = fit_weights(weights, layer.sums(signal.true), signal, scale * score_unit, precision)
+    rounded, bias = fit_weights(
+        weights, layer.sums(signal.true), signal, scale * score_unit, precision
+    )
     whole = np.round(bias).astype(np.int32)
     return Dense(rounded, whole, scale.astype(np.int32), Activation.SCORE, 0), score_unit
 
@@ -245,7 +253,9 @@ def round_net(
     rounded: Layer
     for layer in net.layers:
         if isinstance(layer, FloatLstm):
-            rounded, signal = round_lstm(layer, signal, precision.top(layer.weights.shape[1]) & ~1, precision)
+            rounded, signal = round_lstm(
+                layer, signal, precision.top(layer.weights.shape[1]) & ~1, precision
+            )
         elif layer is net.layers[-1]:
             rounded, score_unit = round_scores(layer, signal, precision)
         else:

@@ -16,7 +16,17 @@ import safetensors.numpy
 from lakeml.errors import LakemlError
 from lakeml.models import floating
 from lakeml.models.floating import FloatDense, FloatForest, FloatLstm, FloatModel, FloatNet
-from lakeml.models.integer import Dense, Fallback, Fills, Forest, Graph, Inputs, IntegerNet, Lstm, Operator
+from lakeml.models.integer import (
+    Dense,
+    Fallback,
+    Fills,
+    Forest,
+    Graph,
+    Inputs,
+    IntegerNet,
+    Lstm,
+    Operator,
+)
 from lakeml.system.files import PathLike, replacing
 
 FORMAT = 2

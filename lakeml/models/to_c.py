@@ -2,14 +2,15 @@
 
 import re
 import textwrap
+from dataclasses import dataclass
 from typing import Any
 
 import jinja2
 import numpy as np
 
 from lakeml.kernel import abi
-from lakeml.kernel.abi import Activation, Head
-from lakeml.models.integer import Forest, IntegerNet, Lstm
+from lakeml.kernel.abi import Activation, Head, OperatorKind
+from lakeml.models.integer import Dense, Forest, Graph, IntegerNet, Lstm, Operator
 
 _LOWEST = str(np.iinfo(np.int64).min)
 
@@ -22,6 +23,45 @@ def _values(array: Any) -> str:
 def _string(text: str) -> str:
     plain = re.sub(rb"[^\w .+\[\]-]", lambda match: b"\\%03o" % match[0][0], text.encode())
     return f'"{plain.decode()}"'
+
+
+@dataclass(frozen=True)
+class _Part:
+    """A graph's operator, with the numbers that the header's arrays and functions have for it."""
+
+    op: Operator
+    start: int
+    units: list[int]
+    numbers: int
+    is_last_step: bool
+    resets_after: bool
+
+
+def _network(net: IntegerNet) -> dict[str, Any]:
+    """Return a network's dense layers, each with the LSTM that it is the gates of, and its parts."""
+    numbers, graph = net.fallback.layers if net.fallback else [], net.layers[0]
+    if not isinstance(graph, Graph):
+        layers = (layer for layer in net.layers if isinstance(layer, Dense | Lstm))
+        chain = [(x.gates, x) if isinstance(x, Lstm) else (x, None) for x in layers]
+        return {"stages": chain, "parts": [], "numbers": numbers}
+    # As in a chain, the LSTMs are numbered first.
+    order = np.argsort([op.kind != OperatorKind.LSTM for op in graph.operators], kind="stable")
+    starts = np.cumsum([graph.inputs, *(op.outputs for op in graph.operators)])
+    stages: list[tuple[Dense, Lstm | None]] = []
+    parts = {}
+    for number, index in enumerate(order, 1):
+        op, units = graph.operators[index], []
+        flags = bool(op.flags & abi.LAST_STEP), bool(op.flags & abi.RESET_AFTER)
+        for layer in op.layers:
+            lstm = Lstm(layer, len(op.sources), not flags[0], op.top)
+            stages.append((layer, lstm if op.kind == OperatorKind.LSTM else None))
+            units.append(len(stages))
+        parts[index] = _Part(op, starts[index], units, number, *flags)
+    return {
+        "stages": stages,
+        "parts": [parts[index] for index in sorted(parts)],
+        "numbers": [numbers[index] for index in (*order + 1, 0)] if numbers else [],
+    }
 
 
 def to_c(net: IntegerNet, score_unit: float, model_id: str, stem: str) -> str:
@@ -42,16 +82,12 @@ def to_c(net: IntegerNet, score_unit: float, model_id: str, stem: str) -> str:
         net=net,
         forest=forest,
         fill=net.fills and np.where(net.fills.is_taken, net.fills.value, abi.MISSING),
-        # Each layer's dense part, and the LSTM that it is the gates of.
-        stages=[
-            (part.gates, part) if isinstance(part, Lstm) else (part, None)
-            for part in net.layers
-            if not forest
-        ],
+        **_network(net),
         widths=[layer.outputs for layer in net.layers],
         outputs=net.layers[-1].outputs,
         unit=float(score_unit),
         Activation=Activation,
         Head=Head,
+        Kind=OperatorKind,
         abi=abi,
     )

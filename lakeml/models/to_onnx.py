@@ -7,7 +7,8 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from lakeml.kernel.abi import Head
-from lakeml.models.floating import FloatDense, FloatForest, FloatLstm, FloatNet
+from lakeml.models.floating import FloatDense, FloatForest, FloatGraph, FloatNet, FloatNetwork
+from lakeml.models.graph.to_onnx import operators, recurrent
 from lakeml.models.store import Parts
 
 
@@ -38,20 +39,6 @@ class Graph:
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
 
 
-def _lstm(graph: Graph, x: str, layer: FloatLstm) -> str:
-    hidden = layer.hidden
-    width = layer.weights.shape[1] - hidden
-    # ONNX has the gates as i, o, f, g.
-    order = np.arange(4 * hidden).reshape(4, -1)[[0, 3, 1, 2]].ravel()
-    weights, bias = layer.weights[order].astype(np.float32), layer.bias[order].astype(np.float32)
-    steps = graph("Transpose", graph("Reshape", x, [-1, layer.steps, width]), perm=[1, 0, 2])
-    arrays = weights[None, :, :width], weights[None, :, width:], np.append(bias, 0 * bias)[None]
-    states = graph("LSTM", steps, *arrays, hidden_size=hidden)
-    if not layer.sequence:
-        return graph("Reshape", graph("Gather", states, layer.steps - 1), [-1, hidden])
-    return graph("Flatten", graph("Transpose", states, perm=[2, 0, 1, 3]))
-
-
 def layers(graph: Graph, x: str, net: FloatNet) -> str:
     """Add the layers that map scaled inputs to scores, in float32, and return the scores' name."""
     for layer in net.layers:
@@ -59,16 +46,19 @@ def layers(graph: Graph, x: str, net: FloatNet) -> str:
             x = graph("Gemm", x, layer.weights.T.astype(np.float32), layer.bias.astype(np.float32))
             x = x if layer.activation == "none" else graph(layer.activation.title(), x)
         else:
-            x = _lstm(graph, x, layer)
+            width = layer.weights.shape[1] - layer.hidden
+            x = recurrent(graph, graph("Reshape", x, [-1, layer.steps, width]), layer)
     return x
 
 
-def _network(graph: Graph, x: str, net: FloatNet) -> str:
+def _network(graph: Graph, raw: str, net: FloatNetwork) -> str:
+    x = raw
     if net.log.any():
         size = graph("Log", graph("Add", graph("Abs", x), 1.0))
         x = graph("Where", net.log, graph("Mul", graph("Sign", x), size), x)
     x = graph("Div", graph("Sub", x, net.offset.astype(float)), net.scale.astype(float))
-    scores = layers(graph, graph("Cast", x, to=TensorProto.FLOAT), net)
+    x = graph("Cast", x, to=TensorProto.FLOAT)
+    scores = operators(graph, x, raw, net) if isinstance(net, FloatGraph) else layers(graph, x, net)
     return graph("Cast", scores, to=TensorProto.DOUBLE)
 
 
@@ -92,7 +82,7 @@ def _forest(graph: Graph, x: str, forest: FloatForest, depth: int) -> str:
 def to_onnx(parts: Parts) -> bytes:
     """Return the serialized ONNX model, with the outputs ``decision`` and ``scores``."""
     graph, floating, net = Graph(), parts.floating, parts.integer
-    if isinstance(floating, FloatNet):
+    if isinstance(floating, FloatNetwork):
         scores = _network(graph, "features", floating)
     else:
         scores = _forest(graph, "features", floating, int(vars(net.layers[0])["height"].max()))

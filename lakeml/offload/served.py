@@ -28,7 +28,7 @@ class ServedModel:
 
 
 def _from_model_file(path: str, device: torch.device) -> ServedModel:
-    from lakeml.models.floating import FloatNet
+    from lakeml.models.floating import FloatNetwork
     from lakeml.models.model import load_model
 
     model = load_model(path)
@@ -37,7 +37,7 @@ def _from_model_file(path: str, device: torch.device) -> ServedModel:
     def trees(rows: torch.Tensor) -> torch.Tensor:
         return torch.from_numpy(floating.scores(rows.cpu().numpy()))
 
-    forward = model.to_torch().to(device).eval() if isinstance(floating, FloatNet) else trees
+    forward = model.to_torch().to(device).eval() if isinstance(floating, FloatNetwork) else trees
     head = Head[model.head.upper()]
     return ServedModel(forward, torch.float64, model.features, head, model.parts.score_unit)
 

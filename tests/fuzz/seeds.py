@@ -13,7 +13,7 @@ from lakeml.plugins.catalog import TRACE_FORMATS
 from lakeml.runner.wire import Frame
 from lakeml.subsystems.lambdaio import compiler
 from sbpf_cases import Writer
-from support import ROOT, above, random_forest, random_net, with_fallback, with_fills
+from support import ROOT, above, random_forest, random_graph, random_net, with_fallback, with_fills
 
 
 def image():
@@ -21,6 +21,9 @@ def image():
         for dtype in (np.int8, np.int16):
             yield random_net(seed, [3, 9, 2], dtype, curves=seed > 3).image()
         yield random_net(seed, [2, 3, 2], steps=2).image()
+        for kind in abi.OperatorKind:
+            graph = random_graph(seed, [3, 2], [kind])
+            yield (with_fallback(graph, seed) if seed % 2 else graph).image()
         yield with_fallback(random_net(seed, [3, 4, 2], curves=seed > 3), seed).image()
         yield random_forest(seed, 3, 2, 2).image()
         yield with_fills(random_forest(seed, 3, 2, 2, 0.7, 0.5, 0.2), seed).image()

@@ -150,16 +150,12 @@ def test_aware_training_recovers_what_rounding_lost():
 @pytest.mark.parametrize(
     ("module", "rows", "reason"),
     [
-        (nn.Sequential(nn.GRU(3, 4)), STEPS, "GRU: use LSTM"),
-        (nn.Sequential(nn.Linear(6, 4), nn.LayerNorm(4)), ROWS, "LayerNorm: use BatchNorm1d"),
-        (nn.Sequential(nn.Conv1d(5, 1, 3)), STEPS, "Conv1d: use Linear"),
+        (nn.Sequential(nn.GRU(3, 4)), STEPS, "several results"),
+        (nn.Sequential(nn.RNN(3, 4)), STEPS, "RNN: use a whole LSTM or GRU"),
+        (nn.Sequential(nn.Linear(6, 4), nn.GroupNorm(2, 4)), ROWS, "GroupNorm: use LayerNorm"),
         (nn.Sequential(nn.Linear(6, 4), lakeml.LogInput()), ROWS, "take it first"),
         (nn.Sequential(nn.Softmax(1), nn.Linear(6, 1)), ROWS, "softmax before the last layer"),
-        (
-            Sequence(lambda lstm, x: lstm(x)[0][:, -1], 16, bidirectional=True),
-            STEPS,
-            "bidirectional",
-        ),
+        (Sequence(lambda lstm, x: lstm(x)[0][:, -1], 4, proj_size=4), STEPS, "projected"),
         (Sequence(lambda lstm, x: lstm(x)[1][1][0]), STEPS, "cell"),
         (
             neighbors.KNeighborsClassifier().fit(ROWS, ROWS[:, 0] > 0),

@@ -109,15 +109,6 @@ def test_fixed_point_rounds_half_away_from_zero_and_saturates():
     assert fixed[3, 0] > 2**62
 
 
-class Residual(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.layer = nn.Linear(6, 6)
-
-    def forward(self, x):
-        return x + self.layer(x)
-
-
 def broken():
     module = nn.Linear(6, 1)
     module.weight.data[0, 0] = float("nan")
@@ -127,8 +118,7 @@ def broken():
 @pytest.mark.parametrize(
     ("module", "rows", "options", "reason"),
     [
-        (nn.Sequential(nn.Linear(6, 4), nn.GELU(), nn.Linear(4, 1)), ROWS, {}, "GELU: use ReLU"),
-        (Residual(), ROWS, {}, "branches"),
+        (nn.Sequential(nn.Linear(6, 4), nn.ELU(), nn.Linear(4, 1)), ROWS, {}, "ELU: use LeakyReLU"),
         (broken(), ROWS, {}, "NaN"),
         (nn.Linear(5, 1), ROWS, {}, "takes 5 inputs, and gets 6"),
         (nn.Linear(6, 1), ROWS * np.nan, {}, "x0 is missing"),

@@ -67,7 +67,9 @@ class GraphBuilder:
     def affine(self, x: Ints, gain: ArrayLike, shift: ArrayLike) -> Ints:
         """Return ``x * gain + shift``."""
         old, gain = self._elements[x], np.asarray(gain)
-        return self._new(old["address"], old["gain"] * gain, old["shift"] * gain + shift, old["is_log"])
+        return self._new(
+            old["address"], old["gain"] * gain, old["shift"] * gain + shift, old["is_log"]
+        )
 
     def log(self, x: Ints, chosen: NDArray[np.bool_] | bool = True) -> Ints:
         """Return ``x`` with the signed logarithm of the chosen elements, which are raw inputs."""
@@ -161,7 +163,9 @@ class GraphBuilder:
         rows = np.zeros((*x.shape, table.shape[1]), np.int64)
         for shift in np.unique(shifts):
             layer = FloatEmbedding(keys[order] - int(shift), table)
-            rows[shifts == shift] = self._operator(layer, elements["address"][shifts == shift, None])
+            rows[shifts == shift] = self._operator(
+                layer, elements["address"][shifts == shift, None]
+            )
         return rows
 
     def lstm(self, x: Ints, gates: FloatDense) -> Ints:
@@ -212,8 +216,14 @@ class GraphBuilder:
         """Add an operator, and return its outputs as [windows, channels]."""
         op = FloatOperator(layer, sources)
         parts = [layer.gates, layer.candidate] if isinstance(layer, FloatGru) else [layer]
-        self._numbers += sources.size + sum(np.size(x) for part in parts for x in vars(part).values())
-        if op.outputs > BLOCK or self._numbers > _MAX_NUMBERS or len(self._operators) > _MAX_OPERATORS:
+        self._numbers += sources.size + sum(
+            np.size(x) for part in parts for x in vars(part).values()
+        )
+        if (
+            op.outputs > BLOCK
+            or self._numbers > _MAX_NUMBERS
+            or len(self._operators) > _MAX_OPERATORS
+        ):
             raise LakemlError(_TOO_LARGE)
         self._operators.append(op)
         addresses = output_addresses(len(self._operators), op)

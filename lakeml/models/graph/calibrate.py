@@ -24,10 +24,10 @@ from lakeml.models.integer import Inputs
 
 
 def check_indices(graph: FloatGraph, columns: Columns, features: Sequence[str]) -> None:
-    """Raise if a feature holds a value for which its embedding has no row."""
+    """Raise if a feature holds a value for which its embedding has no row. NaN is left alone."""
     for index, layer in graph.embeddings():
         column, keys = columns[index], layer.keys
-        for value in column[layer.rows(column) == len(layer.table)][:1]:
+        for value in column[(layer.rows(column) == len(layer.table)) & ~np.isnan(column)][:1]:
             raise LakemlError(
                 f"feature {features[index]} has the value {value:.15g}, and its embedding has rows "
                 f"only for {len(keys):,} integers from {keys[0]} to {keys[-1]}: leave such rows "

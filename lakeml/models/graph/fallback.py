@@ -68,4 +68,6 @@ def make_graph_fallback(graph: FloatGraph, inputs: Inputs, score_unit: float) ->
     rest = (origin.astype(np.float64) * unit - graph.offset) / graph.scale
     numbers = [rest, *(np.concatenate(_numbers(op)) for op in graph.operators)]
     gain, score_gain = has_weights * unit / graph.scale, np.array(1 / score_unit)
-    return Fallback(origin, as_numbers(gain), [*map(as_numbers, numbers)], 0, as_numbers(score_gain))
+    return Fallback(
+        origin, as_numbers(gain), [*map(as_numbers, numbers)], 0, as_numbers(score_gain)
+    )

@@ -15,7 +15,9 @@ from lakeml.models.floating import GATED_ACTIVATIONS, activate, signed_log
 Formula = Callable[[Floats], Floats]
 
 # The first four are the points that a gain, a shift and a slope are read from.
-_POINTS = np.array([0, 1, 2, -1, 0.01, -0.3, 0.6, -1.7, 2.7, -2.7, 4, -6, 50, -50, 1e5, 1e15, -1e15])
+_POINTS = np.array(
+    [0, 1, 2, -1, 0.01, -0.3, 0.6, -1.7, 2.7, -2.7, 4, -6, 50, -50, 1e5, 1e15, -1e15]
+)
 # Constants that were rounded to 32 bits stay within this. The two GELUs do not.
 _TOLERANCE = 1e-5
 
@@ -56,7 +58,10 @@ def as_elementwise(formula: Formula, shape: tuple[int, ...]) -> Elementwise | No
     order = np.random.default_rng(0).random((count, size)).argsort(axis=0)
     shuffled = np.array([formula(row.reshape(shape)) for row in _POINTS[order]])
     results = np.take_along_axis(shuffled, order.argsort(axis=0), axis=0)
-    shift, slope = results[0], float(np.median((results[0] - results[3]) / (results[1] - results[0])))
+    shift, slope = (
+        results[0],
+        float(np.median((results[0] - results[3]) / (results[1] - results[0]))),
+    )
 
     identity_gain, is_identity = _fit(_POINTS, results)
     chosen = ~is_identity.all(axis=0)

@@ -180,7 +180,9 @@ def _recurrent(
     layer: FloatLstm | FloatGru, signal: Signal, blank: Operator, precision: Precision
 ) -> _Rounded:
     width = layer.steps * signal.true.shape[1]
-    rows = replace(signal, true=signal.true.reshape(-1, width), levels=signal.levels.reshape(-1, width))
+    rows = replace(
+        signal, true=signal.true.reshape(-1, width), levels=signal.levels.reshape(-1, width)
+    )
     # With an even top, one level stands for exactly 0.
     top = min(blank.top, precision.top(signal.true.shape[1] + layer.hidden)) & ~1
     if isinstance(layer, FloatGru):
@@ -227,7 +229,11 @@ class _Values:
         """Return an operator's windows as rows of a signal, and its header with their sources."""
         # The values that meet one weight, or one pool, have the same levels.
         alike = op.sources.max(axis=int(isinstance(op.layer, FloatPool)), keepdims=True)
-        origin, step, input_top = self.origin[alike], self.step[alike], int(self.top[op.sources].max())
+        origin, step, input_top = (
+            self.origin[alike],
+            self.step[alike],
+            int(self.top[op.sources].max()),
+        )
         zero = np.round(-origin / np.where(step, step, np.inf)).clip(0, input_top).astype(np.int64)
         is_padding, width = op.sources == PADDING, op.sources.shape[1]
         levels = np.where(is_padding, zero, self.levels[:, op.sources]).reshape(-1, width)

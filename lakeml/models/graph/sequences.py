@@ -46,11 +46,18 @@ class Window:
         lengths = np.array(shape[-len(self.size) :]) + self.before
         spare = lengths + self.after - self.reach
         last = -(-spare // np.array(self.stride)) * self.stride
-        return replace(self, after=(self.after + np.where(last < lengths, last - spare, 0)).tolist())
+        return replace(
+            self, after=(self.after + np.where(last < lengths, last - spare, 0)).tolist()
+        )
 
 
 def convolve(
-    builder: GraphBuilder, x: Ints, weights: Floats, bias: Floats | None, window: Window, groups: int
+    builder: GraphBuilder,
+    x: Ints,
+    weights: Floats,
+    bias: Floats | None,
+    window: Window,
+    groups: int,
 ) -> Ints:
     """Convolve [batch, channels, time] with weights of [outputs, channels / groups, size]."""
     axis = -weights.ndim + 1
@@ -89,7 +96,11 @@ def mean_pool(
 
 
 def recur(
-    builder: GraphBuilder, x: Ints, weights: Sequence[Floats], is_reversed: bool, resets_after: bool = True
+    builder: GraphBuilder,
+    x: Ints,
+    weights: Sequence[Floats],
+    is_reversed: bool,
+    resets_after: bool = True,
 ) -> Ints:
     """Run an LSTM or a GRU over [steps, features], and return each step's state.
 
@@ -98,7 +109,11 @@ def recur(
     """
     on_inputs, on_state, *biases = weights
     input_bias, state_bias = biases or np.zeros((2, len(on_inputs)))
-    joined, bias, hidden = np.hstack([on_inputs, on_state]), input_bias + state_bias, on_state.shape[1]
+    joined, bias, hidden = (
+        np.hstack([on_inputs, on_state]),
+        input_bias + state_bias,
+        on_state.shape[1],
+    )
     steps = slice(None, None, -1 if is_reversed else 1)
     if len(joined) == 4 * hidden:
         return builder.lstm(x[steps], FloatDense(joined, bias))[steps]
@@ -117,4 +132,6 @@ def cell_error() -> LakemlError:
 
 def initial_state_error() -> LakemlError:
     """Return the error for a recurrent layer that does not start from zeros."""
-    return LakemlError("cannot quantize an LSTM or a GRU with an initial state: start it from zeros")
+    return LakemlError(
+        "cannot quantize an LSTM or a GRU with an initial state: start it from zeros"
+    )

@@ -94,7 +94,9 @@ def _into_norm(op: FloatOperator, number: int, before: FloatOperator) -> FloatOp
     return FloatOperator(merged, before.sources)
 
 
-def _merge_once(op: FloatOperator, operators: dict[int, FloatOperator], readers: Counter[int]) -> FloatOperator | None:
+def _merge_once(
+    op: FloatOperator, operators: dict[int, FloatOperator], readers: Counter[int]
+) -> FloatOperator | None:
     for number in sorted(_producers(op), reverse=True) if isinstance(op.layer, FloatDense) else ():
         before, merged = operators[number], None
         if isinstance(before.layer, FloatDense) and before.layer.activation == "none":
@@ -109,20 +111,27 @@ def _merge_once(op: FloatOperator, operators: dict[int, FloatOperator], readers:
     return None
 
 
-def _numbered(operators: dict[int, FloatOperator], inputs: int) -> list[FloatOperator]:
-    """Turn addresses into a graph's numbers. A recurrent layer drops the steps that none reads."""
-    read = np.unique(np.concatenate([op.sources.ravel() for op in operators.values()]))
-    starts, count, numbered = np.zeros(max(operators) + 1, np.int64), inputs, []
-    for number, op in operators.items():
-        sources = starts[op.sources // BLOCK] + op.sources % BLOCK
-        layer, skipped = op.layer, op.outputs - op.channels
-        is_last_only = not ((read >= number * BLOCK) & (read < number * BLOCK + skipped)).any()
-        if isinstance(layer, FloatLstm | FloatGru) and is_last_only:
-            layer = replace(layer, sequence=False)
-        numbered.append(FloatOperator(layer, np.where(op.sources == PADDING, PADDING, sources)))
-        count += numbered[-1].outputs
-        starts[number] = count - op.outputs
-    return numbered
+def _trimmed(operators: dict[int, FloatOperator], inputs: int) -> list[FloatOperator]:
+    """Drop the windows and recurrent steps that nothing reads, and turn addresses into numbers."""
+    last = max(operators)
+    read, kept, trimmed = output_addresses(last, operators[last]).ravel(), [], []
+    for number, op in reversed(operators.items()):
+        addresses = output_addresses(number, op)
+        is_read = np.isin(addresses, read).any(axis=1)
+        if isinstance(op.layer, FloatLstm | FloatGru):
+            op = replace(op, layer=replace(op.layer, sequence=bool(is_read[:-1].any())))
+            is_read[-op.outputs // op.channels :] = True
+        elif not is_read.any():
+            continue
+        elif isinstance(op.layer, FloatDense) and not is_read.all():
+            op = _tidy(op.layer, op.layer.weights, op.sources[is_read])
+        else:
+            op = replace(op, sources=op.sources[is_read])
+        read = np.union1d(read, op.sources)
+        kept.append(addresses[is_read].ravel())
+        trimmed.append(op)
+    held = np.concatenate([[PADDING], np.arange(inputs), *reversed(kept)])
+    return [replace(op, sources=np.searchsorted(held, op.sources) - 1) for op in reversed(trimmed)]
 
 
 def simplify(built: list[FloatOperator], inputs: int) -> list[FloatOperator]:
@@ -139,7 +148,7 @@ def simplify(built: list[FloatOperator], inputs: int) -> list[FloatOperator]:
                 break
             op = merged
         operators[number] = op
-    return _numbered(_live(operators), inputs)
+    return _trimmed(_live(operators), inputs)
 
 
 def as_chain(graph: FloatGraph) -> list[FloatDense | FloatLstm] | None:
@@ -151,7 +160,11 @@ def as_chain(graph: FloatGraph) -> list[FloatDense | FloatLstm] | None:
         if isinstance(layer, FloatLstm):
             follows_dense = any(isinstance(before, FloatDense) for before in layers)
             is_stacked = not layers or layer.steps == getattr(layers[-1], "steps", 0)
-            if follows_dense or not is_stacked or not np.array_equal(sources, np.arange(end - start)):
+            if (
+                follows_dense
+                or not is_stacked
+                or not np.array_equal(sources, np.arange(end - start))
+            ):
                 return None
         elif isinstance(layer, FloatDense) and layer.activation in ACTIVATIONS:
             is_hidden_linear = layer.activation == "none" and op is not graph.operators[-1]

@@ -40,13 +40,19 @@ class _Layer(nn.Module):
         super().__init__()
         self.layer, members = layer, vars(layer)
         trained = members.keys() & {"weights", "bias", "table"}
-        self.arrays = nn.ParameterDict({k: torch.tensor(members[k]).float() for k in sorted(trained)})
-        self.parts = nn.ModuleDict({k: _Layer(v) for k, v in members.items() if isinstance(v, FloatDense)})
+        self.arrays = nn.ParameterDict(
+            {k: torch.tensor(members[k]).float() for k in sorted(trained)}
+        )
+        self.parts = nn.ModuleDict(
+            {k: _Layer(v) for k, v in members.items() if isinstance(v, FloatDense)}
+        )
 
     def to_float(self) -> FloatLayer:
         members = {key: array.detach().cpu().double().numpy() for key, array in self.arrays.items()}
         parts: dict[str, Any] = dict(self.parts.items())
-        return replace(self.layer, **members, **{key: part.to_float() for key, part in parts.items()})
+        return replace(
+            self.layer, **members, **{key: part.to_float() for key, part in parts.items()}
+        )
 
     def _sums(self, *parts: torch.Tensor) -> torch.Tensor:
         return functional.linear(torch.cat(parts, -1), self.arrays["weights"], self.arrays["bias"])
@@ -104,7 +110,9 @@ class TorchGraph(nn.Module):
         """Return the graph with this module's present weights."""
         layers: list[Any] = list(self.layers)
         pairs = zip(layers, self.graph.operators, strict=True)
-        return replace(self.graph, operators=[FloatOperator(x.to_float(), op.sources) for x, op in pairs])
+        return replace(
+            self.graph, operators=[FloatOperator(x.to_float(), op.sources) for x, op in pairs]
+        )
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         # A zero in front of the values serves as padding.

@@ -184,7 +184,9 @@ class Tracer:
 
     def head(self, name: str, x: Value) -> Value:
         """Apply one of HEADS, other than the sigmoid."""
-        error = LakemlError(f"cannot quantize {name} before the last layer or in a regression: use ReLU")
+        error = LakemlError(
+            f"cannot quantize {name} before the last layer or in a regression: use ReLU"
+        )
         return replace(Value.refused(name, x.shape, error), arguments=[x])
 
     def reduce(self, name: str, x: Value, axes: Sequence[int], keep_axes: bool) -> Value:
@@ -220,11 +222,15 @@ class Tracer:
         results = self.builder.norm(elements.ravel()[places], epsilon)
         return Value.of(results.ravel()[places.ravel().argsort()].reshape(x.shape))
 
-    def batch_norm(self, x: Value, mean: Floats, variance: Floats, gain: Floats, shift: Floats) -> Value:
+    def batch_norm(
+        self, x: Value, mean: Floats, variance: Floats, gain: Floats, shift: Floats
+    ) -> Value:
         """Standardize each channel, along axis 1, with constants. The variance includes epsilon."""
         shape, elements = (-1, *[1] * (len(x.shape) - 2)), self.elements(x)
         for factor, addend in ((1.0, -mean), (1 / np.sqrt(variance), 0.0), (gain, shift)):
-            elements = self.builder.affine(elements, np.reshape(factor, shape), np.reshape(addend, shape))
+            elements = self.builder.affine(
+                elements, np.reshape(factor, shape), np.reshape(addend, shape)
+            )
         return Value.of(elements)
 
     def embed(self, x: Value, table: Floats) -> Value:
@@ -265,7 +271,9 @@ class Tracer:
         sign = -1.0 if name == "sub" else 1.0
         if isinstance(left, Value) and isinstance(right, Value):
             if name not in ("add", "sub"):
-                raise unsupported("a product of two tensors" if name == "mul" else "a ratio of tensors")
+                raise unsupported(
+                    "a product of two tensors" if name == "mul" else "a ratio of tensors"
+                )
             first, second = self.elements(left), self.elements(right)
             return self.builder.add(first, self.builder.affine(second, sign, 0.0))
         x, constant = (left, right) if isinstance(left, Value) else (right, left)
@@ -273,7 +281,9 @@ class Tracer:
         if name == "div" and not (x is left and constant.all()):
             raise LakemlError("the network divides by zero or by its input: scale by constants")
         if name in ("mul", "div"):
-            return self.builder.affine(self.elements(x), constant if name == "mul" else 1 / constant, 0.0)
+            return self.builder.affine(
+                self.elements(x), constant if name == "mul" else 1 / constant, 0.0
+            )
         gain, shift = (1.0, sign * constant) if x is left else (sign, constant)
         return self.builder.affine(self.elements(x), gain, shift)
 
@@ -305,13 +315,19 @@ class Tracer:
                 return self._build_formula(found, base).reshape(x.shape)
         return None
 
-    def _identify(self, x: Value, base: Value) -> formulas.Elementwise | formulas.Normalization | None:
+    def _identify(
+        self, x: Value, base: Value
+    ) -> formulas.Elementwise | formulas.Normalization | None:
         def formula(probe: Floats) -> Floats:
             return np.ravel(self._evaluate(x, {base: probe})).astype(np.float64)
 
-        return formulas.as_elementwise(formula, base.shape) or formulas.as_normalization(formula, base.shape)
+        return formulas.as_elementwise(formula, base.shape) or formulas.as_normalization(
+            formula, base.shape
+        )
 
-    def _build_formula(self, found: formulas.Elementwise | formulas.Normalization, base: Value) -> Ints:
+    def _build_formula(
+        self, found: formulas.Elementwise | formulas.Normalization, base: Value
+    ) -> Ints:
         if isinstance(found, formulas.Normalization):
             results = self.elements(self.normalize(base, found.axes, found.epsilon))
         elif found.function in ("log", "log1p"):
