@@ -105,9 +105,7 @@ class _Functions:
         return self._tracer.embed(x, _array(weight))
 
     def onehot(self, x: Value, num_classes: int = -1) -> Value:
-        if num_classes < 1:
-            raise LakemlError("cannot quantize one_hot without num_classes: pass it")
-        return self._tracer.embed(x, np.eye(num_classes))
+        return self._tracer.one_hot(x, num_classes)
 
     def layernorm(
         self,

@@ -14,6 +14,7 @@ import numpy as np
 from scipy import special
 
 from lakeml.errors import LakemlError
+from lakeml.kernel import abi
 from lakeml.models.arrays import Floats, Ints
 from lakeml.models.floating import GATED_ACTIVATIONS, FloatNetwork, activate, sigmoid
 from lakeml.models.graph import formulas
@@ -235,8 +236,22 @@ class Tracer:
 
     def embed(self, x: Value, table: Floats) -> Value:
         """Return the rows of a table that the values index."""
-        rows = self.builder.embed(self.elements(x), table.reshape(len(table), -1))
+        flat = table.reshape(len(table), -1)
+        try:
+            rows = self.builder.embed(self.elements(x), flat)
+        except LakemlError:
+            # Exporters wrap or clamp an index that is outside the table. lakeml abstains on those.
+            bases = [base for base in self._bases(x) if self._keeps_indices(x, base, len(table))]
+            if not bases:
+                raise
+            rows = self.builder.embed(self.elements(bases[-1]), flat)
         return Value.of(rows.reshape(*x.shape, *table.shape[1:]))
+
+    def one_hot(self, x: Value, classes: int) -> Value:
+        """Return a one-hot vector for each value, along a new last axis."""
+        if not 1 <= classes <= abi.MAX_WIDTH:
+            raise LakemlError(f"one_hot must be given 1 to {abi.MAX_WIDTH} classes: use Embedding")
+        return self.embed(x, np.eye(classes))
 
     def finish(self, output: Value, keep_head: bool) -> Traced:
         """Return the network. Unless ``keep_head``, a final sigmoid or softmax is dropped."""
@@ -297,15 +312,31 @@ class Tracer:
             known[x] = x.compute(*(self._evaluate(argument, known) for argument in x.arguments))
         return known[x]
 
-    def _recognize(self, x: Value) -> Ints | None:
-        """Build a value that is a known function of one earlier value, or return None."""
+    @staticmethod
+    def _bases(x: Value) -> list[Value]:
+        """Return the earlier values that ``x`` could be a formula of, the nearest first."""
         earlier = [x]
         for value in earlier:
             more = (arg for arg in value.arguments if isinstance(arg, Value) and arg not in earlier)
             earlier += dict.fromkeys(more) if len(earlier) < _FORMULA_SIZE else ()
-        for base in earlier[1:]:
-            if math.prod(base.shape) != math.prod(x.shape) or isinstance(base.result, LakemlError):
-                continue
+        alike = (base for base in earlier[1:] if math.prod(base.shape) == math.prod(x.shape))
+        return [base for base in alike if not isinstance(base.result, LakemlError)]
+
+    def _keeps_indices(self, x: Value, base: Value, count: int) -> bool:
+        """Return whether ``x`` equals ``base`` wherever that is an index below ``count``."""
+        size = math.prod(base.shape)
+        try:
+            for first in range(0, count, size):
+                probe = (first + np.arange(size, dtype=np.float64)) % count
+                if (np.ravel(self._evaluate(x, {base: probe.reshape(base.shape)})) != probe).any():
+                    return False
+        except _ReadsMoreError:
+            return False
+        return True
+
+    def _recognize(self, x: Value) -> Ints | None:
+        """Build a value that is a known function of one earlier value, or return None."""
+        for base in self._bases(x):
             try:
                 with np.errstate(all="ignore"):
                     found = self._identify(x, base)
