@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from lakeml.engine.net import paths
+from lakeml.engine.net import Net, paths
 from lakeml.kernel import abi
 from lakeml.models import reference
-from support import ROOT, cases, need, random_forest, random_net, random_rows, with_fallback
+from support import ROOT, cases, need, random_forest, random_graph, random_net, random_rows, with_fallback
 
 HERE, PORTABLE = Path(__file__).parent, ROOT / "kmod/portable"
 FLAGS = ["-std=gnu11", "-fno-strict-aliasing", "-Wall", "-Werror", f"-I{PORTABLE}"]
@@ -85,6 +85,13 @@ def test_fpu_sections_are_bounded_and_only_where_they_pay(sanitized):
     assert not any(sections_by_path(sanitized, *case_of([31, 256, 2], 8), NO_FPU="1").values())
 
 
+@pytest.mark.parametrize("kind", abi.OperatorKind)
+def test_a_graphs_fpu_sections_are_bounded(sanitized, kind):
+    net = random_graph(0, [64, 64], [kind])
+    rows = random_rows(net, 0, 2**22 // Net(net.image()).cost + 1)
+    assert sections_by_path(sanitized, net, rows, reference.evaluate(net, rows))[abi.Path.AVX2] > 1
+
+
 @pytest.mark.parametrize(
     "net",
     [
@@ -92,8 +99,9 @@ def test_fpu_sections_are_bounded_and_only_where_they_pay(sanitized):
         random_net(0, [2, 2, 2], steps=2),
         random_forest(0, 2, 2, 1),
         with_fallback(random_net(0, [1, 1, 2], steps=2), 0),
+        random_graph(3, [2, 1]),
     ],
-    ids=["dense", "lstm", "forest", "fallback"],
+    ids=["dense", "lstm", "forest", "fallback", "graph"],
 )
 @pytest.mark.slow
 def test_a_damaged_image_is_refused_or_runs_safely(sanitized, net):
