@@ -87,10 +87,10 @@ def graph_numbers(graph, numbers):
     arrays = [numbers(graph.inputs)]
     for op in graph.operators:
         width, count = op.sources.shape[1], sum(x.weights.size + x.outputs for x in op.layers)
-        if op.kind == OperatorKind.EMBEDDING:
+        if op.operation == OperatorKind.EMBEDDING:
             count = op.arrays[1].size
-        elif op.kind in (OperatorKind.NORM, OperatorKind.DENSE):
-            count += abi.COEFFICIENTS + (2 * width + 1) * (op.kind == OperatorKind.NORM)
-        shares = width * (op.kind in (OperatorKind.NORM, OperatorKind.MEAN))
+        elif op.operation in (OperatorKind.NORM, OperatorKind.DENSE):
+            count += abi.COEFFICIENTS + (2 * width + 1) * (op.operation == OperatorKind.NORM)
+        shares = width * (op.operation in (OperatorKind.NORM, OperatorKind.MEAN))
         arrays.append(np.vstack([as_numbers(np.full(shares, 1 / width)), numbers(count)]))
     return arrays

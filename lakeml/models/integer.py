@@ -122,7 +122,7 @@ class Forest:
 class Operator:
     """A quantized layer of a graph, which is applied to each window of earlier values."""
 
-    kind: int
+    operation: int  # An OperatorKind.
     sources: NDArray[np.int32]
     channels: int
     input_top: int
@@ -139,7 +139,7 @@ class Operator:
         return self.channels * (1 if self.flags & abi.LAST_STEP else len(self.sources))
 
     def describe(self) -> str:
-        kind, (windows, width) = abi.OperatorKind(self.kind), self.sources.shape
+        kind, (windows, width) = abi.OperatorKind(self.operation), self.sources.shape
         if kind in (abi.OperatorKind.MAX, abi.OperatorKind.MEAN):
             return f"{kind.name.lower()}({windows} of {width})"
         shape = f"{self.channels} x {windows}" if windows > 1 else str(self.channels)
@@ -149,7 +149,7 @@ class Operator:
     def pack(self) -> bytes:
         body = padded(np.int32, self.sources) + b"".join(layer.pack() for layer in self.layers)
         body += padded(np.integer, *self.arrays)
-        kind, tops = (self.kind, self.function, self.flags), (self.input_top, self.top)
+        kind, tops = (self.operation, self.function, self.flags), (self.input_top, self.top)
         shape = (*self.sources.shape, self.channels, abi.OPERATOR.size + len(body))
         return abi.OPERATOR.pack(*kind, *tops, *shape, self.parameter) + body
 

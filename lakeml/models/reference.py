@@ -119,20 +119,20 @@ def _norm(op: Operator, windows: Ints) -> Ints:
 
 def operator(op: Operator, values: Ints, rows: Ints) -> Ints:
     """Return an operator's outputs, given each row's earlier values and the row itself."""
-    if op.kind == OperatorKind.EMBEDDING:
+    if op.operation == OperatorKind.EMBEDDING:
         return reference_fallback.look_up(op, op.arrays[1], rows).astype(np.int64)
     windows = np.where(op.sources < 0, ~op.sources, values[:, op.sources.clip(min=0)])
     count, steps, width = windows.shape
-    if op.kind == OperatorKind.DENSE:
+    if op.operation == OperatorKind.DENSE:
         return dense(op.layers[0], windows.reshape(-1, width)).reshape(count, op.outputs)
-    if op.kind == OperatorKind.LSTM:
+    if op.operation == OperatorKind.LSTM:
         layer = Lstm(op.layers[0], steps, not op.flags & abi.LAST_STEP, op.top)
         return lstm(layer, windows.reshape(count, op.sources.size))
-    if op.kind == OperatorKind.GRU:
+    if op.operation == OperatorKind.GRU:
         return _gru(op, windows)
-    if op.kind == OperatorKind.NORM:
+    if op.operation == OperatorKind.NORM:
         return _norm(op, windows).reshape(count, op.outputs)
-    if op.kind == OperatorKind.MAX:
+    if op.operation == OperatorKind.MAX:
         return np.asarray(windows.max(axis=-1))
     return np.asarray((windows.sum(axis=-1) + width // 2) // width)
 
@@ -151,7 +151,7 @@ def _graph(graph: Graph, levels: Ints, rows: Ints) -> Ints:
 def _lacks_embedding(graph: Graph, rows: Ints) -> np.ndarray:
     lacks = np.zeros(len(rows), bool)
     for op in graph.operators:
-        if op.kind == OperatorKind.EMBEDDING and not op.flags & abi.OTHER_ROW:
+        if op.operation == OperatorKind.EMBEDDING and not op.flags & abi.OTHER_ROW:
             lacks |= ~np.isin(rows[:, op.sources[:, 0]], op.arrays[0]).all(axis=1)
     return lacks
 

@@ -181,22 +181,22 @@ def _first_highest(x: Ints) -> Ints:
 
 def _operator(op: Operator, numbers: np.ndarray, values: Ints, rows: Ints) -> Ints:
     steps, width = op.sources.shape
-    if op.kind == OperatorKind.EMBEDDING:
+    if op.operation == OperatorKind.EMBEDDING:
         return _multiply(_UNITY, look_up(op, numbers.reshape(-1, op.channels, 2), rows))
     windows = np.where(op.sources[..., None] < 0, _ZERO, values[:, op.sources.clip(min=0)])
-    if op.kind in (OperatorKind.LSTM, OperatorKind.GRU):
+    if op.operation in (OperatorKind.LSTM, OperatorKind.GRU):
         weights = numbers.reshape(-1, width + op.channels + 1, 2)
-        if op.kind == OperatorKind.GRU:
+        if op.operation == OperatorKind.GRU:
             return _gru(op, weights, windows)
         layer = Lstm(op.layers[0], steps, not op.flags & abi.LAST_STEP, op.top)
         return _lstm(layer, weights, windows.reshape(len(rows), -1, 2))
     x = windows.reshape(-1, width, 2)
-    if op.kind == OperatorKind.DENSE:
+    if op.operation == OperatorKind.DENSE:
         weights, coefficients = np.split(numbers, [-abi.COEFFICIENTS])
         return _activate(op.function, coefficients, _sums(weights.reshape(-1, width + 1, 2), x))
-    if op.kind == OperatorKind.NORM:
+    if op.operation == OperatorKind.NORM:
         return _norm(op, numbers, x)
-    if op.kind == OperatorKind.MAX:
+    if op.operation == OperatorKind.MAX:
         return np.asarray(x[np.arange(len(x)), _first_highest(x)])
     return _plain_dot(x, numbers)
 

@@ -45,7 +45,7 @@ def _network(net: IntegerNet) -> dict[str, Any]:
         chain = [(x.gates, x) if isinstance(x, Lstm) else (x, None) for x in layers]
         return {"stages": chain, "parts": [], "numbers": numbers}
     # As in a chain, the LSTMs are numbered first.
-    order = np.argsort([op.kind != OperatorKind.LSTM for op in graph.operators], kind="stable")
+    order = np.argsort([op.operation != OperatorKind.LSTM for op in graph.operators], kind="stable")
     starts = np.cumsum([graph.inputs, *(op.outputs for op in graph.operators)])
     stages: list[tuple[Dense, Lstm | None]] = []
     parts = {}
@@ -54,7 +54,7 @@ def _network(net: IntegerNet) -> dict[str, Any]:
         flags = bool(op.flags & abi.LAST_STEP), bool(op.flags & abi.RESET_AFTER)
         for layer in op.layers:
             lstm = Lstm(layer, len(op.sources), not flags[0], op.top)
-            stages.append((layer, lstm if op.kind == OperatorKind.LSTM else None))
+            stages.append((layer, lstm if op.operation == OperatorKind.LSTM else None))
             units.append(len(stages))
         parts[index] = _Part(op, starts[index], units, number, *flags)
     return {

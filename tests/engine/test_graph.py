@@ -73,7 +73,7 @@ def test_every_kind_equals_the_reference_on_every_path(kind):
         (1, {"input_top": 99}, "higher levels"),
         (1, {"top": 99}, "outputs can overflow"),
         (1, {"flags": abi.LAST_STEP}, "unknown kind"),
-        (1, {"kind": len(Kind)}, "unknown kind"),
+        (1, {"operation": len(Kind)}, "unknown kind"),
         (1, {"sources": np.zeros((abi.MAX_VALUES, 1), np.int32)}, "2\\^17 values"),
         (2, {"sources": np.int32([[4, 5], [4, 5]])}, "must end with a dense layer"),
         (2, {"layers": [replace(WEIGHTS, bias=np.int32([2**31 - 10_100]))]}, "sums can overflow"),

@@ -150,7 +150,7 @@ def _norm(layer: FloatNorm, signal: Signal, blank: Operator, precision: Precisio
     factors += [layer.weights / z_step * 2**10, ((layer.bias - zero) / z_step + 0.5) * 2**8]
     operator = replace(
         blank,
-        kind=OperatorKind.NORM,
+        operation=OperatorKind.NORM,
         arrays=[np.column_stack(factors).round().clip(-_INT32, _INT32).astype(np.int32), *knots],
         function=int(FUNCTIONS[layer.activation]),
         parameter=round(float(np.clip(layer.epsilon / unit**2, 1, 2.0**62))),
@@ -169,7 +169,7 @@ def _gru(layer: FloatGru, signal: Signal, blank: Operator, precision: Precision)
     sums = _linear(candidate, joined, -abi.GRU_ZERO * steps, steps, MAX_LEVEL, precision)
     return replace(
         blank,
-        kind=OperatorKind.GRU,
+        operation=OperatorKind.GRU,
         layers=[gates, sums],
         flags=abi.RESET_AFTER * layer.resets_after,
         parameter=min(round(2 * step / CURVE_REACH * 2**31), _INT32),
@@ -189,7 +189,7 @@ def _recurrent(
         operator = _gru(layer, rows, replace(blank, top=top), precision)
     else:
         gates = round_lstm(layer, rows, top, precision)[0].gates
-        operator = replace(blank, kind=OperatorKind.LSTM, top=top, layers=[gates])
+        operator = replace(blank, operation=OperatorKind.LSTM, top=top, layers=[gates])
     flags = operator.flags | abi.LAST_STEP * (not layer.sequence)
     return _Rounded(replace(operator, flags=flags), -1.0, 2 / top)
 
@@ -200,7 +200,7 @@ def _embedding(layer: FloatEmbedding, blank: Operator) -> _Rounded:
     levels = np.round((layer.table - low) / np.where(step > 0, step, 1)).astype(np.uint16)
     operator = replace(
         blank,
-        kind=OperatorKind.EMBEDDING,
+        operation=OperatorKind.EMBEDDING,
         arrays=[layer.keys.astype(np.int64), levels],
         flags=abi.OTHER_ROW * layer.has_other_row,
         parameter=len(layer.keys),
@@ -253,7 +253,7 @@ def _hidden(op: FloatOperator, signal: Signal, blank: Operator, precision: Preci
         return _embedding(layer, blank)
     if isinstance(layer, FloatPool):
         kind = OperatorKind.MAX if layer.is_max else OperatorKind.MEAN
-        return _Rounded(replace(blank, kind=kind, top=signal.top), signal.origin, signal.step)
+        return _Rounded(replace(blank, operation=kind, top=signal.top), signal.origin, signal.step)
     return _recurrent(layer, signal, blank, precision)
 
 
