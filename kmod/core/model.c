@@ -15,7 +15,7 @@ static void model_release(struct kref *ref)
 	lakeml_engine_destroy(&model->engine);
 	kvfree(model->table);
 	kvfree(model->image);
-	kfree(model);
+	kvfree(model);
 }
 
 void lakeml_model_put(struct lakeml_model *model)
@@ -38,7 +38,7 @@ struct lakeml_model *lakeml_model_create(struct lakeml_request *req, u64 max_cos
 	image = vmemdup_user(u64_to_user_ptr(req->in), req->in_size);
 	if (IS_ERR(image))
 		return ERR_CAST(image);
-	model = kzalloc(sizeof(*model), GFP_KERNEL);
+	model = kvzalloc(sizeof(*model), GFP_KERNEL);
 	if (!model) {
 		kvfree(image);
 		return ERR_PTR(-ENOMEM);

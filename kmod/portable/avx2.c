@@ -8,9 +8,6 @@
 
 typedef __m256i vec;
 
-/* Spelled out, because GCC adds into another register and then copies the sum back. */
-#define ADD_TO(op, sum, x) ({ vec s_ = (sum); __asm__(op " %1, %0, %0" : "+x"(s_) : "x"(x)); s_; })
-
 #define vec_load(p)		load256(p)
 #define vec_splat(x)		_mm256_set1_epi32(x)
 #define vec_words(sum, a, w)	ADD_TO("vpaddd", sum, _mm256_madd_epi16(a, w))
@@ -94,7 +91,7 @@ static AVX2 noinline bool clamp_rows(const struct lakeml_octet *octets, size_t i
 	return true;
 }
 
-AVX2 bool lakeml_avx2_inputs(const struct lakeml_engine *engine, const s64 *rows,
+AVX2 LAKEML_HOT bool lakeml_avx2_inputs(const struct lakeml_engine *engine, const s64 *rows,
 			     const struct lakeml_pass *pass)
 {
 	const void *octets = PTR_ALIGN((u8 *)engine->vector.inputs, LAKEML_ALIGNMENT);
@@ -141,9 +138,9 @@ static AVX2 __always_inline void dot_rows(const struct lakeml_packed *packed, u3
 	}
 }
 
-AVX2 void lakeml_avx2_dot(const struct lakeml_packed *packed, const struct lakeml_pass *pass)
+AVX2 LAKEML_HOT void lakeml_avx2_dot(const struct lakeml_packed *packed, const struct lakeml_pass *pass)
 {
-	bool few = packed->dense->layer->outputs <= 2;
+	bool few = packed->units <= 2;
 
 	if (packed->in_bytes == 1)
 		few ? dot_rows(packed, 2, 1, pass) : dot_rows(packed, 4, 1, pass);
@@ -184,7 +181,7 @@ static AVX2 __always_inline __m256i saturate(__m256i x)
  */
 AVX2 void lakeml_avx2_curve(const struct lakeml_packed *packed, const struct lakeml_pass *pass)
 {
-	size_t outputs = packed->dense->layer->outputs, bytes = packed->out_bytes, j;
+	size_t outputs = packed->units, bytes = packed->out_bytes, j;
 	size_t stride = pass->stride, size = pass->rows * stride, at;
 	const u16 *knots = packed->dense->knots + LAKEML_KNOTS / 2;
 	u8 *out = pass->out;

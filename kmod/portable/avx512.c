@@ -73,7 +73,7 @@ static TARGET __always_inline vec by_bit(vec index, u32 bit, vec clear, vec set)
 /* The knots fit in registers, so looking 32 of them up takes four permutes and no load. */
 TARGET void lakeml_avx512_curve(const struct lakeml_packed *packed, const struct lakeml_pass *pass)
 {
-	size_t outputs = packed->dense->layer->outputs, bytes = packed->out_bytes, j;
+	size_t outputs = packed->units, bytes = packed->out_bytes, j;
 	size_t stride = pass->stride, size = pass->rows * stride, at;
 	vec knots[8], last = _mm512_set1_epi16(packed->dense->knots[LAKEML_KNOTS - 1]);
 	u8 *out = pass->out;

@@ -12,14 +12,16 @@ struct lakeml_packed {
 	void *weights;
 	s32 *bias;
 	s32 *scale;
+	u32 units;		/* the layer's outputs */
 	u32 outputs;		/* with padding */
-	u32 groups;		/* vector paths: 32-bit groups of input levels */
+	u32 groups;		/* vector paths: the groups of input levels that are broadcast */
 	u32 top;
 	u8 activation;
 	u8 in_bytes;		/* of an input level */
 	u8 out_bytes;		/* of an output level; 4 for the last layer's sums */
 	u8 method;		/* vector paths: an enum lakeml_method */
 	u8 lanes;		/* the scalar path: outputs in a word */
+	bool follows_relu;	/* so that many of its input levels are zero, and most are small */
 	bool listed;		/* the scalar path: whether it skips zero levels */
 };
 
@@ -31,25 +33,30 @@ struct lakeml_plan {
 	struct lakeml_packed packed[LAKEML_MAX_LAYERS];
 };
 
-/* Both layers of a small network at once, for the scalar path. */
-struct lakeml_shallow {
-	u64 *words;		/* NULL if the network has another shape */
-	u64 *end;
-	u64 high;		/* in each lane, the bits of a level that may be above the top */
-	u32 top;
-	u32 inputs;
-	u32 lanes;
+/* The shortest way to answer a single row. */
+enum lakeml_row_way {
+	LAKEML_ROW_AS_BATCH,
+	LAKEML_ROW_COMPACT,	/* compact.c */
+	LAKEML_ROW_CHAIN,	/* chain_row.c */
 };
+
+#define LAKEML_COMPACT_BYTES	(12 << 10)
 
 struct lakeml_engine {
 	struct lakeml_net net;
-	struct lakeml_shallow shallow;
 	struct lakeml_plan scalar;
 	struct lakeml_plan vector;	/* its path is scalar if there is none */
 	size_t vector_rows;		/* the fewest rows that repay an FPU section */
 	size_t block;			/* rows that go through a layer together */
 	size_t stride;			/* bytes from one row's levels to the next's */
 	bool has_fallback;		/* the image has one, and max_cost allows it */
+	bool has_margin;		/* close calls go to the fallback */
+	u8 row_way;			/* an enum lakeml_row_way */
+	u8 head;
+	u16 compact_size;		/* 0 unless the model is a small chain of dense layers */
+	u16 compact_cycles;		/* about how long a row takes in that form */
+	/* See compact.h. It is here, and not behind a pointer, to save a cache miss. */
+	u64 compact[LAKEML_COMPACT_BYTES / sizeof(u64)];
 };
 
 /*

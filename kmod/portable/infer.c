@@ -7,7 +7,7 @@ size_t lakeml_engine_scratch(const struct lakeml_engine *engine, size_t count)
 {
 	if (engine->net.trees.forest)
 		return lakeml_forest_scratch(engine, count);
-	return lakeml_max(lakeml_network_scratch(engine, count),
+	return lakeml_max(lakeml_max(lakeml_network_scratch(engine, count), engine->compact_size ? LAKEML_COMPACT_SCRATCH : 0),
 			  engine->has_fallback ? engine->net.fallback.scratch : 0) +
 	       lakeml_fill_scratch(&engine->net, count);
 }
@@ -20,20 +20,6 @@ bool lakeml_is_out_of_range(const struct lakeml_net *net, u32 input, s64 x)
 		return false;
 	x = with_log(in, x);
 	return net->has_range && (x < in->low || x > in->high);
-}
-
-static noinline u32 shallow_row(const struct lakeml_engine *engine, const s64 *row, s64 *answer)
-{
-	const struct lakeml_net *net = &engine->net;
-	const struct lakeml_dense *last = &net->stage[1].dense;
-	u16 levels[LAKEML_SHALLOW_INPUTS];
-	u32 outcome = 0, i;
-
-	for (i = 0; i < net->inputs; i++)
-		levels[i] = level_of(&net->input[i], with_log(&net->input[i], row[i]), &outcome);
-	answer[1] = ((s64)lakeml_shallow_sum(&engine->shallow, levels) + last->bias[0]) * last->scale[0];
-	answer[0] = lakeml_decide(net->image->head, answer + 1, 1);
-	return outcome;
 }
 
 static __always_inline u32 layers(const struct lakeml_engine *engine, const s64 *rows, size_t count,
@@ -51,11 +37,8 @@ static __always_inline u32 layers(const struct lakeml_engine *engine, const s64 
 		return outcome | LAKEML_RAN_VECTOR;
 	}
 	for (; count; count--, rows += net->inputs, answers += 1 + net->outputs) {
-		if (engine->shallow.words) {
-			outcome |= shallow_row(engine, rows, answers);
-		} else {
+		if (!engine->compact_size || !lakeml_compact_row(engine->compact, rows, answers, scratch))
 			outcome |= lakeml_network_scalar(engine, rows, answers, scratch);
-		}
 	}
 	return outcome;
 }
@@ -113,18 +96,51 @@ static noinline u32 fall_back(const struct lakeml_engine *engine, const s64 *row
 	return outcome;
 }
 
-static __always_inline u32 infer(const struct lakeml_engine *engine, const s64 *rows, size_t count,
-				 s64 *answers, void *scratch)
+static noinline u32 infer_batch(const struct lakeml_engine *engine, const s64 *rows, size_t count,
+				s64 *answers, void *scratch)
 {
 	u32 outcome = layers(engine, rows, count, answers, scratch);
 
-	if (unlikely(outcome & LAKEML_OUT_OF_RANGE || engine->net.fallback.margin))
+	if (unlikely(outcome & LAKEML_OUT_OF_RANGE || engine->has_margin))
 		return fall_back(engine, rows, count, answers, scratch, outcome);
 	return outcome;
 }
 
-bool lakeml_engine_infer(const struct lakeml_engine *engine, const s64 *rows, size_t count,
-			 s64 *answers, void *scratch)
+static __always_inline u32 infer(const struct lakeml_engine *engine, const s64 *rows, size_t count,
+				 s64 *answers, void *scratch)
+{
+	u32 outcome = 0, line;
+
+	if (count != 1)
+		return infer_batch(engine, rows, count, answers, scratch);
+	/* With cold caches, these misses then overlap. The CPU itself fetches the lines in between. */
+	lakeml_prefetch(rows, 2);
+	lakeml_prefetch(scratch, 1);
+	lakeml_prefetch(answers, 1);
+	if (engine->row_way == LAKEML_ROW_COMPACT) {
+		for (line = 128; line < engine->compact_size; line += 512) {
+			lakeml_prefetch((const u8 *)engine->compact + line, 1);
+			lakeml_prefetch((const u8 *)engine->compact + line + 128, 1);
+			lakeml_prefetch((const u8 *)engine->compact + line + 256, 1);
+			lakeml_prefetch((const u8 *)engine->compact + line + 384, 1);
+		}
+		if (unlikely(!lakeml_compact_row(engine->compact, rows, answers, scratch)))
+			return infer_batch(engine, rows, 1, answers, scratch);
+#ifdef __x86_64__
+	} else if (engine->row_way == LAKEML_ROW_CHAIN && lakeml_fpu_begin()) {
+		outcome = lakeml_chain_row(engine, rows, answers, scratch) | LAKEML_RAN_VECTOR;
+		lakeml_fpu_end();
+#endif
+	} else {
+		return infer_batch(engine, rows, 1, answers, scratch);
+	}
+	if (unlikely(outcome & LAKEML_OUT_OF_RANGE || engine->has_margin))
+		return fall_back(engine, rows, 1, answers, scratch, outcome);
+	return outcome;
+}
+
+LAKEML_HOT bool lakeml_engine_infer(const struct lakeml_engine *engine, const s64 *rows, size_t count,
+				    s64 *answers, void *scratch)
 {
 	return infer(engine, rows, count, answers, scratch) & LAKEML_RAN_VECTOR;
 }

@@ -15,16 +15,21 @@ static __always_inline s64 log2_fixed(u64 x)
 	return ((s64)(63 - zeros) << 16) + m + ((m * (65536 - m) >> 16) * bend >> 16);
 }
 
+static __always_inline s64 signed_log(s64 x, u64 one, s64 log_of_one)
+{
+	s64 log = log2_fixed(one + (x < 0 ? -(u64)x : (u64)x)) - log_of_one;
+
+	return x < 0 ? -log : log;
+}
+
 static __always_inline s64 with_log(const struct lakeml_input *in, s64 x)
 {
-	u64 size = x < 0 ? -(u64)x : (u64)x, one;
-	s64 log;
+	u64 one;
 
 	if (!in->log)
 		return x;
 	one = lakeml_input_one(in);
-	log = log2_fixed(one + size) - (one > 1 ? log2_fixed(one) : 0);
-	return x < 0 ? -log : log;
+	return signed_log(x, one, one > 1 ? log2_fixed(one) : 0);
 }
 
 /* Return the level of x, and note in outcome if it had to be clamped. */

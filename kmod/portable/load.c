@@ -2,8 +2,11 @@
 /* Loads a model, and chooses among its paths. */
 #include "paths.h"
 
-/* An FPU section costs about 200 ns, in which the scalar path does this many multiply-adds. */
+/* An FPU section costs about 200 ns. That is this many cycles, or this many multiply-adds of the scalar path. */
+#define SECTION_CYCLES 640
 #define SECTION_WORTH 1024
+/* A vector path does at least this many multiply-adds in a cycle, in layers as small as a compact form's. */
+#define VECTOR_RATE 16
 #define TRIAL_ROWS 8
 #define TRIALS 5
 /* A faster model runs several times in a trial, or the clock would be most of it. */
@@ -60,6 +63,23 @@ static int use_path(struct lakeml_engine *engine, enum lakeml_path path, u64 *ti
 	return lakeml_plan_init(engine, &engine->vector, path) ? try_vector(engine, time) : -ENOMEM;
 }
 
+/* Return the fewest rows on which a vector path saves what its FPU section costs. */
+static size_t rows_that_repay(const struct lakeml_engine *engine)
+{
+	s64 saved = engine->compact_cycles - (s64)(engine->net.cost / VECTOR_RATE);
+
+	if (!engine->compact_size)
+		return DIV_ROUND_UP(SECTION_WORTH, engine->net.cost);
+	return DIV_ROUND_UP(SECTION_CYCLES, saved > 1 ? saved : 1);
+}
+
+static enum lakeml_row_way best_row_way(const struct lakeml_engine *engine)
+{
+	if (engine->vector.path != LAKEML_PATH_SCALAR && engine->vector_rows == 1)
+		return lakeml_chain_row_suits(engine) ? LAKEML_ROW_CHAIN : LAKEML_ROW_AS_BATCH;
+	return engine->compact_size ? LAKEML_ROW_COMPACT : LAKEML_ROW_AS_BATCH;
+}
+
 static int use_best_path(struct lakeml_engine *engine)
 {
 	enum lakeml_path path, best = LAKEML_PATH_SCALAR;
@@ -80,7 +100,7 @@ static int use_best_path(struct lakeml_engine *engine)
 	}
 	if (engine->vector.path != best)
 		err = use_path(engine, best, &time);
-	engine->vector_rows = DIV_ROUND_UP(SECTION_WORTH, engine->net.cost);
+	engine->vector_rows = rows_that_repay(engine);
 	return err;
 }
 
@@ -110,9 +130,12 @@ int lakeml_engine_init(struct lakeml_engine *engine, const void *image, size_t s
 
 	*why = "there is not enough memory for the model";
 	if (!lakeml_plan_init(engine, &engine->scalar, LAKEML_PATH_SCALAR) ||
-	    !lakeml_shallow_pack(&engine->shallow, &engine->net))
+	    !lakeml_compact_pack(engine))
 		return -ENOMEM;
 	err = path == LAKEML_PATH_BEST ? use_best_path(engine) : use_path(engine, path, &time);
+	engine->head = engine->net.image->head;
+	engine->has_margin = engine->net.fallback.margin;
+	engine->row_way = best_row_way(engine);
 	if (err || time)
 		return err;
 	*why = "that path fails its self-test on this CPU";
@@ -122,8 +145,6 @@ int lakeml_engine_init(struct lakeml_engine *engine, const void *image, size_t s
 void lakeml_engine_destroy(struct lakeml_engine *engine)
 {
 	lakeml_forest_unload(engine);
-	lakeml_free(engine->shallow.words);
-	engine->shallow.words = NULL;
 	lakeml_plan_destroy(&engine->scalar);
 	lakeml_plan_destroy(&engine->vector);
 }

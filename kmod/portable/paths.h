@@ -54,10 +54,19 @@ u32 lakeml_forest_run(const struct lakeml_engine *engine, const s64 *rows, size_
 bool lakeml_scalar_pack(struct lakeml_packed *packed);
 void lakeml_scalar_dense(const struct lakeml_packed *packed, const u8 *in, void *list, u8 *out);
 
-/* shallow.c. Packing fails only for want of memory. The sum lacks the last layer's bias. */
-#define LAKEML_SHALLOW_INPUTS	16
-bool lakeml_shallow_pack(struct lakeml_shallow *shallow, const struct lakeml_net *net);
-s32 lakeml_shallow_sum(const struct lakeml_shallow *shallow, const u16 *levels);
+/*
+ * compact_pack.c and compact.c. Packing fails only for want of memory. A row gets no answer, and false, if it
+ * is out of range. Its scratch memory holds a layer's words of sums, and then its levels.
+ */
+#define LAKEML_COMPACT_WORDS	64
+#define LAKEML_COMPACT_WIDTH	128
+#define LAKEML_COMPACT_SCRATCH	((1 + LAKEML_COMPACT_WORDS + LAKEML_COMPACT_WIDTH) * sizeof(u64))
+bool lakeml_compact_pack(struct lakeml_engine *engine);
+bool lakeml_compact_row(const void *form, const s64 *row, s64 *answer, void *scratch);
+
+/* chain_row.c. Call the second only in an FPU section. It returns LAKEML_OUT_OF_RANGE or 0. */
+bool lakeml_chain_row_suits(const struct lakeml_engine *engine);
+u32 lakeml_chain_row(const struct lakeml_engine *engine, const s64 *row, s64 *answer, void *scratch);
 
 /* How a vector path sums a layer. */
 enum lakeml_method {
@@ -65,6 +74,8 @@ enum lakeml_method {
 	LAKEML_NARROW,		/* the same, kept in 16 bits to the end, as that provably fits */
 	LAKEML_WORDS,		/* two 16-bit products a lane */
 	LAKEML_DOT,		/* a few scores: lanes run along the inputs instead */
+	LAKEML_PAIRS,		/* two 8-bit products a 16-bit lane: see pairs.c */
+	LAKEML_SPARSE_PAIRS,
 };
 
 /* Vectors of sums that stay in registers. */
@@ -80,6 +91,22 @@ struct lakeml_octet {
 bool lakeml_vector_pack(struct lakeml_packed *packed, enum lakeml_path path);
 void *lakeml_vector_pack_inputs(const struct lakeml_net *net);
 
+/* pairs_pack.c. Choosing sets the method, or returns false if neither of the two suits the layer. */
+bool lakeml_pairs_choose(struct lakeml_packed *packed);
+bool lakeml_pairs_pack(struct lakeml_packed *packed);
+
+/* Return the bytes that come before a tile's weights. */
+static __always_inline size_t lakeml_pairs_header(const struct lakeml_packed *packed)
+{
+	return packed->method == LAKEML_SPARSE_PAIRS ? ALIGN(2 * packed->groups, LAKEML_ALIGNMENT) : 0;
+}
+
+/* Return where the tile begins whose first output that is. */
+static __always_inline size_t lakeml_pairs_offset(const struct lakeml_packed *packed, size_t first)
+{
+	return first * 2 * packed->groups + first / (16 * LAKEML_TILE) * lakeml_pairs_header(packed);
+}
+
 /*
  * Call these only in an FPU section. The AVX2 inputs() and dot() serve every
  * vector path. inputs() returns whether it had to clamp any value.
@@ -90,6 +117,8 @@ bool lakeml_avx512_inputs(const struct lakeml_engine *engine, const s64 *rows,
 bool lakeml_avx2_inputs(const struct lakeml_engine *engine, const s64 *rows,
 			const struct lakeml_pass *pass);
 void lakeml_avx2_dot(const struct lakeml_packed *packed, const struct lakeml_pass *pass);
+void lakeml_avx2_pairs(const struct lakeml_packed *packed, const struct lakeml_pass *pass, u32 first, u32 end);
+void lakeml_avx2_sparse_pairs(const struct lakeml_packed *packed, const struct lakeml_pass *pass, u32 first, u32 end);
 void lakeml_avx2_curve(const struct lakeml_packed *packed, const struct lakeml_pass *pass);
 
 /* dense() finishes a ReLU layer, and leaves the sums of any other. */

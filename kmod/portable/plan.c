@@ -16,6 +16,7 @@ bool lakeml_packed_alloc(struct lakeml_packed *packed, size_t weight_bytes)
 	if (!packed->memory)
 		return false;
 	start = PTR_ALIGN((u8 *)packed->memory, LAKEML_ALIGNMENT);
+	packed->units = packed->dense->layer->outputs;
 	packed->bias = memcpy(start, packed->dense->bias, used);
 	packed->scale = memcpy(start + vector, packed->dense->scale, used);
 	packed->weights = start + 2 * vector;
@@ -50,6 +51,7 @@ bool lakeml_plan_init(struct lakeml_engine *engine, struct lakeml_plan *plan, en
 		bool bytes = stage->dense.layer->weight_bytes == 1 && stage->dense.input_top <= 127;
 
 		packed->dense = &stage->dense;
+		packed->follows_relu = net->is_chain && i && stage[-1].layer->activation == LAKEML_ACT_RELU;
 		packed->top = stage->dense.layer->top;
 		packed->activation = stage->dense.layer->activation;
 		packed->in_bytes = bytes && !scalar ? 1 : 2;

@@ -53,6 +53,19 @@ void lakeml_fpu_end(void);
 
 #define LAKEML_UNROLL _Pragma("GCC unroll 8")
 
+/* The linker puts these functions side by side, so that a call with cold caches touches few pages of code. */
+#define LAKEML_HOT __attribute__((__hot__))
+
+/* Makes the compiler forget what it knows of a variable, where that knowledge leads it to slower code. */
+#define LAKEML_OPAQUE(variable) __asm__("" : "+r"(variable))
+
+/* Kernels zero every array on the stack. This spares one that is written before it is read. */
+#if !defined(__CHECKER__) && __has_attribute(__uninitialized__)
+#define LAKEML_UNSET __attribute__((__uninitialized__))
+#else
+#define LAKEML_UNSET
+#endif
+
 static __always_inline size_t lakeml_min(size_t a, size_t b)
 {
 	return a < b ? a : b;
@@ -67,6 +80,15 @@ static __always_inline s64 lakeml_clamp(s64 x, s64 low, s64 high)
 {
 	x = x < low ? low : x;
 	return x > high ? high : x;
+}
+
+static __always_inline void lakeml_prefetch(const void *start, size_t lines)
+{
+	size_t line;
+
+	_Pragma("GCC unroll 16")
+	for (line = 0; line < lines; line++)
+		__builtin_prefetch((const char *)start + 64 * line);
 }
 
 static inline bool lakeml_is_name(const char *name, size_t size)

@@ -17,6 +17,9 @@
 
 #define AVX2 __attribute__((target("avx2,bmi")))
 
+/* Spelled out, because GCC adds into another register and then copies the sum back. */
+#define ADD_TO(op, sum, x) ({ __m256i s_ = (sum); __asm__(op " %1, %0, %0" : "+x"(s_) : "x"(x)); s_; })
+
 static AVX2 __always_inline __m256i load256(const void *from)
 {
 	return _mm256_loadu_si256(from);

@@ -216,7 +216,11 @@ TARGET void NAME(dense)(const struct lakeml_packed *packed, const struct lakeml_
 {
 	bool relu = packed->activation == LAKEML_ACT_RELU;
 
-	if (packed->method == LAKEML_BYTES)
+	if (packed->method == LAKEML_PAIRS)
+		lakeml_avx2_pairs(packed, pass, first, end);
+	else if (packed->method == LAKEML_SPARSE_PAIRS)
+		lakeml_avx2_sparse_pairs(packed, pass, first, end);
+	else if (packed->method == LAKEML_BYTES)
 		relu ? bytes_relu(packed, pass, first, end) : bytes_sums(packed, pass, first, end);
 	else if (packed->method == LAKEML_NARROW)
 		relu ? narrow_relu(packed, pass, first, end) : narrow_sums(packed, pass, first, end);

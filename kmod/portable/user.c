@@ -42,11 +42,11 @@ __attribute__((weak)) bool lakeml_cpu_has(enum lakeml_path path)
 	return path == LAKEML_PATH_SCALAR;
 }
 
-__attribute__((weak)) bool lakeml_fpu_begin(void)
+__attribute__((weak)) LAKEML_HOT bool lakeml_fpu_begin(void)
 {
 	return true;
 }
 
-__attribute__((weak)) void lakeml_fpu_end(void)
+__attribute__((weak)) LAKEML_HOT void lakeml_fpu_end(void)
 {
 }

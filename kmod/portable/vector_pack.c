@@ -49,6 +49,8 @@ bool lakeml_vector_pack(struct lakeml_packed *packed, enum lakeml_path path)
 	u32 lanes = path == LAKEML_PATH_AVX2 ? 8 : 16, bytes = packed->in_bytes, i, j;
 	u32 vectors = DIV_ROUND_UP(outputs, lanes);
 
+	if (path == LAKEML_PATH_AVX2 && lakeml_pairs_choose(packed))
+		return lakeml_pairs_pack(packed);
 	if (packed->out_bytes == 4 && outputs <= LAKEML_DOT_OUTPUTS && inputs * bytes > DOT_BYTES) {
 		packed->method = LAKEML_DOT;
 		packed->groups = ALIGN(inputs * bytes, DOT_BYTES) / 4;
