@@ -274,6 +274,41 @@ def random_rows(net, seed, count):
     return np.choose(picks, edges).astype(np.int64)
 
 
+def rows_in_range(net, seed, count):
+    """Rows whose values are all within their ranges, a third of them at either end."""
+    rng, low, high = np.random.default_rng(seed), net.inputs.low, net.inputs.high
+    inside = rng.integers(low, high, (count, len(low)), endpoint=True)
+    return np.choose(rng.choice(3, inside.shape, p=[0.7, 0.15, 0.15]), [inside, low, high])
+
+
+def smooth_curves(net, seed):
+    """The network, with about half of its curves flat at both ends, as a sigmoid is."""
+    rng = np.random.default_rng(seed)
+    for layer in net.layers:
+        if layer.knots is not None and rng.random() < 0.5:
+            first, last = np.sort(rng.integers(0, abi.KNOTS, 2))
+            layer.knots[:first], layer.knots[last:] = layer.knots[first], layer.knots[last]
+    return net
+
+
+def sparse_net(seed, widths):
+    """An 8-bit ReLU network on digits. As in a trained one, about half of its levels are zero."""
+    rng = np.random.default_rng(seed)
+    inputs = Inputs(*np.array([(0, 9, 1, 0, 0, 0, 0)] * widths[0]).T)
+    levels, layers = rng.integers(0, 10, (64, widths[0])), []
+    for index, outputs in enumerate(widths[1:]):
+        weights = rng.integers(-128, 128, (outputs, levels.shape[1]), np.int8)
+        sums = levels @ weights.T
+        bias = -np.median(sums, axis=0).astype(np.int32)
+        if index == len(widths) - 2:
+            layers.append(Dense(weights, bias, np.ones(outputs, np.int32), Activation.SCORE, 0))
+            break
+        shift = np.log2(sums.std(axis=0) / 30 + 1).astype(int) + rng.integers(-1, 2, outputs)
+        layers.append(Dense(weights, bias, shift.clip(0).astype(np.int32), Activation.RELU, 127))
+        levels = reference.dense(layers[-1], levels)
+    return _net(rng, inputs, layers, widths[-1])
+
+
 @st.composite
 def cases(draw):
     """A net, rows for it, and the reference's answers."""

@@ -75,8 +75,7 @@ static int bind_fields(struct lakeml_binding *binding, struct lakeml_request *re
 			return no_such_feature(req, name, "");
 		if (!is_known_at_decision(table, field))
 			return no_such_feature(req, name, ": it is known only after the decision");
-		binding->source[i] = (struct lakeml_source){ field->node, field->decimals };
-		__set_bit(field->node, needed);
+		binding->source[i] = lakeml_source_of(&net->input[i], field->node, field->decimals);
 	}
 	for (i = 0; i < table->fields; i++)
 		if (lakeml_table_fields(table)[i].node == table->label)
@@ -84,6 +83,10 @@ static int bind_fields(struct lakeml_binding *binding, struct lakeml_request *re
 	/* History needs every event in full, whichever fields this model reads. */
 	if (lakeml_event_table_of(table))
 		return 0;
+	lakeml_mark_unread(net, binding->source);
+	for (i = 0; i < net->inputs; i++)
+		if (!binding->source[i].is_unread)
+			__set_bit(binding->source[i].value, needed);
 	__set_bit(table->label, needed);
 	__set_bit(table->scored, needed);
 	add_operands(table, needed);
@@ -102,7 +105,7 @@ static int bind_tracker(struct lakeml_binding *binding, const struct lakeml_hook
 
 		if (index < 0)
 			return no_such_feature(req, net->input[i].name, "");
-		binding->source[i] = (struct lakeml_source){ index, hook->decimals ? hook->decimals[index] : 0 };
+		binding->source[i] = lakeml_source_of(&net->input[i], index, hook->decimals ? hook->decimals[index] : 0);
 	}
 	binding->label_decimals = hook->label_decimals;
 	return 0;
@@ -129,14 +132,16 @@ struct lakeml_binding *lakeml_binding_create(const struct lakeml_hook *hook, str
 					     struct lakeml_request *req)
 {
 	static u64 serial;
+	u32 inputs = model ? model->engine.net.inputs : 0;
 	struct lakeml_binding *binding;
 	int err = -ENOMEM;
 
 	lockdep_assert_held(&lakeml_lock);
-	binding = kvzalloc(struct_size(binding, source, model ? model->engine.net.inputs : 0), GFP_KERNEL);
+	binding = kvzalloc(struct_size(binding, source, inputs) + (LAKEML_MAX_NODES + 1) * sizeof(u16), GFP_KERNEL);
 	if (!binding)
 		return ERR_PTR(-ENOMEM);
 	binding->serial = ++serial;
+	binding->order = (u16 *)(binding->source + inputs);
 	binding->model = model;
 	if (model) {
 		kref_get(&model->ref);
@@ -164,28 +169,15 @@ void lakeml_binding_destroy(struct lakeml_binding *binding)
 	kvfree(binding);
 }
 
-/* Return whether converting a value to the model's units has dropped its fraction, or saturated it. */
-static bool loses_precision(const struct lakeml_binding *binding, u32 input, const s64 *values, const s64 *row)
-{
-	struct lakeml_source source = binding->source[input];
-	u8 decimals = binding->model->engine.net.input[input].decimals;
-
-	if (values[source.value] == LAKEML_MISSING)
-		return false;
-	/* An input that has decimals has enough of them. */
-	if (decimals == source.decimals || (decimals && decimals < source.decimals))
-		return false;
-	return lakeml_rescale(row[input], decimals, source.decimals) != values[source.value];
-}
-
-static void count_out_of_range(const struct lakeml_binding *binding, const s64 *values, const s64 *row)
+static noinline void count_out_of_range(const struct lakeml_binding *binding, const s64 *values, const s64 *row)
 {
 	const struct lakeml_net *net = &binding->model->engine.net;
 	u32 i;
 
 	this_cpu_inc(binding->extra->out_of_range);
 	for (i = 0; i < net->inputs; i++)
-		if (lakeml_is_out_of_range(net, i, row[i]) || loses_precision(binding, i, values, row))
+		if (lakeml_is_out_of_range(net, i, row[i]) ||
+		    lakeml_loses_precision(&net->input[i], &binding->source[i], values))
 			this_cpu_inc(binding->out_of_range[i]);
 }
 
@@ -193,7 +185,7 @@ static void count_out_of_range(const struct lakeml_binding *binding, const s64 *
  * Return the model's decision on a call's values. That is LAKEML_MISSING if an input is missing that the
  * model cannot do without, or if the model abstains because its answer might not be the float model's.
  */
-s64 lakeml_binding_decide(const struct lakeml_binding *binding, const s64 *values, bool *abstained)
+LAKEML_HOT s64 lakeml_binding_decide(const struct lakeml_binding *binding, const s64 *values, bool *abstained)
 {
 	const struct lakeml_net *net = &binding->model->engine.net;
 	s64 *row = binding->workspace +
@@ -201,24 +193,10 @@ s64 lakeml_binding_decide(const struct lakeml_binding *binding, const s64 *value
 	s64 *answer = row + net->inputs, decision = LAKEML_MISSING;
 	bool timed = this_cpu_inc_return(binding->counters->decisions) % LAKEML_TIME_EVERY == 0;
 	u64 started = timed ? local_clock() : 0;
-	u32 flags = 0, i;
+	u32 flags = lakeml_gather(net, binding->source, values, row);
 
-	for (i = 0; i < net->inputs; i++) {
-		struct lakeml_source source = binding->source[i];
-
-		row[i] = values[source.value];
-		if (unlikely(row[i] == LAKEML_MISSING)) {
-			if (!lakeml_takes_missing(net, i))
-				goto out;
-			row[i] = net->fill[i].value;
-			continue;
-		}
-		if (source.decimals == net->input[i].decimals)
-			continue;
-		row[i] = lakeml_rescale(row[i], source.decimals, net->input[i].decimals);
-		if (loses_precision(binding, i, values, row))
-			flags = LAKEML_OUT_OF_RANGE | LAKEML_UNRELIABLE;
-	}
+	if (unlikely(flags & LAKEML_LACKS_INPUT))
+		goto out;
 	flags |= lakeml_engine_run(&binding->model->engine, row, 1, answer, answer + 1 + net->outputs);
 	if (flags & LAKEML_RAN_VECTOR)
 		this_cpu_inc(binding->counters->vectorized);

@@ -17,7 +17,7 @@ static void ask(struct lakeml_hook *hook, const struct lakeml_binding *binding, 
 	*verdict = (struct lakeml_verdict){ .decision = LAKEML_MISSING };
 	if (binding->model)
 		*verdict = (struct lakeml_verdict){ binding->serial, lakeml_binding_decide(binding, features, &abstained),
-						    binding->model->engine.net.image->head };
+						    binding->model->engine.head };
 	trial = rcu_dereference(hook->slot->trial);
 	if (trial) {
 		verdict->trial = trial->serial;
@@ -173,9 +173,11 @@ static bool enter_call(const struct lakeml_slot *slot, const struct lakeml_bindi
 	call->feature_ns = 0;
 	call->binding = binding->serial;
 	call->whole = rcu_access_pointer(slot->capture) || rcu_access_pointer(slot->trial) || explores_or_logs(slot);
-	if (binding->table)
-		evaluate(binding, call, regs, 0, binding->table->entry_nodes);
-	return binding->table;
+	if (!binding->table)
+		return false;
+	lakeml_engine_prefetch(&binding->model->engine);
+	evaluate(binding, call, regs, 0, binding->table->entry_nodes);
+	return true;
 }
 
 bool lakeml_call_enter(struct lakeml_hook *hook, struct lakeml_call *call, struct pt_regs *regs)

@@ -10,7 +10,7 @@
 
 #include "../include/compat.h"
 #include "../include/lakeml.h"
-#include "../portable/engine.h"
+#include "../portable/gather.h"
 #include "../portable/history/history.h"
 
 struct lakeml_model {
@@ -23,30 +23,26 @@ struct lakeml_model {
 	struct lakeml_engine engine;
 };
 
-/* Which of a call's values an input is, and in what units. */
-struct lakeml_source {
-	u16 value;
-	u8 decimals;
-};
-
 /*
  * A model, or none, ready to serve. A slot publishes one binding through RCU,
  * and only a binding's stream ever changes, so a reader sees a model, its
  * features and its counters that belong together.
  */
 struct lakeml_binding {
+	/* Every decision reads these, so they share a cache line. */
 	u64 serial;
 	struct lakeml_model *model;
 	const struct lakeml_table *table;	/* the model's */
 	struct lakeml_stream *stream;		/* while the hook is on, if that is an event table */
-	u8 label_decimals;
 	struct lakeml_counters __percpu *counters;
+	void *workspace;			/* one for each CPU and context */
+	u32 workspace_size;
+	u16 first_return_node;			/* index in order[] of the first node evaluated at return */
+	u8 label_decimals;
+	u16 *order;				/* the needed nodes, and then LAKEML_MAX_NODES; follows source[] */
+
 	struct lakeml_extra_counters __percpu *extra;
 	u64 __percpu *out_of_range;		/* a count for each input */
-	u16 order[LAKEML_MAX_NODES + 1];	/* the needed nodes, and then LAKEML_MAX_NODES */
-	u16 first_return_node;			/* index in order[] of the first node evaluated at return */
-	void *workspace;			/* one for each CPU and context */
-	size_t workspace_size;
 	struct lakeml_source source[];		/* one for each input */
 };
 

@@ -3,6 +3,7 @@
 #include <linux/ktime.h>
 #include <linux/sched/signal.h>
 #include <linux/slab.h>
+#include <linux/uaccess.h>
 #ifdef CONFIG_X86_64
 #include <asm/cpufeature.h>
 #include <asm/fpu/api.h>
@@ -29,6 +30,13 @@ bool lakeml_relax(void)
 u64 lakeml_clock_ns(void)
 {
 	return ktime_get_ns();
+}
+
+s64 lakeml_read_memory(u64 address, u32 size)
+{
+	u64 value = 0;
+
+	return copy_from_kernel_nofault(&value, (const void *)address, size) ? LAKEML_MISSING : value;
 }
 
 bool lakeml_cpu_has(enum lakeml_path path)

@@ -5,14 +5,11 @@
 
 #include <linux/ktime.h>
 #include <linux/ptrace.h>
-#include <linux/uaccess.h>
 
 #include "core.h"
 
 static __always_inline s64 lakeml_read_kernel(const struct lakeml_node *node, s64 address, void *regs)
 {
-	u64 value = 0;
-
 	switch (node->op) {
 	case LAKEML_OP_ARG:
 		return regs_get_kernel_argument(regs, node->imm);
@@ -25,9 +22,7 @@ static __always_inline s64 lakeml_read_kernel(const struct lakeml_node *node, s6
 	case LAKEML_OP_CPU:
 		return raw_smp_processor_id();
 	default:
-		if (copy_from_kernel_nofault(&value, (const void *)address, node->size))
-			return LAKEML_MISSING;
-		return value;
+		return lakeml_read_memory(address, node->size);
 	}
 }
 

@@ -46,13 +46,13 @@ static void count_error(const struct lakeml_binding *binding, s64 decision, s64 
 /* Score a decision, and return whether it was wrong. A number is judged by its sign. */
 bool lakeml_binding_score(const struct lakeml_binding *binding, s64 decision, s64 label)
 {
-	const struct lakeml_net *net = &binding->model->engine.net;
+	const struct lakeml_engine *engine = &binding->model->engine;
 
-	if (net->image->head != LAKEML_HEAD_REGRESSION) {
+	if (engine->head != LAKEML_HEAD_REGRESSION) {
 		lakeml_count_agreement(binding->counters, decision, label);
 		return decision != label;
 	}
-	if (net->output)
+	if (engine->net.output)
 		count_error(binding, decision, label);
 	return (decision > 0) != (label > 0);
 }

@@ -167,6 +167,8 @@ bool lakeml_stream_pass(struct lakeml_stream *stream, const struct lakeml_pass *
 		return false;
 	if (!pass->site && is_next_timed(context.binding))
 		context.started_ns = local_clock();
+	if (!pass->site)
+		lakeml_engine_prefetch(&context.binding->model->engine);
 	nodes = pass->nodes ?: this_cpu_ptr(stream->scratch)->nodes;
 	if (pass->at_return) {
 		evaluate(&context, site, nodes, site->entry_nodes, site->nodes);

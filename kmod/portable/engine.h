@@ -71,6 +71,13 @@ void lakeml_engine_destroy(struct lakeml_engine *engine);
 /* The scratch memory for calls of up to count rows. It needs no alignment. */
 size_t lakeml_engine_scratch(const struct lakeml_engine *engine, size_t count);
 
+/* Start to fetch what an inference reads first. A hook calls this before it computes the features. */
+static __always_inline void lakeml_engine_prefetch(const struct lakeml_engine *engine)
+{
+	lakeml_prefetch(&engine->net, 1);
+	lakeml_prefetch(&engine->row_way, 3);
+}
+
 /* What happened to any of a call's rows. */
 enum lakeml_run_flag {
 	LAKEML_RAN_VECTOR = 1,

@@ -109,7 +109,8 @@ static noinline u32 infer_batch(const struct lakeml_engine *engine, const s64 *r
 static __always_inline u32 infer(const struct lakeml_engine *engine, const s64 *rows, size_t count,
 				 s64 *answers, void *scratch)
 {
-	u32 outcome = 0, line;
+	u32 outcome = 0;
+	size_t at, step;
 
 	if (count != 1)
 		return infer_batch(engine, rows, count, answers, scratch);
@@ -118,11 +119,10 @@ static __always_inline u32 infer(const struct lakeml_engine *engine, const s64 *
 	lakeml_prefetch(scratch, 1);
 	lakeml_prefetch(answers, 1);
 	if (engine->row_way == LAKEML_ROW_COMPACT) {
-		for (line = 128; line < engine->compact_size; line += 512) {
-			lakeml_prefetch((const u8 *)engine->compact + line, 1);
-			lakeml_prefetch((const u8 *)engine->compact + line + 128, 1);
-			lakeml_prefetch((const u8 *)engine->compact + line + 256, 1);
-			lakeml_prefetch((const u8 *)engine->compact + line + 384, 1);
+		for (at = 128; at < engine->compact_size; at += 512) {
+			LAKEML_UNROLL
+			for (step = 0; step < 512; step += 128)
+				lakeml_prefetch((const u8 *)engine->compact + at + step, 1);
 		}
 		if (unlikely(!lakeml_compact_row(engine->compact, rows, answers, scratch)))
 			return infer_batch(engine, rows, 1, answers, scratch);
@@ -145,8 +145,8 @@ LAKEML_HOT bool lakeml_engine_infer(const struct lakeml_engine *engine, const s6
 	return infer(engine, rows, count, answers, scratch) & LAKEML_RAN_VECTOR;
 }
 
-u32 lakeml_engine_run(const struct lakeml_engine *engine, const s64 *rows, size_t count,
-		      s64 *answers, void *scratch)
+LAKEML_HOT u32 lakeml_engine_run(const struct lakeml_engine *engine, const s64 *rows, size_t count,
+				 s64 *answers, void *scratch)
 {
 	const struct lakeml_net *net = &engine->net;
 	u32 outcome = infer(engine, rows, count, answers, scratch);

@@ -115,6 +115,7 @@ int lakeml_engine_init(struct lakeml_engine *engine, const void *image, size_t s
 	*why = lakeml_net_parse(&engine->net, image, size);
 	if (*why)
 		return -EINVAL;
+	engine->head = engine->net.image->head;
 	if (engine->net.cost > max_cost) {
 		*why = "the model costs too much";
 		return -E2BIG;
@@ -133,7 +134,6 @@ int lakeml_engine_init(struct lakeml_engine *engine, const void *image, size_t s
 	    !lakeml_compact_pack(engine))
 		return -ENOMEM;
 	err = path == LAKEML_PATH_BEST ? use_best_path(engine) : use_path(engine, path, &time);
-	engine->head = engine->net.image->head;
 	engine->has_margin = engine->net.fallback.margin;
 	engine->row_way = best_row_way(engine);
 	if (err || time)

@@ -47,6 +47,7 @@ void *lakeml_alloc(size_t size);	/* zeroed; may sleep */
 void lakeml_free(void *memory);
 bool lakeml_relax(void);		/* may sleep; false if the caller should give up */
 u64 lakeml_clock_ns(void);
+s64 lakeml_read_memory(u64 address, u32 size);	/* up to 8 bytes; LAKEML_MISSING if the kernel cannot */
 bool lakeml_cpu_has(enum lakeml_path path);
 bool lakeml_fpu_begin(void);		/* false if this context may not use the FPU */
 void lakeml_fpu_end(void);

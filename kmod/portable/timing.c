@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
+#include "gather.h"
 #include "paths.h"
+#include "table.h"
 #include "timing.h"
 
 /* Nothing reschedules inside a sample, so this bounds it to a second or so. */
@@ -13,14 +15,55 @@
 struct subject {
 	struct lakeml_timing job;
 	const s64 *rows;
-	struct lakeml_engine engine;
 	struct lakeml_wide_net wide;
 	enum lakeml_path path;
 	size_t answer;		/* values for each row; the first is the decision */
 	s64 *answers;
 	void *scratch;
 	u8 *evict;
+	/* For a decision, in one allocation: a node for the argument and for each field, and then the other three. */
+	struct lakeml_node *nodes;
+	struct lakeml_source *sources;
+	s64 *values, *row;
+	struct lakeml_engine engine;
 };
+
+static __always_inline s64 read_field(const struct lakeml_node *node, s64 address, void *record)
+{
+	return node->op == LAKEML_OP_ARG ? (s64)(size_t)record : lakeml_read_memory(address, node->size);
+}
+
+/* Do what a hook on a function does, if the function's argument points to a struct with a field for each input. */
+static noinline u32 decide(struct subject *s, const s64 *record, s64 *answer)
+{
+	u32 i;
+
+	lakeml_engine_prefetch(&s->engine);
+	for (i = 0; i <= s->job.inputs; i++)
+		s->values[i] = lakeml_node_value(&s->nodes[i], s->values, (void *)record, read_field);
+	if (lakeml_gather(&s->engine.net, s->sources, s->values, s->row) & LAKEML_LACKS_INPUT)
+		return 0;
+	return lakeml_engine_run(&s->engine, s->row, 1, answer, s->scratch);
+}
+
+static bool prepare_fields(struct subject *s)
+{
+	const struct lakeml_net *net = &s->engine.net;
+	u32 nodes = 1 + net->inputs, i;
+
+	s->nodes = lakeml_alloc(nodes * (sizeof(*s->nodes) + sizeof(*s->sources) + 2 * sizeof(s64)));
+	if (!s->nodes)
+		return false;
+	s->sources = (void *)(s->nodes + nodes);
+	s->values = (void *)(s->sources + nodes);
+	s->row = s->values + nodes;
+	s->nodes[0].op = LAKEML_OP_ARG;
+	for (i = 0; i < net->inputs; i++) {
+		s->nodes[1 + i] = (struct lakeml_node){ .op = LAKEML_OP_LOAD, .size = sizeof(s64), .imm = i * sizeof(s64) };
+		s->sources[i] = lakeml_source_of(&net->input[i], 1 + i, net->input[i].decimals);
+	}
+	return true;
+}
 
 static void call(struct subject *s, size_t first, size_t count)
 {
@@ -34,6 +77,12 @@ static void call(struct subject *s, size_t first, size_t count)
 	} else if (s->job.subject == LAKEML_SUBJECT_INT64) {
 		for (r = 0; r < count; r++)
 			s->answers[r] = lakeml_wide_decide(&s->wide, rows + r * s->job.inputs, s->scratch);
+	} else if (s->job.subject == LAKEML_SUBJECT_DECISION) {
+		for (r = 0; r < count; r++) {
+			u32 flags = decide(s, rows + r * s->job.inputs, s->answers + r * s->answer);
+
+			s->path = flags & LAKEML_RAN_VECTOR ? s->engine.vector.path : LAKEML_PATH_SCALAR;
+		}
 #ifdef __x86_64__
 	} else if (s->job.subject == LAKEML_SUBJECT_PEAK && lakeml_fpu_begin()) {
 		s->answers[0] = LAKEML_ON_PATH(s->path, peak, first);
@@ -74,7 +123,7 @@ static int prepare(struct subject *s, const void *model, size_t size, const char
 
 	s->answer = 1;
 	s->path = LAKEML_PATH_SCALAR;
-	if (job->subject == LAKEML_SUBJECT_ENGINE) {
+	if (job->subject == LAKEML_SUBJECT_ENGINE || job->subject == LAKEML_SUBJECT_DECISION) {
 		err = lakeml_engine_init(&s->engine, model, size, job->path, LAKEML_MAX_COST, why);
 		if (err)
 			return err;
@@ -103,6 +152,8 @@ static int prepare(struct subject *s, const void *model, size_t size, const char
 		return -E2BIG;
 
 	*why = "there is not enough memory to time the model";
+	if (job->subject == LAKEML_SUBJECT_DECISION && !prepare_fields(s))
+		return -ENOMEM;
 	s->answers = lakeml_alloc(job->batch * s->answer * sizeof(s64));
 	s->scratch = lakeml_alloc(scratch + 1);
 	s->evict = lakeml_alloc(((size_t)job->evict_kib << 10) + 1);
@@ -144,7 +195,7 @@ int lakeml_time(const struct lakeml_timing *job, size_t size, s64 *out, size_t o
 	int result;
 
 	*why = "the timing job is inconsistent";
-	if (size < sizeof(*job) || job->subject > LAKEML_SUBJECT_PEAK ||
+	if (size < sizeof(*job) || job->subject > LAKEML_SUBJECT_DECISION ||
 	    job->inputs > LAKEML_MAX_WIDTH || !job->batch || job->batch > job->rows || !job->calls ||
 	    (u64)job->batch * job->calls > MAX_SAMPLE_ROWS || job->evict_kib > MAX_EVICT_KIB ||
 	    out_size != ((u64)job->samples + job->rows) * sizeof(s64))
@@ -164,6 +215,7 @@ int lakeml_time(const struct lakeml_timing *job, size_t size, s64 *out, size_t o
 		*why = "the timing was interrupted";
 		result = measure(s, out, out + job->samples);
 	}
+	lakeml_free(s->nodes);
 	lakeml_free(s->evict);
 	lakeml_free(s->scratch);
 	lakeml_free(s->answers);

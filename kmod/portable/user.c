@@ -28,6 +28,14 @@ u64 lakeml_clock_ns(void)
 	return now.tv_sec * 1000000000ULL + now.tv_nsec;
 }
 
+s64 lakeml_read_memory(u64 address, u32 size)
+{
+	u64 value = 0;
+
+	memcpy(&value, (const void *)address, size);
+	return value;
+}
+
 /* Weak, as are the two below, so that a test can override them. */
 __attribute__((weak)) bool lakeml_cpu_has(enum lakeml_path path)
 {

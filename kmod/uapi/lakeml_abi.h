@@ -305,6 +305,7 @@ enum lakeml_subject {
 	LAKEML_SUBJECT_ENGINE,	/* a model image */
 	LAKEML_SUBJECT_INT64,	/* dense loops over 64-bit integers */
 	LAKEML_SUBJECT_PEAK,	/* LAKEML_PEAK_COST multiply-adds on registers */
+	LAKEML_SUBJECT_DECISION,	/* a model image, on inputs that are read from memory as a hook's fields are */
 };
 
 #define LAKEML_PEAK_COST	(3 << 19)

@@ -175,6 +175,7 @@ class Subject(IntEnum):
     ENGINE = 1
     INT64 = 2
     PEAK = 3
+    DECISION = 4
 
 
 class Mode(IntEnum):
