@@ -314,7 +314,9 @@ def cases(draw):
     """A net, rows for it, and the reference's answers."""
     seed, kind = (
         draw(st.integers(0, 2**32)),
-        draw(st.sampled_from(["dense"] * 3 + ["shallow", "lstm", "forest", "graph", "graph"])),
+        draw(
+            st.sampled_from(["dense"] * 3 + ["graph"] * 2 + ["shallow", "sparse", "lstm", "forest"])
+        ),
     )
     width = st.integers(1, 8) | st.integers(1, 70) | st.sampled_from([128, 257, 600])
     widths = draw(
@@ -331,13 +333,15 @@ def cases(draw):
         if kind == "graph":
             kinds = draw(st.lists(st.sampled_from(abi.OperatorKind), min_size=1, max_size=5))
             net = random_graph(seed, widths, kinds, dtype, extreme)
+        elif kind == "sparse":
+            net = sparse_net(seed, [widths[0], *(32 + w % 200 for w in widths[1:]), widths[-1]])
         else:
             net = random_net(seed, widths, dtype, extreme, curves=kind != "shallow", steps=steps)
         net = with_fallback(net, seed) if draw(st.booleans()) else net
     net = with_fills(net, seed) if draw(st.booleans()) else net
     rows = random_rows(net, seed, draw(st.integers(1, 70)))
-    if net.fallback:
-        # Most rows are in range, or the layers would answer none.
+    if net.fallback or isinstance(net.layers[0], Dense):
+        # Most rows are in range, or the fallback would answer all, and the compact form none.
         inside = np.random.default_rng(seed).random((len(rows), 1)) < 0.7
         rows = np.where(inside, rows.clip(net.inputs.low, net.inputs.high), rows)
     return net, rows, reference.evaluate(net, rows)

@@ -20,7 +20,7 @@ void lakeml_mark_unread(const struct lakeml_net *net, struct lakeml_source *sour
 		sources[i].is_unread = true;
 	for (i = 0; i < trees->forest->branches; i++)
 		if (trees->branch[i].height)
-			sources[trees->branch[i].input & LAKEML_BRANCH_INPUT].is_unread = false;
+			sources[trees->branch[i].input & LAKEML_BRANCH_INDEX].is_unread = false;
 	for (i = 0; i < net->inputs; i++)
 		if (sources[i].is_unread)
 			sources[i].stand_in = net->input[i].low;

@@ -29,6 +29,7 @@ builder.cdef("""
         struct lakeml_net net;
         struct lakeml_plan vector;
         _Bool has_fallback;
+        uint16_t compact_size;
         ...;
     };
 

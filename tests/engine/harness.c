@@ -45,6 +45,17 @@ static void *take(size_t size)
 	return data;
 }
 
+/* A single row takes a way of its own. */
+static void check_last_row(const struct lakeml_engine *engine, const s64 *row, const void *expected, size_t size)
+{
+	void *scratch = malloc(lakeml_engine_scratch(engine, 1)), *answer = malloc(size);
+
+	lakeml_engine_infer(engine, row, 1, answer, scratch);
+	assert(!inside && !memcmp(answer, expected, size));
+	free(scratch);
+	free(answer);
+}
+
 static void run(const struct lakeml_engine *engine, s64 path, const s64 *rows, size_t size)
 {
 	size_t count = size / sizeof(s64) / engine->net.inputs;
@@ -56,6 +67,8 @@ static void run(const struct lakeml_engine *engine, s64 path, const s64 *rows, s
 	assert(!inside);
 	fwrite((s64[]) { path, sections }, sizeof(s64), 2, stdout);
 	fwrite(answers, 1, out, stdout);
+	if (count)
+		check_last_row(engine, rows + (count - 1) * engine->net.inputs, answers + out - out / count, out / count);
 	free(scratch);
 	free(answers);
 }

@@ -1,4 +1,4 @@
-"""The compact form and the 16-bit pair methods, which only rows in range and certain shapes reach."""
+"""The compact form and the 16-bit pair methods, which only some rows and shapes reach."""
 
 import dataclasses
 

@@ -21,7 +21,11 @@ static void fuzz(struct input *input)
 			for (size_t i = 0; i < count; i++)
 				rows[i] = i % 7 == 5 ? LAKEML_MISSING :
 					  (s64)((i + input->size) * 0x9e3779b97f4a7c15) >> i * 7 % 64;
+			/* The first row is in range, and runs once more by itself: both take ways of their own. */
+			for (size_t i = 0; i < engine.net.inputs; i++)
+				rows[i] = lakeml_clamp(rows[i], engine.net.input[i].low, engine.net.input[i].high);
 			lakeml_engine_infer(&engine, rows, ROWS, answers, scratch);
+			lakeml_engine_infer(&engine, rows, 1, answers, scratch);
 			first = first ?: memcpy(malloc(out), answers, out);
 			assert(!memcmp(first, answers, out));
 			free(rows);
