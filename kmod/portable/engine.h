@@ -44,6 +44,7 @@ enum lakeml_row_way {
 
 struct lakeml_engine {
 	struct lakeml_net net;
+	struct lakeml_forest_plan *forest;	/* NULL in a network */
 	struct lakeml_plan scalar;
 	struct lakeml_plan vector;	/* its path is scalar if there is none */
 	size_t vector_rows;		/* the fewest rows that repay an FPU section */

@@ -68,20 +68,6 @@ const char *lakeml_forest_parse(struct lakeml_net *net, const struct lakeml_laye
 	return NULL;
 }
 
-static __always_inline bool goes_right(const struct lakeml_trees *trees,
-				       const struct lakeml_branch *branch, const s64 *row)
-{
-	s64 x = row[branch->input & LAKEML_BRANCH_INDEX];
-	u64 word = (u64)x / 64;
-
-	if (x == LAKEML_MISSING)
-		return branch->input & LAKEML_BRANCH_MISSING_RIGHT;
-	if (!(branch->input & LAKEML_BRANCH_CATEGORICAL))
-		return x > branch->threshold;
-	return word < (u64)branch->threshold >> 32 &&
-	       trees->sets[(u32)branch->threshold + word] >> (x & 63) & 1;
-}
-
 static __always_inline void walk(const struct lakeml_trees *trees, const s64 *row, u32 first,
 				 u32 count, u32 *at)
 {
@@ -97,8 +83,7 @@ static __always_inline void walk(const struct lakeml_trees *trees, const s64 *ro
 			const struct lakeml_branch *branch = &trees->branch[at[i]];
 
 			heights |= branch->height;
-			at[i] = branch->left + (trees->has_flags ? goes_right(trees, branch, row) :
-						row[branch->input] > branch->threshold);
+			at[i] = branch->left + lakeml_goes_right(trees, branch, row[branch->input & LAKEML_BRANCH_INDEX]);
 		}
 	} while (heights > 1);
 }

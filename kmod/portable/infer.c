@@ -148,12 +148,7 @@ LAKEML_HOT bool lakeml_engine_infer(const struct lakeml_engine *engine, const s6
 LAKEML_HOT u32 lakeml_engine_run(const struct lakeml_engine *engine, const s64 *rows, size_t count,
 				 s64 *answers, void *scratch)
 {
-	const struct lakeml_net *net = &engine->net;
 	u32 outcome = infer(engine, rows, count, answers, scratch);
 
-	/* Trees clamp nothing, so their range has yet to be looked at. */
-	for (; net->trees.forest && count; count--, rows += net->inputs)
-		if (was_clamped(net, rows))
-			return LAKEML_OUT_OF_RANGE;
-	return outcome;
+	return engine->net.trees.forest ? outcome | lakeml_forest_range(engine, rows, count) : outcome;
 }

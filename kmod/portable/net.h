@@ -112,6 +112,20 @@ static __always_inline bool lakeml_takes_missing(const struct lakeml_net *net, u
 	return net->fill && net->fill[input].is_taken;
 }
 
+/* Return whether a branch sends the value x of its input to the right. */
+static __always_inline bool lakeml_goes_right(const struct lakeml_trees *trees,
+					      const struct lakeml_branch *branch, s64 x)
+{
+	u64 word = (u64)x / 64;
+
+	if (x == LAKEML_MISSING)
+		return branch->input & LAKEML_BRANCH_MISSING_RIGHT;
+	if (!(branch->input & LAKEML_BRANCH_CATEGORICAL))
+		return x > branch->threshold;
+	return word < (u64)branch->threshold >> 32 &&
+	       trees->sets[(u32)branch->threshold + word] >> (x & 63) & 1;
+}
+
 /* fallback.c. Parse it after the layers. An answer is the decision, followed by the scores. */
 const char *lakeml_fallback_parse(struct lakeml_net *net, const void *start, size_t size);
 void lakeml_fallback_answer(const struct lakeml_net *net, const s64 *row, s64 *answer, void *scratch);

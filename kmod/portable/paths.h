@@ -49,6 +49,8 @@ void lakeml_forest_unload(struct lakeml_engine *engine);
 size_t lakeml_forest_scratch(const struct lakeml_engine *engine, size_t count);
 u32 lakeml_forest_run(const struct lakeml_engine *engine, const s64 *rows, size_t count, s64 *answers,
 		      void *scratch);
+/* Trees clamp nothing, so their range is looked at apart. Returns LAKEML_OUT_OF_RANGE or 0. */
+u32 lakeml_forest_range(const struct lakeml_engine *engine, const s64 *rows, size_t count);
 
 /* scalar.c. A list has room for a u64 for each input. */
 bool lakeml_scalar_pack(struct lakeml_packed *packed);
