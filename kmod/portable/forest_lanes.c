@@ -6,22 +6,33 @@
 
 #define MAX_TABLES (LAKEML_MAX_COLUMNS / LAKEML_TABLE_COLUMNS)
 
-static noinline void find_columns(const struct lakeml_lanes *lanes, const s64 *row, u64 *columns)
+static AVX2 __always_inline size_t cuts_below(const struct lakeml_cut_page *page, __m256i x)
 {
-	const u64 *keys = lanes->keys;
-	u32 s, i;
+	__m256i below[4];
+	u32 i;
 
-	for (s = 0; s < lanes->searches; s++) {
-		u64 rank[LAKEML_SEARCH_LANES], bytes = 0;
+	LAKEML_UNROLL
+	for (i = 0; i < 4; i++)
+		below[i] = _mm256_cmpgt_epi64(x, load256(page->cut + 4 * i));
+	/* Packing leaves two bytes of each comparison. Their order does not matter. */
+	below[0] = _mm256_packs_epi16(_mm256_packs_epi32(below[0], below[1]),
+				      _mm256_packs_epi32(below[2], below[3]));
+	return (u32)__builtin_popcount(_mm256_movemask_epi8(below[0])) / 2;
+}
 
-		keys = lakeml_search(&lanes->search[s], keys, row, rank);
-		LAKEML_UNROLL
-		for (i = 0; i < LAKEML_SEARCH_LANES; i++)
-			bytes |= rank[i] << 8 * i;
-		columns[s] = bytes ^ LAKEML_RANK_SIGN * 0x0101010101010101ULL;
-	}
-	if (s % 2)
-		columns[s] = 0;
+/* In two passes, so that the loads of all columns' pages overlap. */
+static AVX2 __always_inline void find_ranks(const struct lakeml_lanes *lanes, const s64 *row, u8 *rank)
+{
+	const struct lakeml_column *column = lanes->column;
+	const struct lakeml_cut_page *page = lanes->page;
+	size_t columns = lanes->columns, c;
+
+	_mm_storeu_si128((__m128i *)rank + lanes->tables - 1, _mm_setzero_si128());
+	for (c = 0; c < columns; c++)
+		rank[c] = cuts_below(page + c, _mm256_set1_epi64x(row[column[c].input]));
+	for (c = 0; c < columns; c++)
+		rank[c] = LAKEML_RANK_SIGN + rank[c] * LAKEML_PAGE_CUTS +
+			  cuts_below(page + column[c].first_page + rank[c], _mm256_set1_epi64x(row[column[c].input]));
 }
 
 /*
@@ -60,6 +71,8 @@ static AVX2 __always_inline void find_leaves(const struct lakeml_lanes *lanes, c
 				right |= _mm256_cmpeq_epi8(rank, _mm256_set1_epi8((s8)LAKEML_RANK_SIGN)) &
 					 load256(missing_right);
 			right &= load256(split->skipped);
+			/* Keep this work out of the chain from one split's leaf to the next's. */
+			__asm__("" : "+x"(right));
 			leaf = _mm256_add_epi8(leaf, right & _mm256_cmpeq_epi8(leaf, load256(split->first)));
 		}
 		_mm256_storeu_si256(found + g, leaf);
@@ -93,7 +106,7 @@ AVX2 void lakeml_lanes_add(const struct lakeml_lanes *lanes, const s64 *row, s64
 {
 	void *found = scratch + LAKEML_MAX_COLUMNS;
 
-	find_columns(lanes, row, scratch);
+	find_ranks(lanes, row, scratch);
 	if (lanes->tables <= 2)
 		with_tables(lanes, scratch, 2, found);
 	else if (lanes->tables <= 4)

@@ -19,6 +19,20 @@
 /* Bytes compare as signed, so ranks are stored with this bit flipped. Only a missing value has rank 0. */
 #define LAKEML_RANK_SIGN	0x80
 
+/* Cuts are compared this many at a time. */
+#define LAKEML_PAGE_CUTS	16
+
+/* Sorted cuts. A column's last page is filled up with S64_MAX, at least once. */
+struct lakeml_cut_page {
+	s64 cut[LAKEML_PAGE_CUTS];
+};
+
+/* Its index page, which has the column's own number, holds the last cut of each of its pages. */
+struct lakeml_column {
+	u16 input;
+	u16 first_page;
+};
+
 /* One split of each tree of a group. A tree that has no more gets one that skips no leaves. */
 struct lakeml_split_lanes {
 	u8 column[LAKEML_TREE_LANES];
@@ -30,11 +44,11 @@ struct lakeml_split_lanes {
 /* Its tables follow it, in the same allocation. */
 struct lakeml_lanes {
 	u32 groups;
-	u32 searches;
+	u32 columns;
 	u32 tables;
-	struct lakeml_search *search;
+	struct lakeml_column *column;
 	u8 *splits;				/* by group, those of its largest tree */
-	u64 *keys;
+	struct lakeml_cut_page *page;
 	struct lakeml_split_lanes *split;
 	u8 (*missing_right)[LAKEML_TREE_LANES];	/* by split; read only if the row has a missing value */
 	struct lakeml_leaves leaves;

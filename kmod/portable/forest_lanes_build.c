@@ -6,9 +6,9 @@
 #define MAX_SPLITS	2048
 /* A column's first cut sets the missing value apart, and these are the rest. */
 #define COLUMN_CUTS	254
-#define MAX_DEPTH	8
 #define SETUP_WORK	32
-#define LEAF_WORK	2
+#define COLUMN_WORK	14
+#define LEAF_WORK	3
 
 /* An input's thresholds are sorted keys. Each COLUMN_CUTS of them make a column. */
 struct input {
@@ -30,11 +30,8 @@ struct builder {
 	u32 leaves;
 	u32 splits;		/* of vectors */
 	u32 columns;
+	u32 pages;
 	struct column column[LAKEML_MAX_COLUMNS];
-	/* Searches take the columns with the most cuts first. */
-	u8 column_in[LAKEML_MAX_COLUMNS];
-	u8 lane_of[LAKEML_MAX_COLUMNS];
-	u64 column_cuts[1 + COLUMN_CUTS];
 	u64 *order;		/* the trees, sorted by their output and then by their size */
 	struct input *input;
 	u64 *cuts;
@@ -89,15 +86,15 @@ static bool order_trees(struct builder *b)
 	return b->splits && b->splits <= MAX_SPLITS;
 }
 
-static u32 column_depth(const struct column *column)
+static u32 pages_of(const struct column *column)
 {
-	return lakeml_search_depth(1 + column->cuts);
+	return (1 + column->cuts) / LAKEML_PAGE_CUTS + 1;
 }
 
 /* Return false if there are too many. */
 static bool list_columns(struct builder *b)
 {
-	u32 next = 0, lane = 0, depth, t, i;
+	u32 next = 0, t, i;
 
 	for (i = 0; i < b->net->inputs; i++) {
 		b->input[i].first = next;
@@ -120,42 +117,34 @@ static bool list_columns(struct builder *b)
 		for (next = 0; next < in->cuts; next += COLUMN_CUTS) {
 			if (b->columns == LAKEML_MAX_COLUMNS)
 				return false;
-			b->column[b->columns++] =
+			b->column[b->columns] =
 				(struct column){ i, in->first + next, lakeml_min(in->cuts - next, COLUMN_CUTS) };
+			b->pages += 1 + pages_of(&b->column[b->columns++]);
 		}
 		lakeml_relax();
-	}
-	for (depth = MAX_DEPTH; depth; depth--) {
-		for (i = 0; i < b->columns; i++) {
-			if (column_depth(&b->column[i]) == depth) {
-				b->column_in[lane] = i;
-				b->lane_of[i] = lane++;
-			}
-		}
 	}
 	return true;
 }
 
-static void fill_searches(struct builder *b, struct lakeml_lanes *lanes)
+static void fill_columns(const struct builder *b, struct lakeml_lanes *lanes)
 {
-	u64 *keys = lanes->keys;
-	u32 s, i;
+	u32 first_page = b->columns, c, i;
 
-	b->column_cuts[0] = lakeml_search_key(LAKEML_MISSING);
-	for (s = 0; s < lanes->searches; s++) {
-		struct lakeml_search *search = &lanes->search[s];
+	for (c = 0; c < b->columns; c++) {
+		const struct column *column = &b->column[c];
 
-		for (i = 0; i < LAKEML_SEARCH_LANES; i++) {
-			/* The spare lanes repeat the last column. */
-			u32 lane = lakeml_min(s * LAKEML_SEARCH_LANES + i, b->columns - 1);
-			const struct column *column = &b->column[b->column_in[lane]];
+		lanes->column[c] = (struct lakeml_column){ column->input, first_page };
+		for (i = 0; i < LAKEML_PAGE_CUTS * LAKEML_PAGE_CUTS; i++) {
+			u32 page = i / LAKEML_PAGE_CUTS;
+			s64 cut = i ? S64_MAX : LAKEML_MISSING;
 
-			search->depth = lakeml_max(search->depth, column_depth(column));
-			search->input[i] = column->input;
-			memcpy(b->column_cuts + 1, b->cuts + column->first, column->cuts * sizeof(u64));
-			lakeml_search_fill(keys, i, search->depth, b->column_cuts, 1 + column->cuts);
+			if (i && i <= column->cuts)
+				cut = lakeml_search_key(b->cuts[column->first + i - 1]);
+			if (page < pages_of(column))
+				lanes->page[first_page + page].cut[i % LAKEML_PAGE_CUTS] = cut;
+			lanes->page[c].cut[page] = cut;
 		}
-		keys += lakeml_search_keys(search->depth);
+		first_page += pages_of(column);
 	}
 }
 
@@ -193,7 +182,7 @@ static void fill_trees(struct builder *b, struct lakeml_lanes *lanes)
 			const struct lakeml_split *split = &tree->split[i];
 			u32 cut = cut_of(b, split);
 
-			vector->column[lane] = b->lane_of[input_of(b, split)->column + cut / COLUMN_CUTS];
+			vector->column[lane] = input_of(b, split)->column + cut / COLUMN_CUTS;
 			vector->last_left[lane] = (1 + cut % COLUMN_CUTS) ^ LAKEML_RANK_SIGN;
 			vector->first[lane] = split->first;
 			vector->skipped[lane] = split->middle - split->first;
@@ -210,28 +199,21 @@ static void fill_trees(struct builder *b, struct lakeml_lanes *lanes)
 static size_t place_tables(const struct builder *b, struct lakeml_lanes *lanes, size_t next)
 {
 	struct lakeml_leaves *leaves = &lanes->leaves;
-	u32 shuffles, lane;
-	size_t keys = 0;
+	u32 shuffles;
 
 	lanes->groups = DIV_ROUND_UP(b->trees, LAKEML_TREE_LANES);
-	lanes->searches = DIV_ROUND_UP(b->columns, LAKEML_SEARCH_LANES);
+	lanes->columns = b->columns;
 	lanes->tables = DIV_ROUND_UP(b->columns, LAKEML_TABLE_COLUMNS);
 	shuffles = lanes->tables <= 2 ? 2 : lanes->tables <= 4 ? 4 : 8;
-	lanes->work = SETUP_WORK + b->splits * (1 + shuffles) + b->trees * LEAF_WORK;
-	for (lane = 0; lane < b->columns; lane += LAKEML_SEARCH_LANES) {
-		u32 depth = column_depth(&b->column[b->column_in[lane]]);
-
-		keys += lakeml_search_keys(depth);
-		lanes->work += lakeml_search_work(depth);
-	}
+	lanes->work = SETUP_WORK + b->columns * COLUMN_WORK + b->splits * (2 + shuffles) + b->trees * LEAF_WORK;
 	leaves->width = b->net->trees.forest->width;
 	leaves->value = b->net->trees.value;
 
-	lanes->search = lakeml_take(&next, lanes->searches * sizeof(*lanes->search));
+	lanes->column = lakeml_take(&next, b->columns * sizeof(*lanes->column));
 	lanes->splits = lakeml_take(&next, lanes->groups * sizeof(*lanes->splits));
 	leaves->run = lakeml_take(&next, lakeml_min(b->trees, b->net->outputs) * sizeof(*leaves->run));
 	leaves->first = lakeml_take(&next, b->trees * sizeof(*leaves->first));
-	lanes->keys = lakeml_take(&next, keys * sizeof(*lanes->keys));
+	lanes->page = lakeml_take(&next, b->pages * sizeof(*lanes->page));
 	lanes->split = lakeml_take(&next, b->splits * sizeof(*lanes->split));
 	leaves->leaf = lakeml_take(&next, b->leaves * sizeof(*leaves->leaf));
 	lanes->missing_right = lakeml_take(&next, b->splits * sizeof(*lanes->missing_right));
@@ -257,7 +239,7 @@ static bool build(struct builder *b, struct lakeml_lanes **lanes, u32 work_to_be
 	if (!*lanes)
 		return false;
 	place_tables(b, *lanes, (size_t)(*lanes + 1));
-	fill_searches(b, *lanes);
+	fill_columns(b, *lanes);
 	fill_trees(b, *lanes);
 	return true;
 }

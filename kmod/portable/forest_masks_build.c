@@ -125,7 +125,7 @@ static void close_block(struct builder *b)
 		*extra = 0;
 	}
 	for (i = 0; i < b->new_trees; i++)
-		work += LAKEML_STEP_WORK * trees->branch[trees->root[b->tree[b->trees + i].index]].height;
+		work += lakeml_walk_work(trees, trees->root[b->tree[b->trees + i].index]);
 
 	if (work > MASK_WORK * inputs && b->most_masks + masks <= MAX_MASKS) {
 		b->walk_work += work;

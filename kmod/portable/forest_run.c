@@ -87,7 +87,7 @@ static bool plan_vector(struct lakeml_engine *engine)
 	u32 walk = 0, scalar, vector, in_section = 0, i;
 
 	for (i = 0; i < plan->walk.trees; i++)
-		walk += LAKEML_STEP_WORK * engine->net.trees.branch[plan->walk.tree[i].root].height;
+		walk += lakeml_walk_work(&engine->net.trees, plan->walk.tree[i].root);
 	scalar = walk;
 	vector = walk;
 	if (masks) {

@@ -5,9 +5,6 @@
 
 #include "net.h"
 
-/* The cycles of a step down a tree, when others go beside it. */
-#define LAKEML_STEP_WORK	4
-
 struct lakeml_walked_tree {
 	u32 root;
 	u32 output;		/* the first score that it adds to */
@@ -26,6 +23,12 @@ struct lakeml_walk {
 	u32 width;
 	const struct lakeml_walked_tree *tree;
 };
+
+/* The cycles that a tree takes when others go beside it. Adding its leaf counts as a step. */
+static inline u32 lakeml_walk_work(const struct lakeml_trees *trees, u32 root)
+{
+	return 4 * (trees->branch[root].height + 1);
+}
 
 /* These add the trees' leaves to one row's scores, and to the scores of each row's answer. */
 void lakeml_walk_row(const struct lakeml_walk *walk, const struct lakeml_net *net, const s64 *row,
