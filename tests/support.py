@@ -221,16 +221,18 @@ def _with_flags(rng, forest, stage, categories, missing, shared):
     return dataclasses.replace(forest, flags=flags, sets=sets if is_category.any() else None)
 
 
-def random_forest(seed, inputs, outputs, trees, categories=0.0, missing=0.0, shared=0.0):
-    """The last three are shares: of inputs that are categorical, of branches that send a missing
-    value right, and of branches that have another's children."""
+def random_forest(
+    seed, inputs, outputs, trees, categories=0.0, missing=0.0, shared=0.0, depth=6, pruned=0.2
+):
+    """The floats are shares: of inputs that are categorical, of branches that send a missing
+    value right, of branches that have another's children, and of those that are cut off."""
     rng = np.random.default_rng(seed)
     stage = random_inputs(rng, inputs, 127)
     stage.log[:] = 0
     branches, roots = [], []
 
     def grow(index, depth):
-        if depth == 0 or rng.random() < 0.2:
+        if depth == 0 or rng.random() < pruned:
             branches[index] = (INT64.max, index, 0, 0)
             return 0
         left, input = len(branches), rng.integers(inputs)
@@ -243,7 +245,7 @@ def random_forest(seed, inputs, outputs, trees, categories=0.0, missing=0.0, sha
     for _ in range(trees):
         roots.append(len(branches))
         branches.append(None)
-        grow(roots[-1], 6)
+        grow(roots[-1], depth)
     value = rng.integers(-(2**31), 2**31, (len(branches), rng.choice([1, outputs])), np.int32)
     base = rng.integers(-(2**33), 2**33, outputs)
     forest = Forest(inputs, base, np.uint32(roots), *np.array(branches, np.int64).T, value)
@@ -324,7 +326,8 @@ def cases(draw):
     )
     if kind == "forest":
         shares = [draw(st.sampled_from([0, 0.5])) for _ in range(3)]
-        net = random_forest(seed, widths[0], min(widths[-1], 5), draw(st.integers(1, 11)), *shares)
+        trees, depth = draw(st.integers(1, 11) | st.integers(12, 70)), draw(st.integers(1, 8))
+        net = random_forest(seed, widths[0], min(widths[-1], 5), trees, *shares, depth)
     else:
         dtype, extreme = draw(st.sampled_from([np.int8, np.int16])), draw(st.booleans())
         steps = draw(st.integers(1, 5)) if kind == "lstm" else 0

@@ -79,6 +79,15 @@ static __always_inline void lakeml_engine_prefetch(const struct lakeml_engine *e
 	lakeml_prefetch(&engine->row_way, 3);
 }
 
+enum lakeml_forest_method {
+	LAKEML_FOREST_WALK = 1,
+	LAKEML_FOREST_MASKS = 2,
+	LAKEML_FOREST_LANES = 4,
+};
+
+/* Return the methods that the engine chose for a forest's trees, or 0 for a network. */
+u32 lakeml_forest_methods(const struct lakeml_engine *engine);
+
 /* What happened to any of a call's rows. */
 enum lakeml_run_flag {
 	LAKEML_RAN_VECTOR = 1,

@@ -6,9 +6,8 @@
 #define MAX_SPLITS	2048
 /* A column's first cut sets the missing value apart, and these are the rest. */
 #define COLUMN_CUTS	254
-#define SETUP_WORK	32
+/* Measured work, in cycles. */
 #define COLUMN_WORK	14
-#define LEAF_WORK	3
 
 /* An input's thresholds are sorted keys. Each COLUMN_CUTS of them make a column. */
 struct input {
@@ -205,7 +204,8 @@ static size_t place_tables(const struct builder *b, struct lakeml_lanes *lanes, 
 	lanes->columns = b->columns;
 	lanes->tables = DIV_ROUND_UP(b->columns, LAKEML_TABLE_COLUMNS);
 	shuffles = lanes->tables <= 2 ? 2 : lanes->tables <= 4 ? 4 : 8;
-	lanes->work = SETUP_WORK + b->columns * COLUMN_WORK + b->splits * (2 + shuffles) + b->trees * LEAF_WORK;
+	lanes->work = LAKEML_SETUP_WORK + b->columns * COLUMN_WORK + b->splits * (2 + shuffles) +
+		      b->trees * LAKEML_LEAF_WORK;
 	leaves->width = b->net->trees.forest->width;
 	leaves->value = b->net->trees.value;
 

@@ -16,7 +16,6 @@
 /* Measured work, in cycles. */
 #define MASK_WORK		10
 #define VECTOR_MASK_WORK	6
-#define SETUP_WORK		32
 
 /* A split of a tree that has masks. */
 struct test {
@@ -127,7 +126,8 @@ static void close_block(struct builder *b)
 	for (i = 0; i < b->new_trees; i++)
 		work += lakeml_walk_work(trees, trees->root[b->tree[b->trees + i].index]);
 
-	if (work > MASK_WORK * inputs && b->most_masks + masks <= MAX_MASKS) {
+	if (work > MASK_WORK * inputs + LAKEML_LEAF_WORK * b->new_trees &&
+	    b->most_masks + masks <= MAX_MASKS) {
 		b->walk_work += work;
 		b->lookups += inputs;
 		b->most_masks += masks;
@@ -319,7 +319,7 @@ static void fill_trees(const struct builder *b, struct lakeml_leaves *leaves, bo
 static size_t place_tables(const struct builder *b, struct lakeml_masks *masks, size_t next)
 {
 	struct lakeml_leaves *leaves = &masks->leaves;
-	u32 work = SETUP_WORK, i;
+	u32 work = LAKEML_SETUP_WORK + b->trees * LAKEML_LEAF_WORK, i;
 	size_t keys = 0, ranks = 0;
 
 	for (i = 0; i < b->inputs; i++) {

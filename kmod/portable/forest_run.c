@@ -185,6 +185,16 @@ void lakeml_forest_unload(struct lakeml_engine *engine)
 	engine->forest = NULL;
 }
 
+u32 lakeml_forest_methods(const struct lakeml_engine *engine)
+{
+	const struct lakeml_forest_plan *plan = engine->forest;
+
+	if (!plan)
+		return 0;
+	return (plan->walk.trees ? LAKEML_FOREST_WALK : 0) | (plan->masks ? LAKEML_FOREST_MASKS : 0) |
+	       (plan->lanes ? LAKEML_FOREST_LANES : 0);
+}
+
 size_t lakeml_forest_scratch(const struct lakeml_engine *engine, size_t count)
 {
 	const struct lakeml_forest_plan *plan = engine->forest;

@@ -10,6 +10,9 @@
 /* Neither method looks at more of a forest's trees, which bounds the time to load it. */
 #define LAKEML_SMALL_TREES	8192
 #define LAKEML_CACHE_LINE	64
+/* Measured work, in cycles: for a row, and for adding one tree's leaf. */
+#define LAKEML_SETUP_WORK	32
+#define LAKEML_LEAF_WORK	3
 
 struct lakeml_split {
 	const struct lakeml_branch *branch;

@@ -8,6 +8,7 @@ from pathlib import Path as FilePath
 import numpy as np
 
 from lakeml.bench import peers
+from lakeml.bench.forest_peers import forest_peers
 from lakeml.bench.int64 import int64_model
 from lakeml.bench.stopwatch import PortableRuntime, Runtime, TimingPlan, without_model
 from lakeml.bench.workloads import Workload
@@ -16,6 +17,7 @@ from lakeml.kernel.abi import Head, Path, Subject
 from lakeml.models import reference
 from lakeml.models.agreement import matches
 from lakeml.models.arrays import Floats, as_fixed
+from lakeml.models.floating import FloatForest
 from lakeml.models.model import Model
 from lakeml.target.slots import Slots
 from lakeml.ui.progress import note
@@ -61,16 +63,21 @@ def _fallback(slots: Slots, workload: Workload) -> PortableRuntime | None:
     return replace(_engine(slots, workload, workload.model, Path.BEST), model=image)
 
 
-def _runtimes(slots: Slots, workload: Workload, with_peers: bool) -> dict[Entry, Runtime]:
+def _runtimes(
+    slots: Slots, workload: Workload, with_peers: bool, show: Callable[[str], None]
+) -> dict[Entry, Runtime]:
     """Return every runtime that can run the workload's model."""
     runtimes: dict[Entry, Runtime] = {
         ("lakeml", ""): _engine(slots, workload, workload.model, Path.BEST)
     }
-    net, head = workload.net, workload.model.parts.integer.head
-    if not net:
+    net, head = workload.model.parts.floating, workload.model.parts.integer.head
+    scalar = _engine(slots, workload, workload.model, Path.SCALAR)
+    if isinstance(net, FloatForest):
+        runtimes["lakeml-scalar", ""] = scalar
+        runtimes |= forest_peers(workload, net, show) if with_peers else {}
         return runtimes
     runtimes["lakeml-int16", ""] = _engine(slots, workload, workload.models["int16"], Path.BEST)
-    runtimes["lakeml-scalar", ""] = _engine(slots, workload, workload.model, Path.SCALAR)
+    runtimes["lakeml-scalar", ""] = scalar
     if workload.is_dense and head != Head.REGRESSION:
         model, rows = int64_model(net, workload.calibration, workload.rows)
         runtimes["dense-int64", ""] = PortableRuntime(slots, Subject.INT64, rows, model)
@@ -113,8 +120,8 @@ def _summarize(metric: str, samples: list[Floats]) -> float:
 def measure(
     slots: Slots, workload: Workload, rounds: int, with_peers: bool, show: Callable[[str], None]
 ) -> Outcome:
-    """Time a workload. ``with_peers`` adds PyTorch and ONNX Runtime; ``show`` reports progress."""
-    entries = _runtimes(slots, workload, with_peers)
+    """Time a workload. ``with_peers`` adds third-party runtimes; ``show`` reports progress."""
+    entries = _runtimes(slots, workload, with_peers, show)
     one = np.zeros(1, np.int64)
     clock = float(
         np.median(without_model(slots, Subject.CLOCK).time(TimingPlan(one, samples=1001)))
@@ -133,7 +140,7 @@ def measure(
                 samples[entry, metric].append(per_row)
                 if isinstance(runtime, PortableRuntime):
                     ran_on[entry, metric] = runtime.ran_on
-        if (path := ran_on[("lakeml", ""), "ns_batch1024"]) != Path.SCALAR:
+        if (path := ran_on[("lakeml", ""), "ns_batch1024"]) != Path.SCALAR and workload.net:
             peaks.append(
                 without_model(slots, Subject.PEAK, path).time(TimingPlan(one, calls=32, samples=3))
                 / 32

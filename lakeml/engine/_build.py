@@ -42,6 +42,7 @@ builder.cdef("""
                               long long *, void *);
     uint32_t lakeml_engine_run(const struct lakeml_engine *, const long long *, size_t,
                                long long *, void *);
+    uint32_t lakeml_forest_methods(const struct lakeml_engine *);
     _Bool lakeml_is_out_of_range(const struct lakeml_net *, uint32_t, long long);
     int lakeml_time(const void *, size_t, long long *, size_t, const char **);
 

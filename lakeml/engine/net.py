@@ -19,6 +19,14 @@ class Outcome(IntFlag):
     UNRELIABLE = 4
 
 
+class ForestMethod(IntFlag):
+    """How the engine finds a forest's leaves: enum lakeml_forest_method in engine.h."""
+
+    WALK = 1
+    MASKS = 2
+    LANES = 4
+
+
 def _aligned(data: bytes) -> NDArray[np.uint8]:
     """Copy bytes into a NumPy array, whose memory is aligned."""
     return np.frombuffer(data, np.uint8).copy()
@@ -57,6 +65,7 @@ class Net:
         self.outputs: int = net.outputs
         self.cost: int = net.cost
         self.path = Path(self.handle.vector.path)
+        self.forest_methods = ForestMethod(lib.lakeml_forest_methods(self.handle))
         self.has_range: bool = net.has_range
         self.has_fallback: bool = self.handle.has_fallback
 

@@ -10,6 +10,7 @@ from lakeml.models.published import Published
 from lakeml.plugins.discovery import subsystem_modules
 
 if TYPE_CHECKING:  # It loads torch.
+    from lakeml.bench.forests import FitForest
     from lakeml.bench.workloads import Generator
 
 
@@ -24,3 +25,4 @@ TRACE_KINDS: dict[str, Kind] = _merge_tables("TRACE_KINDS")
 WEIGHT_FORMATS: dict[str, Callable[[Path], Published]] = _merge_tables("WEIGHT_FORMATS")
 # Each is trained with the config of its name in conf/model.
 BENCH_WORKLOADS: dict[str, "Generator"] = _merge_tables("BENCH_WORKLOADS")
+BENCH_FORESTS: dict[str, "FitForest"] = _merge_tables("BENCH_FORESTS")

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 import lakeml as api
@@ -16,6 +16,7 @@ from lakeml.target.none import NoKernel
 from support import lakeml
 
 POLICIES = {"lakeml", "lakeml-int16", "lakeml-scalar", "dense-int64", "onnxruntime", "torch"}
+FOREST_POLICIES = {"lakeml", "lakeml-scalar", "lleaves", "tl2cgen", "emlearn"}
 
 
 @pytest.mark.slow
@@ -46,19 +47,20 @@ TANH = nn.Sequential(api.LogInput(), nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 3)
 @pytest.mark.parametrize(
     ("own", "head", "policies"),
     [
-        (RandomForestClassifier(5).fit(ROWS, ROWS[:, 0] > 0), None, {"lakeml"}),
+        (DecisionTreeClassifier().fit(ROWS, ROWS[:, 0] > 0), None, FOREST_POLICIES),
         (TANH, None, POLICIES),
         (nn.Linear(4, 1), "regression", POLICIES - {"dense-int64"}),
     ],
 )
-def test_a_users_model_meets_the_peers_that_can_run_it(own, head, policies, tmp_path):
+def test_a_users_model_meets_the_peers_that_can_run_it(own, head, policies, tmp_path, monkeypatch):
+    monkeypatch.setenv("LAKEML_CACHE", str(tmp_path / "cache"))
     api.quantize(own, ROWS, head=head).save(tmp_path / "own.safetensors")
     np.savetxt(tmp_path / "rows.txt", ROWS)
     workload = from_files(tmp_path / "own.safetensors", tmp_path / "rows.txt")
     outcome = measure(NoKernel(), workload, 1, True, print)
     assert set(outcome.nanoseconds) == policies
     assert 150 < len(workload.in_range) <= 200
-    assert (outcome.fallback_ns is None) == (policies == {"lakeml"})
+    assert (outcome.fallback_ns is None) == (policies == FOREST_POLICIES)
     # Seven-bit inputs often move a regression by more than its tolerance.
     least = 0.75 if head else 0.9
     assert all(share > least for name, share in outcome.agreement.items() if name != "onnxruntime")

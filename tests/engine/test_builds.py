@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from forest_cases import SHAPES, forest_case
 from hypothesis import given, settings
 
 from lakeml.engine.net import Net, paths
@@ -68,6 +69,19 @@ def test_every_path_equals_the_reference_under_sanitizers(sanitized, case):
 @given(case=cases())
 def test_aarch64_equals_the_reference(aarch64, case):
     assert list(sections_by_path(aarch64, *case)) == [abi.Path.BEST, abi.Path.SCALAR]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_every_method_for_forests_equals_the_reference_in_both_builds(sanitized, aarch64, shape):
+    case = forest_case(shape)
+    assert list(sections_by_path(sanitized, *case)) == list(abi.Path)
+    assert len(sections_by_path(aarch64, *case)) == 2
+
+
+def test_a_forests_fpu_sections_are_bounded_and_optional(sanitized):
+    case = forest_case("more trees than masks take")
+    assert sections_by_path(sanitized, *case)[abi.Path.AVX2] > 1
+    assert not any(sections_by_path(sanitized, *case, NO_FPU="1").values())
 
 
 def case_of(widths, count):

@@ -3,7 +3,20 @@
 
 #include "engine.h"
 
-#define ROWS 5
+/* Eight rows go through a tree side by side, and one is left over. */
+#define ROWS 9
+
+/* No method of running a forest differs from a plain walk. */
+static void check_forest(const struct lakeml_net *net, const s64 *rows, const s64 *answers)
+{
+	s64 *scores = malloc(net->outputs * sizeof(s64));
+
+	for (size_t r = 0; r < ROWS; r++) {
+		lakeml_forest_scores(net, rows + r * net->inputs, scores);
+		assert(!memcmp(scores, answers + r * (1 + net->outputs) + 1, net->outputs * sizeof(s64)));
+	}
+	free(scores);
+}
 
 static void fuzz(struct input *input)
 {
@@ -12,8 +25,11 @@ static void fuzz(struct input *input)
 	for (u32 path = LAKEML_PATH_SCALAR; path <= LAKEML_PATH_VNNI; path++) {
 		struct lakeml_engine engine;
 		const char *why;
+		int err = lakeml_engine_init(&engine, input->data, input->size, path, 1 << 16, &why);
 
-		if (!lakeml_engine_init(&engine, input->data, input->size, path, 1 << 16, &why)) {
+		/* That would be a path that failed its self-test. */
+		assert(err != -EIO);
+		if (!err) {
 			size_t count = ROWS * engine.net.inputs, out = ROWS * (1 + engine.net.outputs) * sizeof(s64);
 			s64 *rows = malloc(count * sizeof(s64)), *answers = malloc(out);
 			void *scratch = malloc(lakeml_engine_scratch(&engine, ROWS));
@@ -26,6 +42,8 @@ static void fuzz(struct input *input)
 				rows[i] = lakeml_clamp(rows[i], engine.net.input[i].low, engine.net.input[i].high);
 			lakeml_engine_infer(&engine, rows, ROWS, answers, scratch);
 			lakeml_engine_infer(&engine, rows, 1, answers, scratch);
+			if (engine.net.trees.forest)
+				check_forest(&engine.net, rows, answers);
 			first = first ?: memcpy(malloc(out), answers, out);
 			assert(!memcmp(first, answers, out));
 			free(rows);

@@ -16,7 +16,17 @@ from sbpf_cases import Writer
 from support import ROOT, above, random_forest, random_graph, random_net, with_fallback, with_fills
 
 
+def forests():
+    for seed in range(6):
+        yield random_forest(seed, 3, 2, 2).image()
+        yield with_fills(random_forest(seed, 3, 2, 2, 0.7, 0.5, 0.2), seed).image()
+        # Enough trees for leaf masks, and then for tree lanes.
+        yield random_forest(seed, 3, 2, 20, 0.5, 0.5, 0.1, depth=3).image()
+        yield random_forest(seed, 16, 1, 32, 0, 0.5, depth=2, pruned=0).image()
+
+
 def image():
+    yield from forests()
     for seed in range(6):
         for dtype in (np.int8, np.int16):
             yield random_net(seed, [3, 9, 2], dtype, curves=seed > 3).image()
@@ -25,8 +35,6 @@ def image():
             graph = random_graph(seed, [3, 2], [kind])
             yield (with_fallback(graph, seed) if seed % 2 else graph).image()
         yield with_fallback(random_net(seed, [3, 4, 2], curves=seed > 3), seed).image()
-        yield random_forest(seed, 3, 2, 2).image()
-        yield with_fills(random_forest(seed, 3, 2, 2, 0.7, 0.5, 0.2), seed).image()
         yield with_fills(with_fallback(random_net(seed, [4, 3, 1]), seed), seed).image()
 
 
