@@ -5,9 +5,10 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from importlib import metadata
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -166,7 +167,8 @@ def _as_third_party() -> Iterator[None]:
         # TL2cgen's C++ warns of Treelite's version for every model.
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), 2)
-        yield
+        with redirect_stdout(StringIO()):
+            yield
     except LakemlError:
         raise
     except Exception as error:

@@ -103,7 +103,8 @@ def _lightgbm_tree(index: int, tree: Tree, meets_missing: bool) -> str:
         if split.categories is None:
             missing = _NAN_IS_MISSING | _DEFAULT_LEFT * (not split.missing_right)
             kinds.append(missing if meets_missing else _DEFAULT_LEFT)
-            thresholds.append(split.threshold)
+            # LightGBM writes this in place of 0, which lleaves refuses.
+            thresholds.append(split.threshold or 1e-35)
             children.append(split.children)
             continue
         if meets_missing and split.missing_right:
