@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Trees and their ensembles. They compare and add, so one path serves every CPU. */
+/* Checks a forest, and defines its scores by a plain walk. forest_run.c has the faster methods. */
 #include "net.h"
 
 /* Trees that are walked side by side, so that one's loads hide behind another's. */
@@ -83,7 +83,8 @@ static __always_inline void walk(const struct lakeml_trees *trees, const s64 *ro
 			const struct lakeml_branch *branch = &trees->branch[at[i]];
 
 			heights |= branch->height;
-			at[i] = branch->left + lakeml_goes_right(trees, branch, row[branch->input & LAKEML_BRANCH_INDEX]);
+			at[i] = branch->left + (!trees->has_flags ? row[branch->input] > branch->threshold :
+				lakeml_goes_right(trees, branch, row[branch->input & LAKEML_BRANCH_INDEX]));
 		}
 	} while (heights > 1);
 }

@@ -8,6 +8,8 @@
 #include "forest_walk.h"
 #include "paths.h"
 
+/* With fewer trees, a single row takes the plain walk, which has the least to load into a cold cache. */
+#define FEW_TREES	8
 /* Rows that go through each walked tree together. */
 #define BLOCK_ROWS	64
 /* Work is in cycles. An FPU section costs about 200 ns, and is ended after some 30 us. */
@@ -56,7 +58,7 @@ static bool plan_scalar(struct lakeml_engine *engine, bool *has_masks)
 	plan = lakeml_alloc(sizeof(*plan) + net->outputs * sizeof(*plan->base) +
 			    net->inputs * sizeof(*range) + forest->trees * sizeof(*walked));
 	engine->forest = plan;
-	if (!plan || !lakeml_masks_build(&plan->masks, net, has_masks))
+	if (!plan || (forest->trees >= FEW_TREES && !lakeml_masks_build(&plan->masks, net, has_masks)))
 		return false;
 	plan->head = net->image->head;
 	plan->vector_rows = U32_MAX;
@@ -152,7 +154,8 @@ int lakeml_forest_load(struct lakeml_engine *engine, u32 path, const char **why)
 	*why = "there is not enough memory for the model";
 	if (!planned)
 		return -ENOMEM;
-	if (path == LAKEML_PATH_SCALAR || !lakeml_cpu_has(LAKEML_PATH_AVX2))
+	if (path == LAKEML_PATH_SCALAR || engine->net.trees.forest->trees < FEW_TREES ||
+	    !lakeml_cpu_has(LAKEML_PATH_AVX2))
 		return 0;
 	if (!plan_vector(engine))
 		return -ENOMEM;
@@ -258,15 +261,25 @@ static noinline u32 run_batch(const struct lakeml_forest_plan *plan, const struc
 	return outcome;
 }
 
+static noinline u32 run_row(const struct lakeml_forest_plan *plan, const struct lakeml_net *net,
+			    const s64 *row, s64 *answer, void *scratch)
+{
+	return run_block(plan, net, row, 1, answer, scratch, plan->vector_rows == 1);
+}
+
 u32 lakeml_forest_run(const struct lakeml_engine *engine, const s64 *rows, size_t count, s64 *answers,
 		      void *scratch)
 {
-	const struct lakeml_forest_plan *plan = engine->forest;
+	const struct lakeml_net *net = &engine->net;
 
 	scratch = PTR_ALIGN(scratch, LAKEML_ALIGNMENT);
 	if (count != 1)
-		return run_batch(plan, &engine->net, rows, count, answers, scratch);
-	return run_block(plan, &engine->net, rows, 1, answers, scratch, plan->vector_rows == 1);
+		return run_batch(engine->forest, net, rows, count, answers, scratch);
+	if (net->trees.forest->trees >= FEW_TREES)
+		return run_row(engine->forest, net, rows, answers, scratch);
+	lakeml_forest_scores(net, rows, answers + 1);
+	answers[0] = lakeml_decide(net->image->head, answers + 1, net->outputs);
+	return 0;
 }
 
 u32 lakeml_forest_range(const struct lakeml_engine *engine, const s64 *rows, size_t count)
