@@ -44,12 +44,12 @@ enum lakeml_row_way {
 
 struct lakeml_engine {
 	struct lakeml_net net;
-	struct lakeml_forest_plan *forest;	/* NULL in a network */
 	struct lakeml_plan scalar;
 	struct lakeml_plan vector;	/* its path is scalar if there is none */
 	size_t vector_rows;		/* the fewest rows that repay an FPU section */
 	size_t block;			/* rows that go through a layer together */
 	size_t stride;			/* bytes from one row's levels to the next's */
+	struct lakeml_forest_plan *forest;	/* NULL in a network */
 	bool has_fallback;		/* the image has one, and max_cost allows it */
 	bool has_margin;		/* close calls go to the fallback */
 	u8 row_way;			/* an enum lakeml_row_way */
