@@ -14,7 +14,16 @@ from hypothesis import given, settings
 from lakeml.engine.net import Net, paths
 from lakeml.kernel import abi
 from lakeml.models import reference
-from support import ROOT, cases, need, random_forest, random_graph, random_net, random_rows, with_fallback
+from support import (
+    ROOT,
+    cases,
+    need,
+    random_forest,
+    random_graph,
+    random_net,
+    random_rows,
+    with_fallback,
+)
 
 HERE, PORTABLE = Path(__file__).parent, ROOT / "kmod/portable"
 FLAGS = ["-std=gnu11", "-fno-strict-aliasing", "-Wall", "-Werror", f"-I{PORTABLE}"]
