@@ -52,8 +52,10 @@ def test_lleaves_cannot_run_leaves_with_several_values(capsys):
     peers = peers_of(workload_of(forest))
     assert {name for name, _ in peers} == PEERS - {"lleaves"}
     assert "Leaving out lleaves: LightGBM's format has no leaves" in capsys.readouterr().err
-    for peer in peers.values():
-        assert np.mean(peer.decide(np.arange(400)) == forest.predict(ROWS)) > 0.98
+    for (name, _), peer in peers.items():
+        # emlearn rounds its leaves to 8 bits.
+        least = 0.95 if name == "emlearn" else 1
+        assert np.mean(peer.decide(np.arange(400)) == forest.predict(ROWS)) >= least
 
 
 @pytest.mark.slow
