@@ -23,6 +23,8 @@ _ID_UNIT = (
     "For --format oracleGeneral: whether object ids are addresses in bytes, sectors or pages, "
     "or are keys. By default it is detected from the first requests."
 )
+_FORMAT = "One of the formats below; table is for your own traces. A model's is detected."
+_FEATURES = "For a model: the names of its features, in order and separated by commas."
 Texts = list[str] | None
 ModelFile = Annotated[Path, typer.Argument(help="A model file.")]
 Separator = Annotated[
@@ -45,18 +47,18 @@ class ListingFormats(TyperCommand):
     """A command whose help lists the formats. Only then is the catalog, with pandas, imported."""
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        from lakeml.models.importing import MODEL_FORMATS
         from lakeml.plugins.catalog import TRACE_FORMATS, WEIGHT_FORMATS
 
-        self.epilog = (
-            f"Traces: {', '.join(TRACE_FORMATS)}.\n\nWeights: {', '.join(WEIGHT_FORMATS)}."
-        )
+        kinds = {"Traces": TRACE_FORMATS, "Models": MODEL_FORMATS, "Weights": WEIGHT_FORMATS}
+        self.epilog = "\n\n".join(f"{kind}: {', '.join(names)}." for kind, names in kinds.items())
         super().format_epilog(ctx, formatter)
 
 
 def import_(
-    path: Annotated[Path, typer.Argument(help="The trace to convert, or the published weights.")],
-    format: Annotated[str, typer.Option(help="One of the formats below; table is for your own.")],
+    path: Annotated[Path, typer.Argument(help="The trace, model or published weights to convert.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The file to write.")],
+    format: Annotated[str | None, typer.Option(help=_FORMAT)] = None,
     skip_malformed: Annotated[
         bool, typer.Option("--skip-malformed", help="Count and skip malformed lines.")
     ] = False,
@@ -64,21 +66,24 @@ def import_(
     read: Annotated[Texts, typer.Option(metavar="<str>", help="A table's op for a read.")] = None,
     write: Annotated[Texts, typer.Option(metavar="<str>", help="A table's op for a write.")] = None,
     rows: Annotated[
-        Path | None, typer.Option(help="For weights: calibration rows, if not those beside them.")
+        Path | None, typer.Option(help="For a model or weights: the calibration rows.")
     ] = None,
     quantize: Annotated[
-        str, typer.Option(help="For weights: the precision, auto, int8, int16, mixed or int32.")
+        str, typer.Option(help="For a network: the precision, auto, int8, int16, mixed or int32.")
     ] = "auto",
+    features: Annotated[str | None, typer.Option(help=_FEATURES)] = None,
     separator: Separator = None,
     header: Header = None,
     id_unit: Annotated[str | None, typer.Option(help=_ID_UNIT)] = None,
 ) -> None:
-    """Convert a published or text trace to a trace file, or published weights to a model file."""
+    """Convert a trace to a trace file, or another library's model or weights to a model file."""
     from lakeml.data.importing import import_trace
     from lakeml.data.text import Hints, Text
+    from lakeml.models.importing import MODEL_FORMATS, detect_format, import_model
     from lakeml.plugins.catalog import TRACE_FORMATS, TRACE_KINDS, WEIGHT_FORMATS
 
-    format, known = format.lower(), [*TRACE_FORMATS, *WEIGHT_FORMATS]
+    format = detect_format(path) if format is None else format.lower()
+    known = [*TRACE_FORMATS, *MODEL_FORMATS, *WEIGHT_FORMATS]
     if format not in known:
         raise LakemlError(f"there is no format {format!r}: choose from {', '.join(known)}")
     given = {"columns": column, "reads": read, "writes": write}
@@ -91,9 +96,18 @@ def import_(
         options["id_unit"] = id_unit
     hints = Hints.parse(separator, header)
     path.stat()
+    if skip_malformed and format not in TRACE_FORMATS:
+        raise LakemlError("--skip-malformed is for traces: no weight can be left out")
+    if format in MODEL_FORMATS:
+        check_writable(out, inputs=[path, rows or path])
+        names = [name.strip() for name in features.split(",")] if features else None
+        model = import_model(path, format, names, rows, quantize, hints)
+        model.save(out)
+        print(f"Wrote model {model.id} to {out}")
+        return
+    if features:
+        raise LakemlError(f"--features is for models, and {format} has names of its own")
     if format in WEIGHT_FORMATS:
-        if skip_malformed:
-            raise LakemlError("--skip-malformed is for traces: no weight can be left out")
         _import_weights(path, format, out, rows, quantize, hints)
         return
     if rows or quantize != "auto":
@@ -158,7 +172,7 @@ def predict(
 
     hints = Hints.parse(separator, header)
     loaded = load_model(model)
-    for batch in read_rows(rows, loaded.features, hints):
+    for batch in read_rows(rows, loaded.features, hints, loaded.may_be_missing):
         try:
             print("\n".join(map(str, loaded.predict(batch).tolist())))
         except LakemlError as error:

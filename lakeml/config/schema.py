@@ -327,6 +327,9 @@ class TaskConfig:
     # What a bandit counts for a reward that never came: a number, `low` for the 1st percentile of
     # the other rewards, or `drop` to leave the decision out.
     missing_reward: str = "low"
+    # The features that may be missing. Their rows are kept, and the model learns to predict without
+    # them. Rows that lack any other feature are left out, as a hook skips such calls.
+    may_be_missing: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         _require(

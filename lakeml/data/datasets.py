@@ -98,6 +98,8 @@ class Dataset:
     caveats: list[str] = field(default_factory=list)
     # For a log of decisions: the slot's ``name``, and a BPF program's ``declaration`` of it.
     slot: dict[str, Any] = field(default_factory=dict)
+    # The features in which the rows may have missing values.
+    may_be_missing: list[str] = field(default_factory=list)
 
     @classmethod
     def from_splits(
@@ -138,13 +140,16 @@ class Dataset:
             raise LakemlError(f"there is no feature {name!r}: {suggest(name, self.features)}")
         if not names or len(set(names)) < len(names):
             raise LakemlError("name at least one feature, and each only once")
+        optional = [name for name in names if name in self.may_be_missing]
+        keys = {"features": names} | ({"may_be_missing": optional} if self.may_be_missing else {})
         return replace(
             self,
             features=names,
             train=replace(self.train, x=self.train.x[names]),
             validation=replace(self.validation, x=self.validation.x[names]),
             test=replace(self.test, x=self.test.x[names]),
-            task_keys=self.task_keys and self.task_keys | {"features": names},
+            task_keys=self.task_keys and self.task_keys | keys,
+            may_be_missing=optional,
             history_features=[name for name in names if name in self.history_features],
         )
 
@@ -310,6 +315,9 @@ def _usable_rows(
     if frame.attrs.get("source_format") and task.time == TaskConfig.time and task.time not in frame:
         note(f"The imported rows have no {task.time}, so they are split in their order")
         frame = frame.assign(**{task.time: np.arange(len(frame))})
+    for name in (name for name in task.may_be_missing if name not in task.features):
+        hint = suggest(name, task.features)
+        raise LakemlError(f"task.may_be_missing: there is no feature {name!r}: {hint}")
     filters = filter(None, [task.where, task.weight, task.group, task.split])
     of_any_type = {task.time, task.group, task.split} - {*task.features}
     columns = list(dict.fromkeys([*task.features, task.label, task.time, *filters]))
@@ -329,9 +337,10 @@ def _usable_rows(
         selected = selected & (decided >= 0)
     usable = selected.copy()
     for name in columns:
-        usable &= frame[name].notna().to_numpy()
+        if name not in task.may_be_missing or name in (task.time, task.where, task.weight):
+            usable &= frame[name].notna().to_numpy()
         if pd.api.types.is_float_dtype(frame[name]):
-            usable &= np.isfinite(frame[name].to_numpy(np.float64, na_value=np.nan))
+            usable &= ~np.isinf(frame[name].to_numpy(np.float64, na_value=np.nan))
     if missing := selected.sum() - usable.sum():
         note(f"Leaving out {missing:,} rows with missing values")
     if usable.sum() < MIN_ROWS:
@@ -400,7 +409,8 @@ def _split(
     )
     if classes and times:
         _check_several_classes(train.y, task)
-    return Dataset(task.name, list(task.features), classes, train, held_out, rows[test:], info)
+    data = Dataset(task.name, list(task.features), classes, train, held_out, rows[test:], info)
+    return replace(data, may_be_missing=list(task.may_be_missing))
 
 
 def _check_several_classes(labels: NDArray[np.int64], task: TaskConfig) -> None:

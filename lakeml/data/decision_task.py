@@ -57,7 +57,8 @@ def _features(task: TaskConfig, log: pd.DataFrame) -> list[str]:
     if task.features:
         return task.features
     known = [name for name in about.get("features", ()) if name in log]
-    if gaps := [name for name in known if log[name].isna().mean() > 0.5]:
+    needed = [name for name in known if name not in task.may_be_missing]
+    if gaps := [name for name in needed if log[name].isna().mean() > 0.5]:
         note(f"Leaving out {', '.join(gaps)}: missing in most rows")
     if len(gaps) == len(known):
         raise LakemlError("does not say which columns are features: list them in task.features")

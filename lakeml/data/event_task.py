@@ -138,7 +138,7 @@ def completed(
         task, rows = _with_probe_label(task, trace, rows, probe)
     if not task.features:
         known = default_features(probe, rows, task.label)
-        task = replace(task, features=probe_task.mostly_present(known, rows, probe))
+        task = replace(task, features=probe_task.mostly_present(known, rows, probe, task))
     return task, rows
 
 

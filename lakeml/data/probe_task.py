@@ -27,9 +27,12 @@ def check_has_label(probe: ProbeConfig) -> None:
         )
 
 
-def mostly_present(fields: list[str], rows: pd.DataFrame, probe: ProbeConfig) -> list[str]:
-    """Return the fields that have a value in at least half of the rows. Raise if there is none."""
-    if gaps := [name for name in fields if rows[name].isna().mean() > 0.5]:
+def mostly_present(
+    fields: list[str], rows: pd.DataFrame, probe: ProbeConfig, task: TaskConfig
+) -> list[str]:
+    """Return the fields that may be missing, or that half of the rows have. Raise if none does."""
+    needed = [name for name in fields if name not in task.may_be_missing]
+    if gaps := [name for name in needed if rows[name].isna().mean() > 0.5]:
         note(f"Leaving out {', '.join(gaps)}: missing in most rows")
     if len(gaps) == len(fields):
         raise LakemlError(f"probe {probe.name} has no field to learn from: add some")
@@ -102,7 +105,7 @@ def completed(task: TaskConfig, trace: pd.DataFrame) -> tuple[TaskConfig, pd.Dat
         values = (values > limit).astype(float).where(values.notna())
         note(f"Class 1 is {live_label}: {np.mean(seen > limit):.0%} of the training rows")
 
-    features = task.features or mostly_present(_default_features(probe), rows, probe)
+    features = task.features or mostly_present(_default_features(probe), rows, probe, task)
     done = replace(task, features=features, label=label, time="_row")
     done = replace(done, live_where=probe.scored, live_label=live_label)
     return done, rows.assign(**{label: values}).assign(_row=np.arange(len(rows)))

@@ -1,7 +1,7 @@
 """Reads a model's inputs from a trace or a text table, a batch at a time."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeml.data import classify, numbers
-from lakeml.data.cells import Rows, Table
+from lakeml.data.cells import Rows, Table, missing
 from lakeml.data.dialect import SPACE, is_comment, split
 from lakeml.data.text import NO_HINTS, Hints, Text
 from lakeml.data.trace import open_trace
@@ -30,11 +30,17 @@ def is_parquet(path: Path) -> bool:
 
 
 def read_rows(
-    path: Path, features: Sequence[str], hints: Hints = NO_HINTS
+    path: Path,
+    features: Sequence[str],
+    hints: Hints = NO_HINTS,
+    may_be_missing: Collection[str] = (),
 ) -> Iterator[pd.DataFrame]:
-    """Yield frames whose columns are ``features``, and whose index numbers the rows from 1."""
+    """Yield frames whose columns are ``features``, and whose index numbers the rows from 1.
+
+    In text, a cell that is empty or says NA is an error, unless its feature ``may_be_missing``.
+    """
     if not is_parquet(path):
-        return _text_rows(Text(path, None, hints), features)
+        return _text_rows(Text(path, None, hints), features, may_be_missing)
     if hints != NO_HINTS:
         raise LakemlError(f"{path}: is a trace, and --separator and --header are for text tables")
     return _trace_rows(path, features)
@@ -66,6 +72,13 @@ def _columns(path: Path, header: Sequence[str], features: Sequence[str]) -> list
     return list(range(len(features)))
 
 
+def _to_frame(table: pa.Table | pa.RecordBatch, features: Sequence[str]) -> pd.DataFrame:
+    """Return a frame in which integers keep every digit, even if some of them are missing."""
+    has_gaps = any(column.null_count for column in table.columns)
+    frame = table.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get if has_gaps else None)
+    return pd.DataFrame(frame.set_axis(list(features), axis="columns"))
+
+
 def _trace_rows(path: Path, features: Sequence[str]) -> Iterator[pd.DataFrame]:
     with open_trace(path) as (parquet, attrs):
         header = parquet.schema_arrow.names
@@ -74,7 +87,7 @@ def _trace_rows(path: Path, features: Sequence[str]) -> Iterator[pd.DataFrame]:
         names = [header[index] for index in _columns(path, header, features)]
         first = 1
         for batch in parquet.iter_batches(_BATCH, columns=names):
-            frame = batch.select(names).to_pandas().set_axis(list(features), axis="columns")
+            frame = _to_frame(batch.select(names), features)
             yield frame.set_axis(range(first, first + len(frame)))
             first += len(frame)
 
@@ -112,16 +125,17 @@ def read_numbers(path: Path) -> list[list[float]]:
     return matrix
 
 
-def _read_feature(rows: Rows, column: int) -> pa.Array:
+def _read_feature(rows: Rows, column: int, may_be_missing: bool) -> pa.Array:
     """Read a column as integers if all of its cells are, which keeps every digit, or as floats."""
     cells = rows.cells(column)
-    if numbers.matches(cells, "[+-]?[0-9]{1,20}").all():
+    absent = missing(cells) if may_be_missing else np.zeros(len(cells), bool)
+    if (numbers.matches(cells, "[+-]?[0-9]{1,20}") | absent).all():
         for integers in (pa.int64(), pa.uint64()):
             with suppress(pa.ArrowInvalid):
-                return pc.ascii_ltrim(cells, "+").cast(integers)
+                return pc.if_else(absent, None, pc.ascii_ltrim(cells, "+")).cast(integers)
     values = pc.if_else(numbers.matches(cells, numbers.NUMBER.pattern), cells, "nan")
     values = values.cast(pa.float64())
-    rows.reject(column, ~np.isfinite(values.to_numpy()), _not_a_number)
+    rows.reject(column, ~np.isfinite(values.to_numpy()) & ~absent, _not_a_number)
     return values
 
 
@@ -147,18 +161,23 @@ def _input_columns(table: Table, features: Sequence[str]) -> list[int]:
     return list(range(len(features)))
 
 
-def _text_rows(text: Text, features: Sequence[str]) -> Iterator[pd.DataFrame]:
+def _text_rows(
+    text: Text, features: Sequence[str], may_be_missing: Collection[str]
+) -> Iterator[pd.DataFrame]:
     table = Table(text, names=features)
     columns = _input_columns(table, features)
     table.needed_width = max(columns) + 1
     count = 0
     for rows in table:
         inputs = rows.keep(
-            {str(i): _read_feature(rows, column) for i, column in enumerate(columns)}
+            {
+                str(i): _read_feature(rows, column, features[i] in may_be_missing)
+                for i, column in enumerate(columns)
+            }
         )
         if len(rows):
             count += len(rows)
-            yield inputs.to_pandas().set_axis(list(features), axis="columns").set_axis(rows.lines)
+            yield _to_frame(inputs, features).set_axis(rows.lines)
     if not count:
         raise LakemlError(f"{text.path}: has {'a header and ' * bool(table.header)}no rows")
     if [*text.left_out] != ["header"] or not {*features} <= {*table.header}:

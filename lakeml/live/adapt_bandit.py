@@ -38,7 +38,9 @@ def challenge(
     neither model has learned from its rows, and no earlier candidate was judged on them.
     """
     keys = serving.provenance["task_keys"]
-    task = TaskConfig("bandit", serving.features, "", bandit=True)
+    task = TaskConfig(
+        "bandit", serving.features, "", bandit=True, may_be_missing=serving.may_be_missing
+    )
     task = replace(
         task,
         test_share=min(fresh / len(log), 1) / 2,

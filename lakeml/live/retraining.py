@@ -36,7 +36,8 @@ def captured_dataset(rows: pd.DataFrame, labels: Labels, model: Model) -> Datase
     rows = rows.reset_index(drop=True).assign(_row=np.arange(len(rows)))
     name = model.provenance.get("task", "live")
     task = TaskConfig(name, model.features, labels.column, labels.scored, "_row", 0.2, 0.01)
-    data = dataset(rows, replace(task, regression=model.head == "regression"))
+    task = replace(task, regression=model.head == "regression", may_be_missing=model.may_be_missing)
+    data = dataset(rows, task)
     if not labels.is_later:
         return data
     start = rows[TIME][data.validation.x.index].min()

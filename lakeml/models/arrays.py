@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lakeml.errors import LakemlError
+from lakeml.kernel.abi import MISSING
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -20,15 +21,20 @@ CHUNK_ROWS = 8192
 _BATCH_VALUES = 2**23
 
 
-def columns_of(rows: Rows, features: Sequence[str]) -> Columns:
-    """Return one numeric array for each feature, without copying or changing its dtype."""
+def columns_of(
+    rows: Rows, features: Sequence[str], may_be_missing: NDArray[np.bool_] | None = None
+) -> Columns:
+    """Return one numeric array for each feature, without copying or changing its dtype.
+
+    A missing value is an error unless its feature ``may_be_missing``: see ``is_missing``.
+    """
     labels = getattr(rows, "index", None) if hasattr(rows, "columns") else None
     if labels is not None:
         names = {str(name): name for name in rows.columns}
         absent = [name for name in features if name not in names]
         if absent:
             raise LakemlError(f"the rows have no column {', '.join(absent[:5])}")
-        columns = [rows[names[name]].to_numpy() for name in features]
+        columns = [rows[names[name]] for name in features]
     else:
         array = np.asarray(rows.detach().cpu() if hasattr(rows, "detach") else rows)
         array = array.reshape(1, -1) if array.ndim == 1 else array
@@ -39,31 +45,61 @@ def columns_of(rows: Rows, features: Sequence[str]) -> Columns:
                 f"there are {len(features)} features; the rows' shape is {array.shape}"
             )
         columns = list(array.T)
-    return [_numeric(column, name, labels) for column, name in zip(columns, features, strict=True)]
+    allowed = np.zeros(len(features), bool) if may_be_missing is None else may_be_missing
+    return [_checked(*each, labels) for each in zip(columns, features, allowed, strict=True)]
 
 
-def _numeric(column: NDArray[Any], name: str, labels: Any) -> NDArray[Any]:
-    if column.ndim != 1:
+def is_missing(column: NDArray[Any]) -> NDArray[np.bool_]:
+    """Return which values are missing: NaN among floats, and the lowest among 64-bit integers."""
+    return np.asarray(np.isnan(column) if column.dtype.kind == "f" else column == np.int64(MISSING))
+
+
+def _checked(given: Any, name: str, may_be_missing: bool, labels: Any) -> NDArray[Any]:
+    if given.ndim != 1:
         raise LakemlError(f"two columns are named {name}: drop one")
+    absent = None
+    if not isinstance(given.dtype, np.dtype) or given.dtype == object:
+        import pandas as pd
+
+        absent = np.asarray(pd.isna(given))
+    if absent is not None and absent.any():
+        # Without its missing values, a column of integers does not turn into floats.
+        present = np.asarray(given[~absent])
+        present = _numeric(np.array(present.tolist()) if present.dtype == object else present, name)
+        is_float = present.dtype.kind == "f"
+        column = np.full(len(given), present.dtype.type("nan") if is_float else MISSING)
+        column[~absent] = present
+        is_wrong = ~np.isfinite(column) | absent
+    else:
+        column = _numeric(np.asarray(given), name)
+        if column.dtype.kind != "f":
+            is_lowest = column.dtype == np.int64 and column.min(initial=0) == MISSING
+            return np.maximum(column, -_LARGEST) if is_lowest and not may_be_missing else column
+        is_wrong = ~np.isfinite(column)
+    for row in np.flatnonzero(np.isinf(column) if may_be_missing else is_wrong)[:1]:
+        where = row if labels is None else labels[row]
+        what = "infinite" if may_be_missing else "missing or infinite"
+        raise LakemlError(f"feature {name} is {what} in row {where}: drop such rows")
+    return column
+
+
+def _numeric(column: NDArray[Any], name: str) -> NDArray[Any]:
     if np.can_cast(column.dtype, np.int64):
         return column
     if column.dtype == np.uint64 and column.max(initial=0) <= _LARGEST:
         return column.view(np.int64)
+    if column.dtype in (np.float16, np.float32):
+        return column
     try:
-        if column.dtype not in (np.float16, np.float32):
-            column = column.astype(np.float64, copy=False)
+        return column.astype(np.float64, copy=False)
     except (TypeError, ValueError):
         raise LakemlError(f"feature {name} holds something other than numbers") from None
-    for row in np.flatnonzero(~np.isfinite(column))[:1]:
-        where = row if labels is None else labels[row]
-        raise LakemlError(f"feature {name} is missing or infinite in row {where}: drop such rows")
-    return column
 
 
 def check_log1p(columns: Columns, features: Sequence[str], log: NDArray[np.bool_]) -> None:
     """Raise if a feature under log1p is negative, where the engine's logarithm differs from it."""
     for column, name, is_logged in zip(columns, features, log, strict=True):
-        if is_logged and (lowest := column.min(initial=0)) < 0:
+        if is_logged and (lowest := column[~is_missing(column)].min(initial=0)) < 0:
             raise LakemlError(
                 f"feature {name} has the negative value {lowest:g}, for which the original "
                 "computes log1p(x) and the kernel -log1p(-x): leave such rows out, or shift the "
@@ -83,8 +119,12 @@ def batch_rows(*sizes: int) -> int:
 
 
 def as_floats(columns: Sequence[NDArray[Any]]) -> Floats:
-    """Stack columns into a matrix of doubles."""
-    return np.column_stack(columns).astype(np.float64, copy=False)
+    """Stack columns into a matrix of doubles, in which a missing value is NaN."""
+    matrix = np.column_stack(columns).astype(np.float64, copy=False)
+    for index, column in enumerate(columns):
+        if column.dtype == np.int64:
+            matrix[is_missing(column), index] = np.nan
+    return matrix
 
 
 def as_fixed(columns: Sequence[NDArray[Any]], decimals: Ints) -> Ints:
@@ -94,8 +134,9 @@ def as_fixed(columns: Sequence[NDArray[Any]], decimals: Ints) -> Ints:
         factor = 10 ** int(decimals[index])
         if column.dtype.kind != "f" and factor == 1:
             fixed[:, index] = column
-            np.maximum(fixed[:, index], -_LARGEST, out=fixed[:, index])
-        elif column.dtype.kind != "f":
+            continue
+        absent = is_missing(column)
+        if column.dtype.kind != "f":
             column, limit = column.astype(np.int64), _LARGEST // factor
             fixed[:, index] = np.clip(column, -limit, limit) * factor
             fixed[column > limit, index] = _LARGEST
@@ -104,7 +145,8 @@ def as_fixed(columns: Sequence[NDArray[Any]], decimals: Ints) -> Ints:
             size = np.minimum(np.abs(column, dtype=np.float64), 2.0**63) * factor
             whole = np.floor(size)
             size = np.minimum(whole + (size - whole >= 0.5), 2.0**63 - 1024)
-            fixed[:, index] = np.copysign(size, column)
+            fixed[:, index] = np.where(absent, 0, np.copysign(size, column))
+        fixed[absent, index] = MISSING
     return fixed
 
 
@@ -113,7 +155,7 @@ def unrepresentable(columns: Sequence[NDArray[Any]], decimals: Ints) -> NDArray[
     lost = np.zeros((len(columns[0]), len(columns)), bool)
     for index, (column, digits) in enumerate(zip(columns, decimals.tolist(), strict=True)):
         if digits or column.dtype.kind == "f":
-            size = np.abs(column.astype(np.float64))
+            size = np.where(is_missing(column), 0, np.abs(column.astype(np.float64)))
             lost[:, index] = size >= 2**63 / 10**digits
             if not digits:
                 lost[:, index] |= size != np.floor(size)

@@ -17,6 +17,7 @@ from lakeml.data.datasets import Dataset, Split
 from lakeml.errors import LakemlError
 from lakeml.history.points import PREVIOUS_LABEL
 from lakeml.models.floating import signed_log
+from lakeml.models.imputation import Imputing, imputed, medians
 from lakeml.models.rules import best_on_validation, threshold_rule
 
 
@@ -106,6 +107,10 @@ def fit_baselines(
     strengths = 1, 0.01, 100
     is_of_events = bool(data.history_features or (data.hook.probe and data.hook.probe.has_events))
     balanced = not data.is_regression and (is_of_events if balanced is None else balanced)
+    if fills := medians(data):
+        on_imputed = fit_baselines(imputed(data, fills), seed, balanced, rules)
+        wrapped = {name: Imputing(baseline, fills) for name, baseline in on_imputed.items()}
+        return wrapped | {"tree": fit_tree(data, seed, balanced)}
     if data.is_regression:
         names, constant = ("linear", "mean"), DummyRegressor()
         linear = [Ridge(alpha) for alpha in strengths]

@@ -332,7 +332,7 @@ class FloatForest:
 
 
 def add_forests(terms: Sequence[tuple[float, FloatForest]]) -> FloatForest:
-    """Merge single-output forests into one whose score is their weighted sum."""
+    """Merge single-output forests without flags into one whose score is their weighted sum."""
     base, parts, nodes = np.zeros(1), [], 0
     for weight, forest in terms:
         base += weight * forest.base

@@ -1,126 +1,48 @@
-"""Reads a fitted scikit-learn estimator as a float model."""
+"""Reads a fitted estimator as a float model: one of scikit-learn, LightGBM or XGBoost."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import issparse
-from sklearn import config_context, dummy, ensemble, linear_model, preprocessing, svm, tree
+from sklearn import dummy, linear_model, svm
 from sklearn.base import is_classifier, is_regressor
 from sklearn.exceptions import NotFittedError
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_array, check_is_fitted
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.utils.validation import check_is_fitted
 
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Head
+from lakeml.models import boosters, from_lightgbm, raw_trees, sklearn_nets
 from lakeml.models.agreement import margins, matches
-from lakeml.models.arrays import Columns, Floats, Ints, as_floats
-from lakeml.models.floating import FloatDense, FloatForest, FloatModel, FloatNet
-from lakeml.models.original import Original
+from lakeml.models.arrays import Columns, Floats, Rows, as_floats
+from lakeml.models.floating import FloatNet
+from lakeml.models.from_treelite import Booster
+from lakeml.models.missing import completed
+from lakeml.models.nodes import in_turns, joined
+from lakeml.models.original import Original, booster_library
+from lakeml.models.preprocessing import Preprocessing, steps_of, used_places
+from lakeml.models.raw_trees import Ensemble
 from lakeml.models.reference import decide
-from lakeml.models.thresholds import on_raw_features
-from lakeml.models.trees import LEAF_BITS
+from lakeml.models.sklearn_trees import AVERAGED, BOOSTED, HISTOGRAM, break_ties, read_trees
 from lakeml.ui.progress import note
 
-_SCALERS = (
-    preprocessing.StandardScaler,
-    preprocessing.MinMaxScaler,
-    preprocessing.MaxAbsScaler,
-    preprocessing.RobustScaler,
-)
-_TREES = (tree.DecisionTreeClassifier, tree.DecisionTreeRegressor)
-_AVERAGED = (
-    ensemble.RandomForestClassifier,
-    ensemble.RandomForestRegressor,
-    ensemble.ExtraTreesClassifier,
-    ensemble.ExtraTreesRegressor,
-)
-_BOOSTED = (ensemble.GradientBoostingClassifier, ensemble.GradientBoostingRegressor)
-_HISTOGRAM = (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor)
-_ACTIVATIONS = {"logistic": "sigmoid"}
 # Rounding may flip a decision whose margin is below this share of the median margin.
 _ROUNDING = 1e-3
-
-
-@dataclass(frozen=True)
-class _Tree:
-    """One tree's nodes, whichever kind of estimator it came from."""
-
-    is_leaf: np.ndarray
-    left: Ints
-    right: Ints
-    input: Ints
-    threshold: Floats
-    value: Floats
-
-
-def _read_tree(fitted: Any, weight: float) -> _Tree:
-    nodes = fitted.tree_
-    value = nodes.value[:, 0] * weight
-    if value.shape[1] == 2:
-        value = value[:, 1:] - value[:, :1]
-    elif is_classifier(fitted) and value.shape[1] == 1:
-        value = np.zeros_like(value)
-    children = (nodes.children_left, nodes.children_right)
-    return _Tree(nodes.children_left < 0, *children, nodes.feature, nodes.threshold, value)
-
-
-def _read_histogram_tree(predictor: Any) -> _Tree:
-    nodes = predictor.nodes
-    members = (nodes[name] for name in ("left", "right", "feature_idx", "num_threshold"))
-    left, right, input, threshold = members
-    return _Tree(nodes["is_leaf"] > 0, left, right, input, threshold, nodes["value"][:, None])
-
-
-def _forest(trees: list[_Tree], outputs: int) -> FloatForest:
-    """Lay out the trees breadth first, so that a node's two children are adjacent."""
-    roots, parts, count = [], [], 0
-    for nodes in trees:
-        roots.append(count)
-        level = np.array([0])
-        while len(level):
-            is_leaf, own = nodes.is_leaf[level], count + np.arange(len(level))
-            count += len(level)
-            left = np.where(is_leaf, own, count + 2 * (np.cumsum(~is_leaf) - 1))
-            threshold = np.where(is_leaf, np.inf, nodes.threshold[level])
-            value = nodes.value[level] * is_leaf[:, None]
-            parts.append((threshold, left, np.where(is_leaf, 0, nodes.input[level]), value))
-            inner = level[~is_leaf]
-            level = np.column_stack([nodes.left[inner], nodes.right[inner]]).ravel()
-    return FloatForest(
-        np.zeros(outputs), np.array(roots), *map(np.concatenate, zip(*parts, strict=True))
-    )
-
-
-def _boosted(estimator: Any, trees: list[_Tree], inputs: int) -> FloatForest:
-    """Build a boosted forest. Its base is the raw prediction for any row, minus the trees' sum."""
-    row = np.zeros((1, inputs))
-    raw = estimator.decision_function(row) if is_classifier(estimator) else estimator.predict(row)
-    forest = _forest(trees, raw.size)
-    return replace(forest, base=raw.ravel() - forest.scores(row)[0])
-
-
-def _break_ties(forest: FloatForest, preference: Floats) -> FloatForest:
-    """Bias the scores by slightly more than the leaves' rounding error, to settle ties."""
-    rounding = (len(forest.root) + 2) * np.abs(forest.value).max() / 2**LEAF_BITS
-    return replace(forest, base=forest.base + rounding * preference)
 
 
 def _unsupported_setting(estimator: Any) -> str | None:
     """Return a setting that the engine cannot reproduce, with advice, or None if there is none."""
     get = vars(estimator).get
-    if isinstance(estimator, _BOOSTED):
+    if isinstance(estimator, BOOSTED):
         start = estimator.init_
         is_dummy = isinstance(start, dummy.DummyClassifier | dummy.DummyRegressor)
         if start != "zero" and (not is_dummy or start.strategy == "stratified"):
             return f"init={start!r}, whose prediction differs from row to row: leave init out"
-    if get("is_categorical_") is not None:
-        return "categorical_features: encode those features as numbers"
     if get("loss") in ("poisson", "gamma"):
         return f"loss={estimator.loss!r}: use the default loss, on the target's logarithm"
     if isinstance(estimator, linear_model.PoissonRegressor | linear_model.GammaRegressor) or (
@@ -133,78 +55,16 @@ def _unsupported_setting(estimator: Any) -> str | None:
             return f"kernel={estimator.kernel!r}: use kernel='linear', or an MLP"
         if len(get("classes_", ())) > 2:
             return "one-versus-one votes among several classes: use LinearSVC"
+    if isinstance(estimator, OneVsRestClassifier):
+        if estimator.multilabel_:
+            return "several labels for each row: fit one model for each"
+        if any(steps_of(member) != [member] for member in estimator.estimators_):
+            return "a pipeline or a search inside it: put it inside those instead"
+        if not is_classifier(estimator.estimator):
+            return "a regressor inside it: use a classifier"
     if get("activation") == "identity":
         return "activation='identity': use a linear model"
     return None
-
-
-def _convert(estimator: Any, inputs: int) -> FloatModel:
-    if isinstance(estimator, _TREES + _AVERAGED):
-        fitted = getattr(estimator, "estimators_", [estimator])
-        trees = [_read_tree(member, 1 / len(fitted)) for member in fitted]
-        forest = _forest(trees, trees[0].value.shape[1])
-        if is_regressor(estimator) or len(trees) == 1:
-            return forest
-        return _break_ties(forest, -np.arange(1.0, forest.outputs + 1))
-    if isinstance(estimator, _BOOSTED):
-        trees = [_read_tree(stage, estimator.learning_rate) for stage in estimator.estimators_.flat]
-        forest = _boosted(estimator, trees, inputs)
-        # Unlike the others, this classifier gives a score of 0 to the second class.
-        is_binary = is_classifier(estimator) and forest.outputs == 1
-        return _break_ties(forest, np.ones(1)) if is_binary else forest
-    if isinstance(estimator, _HISTOGRAM):
-        # scikit-learn has no public accessor for these trees.
-        trees = [_read_histogram_tree(nodes) for step in estimator._predictors for nodes in step]
-        return _boosted(estimator, trees, inputs)
-    if hasattr(estimator, "coefs_"):
-        activation = _ACTIVATIONS.get(estimator.activation, estimator.activation)
-        pairs = zip(estimator.coefs_, estimator.intercepts_, strict=True)
-        *hidden, last = (
-            FloatDense(weights.T.astype(float), bias.astype(float), activation)
-            for weights, bias in pairs
-        )
-        return FloatNet.plain([*hidden, replace(last, activation="none")])
-    if hasattr(estimator, "coef_"):
-        dense = estimator.coef_.toarray() if issparse(estimator.coef_) else estimator.coef_
-        weights = np.atleast_2d(dense).astype(np.float64)
-        return FloatNet.plain([FloatDense(weights, np.zeros(len(weights)) + estimator.intercept_)])
-    raise LakemlError(
-        f"cannot quantize {type(estimator).__name__}: use a linear model, an MLP, a decision tree, "
-        "a random forest or gradient boosting in its place"
-    )
-
-
-def _is_logarithm(step: Any) -> bool:
-    return getattr(step, "func", None) is np.log1p and not step.kw_args
-
-
-def _check_steps(steps: list[Any]) -> None:
-    for index, step in enumerate(steps):
-        if getattr(step, "clip", False):
-            raise LakemlError(f"cannot quantize a {type(step).__name__} that clips: set clip=False")
-        if not (type(step) in _SCALERS or (index == 0 and _is_logarithm(step))):
-            raise LakemlError(
-                f"cannot quantize {type(step).__name__} in a pipeline: use scalers in its place, "
-                "after an optional FunctionTransformer(np.log1p)"
-            )
-
-
-def _with_input_scaling(net: FloatNet, steps: list[Any]) -> FloatNet:
-    """Fold a pipeline's earlier steps into the network's input scaling."""
-    offset, scale = net.offset, net.scale
-    for step in steps:
-        if not _is_logarithm(step):
-            zero, far = step.inverse_transform(np.outer([0, 2.0**60], np.ones(len(offset))))
-            offset, scale = offset + zero * scale, scale * (far - zero) / 2**60
-    return replace(net, offset=offset, scale=scale, log=net.log | any(map(_is_logarithm, steps)))
-
-
-def _steps(estimator: Any) -> list[Any]:
-    """Return the steps of an estimator, with pipelines and searches unwrapped."""
-    estimator = getattr(estimator, "best_estimator_", estimator)
-    if isinstance(estimator, Pipeline):
-        return [inner for _, step in estimator.steps for inner in _steps(step)]
-    return [] if estimator in (None, "passthrough") else [estimator]
 
 
 @contextmanager
@@ -212,27 +72,8 @@ def _without_warnings() -> Iterator[None]:
     """Suppress the warnings that lakeml's own synthetic rows would cause."""
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.filterwarnings("ignore", "X (does not have valid|has) feature names")
+        warnings.filterwarnings("ignore", "Found unknown categories|Skipping features without")
         yield
-
-
-def _table(estimator: Any, columns: Columns) -> Any:
-    """Return rows in the form that the estimator was fitted on, keeping each column's dtype."""
-    names = getattr(estimator, "feature_names_in_", None)
-    if names is None and len({column.dtype for column in columns}) == 1:
-        return np.column_stack(columns)
-    return pd.DataFrame(
-        dict(zip(range(len(columns)) if names is None else names, columns, strict=True))
-    )
-
-
-def _transformed_rows(estimator: Any, columns: Columns) -> np.ndarray:
-    *before, last = _steps(estimator)
-    rows = _table(estimator, columns)
-    with config_context(assume_finite=True):
-        for step in before:
-            rows = step.transform(rows)
-        dtype = np.float64 if isinstance(last, _HISTOGRAM) else np.float32
-        return np.asarray(check_array(rows, dtype=dtype))
 
 
 def _check_conversion(
@@ -251,16 +92,17 @@ def _check_conversion(
         )
 
 
-def _predict(estimator: Any, model: FloatModel, head: Head, columns: Columns) -> np.ndarray:
+def _predict(estimator: Any, steps: Preprocessing, original: Original, rows: Columns) -> np.ndarray:
     """Return the estimator's own decisions: indices into its classes, or numbers."""
-    last = _steps(estimator)[-1]
+    last, head = steps_of(estimator)[-1], original.head
     name = type(last).__name__
     try:
         with _without_warnings():
-            expected = np.asarray(estimator.predict(_table(estimator, columns)))
+            expected = np.asarray(estimator.predict(steps.table(rows)))
     except ValueError as error:
-        raise LakemlError(f"the {name} cannot predict these rows: {error}") from error
-    if expected.size != len(columns[0]):
+        why = str(error).partition("\n")[0]
+        raise LakemlError(f"the {name} cannot predict these rows: {why}") from error
+    if expected.size != len(rows[0]):
         raise LakemlError(f"cannot quantize a {name} with several targets: fit one for each")
     if head == Head.REGRESSION:
         expected = expected.ravel().astype(
@@ -270,46 +112,133 @@ def _predict(estimator: Any, model: FloatModel, head: Head, columns: Columns) ->
         expected = pd.Index(last.classes_).get_indexer(pd.Index(expected.ravel())).astype(np.int16)
         if expected.min() < 0:
             raise LakemlError(f"cannot quantize this {name}: it predicts more than its classes_")
-    if isinstance(model, FloatNet):
-        _check_conversion(name, model, head, as_floats(columns), expected)
+    if isinstance(net := original.floating, FloatNet):
+        _check_conversion(name, net, head, as_floats(completed(rows, original.missing)), expected)
     return expected
 
 
-def _check_estimator(estimator: Any, inputs: int) -> None:
-    *before, last = _steps(estimator)
+def _boosted_predict(booster: Booster, steps: Preprocessing, rows: Columns) -> np.ndarray:
+    assert booster.predict
+    with _without_warnings():
+        return booster.predict(steps.transform(rows))
+
+
+def _check_estimator(last: Any) -> None:
     name = type(last).__name__
+    if name == "Booster" and booster_library(last):
+        return
     try:
         check_is_fitted(last)
     except (NotFittedError, TypeError):
         raise LakemlError(f"cannot quantize this {name}: fit it first") from None
-    if (takes := getattr(estimator, "n_features_in_", inputs)) != inputs:
-        raise LakemlError(f"the {name} takes {takes} inputs, and gets {inputs}")
+    if booster_library(last):
+        return
     if not is_classifier(last) and not is_regressor(last):
         raise LakemlError(f"cannot quantize {name}: use a classifier or a regressor in its place")
-    if isinstance(last, _TREES + _AVERAGED) and last.n_outputs_ > 1:
+    if isinstance(last, AVERAGED) and last.n_outputs_ > 1:
         raise LakemlError(f"cannot quantize a {name} with several targets: fit one for each")
     if setting := _unsupported_setting(last):
         raise LakemlError(f"cannot quantize a {name} with {setting}")
-    _check_steps(before)
+    if isinstance(last, OneVsRestClassifier):
+        for member in last.estimators_:
+            _check_estimator(member)
 
 
-def from_sklearn(estimator: Any, dtypes: list[np.dtype[Any]]) -> Original:
-    """Convert an estimator whose features have these dtypes. Decisions index its ``classes_``."""
-    _check_estimator(estimator, len(dtypes))
-    *before, last = _steps(estimator)
-    last_left = None
+def fitted_names(estimator: Any, rows: Rows) -> list[str] | None:
+    """Return the names of the columns that an estimator was fitted on and reads, if it has any."""
+    first, *_ = steps_of(estimator) or [None]
+    names = getattr(first, "feature_names_in_", None)
+    if (library := booster_library(first)) and type(first).__name__ == "Booster":
+        names = first.feature_name() if library == "lightgbm" else first.feature_names
+    if names is None:
+        return None
+    if library == "lightgbm":
+        return from_lightgbm.feature_names(names, getattr(rows, "columns", ()))
+    return [str(names[place]) for place in used_places(first) or range(len(names))]
+
+
+def _preprocessing(estimator: Any, inputs: int, rows: Rows) -> Preprocessing:
+    *before, last = steps = steps_of(estimator)
+    takes = getattr(steps[0], "n_features_in_", inputs)
+    if inputs not in (takes, len(used_places(steps[0]) or ())):
+        raise LakemlError(f"the {type(last).__name__} takes {takes} inputs, and gets {inputs}")
+    names = getattr(steps[0], "feature_names_in_", None)
+    if booster_library(steps[0]):
+        # A booster takes either form, and LightGBM rounds large integers differently in each.
+        names = [f"x{index}" for index in range(inputs)] if hasattr(rows, "columns") else None
+    return Preprocessing.of(before, names, inputs)
+
+
+def _read_booster(fitted: Any, steps: Preprocessing, categorical: Sequence[int]) -> Booster:
+    example = steps.transform(list(np.ones((steps.inputs, 1))))
+    places = [] if steps.steps else categorical
+    booster = boosters.read_object(fitted, booster_library(fitted) or "", example, places)
+    name, is_number = type(fitted).__name__, booster.head == Head.REGRESSION
+    if name != "Booster" and (is_classifier(fitted) if is_number else is_regressor(fitted)):
+        raise LakemlError(
+            f"cannot quantize a {name} with the objective of a "
+            f"{'regression' if is_number else 'classifier'}: choose one of its own kind"
+        )
+    return booster
+
+
+def _one_versus_rest(members: list[Any], steps: Preprocessing) -> Ensemble:
+    """Return the trees of several binary classifiers as one ensemble, with a score for each."""
+    if booster_library(members[0]):
+        parts = [_read_booster(member, steps, ()).ensemble for member in members]
+        if any(part.coded for part in parts):
+            raise LakemlError(
+                "cannot quantize a OneVsRestClassifier of boosters on pandas categoricals: use "
+                "the booster's own objective for several classes"
+            )
+    else:
+        parts = [read_trees(member, settles_ties=False) for member in members]
+    each = [part.nodes for part in parts]
+    nodes = replace(joined(each), base=np.concatenate([nodes.base for nodes in each]))
+    nodes = in_turns(nodes, np.repeat(np.arange(len(each)), [len(nodes.root) for nodes in each]))
+    if len(each) > 1 and isinstance(members[0], AVERAGED):
+        nodes = break_ties(nodes, -np.arange(1.0, len(each) + 1))
+    return replace(parts[0], nodes=nodes)
+
+
+def _convert(estimator: Any, steps: Preprocessing, dtypes: list[np.dtype[Any]]) -> Original:
+    last = steps_of(estimator)[-1]
+    members = last.estimators_ if isinstance(last, OneVsRestClassifier) else [last]
+    if isinstance(members[0], AVERAGED + BOOSTED + HISTOGRAM) or booster_library(members[0]):
+        is_single = len(members) == 1 and not booster_library(members[0])
+        ensemble = read_trees(members[0]) if is_single else _one_versus_rest(members, steps)
+        # Histogram-based boosting encodes its categories in a step of its own.
+        encoder = getattr(members[0], "_preprocessor", None)
+        all_steps = steps.then(encoder) if encoder else steps
+        forest, last_left, rules = raw_trees.on_raw_features(ensemble, all_steps, dtypes)
+        original = replace(Original.of(forest, Head.BINARY), last_left=last_left, missing=rules)
+    else:
+        layers = sklearn_nets.side_by_side([sklearn_nets.read_layers(one) for one in members])
+        net, rules = sklearn_nets.on_raw_features(layers, steps)
+        original = replace(Original.of(net, Head.BINARY), has_log1p=net.log.any(), missing=rules)
+    head = Head.MULTICLASS if original.floating.outputs > 1 else Head.BINARY
+    original = replace(original, head=Head.REGRESSION if is_regressor(last) else head)
+    return replace(original, decide=partial(_predict, estimator, steps, original))
+
+
+def from_sklearn(
+    estimator: Any, dtypes: list[np.dtype[Any]], rows: Rows = None, categorical: Sequence[int] = ()
+) -> Original:
+    """Convert an estimator whose features have these dtypes. Decisions index its ``classes_``.
+
+    ``rows`` are as the user gave them, with pandas categoricals as the features ``categorical``.
+    """
+    last = steps_of(estimator)[-1]
+    _check_estimator(last)
     with _without_warnings():
-        model = _convert(last, len(dtypes))
-        if isinstance(model, FloatNet):
-            model = _with_input_scaling(model, before)
+        steps = _preprocessing(estimator, len(dtypes), rows)
+        if booster_library(last):
+            booster = _read_booster(last, steps, categorical)
+            original = boosters.as_original(booster, steps, dtypes)
+            original = replace(original, decide=partial(_boosted_predict, booster, steps))
         else:
-            is_logged = any(map(_is_logarithm, before))
-            transform = partial(_transformed_rows, estimator)
-            model, last_left = on_raw_features(model, transform, dtypes, is_logged)
+            original = _convert(estimator, steps, dtypes)
     classes = np.asarray(getattr(last, "classes_", []))
     if classes.tolist() != list(range(len(classes))):
         note(f"The model predicts indices from 0, which stand for the classes {classes.tolist()}")
-    head = Head.MULTICLASS if model.outputs > 1 else Head.BINARY
-    head = Head.REGRESSION if is_regressor(last) else head
-    has_log1p = isinstance(model, FloatNet) and bool(model.log.any())
-    return Original(model, head, partial(_predict, estimator, model, head), last_left, has_log1p)
+    return original

@@ -1,5 +1,6 @@
 """A quantized model, together with the float network that it came from."""
 
+import itertools
 import math
 import struct
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ from lakeml.models.estimate_table import format_estimates
 from lakeml.models.fallback import make_fallback
 from lakeml.models.floating import FloatGraph, FloatNet, FloatNetwork
 from lakeml.models.graph.calibrate import check_indices
+from lakeml.models.integer import Forest
+from lakeml.models.missing import fill_values
 from lakeml.system.files import PathLike, replacing
 from lakeml.ui.notebook import as_html
 
@@ -68,7 +71,9 @@ class Model:
     @property
     def _predicts_logarithm(self) -> bool:
         training = self.provenance.get("training")
-        return isinstance(training, dict) and training.get("loss") in LOGARITHMIC_LOSSES
+        if isinstance(training, dict) and training.get("loss") in LOGARITHMIC_LOSSES:
+            return True
+        return self.provenance.get("log_link") is True
 
     @property
     def id(self) -> str:
@@ -79,6 +84,16 @@ class Model:
     def features(self) -> list[str]:
         """The names of the input features, in order."""
         return list(self.parts.integer.features)
+
+    @property
+    def may_be_missing(self) -> list[str]:
+        """The features in which the model takes a missing value: NaN, None or ``pd.NA``."""
+        return list(itertools.compress(self.features, self._takes_missing))
+
+    @property
+    def _takes_missing(self) -> np.ndarray:
+        fills = self.parts.integer.fills
+        return fills.is_taken if fills else np.zeros(self.engine.inputs, bool)
 
     @property
     def precision(self) -> str:
@@ -107,7 +122,7 @@ class Model:
         return np.concatenate([self.outputs(part)[1] for part in self._inputs(rows)])
 
     def to_label_units(self, predictions: np.ndarray) -> np.ndarray:
-        """Exponentiate predictions if the model was trained with the Poisson or gamma loss."""
+        """Exponentiate predictions if the model has a logarithmic link, as the Poisson loss has."""
         # The limit keeps the square of an error finite.
         return np.exp(np.clip(predictions, -300, 300)) if self._predicts_logarithm else predictions
 
@@ -160,12 +175,20 @@ class Model:
             raise LakemlError(f"model {self.id} is made of trees, and has no network: fit it again")
         return self.parts.floating
 
+    def _columns(self, rows: Rows) -> Columns:
+        return columns_of(rows, self.features, self._takes_missing)
+
     def _chunks(self, rows: Rows) -> Iterator[Columns]:
-        return arrays.chunks(columns_of(rows, self.features))
+        return arrays.chunks(self._columns(rows))
+
+    def _floats(self, columns: Columns) -> Floats:
+        """Return rows as the float model takes them, which for a network is with fill values."""
+        rows = as_floats(columns)
+        return np.where(np.isnan(rows), fill_values(self.parts.integer), rows)
 
     def _inputs(self, rows: Rows) -> Iterator[Columns]:
         """Return the rows in chunks. Raise if a feature under log1p is negative."""
-        columns = columns_of(rows, self.features)
+        columns = self._columns(rows)
         if self.provenance.get("log1p") is True:
             arrays.check_log1p(columns, self.features, self.parts.integer.inputs.log > 0)
         if isinstance(self.parts.floating, FloatGraph):
@@ -176,7 +199,8 @@ class Model:
         inputs = self.parts.integer.inputs
         outside = arrays.unrepresentable(columns, inputs.decimals)
         if self.engine.has_range:
-            outside |= reference.out_of_range(inputs, as_fixed(columns, inputs.decimals))
+            fixed = as_fixed(columns, inputs.decimals)
+            outside |= reference.out_of_range(inputs, fixed) & (fixed != abi.MISSING)
         return outside
 
     def engine_outputs(self, columns: Columns) -> tuple[np.ndarray, Floats, np.ndarray]:
@@ -203,19 +227,26 @@ class Model:
         decisions, scores, beyond = self.engine_outputs(columns)
         beyond |= arrays.unrepresentable(columns, integer.inputs.decimals).any(axis=1)
         if beyond.any():
-            scores[beyond] = self.parts.floating.scores(as_floats(columns)[beyond])
+            scores[beyond] = self.parts.floating.scores(self._floats(columns)[beyond])
             decisions[beyond] = reference.decide(integer.head, scores[beyond])
         return decisions, scores
 
     def fixed_point(self, rows: Rows) -> Ints:
         """Return the rows as the fixed-point integers that the engine takes."""
-        return as_fixed(columns_of(rows, self.features), self.parts.integer.inputs.decimals)
+        return as_fixed(self._columns(rows), self.parts.integer.inputs.decimals)
 
     def predict_float(self, rows: Rows) -> np.ndarray:
         """Return the prediction of the float model, before quantization, for each row."""
         head, scores = self.parts.integer.head, self.parts.floating.scores
-        parts = (as_floats(part) for part in self._inputs(rows))
+        parts = (self._floats(part) for part in self._inputs(rows))
         return np.concatenate([reference.decide(head, scores(part)) for part in parts])
+
+    def _special_features(self) -> dict[str, list[str]]:
+        first, categorical = self.parts.integer.layers[0], []
+        if isinstance(first, Forest) and first.flags is not None:
+            tested = np.unique(first.input[first.flags & abi.BRANCH_CATEGORICAL > 0])
+            categorical = [self.features[index] for index in tested]
+        return {"categorical": categorical, "may be missing": self.may_be_missing}
 
     def summary(self) -> dict[str, str]:
         """Return the model's shape, cost, features and provenance as labelled text."""
@@ -225,6 +256,7 @@ class Model:
             "model": repr(self).strip("<>").removeprefix("Model "),
             "cost": f"{self.engine.cost:,} multiply-adds; an image of {len(self.image):,} bytes",
             "features": ", ".join(self.features),
+            **{key: ", ".join(names) for key, names in self._special_features().items() if names},
             **{key: _flat(value) for key, value in self.provenance.items() if key != "task_keys"},
             **({"off_policy": format_estimates(estimates)} if estimates else {}),
         } | ({"probe": f"{probe.get('name')}, on {_probed(probe)}"} if probe else {})

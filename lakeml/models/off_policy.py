@@ -44,7 +44,8 @@ class RewardModel:
 
     def _inputs(self, rows: Split, taken: Ints) -> Floats:
         # These trees draw their thresholds uniformly, which suits no heavy-tailed feature.
-        return np.hstack([signed_log(rows.x.to_numpy(np.float64)), np.eye(self._actions)[taken]])
+        features = signed_log(rows.x.to_numpy(np.float64, na_value=np.nan))
+        return np.hstack([features, np.eye(self._actions)[taken]])
 
     def doubly_robust(self, rows: Split) -> Floats:
         """Return an unbiased reward for every row and action. Fit the model on other rows.

@@ -20,11 +20,12 @@ from lakeml.models.graph.calibrate import check_indices, input_layer
 from lakeml.models.graph.fallback import make_graph_fallback
 from lakeml.models.graph.rounding import check_graph_limits, round_graph
 from lakeml.models.integer import IntegerNet
+from lakeml.models.missing import completed, rows_with_gaps, with_filled_rows, with_fills
 from lakeml.models.model import Model
 from lakeml.models.original import Original
 from lakeml.models.rounding import PRECISIONS, round_net
 from lakeml.models.store import Parts
-from lakeml.models.trees import centre_leaves, round_forest
+from lakeml.models.trees import centre_leaves, round_forest, taking_missing
 from lakeml.ui.progress import note
 
 _CALIBRATION_ROWS = 50_000
@@ -61,16 +62,18 @@ class Quantization:
         labels: np.ndarray | None = None,
     ) -> Model:
         """Quantize the model on ``columns``; measure its agreement on those and ``held_out``."""
-        floating = self.original.floating
+        floating, missing = self.original.floating, self.original.missing
         tables = [columns] if held_out is None else [columns, held_out]
         if isinstance(floating, FloatNetwork):
             _check_limits(floating, tables, self.features)
             for table in tables:
                 check_log1p(table, self.features, floating.log & self.original.has_log1p)
+            tables += [rows_with_gaps(columns, missing)] if missing else []
         expected = np.concatenate([self.original.decide(rows) for rows in _chunks(tables)])
-        chosen = _sample(columns)
-        sample = [column[chosen] for column in columns]
-        fractions, head, unanswered = have_fractions(tables), self.original.head, 0
+        complete = [completed(table, missing) for table in tables]
+        chosen = _sample(complete[0])
+        sample = [column[chosen] for column in complete[0]]
+        fractions, head, unanswered = have_fractions(complete), self.original.head, 0
 
         tried: dict[str, Agreement] = {}
         if isinstance(floating, FloatForest):
@@ -97,6 +100,8 @@ class Quantization:
             )
         if self.original.has_log1p:
             model.provenance["log1p"] = True
+        if self.original.is_logarithm:
+            model.provenance["log_link"] = True
         model.provenance["quantization"] = {
             "rows": len(expected),
             "agreement": {name: result.share for name, result in tried.items()},
@@ -127,7 +132,9 @@ class Quantization:
         precision: str,
         labels: np.ndarray | None,
     ) -> Model:
-        typical = _typical(sample, self.features, net)
+        missing = self.original.missing
+        typical = with_filled_rows(_typical(sample, self.features, net), missing)
+        labels = None if labels is None else np.resize(labels, len(typical[0]))
         head, chosen = self.original.head, PRECISIONS[precision]
         settings = self.features, typical, fractions, head, chosen, self.bounds
         if isinstance(net, FloatGraph):
@@ -156,7 +163,7 @@ class Quantization:
             fixed = as_fixed(typical, integer.inputs.decimals)
             scores = net.scores(as_floats(typical))
             integer = fine_tune(integer, unit, fixed, scores, labels, self.aware_epochs)
-        integer = replace(integer, fallback=fallback)
+        integer = with_fills(replace(integer, fallback=fallback), missing)
         model = Model(Parts(integer, stored, precision, unit, {}))
         if fallback.margin and not model.engine.has_fallback:
             raise LakemlError(
@@ -168,8 +175,10 @@ class Quantization:
     def _forest(self, forest: FloatForest, sample: Columns, fractions: np.ndarray) -> Model:
         typical = without_outliers(sample, self.features, np.zeros(len(sample), bool))
         head, last_left = self.original.head, self.original.last_left
+        missing = self.original.missing
+        forest = taking_missing(forest, missing.is_taken if missing else np.zeros_like(fractions))
         integer, unit = round_forest(forest, self.features, typical, fractions, head, last_left)
-        return Model(Parts(integer, forest, "exact", unit, {}))
+        return Model(Parts(with_fills(integer, missing), forest, "exact", unit, {}))
 
     def _measure_forest(
         self, model: Model, tables: list[Columns], expected: np.ndarray, precision: str
@@ -178,7 +187,7 @@ class Quantization:
         head, decisions, ties = self.original.head, [], []
         for chunk_decisions, scores, _ in map(model.engine_outputs, _chunks(tables)):
             decisions.append(chunk_decisions)
-            ties.append(margins(scores) <= _TIED)
+            ties.append(margins(scores) <= max(_TIED, self.original.rounding))
         actual = np.concatenate(decisions)
         agreement = Agreement.of(head, actual, expected, is_exact=True)
         if not agreement.differing:

@@ -1,5 +1,6 @@
 """Reads the weights that other projects have published as text, and quantizes them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from lakeml.data.rows import read_numbers, read_rows
 from lakeml.data.text import NO_HINTS, Hints
 from lakeml.errors import LakemlError
 from lakeml.kernel.abi import Head
-from lakeml.models.arrays import Columns, Floats, columns_of
+from lakeml.models.arrays import Columns, Floats, as_floats, columns_of
 from lakeml.models.floating import FloatDense, FloatNet
 from lakeml.models.model import Model
 from lakeml.models.original import Original
@@ -61,19 +62,27 @@ def read_dense(
     return FloatDense(matrix.T if by_input else matrix, vector, activation)
 
 
-def read_columns(path: Path, features: list[str], hints: Hints = NO_HINTS) -> Columns:
+def read_columns(
+    path: Path, features: list[str], hints: Hints = NO_HINTS, may_be_missing: Sequence[str] = ()
+) -> Columns:
     """Read the features of about the first million rows of a trace or a text table."""
     batches, count = [], 0
-    for batch in read_rows(path, features, hints):
+    for batch in read_rows(path, features, hints, may_be_missing):
         try:
-            batches.append(columns_of(batch, features))
+            batches.append(columns_of(batch, features, np.isin(features, may_be_missing)))
         except LakemlError as error:
             raise LakemlError(f"{path}: {error}") from error
         if (count := count + len(batch)) >= _MAX_ROWS:
             break
     if count < 2:
         raise LakemlError(f"{path}: has {count} rows, and calibration should have thousands")
-    return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+    return [_joined(parts) for parts in zip(*batches, strict=True)]
+
+
+def _joined(parts: tuple[np.ndarray, ...]) -> np.ndarray:
+    if any(part.dtype.kind == "f" for part in parts):
+        return np.concatenate([p if p.dtype.kind == "f" else as_floats([p])[:, 0] for p in parts])
+    return np.concatenate(parts)
 
 
 def convert(published: Published, rows: Path, precision: str, hints: Hints = NO_HINTS) -> Model:

@@ -5,13 +5,11 @@ bisection instead, through the estimator's own transforms and in the types that 
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from lakeml.models.arrays import Columns, Floats, Ints, as_fixed, chunks
-from lakeml.models.floating import FloatForest
 
 # Takes raw columns, and gives the matrix that the trees compare with their thresholds. Each
 # output must rise with its own column, and depend on no other.
@@ -34,14 +32,17 @@ def _ends(dtype: np.dtype[Any], is_logged: bool) -> tuple[int, int]:
     if dtype.kind == "b":
         return 0, 1
     if dtype.kind != "f":
-        return 0 if is_logged else int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+        # The very lowest integer is the missing value.
+        return 0 if is_logged else max(int(np.iinfo(dtype).min), 1 - 2**63), int(
+            np.iinfo(dtype).max
+        )
     largest = min(_FARTHEST, float(np.finfo(dtype).max))
     one, highest = np.array([1, largest], dtype).view(f"i{dtype.itemsize}").tolist()
     return 1 - one if is_logged else -highest, highest
 
 
 def _bisect(
-    thresholds: Floats, transform: Transform, dtypes: list[np.dtype[Any]], is_logged: bool
+    thresholds: Floats, transform: Transform, dtypes: list[np.dtype[Any]], is_logged: list[bool]
 ) -> tuple[Ints, Floats, Floats]:
     """Return the rank of the last value that goes left, that value, and the first to go right.
 
@@ -54,7 +55,7 @@ def _bisect(
     def goes_left(ranks: Ints) -> np.ndarray:
         return np.asarray(transform(columns(ranks)) <= thresholds)
 
-    ends = np.array([_ends(dtype, is_logged) for dtype in dtypes]).T
+    ends = np.array(list(map(_ends, dtypes, is_logged))).T
     low, high = (np.tile(end, (len(thresholds), 1)) for end in ends)
     all_right, all_left = ~goes_left(low), goes_left(high)
     low, high = np.where(all_left, high, low), np.where(all_right, low, high)
@@ -67,7 +68,7 @@ def _bisect(
 
 
 def _invert(
-    thresholds: Floats, transform: Transform, dtypes: list[np.dtype[Any]], is_logged: bool
+    thresholds: Floats, transform: Transform, dtypes: list[np.dtype[Any]], is_logged: list[bool]
 ) -> tuple[Floats, Ints]:
     """Return the last double that goes left of each threshold, and the last integer that does."""
     doubles = [np.dtype(np.float64)] * len(dtypes)
@@ -79,26 +80,28 @@ def _invert(
         raw = np.maximum(np.minimum(raw, np.nextafter(first, -np.inf)), last)
     raw = np.where(raw < _FARTHEST, raw, np.inf)
     floors = as_fixed(list(np.floor(raw).T), np.zeros(len(dtypes), np.int64))
+    floors[raw >= 2**63], floors[raw < -(2**63)] = 2**63 - 1, -(2**63)
     is_integer = np.array([dtype.kind != "f" for dtype in dtypes])
     return raw, np.where(is_integer & np.isfinite(last) & np.isfinite(first), rank, floors)
 
 
-def on_raw_features(
-    forest: FloatForest, transform: Transform, dtypes: list[np.dtype[Any]], is_logged: bool
-) -> tuple[FloatForest, Ints]:
-    """Return the forest that reads raw features, and each branch's last integer that goes left."""
-    threshold, last_left = forest.threshold.copy(), np.full(len(forest.left), 2**63 - 1)
-    splits = np.flatnonzero(np.isfinite(threshold))
-    if not len(splits):
-        return forest, last_left
+def raw_thresholds(
+    thresholds: Floats,
+    feature: Ints,
+    transform: Transform,
+    dtypes: list[np.dtype[Any]],
+    is_logged: list[bool],
+) -> tuple[Floats, Ints]:
+    """Return the last double and the last integer of a ``feature`` that go left of a threshold."""
+    if not len(thresholds):
+        return thresholds, feature
     # Each feature's distinct thresholds fill a column, so that one transform tries them all.
-    feature, row, distinct = forest.input[splits], np.empty(len(splits), np.int64), []
+    row, distinct = np.empty(len(thresholds), np.int64), []
     for index in range(len(dtypes)):
         own = feature == index
-        values, row[own] = np.unique(threshold[splits[own]], return_inverse=True)
+        values, row[own] = np.unique(thresholds[own], return_inverse=True)
         distinct.append(values)
     table = [np.resize(values, row.max() + 1) for values in distinct]
     parts = [_invert(np.column_stack(part), transform, dtypes, is_logged) for part in chunks(table)]
     raw, whole = map(np.concatenate, zip(*parts, strict=True))
-    threshold[splits], last_left[splits] = raw[row, feature], whole[row, feature]
-    return replace(forest, threshold=threshold), last_left
+    return raw[row, feature], whole[row, feature]

@@ -23,6 +23,7 @@ from lakeml.models import bandit
 from lakeml.models.arrays import CHUNK_ROWS, Floats, as_floats, chunks, columns_of
 from lakeml.models.curves import curves
 from lakeml.models.floating import FloatDense, FloatNet, signed_log
+from lakeml.models.imputation import imputed, imputing, medians
 from lakeml.models.model import LOGARITHMIC_LOSSES, Model
 from lakeml.models.networks import to_torch
 from lakeml.models.objective import Objective
@@ -243,7 +244,7 @@ def _train_trees(data: Dataset, config: ModelConfig, objective: Objective, seed:
         x, y = pd.concat([x, x.iloc[[0] * len(absent)]]), np.concatenate([y, absent])
         weights = np.concatenate([weights, np.full(len(absent), _NO_WEIGHT)])
     estimator = kinds[data.is_regression](**options).fit(x, y, sample_weight=weights)
-    return quantize(estimator, x, precision="exact")
+    return quantize(estimator, x, precision="exact", missing=data.may_be_missing)
 
 
 def _resolved(
@@ -280,10 +281,12 @@ def train(
                 "model.positive_weight and model.outputs out"
             )
         data, config = bandit.as_classification(data, seed), replace(config, balanced=False)
+    fills = medians(given) if config.kind == "network" else {}
+    data = imputed(data, fills)
     objective = Objective(data, config)
     config = _resolved(config, data, objective, init)
     if config.kind == "network":
-        model = _train_network(data, config, objective, quantization, seed, init)
+        model = imputing(_train_network(data, config, objective, quantization, seed, init), fills)
     elif init:
         raise LakemlError(f"a {config.kind} cannot start from another model: leave init= out")
     else:

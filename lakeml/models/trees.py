@@ -26,7 +26,8 @@ def _fixed_thresholds(thresholds: Floats, decimals: int) -> Ints:
     first_right = np.nextafter(thresholds, np.inf)
     is_likely = first_right.view(np.int64) % 2**20 == 0
     counts = as_fixed([np.where(is_likely, first_right, thresholds)], places)[:, 0]
-    return np.asarray(counts - is_likely)
+    # Zero itself goes right of a threshold that is only just below it.
+    return np.where(thresholds < 0, np.minimum(counts - is_likely, -1), counts - is_likely)
 
 
 def _inputs(columns: Columns, decimals: Ints) -> Inputs:
@@ -48,6 +49,14 @@ def centre_leaves(forest: FloatForest) -> FloatForest:
     return replace(forest, base=base, value=value)
 
 
+def taking_missing(forest: FloatForest, is_taken: NDArray[np.bool_]) -> FloatForest:
+    """Keep the missing values' directions only for some features, as plain branches are faster."""
+    if forest.flags is None:
+        return forest
+    flags = np.where(is_taken[forest.input], forest.flags, forest.flags & abi.BRANCH_CATEGORICAL)
+    return replace(forest, flags=flags if flags.any() else None)
+
+
 def round_forest(
     forest: FloatForest,
     features: list[str],
@@ -61,6 +70,7 @@ def round_forest(
     ``last_left`` holds the exact thresholds of integer features.
     """
     size = len(forest.left) * (abi.BRANCH.size + 4 * forest.value.shape[1])
+    size += 0 if forest.sets is None else forest.sets.nbytes
     if size > abi.MAX_IMAGE:
         raise LakemlError(
             f"the trees take {size >> 20} MiB, and the limit is {abi.MAX_IMAGE >> 20}: "
@@ -69,12 +79,23 @@ def round_forest(
     decimals = np.zeros(len(columns), np.int64)
     inner = np.flatnonzero(forest.left != np.arange(len(forest.left)))
     threshold = np.full(len(forest.left), 2**63 - 1)
+    flags = np.zeros_like(forest.left) if forest.flags is None else forest.flags
+    has_set = flags & abi.BRANCH_CATEGORICAL > 0
+    threshold[has_set] = forest.threshold[has_set]
     for index, column in enumerate(columns):
-        splits = np.flatnonzero((forest.input == index) & (forest.threshold < np.inf))
+        is_own = forest.input == index
+        splits = np.flatnonzero(is_own & ~has_set & (forest.threshold < np.inf))
         values = forest.threshold[splits]
-        check_fits(values, features[index])
-        if not is_whole(column, fractions[index]):
-            decimals[index] = most_decimals(np.abs(np.append(values, column)).max())
+        finite = values[values > -np.inf]
+        if column.dtype.kind == "f" or last_left is None:
+            check_fits(finite, features[index])
+        if (is_own & has_set).any():
+            if fractions[index]:
+                raise LakemlError(
+                    f"feature {features[index]} is categorical, and has fractions: round them"
+                )
+        elif not is_whole(column, fractions[index]):
+            decimals[index] = most_decimals(np.abs(np.append(finite, column)).max())
         if last_left is None or decimals[index]:
             threshold[splits] = _fixed_thresholds(values, decimals[index])
         else:
@@ -95,5 +116,6 @@ def round_forest(
         forest.root.astype(np.uint32),
         *(threshold, forest.left, forest.input.astype(np.int64), height),
         value.astype(np.int32),
+        *(forest.flags, forest.sets),
     )
     return IntegerNet(features, _inputs(columns, decimals), [layer], head), float(unit)

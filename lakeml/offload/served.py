@@ -10,7 +10,7 @@ import torch
 from lakeml.config import projects
 from lakeml.config.schema import check_names
 from lakeml.errors import LakemlError, describe
-from lakeml.kernel.abi import Head
+from lakeml.kernel.abi import MISSING, Head
 from lakeml.offload.options import split_source
 
 
@@ -25,10 +25,20 @@ class ServedModel:
     head: Head | None
     # The value of one integer step in a regression's output.
     unit: float = 1e-6
+    # What the model takes in place of each missing feature, if it takes any.
+    fills: torch.Tensor | None = None
+
+    def inputs(self, rows: torch.Tensor, scales: torch.Tensor | float | None) -> torch.Tensor:
+        """Return the caller's numbers, divided by any scales, as ``forward`` takes them."""
+        numbers = rows if scales is None else rows.double() / scales
+        if self.fills is not None:
+            numbers = torch.where(rows == MISSING, self.fills, numbers)
+        return numbers.to(self.dtype)
 
 
 def _from_model_file(path: str, device: torch.device) -> ServedModel:
     from lakeml.models.floating import FloatNetwork
+    from lakeml.models.missing import fill_values
     from lakeml.models.model import load_model
 
     model = load_model(path)
@@ -39,7 +49,9 @@ def _from_model_file(path: str, device: torch.device) -> ServedModel:
 
     forward = model.to_torch().to(device).eval() if isinstance(floating, FloatNetwork) else trees
     head = Head[model.head.upper()]
-    return ServedModel(forward, torch.float64, model.features, head, model.parts.score_unit)
+    integer = model.parts.integer
+    fills = torch.tensor(fill_values(integer), device=device) if integer.fills else None
+    return ServedModel(forward, torch.float64, model.features, head, model.parts.score_unit, fills)
 
 
 def _from_code(code: str, name: str, weights: str | None, device: torch.device) -> ServedModel:

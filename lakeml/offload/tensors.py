@@ -160,7 +160,7 @@ class Tensors:
             raise LakemlError("there is no such format")
         model, values = self._model(name), _view(rows, _DTYPES[Format(x_type)])
         x = _rows(values, count, len(values) // max(count, 1)).to(self.device)
-        y = model.forward((x.double() / 1e6 if x_type == Format.MILLIONTHS else x).to(model.dtype))
+        y = model.forward(model.inputs(x, 1e6 if x_type == Format.MILLIONTHS else None))
         if y_type == Format.MILLIONTHS or (y_type == Format.S64 and y.is_floating_point()):
             y = _rounded(y.double() * (1e6 if y_type == Format.MILLIONTHS else 1))
         return _write(y, out, _DTYPES[Format(y_type)])
@@ -173,7 +173,7 @@ class Tensors:
         values = staged.data.view(torch.int64) if staged else _view(rows, torch.int64)
         x = _rows(values, len(decisions) // 8, width).to(self.device)
         x = x if order is None else x.index_select(1, order)
-        y = model.forward((x if scales is None else x / scales).to(model.dtype)).reshape(len(x), -1)
+        y = model.forward(model.inputs(x, scales)).reshape(len(x), -1)
         head = model.head
         if head is None:
             head = Head.MULTICLASS if y.shape[1] > 1 else Head.BINARY

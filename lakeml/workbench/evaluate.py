@@ -41,7 +41,7 @@ def task_of(model: Model, overrides: Sequence[str], config_dir: Path | None) -> 
     if not any(override.startswith("task=") for override in overrides):
         overrides = [f"task={_stored_task(model, config_dir)}", *overrides]
     config = loading.compose(overrides, config_dir)
-    refuse(config, ["task.features"], "the model sets the features")
+    refuse(config, ["task.features", "task.may_be_missing"], "the model sets the features")
     task = loading.need(config.task, "task")
     hook = HookDefinition.from_provenance(model.provenance)
     is_probes = not task.label or bool(
@@ -55,7 +55,7 @@ def task_of(model: Model, overrides: Sequence[str], config_dir: Path | None) -> 
     if is_probes and not task.live_label:
         # Split a numeric label at the model's threshold, and not at each trace's own percentile.
         task = replace(task, live_label=hook.label or (hook.probe.label if hook.probe else None))
-    return replace(task, features=model.features)
+    return replace(task, features=model.features, may_be_missing=model.may_be_missing)
 
 
 def _stored_task(model: Model, config_dir: Path | None) -> str:

@@ -260,9 +260,9 @@ CLASSES, NUMBERS = (FEW.a // 3.4).astype(int), FEW.a + 1
         (ensemble.HistGradientBoostingRegressor("gamma", max_iter=2), FEW, NUMBERS, "loss='gamma'"),
         (
             ensemble.HistGradientBoostingClassifier(max_iter=2, categorical_features=["b"]),
-            FEW.round(),
+            FEW.round() + 0.5,
             CLASSES,
-            "categorical_features",
+            "the category '0.5'",
         ),
         (neural_network.MLPRegressor("poisson", max_iter=2), FEW, NUMBERS, "loss='poisson'"),
         (linear_model.TweedieRegressor(power=1), FEW, NUMBERS, "link='log'"),
