@@ -27,7 +27,7 @@ def table(seed, count=400, gaps=0.15):
     signal += np.sin(rows.address.rank() / 30) + (rows.depth == 0) + (rows.share == 0)
     for name in ("depth", "call", "share") if gaps else ():
         is_missing = rng.random(count) < gaps
-        rows[name] = rows[name].convert_dtypes(convert_floating=False).mask(is_missing)
+        rows[name] = rows[name].astype(float if name == "share" else "Int64").mask(is_missing)
         signal += is_missing * rng.normal()
     return rows, signal.to_numpy()
 

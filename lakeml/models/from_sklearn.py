@@ -20,7 +20,7 @@ from lakeml.kernel.abi import Head
 from lakeml.models import boosters, from_lightgbm, raw_trees, sklearn_nets
 from lakeml.models.agreement import margins, matches
 from lakeml.models.arrays import Columns, Floats, Rows, as_floats
-from lakeml.models.floating import FloatNet
+from lakeml.models.floating import FloatNetwork
 from lakeml.models.from_treelite import Booster
 from lakeml.models.missing import completed
 from lakeml.models.nodes import in_turns, joined
@@ -77,7 +77,7 @@ def _without_warnings() -> Iterator[None]:
 
 
 def _check_conversion(
-    name: str, net: FloatNet, head: Head, rows: Floats, expected: np.ndarray
+    name: str, net: FloatNetwork, head: Head, rows: Floats, expected: np.ndarray
 ) -> None:
     """Raise if the converted network differs from the estimator by more than rounding errors."""
     scores = net.scores(rows)
@@ -112,7 +112,7 @@ def _predict(estimator: Any, steps: Preprocessing, original: Original, rows: Col
         expected = pd.Index(last.classes_).get_indexer(pd.Index(expected.ravel())).astype(np.int16)
         if expected.min() < 0:
             raise LakemlError(f"cannot quantize this {name}: it predicts more than its classes_")
-    if isinstance(net := original.floating, FloatNet):
+    if isinstance(net := original.floating, FloatNetwork):
         _check_conversion(name, net, head, as_floats(completed(rows, original.missing)), expected)
     return expected
 
@@ -120,6 +120,9 @@ def _predict(estimator: Any, steps: Preprocessing, original: Original, rows: Col
 def _boosted_predict(booster: Booster, steps: Preprocessing, rows: Columns) -> np.ndarray:
     assert booster.predict
     with _without_warnings():
+        if booster.ensemble.coded and not steps.steps:
+            # Doubles, which a table with missing values would have, cannot hold every category.
+            return booster.predict(pd.DataFrame(dict(enumerate(rows))))
         return booster.predict(steps.transform(rows))
 
 
@@ -214,7 +217,7 @@ def _convert(estimator: Any, steps: Preprocessing, dtypes: list[np.dtype[Any]]) 
         original = replace(Original.of(forest, Head.BINARY), last_left=last_left, missing=rules)
     else:
         layers = sklearn_nets.side_by_side([sklearn_nets.read_layers(one) for one in members])
-        net, rules = sklearn_nets.on_raw_features(layers, steps)
+        net, rules = sklearn_nets.on_raw_features(layers, steps, dtypes)
         original = replace(Original.of(net, Head.BINARY), has_log1p=net.log.any(), missing=rules)
     head = Head.MULTICLASS if original.floating.outputs > 1 else Head.BINARY
     original = replace(original, head=Head.REGRESSION if is_regressor(last) else head)

@@ -16,7 +16,7 @@ from lakeml.errors import LakemlError
 from lakeml.kernel import abi
 from lakeml.kernel.abi import Head
 from lakeml.models import treelite_process
-from lakeml.models.arrays import Floats, Ints
+from lakeml.models.arrays import Floats, Ints, is_missing
 from lakeml.models.nodes import Nodes, in_turns, joined
 from lakeml.models.preprocessing import dense
 from lakeml.models.raw_trees import Ensemble
@@ -170,7 +170,7 @@ def as_matrix(table: Any, coded: Mapping[int, Ints], dtype: type) -> np.ndarray:
         is_whole |= column.dtype.kind != "f"
         codes = pd.Index(categories).get_indexer(np.where(is_whole, column, 0).astype(np.int64))
         columns[index] = np.where(is_whole & (codes >= 0), codes, np.nan)
-    return np.column_stack([column.astype(dtype) for column in columns])
+    return np.column_stack([np.where(is_missing(c), np.nan, c.astype(dtype)) for c in columns])
 
 
 def decisions(head: Head, predictions: np.ndarray, cut: float) -> np.ndarray:

@@ -49,6 +49,16 @@ class Derived:
         return self.categories is None and not is_scaled
 
 
+def categories_of(derived: list[Derived]) -> dict[int, Ints]:
+    """Return the sorted categories of each feature that has any in some of these columns."""
+    categories: dict[int, Ints] = {}
+    for column in derived:
+        if column.categories is not None:
+            known = categories.get(column.source, column.categories)
+            categories[column.source] = np.union1d(known, column.categories)
+    return categories
+
+
 def steps_of(estimator: Any) -> list[Any]:
     """Return the steps of an estimator, with pipelines and searches unwrapped."""
     estimator = getattr(estimator, "best_estimator_", estimator)

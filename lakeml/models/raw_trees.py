@@ -12,7 +12,7 @@ from lakeml.models.arrays import Columns, Floats, Ints
 from lakeml.models.floating import FloatForest
 from lakeml.models.missing import MissingRules
 from lakeml.models.nodes import HIGHEST, Nodes, Split, lay_out, with_splits
-from lakeml.models.preprocessing import Derived, Preprocessing
+from lakeml.models.preprocessing import Derived, Preprocessing, categories_of
 from lakeml.models.thresholds import Transform, raw_thresholds
 
 # A bit set may always hold the categories below this. Beyond, it may take 32 bytes for each.
@@ -128,11 +128,7 @@ def _categorical_splits(
     missing_right: np.ndarray,
 ) -> _Membership:
     """Turn each node that reads categories into a test for those that differ from unknown ones."""
-    membership, categories = _Membership(len(nodes.left)), dict[int, Ints]()
-    for column in derived:
-        if column.categories is not None:
-            known = categories.get(column.source, column.categories)
-            categories[column.source] = np.union1d(known, column.categories)
+    membership, categories = _Membership(len(nodes.left)), categories_of(derived)
     if not categories:
         return membership
     values = transform(category_rows(categories)).astype(np.float64)

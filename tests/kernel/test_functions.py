@@ -7,6 +7,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.tree import DecisionTreeClassifier
 
 import lakeml as api
 from lakeml import LakemlError, read_results
@@ -87,6 +91,19 @@ def test_the_examples_score_calls(kernel):
         if name == "short_read":
             assert min(counters.labelled[:2]) > 20 and counters.balanced_accuracy > 0.6
         assert not kernel.slots.find(name)
+
+
+def test_a_model_that_takes_a_missing_value_predicts_on_a_null_pointer(kernel):
+    # A read of 700 bytes has no `waiter`, and only such a read is from /dev/zero.
+    waiter = "file.f_ep.first.next != 0 if count == 700 else 5"
+    probe = replace(SOURCES, name="gaps", fields={"waiter": waiter})
+    rows = pd.DataFrame({"waiter": [np.nan, 4, 5, 6] * 30})
+    imputer = SimpleImputer(strategy="constant", fill_value=9.5)
+    job = WorkloadConfig("dd", command=reading(700, 7000, times=20))
+    for estimator in (DecisionTreeClassifier(), make_pipeline(imputer, LogisticRegression())):
+        model = api.quantize(estimator.fit(rows, rows.waiter.isna()), rows)
+        counters = run_in_shadow(kernel, model, probe, job, None)
+        assert (counters.missing, counters.scored, counters.agreed) == (0, 40, 40)
 
 
 def test_a_null_pointer_is_counted_and_a_trial_is_scored_on_the_same_calls(kernel):

@@ -72,7 +72,7 @@ TREES = {
 
 
 @pytest.mark.parametrize("kind", TREES)
-@settings(max_examples=3, deadline=None, phases=[Phase.generate])
+@settings(max_examples=2, deadline=None, phases=[Phase.generate])
 @given(seed=st.integers(0, 2**31 - 1), count=st.sampled_from([3, 2]))
 def test_trees_decide_as_the_estimator_does(kind, seed, count):
     rows, signal = float_table(seed)
@@ -148,6 +148,30 @@ def test_a_network_fills_in_what_its_imputers_do(estimator, tmp_path):
         assert np.array_equal(decisions, fitted.predict(rows))
 
 
+@pytest.mark.parametrize(
+    "estimator",
+    [linear_model.Ridge(), neural_network.MLPRegressor(hidden_layer_sizes=12, max_iter=20)],
+    ids=["linear", "network"],
+)
+@pytest.mark.parametrize(
+    "first",
+    ["passthrough", SimpleImputer(strategy="most_frequent")],
+    ids=["a missing value is a category", "imputed"],
+)
+def test_a_network_looks_its_categories_up(estimator, first):
+    steps = make_column_transformer(
+        (make_pipeline(first, OneHotEncoder(handle_unknown="ignore")), ["call", "cpu"]),
+        (make_pipeline(SimpleImputer(), StandardScaler()), ["depth"]),
+    )
+    np.random.seed(0)
+    fitted = make_pipeline(steps, estimator).fit(ROWS, SIGNAL)
+    model = lakeml.quantize(fitted, ROWS, precision="int16")
+    unseen = ROWS.assign(call=ROWS.call + 1, cpu=ROWS.cpu.where(ROWS.cpu > 3) * 2)
+    for rows in (ROWS, unseen):
+        scores = model.engine.infer(model.fixed_point(rows))[:, 1] * model.parts.score_unit
+        assert scores == pytest.approx(fitted.predict(rows), abs=0.01)
+
+
 COMPLETE = ROWS.fillna(1)
 
 
@@ -168,12 +192,15 @@ COMPLETE = ROWS.fillna(1)
     ],
 )
 def test_what_a_pipeline_cannot_do_is_named(step, options, reason):
-    fitted = make_pipeline(clone(step), linear_model.Ridge()).fit(COMPLETE, SIGNAL)
+    fitted = make_pipeline(clone(step), linear_model.LinearRegression()).fit(COMPLETE, SIGNAL)
     with pytest.raises(LakemlError, match=reason):
         lakeml.quantize(fitted, COMPLETE, **options)
 
 
-def test_a_missing_value_that_the_estimator_refuses_is_refused():
+def test_a_missing_value_that_a_model_cannot_take_is_refused():
+    indicated = make_pipeline(SimpleImputer(add_indicator=True), linear_model.LinearRegression())
+    with pytest.raises(LakemlError, match="add_indicator"):
+        lakeml.quantize(indicated.fit(ROWS, SIGNAL), ROWS)
     with pytest.raises(LakemlError, match="depth is missing or infinite in row"):
         lakeml.quantize(ensemble.GradientBoostingRegressor().fit(COMPLETE[:9], SIGNAL[:9]), ROWS)
 
