@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn import config_context, ensemble, tree
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.validation import check_array
@@ -106,8 +107,10 @@ def read_trees(estimator: Any, settles_ties: bool = True) -> Ensemble:
 
 def _accepts_missing(estimator: Any) -> bool:
     """Return whether the estimator predicts on NaN, which depends on its settings and version."""
+    row = np.full((1, estimator.n_features_in_), np.nan)
+    names = getattr(estimator, "feature_names_in_", None)
     try:
-        estimator.predict(np.full((1, estimator.n_features_in_), np.nan))
+        estimator.predict(row if names is None else pd.DataFrame(row, columns=names))
     except ValueError:
         return False
     return True
