@@ -18,94 +18,10 @@ typedef __m256i vec;
 
 #include "tile.h"
 
-/* How inputs are quantized to levels. A range check takes as long as a clamp, so no variant does both. */
-enum way {
-	EXACT,		/* check; each value has a level of its own, so nothing is shifted */
-	SHIFTED,	/* check */
-	CLAMPED,
-};
-
-static AVX2 __always_inline __m256i quad_levels(const struct lakeml_octet *octet, size_t lane, enum way way,
-						__m256i x, __m256i *outside)
+/* Interleave two vectors of partial sums, with half as many of each. The horizontal addition is slower. */
+static AVX2 __always_inline __m256i add_across(__m256i a, __m256i b)
 {
-	__m256i low = load256(octet->low + lane), high = load256(octet->high + lane);
-	__m256i below = _mm256_cmpgt_epi64(low, x), above = _mm256_cmpgt_epi64(x, high);
-
-	if (way == CLAMPED) {
-		/* Not the intrinsic, which GCC 12 drops under the kernel's -funsigned-char. */
-		__asm__("vpblendvb %3, %2, %1, %0" : "=x"(x) : "x"(x), "x"(high), "x"(above));
-		x = _mm256_andnot_si256(below, _mm256_sub_epi64(x, low));
-	} else {
-		*outside = _mm256_or_si256(*outside, _mm256_or_si256(below, above));
-		x = _mm256_sub_epi64(x, low);
-	}
-	if (way == EXACT)
-		return _mm256_mul_epu32(x, load256(octet->multiplier + lane));
-	x = _mm256_mul_epu32(_mm256_srlv_epi64(x, load256(octet->drop + lane)), load256(octet->multiplier + lane));
-	return _mm256_srlv_epi64(_mm256_add_epi64(x, load256(octet->half + lane)), load256(octet->shift + lane));
-}
-
-static AVX2 __always_inline void store_eight(__m256i first, __m256i second, u32 bytes, u8 *out)
-{
-	__m256i both = _mm256_or_si256(first, _mm256_slli_epi64(second, 32));
-	__m128i x = _mm_packus_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1));
-
-	if (bytes == 1)
-		_mm_storel_epi64((void *)out, _mm_shuffle_epi8(x, _mm_setr_epi8(
-			0, 4, 8, 12, 2, 6, 10, 14, 0, 0, 0, 0, 0, 0, 0, 0)));
-	else
-		_mm_storeu_si128((void *)out, _mm_shuffle_epi8(x, _mm_setr_epi8(
-			0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15)));
-}
-
-/* There are four inputs or more, so the last few come from a load that ends with the row. */
-static AVX2 __always_inline bool input_rows(const struct lakeml_octet *octets, size_t inputs, u32 bytes,
-					    enum way way, const s64 *row, const struct lakeml_pass *pass)
-{
-	__m256i down = _mm256_add_epi32(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7),
-					_mm256_set1_epi32(-inputs % 4 * 2));
-	size_t rows = pass->rows, stride = pass->stride;
-	__m256i outside = _mm256_setzero_si256();
-	u8 *out = pass->out;
-
-	for (; rows; rows--, row += inputs, out += stride) {
-		const struct lakeml_octet *octet = octets;
-		__m256i tail;
-		size_t i;
-
-		for (i = 0; i + 8 < inputs; i += 8, octet++)
-			store_eight(quad_levels(octet, 0, way, load256(row + i), &outside),
-				    quad_levels(octet, 4, way, load256(row + i + 4), &outside), bytes,
-				    out + i * bytes);
-		tail = _mm256_permutevar8x32_epi32(load256(row + inputs - 4), down);
-		store_eight(quad_levels(octet, 0, way, i + 4 < inputs ? load256(row + i) : tail, &outside),
-			    quad_levels(octet, 4, way, tail, &outside), bytes, out + i * bytes);
-	}
-	return _mm256_movemask_epi8(outside);
-}
-
-static AVX2 noinline bool clamp_rows(const struct lakeml_octet *octets, size_t inputs, u32 bytes,
-				     const s64 *rows, const struct lakeml_pass *pass)
-{
-	input_rows(octets, inputs, bytes, CLAMPED, rows, pass);
-	return true;
-}
-
-AVX2 LAKEML_HOT bool lakeml_avx2_inputs(const struct lakeml_engine *engine, const s64 *rows,
-			     const struct lakeml_pass *pass)
-{
-	const void *octets = PTR_ALIGN((u8 *)engine->vector.inputs, LAKEML_ALIGNMENT);
-	size_t inputs = engine->net.inputs;
-	u32 bytes = engine->vector.packed[0].in_bytes;
-	bool outside;
-
-	if (bytes == 1)
-		outside = engine->net.exact ? input_rows(octets, inputs, 1, EXACT, rows, pass) :
-					      input_rows(octets, inputs, 1, SHIFTED, rows, pass);
-	else
-		outside = engine->net.exact ? input_rows(octets, inputs, 2, EXACT, rows, pass) :
-					      input_rows(octets, inputs, 2, SHIFTED, rows, pass);
-	return unlikely(outside) && clamp_rows(octets, inputs, bytes, rows, pass);
+	return _mm256_add_epi32(_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
 }
 
 static AVX2 __always_inline void dot_rows(const struct lakeml_packed *packed, u32 outputs, u32 bytes,
@@ -117,7 +33,7 @@ static AVX2 __always_inline void dot_rows(const struct lakeml_packed *packed, u3
 	u8 *out = pass->out;
 
 	for (; rows; rows--, in += stride, out += stride) {
-		vec sum[LAKEML_DOT_OUTPUTS] = {}, all;
+		vec sum[LAKEML_DOT_OUTPUTS] = {}, all, rest;
 		u32 j;
 
 		for (at = 0; at < size; at += sizeof(vec)) {
@@ -130,8 +46,9 @@ static AVX2 __always_inline void dot_rows(const struct lakeml_packed *packed, u3
 				sum[j] = bytes == 1 ? vec_bytes(sum[j], a, w) : vec_words(sum[j], a, w);
 			}
 		}
-		all = _mm256_hadd_epi32(sum[0], sum[1]);
-		all = _mm256_hadd_epi32(all, outputs > 2 ? _mm256_hadd_epi32(sum[2], sum[3]) : all);
+		all = add_across(sum[0], sum[1]);
+		rest = outputs > 2 ? add_across(sum[2], sum[3]) : all;
+		all = _mm256_add_epi32(_mm256_unpacklo_epi64(all, rest), _mm256_unpackhi_epi64(all, rest));
 		_mm_storeu_si128((void *)out,
 				 _mm_add_epi32(_mm_add_epi32(_mm256_castsi256_si128(all), bias),
 					       _mm256_extracti128_si256(all, 1)));

@@ -29,6 +29,7 @@ struct lakeml_packed {
 struct lakeml_plan {
 	enum lakeml_path path;
 	void *inputs;		/* vector paths: the inputs' scaling */
+	const struct lakeml_counts *counts;	/* the same in short, in that memory, if all inputs are small counts */
 	struct lakeml_graph_plan *graph;	/* a graph has this, and neither of the others */
 	struct lakeml_packed packed[LAKEML_MAX_LAYERS];
 };

@@ -89,9 +89,18 @@ struct lakeml_octet {
 	s64 low[8], high[8], drop[8], multiplier[8], half[8], shift[8];
 };
 
+/*
+ * The scaling of 16 inputs that are small counts, so that 16-bit lanes can do most of it. The last of these
+ * structs ends with the row, and may overlap the one before.
+ */
+struct lakeml_counts {
+	s64 low[16];
+	u16 span[16], multiplier[16];
+};
+
 /* vector_pack.c */
 bool lakeml_vector_pack(struct lakeml_packed *packed, enum lakeml_path path);
-void *lakeml_vector_pack_inputs(const struct lakeml_net *net);
+bool lakeml_vector_pack_inputs(const struct lakeml_net *net, struct lakeml_plan *plan);
 
 /* pairs_pack.c. Choosing sets the method, or returns false if neither of the two suits the layer. */
 bool lakeml_pairs_choose(struct lakeml_packed *packed);

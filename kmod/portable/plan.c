@@ -68,7 +68,5 @@ bool lakeml_plan_init(struct lakeml_engine *engine, struct lakeml_plan *plan, en
 	}
 	engine->stride = lakeml_max(engine->stride, ALIGN(widest, LAKEML_ALIGNMENT));
 	engine->block = lakeml_clamp(BLOCK_BYTES / engine->stride, 4, MAX_BLOCK);
-	if (!scalar)
-		plan->inputs = lakeml_vector_pack_inputs(net);
-	return scalar || plan->inputs;
+	return scalar || lakeml_vector_pack_inputs(net, plan);
 }

@@ -80,14 +80,47 @@ bool lakeml_vector_pack(struct lakeml_packed *packed, enum lakeml_path path)
 	return true;
 }
 
-/* From an aligned address. A lane past the inputs gives level zero, and is never out of range. */
-void *lakeml_vector_pack_inputs(const struct lakeml_net *net)
+static bool are_counts(const struct lakeml_net *net)
 {
-	static const struct lakeml_input padding = { .low = -S64_MAX - 1, .high = S64_MAX };
-	size_t octets = DIV_ROUND_UP(net->inputs, 8);
-	u8 *memory = lakeml_alloc(LAKEML_ALIGNMENT + octets * sizeof(struct lakeml_octet));
 	u32 i;
 
+	for (i = 0; i < net->inputs; i++)
+		if ((u64)net->input[i].high - (u64)net->input[i].low > S16_MAX)
+			return false;
+	return net->exact && net->inputs >= 16;
+}
+
+static void pack_counts(const struct lakeml_net *net, struct lakeml_counts *counts)
+{
+	u32 i, lane;
+
+	for (i = 0; i < net->inputs; i += 16, counts++) {
+		for (lane = 0; lane < 16; lane++) {
+			const struct lakeml_input *in = &net->input[lakeml_min(i, net->inputs - 16) + lane];
+
+			counts->low[lane] = in->low;
+			counts->span[lane] = in->high - in->low;
+			counts->multiplier[lane] = in->multiplier;
+		}
+	}
+}
+
+/* From an aligned address. A lane past the inputs gives level zero, and is never out of range. */
+bool lakeml_vector_pack_inputs(const struct lakeml_net *net, struct lakeml_plan *plan)
+{
+	static const struct lakeml_input padding = { .low = -S64_MAX - 1, .high = S64_MAX };
+	size_t octets = DIV_ROUND_UP(net->inputs, 8), counts = are_counts(net) ? DIV_ROUND_UP(net->inputs, 16) : 0;
+	u8 *memory = lakeml_alloc(LAKEML_ALIGNMENT + octets * sizeof(struct lakeml_octet) +
+				  counts * sizeof(struct lakeml_counts));
+	u32 i;
+
+	plan->inputs = memory;
+	if (memory && counts) {
+		void *start = (struct lakeml_octet *)PTR_ALIGN(memory, LAKEML_ALIGNMENT) + octets;
+
+		pack_counts(net, start);
+		plan->counts = start;
+	}
 	for (i = 0; memory && i < 8 * octets; i++) {
 		struct lakeml_octet *octet = (struct lakeml_octet *)PTR_ALIGN(memory, LAKEML_ALIGNMENT) + i / 8;
 		const struct lakeml_input *in = i < net->inputs ? &net->input[i] : &padding;

@@ -77,3 +77,14 @@ def test_one_row_gets_an_fpu_section_only_if_that_pays(widths, takes_fpu):
     loaded, rows = Net(net.image()), rows_in_range(net, 0, 64)
     assert (Outcome.RAN_VECTOR in loaded.run(rows[:1])[1]) == takes_fpu
     assert Outcome.RAN_VECTOR in loaded.run(rows)[1]
+
+
+@pytest.mark.parametrize("value", [10, -1, 2**15, 2**16 + 1, 2**32 + 1, -(2**63)])
+def test_each_of_many_small_counts_is_checked_against_its_range(value):
+    net = sparse_net(0, [21, 32, 2])
+    rows = np.where(np.eye(21), value, rows_in_range(net, 0, 21))
+    for path in paths():
+        loaded = Net(net.image(), path)
+        for row, expected in zip(rows, reference.evaluate(net, rows), strict=True):
+            answers, outcome = loaded.run(row[None])
+            assert np.array_equal(answers[0], expected) and Outcome.OUT_OF_RANGE in outcome
