@@ -284,10 +284,13 @@ def rows_in_range(net, seed, count):
 
 
 def smooth_curves(net, seed):
-    """The network, with about half of its curves flat at both ends, as a sigmoid is."""
+    """The network, with most curves flat at both ends, and some rising gently in between."""
     rng = np.random.default_rng(seed)
     for layer in net.layers:
-        if layer.knots is not None and rng.random() < 0.5:
+        if layer.knots is not None and rng.random() < 0.7:
+            if rng.random() < 0.6:
+                rises = rng.integers(0, rng.choice([2, 5, 6]), abi.KNOTS)
+                layer.knots[:] = rises.cumsum().clip(max=layer.top)
             first, last = np.sort(rng.integers(0, abi.KNOTS, 2))
             layer.knots[:first], layer.knots[last:] = layer.knots[first], layer.knots[last]
     return net
@@ -340,6 +343,7 @@ def cases(draw):
             net = sparse_net(seed, [widths[0], *(32 + w % 200 for w in widths[1:]), widths[-1]])
         else:
             net = random_net(seed, widths, dtype, extreme, curves=kind != "shallow", steps=steps)
+            net = net if steps else smooth_curves(net, seed)
         net = with_fallback(net, seed) if draw(st.booleans()) else net
     net = with_fills(net, seed) if draw(st.booleans()) else net
     rows = random_rows(net, seed, draw(st.integers(1, 70)))

@@ -4,37 +4,53 @@
 #include "inputs.h"
 #include "paths.h"
 
-/* These return where the compact form goes on, or NULL if an input is out of range. */
+/* Add one level's terms, and return where the next level's weights are. */
+static __always_inline const u64 *add_level(u64 *sum, u32 words, const u64 *weights, u64 level)
+{
+	u32 w;
+
+	LAKEML_UNROLL
+	for (w = 0; w < words; w++) {
+		sum[w] += weights[w] * level;
+		LAKEML_OPAQUE(sum[w]);
+	}
+	return weights + words;
+}
+
+/* This and the functions below return where the compact form goes on, or NULL if an input is out of range. */
 static __always_inline const void *tile(const struct compact_layer *layer, const u64 *at, u32 words,
 					const s64 *row, const u64 *levels, u64 *out)
 {
-	size_t count = layer->levels, i;
 	u64 sum[COMPACT_TILE];
-	u32 pairs, w;
+	u32 left, w;
 
 	LAKEML_UNROLL
 	for (w = 0; w < words; w++)
 		sum[w] = *at++;
-	for (pairs = layer->flag_pairs; pairs; pairs--, at += 1 + 4 * words) {
+	for (left = layer->flag_pairs; left; left--) {
 		const struct compact_flags *flags = (const void *)at;
 		u64 first = row[flags->input[0]], second = row[flags->input[1]];
+		const u64 *terms;
 
 		if (unlikely((first | second) > 1))
 			return NULL;
+		terms = flags->terms + (first + 2 * second) * words;
+		LAKEML_OPAQUE(terms);
 		LAKEML_UNROLL
 		for (w = 0; w < words; w++)
-			sum[w] += (flags->terms + (first + 2 * second) * words)[w];
+			sum[w] += terms[w];
+		at = flags->terms + 4 * words;
+		LAKEML_OPAQUE(at);
 	}
-	/* A narrow tile takes two levels at a time, or the loop would be half of its work. */
-	for (i = words > 2 ? 0 : count & ~1; i; i -= 2, levels += 2, at += 2 * words) {
-		LAKEML_UNROLL
-		for (w = 0; w < words; w++)
-			sum[w] += at[w] * levels[0] + at[words + w] * levels[1];
-	}
-	for (i = words > 2 ? count : count & 1; i; i--, levels++, at += words) {
-		LAKEML_UNROLL
-		for (w = 0; w < words; w++)
-			sum[w] += at[w] * levels[0];
+	/* Two levels at a time, or the loop would be half of a narrow tile's work. */
+	left = layer->levels;
+	if (words <= 2 && left % 2)
+		at = add_level(sum, words, at, *levels++);
+	for (left /= words <= 2 ? 2 : 1; left; left--) {
+		at = add_level(sum, words, at, *levels++);
+		if (words <= 2)
+			at = add_level(sum, words, at, *levels++);
+		LAKEML_OPAQUE(at);
 	}
 	LAKEML_UNROLL
 	for (w = 0; w < words; w++)
@@ -125,29 +141,27 @@ static __always_inline u64 clamp_from_zero(s64 x, s64 zero, s64 high)
 	return x > high ? high : x;
 }
 
-static __always_inline const void *activate(const struct compact_layer *layer, const struct compact_unit *unit,
+static __always_inline const void *activate(const struct compact_layer *layer, u32 ending, const struct compact_unit *unit,
 					    const u64 *sums, u64 *levels)
 {
-	const struct compact_segment *segments = (const void *)layer + layer->segments;
-	s64 left = -(s64)layer->units, zero = 0, top = layer->top, last = layer->last;
+	const void *curve = (const void *)layer + layer->curve;
+	s64 left = -(s64)layer->units, zero = 0, high = ending == COMPACT_RELU ? layer->top : layer->last;
 
 	levels -= left;
 	LAKEML_OPAQUE(zero);
-	LAKEML_OPAQUE(segments);
-	if (layer->ending == COMPACT_RELU) {
-		do {
-			levels[left] = clamp_from_zero(lane_of(unit, sums) + unit->addend, zero, top);
-			unit++;
-			LAKEML_OPAQUE(unit);
-		} while (++left);
-		return unit;
-	}
+	LAKEML_OPAQUE(curve);
 	do {
-		u64 point = clamp_from_zero(lane_of(unit, sums) * unit->multiplier + unit->addend, zero, last);
+		u64 x = clamp_from_zero(lane_of(unit, sums) * (ending == COMPACT_RELU ? 1 : unit->multiplier) + unit->addend,
+					zero, high);
+		const struct compact_segment *segment = (const struct compact_segment *)curve + (x >> 12);
 
-		levels[left] = (segments[point >> 12].base + segments[point >> 12].slope * (u32)(point >> 4)) >> 8;
-		unit++;
+		if (ending == COMPACT_STAIRS)
+			x = (8ULL * ((const u16 *)curve)[x / (16 * COMPACT_STAIR)] + x % (16 * COMPACT_STAIR)) / (16 * COMPACT_STAIR);
+		else if (ending == COMPACT_CURVE)
+			x = (segment->base + segment->slope * (u32)(x >> 4)) >> 8;
+		levels[left] = x;
 		LAKEML_OPAQUE(unit);
+		unit++;
 	} while (++left);
 	return unit;
 }
@@ -212,7 +226,9 @@ LAKEML_HOT bool lakeml_compact_row(const void *form, const s64 *row, s64 *answer
 			return false;
 		if (layer->ending >= COMPACT_SCORES)
 			break;
-		layer = activate(layer, at, sums, levels);
+		layer = layer->ending == COMPACT_RELU ? activate(layer, COMPACT_RELU, at, sums, levels) :
+			layer->ending == COMPACT_STAIRS ? activate(layer, COMPACT_STAIRS, at, sums, levels) :
+							  activate(layer, COMPACT_CURVE, at, sums, levels);
 	}
 	if (layer->ending == COMPACT_SCORES)
 		result = take_scores(at, layer->units, sums, answer + 1);

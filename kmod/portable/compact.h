@@ -6,7 +6,7 @@
  *   struct lakeml_compact
  *   the inputs that are not flags: struct compact_exact, then compact_scaled, then compact_general
  *   for each layer: struct compact_layer, its tiles, and a struct compact_unit or compact_fold for its sums
- *   the curves' segments
+ *   the curves
  *
  * A 64-bit word holds the weights of several units, each in a lane of its own, so one multiplication serves
  * them all. A tile is up to COMPACT_TILE words: their starting sums, then a struct compact_flags for each
@@ -60,6 +60,7 @@ struct compact_flags {
 enum compact_ending {
 	COMPACT_RELU,
 	COMPACT_CURVE,
+	COMPACT_STAIRS,
 	COMPACT_SCORES,
 	/* A ReLU layer and the single score after it, in words of two or of three lanes. */
 	COMPACT_FOLD_2,
@@ -76,7 +77,7 @@ struct compact_layer {
 	union {
 		struct {
 			s64 last;		/* in 16ths: the curve is flat before point 0, and after this one */
-			s64 segments;		/* the bytes from this struct to them */
+			s64 curve;		/* the bytes from this struct to its segments or stairs */
 		};
 		struct {
 			u64 high;		/* in each lane, the bits of a level that may be above the top */
@@ -102,6 +103,13 @@ struct compact_segment {
 	u32 base;
 	u32 slope;
 };
+
+/*
+ * A curve of few levels, such as a 7-bit sigmoid, rises by at most one level in each stretch of COMPACT_STAIR
+ * points. It is then stored as a u16 for each stretch, and needs no multiplication: its level at a point is
+ * (that u16 / 2 + point % COMPACT_STAIR) / COMPACT_STAIR. The factor of two suits points in 16ths.
+ */
+#define COMPACT_STAIR	64
 
 /*
  * In a folded layer, sums never leave their lanes. A word's units share a shift, a mask does their ReLU, and

@@ -295,6 +295,28 @@ static bool add_layer(struct builder *builder, u32 index, bool is_folded)
 	return true;
 }
 
+/* Return whether a curve never falls, and rises by at most one level in any stair. */
+static bool has_stairs(const u16 *knots)
+{
+	u32 i;
+
+	for (i = 0; i + 1 < LAKEML_KNOTS; i++)
+		if (knots[i + 1] < knots[i] || knots[i + 1] - knots[i] > 256 / COMPACT_STAIR)
+			return false;
+	return knots[LAKEML_KNOTS - 1] < (1 << 15) / COMPACT_STAIR;
+}
+
+static void add_stairs(struct builder *builder, const u16 *knots, u32 segment)
+{
+	u16 stairs[256 / COMPACT_STAIR] = {};
+	u32 point;
+
+	/* The sum of a stair's levels is its first level times its length, plus the points after its rise. */
+	for (point = 0; point < 256; point++)
+		stairs[point / COMPACT_STAIR] += 2 * lakeml_curve(knots, S16_MIN + (s64)(256 * segment + point));
+	put(builder, stairs, sizeof(stairs));
+}
+
 /* Store a layer's curve, unless an earlier layer has the same one. */
 static void add_curve(struct builder *builder, u32 index)
 {
@@ -303,21 +325,26 @@ static void add_curve(struct builder *builder, u32 index)
 	struct compact_layer *layer = builder->layer[index];
 
 	layer->last = 16 * (256 * count - 1);
+	if (has_stairs(knots))
+		layer->ending = COMPACT_STAIRS;
 	for (i = 0; i < index; i++) {
 		const struct compact_layer *other = builder->layer[i];
 
-		if (other->ending == COMPACT_CURVE &&
+		if (other->ending == layer->ending &&
 		    !memcmp(knots, builder->net->stage[i].dense.knots, LAKEML_KNOTS * sizeof(*knots))) {
-			layer->segments = (const u8 *)other - (const u8 *)layer + other->segments;
+			layer->curve = (const u8 *)other - (const u8 *)layer + other->curve;
 			return;
 		}
 	}
-	layer->segments = builder->form + builder->size - (u8 *)layer;
+	layer->curve = builder->form + builder->size - (u8 *)layer;
 	for (i = 0; i < count; i++) {
 		u32 slope = knots[first + i + 1] - knots[first + i];
 		struct compact_segment segment = { knots[first + i] * 256 + 128 - slope * 256 * i, slope };
 
-		put(builder, &segment, sizeof(segment));
+		if (layer->ending == COMPACT_STAIRS)
+			add_stairs(builder, knots, first + i);
+		else
+			put(builder, &segment, sizeof(segment));
 	}
 }
 
@@ -335,7 +362,7 @@ static bool build(struct builder *builder)
 		if (!add_layer(builder, i, folds && i + 1 == layers))
 			return false;
 	for (i = 0; i < layers; i++)
-		if (builder->layer[i]->ending == COMPACT_CURVE)
+		if (builder->layer[i]->ending == COMPACT_CURVE && builder->size <= LAKEML_COMPACT_BYTES)
 			add_curve(builder, i);
 	return builder->size <= LAKEML_COMPACT_BYTES;
 }
