@@ -13,6 +13,7 @@ typedef __m256i vec;
 #define vec_words(sum, a, w)	ADD_TO("vpaddd", sum, _mm256_madd_epi16(a, w))
 #define vec_bytes(sum, a, w)	vec_words(sum, _mm256_maddubs_epi16(a, w), _mm256_set1_epi16(1))
 #define vec_narrow(sum, a, w)	ADD_TO("vpaddw", sum, _mm256_maddubs_epi16(a, w))
+#define vec_fastest		vec_narrow
 #define vec_part(v, i)		(v)
 #define vec_pin(v)		__asm__ volatile("" : "+x"(v))
 

@@ -7,6 +7,7 @@
 
 #define vec_words(sum, a, w)	_mm512_add_epi32(sum, _mm512_madd_epi16(a, w))
 #define vec_bytes(sum, a, w)	vec_words(sum, _mm512_maddubs_epi16(a, w), _mm512_set1_epi16(1))
+#define vec_fastest		vec_narrow
 
 #include "tile.h"
 

@@ -7,6 +7,7 @@
  *   vec_bytes(sum, a, w)	 sum + four unsigned x signed 8-bit products a lane
  *   vec_words(sum, a, w)	 sum + two 16-bit products a lane
  *   vec_narrow(sum, a, w)	 as vec_bytes, but in pairs into 16-bit lanes
+ *   vec_fastest(sum, a, w)	 the faster of those two
  *   vec_part(v, i)		 its i-th 256 bits
  *   vec_pin(v)			 keeps v in a register, unknown to the compiler
  *   vec_store_bytes(...)	 optional: the ReLU of four vectors, at their full width
@@ -228,7 +229,7 @@ TARGET void NAME(dense)(const struct lakeml_packed *packed, const struct lakeml_
 		relu ? words_relu(packed, pass, first, end) : words_sums(packed, pass, first, end);
 }
 
-/* 8-bit multiply-adds into 32-bit sums as fast as the CPU can: no loads, and nothing to wait for. */
+/* 8-bit multiply-adds as fast as the CPU can: no loads, and nothing to wait for. */
 TARGET u32 NAME(peak)(u32 seed)
 {
 	vec a = vec_splat(seed), w = vec_splat(~seed), sum[12];
@@ -242,7 +243,7 @@ TARGET u32 NAME(peak)(u32 seed)
 		_Pragma("GCC unroll 12")
 		for (v = 0; v < 12; v++) {
 			vec_pin(a);
-			sum[v] = vec_bytes(sum[v], a, w);
+			sum[v] = vec_fastest(sum[v], a, w);
 		}
 	}
 	_Pragma("GCC unroll 12")

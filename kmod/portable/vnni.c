@@ -7,6 +7,7 @@
 
 #define vec_words(sum, a, w)	_mm512_dpwssd_epi32(sum, a, w)
 #define vec_bytes(sum, a, w)	_mm512_dpbusd_epi32(sum, a, w)
+#define vec_fastest		vec_bytes
 
 #include "tile.h"
 #endif

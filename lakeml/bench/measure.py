@@ -26,8 +26,10 @@ BATCH = 1024
 # Multiply-adds in one sample: a fraction of a second for the slowest runtime.
 _SAMPLE_COST = 1 << 28
 _SINGLE_CALLS = 1024
-_COLD_SAMPLES = 2
+_COLD_SAMPLES = 4
 _FALLBACK_ROWS = 64
+# The metrics of a whole decision, and those whose timing plans they follow.
+_DECISION_METRICS = {"ns_decision": "ns_batch1", "ns_decision_cold": "ns_cold"}
 
 # A policy, and which of its variants; a policy's figure is that of its fastest variant.
 Entry = tuple[str, str]
@@ -46,6 +48,8 @@ class Outcome:
     executed: float = 0
     # The time of one row that takes the fallback.
     fallback_ns: float | None = None
+    # By metric, the time that lakeml takes to read one row's fields and infer from them.
+    decision_ns: dict[str, float] = field(default_factory=dict)
 
 
 def _engine(slots: Slots, workload: Workload, model: Model, path: Path) -> PortableRuntime:
@@ -129,15 +133,22 @@ def measure(
     samples: defaultdict[tuple[Entry, str], list[Floats]] = defaultdict(list)
     ran_on: dict[tuple[Entry, str], Path] = {}
     peaks = []
+    whole = replace(_engine(slots, workload, workload.model, Path.BEST), subject=Subject.DECISION)
+
+    def per_row(runtime: Runtime, plan: TimingPlan) -> Floats:
+        return np.maximum(runtime.time(plan) - clock, 1) / (plan.calls * plan.batch)
+
     for turn in range(rounds):
         show(f"round {turn + 1} of {rounds}")
-        for metric, plan in _plans(workload, turn).items():
+        plans = _plans(workload, turn)
+        for metric, like in _DECISION_METRICS.items():
+            samples[("lakeml", ""), metric].append(per_row(whole, plans[like]))
+        for metric, plan in plans.items():
             # Rotate the order, because the first runtime inherits the previous metric's caches.
             first = turn % len(entries)
             for entry in [*entries][first:] + [*entries][:first]:
                 runtime = entries[entry]
-                per_row = np.maximum(runtime.time(plan) - clock, 1) / (plan.calls * plan.batch)
-                samples[entry, metric].append(per_row)
+                samples[entry, metric].append(per_row(runtime, plan))
                 if isinstance(runtime, PortableRuntime):
                     ran_on[entry, metric] = runtime.ran_on
         if (path := ran_on[("lakeml", ""), "ns_batch1024"]) != Path.SCALAR and workload.net:
@@ -147,6 +158,8 @@ def measure(
             )
 
     outcome = Outcome()
+    for metric in _DECISION_METRICS:
+        outcome.decision_ns[metric] = _summarize(metric, samples[("lakeml", ""), metric])
     if fallback := _fallback(slots, workload):
         rows = _plans(workload, 0)["ns_p99"].rows[:_FALLBACK_ROWS]
         outcome.fallback_ns = (

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import torch
 
 from lakeml.bench.measure import Outcome, measure
@@ -19,6 +20,10 @@ from lakeml.ui.progress import step
 from lakeml.ui.tables import format_frame
 
 _TIMES = ("ns_batch1", "ns_batch1024", "ns_cold", "ns_p99")
+_DECISION_LEGEND = (
+    "A whole decision reads each input from a struct in memory, as a hook reads a field, and then "
+    "runs lakeml's engine on that row."
+)
 
 
 def _record(results: Results, workload: Workload, outcome: Outcome, source: str) -> None:
@@ -26,6 +31,7 @@ def _record(results: Results, workload: Workload, outcome: Outcome, source: str)
     for policy, figures in outcome.nanoseconds.items():
         add(policy, figures, "ns")
         add(policy, {"agreement": outcome.agreement[policy]}, "fraction")
+    add("lakeml", outcome.decision_ns, "ns")
     outside = 1 - len(workload.in_range) / len(workload.columns[0])
     add("lakeml", {"out_of_range": outside}, "fraction")
     if outcome.fallback_ns:
@@ -67,6 +73,11 @@ def run(
         method += " The CPU is emulated, so these times say nothing of a real one."
     forests = [workload.name for workload in workloads if not workload.net]
     speedups = speedup_sections(results.frame(), forests, source)
+    decisions = pd.DataFrame(
+        {"workload": name, **{metric: round(ns) for metric, ns in outcome.decision_ns.items()}}
+        for name, outcome in outcomes.items()
+    )
+    speedups.append(Section("Whole decisions", [_DECISION_LEGEND], decisions))
     sections = [*speedups, Section("Nanoseconds per row", table=table)]
     results.save(out / "results.csv")
     report = Page("Inference speed", [method], sections).save(out)

@@ -29,7 +29,7 @@ Generator = Callable[[int, np.random.Generator], pd.DataFrame]
 _ROWS = 32768
 _EPOCHS = 5
 # The vector paths skip zeros only in layers with more inputs than this.
-_SKIP_FROM = 64
+_SKIP_FROM = 32
 # The wide paths take this many outputs two rows at a time, and skip only what is zero in both.
 _WIDE_TILE = 128
 
@@ -75,7 +75,8 @@ class Workload:
             if not isinstance(layer, Dense):
                 return 1.0
             if levels.shape[1] > _SKIP_FROM and len(layer.bias) > 4:
-                groups = np.add.reduceat(levels, np.arange(0, levels.shape[1], 4), axis=1)
+                size = 2 if path == abi.Path.AVX2 else 4
+                groups = np.add.reduceat(levels, np.arange(0, levels.shape[1], size), axis=1)
                 if path != abi.Path.AVX2 and len(layer.bias) % _WIDE_TILE == 0:
                     groups = groups[:-1:2] + groups[1::2]
                 skipped += float(np.mean(groups == 0)) * layer.weights.size

@@ -1,7 +1,7 @@
 """Reorders ReLU units so that units which are zero on the same rows are adjacent.
 
-The vector paths skip a group of four units only when all four are zero. The order of a layer's
-units changes nothing that the network computes.
+The vector paths skip a pair of units, or a group of four, only when all of them are zero. The
+order of a layer's units changes nothing that the network computes.
 """
 
 from dataclasses import replace

@@ -13,7 +13,7 @@ from lakeml.bench.workloads import from_files
 from lakeml.kernel.abi import Subject
 from lakeml.plugins.catalog import BENCH_WORKLOADS
 from lakeml.target.none import NoKernel
-from support import lakeml
+from support import lakeml, rows_in_range
 
 POLICIES = {"lakeml", "lakeml-int16", "lakeml-scalar", "dense-int64", "onnxruntime", "torch"}
 FOREST_POLICIES = {"lakeml", "lakeml-scalar", "lleaves", "tl2cgen", "emlearn"}
@@ -59,6 +59,7 @@ def test_a_users_model_meets_the_peers_that_can_run_it(own, head, policies, tmp_
     workload = from_files(tmp_path / "own.safetensors", tmp_path / "rows.txt")
     outcome = measure(NoKernel(), workload, 1, True, print)
     assert set(outcome.nanoseconds) == policies
+    assert set(outcome.decision_ns) == {"ns_decision", "ns_decision_cold"}
     assert 150 < len(workload.in_range) <= 200
     assert (outcome.fallback_ns is None) == (policies == FOREST_POLICIES)
     # Seven-bit inputs often move a regression by more than its tolerance.
@@ -66,6 +67,14 @@ def test_a_users_model_meets_the_peers_that_can_run_it(own, head, policies, tmp_
     assert all(share > least for name, share in outcome.agreement.items() if name != "onnxruntime")
     assert outcome.agreement.get("lakeml-int16", 1) > 0.97
     assert outcome.agreement.get("dense-int64", 1) > 0.99
+
+
+def test_a_whole_decision_is_the_engines(model):
+    rows = rows_in_range(model.parts.integer, 0, 300)
+    decided = PortableRuntime(NoKernel(), Subject.DECISION, rows, model.image).decide(
+        np.arange(300)
+    )
+    assert np.array_equal(decided, model.engine.infer(rows)[:, 0]) and len(set(decided)) > 1
 
 
 def test_an_inconsistent_job_is_refused(model):
