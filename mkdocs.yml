@@ -62,6 +62,7 @@ nav:
       - reference/history.md
       - reference/traces.md
       - reference/models.md
+      - reference/networks.md
       - reference/live.md
       - reference/decisions.md
       - reference/speed.md

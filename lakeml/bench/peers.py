@@ -13,7 +13,7 @@ from onnx import TensorProto
 from lakeml.bench.stopwatch import TimingPlan
 from lakeml.models import to_onnx
 from lakeml.models.arrays import Floats, Ints
-from lakeml.models.floating import FloatNet
+from lakeml.models.floating import FloatNet, FloatNetwork
 from lakeml.models.networks import to_torch
 from lakeml.models.reference import decide
 from lakeml.system.files import temporary_folder
@@ -54,7 +54,7 @@ class Peer:
         return decide(self._head, scores())
 
 
-def torch_peer(net: FloatNet, rows: Floats, head: int) -> Peer:
+def torch_peer(net: FloatNetwork, rows: Floats, head: int) -> Peer:
     """Return PyTorch, running the float network."""
     module = to_torch(net)[1:].eval().requires_grad_(False)
 
@@ -62,7 +62,8 @@ def torch_peer(net: FloatNet, rows: Floats, head: int) -> Peer:
         x = torch.from_numpy(batch)
         return lambda: module(x), lambda: np.asarray(module(x))
 
-    return Peer(prepare, net.scaled(rows), head)
+    # A graph scales its own inputs, since its embeddings read them as they are.
+    return Peer(prepare, net.scaled(rows) if isinstance(net, FloatNet) else rows, head)
 
 
 def _graph(net: FloatNet) -> Any:

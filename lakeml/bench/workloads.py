@@ -15,7 +15,7 @@ from lakeml.kernel import abi
 from lakeml.kernel.abi import Head
 from lakeml.models import reference
 from lakeml.models.arrays import Columns, Floats, Ints, as_floats, columns_of
-from lakeml.models.floating import FloatDense, FloatNet
+from lakeml.models.floating import FloatDense, FloatNet, FloatNetwork
 from lakeml.models.integer import Dense
 from lakeml.models.model import Model, load_model
 from lakeml.models.original import Original
@@ -48,13 +48,14 @@ class Workload:
         return next(iter(self.models.values()))
 
     @property
-    def net(self) -> FloatNet | None:
+    def net(self) -> FloatNetwork | None:
         floating = self.model.parts.floating
-        return floating if isinstance(floating, FloatNet) else None
+        return floating if isinstance(floating, FloatNetwork) else None
 
     @property
     def is_dense(self) -> bool:
-        return self.net is not None and all(isinstance(x, FloatDense) for x in self.net.layers)
+        net = self.net
+        return isinstance(net, FloatNet) and all(isinstance(x, FloatDense) for x in net.layers)
 
     @property
     def rows(self) -> Floats:
@@ -85,7 +86,7 @@ class Workload:
 
     def zero_share(self) -> float | None:
         """Return the share of the float network's hidden activations that are zero."""
-        if not self.net or len(self.net.layers) < 2:
+        if not isinstance(self.net, FloatNet) or len(self.net.layers) < 2:
             return None
         x, hidden = self.net.scaled(self.rows[:4096]), []
         for layer in self.net.layers[:-1]:
@@ -95,7 +96,7 @@ class Workload:
 
 def _workload(name: str, model: Model, calibration: Columns, timed: Columns) -> Workload:
     models = {model.precision: model}
-    if isinstance(net := model.parts.floating, FloatNet):
+    if isinstance(net := model.parts.floating, FloatNetwork):
         quantization = Quantization(Original.of(net, Head[model.head.upper()]), model.features)
         models = {bits: quantization.run(calibration, bits) for bits in ("int8", "int16")}
     return Workload(name, models, timed, as_floats(calibration))
