@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -347,11 +347,9 @@ class _Converter(fx.Interpreter):
 
 
 def _trace(module: nn.Sequential, shape: tuple[int, ...], keep_head: bool) -> Traced:
-    only: nn.Module = module
-    while type(only) is nn.Sequential and len(only) == 1:
-        only = only[0]
-    if isinstance(only, TorchGraph):
-        return Traced(only.to_float(), None, False)
+    own = module[0]
+    if isinstance(own, nn.Sequential) and [*map(type, own)] == [nn.Identity, TorchGraph]:
+        return Traced(cast(TorchGraph, own[1]).to_float(), None, False)
     tracer = Tracer(int(np.prod(shape)))
     converter = _Converter(module, _FxTracer().trace(module), tracer)
     with torch.no_grad():

@@ -161,17 +161,11 @@ class Model:
         """Return the float network as a PyTorch module that maps raw features to logits."""
         from lakeml.models.networks import to_torch
 
-        net = self.parts.floating
-        return to_torch(net if isinstance(net, FloatGraph) else self.float_network())
+        return to_torch(self.float_network())
 
-    def float_network(self) -> FloatNet:
-        """Return the float network. Raise unless it is a plain chain of layers."""
-        if isinstance(self.parts.floating, FloatGraph):
-            raise LakemlError(
-                f"model {self.id} is no plain chain of layers: to train it further, train its "
-                "to_torch() and quantize that"
-            )
-        if not isinstance(self.parts.floating, FloatNet):
+    def float_network(self) -> FloatNetwork:
+        """Return the float network. Raise if the model is made of trees."""
+        if not isinstance(self.parts.floating, FloatNetwork):
             raise LakemlError(f"model {self.id} is made of trees, and has no network: fit it again")
         return self.parts.floating
 

@@ -75,11 +75,11 @@ def _dense(layer: FloatDense) -> list[nn.Module]:
 
 
 def to_torch(net: FloatNetwork) -> nn.Sequential:
-    """Convert a network to PyTorch. A chain's first module only scales the inputs."""
+    """Convert a network to PyTorch. The first module has no weights, and scales a chain's rows."""
     logs = [LogInput(np.flatnonzero(net.log).tolist())] if net.log.any() else []
     modules: list[nn.Module] = [nn.Sequential(*logs, Standardize(net.offset, net.scale))]
     if isinstance(net, FloatGraph):
-        return nn.Sequential(TorchGraph(net, modules[0]))
+        return nn.Sequential(nn.Identity(), TorchGraph(net, modules[0]))
     # Initializing the layers must not advance the user's random number generator.
     with torch.random.fork_rng(devices=[]):
         for layer in net.layers:

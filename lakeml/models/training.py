@@ -22,7 +22,8 @@ from lakeml.errors import LakemlError, suggest
 from lakeml.models import bandit
 from lakeml.models.arrays import CHUNK_ROWS, Floats, as_floats, chunks, columns_of
 from lakeml.models.curves import curves
-from lakeml.models.floating import FloatDense, FloatNet, signed_log
+from lakeml.models.floating import FloatDense, FloatGraph, FloatNet, FloatNetwork, signed_log
+from lakeml.models.graph.to_torch import TorchGraph
 from lakeml.models.imputation import imputed, imputing, medians
 from lakeml.models.model import LOGARITHMIC_LOSSES, Model
 from lakeml.models.networks import to_torch
@@ -82,7 +83,7 @@ def _random_network(data: Dataset, config: ModelConfig, seed: int) -> FloatNet:
     return FloatNet(offset, np.where(scale > 0, scale, 1), [*layers], log)
 
 
-def _resumed_network(data: Dataset, config: ModelConfig, init: Model) -> FloatNet:
+def _resumed_network(data: Dataset, config: ModelConfig, init: Model) -> FloatNetwork:
     """Return an earlier model's network, ready to be trained further on this dataset."""
     if init.features != data.features:
         odd = sorted(set(init.features) ^ set(data.features)) or ["their order"]
@@ -97,7 +98,7 @@ def _resumed_network(data: Dataset, config: ModelConfig, init: Model) -> FloatNe
     elif init.head == "regression" or max(init.engine.outputs, 2) < data.classes:
         raise LakemlError(f"init= cannot tell {data.classes} classes apart: train from scratch")
     net = init.float_network()
-    if not isinstance(first := net.layers[0], FloatDense):
+    if isinstance(net, FloatGraph) or not isinstance(first := net.layers[0], FloatDense):
         return net
     # A feature that is constant now becomes part of the bias. One that was constant before has
     # no scaling to keep.
@@ -136,7 +137,9 @@ def _fit(
     scaler, layers = module[0], module[1:]
 
     def tensors(split: Split) -> tuple[torch.Tensor, ...]:
-        x = torch.empty(split.x.shape, device=device)
+        # A graph scales its own inputs, so they must keep all their digits.
+        dtype = torch.float64 if isinstance(layers[0], TorchGraph) else torch.float32
+        x = torch.empty(split.x.shape, dtype=dtype, device=device)
         parts = chunks(columns_of(split.x, data.features))
         for scaled, part in zip(x.split(CHUNK_ROWS), parts, strict=True):
             scaled.copy_(scaler(torch.tensor(as_floats(part), device=device)))
@@ -183,9 +186,16 @@ def _fit(
 
 def _rescale_output(module: nn.Sequential, scale: float, offset: float) -> None:
     """Change the last layer so that the network gives ``scale * score + offset``."""
-    last = cast(nn.Linear, module[-1])
-    last.weight.data *= scale
-    last.bias.data = last.bias.data * scale + offset
+    last = module[-1]
+    weights, bias = last.last_layer() if isinstance(last, TorchGraph) else last.parameters()
+    weights.data *= scale
+    bias.data = bias.data * scale + offset
+
+
+def _widths(net: FloatNetwork) -> list[int]:
+    if isinstance(net, FloatGraph):
+        return [op.channels for op in net.operators]
+    return [len(layer.bias) for layer in net.layers]
 
 
 def _train_network(
@@ -220,7 +230,7 @@ def _train_network(
         bounds=range_bounds(data, start.log, config.headroom) if config.headroom > 1 else None,
     )
     model.provenance["training"] = {
-        "hidden": [len(layer.bias) for layer in start.layers[:-1]],
+        "hidden": _widths(start)[:-1],
         "epochs": epoch,
         "validation_loss": loss,
         "init": init and init.id,

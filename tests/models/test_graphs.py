@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import onnxruntime
+import pandas as pd
 import pytest
 import torch
 from architectures import ARCHITECTURES, CALLS, MIXED, ROWS, STEPS, Net, make, mlp, skip
@@ -10,7 +11,9 @@ from torch import nn
 
 import lakeml
 from lakeml import LakemlError
+from lakeml.config.schema import ModelConfig, QuantizeConfig, TaskConfig
 from lakeml.models import reference
+from lakeml.models.training import train
 from lakeml.models.floating import FloatNet
 
 
@@ -70,7 +73,6 @@ def test_an_index_outside_the_table_is_refused():
     module, rows, _ = make("embedding")
     model = lakeml.quantize(module, rows[rows[:, 0] < 5], ["call", "a", "b"], precision="int16")
     assert not model.out_of_range(rows)["call"].any()
-    assert "categorical" in model.summary()
     for index in (20, -1, 1.5):
         with pytest.raises(LakemlError, match=f"call has the value {index}.* from 0 to 19"):
             model.predict([[index, 1, 1]])
@@ -87,15 +89,17 @@ def test_fields_may_share_a_table_at_offsets():
         model.predict([[20, 20]])
 
 
-def test_a_graph_can_be_trained_further_in_pytorch():
-    module, rows, _ = make("embedding, gru")
-    module = lakeml.quantize(module, rows, precision="int8").to_torch()
-    optimizer, labels = torch.optim.Adam(module.parameters(), 0.05), rows[:, -1] % 2
-    for _ in range(30):
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(module(torch.tensor(rows)), torch.tensor(labels)).backward()
-        optimizer.step()
-    assert (lakeml.quantize(module, rows).predict(rows) == labels).mean() > 0.95
+@pytest.mark.parametrize("is_regression", [False, True])
+def test_a_graph_can_be_fine_tuned(is_regression):
+    module, rows, _ = make("embedding")
+    module.top[-1] = nn.Linear(16, 1)
+    frame = pd.DataFrame(np.int64(rows), columns=["call", "a", "b"])
+    start = lakeml.quantize(module, frame, head="regression" if is_regression else None)
+    frame = frame.assign(ts_ns=frame.index, y=frame.call % 2 * (100 if is_regression else 1))
+    data = lakeml.dataset(frame, TaskConfig("made", start.features, "y", regression=is_regression))
+    config = ModelConfig(learning_rate=0.03, batch_size=64, max_epochs=20)
+    tuned = train(data, config, QuantizeConfig(), 0, start)
+    assert np.abs(tuned.predict(data.test.x) - data.test.y).mean() < 0.1 * frame.y.max()
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -113,6 +113,11 @@ class TorchGraph(nn.Module):
         return replace(
             self.graph, operators=[FloatOperator(x.to_float(), op.sources) for x, op in pairs]
         )
+
+    def last_layer(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the weights and the bias that give the scores."""
+        arrays = cast(_Layer, self.layers[-1]).arrays
+        return arrays["weights"], arrays["bias"]
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         # A zero in front of the values serves as padding.
