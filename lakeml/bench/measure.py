@@ -17,7 +17,7 @@ from lakeml.kernel.abi import Head, Path, Subject
 from lakeml.models import reference
 from lakeml.models.agreement import matches
 from lakeml.models.arrays import Floats, as_fixed
-from lakeml.models.floating import FloatForest
+from lakeml.models.floating import FloatForest, FloatNet
 from lakeml.models.model import Model
 from lakeml.target.slots import Slots
 from lakeml.ui.progress import note
@@ -82,10 +82,10 @@ def _runtimes(
         return runtimes
     runtimes["lakeml-int16", ""] = _engine(slots, workload, workload.models["int16"], Path.BEST)
     runtimes["lakeml-scalar", ""] = scalar
-    if workload.is_dense and head != Head.REGRESSION:
+    if isinstance(net, FloatNet) and workload.is_dense and head != Head.REGRESSION:
         model, rows = int64_model(net, workload.calibration, workload.rows)
         runtimes["dense-int64", ""] = PortableRuntime(slots, Subject.INT64, rows, model)
-    if with_peers and workload.is_dense:
+    if with_peers and isinstance(net, FloatNet) and workload.is_dense:
         try:
             variants = peers.onnx_peers(net, workload.calibration, workload.rows, head)
             runtimes |= {("onnxruntime", name): peer for name, peer in variants.items()}

@@ -26,7 +26,7 @@ from lakeml.models.onnx_file import OnnxFile
 from lakeml.models.original import Original
 from lakeml.models.precision_search import Quantization, check_precision
 from lakeml.models.published import read_columns
-from lakeml.models.quantizer import choose_head
+from lakeml.models.quantizer import _head as choose_head
 from lakeml.ui.progress import note
 
 # The number of rows on which the conversion is compared with the file's own outputs.

@@ -38,7 +38,7 @@ class _Part:
 
 
 def _network(net: IntegerNet) -> dict[str, Any]:
-    """Return a network's dense layers, each with the LSTM that it is the gates of, and its parts."""
+    """Return the dense layers, each with any LSTM that it is the gates of, and a graph's parts."""
     numbers, graph = net.fallback.layers if net.fallback else [], net.layers[0]
     if not isinstance(graph, Graph):
         layers = (layer for layer in net.layers if isinstance(layer, Dense | Lstm))

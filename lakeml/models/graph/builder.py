@@ -27,6 +27,7 @@ from lakeml.models.floating import (
     FloatOperator,
     FloatPool,
 )
+from lakeml.models.graph.refusals import check_finite
 from lakeml.models.graph.simplify import BLOCK, as_chain, output_addresses, simplify
 
 # A value's address is BLOCK times its operator's number, plus its place. The inputs are number 0.
@@ -203,6 +204,7 @@ class GraphBuilder:
         is_log: ArrayLike = False,
     ) -> Ints:
         members = np.broadcast_arrays(address, gain, shift, is_log)
+        check_finite(*members)
         start, self._count = self._count, self._count + members[0].size
         if self._count > _MAX_ELEMENTS:
             raise LakemlError(_TOO_LARGE)
@@ -323,7 +325,7 @@ class GraphBuilder:
         chosen = is_uniform | (self._elements["address"][x] != PADDING)
         unique, places = np.unique(x[chosen], return_inverse=True)
         x = x.copy()
-        # A leaky ReLU of slope 1 is the identity as a curve, so all its outputs have the same levels.
+        # A leaky ReLU of slope 1 is the identity as a curve, whose outputs all have one scale.
         outputs = self.activate(unique, *(("leaky_relu", 1.0) if is_uniform else ("none", 0.0)))
         x[chosen] = outputs[places]
         return x

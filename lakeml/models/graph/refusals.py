@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from lakeml.errors import LakemlError
 
 # The most values that a tensor may hold for one row. The engine holds fewer in all.
@@ -46,3 +48,9 @@ def check_size(shape: Sequence[int]) -> tuple[int, ...]:
     if (size := math.prod(map(int, shape))) > _MAX_SIZE:
         raise LakemlError(f"the network is oversized: one row takes a tensor of {size:,} values")
     return tuple(shape)
+
+
+def check_finite(*arrays: np.ndarray) -> None:
+    """Raise unless all of a network's numbers are finite."""
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise LakemlError("the network holds NaN or infinity: train it at a lower learning rate")

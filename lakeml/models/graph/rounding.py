@@ -26,6 +26,7 @@ from lakeml.models.floating import (
     activate,
 )
 from lakeml.models.graph.calibrate import calibrate_graph
+from lakeml.models.graph.refusals import check_finite
 from lakeml.models.integer import Dense, Graph, IntegerNet, Operator
 from lakeml.models.rounding import (
     CURVE_REACH,
@@ -324,5 +325,4 @@ def check_graph_limits(graph: FloatGraph) -> None:
         arrays += [np.asarray(member) for member in members if not isinstance(member, str)]
     if sum(array.size for array in arrays) > abi.MAX_IMAGE:
         raise LakemlError(f"a model may have {abi.MAX_IMAGE:,} weights: make it smaller")
-    if not all(np.isfinite(array).all() for array in arrays):
-        raise LakemlError("the network holds NaN or infinity: train it at a lower learning rate")
+    check_finite(*arrays)

@@ -17,7 +17,7 @@ from lakeml.models.graph.refusals import check_size
 
 @dataclass(frozen=True)
 class Window:
-    """A window that slides along the last axes of a tensor. Each member has an entry for each axis."""
+    """A window that slides along a tensor's last axes. Each member has an entry for each of them."""
 
     size: Sequence[int]
     stride: Sequence[int]

@@ -99,7 +99,7 @@ class _Layer(nn.Module):
 
 
 class TorchGraph(nn.Module):
-    """A graph as a trainable module that maps raw features to scores. ``quantize`` takes it back."""
+    """A graph as a trainable module, which maps raw features to scores."""
 
     def __init__(self, graph: FloatGraph, scaling: nn.Module) -> None:
         super().__init__()
