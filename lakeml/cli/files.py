@@ -25,6 +25,7 @@ _ID_UNIT = (
 )
 _FORMAT = "One of the formats below; table is for your own traces. A model's is detected."
 _FEATURES = "For a model: the names of its features, in order and separated by commas."
+_HEAD = "For ONNX: binary (the default for one output), multiclass (for more) or regression."
 Texts = list[str] | None
 ModelFile = Annotated[Path, typer.Argument(help="A model file.")]
 Separator = Annotated[
@@ -72,6 +73,7 @@ def import_(
         str, typer.Option(help="For a network: the precision, auto, int8, int16, mixed or int32.")
     ] = "auto",
     features: Annotated[str | None, typer.Option(help=_FEATURES)] = None,
+    head: Annotated[str | None, typer.Option(help=_HEAD)] = None,
     separator: Separator = None,
     header: Header = None,
     id_unit: Annotated[str | None, typer.Option(help=_ID_UNIT)] = None,
@@ -98,10 +100,12 @@ def import_(
     path.stat()
     if skip_malformed and format not in TRACE_FORMATS:
         raise LakemlError("--skip-malformed is for traces: no weight can be left out")
+    if head and format != "onnx":
+        raise LakemlError(f"--head goes with --format onnx, not {format}")
     if format in MODEL_FORMATS:
         check_writable(out, inputs=[path, rows or path])
         names = [name.strip() for name in features.split(",")] if features else None
-        model = import_model(path, format, names, rows, quantize, hints)
+        model = import_model(path, format, names, rows, quantize, hints, head)
         model.save(out)
         print(f"Wrote model {model.id} to {out}")
         return

@@ -22,22 +22,16 @@ from lakeml.models.graph.refusals import unsupported
 from lakeml.models.graph.sequences import Window
 from lakeml.models.graph.tracer import ELEMENTWISE, HEADS, Operand, Traced, Tracer, Value
 from lakeml.models.model import Model
-from lakeml.models.onnx_file import OnnxFile
+from lakeml.models.onnx_file import DOMAINS, IDENTITIES, MOVES, OnnxFile
+from lakeml.models.onnx_loops import convert_loop
 from lakeml.models.original import Original
 from lakeml.models.precision_search import Quantization, check_precision
 from lakeml.models.published import read_columns
-from lakeml.models.quantizer import _head as choose_head
+from lakeml.models.quantizer import choose_head
 from lakeml.ui.progress import note
 
 # The number of rows on which the conversion is compared with the file's own outputs.
 _CHECKED_ROWS = 200
-_IDENTITIES = {"Identity", "Cast", "CastLike", "Dropout"}
-# These only rearrange their first input, or for Concat all inputs.
-_MOVES = {"Concat", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Pad", "Reshape"}
-_MOVES |= {"Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
-# Besides those and the elementwise operators, these may compute constants such as shapes.
-_CONSTANTS = {"And", "Ceil", "Constant", "ConstantOfShape", "Equal", "Floor", "Mod", "Not", "Or"}
-_CONSTANTS |= {"Range", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceProd", "ReduceSum", "Shape", "Size"}
 _RECURRENT_ACTIVATIONS = {"LSTM": [b"sigmoid", b"tanh", b"tanh"], "GRU": [b"sigmoid", b"tanh"]}
 # For each of PyTorch's gates, its place in ONNX.
 _GATES = {"LSTM": [0, 2, 3, 1], "GRU": [1, 0, 2]}
@@ -61,12 +55,16 @@ class _Operators:
 
     def _affine(self, x: Value, gain: Any, shift: Any) -> Value:
         scaled = self._tracer.apply("mul", "Mul", x, _operand(gain))
-        return scaled if shift is None else self._tracer.apply("add", "Add", scaled, _operand(shift))
+        return (
+            scaled if shift is None else self._tracer.apply("add", "Add", scaled, _operand(shift))
+        )
 
     def matmul(self, left: Any, right: Any) -> Value:
         return self._tracer.matmul(_operand(left), _operand(right))
 
-    def gemm(self, a: Any, b: Any, c: Any = None, *, alpha: float = 1, beta: float = 1, **flags: int) -> Value:
+    def gemm(
+        self, a: Any, b: Any, c: Any = None, *, alpha: float = 1, beta: float = 1, **flags: int
+    ) -> Value:
         def side(x: Any, flag: str) -> Any:
             if not flags.get(flag):
                 return x
@@ -91,28 +89,62 @@ class _Operators:
         gated = self._tracer.apply("silu", "Swish", self._affine(x, alpha, None))
         return self._affine(gated, 1 / alpha, None)
 
-    def clip(self, x: Value, low: Any = None, high: Any = None, *, min: float = -np.inf, max: float = np.inf) -> Value:
+    def clip(
+        self,
+        x: Value,
+        low: Any = None,
+        high: Any = None,
+        *,
+        min: float = -np.inf,
+        max: float = np.inf,
+    ) -> Value:
         limits = min if low is None else low, max if high is None else high
         return self._tracer.apply("clip", "Clip", x, *map(_operand, limits))
 
     def onehot(self, x: Value, depth: Any, values: Any, *, axis: int = -1) -> Value:
         rows = self._tracer.one_hot(x, int(_weights(depth).item()))
         off, on = _weights(values)
-        return self._affine(self._tracer.move(lambda x: np.moveaxis(x, -1, axis), rows), on - off, off)
+        return self._affine(
+            self._tracer.move(lambda x: np.moveaxis(x, -1, axis), rows), on - off, off
+        )
 
     def batchnormalization(
-        self, x: Value, gain: Any, shift: Any, mean: Any, variance: Any, *, epsilon: float = 1e-5, **_: Any
+        self,
+        x: Value,
+        gain: Any,
+        shift: Any,
+        mean: Any,
+        variance: Any,
+        *,
+        epsilon: float = 1e-5,
+        **_: Any,
     ) -> Value:
         statistics = _weights(mean), _weights(variance) + epsilon
         return self._tracer.batch_norm(x, *statistics, _weights(gain), _weights(shift))
 
     def layernormalization(
-        self, x: Value, gain: Any, shift: Any = None, *, axis: int = -1, epsilon: float = 1e-5, **_: Any
+        self,
+        x: Value,
+        gain: Any,
+        shift: Any = None,
+        *,
+        axis: int = -1,
+        epsilon: float = 1e-5,
+        **_: Any,
     ) -> Value:
         axes = range(axis % len(x.shape), len(x.shape))
         return self._affine(self._tracer.normalize(x, axes, epsilon), gain, shift)
 
-    def _reduce(self, name: str, x: Value, given: Any = None, *, axes: Any = (), keepdims: int = 1, noop_with_empty_axes: int = 0) -> Value:
+    def _reduce(
+        self,
+        name: str,
+        x: Value,
+        given: Any = None,
+        *,
+        axes: Any = (),
+        keepdims: int = 1,
+        noop_with_empty_axes: int = 0,
+    ) -> Value:
         chosen = [int(axis) for axis in (axes if given is None else _weights(given).ravel())]
         if not chosen and noop_with_empty_axes:
             return x
@@ -128,7 +160,9 @@ class _Operators:
         return self._reduce("max", *inputs, **attributes)
 
     def reducesumsquare(self, x: Value, *inputs: Any, **attributes: Any) -> Value:
-        return self.reducesum(self._tracer.apply("square", "ReduceSumSquare", x), *inputs, **attributes)
+        return self.reducesum(
+            self._tracer.apply("square", "ReduceSumSquare", x), *inputs, **attributes
+        )
 
     def globalaveragepool(self, x: Value) -> Value:
         return self.reducemean(x, axes=range(2, len(x.shape)))
@@ -148,14 +182,22 @@ class _Operators:
             pads = [*before.tolist(), *(total - before).tolist()]
         return Window(size, stride, dilation, pads[:count], pads[count:])
 
-    def conv(self, x: Value, weights: Any, bias: Any = None, *, group: int = 1, **attributes: Any) -> Value:
+    def conv(
+        self, x: Value, weights: Any, bias: Any = None, *, group: int = 1, **attributes: Any
+    ) -> Value:
         arrays = _weights(weights), None if bias is None else _weights(bias)
         window = self._window(x, weights.shape[2:], attributes)
-        return Value.of(sequences.convolve(self._builder, self._elements(x), *arrays, window, group))
+        return Value.of(
+            sequences.convolve(self._builder, self._elements(x), *arrays, window, group)
+        )
 
-    def maxpool(self, x: Value, *, kernel_shape: Any, ceil_mode: int = 0, **attributes: Any) -> Value:
+    def maxpool(
+        self, x: Value, *, kernel_shape: Any, ceil_mode: int = 0, **attributes: Any
+    ) -> Value:
         window = self._window(x, kernel_shape, attributes)
-        return Value.of(sequences.max_pool(self._builder, self._elements(x), window, bool(ceil_mode)))
+        return Value.of(
+            sequences.max_pool(self._builder, self._elements(x), window, bool(ceil_mode))
+        )
 
     def averagepool(self, x: Value, *, kernel_shape: Any, **attributes: Any) -> Value:
         window = self._window(x, kernel_shape, attributes)
@@ -176,8 +218,12 @@ class _Operators:
         functions = [name.lower() for name in attributes.get("activations", [])]
         is_usual = functions in ([], _RECURRENT_ACTIVATIONS[kind] * len(on_inputs))
         if not is_usual or "clip" in attributes or attributes.get("input_forget"):
-            raise LakemlError(f"cannot quantize this {kind}: keep its default activations, and no clip")
-        if any(isinstance(state, Value) or (state is not None and state.any()) for state in initial):
+            raise LakemlError(
+                f"cannot quantize this {kind}: keep its default activations, and no clip"
+            )
+        if any(
+            isinstance(state, Value) or (state is not None and state.any()) for state in initial
+        ):
             raise sequences.initial_state_error()
         is_batch_first = bool(attributes.get("layout"))
         steps = self._elements(x).squeeze(0 if is_batch_first else 1)
@@ -210,29 +256,34 @@ class _Converter:
         graph, start = self._file.graph, 0
         known: dict[str, Any] = {x.name: numpy_helper.to_array(x) for x in graph.initializer}
         for value, shape in zip(self._file.inputs, self._file.input_shapes(), strict=True):
-            known[value.name] = Value.of(self._tracer.inputs[start:][: math.prod(shape)].reshape(shape))
+            known[value.name] = Value.of(
+                self._tracer.inputs[start:][: math.prod(shape)].reshape(shape)
+            )
             start += math.prod(shape)
         for node in graph.node:
-            results = self._node(node, [known[name] if name else None for name in node.input])
-            known.update(zip(node.output, results if isinstance(results, list) else [results], strict=False))
+            if node.op_type in ("Loop", "Scan"):
+                results = convert_loop(self._file, self._tracer, node, known)
+            else:
+                results = self._node(node, [known[name] if name else None for name in node.input])
+            known.update(
+                zip(node.output, results if isinstance(results, list) else [results], strict=False)
+            )
         return known[self._file.output]
 
     def _node(self, node: NodeProto, inputs: list[Any]) -> Any:
         kind, name = node.op_type, node.op_type.lower()
-        if node.domain not in ("", "ai.onnx"):
+        if node.domain not in DOMAINS:
             raise unsupported(kind)
         if kind in ("Shape", "Size", "CastLike") and isinstance(inputs[-1], Value):
             inputs[-1] = np.zeros(inputs[-1].shape, np.float32)
         if not any(isinstance(x, Value) for x in inputs):
-            if name not in ELEMENTWISE and kind not in _CONSTANTS | _MOVES | _IDENTITIES:
-                raise unsupported(kind)
             return self._file.function(node, inputs)(*inputs)
         attributes = {x.name: helper.get_attribute_value(x) for x in node.attribute}
-        if kind in _IDENTITIES:
+        if kind in IDENTITIES:
             return inputs[0]
         if kind == "Gather" and not isinstance(inputs[0], Value) and not attributes.get("axis"):
             return self._tracer.embed(inputs[1], _weights(inputs[0]))
-        if kind in _MOVES:
+        if kind in MOVES:
             return self._move(node, inputs)
         if not name.startswith("_") and hasattr(_Operators, name):
             return getattr(self._operators, name)(*inputs, **attributes)
@@ -248,7 +299,9 @@ class _Converter:
             node, inputs = self._pad_by_inputs(node, inputs)
             places = [0, 2]
         if any(isinstance(x, Value) for place, x in enumerate(inputs) if place not in places):
-            raise LakemlError(f"cannot quantize {node.op_type} with an index from the row: use Embedding")
+            raise LakemlError(
+                f"cannot quantize {node.op_type} with an index from the row: use Embedding"
+            )
         operands = [_operand(inputs[place]) for place in places]
 
         def with_data(arrays: Any) -> list[Any]:
@@ -299,7 +352,9 @@ def _convert(file: OnnxFile, keep_head: bool) -> Traced:
 def _feature_names(file: OnnxFile, names: list[str] | None) -> list[str]:
     shapes = file.input_shapes()
     count, steps = sum(map(math.prod, shapes)), shapes[0][1] if len(shapes[0]) > 2 else 1
-    stored = (json.loads(entry.value) for entry in file.model.metadata_props if entry.key == "features")
+    stored = (
+        json.loads(entry.value) for entry in file.model.metadata_props if entry.key == "features"
+    )
     names = names or [str(name) for name in next(stored, [])]
     if not names:
         note("The model's features have no names, so they are x0, x1 and so on: see --features")
@@ -312,7 +367,12 @@ def _feature_names(file: OnnxFile, names: list[str] | None) -> list[str]:
 
 
 def import_onnx(
-    path: Path, names: list[str] | None, rows: Path | None, precision: str, head: str | None, hints: Hints
+    path: Path,
+    names: list[str] | None,
+    rows: Path | None,
+    precision: str,
+    head: str | None,
+    hints: Hints,
 ) -> Model:
     """Quantize the network of an ONNX file on the calibration rows of another file."""
     check_precision(precision)

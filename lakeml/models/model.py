@@ -240,6 +240,8 @@ class Model:
         if isinstance(first, Forest) and first.flags is not None:
             tested = np.unique(first.input[first.flags & abi.BRANCH_CATEGORICAL > 0])
             categorical = [self.features[index] for index in tested]
+        if isinstance(net := self.parts.floating, FloatGraph):
+            categorical = [self.features[index] for index in sorted(dict(net.embeddings()))]
         return {"categorical": categorical, "may be missing": self.may_be_missing}
 
     def summary(self) -> dict[str, str]:

@@ -14,6 +14,8 @@ from onnx.reference import ReferenceEvaluator
 
 from lakeml.errors import LakemlError
 from lakeml.kernel import abi
+from lakeml.models.graph.refusals import unsupported
+from lakeml.models.graph.tracer import ELEMENTWISE
 
 MAX_BYTES = 256 << 20
 _MAX_NODES = 20_000
@@ -22,7 +24,24 @@ _MAX_CONSTANTS = 4 * abi.MAX_IMAGE
 # A larger constant is no shape, so shape inference does not need its values.
 _MAX_SHAPE_DATA = 4096
 _OLDEST_OPSET = 9
-_DOMAINS = ("", "ai.onnx")
+DOMAINS = ("", "ai.onnx")
+IDENTITIES = {"Identity", "Cast", "CastLike", "Dropout"}
+# These only rearrange their first input, or for Concat all inputs.
+MOVES = {"Concat", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Pad", "Reshape"}
+MOVES |= {"Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
+# Besides those and the elementwise operators, these may compute constants such as shapes.
+_CONSTANTS = {"And", "Ceil", "Constant", "ConstantOfShape", "Equal", "Floor", "Mod", "Not", "Or"}
+_CONSTANTS |= {
+    "Range",
+    "ReduceL2",
+    "ReduceMax",
+    "ReduceMean",
+    "ReduceProd",
+    "ReduceSum",
+    "Shape",
+    "Size",
+}
+_CONSTANTS |= MOVES | IDENTITIES
 
 
 def _size(shape: Sequence[int]) -> int:
@@ -45,7 +64,7 @@ class OnnxFile:
         except DecodeError:
             raise LakemlError("it is truncated, or is not an ONNX file: export it again") from None
         self.graph = self.model.graph
-        versions = [opset.version for opset in self.model.opset_import if opset.domain in _DOMAINS]
+        versions = [opset.version for opset in self.model.opset_import if opset.domain in DOMAINS]
         if not versions or not self.graph.output:
             raise LakemlError("it is truncated, or holds no ONNX network: export it again")
         self.opset = versions[0]
@@ -65,12 +84,14 @@ class OnnxFile:
         needed, nodes = {self.output}, []
         for node in reversed(self.graph.node):
             if needed.intersection(filter(None, node.output)):
-                needed.update(_reads(node))
-                nodes.append(node)
+                needed.update(names_read(node))
+                nodes += reversed(_standard(node))
         stored = {tensor.name for tensor in self.graph.initializer}
         self.inputs = [value for value in self.graph.input if value.name not in stored]
         tensors = [tensor for tensor in self.graph.initializer if tensor.name in needed]
-        result = helper.make_tensor_value_info(self.output, outputs[0].type.tensor_type.elem_type, None)
+        result = helper.make_tensor_value_info(
+            self.output, outputs[0].type.tensor_type.elem_type, None
+        )
         self.graph = helper.make_graph(nodes[::-1], "scores", self.inputs, [result], tensors)
 
     def _load_tensors(self, graph: onnx.GraphProto) -> None:
@@ -122,20 +143,34 @@ class OnnxFile:
             raise LakemlError(f"a model may have 1 to {abi.MAX_WIDTH} inputs, not {size:,}")
         return shapes
 
-    def function(self, node: NodeProto, examples: Sequence[Any]) -> Callable[..., list[np.ndarray]]:
-        """Return a function that computes a node on arrays like these, if its results are small."""
+    def function(
+        self, node: NodeProto, examples: Sequence[Any], also: Sequence[str] = ()
+    ) -> Callable[..., list[np.ndarray]]:
+        """Return a function that computes a node on arrays like these, if its results are small.
+
+        Only the operators that constants need are allowed, and ``also`` those named.
+        """
+        is_known = node.op_type in (*_CONSTANTS, *also) or node.op_type.lower() in ELEMENTWISE
+        if not is_known or node.domain not in DOMAINS:
+            raise unsupported(node.op_type)
         given = {name: x for name, x in zip(node.input, examples, strict=True) if name}
         types = {
             name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
             for name, x in given.items()
         }
-        data = {k: numpy_helper.from_array(x) for k, x in given.items() if x.size <= _MAX_SHAPE_DATA}
+        data = {
+            k: numpy_helper.from_array(x) for k, x in given.items() if x.size <= _MAX_SHAPE_DATA
+        }
         schema = onnx.defs.get_schema(node.op_type, self.opset)
         opsets = [helper.make_opsetid("", self.opset)]
-        results = shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=opsets)
+        results = shape_inference.infer_node_outputs(
+            schema, node, types, data, opset_imports=opsets
+        )
         for name in filter(None, node.output):
             tensor = results[name].tensor_type
-            if not tensor.HasField("shape") or not all(x.HasField("dim_value") for x in tensor.shape.dim):
+            if not tensor.HasField("shape") or not all(
+                x.HasField("dim_value") for x in tensor.shape.dim
+            ):
                 raise LakemlError(f"its {node.op_type} has a result of unknown size: simplify it")
             self.count([axis.dim_value for axis in tensor.shape.dim])
         evaluator = ReferenceEvaluator(node, opsets={"": self.opset})
@@ -165,7 +200,9 @@ class OnnxFile:
             options = onnxruntime.SessionOptions()
             options.log_severity_level, options.intra_op_num_threads = 4, 1
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-            session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+            session = onnxruntime.InferenceSession(
+                model.SerializeToString(), options, ["CPUExecutionProvider"]
+            )
         else:
             session = ReferenceEvaluator(model)
         ends = np.cumsum([math.prod(shape) for shape in shapes])[:-1]
@@ -175,7 +212,9 @@ class OnnxFile:
                 value.name: part.reshape(-1, *shape).astype(
                     helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
                 )
-                for value, shape, part in zip(self.inputs, shapes, np.split(rows, ends, axis=1), strict=True)
+                for value, shape, part in zip(
+                    self.inputs, shapes, np.split(rows, ends, axis=1), strict=True
+                )
             }
             each = ({name: part[row] for name, part in feeds.items()} for row in range(len(rows)))
             return np.array([np.ravel(session.run(None, feed)[0]) for feed in each])
@@ -183,7 +222,19 @@ class OnnxFile:
         return run
 
 
-def _reads(node: NodeProto) -> set[str]:
+def names_read(node: NodeProto) -> set[str]:
     """Return the names that a node reads, with those that its subgraphs do."""
     inner = (inner for attribute in node.attribute for inner in attribute.g.node)
-    return set(node.input).union(*map(_reads, inner))
+    return set(node.input).union(*map(names_read, inner))
+
+
+def _standard(node: NodeProto) -> list[NodeProto]:
+    """Return a node, or for the Erfc that tf2onnx writes and ONNX lacks, nodes that compute it."""
+    if node.op_type != "Erfc":
+        return [node]
+    one, erf = (f"{node.output[0]}/{part}" for part in ("one", "erf"))
+    return [
+        helper.make_node("Constant", [], [one], value=numpy_helper.from_array(np.float32(1))),
+        helper.make_node("Erf", node.input, [erf]),
+        helper.make_node("Sub", [one, erf], node.output),
+    ]

@@ -128,9 +128,9 @@ def _convert_estimator(
     dtypes = {str(name): dtype for name, dtype in getattr(rows, "dtypes", {}).items()}
     categorical = [place for place, name in enumerate(names) if str(dtypes.get(name)) == "category"]
     original = from_sklearn(estimator, [column.dtype for column in columns], rows, categorical)
-    if head is None or _head(head, original.floating.outputs) == original.head:
+    if head is None or choose_head(head, original.floating.outputs) == original.head:
         return original
-    return original.with_head(_head(head, original.floating.outputs))
+    return original.with_head(choose_head(head, original.floating.outputs))
 
 
 def _convert(
@@ -142,14 +142,15 @@ def _convert(
 
         sample = as_floats([column[:: len(column) // _TRACED_ROWS + 1] for column in columns])
         original = from_torch(module, sample.reshape(-1, *shape), names, head == "regression")
-        return replace(original, head=_head(head, original.floating.outputs))
+        return replace(original, head=choose_head(head, original.floating.outputs))
     raise LakemlError(
         f"cannot quantize a {type(module).__name__}: "
         "pass a torch.nn.Module or a scikit-learn estimator, or a LightGBM or XGBoost model"
     )
 
 
-def _head(name: str | None, outputs: int) -> Head:
+def choose_head(name: str | None, outputs: int) -> Head:
+    """Return the head of this name, or the default one. Raise if it does not fit the outputs."""
     known = {head.name.lower(): head for head in Head}
     if name is None:
         return Head.BINARY if outputs == 1 else Head.MULTICLASS

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from importlib import metadata
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd

@@ -16,7 +16,9 @@ from support import random_graph, random_rows, with_fallback
 
 INPUTS = Inputs(*np.array([(0, 100, 1, 0, 0, 0, 0)] * 2).T)
 TABLE = np.uint16([[1, 2], [30, 4], [5, 60]])
-EMBEDDING = Operator(Kind.EMBEDDING, np.int32([[0]]), 2, 0, 60, arrays=[np.int64([3, 4, 90]), TABLE], parameter=3)
+EMBEDDING = Operator(
+    Kind.EMBEDDING, np.int32([[0]]), 2, 0, 60, arrays=[np.int64([3, 4, 90]), TABLE], parameter=3
+)
 # The embedding's first value and input 1, and then its second value and padding at level 7.
 POOL = Operator(Kind.MAX, np.int32([[2, 1], [3, ~7]]), 1, 100, 100)
 WEIGHTS = Dense(np.int8([[1, 100]]), np.int32([0]), np.int32([1]), Activation.SCORE, 0)

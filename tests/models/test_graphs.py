@@ -13,8 +13,8 @@ import lakeml
 from lakeml import LakemlError
 from lakeml.config.schema import ModelConfig, QuantizeConfig, TaskConfig
 from lakeml.models import reference
-from lakeml.models.training import train
 from lakeml.models.floating import FloatNet
+from lakeml.models.training import train
 
 
 def error(actual, expected):
@@ -73,6 +73,7 @@ def test_an_index_outside_the_table_is_refused():
     module, rows, _ = make("embedding")
     model = lakeml.quantize(module, rows[rows[:, 0] < 5], ["call", "a", "b"], precision="int16")
     assert not model.out_of_range(rows)["call"].any()
+    assert model.summary()["categorical"] == "call"
     for index in (20, -1, 1.5):
         with pytest.raises(LakemlError, match=f"call has the value {index}.* from 0 to 19"):
             model.predict([[index, 1, 1]])
@@ -84,7 +85,10 @@ def test_fields_may_share_a_table_at_offsets():
     table, offsets = nn.Embedding(40, 1), torch.tensor([0, 20])
     module = Net(lambda m, x: m.table(x + offsets).sum(1), table=table)
     model = lakeml.quantize(module, CALLS[:, :2], precision="int16", head="regression")
-    assert error(model.scores(CALLS[:, :2]), module(torch.tensor(CALLS[:, :2])).detach().numpy()) < 1e-3
+    assert (
+        error(model.scores(CALLS[:, :2]), module(torch.tensor(CALLS[:, :2])).detach().numpy())
+        < 1e-3
+    )
     with pytest.raises(LakemlError, match="x1 has the value 20"):
         model.predict([[20, 20]])
 
@@ -118,7 +122,11 @@ def test_a_graph_can_be_fine_tuned(is_regression):
     ],
 )
 def test_what_a_graph_cannot_hold_is_named(function, rows, reason):
-    parts = {"a": nn.Linear(6, 2), "table": nn.Embedding(20, 2), "gru": nn.GRU(3, 2, batch_first=True)}
+    parts = {
+        "a": nn.Linear(6, 2),
+        "table": nn.Embedding(20, 2),
+        "gru": nn.GRU(3, 2, batch_first=True),
+    }
     with pytest.raises(LakemlError, match=reason):
         lakeml.quantize(Net(function, **parts), rows)
 

@@ -1,19 +1,22 @@
 """`lakeml import M.onnx`: files of PyTorch's exporter, of other spellings, and damaged ones."""
 
 import os
+import shutil
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 import torch
+from architectures import ARCHITECTURES, CALLS, MIXED, ROWS, STEPS, as_tensor, make, mlp
 from onnx import TensorProto, helper
 from torch import nn
 
-from architectures import ARCHITECTURES, ROWS, STEPS, as_tensor, make, mlp
 from lakeml import LakemlError, LogInput, load_model, quantize
 from lakeml.data.text import NO_HINTS
 from lakeml.models.from_onnx import import_onnx
+from lakeml.models.graph.tracer import HEADS
 from lakeml.models.onnx_file import OnnxFile
 from lakeml.models.to_onnx import Graph
 from support import lakeml, refusal
@@ -36,7 +39,10 @@ def export(module, rows, folder, opset=17):
 def write(folder, build, shape=(6,), edit=lambda model: None):
     """Save the graph that ``build`` makes of a Graph and its input."""
     graph = Graph()
-    ends = [[("x", TensorProto.FLOAT, ["rows", *shape])], [(build(graph, "x"), TensorProto.FLOAT, None)]]
+    ends = [
+        [("x", TensorProto.FLOAT, ["rows", *shape])],
+        [(build(graph, "x"), TensorProto.FLOAT, None)],
+    ]
     model = graph.model(*ends)
     edit(model)
     (folder / "m.onnx").write_bytes(model.SerializeToString())
@@ -58,11 +64,6 @@ def test_pytorchs_exports_keep_their_scores(name, tmp_path):
     assert imported(tmp_path, rows).scores(rows) == pytest.approx(expected, abs=1e-4)
 
 
-def keras_gelu(g, x):
-    bend = g("Sub", np.float32(1), g("Erf", g("Mul", g("Neg", x), np.float32(0.70710678))))
-    return dense(g, g("Mul", g("Mul", np.float32(0.5), x), bend))
-
-
 def keras_norm(g, x):
     mean = g("ReduceMean", x, axes=[-1])
     away = g("Sub", x, mean)
@@ -80,7 +81,9 @@ def gru(**options):
     def build(g, x):
         steps, count = g("Transpose", x, perm=[1, 0, 2]), 1 + ("direction" in options)
         arrays = weights(count, 12, 3), weights(count, 12, 4), weights(count, 24)
-        states = g("Transpose", g("GRU", steps, *arrays, hidden_size=4, **options), perm=[2, 0, 1, 3])
+        states = g(
+            "Transpose", g("GRU", steps, *arrays, hidden_size=4, **options), perm=[2, 0, 1, 3]
+        )
         shape = g("Concat", g("Slice", g("Shape", x), [0], [1]), [-1], axis=0)
         return dense(g, g("Reshape", states, shape), 32 * count)
 
@@ -95,7 +98,6 @@ def keras_conv(g, x):
 
 
 SPELLINGS = {
-    "erfc": (keras_gelu, ROWS, "graph(6, 2)"),
     "moments": (keras_norm, ROWS, "graph(norm(6), 2)"),
     "where": (jax_leaky, ROWS, "graph(6, 2)"),
     "reset before": (gru(linear_before_reset=0), STEPS, "graph(gru(4 x 8), 2)"),
@@ -115,6 +117,34 @@ def test_other_exporters_spellings_give_the_files_own_results(name, tmp_path):
         assert shape in repr(model) and model.scores(flat) == pytest.approx(expected, abs=bound)
     model.export(tmp_path / "m.onnx")
     assert imported(tmp_path, rows).scores(flat) == pytest.approx(expected, abs=1e-4)
+
+
+# Real exports of small networks with random weights: see onnx/README.md.
+EXPORTS = {
+    "keras_res": (ROWS, "16, norm(16), 16, 16, 8, 3"),
+    "keras_emb": (MIXED / [1, 1e5, 1e5], "embedding(4), 8, 1"),
+    "keras_conv": (STEPS, "dense(6 x 8), max(24 of 2), dense(6 x 2)"),
+    "keras_gru": (CALLS, "embedding(3 x 8), gru(5 x 8), gru(4 x 8), 2"),
+}
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_exports_of_keras_and_jax_give_their_own_results(name, tmp_path):
+    rows, shape = EXPORTS[name]
+    path = shutil.copy(Path(__file__).parent / f"onnx/{name}.onnx", tmp_path / "m.onnx")
+    model, flat = imported(tmp_path, rows), rows.reshape(len(rows), -1)[:100]
+    head = {"keras_res": "softmax", "keras_emb": "sigmoid"}.get(name)
+    actual = HEADS[head](model.scores(flat)) if head else model.scores(flat)
+    assert shape in repr(model) and actual == pytest.approx(OnnxFile(path).runner()(flat), abs=1e-5)
+
+
+def test_a_loop_that_is_no_recurrent_layer_is_refused(tmp_path):
+    model = onnx.load(Path(__file__).parent / "onnx/keras_gru.onnx")
+    body = next(node for node in model.graph.node if node.op_type == "Loop").attribute[0].g
+    next(node for node in body.node if node.op_type == "Sub").op_type = "Add"
+    onnx.save(model, tmp_path / "m.onnx")
+    with pytest.raises(LakemlError, match="unless it is a plain LSTM or GRU"):
+        imported(tmp_path, CALLS)
 
 
 def test_lakemls_own_export_comes_back_as_the_same_chain(tmp_path):

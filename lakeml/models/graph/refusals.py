@@ -17,7 +17,7 @@ _INSTEAD = {
     "SiLU or GELU": "mish softplus hardswish glu erf",
     "Tanh": "hardtanh softsign",
     "Sigmoid": "hardsigmoid",
-    "a whole LSTM or GRU layer": "rnn lstmcell grucell rnncell loop scan",
+    "a whole LSTM or GRU layer": "rnn lstmcell grucell rnncell",
     "GRU or Conv1d": "transformerencoder transformerencoderlayer multiheadattention attention",
     "LayerNorm or BatchNorm1d": "groupnorm rmsnorm instancenorm1d normalize groupnormalization "
     "rmsnormalization instancenormalization lpnormalization lrn",

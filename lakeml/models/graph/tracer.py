@@ -38,7 +38,9 @@ _ACTIVATIONS = ("relu", "sigmoid", "tanh", "leaky_relu", *GATED_ACTIVATIONS)
 # These can only be quantized as parts of a formula.
 PARTS: dict[str, Callable[..., Any]] = {
     "abs": np.abs,
+    "and": np.logical_and,
     "clip": np.clip,
+    "equal": np.equal,
     "erf": special.erf,
     "erfc": special.erfc,
     "exp": np.exp,
@@ -49,6 +51,8 @@ PARTS: dict[str, Callable[..., Any]] = {
     "log": np.log,
     "max": np.maximum,
     "min": np.minimum,
+    "not": np.logical_not,
+    "or": np.logical_or,
     "pow": np.power,
     "prelu": lambda x, slope: np.where(x < 0, slope * x, x),
     "reciprocal": np.reciprocal,
@@ -309,7 +313,8 @@ class Tracer:
             self._probed += math.prod(x.shape) + 1000
             if not x.compute or self._probed > _PROBE_BUDGET:
                 raise _ReadsMoreError
-            known[x] = x.compute(*(self._evaluate(argument, known) for argument in x.arguments))
+            arguments = [self._evaluate(argument, known) for argument in x.arguments]
+            known[x] = np.asarray(x.compute(*arguments), np.float64)
         return known[x]
 
     @staticmethod
@@ -350,7 +355,7 @@ class Tracer:
         self, x: Value, base: Value
     ) -> formulas.Elementwise | formulas.Normalization | None:
         def formula(probe: Floats) -> Floats:
-            return np.ravel(self._evaluate(x, {base: probe})).astype(np.float64)
+            return np.ravel(self._evaluate(x, {base: probe}))
 
         return formulas.as_elementwise(formula, base.shape) or formulas.as_normalization(
             formula, base.shape
