@@ -218,9 +218,7 @@ class _Operators:
         functions = [name.lower() for name in attributes.get("activations", [])]
         is_usual = functions in ([], _RECURRENT_ACTIVATIONS[kind] * len(on_inputs))
         if not is_usual or "clip" in attributes or attributes.get("input_forget"):
-            raise LakemlError(
-                f"cannot quantize this {kind}: keep its default activations, and no clip"
-            )
+            raise LakemlError(f"cannot quantize this {kind}: keep its default settings")
         if any(
             isinstance(state, Value) or (state is not None and state.any()) for state in initial
         ):
@@ -390,7 +388,7 @@ def import_onnx(
         run = file.runner()
         if traced.differs_from(sample, run(sample)):
             raise LakemlError(
-                "the converted network does not compute what the file does: remove any dropout that "
+                "the converted network does not compute what the file does: remove dropout that "
                 "stays on, and any step that rounds or that loses the features' digits in 32 bits"
             )
 

@@ -81,7 +81,8 @@ class OnnxFile:
         if len(outputs) > 1:
             raise LakemlError(f'it has {len(outputs)} outputs: export one, or name one "scores"')
         self.output = outputs[0].name
-        needed, nodes = {self.output}, []
+        needed = {self.output}
+        nodes: list[NodeProto] = []
         for node in reversed(self.graph.node):
             if needed.intersection(filter(None, node.output)):
                 needed.update(names_read(node))
@@ -234,7 +235,9 @@ def _standard(node: NodeProto) -> list[NodeProto]:
         return [node]
     one, erf = (f"{node.output[0]}/{part}" for part in ("one", "erf"))
     return [
-        helper.make_node("Constant", [], [one], value=numpy_helper.from_array(np.float32(1))),
+        helper.make_node(
+            "Constant", [], [one], value=numpy_helper.from_array(np.ones((), np.float32))
+        ),
         helper.make_node("Erf", node.input, [erf]),
         helper.make_node("Sub", [one, erf], node.output),
     ]

@@ -101,7 +101,7 @@ class _Loop:
                 inputs = [known[name] if name else None for name in node.input]
                 outputs = self._compute(node, inputs)
                 if node.op_type in seen:
-                    seen[node.op_type].append(np.ravel(inputs[0]).astype(np.float64))
+                    seen[node.op_type].append(np.ravel(known[node.input[0]]).astype(np.float64))
                 if node.op_type == "Sigmoid" and gate is not None:
                     outputs = [np.full_like(outputs[0], gate)]
                 known.update(zip(node.output, outputs, strict=False))
@@ -114,7 +114,8 @@ class _Loop:
 
     def run(self, sequence: Floats) -> tuple[list[np.ndarray], int]:
         """Return the node's outputs, and its number of steps."""
-        kept, steps, results = len(self._carried), [], []
+        kept, steps = len(self._carried), []
+        results: list[np.ndarray] = []
         for results, _ in self.steps(sequence):
             steps.append(results[kept:])
             self._file.count([sum(x.size for x in steps[-1])])
@@ -123,7 +124,7 @@ class _Loop:
 
 
 def _candidates(loop: _Loop, steps: int, width: int) -> Iterator[FloatLstm | FloatGru]:
-    """Yield the layers that the loop could be, given what reaches its sigmoids and its first tanh."""
+    """Yield the layers that the loop could be, by what reaches its sigmoids and first tanh."""
     zeros = np.zeros(steps * width)
     first = next(loop.steps(zeros, gate=0))[1]
     if not all(first.values()) or (hidden := first["Tanh"][0].size) > abi.MAX_WIDTH // 4:

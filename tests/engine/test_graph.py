@@ -1,4 +1,4 @@
-"""The checker's rules for graphs. test_engine.py and test_builds.py run random ones on every path."""
+"""The checker's rules for graphs. Other tests run random graphs on every build."""
 
 from dataclasses import replace
 

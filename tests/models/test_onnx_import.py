@@ -19,7 +19,7 @@ from lakeml.models.from_onnx import import_onnx
 from lakeml.models.graph.tracer import HEADS
 from lakeml.models.onnx_file import OnnxFile
 from lakeml.models.to_onnx import Graph
-from support import lakeml, refusal
+from support import lakeml
 
 RNG = np.random.default_rng(0)
 
@@ -173,7 +173,8 @@ def test_the_command_imports_a_regression_by_its_columns_names(tmp_path):
     export(module := mlp(nn.SiLU(), inputs=2, outputs=1), ROWS[:, :2], tmp_path)
     np.savetxt(tmp_path / "rows.csv", ROWS[:, :3], delimiter=",", header="b,a,c", comments="")
     command = ["import", "m.onnx", "-o", "m.safetensors", "--features", "a,b"]
-    assert "needs calibration rows" in refusal(*command, cwd=tmp_path)
+    with pytest.raises(LakemlError, match="needs calibration rows"):
+        import_onnx(tmp_path / "m.onnx", None, None, "auto", None, NO_HINTS)
     lakeml(*command, "--rows", "rows.csv", "--head", "regression", cwd=tmp_path)
     model, rows = load_model(tmp_path / "m.safetensors"), ROWS[:, [1, 0]]
     assert model.provenance["imported"]["format"] == "onnx"

@@ -89,7 +89,7 @@ def calibrate_graph(
     digits: int,
     bounds: Floats | None,
 ) -> Inputs:
-    """Do for a graph what ``calibrate`` does for a chain. A table's keys are always in range."""
+    """Do for a graph what ``calibrate`` does for a chain. An index is in range if it is a key."""
     net, (labels, is_padded) = input_layer(graph), _ties(graph)
     is_numeric, fractions = net.layers[0].weights[0] > 0, fractions.copy()
     ends = [_ends(column) for column in columns]
@@ -104,13 +104,13 @@ def calibrate_graph(
     for index, layer in graph.embeddings():
         if fractions[index]:
             raise LakemlError(f"feature number {index} indexes an embedding, and holds fractions")
-        more = np.zeros(0, np.int64) if is_numeric[index] else layer.keys
-        ends[index] = _ends(np.append(ends[index].astype(np.int64), more))
+        keys = layer.keys[:0] if is_numeric[index] else layer.keys
+        ends[index] = _ends(np.append(ends[index].astype(np.int64), keys))
     for label in np.unique(labels):
         members = np.flatnonzero(labels == label)
         pooled = _ends(np.concatenate([ends[index] for index in members]))
         fractions[members] = fractions[members].any()
-        for index in members:
+        for index in members.tolist():
             ends[index] = pooled
     inputs = calibrate(net, ends, fractions, top, digits, None)
     if any(inputs.decimals[index] for index, _ in graph.embeddings()):

@@ -64,7 +64,7 @@ def as_elementwise(formula: Formula, shape: tuple[int, ...]) -> Elementwise | No
     )
 
     identity_gain, is_identity = _fit(_POINTS, results)
-    chosen = ~is_identity.all(axis=0)
+    chosen = np.asarray(~is_identity.all(axis=0))
     gain, is_log = _fit(signed_log(_POINTS), results)
     if is_log[_POINTS >= 0][:, chosen].all():
         name = "log" if is_log[:, chosen].all() else "log1p"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -17,7 +18,7 @@ from lakeml.models.graph.refusals import check_size
 
 @dataclass(frozen=True)
 class Window:
-    """A window that slides along a tensor's last axes. Each member has an entry for each of them."""
+    """A window that slides along a tensor's last axes. Its members have an entry for each."""
 
     size: Sequence[int]
     stride: Sequence[int]
@@ -38,7 +39,8 @@ class Window:
         check_size([size + sum(pad) for size, pad in zip(x.shape, pads, strict=True)])
         padded = np.pad(x, pads, constant_values=padding)
         view = sliding_window_view(padded, tuple(self.reach), tuple(range(-count, 0)))
-        view = view[(..., *(slice(None, None, step) for step in (*self.stride, *self.dilation)))]
+        steps: list[Any] = [slice(None, None, step) for step in (*self.stride, *self.dilation)]
+        view = view[..., *steps]
         return view.reshape(*check_size(view.shape)[:-count], -1)
 
     def rounded_up(self, shape: Sequence[int]) -> "Window":

@@ -117,7 +117,7 @@ def _trimmed(operators: dict[int, FloatOperator], inputs: int) -> list[FloatOper
     read, kept, trimmed = output_addresses(last, operators[last]).ravel(), [], []
     for number, op in reversed(operators.items()):
         addresses = output_addresses(number, op)
-        is_read = np.isin(addresses, read).any(axis=1)
+        is_read = np.asarray(np.isin(addresses, read).any(axis=1))
         if isinstance(op.layer, FloatLstm | FloatGru):
             op = replace(op, layer=replace(op.layer, sequence=bool(is_read[:-1].any())))
             is_read[-op.outputs // op.channels :] = True

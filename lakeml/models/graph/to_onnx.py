@@ -1,6 +1,6 @@
 """Exports a float graph's operators to ONNX."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from onnx import TensorProto
@@ -39,7 +39,8 @@ def _activate(graph: "Graph", x: str, layer: FloatDense | FloatNorm) -> str:
 
 def recurrent(graph: "Graph", x: str, layer: FloatLstm | FloatGru) -> str:
     """Add an LSTM or a GRU that reads [rows, steps, width], and return its flat outputs."""
-    hidden, options = layer.hidden, {}
+    hidden = layer.hidden
+    options: dict[str, Any] = {}
     if isinstance(layer, FloatLstm):
         # ONNX has the gates as i, o, f, g.
         order = np.arange(4 * hidden).reshape(4, -1)[[0, 3, 1, 2]].ravel()
