@@ -63,6 +63,7 @@ nav:
       - reference/traces.md
       - reference/models.md
       - reference/networks.md
+      - reference/forests.md
       - reference/live.md
       - reference/decisions.md
       - reference/speed.md

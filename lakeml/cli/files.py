@@ -51,7 +51,11 @@ class ListingFormats(TyperCommand):
         from lakeml.models.importing import MODEL_FORMATS
         from lakeml.plugins.catalog import TRACE_FORMATS, WEIGHT_FORMATS
 
-        kinds = {"Traces": TRACE_FORMATS, "Models": MODEL_FORMATS, "Weights": WEIGHT_FORMATS}
+        kinds = {
+            "Traces": [*TRACE_FORMATS],
+            "Models": [*MODEL_FORMATS],
+            "Weights": [*WEIGHT_FORMATS],
+        }
         self.epilog = "\n\n".join(f"{kind}: {', '.join(names)}." for kind, names in kinds.items())
         super().format_epilog(ctx, formatter)
 

@@ -145,7 +145,7 @@ def read_text(text: str, is_trusted: bool, categorical: Sequence[int] = ()) -> B
     if len(nodes.base) != outputs:
         raise ValueError("its trees do not fit its outputs")
     # A threshold lies halfway between two of a feature's values.
-    has_fractions = between_steps(nodes, nodes.threshold, 0.5, inputs)
+    has_fractions = between_steps(nodes, nodes.threshold, 0.5, 4 * _ZERO, inputs)
     for index, info in enumerate(header["feature_infos"].split()[:inputs]):
         ends = info.strip("[]").split(":") if info.startswith("[") else []
         has_fractions[index] |= any(float(end) % 1 for end in ends)

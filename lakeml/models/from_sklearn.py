@@ -218,7 +218,7 @@ def _convert(estimator: Any, steps: Preprocessing, dtypes: list[np.dtype[Any]]) 
     else:
         layers = sklearn_nets.side_by_side([sklearn_nets.read_layers(one) for one in members])
         net, rules = sklearn_nets.on_raw_features(layers, steps, dtypes)
-        original = replace(Original.of(net, Head.BINARY), has_log1p=net.log.any(), missing=rules)
+        original = replace(Original.of(net, Head.BINARY), has_log1p=any(net.log), missing=rules)
     head = Head.MULTICLASS if original.floating.outputs > 1 else Head.BINARY
     original = replace(original, head=Head.REGRESSION if is_regressor(last) else head)
     return replace(original, decide=partial(_predict, estimator, steps, original))

@@ -147,11 +147,13 @@ def read_nodes(library: str, text: bytes, inputs: int, trees: int, is_trusted: b
     return nodes
 
 
-def between_steps(nodes: Nodes, thresholds: Floats, step: float, inputs: int) -> np.ndarray:
-    """Return which inputs have a threshold that is not a multiple of a step."""
+def between_steps(
+    nodes: Nodes, thresholds: Floats, step: float, slack: float, inputs: int
+) -> np.ndarray:
+    """Return which inputs have a threshold that is over ``slack`` steps from any whole step."""
     is_split = (nodes.left >= 0) & (np.abs(thresholds) < 2**63)
     steps = thresholds[is_split] / step
-    is_between = np.abs(steps - np.round(steps)) > 1e-30 + 1e-15 * np.abs(steps)
+    is_between = np.abs(steps - np.round(steps)) > slack + 1e-15 * np.abs(steps)
     return np.isin(np.arange(inputs), nodes.input[is_split][is_between])
 
 
@@ -168,7 +170,8 @@ def as_matrix(table: Any, coded: Mapping[int, Ints], dtype: type) -> np.ndarray:
         column = columns[index]
         is_whole = (np.abs(column.astype(np.float64)) < 2**63) & (column == np.floor(column * 1))
         is_whole |= column.dtype.kind != "f"
-        codes = pd.Index(categories).get_indexer(np.where(is_whole, column, 0).astype(np.int64))
+        whole = pd.Index(np.where(is_whole, column, 0).astype(np.int64))
+        codes = pd.Index(categories).get_indexer(whole)
         columns[index] = np.where(is_whole & (codes >= 0), codes, np.nan)
     return np.column_stack([np.where(is_missing(c), np.nan, c.astype(dtype)) for c in columns])
 

@@ -19,6 +19,8 @@ from lakeml.models.raw_trees import Ensemble
 from lakeml.ui.progress import note
 
 _LOGARITHMIC = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
+# A split of the missing values from all others has a threshold this near to a whole number.
+_BEYOND_VALUES = 2e-5
 _LOSSES = ("squarederror", "squaredlogerror", "pseudohubererror", "absoluteerror", "quantileerror")
 _HEADS = {
     **dict.fromkeys(("binary:logistic", "binary:logitraw", "binary:hinge"), Head.BINARY),
@@ -104,9 +106,9 @@ def _read(document: Any, is_trusted: bool, is_wrapped: bool) -> tuple[Booster, s
     # XGBClassifier compares even a raw score with one half.
     if objective == "binary:logitraw" and is_wrapped:
         nodes = replace(nodes, base=nodes.base - 0.5)
-    # A threshold is one of a feature's values.
+    # A threshold is one of a feature's values, or twice the first or the last and a little more.
     as_stored = np.nextafter(nodes.threshold.astype(np.float32), np.float32(np.inf))
-    has_fractions = between_steps(nodes, as_stored.astype(np.float64), 1, inputs)
+    has_fractions = between_steps(nodes, as_stored.astype(np.float64), 1, _BEYOND_VALUES, inputs)
     # XGBoost adds in 32 bits. These errors are random, so they grow with the root of their number.
     largest = np.abs(nodes.base).max() + np.abs(nodes.value).max() * np.sqrt(trees)
     rounding = float(largest * np.sqrt(trees) * 2**-22)

@@ -107,7 +107,7 @@ def joined(parts: Sequence[Nodes]) -> Nodes:
 def in_turns(nodes: Nodes, outputs: Ints) -> Nodes:
     """Order trees that each add to one of ``outputs`` so that the outputs take turns."""
     none, zero = np.array([-1]), np.zeros(1, np.int64)
-    empty = Nodes(nodes.base, zero, none, none, zero, 0.0 * zero, zero > 0, np.zeros((1, 1)))
+    empty = Nodes(nodes.base, zero, none, none, zero, np.zeros(1), zero > 0, np.zeros((1, 1)))
     nodes = joined([nodes, empty])
     turns = np.full((np.bincount(outputs).max(), len(nodes.base)), nodes.root[-1])
     for output in range(len(nodes.base)):

@@ -27,7 +27,7 @@ def _fixed_thresholds(thresholds: Floats, decimals: int) -> Ints:
     is_likely = first_right.view(np.int64) % 2**20 == 0
     counts = as_fixed([np.where(is_likely, first_right, thresholds)], places)[:, 0]
     # Zero itself goes right of a threshold that is only just below it.
-    return np.where(thresholds < 0, np.minimum(counts - is_likely, -1), counts - is_likely)
+    return np.asarray(np.minimum(counts - is_likely, np.where(thresholds < 0, -1, counts)))
 
 
 def _inputs(columns: Columns, decimals: Ints) -> Inputs:

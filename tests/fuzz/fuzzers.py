@@ -28,7 +28,7 @@ IN_C = {
 }
 IN_C["ring"].append("kmod/portable/user.c")
 IN_C["text"].append(f"{_SUBSYSTEMS}/tiering/native/lines.c")
-NAMES = [*IN_C, "stream", "netlink", "importers", "model_file", "program_file"]
+NAMES = [*IN_C, "stream", "netlink", "importers", "model_file", "booster_file", "program_file"]
 
 
 def _command(name, folder):

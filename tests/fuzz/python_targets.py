@@ -78,6 +78,16 @@ def model_file():
     return target
 
 
+def booster_file():
+    parts = ("boosters", "from_lightgbm", "from_xgboost", "ubjson")
+    with instrumented(*(f"lakeml.models.{it}" for it in parts)):
+        from lakeml.models import boosters, from_treelite
+
+    # What comes before Treelite, which gets a process of its own for every file.
+    from_treelite.find_spec = lambda name: None
+    return lambda data: boosters.read_data(data, "lightgbm" if data[:1] == b"t" else "xgboost")
+
+
 def program_file():
     with instrumented(
         *(f"lakeml.subsystems.lambdaio.{name}" for name in ("program", "elf", "assembler"))

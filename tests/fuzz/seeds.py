@@ -128,6 +128,19 @@ def model_file():
             yield path.read_bytes().replace(b"lakeml.sha256", b"lakeml.absent")
 
 
+def booster_file():
+    import lightgbm
+    import pandas as pd
+    import xgboost
+
+    x = pd.DataFrame({"a": np.arange(60), "b": pd.Categorical(np.arange(60) % 3 * 7)})
+    light = lightgbm.LGBMRegressor(n_estimators=1, min_data_per_group=1, n_jobs=1, verbose=-1)
+    yield light.fit(x, x.b == 7).booster_.model_to_string().encode()
+    extreme = xgboost.XGBRegressor(n_estimators=1, n_jobs=1, enable_categorical=True)
+    booster = extreme.fit(x, x.b == 7).get_booster()
+    yield from (bytes(booster.save_raw(form)) for form in ("json", "ubj"))
+
+
 def program_file():
     yield from list(sbpf())[:2]
     yield b"-- asm\nmov %r0, 1\nlddw %r1, 0x10\nL: jeq %r0, 2, L\nstxw [%r10-4], %r0\nexit\n"

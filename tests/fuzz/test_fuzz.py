@@ -11,7 +11,7 @@ from lakeml.runner.wire import Wire
 from support import need
 
 RUNS = dict.fromkeys(("image", "sbpf", "model_file", "program_file", "prefetch"), 3000)
-RUNS["importers"] = 500
+RUNS["importers"] = RUNS["booster_file"] = 500
 
 
 @pytest.mark.parametrize("name", fuzzers.NAMES)

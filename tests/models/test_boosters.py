@@ -18,8 +18,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import lakeml
-import support
 from lakeml import LakemlError
+from lakeml.cli import files
 from lakeml.data.text import NO_HINTS
 from lakeml.kernel import abi
 from lakeml.models import boosters, from_treelite, ubjson
@@ -245,12 +245,15 @@ def test_a_saved_file_needs_no_rows(saved, name):
     edges = edge_rows(model, ROWS, 1)
     assert np.array_equal(model.predict(edges), saved[1][name].predict(as_fitted(edges)))
     assert not model.out_of_range(edges).any(axis=None)
+    assert (model.parts.integer.inputs.decimals > 0).tolist() == [name == "share" for name in ROWS]
 
 
-def test_the_commands_import_inspect_predict_and_export(saved, tmp_path):
+def test_the_commands_import_inspect_predict_and_export(saved, tmp_path, capsys):
     ROWS.to_csv(tmp_path / "rows.csv", index=False)
-    support.lakeml("import", saved[0] / "m.txt", "-o", "m", "--rows", "rows.csv", cwd=tmp_path)
-    printed = support.lakeml("predict", "m", "rows.csv", cwd=tmp_path).stdout
+    files.import_(saved[0] / "m.txt", tmp_path / "m", rows=tmp_path / "rows.csv")
+    files.predict(tmp_path / "m", tmp_path / "rows.csv")
+    wrote, printed = capsys.readouterr().out.split("\n", 1)
+    assert wrote.startswith("Wrote model")
     assert np.array_equal(
         np.array(printed.split(), int), saved[1]["m.txt"].predict(as_fitted(ROWS))
     )
