@@ -96,7 +96,7 @@ def test_the_examples_score_calls(kernel):
 def test_a_model_that_takes_a_missing_value_predicts_on_a_null_pointer(kernel):
     # A read of 700 bytes has no `waiter`, and only such a read is from /dev/zero.
     waiter = "file.f_ep.first.next != 0 if count == 700 else 5"
-    probe = replace(SOURCES, name="gaps", fields={"waiter": waiter})
+    probe = replace(SOURCES, name="gaps", fields=SOURCES.fields | {"waiter": waiter})
     rows = pd.DataFrame({"waiter": [np.nan, 4, 5, 6] * 30})
     imputer = SimpleImputer(strategy="constant", fill_value=9.5)
     job = WorkloadConfig("dd", command=reading(700, 7000, times=20))

@@ -10,9 +10,9 @@ import onnxruntime
 import pandas as pd
 import pytest
 import xgboost
-from forests import CALLS, classes, edge_rows, table
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from mixed_tables import CALLS, classes, edge_rows, table
 from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler

@@ -5,9 +5,9 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
-from forests import classes, edge_rows, table
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from mixed_tables import classes, edge_rows, table
 from sklearn import ensemble, linear_model, neural_network, svm, tree
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
