@@ -212,8 +212,8 @@ class _Operators:
         return self._recurrent("GRU", *inputs, **attributes)
 
     def _recurrent(
-        self, kind: str, x: Value, on_inputs: Any, on_state: Any, bias: Any = None, lengths: Any = None,
-        *initial: Any, **attributes: Any,
+        self, kind: str, x: Value, on_inputs: Any, on_state: Any, bias: Any = None,
+        lengths: Any = None, *initial: Any, **attributes: Any,
     ) -> list[Value]:  # fmt: skip
         functions = [name.lower() for name in attributes.get("activations", [])]
         is_usual = functions in ([], _RECURRENT_ACTIVATIONS[kind] * len(on_inputs))

@@ -108,6 +108,7 @@ def test_fpu_sections_are_bounded_and_only_where_they_pay(sanitized):
     assert not any(sections_by_path(sanitized, *case_of([31, 256, 2], 8), NO_FPU="1").values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", abi.OperatorKind)
 def test_a_graphs_fpu_sections_are_bounded(sanitized, kind):
     net = random_graph(0, [64, 64], [kind])

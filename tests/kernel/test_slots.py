@@ -17,7 +17,17 @@ from lakeml.errors import KernelFailure
 from lakeml.kernel import abi
 from lakeml.models import reference
 from lakeml.target.bundle import GUEST_COPY
-from support import ROOT, cases, inside, lakeml, random_net, random_rows, refusal
+from support import (
+    ROOT,
+    cases,
+    inside,
+    lakeml,
+    random_graph,
+    random_net,
+    random_rows,
+    refusal,
+    with_fallback,
+)
 
 pytestmark = pytest.mark.kernel
 
@@ -58,6 +68,17 @@ def test_the_module_equals_the_reference_on_any_net(kernel):
             assert answer[1] == expected.tobytes(), path
 
     check()
+
+
+@pytest.mark.every_kernel
+def test_the_module_equals_the_reference_on_every_operator(kernel):
+    for seed, dtype in enumerate([np.int8, np.int16] * 2):
+        net = random_graph(seed, [5, 12, 2], dtype=dtype)
+        net = with_fallback(net, seed) if seed > 1 else net
+        rows = random_rows(net, seed, 20)
+        kernel.slots.push("scratch", net.image())
+        answers = kernel.slots.infer("scratch", rows.tobytes())
+        assert answers == reference.evaluate(net, rows).tobytes()
 
 
 @pytest.mark.one_kernel
