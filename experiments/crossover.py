@@ -29,7 +29,9 @@ def run(run: lab.Run) -> None:
         batches = [1 << shift for shift in range(largest.bit_length())]
         for name in dict.fromkeys(options.applications):
             application = prepare_application(run, caller, name, largest, references)
-            times[name] = time_application(run, caller, name, application.job, batches, samples)
+            times[name] = time_application(
+                run, caller, name, application.job, batches, samples, options.busy_percent
+            )
             multiply_adds[name] = application.multiply_adds
             if name in PUBLISHED:
                 run.results.add_published(name, "paper", "items", crossover=PUBLISHED[name])
@@ -38,7 +40,7 @@ def run(run: lab.Run) -> None:
         for count in dict.fromkeys(options.features if "knn" in times else []):
             name = lab.Variant(f"knn-features{count}", of="knn", features=count)
             job = knn_application(count, references, queries).job
-            time_application(run, caller, name, job, [queries], samples)
+            time_application(run, caller, name, job, [queries], samples, options.busy_percent)
 
     report_crossover(run, caller, times, multiply_adds, queries)
 

@@ -21,3 +21,6 @@ crossover:
   # The batch size in the sweep of `knn`. null means 256, or 16 under emulation; the paper has 4,096.
   queries: null
   samples: null # Samples of which the median is taken. null means 21, or 1 under emulation.
+  # `auto` avoids the worker while others use this percentage of its device. With 101 it never
+  # does, like the policy `worker` with which it is compared.
+  busy_percent: 101

@@ -25,7 +25,7 @@ _LAP_COLUMNS = [
     "threshold",
     "usage",
 ]
-_LONG_DEADLINE = ServiceSettings(deadline_us=600 * 10**6)
+LONG_DEADLINE = ServiceSettings(deadline_us=600 * 10**6)
 
 
 class Round(NamedTuple):
@@ -67,7 +67,7 @@ class TimingJob:
         self,
         caller: Caller,
         rounds: Sequence[Round],
-        settings: ServiceSettings = _LONG_DEADLINE,
+        settings: ServiceSettings = LONG_DEADLINE,
         limit_s: float = 3600,
     ) -> tuple[pd.DataFrame, bytes]:
         """Run the rounds for up to ``limit_s``. Return their timings, and the last output."""

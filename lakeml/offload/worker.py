@@ -10,7 +10,7 @@ from typing import Any
 
 from lakeml.engine._native import ffi, lib
 from lakeml.errors import LakemlError, describe
-from lakeml.offload import cuda, gcm, usage
+from lakeml.offload import cuda, gcm, heap, usage
 from lakeml.offload.calls import BUFFERS, CALLS, OUTPUTS, Declaration
 from lakeml.offload.ends import End
 from lakeml.offload.handles import Handles, UnknownHandle
@@ -70,6 +70,7 @@ class Worker:
     def serve(self, end: End) -> int:
         """Serve calls until the channel fails or the other end closes, and return the errno."""
         self._handles = Handles()
+        heap.keep_freed_memory()
         message = ffi.new("struct lakeml_message *")
         gc.freeze()
         while (failure := lib.lakeml_end_next(end.c, message)) in (0, -errno.EINTR):

@@ -6,6 +6,7 @@ import runpy
 import signal
 import struct
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,6 +25,12 @@ from lakeml.offload.timing import Round, TimingJob
 from support import ROOT, refusal
 
 ATTENTION = f"{ROOT}/examples/worker/model.py"
+# Each call uses 32,768 pages for a moment.
+GREEDY = """import torch
+class Greedy(torch.nn.Module):
+    def forward(self, x):
+        return x + len([b"x" * (16 << 20) for _ in range(8)])
+"""
 WITHOUT_TORCH = WorkerConfig(torch=False, region_mib=1)
 
 
@@ -41,6 +48,22 @@ class TestWithPyTorch:
             yield caller
             caller.call("ping", 0)
             assert caller.status().used == caller.status().in_flight == 0
+
+    def test_a_call_takes_no_page_faults_for_memory_that_earlier_calls_have_freed(
+        self, caller, tmp_path
+    ):
+        """Such faults came and went with the order of calls, and misled the policy `auto`."""
+
+        def faults_of_a_call():
+            statistics = Path(f"/proc/{caller.process.pid}/stat")
+            before = int(statistics.read_text().rpartition(")")[2].split()[7])
+            caller.predict("greedy", np.zeros((1, 1)), 1)
+            return int(statistics.read_text().rpartition(")")[2].split()[7]) - before
+
+        (tmp_path / "greedy.py").write_text(GREEDY)
+        caller.register("greedy", f"{tmp_path}/greedy.py:Greedy")
+        faults = [faults_of_a_call() for _ in range(5)]
+        assert max(faults[1:]) < 16384, faults
 
     def test_any_model_answers_as_pytorch_does_in_each_format(self, caller, tmp_path):
         network, weights = runpy.run_path(ATTENTION)["Attention"]().eval(), tmp_path / "w"

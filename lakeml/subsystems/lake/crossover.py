@@ -1,6 +1,7 @@
 """Times an application on the engine and on the worker, at each batch size: LAKE's table 3."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,8 @@ import pandas as pd
 from lakeml import LakemlError, lab
 from lakeml.offload import abi
 from lakeml.offload.caller import Caller
-from lakeml.offload.timing import Round, TimingJob
+from lakeml.offload.options import ServiceSettings
+from lakeml.offload.timing import LONG_DEADLINE, Round, TimingJob
 
 __all__ = ["time_application"]
 
@@ -26,24 +28,31 @@ def _round(policy: str, batch: int, calls: int = 1) -> Round:
     return Round(policy.removesuffix("-nocopy"), batch, calls, policy.endswith("-nocopy"))
 
 
-def _sample(job: TimingJob, caller: Caller, rounds: list[Round], skip: int = 0) -> pd.DataFrame:
+def _sample(
+    job: TimingJob, caller: Caller, settings: ServiceSettings, rounds: list[Round], skip: int = 0
+) -> pd.DataFrame:
     """Return the ns per call, with a row per batch size and sample, and a column per policy."""
-    laps = job.run(caller, rounds)[0][skip:]
+    laps = job.run(caller, rounds, settings)[0][skip:]
     laps = laps.assign(policy=laps.policy + np.where(laps.staged, "-nocopy", ""))
     laps["sample"] = laps.groupby(["batch", "policy"]).cumcount()
     return laps.assign(ns=laps.ns / laps.calls).pivot_table("ns", ["batch", "sample"], "policy")
 
 
 def _median_times(
-    job: TimingJob, caller: Caller, batches: Sequence[int], samples: int, seed: int
+    job: TimingJob,
+    caller: Caller,
+    settings: ServiceSettings,
+    batches: Sequence[int],
+    samples: int,
+    seed: int,
 ) -> pd.DataFrame:
     """Return the median ns per call, by batch size and policy. Policies take turns at random."""
     # Estimate each time first, to know how many calls fill a lap.
     pilot = [_round(policy, batch) for batch in batches for policy in FIXED_POLICIES]
-    estimate = _sample(job, caller, pilot).droplevel("sample")
+    estimate = _sample(job, caller, settings, pilot).droplevel("sample")
     if quick := [trial for trial in pilot if estimate.engine[trial.batch] < _SLOW_CALL_NS]:
-        estimate = pd.concat([estimate, _sample(job, caller, quick).droplevel("sample")])
-        estimate = estimate.groupby("batch").min()
+        again = _sample(job, caller, settings, quick).droplevel("sample")
+        estimate = pd.concat([estimate, again]).groupby("batch").min()
     for policy, sides in AUTO_POLICIES.items():
         estimate[policy] = estimate[sides].min(axis=1)
 
@@ -56,7 +65,7 @@ def _median_times(
                 # Few samples are enough for a slow side that loses by far.
                 if sample < _MIN_SAMPLES or ns < max(_SLOW_CALL_NS, 2 * estimate.auto[batch]):
                     rounds.append(_round(policy, batch, int(np.ceil(_LAP_NS / ns))))
-    times = _sample(job, caller, trials + rounds, skip=len(trials))
+    times = _sample(job, caller, settings, trials + rounds, skip=len(trials))
 
     # A machine's speed drifts, so an automatic policy is paired with the faster side's samples.
     medians = times.groupby("batch").median()
@@ -84,15 +93,25 @@ def crossover_batch(ns: pd.DataFrame, policy: str) -> int | None:
 
 
 def time_application(
-    run: lab.Run, caller: Caller, name: str, job: TimingJob, batches: Sequence[int], samples: int
+    run: lab.Run,
+    caller: Caller,
+    name: str,
+    job: TimingJob,
+    batches: Sequence[int],
+    samples: int,
+    busy_percent: int = 101,
 ) -> pd.DataFrame:
     """Time a job under each policy with each seed, and add the results as the workload ``name``.
 
     Return the mean ns per call, with a row for each batch size and a column for each policy.
+    `auto` avoids the worker while others use ``busy_percent`` of its device; with 101, never.
     """
+    settings = replace(LONG_DEADLINE, busy_percent=busy_percent)
     with lab.step(f"Timing {name}"):
         agreement = _agreement(job, caller, batches[-1])
-        by_seed = [_median_times(job, caller, batches, samples, seed) for seed in run.seeds]
+        by_seed = [
+            _median_times(job, caller, settings, batches, samples, seed) for seed in run.seeds
+        ]
     ns = pd.concat(by_seed).groupby(level=0).mean()
     for policy in POLICIES:
         pairs = (pair for times in by_seed for pair in times[policy].items())

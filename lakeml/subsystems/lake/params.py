@@ -46,6 +46,7 @@ class CrossoverConfig:
     references: int | None = None
     queries: int | None = None
     samples: int | None = None
+    busy_percent: int = 101
 
     def __post_init__(self) -> None:
         _check_applications("crossover.applications", self.applications)
@@ -55,6 +56,7 @@ class CrossoverConfig:
         check_range("crossover.references", self.references, 16, 1 << 18)
         check_range("crossover.queries", self.queries, 1, 1 << 16)
         check_range("crossover.samples", self.samples, 1, 1000)
+        check_range("crossover.busy_percent", self.busy_percent, 1, 101)
 
 
 @dataclass
