@@ -1,5 +1,6 @@
 """The portable prefetcher and its simulator, on traces whose right outcome is known."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -8,20 +9,28 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from lakeml import LakemlError, write_trace
+from lakeml import LakemlError, load_model, write_trace
 from lakeml.subsystems.readahead._native import ffi
-from lakeml.subsystems.readahead.prefetch.learning import pretrained, sample_candidates
+from lakeml.subsystems.readahead.prefetch.control import GENERAL_MODEL
+from lakeml.subsystems.readahead.prefetch.learning import (
+    UNTUNED_TERMS,
+    pretrained,
+    sample_candidates,
+)
+from lakeml.subsystems.readahead.prefetch.params import SLOT
 from lakeml.subsystems.readahead.prefetch.policies import Mithril, Policy, Rule, Workload
 from lakeml.subsystems.readahead.prefetch.reads import PAGE_BYTES, Reads
 from lakeml.subsystems.readahead.prefetch.simulator import (
     FEATURES,
     HIGHEST,
+    MAX_COST,
     Device,
     Replay,
     Simulator,
     simulate,
 )
 from lakeml.subsystems.readahead.prefetch.tuning import Tuner
+from support import ROOT
 
 NONE = Policy("none")
 SUCCESSORS = Policy("rule", rule=Rule(successor=9000), price=100, allowance=200, table_kib=256)
@@ -186,6 +195,16 @@ def test_the_pretrained_model_covers_every_value_of_the_features():
     model = pretrained(workload(loop())).model
     assert model.features == FEATURES
     assert not model.out_of_range(np.array([HIGHEST, np.zeros_like(HIGHEST)])).any(axis=None)
+
+
+def test_the_modules_cost_ceiling_and_default_terms_are_those_of_python():
+    def member(source, name):
+        text = (ROOT / "kmod/readahead/prefetch" / source).read_text()
+        return int(re.search(rf"\.{name} = (\d+),", text)[1])
+
+    assert member("main.c", "max_cost") == MAX_COST
+    assert {name: member("settings.c", name) for name in UNTUNED_TERMS} == UNTUNED_TERMS
+    assert load_model(GENERAL_MODEL).provenance[SLOT] == UNTUNED_TERMS
 
 
 def requests(rows=3000):

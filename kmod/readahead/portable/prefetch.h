@@ -32,7 +32,6 @@ struct lakeml_read {
 	u32 page, pages;
 	u32 absent;		/* how many of its pages were not in the page cache */
 	u32 arriving;		/* how many were there, but still being read from the device */
-	bool is_fault;
 };
 
 /* An extent that may be read soon. */

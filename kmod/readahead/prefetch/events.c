@@ -50,7 +50,7 @@ static bool is_left_to_linux(const struct lakeml_prefetcher *tables, const struc
 
 static void report(const struct lakeml_prefetcher *tables, const struct access *access, bool is_fault)
 {
-	struct event event = { .read = { 0, current->pid, access->page, access->pages, .is_fault = is_fault } };
+	struct event event = { .read = { 0, current->pid, access->page, access->pages } };
 	struct address_space *mapping = access->file->f_mapping;
 	struct inode *inode = mapping ? mapping->host : NULL;
 

@@ -188,7 +188,7 @@ struct lakeml_hook prefetch_hook = {
 	.name = "prefetch",
 	.function = "filemap_read",
 	/* The model may run on 16 candidates for each read. */
-	.max_cost = 1 << 12,
+	.max_cost = 4096,
 	.features = lakeml_prefetch_names,
 	.feature_count = LAKEML_PREFETCH_FEATURES,
 	.label_decimals = 3,

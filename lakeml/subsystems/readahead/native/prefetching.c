@@ -220,8 +220,7 @@ void lakeml_prefetching_run(struct lakeml_prefetching *replay, const struct lake
 	bool has_prefetcher = replay->method != LAKEML_BY_LINUX && replay->method != LAKEML_BY_ORACLE;
 
 	for (const struct lakeml_record *row = rows; row < rows + count; row++) {
-		struct lakeml_read read = { row->file + 1, row->thread, row->page, row->pages,
-					    .is_fault = row->kind == LAKEML_PAGE_FAULT };
+		struct lakeml_read read = { row->file + 1, row->thread, row->page, row->pages };
 		bool holds_back = replay->method == LAKEML_BY_NONE || replay->method == LAKEML_BY_ORACLE ||
 				  (has_prefetcher && !lakeml_prefetch_is_scan(replay->state->prefetcher, read.file, read.page));
 

@@ -24,7 +24,7 @@ from lakeml.subsystems.readahead.prefetch.tuning import Tuner
 __all__ = ["learn", "pretrained", "sample_candidates", "train_across", "untuned"]
 
 # The settings that a model carries, with their values for one that has not been tuned.
-_TERMS: dict[str, Any] = {"price": 300, "allowance": 120, "table_kib": 4096}
+UNTUNED_TERMS: dict[str, Any] = {"price": 300, "allowance": 120, "table_kib": 4096}
 _UNTUNED_TABLE_SHARE = 0.04
 _MIN_SAMPLES = 200
 # A short trace gets smaller batches, so that an epoch has about this many steps.
@@ -41,6 +41,7 @@ def sample_candidates(tuner: Tuner, policy: Policy, rows: int) -> pd.DataFrame:
     half the time for which a page stays in the cache if that is shorter.
     """
     workload, device = tuner.workload, tuner.simulator.device
+    # The horizon and the share to sample must be known beforehand, so a first replay finds them.
     counted, replay = Replay(workload, policy, device), Replay(workload, policy, device)
     counts = counted.run_until(workload.reads.scored_from)
     lifetime = counts.reads * workload.cache_pages * PAGE_BYTES // max(counts.device_bytes, 1)
@@ -90,7 +91,9 @@ def learn(run: lab.Run, tuner: Tuner, rule: Policy, samples: pd.DataFrame, seed:
     model = train(run, [samples, own], seed)
     with lab.step(f"Tuning the model's price on {tuner.workload.reads.name}"):
         policy = tuner.tune(replace(policy, model=model), {})
-    PrefetchParameters(**{key: getattr(policy, key) for key in _TERMS}).record_in(model.provenance)
+    PrefetchParameters(**{key: getattr(policy, key) for key in UNTUNED_TERMS}).record_in(
+        model.provenance
+    )
     return policy
 
 
@@ -118,6 +121,6 @@ def train_across(
         for frame in frames
     ]
     model = train(run, thinned, seed)
-    PrefetchParameters(**_TERMS).record_in(model.provenance)
+    PrefetchParameters(**UNTUNED_TERMS).record_in(model.provenance)
     model.provenance["trained_on"] = [name for name in samples if name != without]
     return model

@@ -6,6 +6,7 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -77,6 +78,40 @@ def _union(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return starts[np.r_[True, has_gap]], ends[np.r_[has_gap, True]]
 
 
+class _Survey(NamedTuple):
+    """The counts of a part of a trace."""
+
+    accesses: int
+    reads: int
+    # The accesses that have the time of the one before them.
+    ties: int
+    # The greatest common divisor of the pauses.
+    tick_ns: int
+
+
+def _check_has_reads(training: int, scored: int) -> None:
+    """Raise unless a trace's two parts, which have that many reads, are enough for a study."""
+    if training + scored < MIN_READS:
+        raise LakemlError(
+            f"has {training + scored:,} reads and page faults, and a study of prefetching needs "
+            f"{MIN_READS:,}: use a longer trace"
+        )
+    for part, reads in {"first 60%": training, "last 40%": scored}.items():
+        if reads < _MIN_PART_READS:
+            raise LakemlError(
+                f"its {part} has {reads} reads and page faults among its writes, and training "
+                f"and scoring each need {_MIN_PART_READS}: use another part of the trace"
+            )
+
+
+def _has_coarse_clock(resolution_ns: float, *parts: _Survey) -> bool:
+    """Return whether the times hide the pauses, by their stated resolution or by their values."""
+    if sum(part.ties for part in parts) > _TIED_SHARE * sum(part.accesses for part in parts):
+        tick_ns = math.gcd(*(part.tick_ns for part in parts))
+        resolution_ns = max(resolution_ns, tick_ns or math.inf)
+    return resolution_ns > DEFAULT_THINK_US * 1000
+
+
 class Reads:
     """A trace's accesses in order of time. Its memory grows with its footprint, not its length.
 
@@ -87,16 +122,23 @@ class Reads:
         think_ns: The pause before each access, or None if the trace's own times are used.
     """
 
-    def __init__(self, name: str, parts: Iterable[pd.DataFrame], think_ns: int | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        parts: Iterable[pd.DataFrame],
+        think_ns: int | None,
+        resolution_ns: float = 1,
+    ) -> None:
         """Take in frames with the columns of RECORD, but with ``ts_ns``, ``device``, ``inode``
-        and ``file_pages`` in place of ``think_ns`` and ``file``."""
+        and ``file_pages`` in place of ``think_ns`` and ``file``. ``resolution_ns`` is what
+        the trace states of its clock."""
         self.name, self.think_ns = name, think_ns
         self._stored = np.dtype([("record", RECORD), ("ts_ns", np.int64)])
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as this object
         weakref.finalize(self, self._spool.close)
         self._files: dict[tuple[str, str], int] = {}
         self._sizes = np.zeros(MAX_FILES, np.int64)
-        self._rows = reads = last_ns = 0
+        self._rows = last_ns = 0
         starts = ends = np.zeros(0, np.int64)
         is_in_order = True
         for part in filter(len, parts):
@@ -108,41 +150,29 @@ class Reads:
             is_in_order &= bool((np.diff(stored["ts_ns"], prepend=last_ns) >= 0).all())
             last_ns = stored["ts_ns"][-1]
             self._rows += len(stored)
-            reads += int((records["kind"] != WRITE).sum())
         self._spool.flush()
         self.file_pages = self._sizes[: len(self._files)].copy()
         self.footprint_pages = int((ends - starts).sum())
         self.scored_from = int(self._rows * TRAINING_SHARE)
-        if reads < MIN_READS:
-            raise LakemlError(
-                f"has {reads:,} reads and page faults, and a study of prefetching needs "
-                f"{MIN_READS:,}: use a longer trace"
-            )
         if not is_in_order:
             stored = np.memmap(self._spool, self._stored, "r+")
             stored[:] = stored[stored["ts_ns"].argsort(kind="stable")]
             stored.flush()
-        self._check_parts_have_reads()
-        if think_ns is None and self._has_coarse_clock():
+        training, scored = (
+            self._survey(0, self.scored_from),
+            self._survey(self.scored_from, len(self)),
+        )
+        _check_has_reads(training.reads, scored.reads)
+        if think_ns is None and _has_coarse_clock(resolution_ns, training, scored):
             self.think_ns = DEFAULT_THINK_US * 1000
 
-    def _check_parts_have_reads(self) -> None:
-        parts = {"first 60%": (0, self.scored_from), "last 40%": (self.scored_from, len(self))}
-        for part, bounds in parts.items():
-            reads = sum(int((rows["kind"] != WRITE).sum()) for rows in self.batches(*bounds))
-            if reads < _MIN_PART_READS:
-                raise LakemlError(
-                    f"its {part} has {reads} reads and page faults among its writes, and training "
-                    f"and scoring each need {_MIN_PART_READS}: use another part of the trace"
-                )
-
-    def _has_coarse_clock(self) -> bool:
-        """Return whether the times hide the pauses, as whole seconds do."""
-        tick_ns = ties = 0
-        for rows in self.batches(1):
-            tick_ns = math.gcd(tick_ns, np.gcd.reduce(rows["think_ns"]))
+    def _survey(self, start: int, stop: int) -> _Survey:
+        reads = ties = tick_ns = 0
+        for rows in self.batches(start, stop):
+            reads += int((rows["kind"] != WRITE).sum())
             ties += int((rows["think_ns"] == 0).sum())
-        return ties > _TIED_SHARE * len(self) and not 0 < tick_ns <= DEFAULT_THINK_US * 1000
+            tick_ns = math.gcd(tick_ns, np.gcd.reduce(rows["think_ns"]))
+        return _Survey(stop - start, reads, ties, tick_ns)
 
     def _encode(self, part: pd.DataFrame) -> np.ndarray:
         """Number the files of these accesses, note their sizes, and return the rows to store."""
@@ -185,9 +215,7 @@ class Reads:
                     f"a recording of probe=pagecache, with {', '.join(_PAGE_COLUMNS)}"
                 )
             info = trace.TraceInfo.from_attrs(attrs)
-            is_coarse = info.config.get("time_resolution_ns", 1) > 1000 * DEFAULT_THINK_US
-            if think_us is None and (is_coarse or not info.has_times):
-                think_us = DEFAULT_THINK_US
+            resolution_ns = info.config.get("time_resolution_ns", 1) if info.has_times else math.inf
 
             def parts() -> Iterator[pd.DataFrame]:
                 first = 0
@@ -198,7 +226,8 @@ class Reads:
                     first += len(batch)
                     yield convert(rows)
 
-            return cls(name, parts(), None if think_us is None else round(think_us * 1000))
+            think_ns = None if think_us is None else round(think_us * 1000)
+            return cls(name, parts(), think_ns, resolution_ns)
 
     def __len__(self) -> int:
         return self._rows
