@@ -47,6 +47,11 @@ class Wire:
         self._buffer = bytearray()
         self._sending = threading.Lock()
 
+    @property
+    def has_room(self) -> bool:
+        """Whether a small frame can be sent without waiting for the peer to read."""
+        return bool(select.select([], [self._writer], [], 0)[1])
+
     def send(self, frame: Frame) -> None:
         data = memoryview(frame.encode())
         # A virtio port blocks a write, where a pipe would fail it, once the host has left.

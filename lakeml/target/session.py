@@ -40,8 +40,9 @@ class Session:
                     wire.fill()
                 elif time.monotonic() > deadline:
                     raise lost(f"it has not answered for {_BOOT_S} s")
-                else:
+                elif wire.has_room:
                     # A guest cannot answer a greeting that it reads before it sees the connection.
+                    # One that hangs reads none, and waiting for room would outlast the deadline.
                     wire.send(hello)
         self.is_usable = True
 

@@ -71,6 +71,14 @@ def test_a_greeting_that_is_lost_is_repeated():
         thread.join()
 
 
+def test_a_peer_that_never_reads_its_greetings_is_lost_at_the_deadline(monkeypatch):
+    monkeypatch.setattr("lakeml.target.session._GREETING_S", 0)
+    monkeypatch.setattr("lakeml.target.session._BOOT_S", 0.3)
+    client, server = socket.socketpair()
+    with server, client, pytest.raises(KernelFailure, match="has not answered"):
+        Session(Wire(client.fileno(), client.fileno()), KernelFailure)
+
+
 def test_a_command_gets_its_input_and_gives_its_streams_and_status(pair, tmp_path):
     (source := tmp_path / "in").write_bytes(sent := os.urandom(1 << 20))
     seen = {"stdout": b"", "stderr": b""}
