@@ -98,7 +98,8 @@ class SharedDevice:
         settings = ServiceSettings(
             "auto", options.threshold, options.busy_percent, deadline_us=10**7
         )
-        seconds = options.phase_seconds * (2 * options.cycles + 2.5)
+        # The ends take 2.5 phases. The rest must hold whole cycles even if the last lap is slow.
+        seconds = options.phase_seconds * (2 * options.cycles + 2.9)
         trials = [Round(side, options.batch) for side in ("engine", "worker")] * 5
         fastest_ns = job.run(self._caller, trials, settings)[0].ns.min()
         calls = int(np.ceil(_LAP_NS / fastest_ns))
