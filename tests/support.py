@@ -6,6 +6,7 @@ import re
 import shlex
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +68,30 @@ def need(condition, reason):
     """Skip, or under `make test` fail, where the machine lacks something."""
     if not condition:
         (pytest.fail if os.environ.get("LAKEML_TEST_SKIPS") == "fail" else pytest.skip)(reason)
+
+
+def until(condition, seconds=300):
+    """Call ``condition`` until it returns something true, and return that.
+
+    The deadline only ends a test that is going to fail, so it suits the slowest host.
+    """
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"the condition has been false for {seconds} s"
+        time.sleep(0.05)
+    return found
+
+
+def until_long_enough(run, seconds):
+    """Call ``run`` with a duration that doubles, until it returns something true, and return that.
+
+    It is for work whose duration is fixed before it starts. ``run`` asserts what must hold for any
+    duration, and returns whether it has also seen what only enough time can bring about.
+    """
+    for factor in (1, 2, 4, 8):
+        if found := run(factor * seconds):
+            return found
+    pytest.fail(f"even a run of {8 * seconds} s was not enough")
 
 
 def guest_processes():

@@ -7,6 +7,11 @@ import pytest
 
 from fuzz import seeds
 from lakeml.collect.resolve import resolve_on
+from lakeml.kernel.abi import Mode
+from lakeml.subsystems.readahead.control import device_of
+from lakeml.subsystems.readahead.prefetch.params import PrefetchParameters
+from lakeml.target.folders import open_folder
+from lakeml.target.standins import Standin
 from support import ROOT, above, inside
 
 pytestmark = pytest.mark.kernel
@@ -58,12 +63,31 @@ def test_a_storm_of_calls_does_no_harm(kernel, samples):
     assert int(said.split()[-3]) >= 8
 
 
-@pytest.mark.debug_kernel
-@pytest.mark.parametrize("paths", ["push", "attach", "mirror", "load"])
-def test_each_allocation_may_fail(kernel, samples, paths):
+def fail_allocations(kernel, samples, paths):
     # The kernel warns of some allocations that fail, so only its reports of a bug count here.
     kernel.ignore_warnings()
     kernel.programs.run("dmesg", "--clear")
     said = stress(kernel, "faults", samples, paths, *kernel.modules.build([])[0])
     assert not re.findall(rb"(?:BUG|WARNING|UBSAN):.*", kernel.programs.run("dmesg"))
     assert sum(map(int, re.findall(r"(\d+) failures", said))) > 50
+
+
+@pytest.mark.debug_kernel
+@pytest.mark.parametrize("paths", ["push", "attach", "mirror", "load"])
+def test_each_allocation_may_fail(kernel, samples, paths):
+    fail_allocations(kernel, samples, paths)
+
+
+@pytest.mark.debug_kernel
+def test_each_allocation_of_a_running_prefetcher_may_fail(kernel):
+    with open_folder(kernel, None, Standin(32), "ext4") as (folder, _):
+        kernel.programs.run(
+            "dd", "if=/dev/urandom", f"of={folder}/data", "bs=1M", "count=1", "conv=fsync"
+        )
+        # This rule is sure of every candidate.
+        rule, device = [10**6, 0, 100, 10**6, 0, 0, 100, 100], device_of(kernel, folder)
+        parameters = PrefetchParameters(device, policy="rule", rule=rule, allowance=10**6)
+        kernel.settings.write(parameters.sysfs())
+        kernel.slots.set_mode("prefetch", Mode.ENFORCE, guard=False)
+        fail_allocations(kernel, folder, "prefetch")
+        assert PrefetchParameters.read(kernel).prefetched

@@ -7,6 +7,7 @@ import os
 import struct
 import subprocess
 import sys
+import time
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,8 @@ FAIL_NTH = os.open("/proc/thread-self/fail-nth", os.O_RDWR)
 DM_IOCTL, DM_DEV_CREATE, DM_TABLE_LOAD, DM_TABLE_CLEAR = struct.Struct("<6I24x128s136x"), 3, 9, 10
 DM_TARGET = struct.Struct("<QQiI16s128s")
 TAKEN = -errno.EBUSY, -errno.EEXIST
+# More than the pages and requests that the prefetcher's worker allocates for one read.
+WORKER_FAULTS = 60
 
 
 def failing(nth, call):
@@ -176,6 +179,52 @@ def attach():
     assert not on_new("lakeml-wave", create)
     in_turn("agent", lambda: on_new("lakeml-wave", agent))
     destroy()
+
+
+def prefetch():
+    """The file `data` beside the samples is on a disk that the prefetcher enforces on."""
+    parameters, page = Path("/sys/module/lakeml_prefetch/parameters"), 4096
+    file = os.open(SEEDS / "data", os.O_RDONLY)
+    content = os.pread(file, 256 * page, 0)
+
+    def setting(name, value, usual):
+        descriptor = os.open(parameters / name, os.O_WRONLY)
+
+        def write(text):
+            return calls.result(calls.libc.write(descriptor, text, ctypes.c_size_t(len(text))))
+
+        in_turn(name, partial(write, value), partial(write, usual))
+
+    def evict():
+        os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def read():
+        """A read may fail or be short, but its data is right."""
+        try:
+            assert content.startswith(os.pread(file, 8 * page, 0))
+        except OSError as error:
+            return -error.errno
+        return 0
+
+    setting("table_kib", b"128", b"4096")
+    setting("cgroup", b"/", b"none")
+    evict()
+    in_turn("a read without readahead", read, evict)
+
+    # The worker allocates in its own thread, which has a countdown of its own.
+    pid = int(subprocess.check_output(["pgrep", "-x", "lakeml_prefetch"]))
+    countdown = Path(f"/proc/{pid}/fail-nth")
+    for nth in range(1, WORKER_FAULTS + 1):
+        countdown.write_text(str(nth))
+        deadline = time.monotonic() + 300
+        while int(countdown.read_text()):
+            assert time.monotonic() < deadline, "the worker has stopped prefetching"
+            evict()
+            for start in range(0, len(content), 32 * page):
+                assert os.pread(file, 8 * page, start) == content[start : start + 8 * page]
+                time.sleep(0.01)
+        assert os.pread(file, len(content), 0) == content
+    print(f"the worker: {WORKER_FAULTS} faults, {WORKER_FAULTS} failures", flush=True)
 
 
 subprocess.run(["mount", "-t", "debugfs", "none", "/sys/kernel/debug"], capture_output=True)
