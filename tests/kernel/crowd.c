@@ -1,13 +1,15 @@
 /*
  * Spinning threads, which never sleep and so move only by the balancer, start on CPU 0 and may then
- * go anywhere. Prints how many CPUs they use after a while. With an argument, there is instead one
- * that keeps running beside a pinned one, which only active balancing can move.
+ * go anywhere. Prints how many CPUs they use after a while. With `patient`, it then waits up to two
+ * minutes for them to use a second CPU. With `active`, there is instead one that keeps running beside
+ * a pinned one, which only active balancing can move.
  */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -51,11 +53,20 @@ static void start(struct spinner *spinner, int nice)
 		usleep(10000);
 }
 
-int main(int argc, char **argv)
+static int cpus_used(void)
 {
 	unsigned int used = 0;
 
-	if (argc > 1) {
+	for (int i = 0; i < 6; i++)
+		used |= 1 << spinners[i].cpu;
+	return __builtin_popcount(used);
+}
+
+int main(int argc, char **argv)
+{
+	const char *mode = argc > 1 ? argv[1] : "";
+
+	if (!strcmp(mode, "active")) {
 		start(&spinners[0], 19);
 		start(&spinners[1], -20);
 		for (int i = 0; i < 15; i++) {
@@ -72,7 +83,7 @@ int main(int argc, char **argv)
 	for (int i = 0; i < 6; i++)
 		allow(spinners[i].id, 4);
 	usleep(1500000);
-	for (int i = 0; i < 6; i++)
-		used |= 1 << spinners[i].cpu;
-	printf("%d\n", __builtin_popcount(used));
+	for (int i = 0; i < 1200 && !strcmp(mode, "patient") && cpus_used() == 1; i++)
+		usleep(100000);
+	printf("%d\n", cpus_used());
 }

@@ -169,12 +169,14 @@ def limited_hedges():
     """After a burst, only a share of the reads is hedged."""
     tell("hedge", 0)
     tell("hedge_percent", 1)
-    sent, deadline = hedges("extra_reads"), time.monotonic() + 120
+    sent, reads, deadline = hedges("extra_reads"), hedges("reads"), time.monotonic() + 120
     while not hedges("limited"):
         assert time.monotonic() < deadline
         for _ in range(550):
             assert read(MIRROR, BLOCK, MIB) == DATA[MIB : MIB + BLOCK]
-    assert 900 < hedges("extra_reads") - sent < 1100
+    # The fewer reads last long enough for a hedge, the more are made, and each earns its share.
+    earned = (hedges("reads") - reads) // 100
+    assert 900 < hedges("extra_reads") - sent < 1090 + earned
     # From here on, each read repays its own hedge.
     tell("hedge_percent", 100)
     tell("hedge", 1000)

@@ -6,6 +6,7 @@
  *   drop     evicts those pages
  *   walk     makes STEPS reads of PAGES each, in an order that depends on SEED, and opens the file for each
  *   cold     does the same, but evicts the pages before each round
+ *   patient  is like cold, but waits up to 0.2 s for each page to be prefetched before it reads that
  *   churn    is like cold, and between reads changes the files that are about to be read
  *   unmount  unmounts, freezes or remounts the folder STEPS times, each right after a read that leads to
  *            prefetches, and prints how often the disk was busy then. $DISK and $TYPE say what is mounted
@@ -152,6 +153,20 @@ static void change(int file, int page)
 	close(descriptor);
 }
 
+static void await_page(int descriptor, int page)
+{
+	char *data = map_file(descriptor);
+	unsigned char is_cached = 0;
+
+	for (int turn = 0; turn < 200; turn++) {
+		CHECK(mincore(data + page * PAGE, PAGE, &is_cached));
+		if (is_cached & 1)
+			break;
+		usleep(1000);
+	}
+	munmap(data, PAGES * PAGE);
+}
+
 static void walk(const char *mode, int steps, int seed, int rounds, int pages)
 {
 	int churns = !strcmp(mode, "churn"), order[FILES * PAGES] = {};
@@ -171,6 +186,8 @@ static void walk(const char *mode, int steps, int seed, int rounds, int pages)
 			int place = order[step % places], soon = order[(step + 1 + random() % 4) % places];
 			int descriptor = open_file(place % FILES, O_RDONLY);
 
+			if (!strcmp(mode, "patient"))
+				await_page(descriptor, place / FILES * pages);
 			read_pages(descriptor, place % FILES, place / FILES * pages, pages);
 			close(descriptor);
 			if (churns && random() % 16 == 0)

@@ -1,6 +1,7 @@
 /*
  * pusher SLOT PUSHES IMAGE...
  * Pushes the images in turn while two processes talk over loopback, and prints when each push began and ended.
+ * Each model serves for at least 10 ms, and at least one whole connection.
  */
 #include <arpa/inet.h>
 #include <err.h>
@@ -11,11 +12,16 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "lakeml_abi.h"
+
+#define TALKERS 2
+
+static _Atomic long *connections;
 
 static long now_ns(void)
 {
@@ -46,6 +52,7 @@ static void talk(void)
 		close(accept(server, NULL, NULL));
 		close(near);
 		usleep(200);
+		++*connections;
 	}
 }
 
@@ -54,13 +61,16 @@ int main(int argc, char **argv)
 	static char image[1 << 20];
 	int device = open("/dev/lakeml", O_RDWR);
 
-	for (int i = 0; i < 2; i++)
+	connections = mmap(NULL, sizeof(*connections), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	/* A talker that has failed must not make this wait for ever. */
+	alarm(900);
+	for (int i = 0; i < TALKERS; i++)
 		if (!fork())
 			talk();
 	for (int i = 0; i < atoi(argv[2]); i++) {
 		struct lakeml_request req = { .abi = LAKEML_ABI_VERSION, .in = (size_t)image };
 		int file = open(argv[3 + i % (argc - 3)], O_RDONLY);
-		long began;
+		long began, before;
 
 		req.in_size = read(file, image, sizeof(image));
 		close(file);
@@ -69,7 +79,10 @@ int main(int argc, char **argv)
 		if (ioctl(device, LAKEML_IOC_PUSH, &req))
 			err(1, "%s", req.error);
 		printf("%ld %ld\n", began, now_ns());
+		before = *connections;
 		usleep(10000);
+		while (*connections <= before + TALKERS)
+			usleep(1000);
 	}
 	return 0;
 }

@@ -47,6 +47,7 @@ int main(int argc, char **argv)
 	pthread_attr_t pinned;
 	cpu_set_t cpus;
 	long released;
+	int most;
 
 	CPU_ZERO(&cpus);
 	CPU_SET(0, &cpus);
@@ -62,9 +63,9 @@ int main(int argc, char **argv)
 	for (int i = 0; i < THREADS; i++)
 		pthread_setaffinity_np(threads[i], sizeof(cpus), &cpus);
 
-	for (released = now_ms(); on_fullest_cpu() > 6 && now_ms() - released < 1000 * atol(argv[1]);)
+	for (released = now_ms(); (most = on_fullest_cpu()) > 6 && now_ms() - released < 1000 * atol(argv[1]);)
 		usleep(50000);
-	printf("%ld %d\n", now_ms() - released, on_fullest_cpu());
+	printf("%ld %d\n", now_ms() - released, most);
 	/* The threads go on, so that a guard which is checking sees the same load to its end. */
 	sleep(4);
 	return 0;

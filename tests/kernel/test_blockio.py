@@ -20,7 +20,7 @@ from lakeml.subsystems.blockio.generate import generate
 from lakeml.subsystems.blockio.mirror import Mirror
 from lakeml.subsystems.blockio.params import DiskConfig, HedgeRule
 from lakeml.target.connect import connect_kernel
-from support import above, inside, lakeml
+from support import above, inside, lakeml, until
 
 pytestmark = pytest.mark.kernel
 
@@ -80,6 +80,8 @@ def hedger(small, large):
     return api.quantize(tree, sizes).image
 
 
+@pytest.mark.slow
+@pytest.mark.debug_too
 @pytest.mark.live_on("6.1")
 def test_fio_verifies_under_hedging_model_swaps_and_a_failing_replica(
     kernel, disks, mirror_on_legs
@@ -115,11 +117,18 @@ def test_fio_verifies_under_hedging_model_swaps_and_a_failing_replica(
         status, output = inside(kernel, "fio", f"--filename={mirror.path}", *job.split(), *options)
         assert status == 0 and "err= 0" in output, output
 
+    def verify_until(condition, *options):
+        until(lambda: verify(*options) or not swapper.is_alive() or condition(), seconds=900)
+
+    def has_tried_everything():
+        fewest = min(sum(moved), sum(rehedged), mirror.hedge_counts(kernel)["won"])
+        return replicas(kernel)[0][2] >= 100 and fewest > 20
+
     swapper = threading.Thread(target=swap)
     swapper.start()
     try:
-        while len(moved) < 2 * len(images) and swapper.is_alive():
-            verify("--rw=randrw", "--fsync=200", "--verify_backlog=64")
+        mixed = "--rw=randrw", "--fsync=200", "--verify_backlog=64"
+        verify_until(lambda: len(moved) >= 2 * len(images), *mixed)
         assert all(s == "ok" and reads and not errors for s, reads, errors in replicas(kernel))
         for other in mirror.replicas[1:]:
             kernel.programs.run("dd", f"if={other}", "iflag=nocache", "count=0")
@@ -127,15 +136,13 @@ def test_fio_verifies_under_hedging_model_swaps_and_a_failing_replica(
         # A replica that fails would fail every write, so only reads go on while it comes and goes.
         verify("--rw=randwrite", "--do_verify=0")
         is_failing.set()
-        while replicas(kernel)[0][2] < 100 and swapper.is_alive():
-            verify("--rw=randwrite", "--verify_only")
+        verify_until(has_tried_everything, "--rw=randwrite", "--verify_only")
         assert swapper.is_alive()
     finally:
         stop.set()
         swapper.join()
     counts = mirror.hedge_counts(kernel)
-    assert sum(moved) > 20 and sum(rehedged) > 20
-    assert counts["reads"] > counts["extra_reads"] > counts["won"] > 20
+    assert counts["reads"] > counts["extra_reads"] > counts["won"]
 
     # No hedge goes to a replica that is behind, whose wrong data would often come first.
     set_leg(kernel, disks, works=False)
@@ -145,10 +152,14 @@ def test_fio_verifies_under_hedging_model_swaps_and_a_failing_replica(
     kernel.programs.run(
         "dd", "if=/dev/zero", "of=/dev/mapper/leg", "bs=6M", "count=1", "oflag=direct"
     )
-    before = replicas(kernel)[0]
-    verify("--rw=randwrite", "--verify_only")
+    before, sent = replicas(kernel)[0], mirror.hedge_counts(kernel)["extra_reads"]
+    until(
+        lambda: (
+            verify("--rw=randwrite", "--verify_only")
+            or mirror.hedge_counts(kernel)["extra_reads"] > sent
+        )
+    )
     assert before[0] == "behind" and replicas(kernel)[0] == before
-    assert mirror.hedge_counts(kernel)["extra_reads"] > counts["extra_reads"]
 
 
 def replay(kernel, path, requests):
@@ -157,8 +168,39 @@ def replay(kernel, path, requests):
         return prepared.results()
 
 
+@pytest.fixture
+def gated_mirror(kernel, disks):
+    """A mirror whose replicas are device-mapper devices, which hold their reads while suspended."""
+    names = [f"gate{index}" for index in range(len(disks.paths))]
+    tables = (
+        f"{name},,,rw,0 {disks.capacity // 512} linear {path} 0"
+        for name, path in zip(names, disks.paths, strict=True)
+    )
+    kernel.programs.run("dmsetup", "create", "--concise", ";".join(tables))
+    with (
+        kernel.programs.finally_running("dmsetup", "remove", "--retry", *names),
+        Mirror("m", [f"/dev/mapper/{name}" for name in names], disks.capacity).created(kernel) as m,
+    ):
+        yield m
+
+
+def queue_reads(kernel, mirror, depth):
+    """Have that many reads wait at each replica of a gated mirror that has not been read yet."""
+    script = f"""dmsetup suspend --nolockfs "$@"
+        for mib in $(seq 0 {depth * len(mirror.replicas) - 1}); do
+            dd if={mirror.path} of=/dev/null bs=4k skip=$((256 * mib)) count=1 iflag=direct &
+        done
+        for turn in $(seq 1000); do
+            dmsetup status m | grep -Eq '( ok:{depth}:0){{{len(mirror.replicas)}}}' && break
+            sleep 0.1
+        done
+        dmsetup resume "$@"; wait"""
+    kernel.programs.run("sh", "-c", script, "sh", *mirror.replicas)
+
+
 @pytest.mark.every_kernel
-def test_the_modules_tracker_equals_pythons_and_shadow_moves_nothing(kernel, mirror):
+def test_the_modules_tracker_equals_pythons_and_shadow_moves_nothing(kernel, gated_mirror):
+    mirror = gated_mirror
     requests = generate("azure", 0.04, 0, capacity_bytes=mirror.capacity)
     requests.submit_ns *= 40
     for slot in mirror.slots:
@@ -166,6 +208,7 @@ def test_the_modules_tracker_equals_pythons_and_shadow_moves_nothing(kernel, mir
         kernel.slots.set_mode(slot, Mode.SHADOW, keep=True)
     with pytest.raises(LakemlError, match="cannot supply the feature 'latency_ns'"):
         kernel.slots.push("m.0", rule("latency_ns", 5))
+    queue_reads(kernel, mirror, depth=4)
     results = replay(kernel, mirror.path, requests)
     assert (results.latency_ns > results.lateness_ns).all() and (results.lateness_ns >= 0).all()
 

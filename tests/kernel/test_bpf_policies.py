@@ -2,12 +2,11 @@
 
 import subprocess
 import sys
-import time
 
 import pytest
 
 from lakeml import LakemlError, lab
-from support import ROOT
+from support import ROOT, until
 
 pytestmark = [
     pytest.mark.kernel,
@@ -37,18 +36,11 @@ def state(core):
     return core.settings.read([STATE])[STATE]
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
 def test_every_kind_of_program_is_attached(core):
     with lab.bpf_policy(core, SCHEDULER) as policy:
         assert policy.slots == ["slice"] and state(core) == "enabled"
         with lab.hook_session(core, "slice", mode="shadow") as session:
-            wait_until(lambda: session.counters().calls)
+            until(lambda: session.counters().calls)
         core.programs.run(core.python, "-Sc", "import _socket; _socket.socket()")
         assert policy.read("switches") and policy.read("sockets") and policy.read("negative") == -3
         assert policy.failure() is None
@@ -78,7 +70,7 @@ def test_an_ejected_scheduler_fails_the_run_with_the_reason(core, fault, reason)
         pytest.raises(LakemlError, match=f"has ejected this scheduler.*{reason}"),
         lab.bpf_policy(core, SCHEDULER, {fault: 1}),
     ):
-        wait_until(lambda: state(core) == "disabled")
+        until(lambda: state(core) == "disabled")
 
 
 def test_a_killed_client_leaves_nothing_behind(core):
@@ -88,4 +80,4 @@ def test_a_killed_client_leaves_nothing_behind(core):
             assert b"attached\n" in iter(client.stdout) and state(core) == "enabled"
         finally:
             client.kill()
-    wait_until(lambda: not core.slots.find("slice"))
+    until(lambda: not core.slots.find("slice") and state(core) == "disabled")

@@ -19,10 +19,13 @@ from lakeml.kernel.bpf_slot import Declaration
 from lakeml.live import adapt, shadow, versions
 from lakeml.models import training
 from lakeml.runner import saved
-from support import ROOT, refusal
+from support import ROOT, refusal, until, until_long_enough
 from support import lakeml as command
 
 CALLS = "while :; do kill -0 $$; done"
+# The program decides at most once a millisecond, so this brings about at least 200 decisions.
+SPACED_CALLS = """bash -c 'exec 3<> <(:)
+    for call in {1..200}; do kill -0 $$; read -t 0.002 -u 3; done; true'"""
 
 
 @pytest.fixture
@@ -41,11 +44,22 @@ def trained(log, task, *keys):
     return training.train(lakeml.dataset(log, task), config.model, config.quantize, 0)
 
 
+def recorded(folder, *options):
+    """Return a log from `lakeml record` that has at least 600 decisions."""
+
+    def record(seconds):
+        command("record", *options, "--seconds", seconds, "-o", out := folder / "log.parquet")
+        return len(lakeml.read_trace(out)) >= 600
+
+    until_long_enough(record, 2)
+    return lakeml.read_trace(folder / "log.parquet")
+
+
 def adapted(model, folder):
     """Adapt until a candidate is promoted, and return the model that then serves."""
     model.save(init := folder / "init.safetensors")
     keys = [f"init={init}", f"out={folder}/out", "adapt.window_s=0.3", "adapt.patience=2"]
-    config = loading.compose(["+adapt=default", *keys, "adapt.min_calls=200", "adapt.seconds=90"])
+    config = loading.compose(["+adapt=default", *keys, "adapt.min_calls=500", "adapt.seconds=300"])
     log = versions.Versions.log
 
     def log_until_promoted(self, window):
@@ -64,15 +78,14 @@ def adapted(model, folder):
 
 @pytest.mark.one_kernel
 def test_a_slot_with_labels_is_recorded_scored_and_adapted(program, tmp_path):
-    command("record", "--slot", "guess", "--seconds", 1.5, "-o", tmp_path / "log.parquet")
-    log = lakeml.read_trace(tmp_path / "log.parquet").dropna(subset="outcome")
+    log = recorded(tmp_path, "--slot", "guess").dropna(subset="outcome")
     assert (log.outcome == (log["size"] >= 50)).all() and program.slots.status(
         "guess"
     ).mode == "off"
     fast = "model.learning_rate=0.03", "model.batch_size=32", "model.max_epochs=20"
     wrong = trained(log.assign(outcome=1 - log.outcome), "decisions", *fast)
-    pause = WorkloadConfig("pause", command="sleep 0.5")
-    assert shadow.run_in_bpf_slot(program, wrong, "guess", pause, None).agreement < 0.2
+    calls = WorkloadConfig("calls", command=SPACED_CALLS)
+    assert shadow.run_in_bpf_slot(program, wrong, "guess", calls, None).agreement < 0.2
 
     model = adapted(wrong, tmp_path)
     assert model.predict(pd.DataFrame({"size": [10, 90]})).tolist() == [0, 1]
@@ -82,9 +95,7 @@ def test_a_slot_with_labels_is_recorded_scored_and_adapted(program, tmp_path):
 @pytest.mark.one_kernel
 def test_a_slot_with_rewards_explores_only_when_asked_and_is_adapted(program, tmp_path):
     assert "while it enforces" in refusal("explore", "--slot", "pick", "--probability", 0.5)
-    out = tmp_path / "log.parquet"
-    command("record", "--slot", "pick", "--seconds", 1.5, "--explore", 0.5, "-o", out)
-    log = lakeml.read_trace(out)
+    log = recorded(tmp_path, "--slot", "pick", "--explore", 0.5)
     assert {*log.probability} == {0.25, 0.75} and 0.15 < log.action.mean() < 0.35
     assert not program.slots.status("pick").exploration
 
@@ -120,10 +131,19 @@ def test_the_load_balancer_learns_from_its_health(kernel, sched):
     teacher = training.train(data, config, sched.quantize, 0)
     with lab.hook_session(kernel, "sched", teacher, mode="enforce", tuning=sched.tuning) as session:
         session.explore(0.2)
-        log = session.record(replace(sched.workload, seconds=8))
-    assert {*log.action} == {0, 1} and log.outcome.notna().mean() > 0.8
+        logs = []
+
+        def has_enough(seconds):
+            logs.append(session.record(replace(sched.workload, seconds=seconds)))
+            return len(logs[-1]) >= 300 and logs[-1].outcome.notna().mean() > 0.8
+
+        until_long_enough(has_enough, 6)
+    log = logs[-1]
+    assert {*log.action} == {0, 1}
     model = trained(log, "bandit", "model.kind=tree")
     assert "delta_ns" in model.features and "migration" not in model.features
-    with lab.hook_session(kernel, "sched", model, mode="enforce", tuning=sched.tuning) as session:
-        session.run_workload(replace(sched.workload, seconds=2))
-        assert session.counters().scored
+    with (
+        lab.hook_session(kernel, "sched", model, mode="enforce", tuning=sched.tuning) as session,
+        kernel.programs.in_background(replace(sched.workload, seconds=300)),
+    ):
+        until(lambda: session.counters().scored)

@@ -23,7 +23,7 @@ from lakeml.subsystems.readahead.workloads import open_files
 from lakeml.subsystems.tiering import learning
 from lakeml.subsystems.tiering import live as tiering_live
 from lakeml.subsystems.tiering.params import HotsetConfig, TieringParameters
-from support import above, inside, lakeml, refusal
+from support import above, inside, lakeml, refusal, until
 
 pytestmark = pytest.mark.kernel
 
@@ -68,8 +68,8 @@ def test_a_model_that_refuses_every_move_is_stopped_by_default(kernel, compiled)
     set_mode(kernel, "sched", Mode.OFF)
 
     # A host that stalls the guest's CPUs during the check makes the heuristic look as bad.
-    status = guarded_burst()
-    status = status if status.trip else guarded_burst()
+    # The threads have spread by then, so the guard needs another burst to judge the model by.
+    status = until(lambda: (status := guarded_burst()).trip and status)
     assert status.mode == "shadow" and "run-queue wait was" in status.reason
 
 

@@ -2,6 +2,7 @@ import dataclasses
 import json
 import os
 import signal
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ from lakeml.kernel.abi import Ioctl, Mode
 from lakeml.kernel.guards import Guard
 from lakeml.live.shadow import run_in_shadow
 from lakeml.models.training import train
-from support import inside, lakeml, start_until
+from support import inside, lakeml, start_until, until_long_enough
 
 pytestmark = pytest.mark.kernel
 
@@ -75,41 +76,52 @@ def test_any_model_is_safe_among_pinned_tasks_throttling_and_hotplug(
         ["sh", "-c", f"exec {hogs}"],
         ["sh", "-c", f"sleep 1; echo 0 > {online}; sleep 0.3; echo 1 > {online}"],
     ]
-    for answer in ANSWERS:
+
+    def is_exercised(answer, seconds):
         capture, before = Capture(kernel, "sched", answering(answer)), throttlings()
         guard(kernel, disagreement=1, inference_ns=10**9, health_ns=100 * 10**9)
         capture.start()
         kernel.slots.set_mode("sched", Mode.ENFORCE)
         with kernel.programs.finally_running("sh", "-c", f"echo 1 > {online}"):
-            kernel.programs.run_workload(WorkloadConfig("mix", loops, seconds=SECONDS))
-        assert kernel.slots.status("sched").mode == "enforce" and throttlings() > before
+            kernel.programs.run_workload(WorkloadConfig("mix", loops, seconds=seconds))
+        assert kernel.slots.status("sched").mode == "enforce"
         kernel.slots.set_mode("sched", Mode.OFF)
 
         calls, counters = capture.drain(), kernel.slots.status("sched").counters
         allowed = (calls.decision == 1) & (calls.outcome == "refused_hot")
         refused = (calls.decision == 0) & (calls.migration == 1)
-        assert len(calls) == counters.asked and (calls.outcome == "refused_hard").sum() > 50
+        assert len(calls) == counters.asked
         # On each CPU, one call may be under way as the mode ends.
         assert 0 <= allowed.sum() + refused.sum() - counters.overridden <= kernel.machine.cpus
-        assert (allowed.any(), refused.any()) == (answer != "no", answer != "yes")
+        assert not (allowed.any() and answer == "no") and not (refused.any() and answer == "yes")
         print(answer, len(calls), "calls,", allowed.sum(), "allowed,", refused.sum(), "refused")
+        return (
+            (allowed.any(), refused.any()) == (answer != "no", answer != "yes")
+            and (calls.outcome == "refused_hard").sum() > 50
+            and throttlings() > before
+        )
+
+    for answer in ANSWERS:
+        until_long_enough(partial(is_exercised, answer), SECONDS)
 
 
+@pytest.mark.slow
+@pytest.mark.debug_too
 @pytest.mark.live_on("latest")
 def test_refusals_take_effect_in_enforce_alone_and_each_limit_trips(kernel, answering, compiled):
-    def cpus_used(mode):
+    def cpus_used(mode, *options):
         kernel.slots.set_mode("sched", mode, guard=False)
-        return int(inside(kernel, compiled("crowd"))[1])
+        return int(inside(kernel, compiled("crowd"), *options)[1])
 
     answering("no")
     assert cpus_used(Mode.ENFORCE) == 1
     guard(kernel, disagreement=0)
-    assert cpus_used(Mode.SHADOW) > 1 and not kernel.slots.status("sched").trip
+    assert cpus_used(Mode.SHADOW, "patient") > 1 and not kernel.slots.status("sched").trip
 
     follower = start_until("Waiting", "status", "--follow", "--json")
     for figure, limit in (("disagreement", 0.01), ("inference_ns", 1), ("health_ns", 10**6)):
         guard(kernel, **{figure: limit})
-        assert cpus_used(Mode.ENFORCE) > 1
+        assert cpus_used(Mode.ENFORCE, "patient") > 1
         slot, event = kernel.slots.status("sched"), json.loads(follower.stdout.readline())
         assert slot.mode == event["mode"] == "shadow" and slot.reason == event["reason"]
         assert (slot.trip.figure, slot.trip.limit) == (figure, limit) and slot.trip.value > limit

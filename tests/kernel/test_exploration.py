@@ -1,6 +1,5 @@
 """An enforcing slot explores when it is asked to, under a guard, and logs what it does."""
 
-import time
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +9,7 @@ from bpf_cases import Case, loaded_cases, need_kfuncs
 from lakeml import LakemlError, lab
 from lakeml.kernel.abi import Mode
 from lakeml.kernel.guards import Guard
-from support import above
+from support import above, until
 
 pytestmark = [pytest.mark.kernel, pytest.mark.one_kernel]
 
@@ -40,9 +39,7 @@ def assert_refused_without_a_guard(session):
 
 
 def assert_ends_with_the_trip(session):
-    deadline = time.monotonic() + 30
-    while session.status().mode == "enforce" and time.monotonic() < deadline:
-        time.sleep(0.05)
+    until(lambda: session.status().mode != "enforce")
     status = session.status()
     assert (status.mode, status.exploration, status.trip.figure) == ("shadow", 0, "health_ns")
 
@@ -74,16 +71,15 @@ def test_a_bpf_slot_explores_around_its_fallback(core, guest, compiled):
 def test_the_load_balancers_hook_explores_its_models_classes(core, sched):
     probe = replace(sched.probe, scored="1")
     load = lab.WorkloadConfig(
-        "load", loops=[["hackbench", "--groups=1", "--fds=10", "--threads"]], seconds=120
+        "load", loops=[["hackbench", "--groups=1", "--fds=10", "--threads"]], seconds=900
     )
     hook = lab.hook_session(core, probe, above("dst_len", 0), tuning=sched.tuning)
     with hook as session, core.programs.in_background(load):
 
         def logged(rows):
-            deadline, before = time.monotonic() + 60, session.counters().decisions
             with session.logging() as logging:
-                while session.counters().decisions < before + rows and time.monotonic() < deadline:
-                    time.sleep(0.2)
+                before = session.counters().decisions
+                until(lambda: session.counters().decisions >= before + rows)
             return logging.decisions()
 
         assert_refused_without_a_guard(session)

@@ -32,6 +32,10 @@ def work(number):
                     time.sleep(0.002 * step)
 threads = [threading.Thread(target=work, args=(number,)) for number in range(4)]
 [thread.start() for thread in threads]; [thread.join() for thread in threads]
+# However fast all that was, one file is read again at once, and one only after its deadline.
+with open("/tmp/history-0-0", "rb", 0) as file:
+    for pause in (0, 0, 0.15, 0):
+        os.pread(file.fileno(), 1, 0); time.sleep(pause)
 """
 # Three sites with four keys, a return, counters, and a label that mixes present and future.
 MIXED = ProbeConfig(
@@ -94,10 +98,15 @@ def captured(kernel, probe, workload):
     return events, rows[rows["generation"] != 0], counters
 
 
+@pytest.mark.slow
+@pytest.mark.debug_too
 @pytest.mark.live_on("latest")
 @pytest.mark.parametrize("name", ["file_reuse", "run_burst", "tcp_rtt", "mixed"])
 def test_the_module_computes_the_features_and_labels_that_python_does(kernel, name):
-    events, labelled, counters = captured(kernel, probe_named(name), busy(kernel))
+    probe = probe_named(name)
+    # On a slow host, no run of an emulated task is as short as run_burst's 100 µs.
+    probe = replace(probe, label=probe.label.replace("100us", "2ms"))
+    events, labelled, counters = captured(kernel, probe, busy(kernel))
     replayed = lakeml.features(events)
     assert len(replayed) == counters.calls > 100
     assert counters.scored + counters.missing + counters.abstained == len(labelled)
@@ -116,6 +125,8 @@ def test_the_module_computes_the_features_and_labels_that_python_does(kernel, na
     pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
 
 
+@pytest.mark.slow
+@pytest.mark.debug_too
 @pytest.mark.live_on("latest")
 def test_a_recording_has_every_point_in_order_of_time(kernel, tmp_path):
     info = record(kernel, Config(probe=MIXED, workload=busy(kernel)), tmp_path / "t.parquet")

@@ -2,7 +2,6 @@
 
 import errno
 import json
-import time
 import warnings
 
 import numpy as np
@@ -17,7 +16,7 @@ from lakeml.kernel.abi import Ioctl, Mode
 from lakeml.kernel.build import CORE
 from lakeml.target.doctor import bpf_support
 from lakeml.target.kernels import guest_kernel
-from support import above, inside, lakeml
+from support import above, inside, lakeml, until
 
 pytestmark = [pytest.mark.kernel, pytest.mark.one_kernel]
 
@@ -61,8 +60,13 @@ def differing_models():
     ]
 
 
-@pytest.mark.live_on("latest")
-@pytest.mark.parametrize("pushes", [30, pytest.param(1000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "pushes",
+    [
+        pytest.param(30, marks=pytest.mark.live_on("latest")),
+        pytest.param(1000, marks=pytest.mark.slow),
+    ],
+)
 def test_every_answer_is_that_of_a_model_that_served(core, guest, compiled, tmp_path, pushes):
     need_kfuncs(core, guest)
     models = differing_models()
@@ -144,9 +148,7 @@ def test_bad_input_gets_the_fallback_and_is_counted(core, cases):
 
 def test_an_unknown_slot_is_counted_and_appears_if_it_is_valid(core, cases):
     assert cases.results((Case.LATE, 0, 0)) == [FALLBACK]
-    deadline = time.monotonic() + 20
-    while not core.slots.find("late") and time.monotonic() < deadline:
-        time.sleep(0.05)
+    until(lambda: core.slots.find("late"))
     assert core.slots.status("late").declaration.features == ["x"]
     assert cases.results((Case.LATE, 0, 0), (Case.INVALID, 0, 0)) == [FALLBACK, FALLBACK]
     assert json.loads(lakeml("status", "--json").stdout)["bpf_unknown_calls"] == 2

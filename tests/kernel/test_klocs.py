@@ -14,7 +14,16 @@ from lakeml.subsystems.klocs.simulator import Policy
 from lakeml.subsystems.klocs.workloads import tracked_job
 from lakeml.target.folders import open_folder
 from lakeml.target.standins import Standin
-from support import ROOT, above, check_klocs, lakeml, refusal, tree_by_pages
+from support import (
+    ROOT,
+    above,
+    check_klocs,
+    lakeml,
+    refusal,
+    tree_by_pages,
+    until,
+    until_long_enough,
+)
 
 pytestmark = pytest.mark.kernel
 
@@ -26,10 +35,12 @@ def backend(kernel):
 
 @pytest.mark.every_kernel
 def test_a_closed_file_leaves_the_fast_node_and_an_active_one_returns(backend):
-    placement = backend.measure_placement()
-    print(placement)
-    assert min(placement["inactive_on_slow"], placement["active_on_fast"]) >= 0.9
-    assert placement["budget_used"] <= 1
+    def has_settled(seconds):
+        print(placement := backend.measure_placement(seconds))
+        assert placement["budget_used"] <= 1
+        return min(placement["inactive_on_slow"], placement["active_on_fast"]) >= 0.9
+
+    until_long_enough(has_settled, 4)
 
 
 def test_pages_move_only_if_that_pays_or_the_node_is_full(backend):
@@ -55,11 +66,12 @@ def test_a_regression_in_shadow_is_scored_against_the_reuse(kernel, backend):
     model = tree_by_pages({256: 1000, 512: 0})
     with backend.enforcing(Policy("lakeml", model), 2**20) as folder:
         kernel.slots.set_mode(SLOT, Mode.SHADOW)
-        script = "head -c 1048576 /dev/zero > part; sleep 5"
+        script = "head -c 1048576 /dev/zero > part"
         kernel.programs.run_workload(tracked_job("idle", folder, script))
+        until(lambda: kernel.slots.status(SLOT).counters.scored)
         counters = kernel.slots.status(SLOT).counters
     # The file is never reused, so each error is the whole prediction.
-    assert counters.scored and counters.mae == pytest.approx(1000, 0.01)
+    assert counters.mae == pytest.approx(1000, 0.01)
 
 
 @pytest.mark.slow
@@ -114,12 +126,12 @@ def test_the_command_enables_a_cgroup_and_a_model_decides(kernel, tmp_path):
         lakeml("mode", "enforce", "--slot=klocs")
         script = "cd $0; echo > out; echo $$ > /sys/fs/cgroup/mine/cgroup.procs; echo > 'in é\\'"
         kernel.programs.run("sh", "-ec", script, folder)
-        time.sleep(5)
+        until(lambda: kernel.slots.status(SLOT).counters.scored)
         shown = json.loads(lakeml("kloc", "--json").stdout)
         (knode,) = shown["coldest"]
         assert (knode["name"], knode["inuse"], knode["fast"]) == ("in é\\", 0, 1)
         assert shown["enabled"] == ["/mine", "other"] and shown["fast_pages"] == 2048
-        assert "in é" in lakeml("kloc").stdout and kernel.slots.status(SLOT).counters.scored
+        assert "in é" in lakeml("kloc").stdout
 
         shutil.copy(ROOT / "tests/kernel/klocs_user.c", tmp_path)
         kbuild = "obj-m := klocs_user.o\nccflags-y += -I$(LAKEML)/include\n"

@@ -21,7 +21,7 @@ from lakeml.kernel.hook_definition import HookDefinition
 from lakeml.live.session import hook_session
 from lakeml.live.shadow import run_in_shadow, summary
 from lakeml.models.training import train
-from support import above, lakeml, start_until
+from support import above, lakeml, start_until, until
 
 pytestmark = [pytest.mark.kernel, pytest.mark.one_kernel]
 
@@ -80,7 +80,8 @@ def test_shadow_and_status_score_a_later_label(kernel, capsys):
 
     # A changed probe takes over the hook, unless it predicts somewhere else.
     api.push(with_probe(model, replace(probe, label="pid.within(50ms)")), "next_size")
-    kernel.programs.run("sh", "-c", f"{reading(7777, count=1)}; sleep 0.4")
+    kernel.programs.run("sh", "-c", reading(7777, count=1))
+    until(lambda: kernel.slots.status("next_size").counters.scored)
     assert kernel.slots.status("next_size").counters.labelled[:2] == [1, 0]
     with pytest.raises(LakemlError, match="lakeml unhook --slot next_size"):
         api.push(with_probe(model, replace(probe, function="vfs_write")), "next_size")
@@ -123,7 +124,7 @@ def test_the_guard_stops_a_model_whose_later_label_proves_it_wrong(kernel):
     api.push(with_probe(above("yes", 0), replace(probe, label_decides=True)), "sched")
     lakeml("guard", "--slot=sched", "--disagreement=0.05", "--window-ms=200", "--min-calls=20")
     set_mode(kernel, "sched", Mode.ENFORCE)
-    busy = WorkloadConfig("busy", [["hackbench", "-g", "1", "-f", "10", "-T"]], seconds=30)
+    busy = WorkloadConfig("busy", [["hackbench", "-g", "1", "-f", "10", "-T"]], seconds=300)
     with kernel.programs.in_background(busy) as has_ended:
         while (slot := kernel.slots.status("sched")).mode == "enforce" and not has_ended():
             time.sleep(0.2)

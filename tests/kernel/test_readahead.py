@@ -67,7 +67,7 @@ def reader(files, program):
 
 
 def until(read, expected):
-    for _ in range(60):
+    for _ in range(600):
         if (seen := read()) == expected:
             return
         time.sleep(0.25)
@@ -115,6 +115,9 @@ def test_readahead_follows_the_model_and_is_given_back(kernel, compiled, jumping
             until(both, [LARGE, SMALL])
             kernel.slots.set_mode("readahead", Mode.OFF, keep=True)
             until(both, [LARGE, SMALL])
+            # The measurements disturb their windows, so the medians need some without them.
+            before = kernel.slots.status("readahead.file").counters.asked
+            until(lambda: kernel.slots.status("readahead.file").counters.asked > before + 12, True)
             files_windows = drain_from(kernel, "readahead.file").query("asks >= 8")
             used = files_windows.groupby("chosen_kib").used.median()
             assert used[LARGE] > 0.5 > used[SMALL], "the scan uses its readahead"

@@ -26,7 +26,7 @@ from lakeml.subsystems.blockio.params import DiskConfig
 from lakeml.subsystems.lake import volume
 from lakeml.target.connect import connect_kernel
 from lakeml.target.kernels import guest_kernel
-from support import ROOT, above, fake_cuda, lakeml, refusal, start_until
+from support import ROOT, above, fake_cuda, lakeml, refusal, start_until, until
 
 pytestmark = pytest.mark.kernel
 
@@ -37,14 +37,6 @@ KILLS = int(os.environ.get("LAKEML_TEST_KILLS", 6))
 RULE = above("size_bytes", 8192)
 EVENTS = [0, 9, 0, 0, 30, 1, 5, 5, 5]
 ROWS, VECTORS = torch.arange(12).view(3, 4), torch.tensor([0] * 3 + EVENTS).unfold(0, 4, 1).flip(1)
-
-
-def until(holds):
-    deadline = time.monotonic() + 300
-    while not (found := holds()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return found
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +62,7 @@ def forker(guest, network, tmp_path_factory):
         own.programs.in_background(WorkloadConfig.running("workers", argv)) as has_ended,
     ):
         while not has_ended() and not own.files.exists(FIFO):
-            time.sleep(2)
+            time.sleep(0.5)
         yield
 
 

@@ -1,5 +1,7 @@
 import dataclasses
 import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -18,7 +20,7 @@ from lakeml.live.shadow import run_in_shadow
 from lakeml.models import reference
 from lakeml.models.training import train
 from lakeml.target.connect import connect_kernel
-from support import inside, random_rows, start_until
+from support import inside, random_rows, start_until, until, until_long_enough
 
 pytestmark = pytest.mark.kernel
 
@@ -37,22 +39,44 @@ def capturing(kernel, probe, image):
     return capture
 
 
-@pytest.fixture(scope="module")
-def recorded(guest, sched, model, tmp_path_factory):
-    """One run of the workload, as the probe and as the module saw it."""
-    path = tmp_path_factory.mktemp("trace") / "t.parquet"
-    with connect_kernel("guest") as kernel:
-        kernel.modules.load(keep=True)
-        capture = capturing(kernel, sched.probe, model.image)
-        record(kernel, sched, path)
-        captured = capture.drain()
-        kernel.modules.unload()
+def record_decisions(kernel, sched, model, path, count):
+    """Run the workload for that many decisions. Return it as the probe and as the module saw it."""
+
+    def end_after_count():
+        def has_enough():
+            time.sleep(1)
+            return recording.done() or other.slots.status("sched").counters.decisions >= count
+
+        with other.programs.finally_running("touch", flag):
+            until(has_enough, seconds=900)
+
+    capture = capturing(kernel, sched.probe, model.image)
+    with connect_kernel("guest") as other, other.files.scratch() as flag:
+        wait = f"until [ -e {flag} ]; do sleep 0.5; done"
+        workload = dataclasses.replace(sched.workload, command=wait, seconds=900)
+        with ThreadPoolExecutor(1) as pool:
+            config = dataclasses.replace(sched, workload=workload)
+            recording = pool.submit(record, kernel, config, path)
+            end_after_count()
+        recording.result()
+    captured = capture.drain()
+    kernel.slots.set_mode("sched", Mode.OFF, keep=True)
     return api.read_trace(path), captured
 
 
+@pytest.fixture(scope="module")
+def recorded(guest, sched, model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("trace") / "t.parquet"
+    with connect_kernel("guest") as kernel:
+        kernel.modules.load(keep=True)
+        both = record_decisions(kernel, sched, model, path, 6000)
+        kernel.modules.unload()
+    return both
+
+
 @pytest.mark.slow
-def test_a_trace_trains_a_model_that_agrees_live(recorded, kernel, sched):
-    trace, _ = recorded
+def test_a_trace_trains_a_model_that_agrees_live(kernel, sched, model, tmp_path):
+    trace, _ = record_decisions(kernel, sched, model, tmp_path / "t.parquet", 12_000)
     assert trace.judged.sum() >= 5000
     assert {"refused_hard", "refused_hot", "moved", "forced"} <= set(trace.outcome)
     assert trace.attrs["kernel"] == kernel.machine.release and trace.attrs["lost"] <= 4
@@ -135,20 +159,21 @@ def test_vector_registers_survive_inference_in_interrupts(kernel, sched, data, c
     # The slot has no room for this network's fallback, so its range must cover any load.
     rows = pd.concat([data.train.x, data.train.x * 1000 + 1, -data.train.x - 2])
     model = api.quantize(nn.Sequential(*layers), rows, precision="int16")
-    capture = capturing(kernel, sched.probe, model.image)
-    with kernel.settings.applied(sched.probe.settings | sched.tuning.settings):
-        status, output = inside(kernel, compiled("registers"), 3 * kernel.machine.cpus + 1, 6)
-    assert status == 0, output
-    kernel.slots.set_mode("sched", Mode.OFF, keep=True)
 
-    calls, counters = (
-        capture.drain().dropna(subset="decision"),
-        kernel.slots.status("sched").counters,
-    )
-    # A CPU that balances while it is not idle does so in the tick's softirq, on top of a spinner.
-    on_spinners = calls.cpu_not_idle.sum()
-    assert on_spinners - (counters.decisions - counters.vectorized) > 20
-    assert np.array_equal(calls.decision, model.predict(calls))
+    def has_inferred_on_spinners(seconds):
+        capture, spinners = capturing(kernel, sched.probe, model.image), 3 * kernel.machine.cpus + 1
+        with kernel.settings.applied(sched.probe.settings | sched.tuning.settings):
+            status, output = inside(kernel, compiled("registers"), spinners, seconds)
+        assert status == 0, output
+        kernel.slots.set_mode("sched", Mode.OFF, keep=True)
+
+        calls = capture.drain().dropna(subset="decision")
+        counters = kernel.slots.status("sched").counters
+        assert np.array_equal(calls.decision, model.predict(calls))
+        # A CPU that balances while it is busy does so in the tick's softirq, on top of a spinner.
+        return calls.cpu_not_idle.sum() - (counters.decisions - counters.vectorized) > 20
+
+    until_long_enough(has_inferred_on_spinners, 6)
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ import os
 import time
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from lakeml.config import loading
 from lakeml.subsystems.sched_ext.params import POLICIES, SchedExtConfig
 from lakeml.subsystems.sched_ext.policies import SLOT, SOURCE
 from lakeml.subsystems.sched_ext.workloads import WORKLOAD, measure, redis_and_batch
+from support import until_long_enough
 
 pytestmark = pytest.mark.kernel
 # Of the guests' kernels, only this one has sched_ext.
@@ -67,17 +69,20 @@ def test_kernel_without_sched_ext_is_refused(guest, kernel):
 @on_latest
 @pytest.mark.live_on("latest")
 def test_no_model_starves_a_task(kernel, scheduling):
+    def has_every_job_run(answer, seconds):
+        model = answering(answer)
+        with lab.hook_session(kernel, SLOT, model, mode="enforce", guard=False) as session:
+            measured, status = measure(kernel, workload(kernel, seconds)), session.status()
+        counters, longest_wait_ms = status.counters, policy.read("longest_wait_ns") / 1e6
+        print(answer, measured.metrics(), counters.calls, "calls,", longest_wait_ms, "ms")
+        assert status.mode == "enforce" and status.declaration.highest == HIGHEST_NS
+        assert counters.overridden > counters.calls / 2 and 0 < longest_wait_ms < 3000
+        assert not counters.out_of_bounds + counters.mismatched + counters.without_model
+        return all(measured.bytes_per_second) and counters.calls > 200
+
     with scheduling() as policy:
         for answer in ANSWERS:
-            model = answering(answer)
-            with lab.hook_session(kernel, SLOT, model, mode="enforce", guard=False) as session:
-                measured, status = measure(kernel, workload(kernel, SECONDS)), session.status()
-            counters, longest_wait_ms = status.counters, policy.read("longest_wait_ns") / 1e6
-            print(answer, measured.metrics(), counters.calls, "calls,", longest_wait_ms, "ms")
-            assert status.mode == "enforce" and status.declaration.highest == HIGHEST_NS
-            assert counters.overridden > counters.calls / 2 > 100
-            assert not counters.out_of_bounds + counters.mismatched + counters.without_model
-            assert all(measured.bytes_per_second) and 0 < longest_wait_ms < 3000
+            until_long_enough(partial(has_every_job_run, answer), SECONDS)
 
 
 @on_latest
@@ -93,7 +98,7 @@ def test_default_guard_stops_a_model_that_makes_short_runs_wait(kernel, scheduli
     with (
         scheduling(),
         lab.hook_session(kernel, SLOT, model) as session,
-        kernel.programs.in_background(workload(kernel, 90)) as has_ended,
+        kernel.programs.in_background(workload(kernel, 300)) as has_ended,
     ):
         session.set_mode("enforce")
         while not (status := session.status()).trip and not has_ended():

@@ -6,7 +6,6 @@ Such a kernel is imitated by a build of the module with one line changed.
 import dataclasses
 import re
 import shutil
-import time
 
 import pandas as pd
 import pytest
@@ -28,7 +27,7 @@ from lakeml.target.folders import open_folder
 from lakeml.target.standins import Standin
 from lambda_checks import FLIP
 from sbpf_cases import image
-from support import ROOT, inside, lakeml
+from support import ROOT, inside, lakeml, until
 
 pytestmark = pytest.mark.kernel
 
@@ -54,10 +53,6 @@ def load_refused(kernel, *arguments):
     assert inside(kernel, "insmod", *arguments)[0]
     notices = kernel.programs.run("dmesg", "--notime", "--level=notice").decode().splitlines()
     return [line for line in notices if line.startswith("lakeml")][-1]
-
-
-def wait_until(holds):
-    assert any(holds() or time.sleep(0.2) for _ in range(100))
 
 
 @pytest.mark.one_kernel
@@ -109,9 +104,10 @@ def test_the_override_stops_if_the_hot_counter_counts_other_refusals(
     with kernel.settings.applied(sched.probe.settings | sched.tuning.settings):
         kernel.slots.set_mode("sched", Mode.ENFORCE)
         # It fails if one of its threads runs on a CPU that its affinity forbids.
-        kernel.programs.run_workload(
-            WorkloadConfig("pinned", [[str(compiled("pinned"))]], seconds=3)
-        )
+        with kernel.programs.in_background(
+            WorkloadConfig.running("pinned", [str(compiled("pinned"))])
+        ) as has_ended:
+            until(lambda: has_ended() or kernel.slots.status("sched").trip)
 
         slot = kernel.slots.status("sched")
         assert (slot.mode, slot.can_enforce, slot.trip.figure) == ("shadow", False, "fault")
@@ -154,24 +150,28 @@ def test_tiering_refuses_a_process_that_runs_a_kvm_guest(kernel, compiled):
     kernel.settings.write(TieringParameters(process="kvm_host").sysfs())
     kernel.slots.set_mode("tiering", Mode.SHADOW)
     with kernel.programs.in_background(job):
-        wait_until(lambda: kernel.slots.status("tiering").refusal)
+        until(lambda: kernel.slots.status("tiering").refusal)
         assert "runs a KVM guest" in lakeml("status").stdout
         assert TieringParameters.read(kernel).pages == 0
-    wait_until(lambda: not kernel.slots.status("tiering").refusal)
+    until(lambda: not kernel.slots.status("tiering").refusal)
 
 
 @pytest.mark.parametrize("threads", [1, 4])
 def test_readahead_keeps_every_event_in_order_across_cpus(kernel, compiled, threads):
-    reads = 2000
+    reads, drained = 2000, []
+
+    def asks_so_far():
+        drained.append(drain_from(kernel, "readahead"))
+        return sum(windows.asks.sum() for windows in drained)
+
     with open_folder(kernel, None, Standin(32), "ext4") as (folder, _):
         kernel.programs.run("dd", "if=/dev/zero", f"of={folder}/file", "bs=4096", f"count={reads}")
         device = readahead.device_of(kernel, folder)
         kernel.settings.write(ReadaheadParameters(100, device=device).sysfs())
         kernel.slots.set_mode("readahead", Mode.SHADOW)
         kernel.programs.run(str(compiled("hopper")), f"{folder}/file", str(threads), str(reads))
-        time.sleep(1)
+        until(lambda: asks_so_far() >= threads * reads, seconds=60)
         kernel.slots.set_mode("readahead", Mode.OFF)
-    windows = drain_from(kernel, "readahead")
-    assert windows.asks.sum() == threads * reads
+    assert asks_so_far() == threads * reads
     if threads == 1:
-        assert (windows.forward[windows.asks > 1] == 1).all()
+        assert all((windows.forward[windows.asks > 1] == 1).all() for windows in drained)

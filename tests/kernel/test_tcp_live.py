@@ -23,6 +23,8 @@ def _with_kfuncs(guest):
         pytest.skip("BPF policies need Linux 6.12")
 
 
+@pytest.mark.slow
+@pytest.mark.debug_too
 @pytest.mark.live_on("latest")
 @pytest.mark.one_kernel
 def test_a_bandit_explores_learns_and_then_chooses_each_algorithm(kernel, tmp_path):

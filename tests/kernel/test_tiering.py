@@ -14,7 +14,7 @@ from lakeml.kernel.abi import Mode
 from lakeml.subsystems.tiering import learning, live
 from lakeml.subsystems.tiering.params import SLOT, HotsetConfig, TieringParameters
 from lakeml.subsystems.tiering.placement import Settings
-from support import lakeml, refusal
+from support import lakeml, refusal, until_long_enough
 
 pytestmark = pytest.mark.kernel
 
@@ -30,22 +30,28 @@ def history():
 @pytest.mark.debug_too
 @pytest.mark.live_on("latest")
 def test_a_moving_hot_set_is_kept_on_the_fast_node(kernel, history):
-    backend = live.LiveTiers(kernel, scan_ms=50, scans=4, seconds=6)
-    untouched, steered = (
-        backend.run(HOTSET, live.Placement(model), 0) for model in (None, history)
-    )
-    assert (untouched.fast_pages, untouched.migrations) == (HOTSET.fast_pages, 0)
-    # How soon it gets there depends on the machine's speed.
-    missed = np.array(untouched.fast_shares) < 0.2
-    assert np.array(steered.fast_shares)[missed].max() > 0.8
-    assert steered.hit_rate > untouched.hit_rate
-    assert steered.fast_pages <= HOTSET.fast_pages
-    assert TieringParameters.read(kernel).pages == 0
+    def has_followed(seconds):
+        backend = live.LiveTiers(kernel, scan_ms=50, scans=4, seconds=seconds)
+        untouched, steered = (
+            backend.run(HOTSET, live.Placement(model), 0) for model in (None, history)
+        )
+        assert (untouched.fast_pages, untouched.migrations) == (HOTSET.fast_pages, 0)
+        assert steered.fast_pages <= HOTSET.fast_pages
+        assert TieringParameters.read(kernel).pages == 0
+        missed = np.array(untouched.fast_shares) < 0.2
+        has_caught_up = np.array(steered.fast_shares)[missed].max() > 0.8
+        return has_caught_up and steered.hit_rate > untouched.hit_rate
 
-    # run() has raised if a word of the data is wrong, in the process or in a child.
-    limited, started = replace(backend, seconds=3, pages_per_second=300), time.monotonic()
-    unruly = limited.run(replace(HOTSET, unruly=True), live.Placement(history), 0)
-    assert 0 < unruly.migrations < 300 * (time.monotonic() - started)
+    def migrations_of_an_unruly_process(seconds):
+        limited = live.LiveTiers(kernel, scan_ms=50, scans=4, seconds=seconds, pages_per_second=300)
+        started = time.monotonic()
+        # This raises if a word of the data is wrong, in the process or in a child.
+        unruly = limited.run(replace(HOTSET, unruly=True), live.Placement(history), 0)
+        assert unruly.migrations < 300 * (time.monotonic() - started)
+        return unruly.migrations
+
+    until_long_enough(has_followed, 6)
+    until_long_enough(migrations_of_an_unruly_process, 3)
 
 
 @pytest.mark.slow

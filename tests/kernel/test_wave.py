@@ -1,7 +1,7 @@
 import json
 import sys
 import time
-from functools import partial
+from functools import cache, partial
 
 import pytest
 
@@ -13,7 +13,7 @@ from lakeml.subsystems.tiering.live import LiveTiers, Placement
 from lakeml.subsystems.tiering.params import HotsetConfig, TieringParameters
 from lakeml.subsystems.wave import control, live
 from lakeml.subsystems.wave.params import AgentOptions
-from support import ROOT, inside, lakeml, refusal, start_until
+from support import ROOT, inside, lakeml, refusal, start_until, until_long_enough
 
 pytestmark = pytest.mark.kernel
 
@@ -27,6 +27,8 @@ def check(kernel, *names):
     assert status == 0 and output.count(" passed\n") == len(names)
 
 
+@pytest.mark.slow
+@pytest.mark.debug_too
 @pytest.mark.live_on("latest")
 def test_threads_run_as_the_agent_commits(kernel):
     check(kernel, "order", "refusals", "kills")
@@ -86,15 +88,20 @@ link.sendall({lines!r}.encode()); link.shutdown(socket.SHUT_WR); print(link.make
 @pytest.mark.debug_too
 @pytest.mark.live_on("6.1")
 def test_memory_agents_move_the_hot_set(kernel, tmp_path):
-    backend = LiveTiers(kernel, scan_ms=50, scans=8, seconds=12)
+    @cache
+    def run(placement, seconds):
+        return LiveTiers(kernel, scan_ms=50, scans=8, seconds=seconds).run(HOTSET, placement, 0)
+
+    def has_gained(placement, seconds):
+        steered, untouched = run(placement, seconds), run(Placement(), seconds)
+        print(seconds, steered.hit_rate, untouched.hit_rate)
+        assert steered.fast_pages <= HOTSET.fast_pages
+        return steered.migrations and steered.hit_rate > untouched.hit_rate
+
     learning.rule_model("history").save(path := tmp_path / "history.safetensors")
-    untouched = backend.run(HOTSET, Placement(), 0)
     for policy, model, sampling in (("lakeml", path, None), ("sol", None, sol.SAMPLING)):
         agent = partial(live.memory_agent, kernel, policy, model)
-        steered = backend.run(HOTSET, Placement(agent=agent, sampling=sampling), 0)
-        print(policy, steered.hit_rate, untouched.hit_rate)
-        assert steered.migrations and steered.fast_pages <= HOTSET.fast_pages
-        assert steered.hit_rate > untouched.hit_rate
+        until_long_enough(partial(has_gained, Placement(agent=agent, sampling=sampling)), 12)
 
 
 @pytest.mark.slow

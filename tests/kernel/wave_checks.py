@@ -310,6 +310,7 @@ def hotplug():
         end(agent)
 
 
+random.seed(0)
 for check in sys.argv[1:]:
     globals()[check]()
     print(check, "passed", flush=True)

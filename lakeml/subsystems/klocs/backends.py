@@ -159,8 +159,11 @@ class LiveBackend:
             ]
         )
 
-    def measure_placement(self) -> dict[str, float]:
-        """Return where the pages of a closed and an active file end up, according to numa_maps."""
+    def measure_placement(self, settling_s: float = _SETTLING_S) -> dict[str, float]:
+        """Return where the pages of a closed and an active file end up, according to numa_maps.
+
+        The module has ``settling_s`` seconds, and five of its ticks, to move them.
+        """
         kernel, budget = self.kernel, residence.BUDGET_MIB * PAGES_PER_MIB
         program = [kernel.python, "-IS", kernel.files.upload(Path(residence.__file__))]
         with lab.step("Placing two files"), self.enforcing("klocs", budget) as folder:
@@ -168,7 +171,7 @@ class LiveBackend:
             with kernel.programs.in_background(job) as has_ended:
                 while not has_ended() and not kernel.files.exists(f"{folder}/ready"):
                     time.sleep(0.5)
-                time.sleep(_SETTLING_S + 5 * self.options.tick_ms / 1000)
+                time.sleep(settling_s + 5 * self.options.tick_ms / 1000)
                 # Inspecting the files counts as using them, which must not move their pages.
                 kernel.slots.set_mode(SLOT, Mode.SHADOW)
                 files = json.loads(kernel.programs.run(*program, folder))

@@ -20,6 +20,8 @@ SLOTS = ["scratch", "sched", "readahead", "readahead.file", "tiering", "klocs", 
 SLOTS += ["prefetch"]
 FUNCTIONS = [b"vfs_read", b"vfs_write", b"no_such_function", b"lakeml_hook_ask", b""]
 EDGES = [0, 0, 1, 1, 2, 3, 8, 64, 4096, 2**31, 2**32 - 1]
+# Each thread makes this many calls, however long they take.
+MIN_CALLS = 40
 calls.is_wary = True
 FAMILY = calls.family()[0]
 # For enclaves to take in.
@@ -109,7 +111,7 @@ class Caller:
     def run(self):
         seen, deadline = Counter(), time.monotonic() + float(sys.argv[3])
         kinds = [self.core, self.lambda_call, self.wave, self.worker, self.netlink, self.reopen]
-        while time.monotonic() < deadline:
+        while time.monotonic() < deadline or seen.total() < MIN_CALLS:
             (kind,) = self.rng.choices(kinds, [20, 8, 16, 1, 3, 1])
             command, answer = kind()
             seen[kind.__name__, command, answer >= 0] += 1
