@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from forest_cases import forest_case
 from hypothesis import given, settings
 from torch import nn
 
@@ -79,6 +80,15 @@ def test_the_module_equals_the_reference_on_every_operator(kernel):
         kernel.slots.push("scratch", net.image())
         answers = kernel.slots.infer("scratch", rows.tobytes())
         assert answers == reference.evaluate(net, rows).tobytes()
+
+
+@pytest.mark.every_kernel
+def test_the_module_equals_the_reference_with_each_method_for_forests(kernel):
+    for shape in ("categories", "several classes"):
+        net, rows, expected = forest_case(shape)
+        for path in (abi.Path.BEST, abi.Path.SCALAR):
+            kernel.slots.ioctl(abi.Ioctl.PUSH, "scratch", net.image(), arg=path)
+            assert kernel.slots.infer("scratch", rows.tobytes()) == expected.tobytes(), shape
 
 
 @pytest.mark.one_kernel
