@@ -14,7 +14,8 @@ from lakeml.target.kernels import DEFAULT_KERNEL, guest_kernel
 
 # sparse does not know the compiler's vector intrinsics.
 _SPARSE = """#!/bin/sh
-case "$*" in *avx2.c|*avx512.c|*vnni.c) ;; *) exec sparse "$@";; esac
+for source; do :; done
+grep -qsE 'include "(simd|avx512).h"' "$source" || exec sparse "$@"
 """
 
 kernel = guest_kernel(DEFAULT_KERNEL)

@@ -39,5 +39,6 @@ def fit_boosted() -> tuple[Model, pd.DataFrame, pd.DataFrame]:
 def fitted_forest(name: str, fit: FitForest) -> Workload:
     """Fit a forest, and return it as a workload."""
     model, *frames = fit()
-    calibration, timed = (columns_of(frame, model.features) for frame in frames)
+    allowed = np.isin(model.features, model.may_be_missing)
+    calibration, timed = (columns_of(frame, model.features, allowed) for frame in frames)
     return Workload(name, {model.precision: model}, timed, as_floats(calibration))
