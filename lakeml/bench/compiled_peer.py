@@ -17,11 +17,9 @@ _FLAGS = ("-O3", "-march=native", "-shared", "-fPIC", "-fno-semantic-interpositi
 
 def compile_peer(library: Path, sources: Sequence[Path], inputs: int, outputs: int) -> None:
     """Build a peer with its stopwatch, for this CPU. The sources define ``peer_sums``."""
-    run_tool(
-        *("gcc", *_FLAGS, "-Wl,-Bsymbolic", f"-I{NATIVE}", f"-DINPUTS={inputs}"),
-        *(f"-DOUTPUTS={outputs}", NATIVE / "peer_timing.c", *sources, "-lm", "-o", library),
-        failure="its code does not compile",
-    )
+    flags = [*_FLAGS, "-Wl,-Bsymbolic", f"-I{NATIVE}", f"-DINPUTS={inputs}", f"-DOUTPUTS={outputs}"]
+    files = [NATIVE / "peer_timing.c", *sources]
+    run_tool("gcc", *flags, *files, "-lm", "-o", library, failure="its code does not compile")
 
 
 class CompiledPeer:

@@ -134,7 +134,7 @@ def _emlearn(forest: Trees, _: Floats, folder: Path) -> tuple[list[Path], str]:
     if forest.width > 1:
         # Its classifiers have a byte for each class in a leaf.
         nodes, roots, leaves = _emlearn_forest(forest.trees)
-        levels = np.round((leaves - np.min(leaves)) * 255 / (np.ptp(leaves) or 1))
+        levels = np.round((np.array(leaves) - np.min(leaves)) * 255 / (np.ptp(leaves) or 1))
         code = generate((nodes, roots, levels), "all", n_classes=forest.outputs, leaf_bits=8)
         unit, low = float(np.ptp(leaves)) * len(roots), float(np.min(leaves)) * len(roots)
         body = "float votes[OUTPUTS]; all_predict_proba(rows, INPUTS, votes, OUTPUTS);"

@@ -98,6 +98,7 @@ def speedup_sections(results: pd.DataFrame, forests: list[str], source: str) -> 
             rows.append({"workload": name, **dict(ratios(figures))})
         table = pd.DataFrame(rows).fillna("")
         # Where no peer ran, as inside the module, forests have no ratios.
-        text = ([legend], table) if len(table.columns) > 1 else ([], None)
-        sections.append(Section(f"Speed of {kind}", *text, figures={image: _plot(frame, source)}))
+        text, shown = ([legend], table) if len(table.columns) > 1 else ([], None)
+        plot = {image: _plot(frame, source)}
+        sections.append(Section(f"Speed of {kind}", text, shown, figures=plot))
     return sections

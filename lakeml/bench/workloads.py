@@ -116,7 +116,7 @@ def from_files(path: Path, rows: Path) -> Workload:
     """Load a user's model. Half of the rows calibrate both precisions, and the rest are timed."""
     model = load_model(path)
     # A network is quantized anew, from rows that have no missing values.
-    missing = [] if isinstance(model.parts.floating, FloatNet) else model.may_be_missing
+    missing = [] if isinstance(model.parts.floating, FloatNetwork) else model.may_be_missing
     columns = read_columns(rows, model.features, may_be_missing=missing)
     halves = (np.array_split(column, 2) for column in columns)
     calibration, timed = map(list, zip(*halves, strict=True))
