@@ -28,6 +28,8 @@ from lakeml.ui.progress import note
 # C that makes peer_sums() of them.
 Generate = Callable[[Trees, Floats, Path], tuple[list[Path], str]]
 
+# Without blocks, the time that lleaves takes to compile a larger forest grows to many minutes.
+_MAX_UNBLOCKED_SPLITS = 4000
 _EACH_ROW = "for (; count; count--, rows += INPUTS, sums += OUTPUTS)"
 
 
@@ -220,6 +222,8 @@ def forest_peers(
     for peer, variants in PEERS.items():
         try:
             for variant in variants:
+                if variant == "whole" and len(trees.splits) > _MAX_UNBLOCKED_SPLITS:
+                    continue
                 show(f"compiling {peer}, {variant}")
                 library = _library(peer, variant, trees, workload.calibration)
                 runtimes[peer, variant] = CompiledPeer(library, rows, forest.base, head)
