@@ -97,7 +97,34 @@ def keras_conv(g, x):
     return g("Gemm", g("Flatten", g("GlobalMaxPool", image)), weights(2, 4), transB=1, alpha=2.0)
 
 
+GRU_CELL = """cell (float[1, 4] h, float[1, 3] step) => (float[1, 4] next, float[1, 4] kept) {
+    joined = Concat<axis = 1>(step, h)
+    sums = MatMul(joined, %s)
+    gates = Sigmoid(sums)
+    update, reset = Split<axis = 1>(gates)
+    gated = Mul(reset, h)
+    again = Concat<axis = 1>(step, gated)
+    sum = MatMul(again, %s)
+    new = Tanh(sum)
+    away = Sub(new, h)
+    moved = Mul(update, away)
+    next = Add(h, moved)
+    kept = Identity(next)
+}"""
+
+
+def backward_scan(g, x):
+    body = onnx.parser.parse_graph(
+        GRU_CELL % (g.constant(weights(7, 8)), g.constant(weights(7, 4)))
+    )
+    start, steps = np.zeros((1, 4), np.float32), g("Transpose", x, perm=[1, 0, 2])
+    g("Scan", start, steps, body=body, num_scan_inputs=1, scan_input_directions=[1])
+    g._nodes[-1].output.append("states")
+    return dense(g, g("Reshape", "states", [1, 32]), 32)
+
+
 SPELLINGS = {
+    "scan": (backward_scan, STEPS, "graph(gru(4 x 8), 2)"),
     "moments": (keras_norm, ROWS, "graph(norm(6), 2)"),
     "where": (jax_leaky, ROWS, "graph(6, 2)"),
     "reset before": (gru(linear_before_reset=0), STEPS, "graph(gru(4 x 8), 2)"),
@@ -125,6 +152,10 @@ EXPORTS = {
     "keras_emb": (MIXED / [1, 1e5, 1e5], "embedding(4), 8, 1"),
     "keras_conv": (STEPS, "dense(6 x 8), max(24 of 2), dense(6 x 2)"),
     "keras_gru": (CALLS, "embedding(3 x 8), gru(5 x 8), gru(4 x 8), 2"),
+    "jax_res": (ROWS, "16, norm(16), 16, 16, 16, norm(16), 3"),
+    "jax_conv": (CALLS, "embedding(3 x 8), dense(6 x 8), mean(6 of 8), 2"),
+    "jax_gru": (STEPS, "gru(6 x 8), mean(6 of 8), 2"),
+    "jax_lstm": (STEPS, "24-lstm(6 x 8)-2"),
 }
 
 
