@@ -21,7 +21,7 @@ from lakeml.errors import LakemlError
 from lakeml.models.arrays import Floats
 from lakeml.models.floating import FloatForest
 from lakeml.runner.machine import processor
-from lakeml.system.files import cached, digest
+from lakeml.system.files import cached, digest, run_tool
 from lakeml.ui.progress import note
 
 # Writes a peer's code for some trees and calibration rows into a folder. Returns its files, and the
@@ -42,10 +42,11 @@ def _lleaves(blocked: bool, forest: Trees, _: Floats, folder: Path) -> tuple[lis
     """Its manual advises blocks of trees for batches, none for single rows, and the small model."""
     text, code = folder / "model.txt", folder / "forest.o"
     text.write_text(lightgbm_text(forest))
-    import lleaves
-
-    blocks = {} if blocked else {"fblocksize": len(forest.trees)}
-    lleaves.Model(text).compile(code, raw_score=True, fcodemodel="small", **blocks)
+    options: dict[str, object] = {"raw_score": True, "fcodemodel": "small"}
+    options |= {} if blocked else {"fblocksize": len(forest.trees)}
+    # In a process of its own, because LLVM ends the process when it fails.
+    script = f"import lleaves; lleaves.Model({text.name!r}).compile({code.name!r}, **{options})"
+    run_tool(sys.executable, "-c", script, failure="it fails to compile this forest", cwd=folder)
     declaration = "void forest_root(const double *, double *, int, int);"
     return [code], _adapter(declaration, "forest_root(rows, sums, 0, count);")
 
