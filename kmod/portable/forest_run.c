@@ -86,8 +86,13 @@ static bool plan_vector(struct lakeml_engine *engine)
 {
 	struct lakeml_forest_plan *plan = engine->forest;
 	const struct lakeml_masks *masks = plan->masks;
+	const struct lakeml_forest *forest = engine->net.trees.forest;
+	/* A leaf's further values are the same work on every path, but they make an FPU section longer. */
+	u32 further_values = forest->trees * (forest->width - 1);
 	u32 walk = 0, scalar, vector, in_section = 0, i;
 
+	if (further_values > MOST_WORK_IN_SECTION)
+		return true;
 	for (i = 0; i < plan->walk.trees; i++)
 		walk += lakeml_walk_work(&engine->net.trees, plan->walk.tree[i].root);
 	scalar = walk;
@@ -105,7 +110,7 @@ static bool plan_vector(struct lakeml_engine *engine)
 	}
 	if (vector < scalar) {
 		plan->vector_rows = DIV_ROUND_UP(SECTION_WORK, scalar - vector);
-		plan->section_rows = DIV_ROUND_UP(MOST_WORK_IN_SECTION, in_section);
+		plan->section_rows = DIV_ROUND_UP(MOST_WORK_IN_SECTION, in_section + further_values);
 	}
 	return true;
 }

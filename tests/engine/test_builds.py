@@ -4,6 +4,7 @@ import os
 import shutil
 import struct
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -91,6 +92,14 @@ def test_a_forests_fpu_sections_are_bounded_and_optional(sanitized):
     case = forest_case("more trees than masks take")
     assert sections_by_path(sanitized, *case)[abi.Path.AVX2] > 1
     assert not any(sections_by_path(sanitized, *case, NO_FPU="1").values())
+
+
+def test_leaves_with_many_values_shorten_a_forests_fpu_sections(sanitized):
+    net = random_forest(0, 8, 512, 64, depth=3)
+    (forest,) = net.layers
+    net.layers[0] = replace(forest, value=np.ones((len(forest.left), 512), np.int32))
+    rows = random_rows(net, 0, 30)
+    assert sections_by_path(sanitized, net, rows, reference.evaluate(net, rows))[abi.Path.AVX2] >= 9
 
 
 def case_of(widths, count):
