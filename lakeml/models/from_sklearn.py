@@ -25,7 +25,7 @@ from lakeml.models.from_treelite import Booster
 from lakeml.models.missing import completed
 from lakeml.models.nodes import in_turns, joined
 from lakeml.models.original import Original, booster_library
-from lakeml.models.preprocessing import Preprocessing, steps_of, used_places
+from lakeml.models.preprocessing import ALLOW_UNKNOWN, Preprocessing, steps_of, used_places
 from lakeml.models.raw_trees import Ensemble
 from lakeml.models.reference import decide
 from lakeml.models.sklearn_trees import AVERAGED, BOOSTED, HISTOGRAM, break_ties, read_trees
@@ -160,6 +160,15 @@ def fitted_names(estimator: Any, rows: Rows) -> list[str] | None:
     return [str(names[place]) for place in used_places(first) or range(len(names))]
 
 
+def _members(estimator: Any) -> list[Any]:
+    return estimator.estimators_ if isinstance(estimator, OneVsRestClassifier) else [estimator]
+
+
+def _has_trees(estimator: Any) -> bool:
+    first = _members(estimator)[0]
+    return isinstance(first, AVERAGED + BOOSTED + HISTOGRAM) or bool(booster_library(first))
+
+
 def _preprocessing(estimator: Any, inputs: int, rows: Rows) -> Preprocessing:
     *before, last = steps = steps_of(estimator)
     takes = getattr(steps[0], "n_features_in_", inputs)
@@ -169,7 +178,13 @@ def _preprocessing(estimator: Any, inputs: int, rows: Rows) -> Preprocessing:
     if booster_library(steps[0]):
         # A booster takes either form, and LightGBM rounds large integers differently in each.
         names = [f"x{index}" for index in range(inputs)] if hasattr(rows, "columns") else None
-    return Preprocessing.of(before, names, inputs)
+    preprocessing = Preprocessing.of(before, names, inputs)
+    if preprocessing.allowed_values and _has_trees(last):
+        raise LakemlError(
+            "cannot quantize trees after an encoder that refuses unknown categories, since the "
+            f"kernel can meet any value and trees cannot abstain: {ALLOW_UNKNOWN}"
+        )
+    return preprocessing
 
 
 def _read_booster(fitted: Any, steps: Preprocessing, categorical: Sequence[int]) -> Booster:
@@ -206,8 +221,8 @@ def _one_versus_rest(members: list[Any], steps: Preprocessing) -> Ensemble:
 
 def _convert(estimator: Any, steps: Preprocessing, dtypes: list[np.dtype[Any]]) -> Original:
     last = steps_of(estimator)[-1]
-    members = last.estimators_ if isinstance(last, OneVsRestClassifier) else [last]
-    if isinstance(members[0], AVERAGED + BOOSTED + HISTOGRAM) or booster_library(members[0]):
+    members = _members(last)
+    if _has_trees(last):
         is_single = len(members) == 1 and not booster_library(members[0])
         ensemble = read_trees(members[0]) if is_single else _one_versus_rest(members, steps)
         # Histogram-based boosting encodes its categories in a step of its own.

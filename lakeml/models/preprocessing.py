@@ -1,7 +1,8 @@
 """Follows each feature through the steps of a scikit-learn pipeline."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,11 @@ _SCALERS = (
     preprocessing.MaxAbsScaler,
     preprocessing.RobustScaler,
 )
-_ENCODERS = {
-    preprocessing.OneHotEncoder: "handle_unknown='ignore'",
-    preprocessing.OrdinalEncoder: "handle_unknown='use_encoded_value' and unknown_value=-1",
-}
+_ENCODERS = (preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder)
+ALLOW_UNKNOWN = (
+    "set handle_unknown='ignore' in a OneHotEncoder, or handle_unknown='use_encoded_value' and "
+    "unknown_value=-1 in an OrdinalEncoder"
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Derived:
     scale: float = 1.0
     is_logged: bool = False
     categories: Ints | None = None
+    # Whether its encoder raises an error on any other value instead.
+    refuses_unknown: bool = False
 
     @property
     def is_plain(self) -> bool:
@@ -128,19 +132,17 @@ def _imputed(step: SimpleImputer, columns: list[Derived]) -> list[Derived]:
 
 
 def _encoded(step: Any, columns: list[Derived]) -> Iterator[Derived]:
-    name = type(step).__name__
-    if step.handle_unknown == "error":
-        raise LakemlError(
-            f"cannot quantize a {name} that refuses unknown categories, since the kernel can "
-            f"meet any value: set {_ENCODERS[type(step)]}"
-        )
+    name, refuses_unknown = type(step).__name__, step.handle_unknown == "error"
     # scikit-learn has no public count of the columns that each feature gets.
     widths = step._n_features_outs if name == "OneHotEncoder" else [1] * len(columns)
     for column, categories, width in zip(columns, step.categories_, widths, strict=True):
         if column.is_plain:
-            column = replace(column, categories=integer_categories(categories, f"a {name}"))
+            integers = integer_categories(categories, f"a {name}")
+            column = replace(column, categories=integers, refuses_unknown=refuses_unknown)
         elif column.categories is None:
             raise LakemlError(f"cannot quantize a {name} of scaled values: put it before scalers")
+        elif refuses_unknown:
+            raise LakemlError(f"cannot quantize a {name} of encoded values: {ALLOW_UNKNOWN}")
         yield from [column] * width
 
 
@@ -229,15 +231,36 @@ class Preprocessing:
                 table = step.transform(table)
         return table
 
-    def all_missing(self) -> Columns:
-        """Return one row in which every feature is missing."""
-        return list(np.full((self.inputs, 1), np.nan))
+    @cached_property
+    def allowed_values(self) -> dict[int, Ints]:
+        """The only values that the steps take, for each feature whose encoder refuses others."""
+        allowed: dict[int, Ints] = {}
+        for column in self.derived:
+            if column.refuses_unknown and (own := column.categories) is not None:
+                allowed[column.source] = np.intersect1d(allowed.get(column.source, own), own)
+        return allowed
+
+    def missing_row(self, present: Collection[int] = ()) -> Columns:
+        """Return one row in which every feature is missing, but for some with allowed values."""
+        return [
+            self.allowed_values[index][:1] if index in present else np.array([np.nan])
+            for index in range(self.inputs)
+        ]
+
+    def refuses_missing(self, feature: int) -> bool:
+        """Return whether a feature's encoder raises an error on a missing value."""
+        try:
+            self.transform(self.missing_row(self.allowed_values.keys() - {feature}))
+        except ValueError:
+            return True
+        return False
 
     def category_rows(self, categories: dict[int, Ints], dtypes: list[np.dtype[Any]]) -> Columns:
-        """Return rows with some features' categories, and after those a value that is none."""
+        """Return rows with some features' categories, and then any other value that they allow."""
         rows = np.ones((max(map(len, categories.values())) + 1, self.inputs), np.int64)
         for source, listed in categories.items():
-            rows[:, source] = np.setdiff1d(np.arange(len(listed) + 1), listed)[0]
+            unknown = np.setdiff1d(np.arange(len(listed) + 1), listed)
+            rows[:, source] = self.allowed_values.get(source, unknown)[0]
             rows[: len(listed), source] = listed
         return [
             c.astype(float) if t.kind == "f" else c for c, t in zip(rows.T, dtypes, strict=True)

@@ -157,7 +157,7 @@ def on_raw_features(
         return ensemble.compared(steps.transform(columns))
 
     nodes, derived = ensemble.nodes, _with_categories(ensemble, steps.derived)
-    for_missing = transform(steps.all_missing())[0].astype(np.float64)
+    for_missing = transform(steps.missing_row())[0].astype(np.float64)
     stand_in = for_missing[nodes.input]
     missing_right = np.where(np.isnan(stand_in), nodes.missing_right, stand_in > nodes.threshold)
     for node in nodes.sets:

@@ -115,7 +115,8 @@ def _with_missing_row(
     if np.isnan(row).any() or (fill is not None and np.isnan(fill)):
         return lookup, np.nan
     if fill is not None:
-        if not np.array_equal(lookup.table[np.append(lookup.keys == fill, True).argmax()], row):
+        place = int(np.append(lookup.keys == fill, True).argmax())
+        if place == len(lookup.table) or not np.array_equal(lookup.table[place], row):
             raise LakemlError(
                 "cannot quantize a network that gets both a feature's imputed value and whether "
                 "it is missing, as add_indicator gives: add a feature that is 1 if it is missing"
@@ -123,6 +124,7 @@ def _with_missing_row(
         return lookup, fill
     # Any value with the same row will do, be it a category or the first that is none.
     values = np.append(lookup.keys, np.setdiff1d(np.arange(len(lookup.keys) + 1), lookup.keys)[0])
+    values = values[: len(lookup.table)]
     for value in values[(lookup.table == row).all(axis=1) & (np.abs(values) < 2**53)][:1]:
         return lookup, float(value)
     place = int(np.searchsorted(lookup.keys, _MISSING_KEY))
@@ -161,16 +163,21 @@ def on_raw_features(
     def transform(columns: Columns) -> Floats:
         return np.asarray(dense(steps.transform(columns)), np.float64)
 
-    stand_ins = transform(steps.all_missing())[0]
+    never_missing = [source for source in steps.allowed_values if steps.refuses_missing(source)]
+    stand_ins = transform(steps.missing_row(never_missing))[0]
+    stand_ins[np.isin([column.source for column in steps.derived], never_missing)] = np.nan
     net, fills = _on_numbers(layers, steps), _numeric_fills(steps, stand_ins)
-    numeric, categories, lookups = sorted(fills), categories_of(steps.derived), {}
+    numeric, lookups = sorted(fills), {}
+    categories = categories_of(steps.derived) | steps.allowed_values
     encoded = transform(steps.category_rows(categories, dtypes)) if categories else None
     for source, keys in categories.items():
         assert encoded is not None
         own = [
             column.source == source and column.categories is not None for column in steps.derived
         ]
-        lookup = FloatEmbedding(keys, encoded[: len(keys) + 1, own])
+        # Without a row for other values, the model abstains on them.
+        has_other_row = source not in steps.allowed_values
+        lookup = FloatEmbedding(keys, encoded[: len(keys) + has_other_row, own])
         if np.isnan(lookup.table).any():
             raise LakemlError("cannot quantize a network that gets NaN for an unknown category")
         lookup, fills[source] = _with_missing_row(lookup, stand_ins[own], fills.get(source))

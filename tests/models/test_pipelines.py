@@ -27,6 +27,7 @@ import lakeml
 from lakeml import LakemlError
 from lakeml.config.schema import ModelConfig, QuantizeConfig
 from lakeml.engine.net import Outcome
+from lakeml.kernel.abi import MISSING
 from lakeml.models.baselines import fit_baselines
 from lakeml.models.scoring import score_split
 from lakeml.models.training import train
@@ -176,9 +177,36 @@ COMPLETE = ROWS.fillna(1)
 
 
 @pytest.mark.parametrize(
+    ("encoder", "rows", "may_be_missing"),
+    [
+        (OneHotEncoder(), COMPLETE, []),
+        (OneHotEncoder(drop="first"), ROWS, ["call"]),
+        (make_pipeline(SimpleImputer(strategy="median"), OrdinalEncoder()), ROWS, ["call", "cpu"]),
+    ],
+    ids=["complete", "a missing value is a category", "imputed"],
+)
+def test_a_network_abstains_on_what_its_encoder_refuses(encoder, rows, may_be_missing):
+    rows = rows[["call", "cpu"]].astype("Int64")
+    fitted = make_pipeline(clone(encoder), linear_model.Ridge()).fit(rows.astype(float), SIGNAL)
+    model = lakeml.quantize(fitted, rows, precision="int16")
+    assert model.may_be_missing == may_be_missing
+    assert model.predict(rows) == pytest.approx(fitted.predict(rows.astype(float)), abs=0.01)
+    unseen = rows.assign(cpu=1000)
+    assert (model.engine.infer(model.fixed_point(unseen))[:, 0] == MISSING).all()
+    with pytest.raises(LakemlError, match="cpu has the value 1000"):
+        model.predict(unseen)
+
+
+def test_trees_need_an_encoder_that_takes_unknown_categories():
+    rows = COMPLETE[["cpu"]]
+    fitted = make_pipeline(OneHotEncoder(), tree.DecisionTreeRegressor()).fit(rows, SIGNAL)
+    with pytest.raises(LakemlError, match="handle_unknown='ignore'"):
+        lakeml.quantize(fitted, rows)
+
+
+@pytest.mark.parametrize(
     ("step", "options", "reason"),
     [
-        (OneHotEncoder(), {}, "handle_unknown='ignore'"),
         (OneHotEncoder(handle_unknown="ignore"), {}, "the category '-"),
         (SimpleImputer(missing_values=-1), {}, "missing_values=-1"),
         (make_column_transformer((PCA(1), ["cpu"])), {}, "PCA in a pipeline"),

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lakeml.errors import LakemlError
-from lakeml.models.arrays import Columns, Floats, Ints
+from lakeml.models.arrays import Columns, Floats, Ints, is_missing
 from lakeml.models.calibrate import calibrate
 from lakeml.models.floating import (
     PADDING,
@@ -24,10 +24,10 @@ from lakeml.models.integer import Inputs
 
 
 def check_indices(graph: FloatGraph, columns: Columns, features: Sequence[str]) -> None:
-    """Raise if a feature holds a value for which its embedding has no row. NaN is left alone."""
+    """Raise if a feature holds a value for which its embedding has no row, and is not missing."""
     for index, layer in graph.embeddings():
         column, keys = columns[index], layer.keys
-        for value in column[(layer.rows(column) == len(layer.table)) & ~np.isnan(column)][:1]:
+        for value in column[(layer.rows(column) == len(layer.table)) & ~is_missing(column)][:1]:
             raise LakemlError(
                 f"feature {features[index]} has the value {value:.15g}, and its embedding has rows "
                 f"only for {len(keys):,} integers from {keys[0]} to {keys[-1]}: leave such rows "
