@@ -27,6 +27,8 @@ class ServedModel:
     unit: float = 1e-6
     # What the model takes in place of each missing feature, if it takes any.
     fills: torch.Tensor | None = None
+    # For some features, the only values that their embeddings have rows for.
+    allowed: Sequence[tuple[int, torch.Tensor]] = ()
 
     def inputs(self, rows: torch.Tensor, scales: torch.Tensor | float | None) -> torch.Tensor:
         """Return the caller's numbers, divided by any scales, as ``forward`` takes them."""
@@ -35,9 +37,17 @@ class ServedModel:
             numbers = torch.where(rows == MISSING, self.fills, numbers)
         return numbers.to(self.dtype)
 
+    def replace_unknown(self, inputs: torch.Tensor) -> list[torch.Tensor]:
+        """Overwrite the values that have no embedding, and return masks of the rows with such."""
+        masks = []
+        for feature, values in self.allowed:
+            masks.append(~torch.isin(inputs[:, feature], values))
+            inputs[masks[-1], feature] = values[0]
+        return masks
+
 
 def _from_model_file(path: str, device: torch.device) -> ServedModel:
-    from lakeml.models.floating import FloatNetwork
+    from lakeml.models.floating import FloatGraph, FloatNetwork
     from lakeml.models.missing import fill_values
     from lakeml.models.model import load_model
 
@@ -51,7 +61,13 @@ def _from_model_file(path: str, device: torch.device) -> ServedModel:
     head = Head[model.head.upper()]
     integer = model.parts.integer
     fills = torch.tensor(fill_values(integer), device=device) if integer.fills else None
-    return ServedModel(forward, torch.float64, model.features, head, model.parts.score_unit, fills)
+    allowed = [
+        (feature, torch.tensor(table.keys, dtype=torch.float64, device=device))
+        for feature, table in (floating.embeddings() if isinstance(floating, FloatGraph) else ())
+        if not table.has_other_row
+    ]
+    unit = model.parts.score_unit
+    return ServedModel(forward, torch.float64, model.features, head, unit, fills, allowed)
 
 
 def _from_code(code: str, name: str, weights: str | None, device: torch.device) -> ServedModel:

@@ -7,7 +7,7 @@ from functools import lru_cache
 import torch
 
 from lakeml.errors import LakemlError, describe, suggest
-from lakeml.kernel.abi import SLOT_LEN, Head, encode_name
+from lakeml.kernel.abi import MISSING, SLOT_LEN, Head, encode_name
 from lakeml.offload import cuda, gcm, served, tensor_gcm
 from lakeml.offload.abi import Format
 from lakeml.offload.served import ServedModel
@@ -173,7 +173,9 @@ class Tensors:
         values = staged.data.view(torch.int64) if staged else _view(rows, torch.int64)
         x = _rows(values, len(decisions) // 8, width).to(self.device)
         x = x if order is None else x.index_select(1, order)
-        y = model.forward(model.inputs(x, scales)).reshape(len(x), -1)
+        x = model.inputs(x, scales)
+        abstentions = model.replace_unknown(x)
+        y = model.forward(x).reshape(len(x), -1)
         head = model.head
         if head is None:
             head = Head.MULTICLASS if y.shape[1] > 1 else Head.BINARY
@@ -181,6 +183,8 @@ class Tensors:
             y = y.argmax(1)
         else:
             y = y[:, 0] > 0 if head == Head.BINARY else _rounded(y[:, 0].double() / model.unit)
+        for mask in abstentions:
+            y = y.long().masked_fill(mask, MISSING)
         _write(y, decisions, torch.int64)
         return head
 

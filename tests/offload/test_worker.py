@@ -15,9 +15,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lakeml import LakemlError
+from lakeml import LakemlError, quantize
 from lakeml.engine._native import ffi, lib
-from lakeml.kernel.abi import Head, Ioctl
+from lakeml.kernel.abi import MISSING, Head, Ioctl
 from lakeml.offload import abi, ends
 from lakeml.offload.caller import NativeCaller, connect_channels, run_worker
 from lakeml.offload.options import ServiceSettings, WorkerConfig
@@ -93,6 +93,16 @@ class TestWithPyTorch:
         asked = (b"mllb", "\n".join(columns).encode(), rows, 0, bytes(4000))
         assert caller.call("classify", *asked) == [Head.BINARY, there.tobytes()]
         assert errno_of(caller.call, "classify", b"mllb", b"0 other", *asked[2:]) == errno.ENODATA
+
+    def test_a_model_abstains_on_only_the_rows_that_its_embedding_lacks(self, caller, tmp_path):
+        layers = torch.nn.Embedding(5, 2), torch.nn.Flatten(), torch.nn.Linear(2, 3)
+        model = quantize(torch.nn.Sequential(*layers), np.arange(5)[:, None], ["call"])
+        model.save(tmp_path / "calls.safetensors")
+        caller.register("calls", str(tmp_path / "calls.safetensors"))
+        rows = np.int64([3, 5, 1, -1])
+        answer = caller.call("classify", b"calls", b"0 call", rows.tobytes(), 0, bytes(32))[1]
+        first, second = model.predict_float([[3], [1]])
+        assert np.frombuffer(answer, int).tolist() == [first, MISSING, second, MISSING]
 
     @settings(max_examples=25)
     @given(st.integers(0, 99), st.integers(1, 70), st.sampled_from([2, 32768]), st.integers(1, 9))

@@ -214,6 +214,17 @@ def test_a_hedging_model_chooses_a_delay_or_none(mixed, rows, action, rule):
     assert overruled.extra_reads == pytest.approx(expected.extra_reads, abs=0.01)
 
 
+def test_the_hedging_rule_stands_when_the_model_abstains(mixed):
+    class OnlyForMinusOne(torch.nn.Embedding):
+        def forward(self, x):
+            return super().forward(x[:, 0].long() + 1)
+
+    model = lakeml.quantize(OnlyForMinusOne(1, 3), [[-1], [-1]], ["pending_pages"])
+    policy = Policy(hedge=HedgeRule(60))
+    alone, abstaining = replay(mixed, policy), replay(mixed, replace(policy, hedge_model=model))
+    assert abstaining.extra_reads == alone.extra_reads > 0
+
+
 def test_the_hedging_network_spends_its_budget_on_the_reads_that_gain():
     """Both kinds of read are late as often, but the second drive helps only one kind."""
     rng = np.random.default_rng(0)

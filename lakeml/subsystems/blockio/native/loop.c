@@ -167,6 +167,8 @@ static struct lakeml_prediction infer(struct question *question, const struct la
 	}
 	((infer_fn *)judge->infer)((void *)judge->engine, judge->row, 1, judge->answers, judge->scratch);
 	question->charged += judge->charge_ns;
+	if (judge->answers[0] == LAKEML_MISSING)
+		return (struct lakeml_prediction){ LAKEML_NO_PREDICTION };
 	return (struct lakeml_prediction){ judge->is_regression ? LAKEML_HOW_SLOW : LAKEML_IS_SLOW,
 					judge->answers[0] };
 }
