@@ -70,7 +70,7 @@ def _parse_apart(library: str, text: bytes) -> dict[str, np.ndarray]:
 def _parse(library: str, text: bytes, is_trusted: bool) -> dict[str, np.ndarray]:
     if not find_spec("treelite"):
         raise LakemlError(
-            f"reading a model of {library} needs Treelite: pip install 'lakeml-linux[forests]'"
+            f"reading a model of {library} needs Treelite: install lakeml with its `forests` extra"
         )
     if not is_trusted:
         return _parse_apart(library, text)

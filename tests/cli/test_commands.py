@@ -83,7 +83,7 @@ def test_the_none_target_checks_a_model(model_path):
         ("mode enforcing --slot sched", "no mode 'enforcing'"),
         ("bench linos", "did you mean linnos"),
         ("bench --model m.safetensors", "give both"),
-        ("import . --format onnx -o m", "no format 'onnx'"),
+        ("import . --format pickle -o m", "no format 'pickle'"),
         ("import gone --format kml-weights -o m", "gone: No such file"),
         ("status --target moon", "no target 'moon'"),
     ],

@@ -160,6 +160,7 @@ def test_python_mirrors_the_abi_header(abi, header):
         if isinstance(value, int) and not name.startswith("_")
     }
     prefixes = {"Ioctl": "IOC", "Activation": "ACT", "LayerKind": "LAYER", "LogKind": "LOG"}
+    prefixes["OperatorKind"] = "OPERATOR"
     for name, value in vars(abi).items():
         if isinstance(value, struct.Struct):
             expected[f"sizeof(struct lakeml_{name.lower()})"] = value.size
