@@ -48,10 +48,13 @@ bool lakeml_masks_build(struct lakeml_masks **masks, const struct lakeml_net *ne
 void lakeml_masks_add(const struct lakeml_masks *masks, const s64 *row, s64 *scores, void *scratch);
 void lakeml_masks_add_avx2(const struct lakeml_masks *masks, const s64 *row, s64 *scores, void *scratch);
 
-/* The blocks' remaining bits, each lane's place in mask_of, and the masks that apply. */
+/*
+ * The blocks' remaining bits, each lane's place in mask_of, and the masks that apply. A tree's bits are read as
+ * a whole word, which may reach past the last block.
+ */
 static inline size_t lakeml_masks_scratch(const struct lakeml_masks *masks)
 {
-	return masks->blocks * sizeof(union lakeml_mask) +
+	return masks->blocks * sizeof(union lakeml_mask) + sizeof(u64) +
 	       (masks->searches * LAKEML_SEARCH_LANES + masks->lookups) * sizeof(u32);
 }
 

@@ -131,7 +131,9 @@ def _emlearn(forest: Trees, _: Floats, folder: Path) -> tuple[list[Path], str]:
     """It takes no boosted trees, so its generator gets them as a random forest, which averages."""
     if forest.meets_missing or any(split.categories is not None for split in forest.splits):
         raise LakemlError("it has neither categorical splits nor missing values")
-    from emlearn.trees import generate_c_inlined
+    # Importing it makes NumPy raise on every underflow, until this block ends.
+    with np.errstate():
+        from emlearn.trees import generate_c_inlined
 
     generate = partial(generate_c_inlined, n_features=forest.inputs, dtype="double")
     if forest.width > 1:

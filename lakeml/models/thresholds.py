@@ -85,6 +85,7 @@ def _invert(
     return raw, np.where(is_integer & np.isfinite(last) & np.isfinite(first), rank, floors)
 
 
+@np.errstate(under="ignore")  # The search tries the smallest floats too.
 def raw_thresholds(
     thresholds: Floats,
     feature: Ints,

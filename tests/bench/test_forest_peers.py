@@ -53,6 +53,7 @@ def test_lleaves_cannot_run_leaves_with_several_values(capsys):
     assert {name for name, _ in peers} == PEERS - {"lleaves"}
     assert "Leaving out lleaves: LightGBM's format has no leaves" in capsys.readouterr().err
     for (name, _), peer in peers.items():
+        assert np.geterr()["under"] == "ignore", "a peer has changed NumPy's settings"
         # emlearn rounds its leaves to 8 bits.
         least = 0.95 if name == "emlearn" else 1
         assert np.mean(peer.decide(np.arange(400)) == forest.predict(ROWS)) >= least

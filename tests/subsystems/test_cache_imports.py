@@ -30,7 +30,7 @@ HASHES = RNG.integers(2**64, size=200, dtype=np.uint64)
 def load(tmp_path):
     def load(content, format="oracleGeneral", name="in", **flags):
         (tmp_path / name).write_bytes(content)
-        files.import_(tmp_path / name, format, tmp_path / "t.parquet", **flags)
+        files.import_(tmp_path / name, tmp_path / "t.parquet", format, **flags)
         return api.read_trace(tmp_path / "t.parquet")
 
     return load

@@ -20,7 +20,7 @@ def load(tmp_path):
         if isinstance(source, str):
             (tmp_path / "in.txt").write_bytes(source.encode())
             source = tmp_path / "in.txt"
-        files.import_(source, format, tmp_path / "t.parquet", **flags)
+        files.import_(source, tmp_path / "t.parquet", format, **flags)
         return api.read_trace(tmp_path / "t.parquet")
 
     return load

@@ -473,3 +473,14 @@ def test_the_model_keys_reach_the_saved_model(tmp_path, monkeypatch):
 )
 def test_a_key_without_effect_is_refused(tmp_path, overrides):
     assert_refused("kleio", tmp_path, *overrides)
+
+
+def test_pages_are_not_ranked_by_a_model_that_abstains():
+    layers = torch.nn.Embedding(5, 2), torch.nn.Flatten(), torch.nn.Linear(2, 1)
+    model = api.quantize(
+        torch.nn.Sequential(*layers), np.arange(5)[:, None], FEATURES[:1], head="regression"
+    )
+    rows = np.full((2, len(FEATURES)), 4)
+    assert np.allclose(policies.predicted_counts(model, rows), model.predict([[4]]))
+    with pytest.raises(LakemlError, match="embedding lacks"):
+        policies.predicted_counts(model, rows + 1)

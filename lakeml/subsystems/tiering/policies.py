@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lakeml.errors import LakemlError
+from lakeml.kernel.abi import MISSING
 from lakeml.models.model import Model
 from lakeml.subsystems.tiering.epoch import Epoch, padded
 from lakeml.subsystems.tiering.placement import Settings
@@ -54,7 +56,13 @@ class Clairvoyant(Policy):
 def _decisions(model: Model, rows: np.ndarray) -> np.ndarray:
     if model.features != FEATURES:
         rows = rows.take([FEATURES.index(name) for name in model.features], axis=1)
-    return np.asarray(model.engine.infer(rows)[:, 0])
+    decisions = np.asarray(model.engine.infer(rows)[:, 0])
+    if (decisions == MISSING).any():
+        raise LakemlError(
+            "a page has a feature whose value the model's embedding lacks, so the pages cannot be "
+            "ranked: give the embedding a row for every value"
+        )
+    return decisions
 
 
 def predicted_counts(model: Model, rows: np.ndarray) -> np.ndarray:

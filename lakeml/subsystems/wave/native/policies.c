@@ -66,7 +66,8 @@ static double model_ns(const struct policy_settings *settings, const struct lake
 			row[i] = INT64_MAX;
 	}
 	infer((void *)settings->engine, row, 1, answer, settings->scratch);
-	return answer[0] * settings->ns_a_unit;
+	/* A request on which the model abstains must not jump the queue. */
+	return answer[0] == INT64_MIN ? LONGEST_NS : answer[0] * settings->ns_a_unit;
 }
 
 static uint64_t predict_ns(const struct policy_settings *settings, const struct lakeml_thread *thread)
