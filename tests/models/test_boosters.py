@@ -303,7 +303,7 @@ def test_a_damaged_file_gets_one_line(saved, name, damage, reason, tmp_path, cap
 
 def test_an_oversized_file_and_a_missing_treelite_get_one_line(saved, monkeypatch):
     monkeypatch.setattr(from_treelite, "find_spec", lambda name: None)
-    with pytest.raises(LakemlError, match=r"pip install 'lakeml-linux\[forests\]'"):
+    with pytest.raises(LakemlError, match="its `forests` extra"):
         imported(saved[0] / "m.txt")
     monkeypatch.setattr(boosters, "MAX_BYTES", 100)
     with pytest.raises(LakemlError, match="oversized"):
