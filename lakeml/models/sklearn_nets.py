@@ -164,8 +164,8 @@ def on_raw_features(
         return np.asarray(dense(steps.transform(columns)), np.float64)
 
     never_missing = [source for source in steps.allowed_values if steps.refuses_missing(source)]
-    stand_ins = transform(steps.missing_row(never_missing))[0]
-    stand_ins[np.isin([column.source for column in steps.derived], never_missing)] = np.nan
+    has_no_stand_in = np.isin([column.source for column in steps.derived], never_missing)
+    stand_ins = np.where(has_no_stand_in, np.nan, transform(steps.missing_row(never_missing))[0])
     net, fills = _on_numbers(layers, steps), _numeric_fills(steps, stand_ins)
     numeric, lookups = sorted(fills), {}
     categories = categories_of(steps.derived) | steps.allowed_values
