@@ -5,11 +5,14 @@
  */
 #include "paths.h"
 
+/* This path never ends its FPU section midway, so it takes only models that fit into one with room to spare. */
+#define MAX_COST (LAKEML_SECTION_COST / 4)
+
 bool lakeml_chain_row_suits(const struct lakeml_engine *engine)
 {
 	const struct lakeml_net *net = &engine->net;
 
-	return net->is_chain && !net->has_log && net->inputs >= 4 && net->cost <= LAKEML_SECTION_COST / 4;
+	return net->is_chain && !net->has_log && net->inputs >= LAKEML_AVX2_MIN_INPUTS && net->cost <= MAX_COST;
 }
 
 #ifdef __x86_64__

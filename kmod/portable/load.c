@@ -2,9 +2,10 @@
 /* Loads a model, and chooses among its paths. */
 #include "paths.h"
 
-/* An FPU section costs about 200 ns. That is this many cycles, or this many multiply-adds of the scalar path. */
+/* An FPU section costs about 200 ns, which is this many cycles. */
 #define SECTION_CYCLES 640
-#define SECTION_WORTH 1024
+/* The same cost in multiply-adds of the scalar path, which does about 8 of them in 5 cycles. */
+#define SECTION_MULTIPLY_ADDS (SECTION_CYCLES * 8 / 5)
 /* A vector path does at least this many multiply-adds in a cycle, in layers as small as a compact form's. */
 #define VECTOR_RATE 16
 #define TRIAL_ROWS 8
@@ -69,7 +70,7 @@ static size_t rows_that_repay(const struct lakeml_engine *engine)
 	s64 saved = engine->compact_cycles - (s64)(engine->net.cost / VECTOR_RATE);
 
 	if (!engine->compact_size)
-		return DIV_ROUND_UP(SECTION_WORTH, engine->net.cost);
+		return DIV_ROUND_UP(SECTION_MULTIPLY_ADDS, engine->net.cost);
 	return DIV_ROUND_UP(SECTION_CYCLES, saved > 1 ? saved : 1);
 }
 

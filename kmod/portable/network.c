@@ -47,7 +47,7 @@ static __always_inline u32 levels_of(struct run *run, bool vector, const s64 *ro
 	/* The wide way does less work, but takes longer over a single row. */
 	if (vector && pass->rows > 1 && run->plan->path != LAKEML_PATH_AVX2)
 		return lakeml_avx512_inputs(run->engine, rows, pass) * LAKEML_OUT_OF_RANGE;
-	if (vector && inputs >= 4)
+	if (vector && inputs >= LAKEML_AVX2_MIN_INPUTS)
 		return lakeml_avx2_inputs(run->engine, rows, pass) * LAKEML_OUT_OF_RANGE;
 #endif
 	for (r = 0; r < pass->rows; r++, rows += inputs) {

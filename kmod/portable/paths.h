@@ -11,6 +11,8 @@
 #define LAKEML_SLICE		128
 /* The widest vector. Rows of levels are padded to it, and the padding's weights are zero. */
 #define LAKEML_ALIGNMENT	64
+/* lakeml_avx2_inputs() loads this many inputs at a time, so a row must have at least as many. */
+#define LAKEML_AVX2_MIN_INPUTS	4
 
 /* Rows of levels on their way through a layer. */
 struct lakeml_pass {
