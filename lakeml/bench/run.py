@@ -72,17 +72,19 @@ def run(
     if source == "emulated":
         method += " The CPU is emulated, so these times say nothing of a real one."
     forests = [workload.name for workload in workloads if not workload.net]
-    speedups = speedup_sections(results.frame(), forests, source)
     decisions = pd.DataFrame(
         {"workload": name, **{metric: round(ns) for metric, ns in outcome.decision_ns.items()}}
         for name, outcome in outcomes.items()
     )
-    speedups.append(Section("Whole decisions", [_DECISION_LEGEND], decisions))
-    sections = [*speedups, Section("Nanoseconds per row", table=table)]
+    summaries = [
+        *speedup_sections(results.frame(), forests, source),
+        Section("Whole decisions", [_DECISION_LEGEND], decisions),
+    ]
+    sections = [*summaries, Section("Nanoseconds per row", table=table)]
     results.save(out / "results.csv")
     report = Page("Inference speed", [method], sections).save(out)
     print("", format_frame(table), sep="\n\n")
-    for section in speedups:
+    for section in summaries:
         if section.table is not None:
             print("", format_frame(section.table), "", *section.text, sep="\n")
     print(f"\n{method}\nReport: {report}")

@@ -55,7 +55,6 @@ LSTM = struct.Struct("<II")
 OPERATOR = struct.Struct("<BBHHHIIIIQ")
 FOREST = struct.Struct("<IIII")
 BRANCH = struct.Struct("<qIHH")
-BRANCH_INDEX = 0x0FFF
 BRANCH_CATEGORICAL = 0x4000
 BRANCH_MISSING_RIGHT = 0x8000
 FALLBACK = struct.Struct("<qiiI4x")

@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import tempfile
-import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from lakeml.subsystems.blockio.disks import open_disks
 from lakeml.subsystems.blockio.params import DiskConfig
 from lakeml.target import guest as guests
 from lakeml.target.connect import connect_kernel
-from support import ROOT, inside, lakeml, refusal, start_until
+from support import ROOT, inside, lakeml, refusal, start_until, until
 
 pytestmark = pytest.mark.kernel
 
@@ -27,13 +26,6 @@ SIZE = 4 * MIB
 SECTORS = SIZE // 512
 M = "/dev/mapper/m"
 A, B, C = (f"/dev/mapper/leg{index}" for index in range(3))
-
-
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 class Bench:

@@ -7,7 +7,6 @@ import signal
 import socket
 import sys
 import threading
-import time
 from contextlib import suppress
 
 import pytest
@@ -20,7 +19,7 @@ from lakeml.kernel.abi import Mode
 from lakeml.system.files import cache_dir, run_tool
 from lakeml.target.connect import connect_kernel
 from lakeml.workbench.projects import create
-from support import ROOT, above, lakeml, start_until
+from support import ROOT, above, lakeml, start_until, until
 
 pytestmark = [pytest.mark.kernel, pytest.mark.one_kernel]
 
@@ -93,13 +92,6 @@ def remote(kernel, tmp_path_factory, monkeypatch):
     machine.close()
 
 
-def wait_until(holds):
-    deadline = time.monotonic() + 120
-    while not holds():
-        assert time.monotonic() < deadline
-        time.sleep(0.5)
-
-
 @pytest.mark.slow
 @pytest.mark.live_on("6.12")
 def test_train_here_push_there_and_roll_back(remote, kernel, model, model_path):
@@ -142,7 +134,7 @@ def test_a_cut_link_ends_what_was_not_to_be_kept(remote, kernel, model):
         assert kernel.slots.status("sched").mode == "enforce"
         threading.Timer(1, remote.cut).start()
         opened.programs.run_workload(WorkloadConfig("idle", command="sleep 1000"))
-    wait_until(lambda: kernel.slots.status("sched").model == model.id)
+    until(lambda: kernel.slots.status("sched").model == model.id)
     assert [kernel.slots.status(name).mode for name in ("sched", "short_read")] == ["off", "shadow"]
 
 
@@ -162,11 +154,11 @@ def test_a_silent_link_leaves_no_probe(remote, kernel, tmp_path):
     env = os.environ | {"LAKEML_SSH_PATIENCE": "12"}
     child = start_until("Recording", "collect", *options, cwd=tmp_path, env=env, process_group=0)
     try:
-        wait_until(is_probed)
+        until(is_probed)
         # The partial trace exists only once some rows have arrived.
         assert any(re.search(r" s, [1-9][\d,]* rows", line) for line in child.stdout)
         os.killpg(child.pid, signal.SIGSTOP)
-        wait_until(lambda: not is_probed())
+        until(lambda: not is_probed())
     finally:
         os.killpg(child.pid, signal.SIGCONT)
         remote.cut()
@@ -237,7 +229,7 @@ def test_an_installation_restores_slots_at_boot_and_leaves_nothing(remote, kerne
         assert kernel.slots.status("sched").counters.scored
 
         lakeml("guard", "--slot", "sched", "--inference-ns=1", "--min-calls=1", "--window-ms=50")
-        wait_until(
+        until(
             lambda: (
                 kernel.programs.run("hackbench", "-g1", "-l20")
                 and kernel.slots.status("sched").trip

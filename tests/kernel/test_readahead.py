@@ -25,7 +25,7 @@ from lakeml.subsystems.readahead.windows import DEVICE_FEATURES, FEATURES, featu
 from lakeml.subsystems.readahead.workloads import open_files
 from lakeml.target.folders import open_folder
 from lakeml.target.standins import Standin
-from support import inside, lakeml, refusal
+from support import inside, lakeml, refusal, until
 
 pytestmark = pytest.mark.kernel
 
@@ -66,14 +66,6 @@ def reader(files, program):
         yield tell
 
 
-def until(read, expected):
-    for _ in range(600):
-        if (seen := read()) == expected:
-            return
-        time.sleep(0.25)
-    pytest.fail(f"it stays {seen}, and should become {expected}")
-
-
 def held(kernel):
     return list(ReadaheadParameters.read(kernel).as_dict().values())[3:]
 
@@ -94,14 +86,14 @@ def test_readahead_follows_the_model_and_is_given_back(kernel, compiled, jumping
             # The files were open before the hook was on. In shadow, nothing changes.
             tell("random")
             kernel.slots.set_mode("readahead", Mode.SHADOW, keep=True)
-            until(lambda: kernel.slots.status("readahead").counters.differed > 0, True)
+            until(lambda: kernel.slots.status("readahead").counters.differed > 0)
             assert both() == [OWN, OWN]
 
             kernel.slots.set_mode("readahead", Mode.ENFORCE, keep=True)
             assert both() == [SMALL, SMALL]
             changed, _ = tell("scan")
             before = kernel.slots.status("readahead").counters.asked
-            until(lambda: kernel.slots.status("readahead").counters.asked > before + 2, True)
+            until(lambda: kernel.slots.status("readahead").counters.asked > before + 2)
             assert both() == [LARGE, LARGE] and tell("reads b")[1] == LARGE
             windows = drain_from(kernel, "readahead")
             asked = windows[windows.decision >= 0]
@@ -112,12 +104,12 @@ def test_readahead_follows_the_model_and_is_given_back(kernel, compiled, jumping
             # A file's choice goes before its device's.
             tell("mix")
             kernel.slots.set_mode("readahead.file", Mode.ENFORCE, keep=True)
-            until(both, [LARGE, SMALL])
+            until(lambda: both() == [LARGE, SMALL])
             kernel.slots.set_mode("readahead", Mode.OFF, keep=True)
-            until(both, [LARGE, SMALL])
+            until(lambda: both() == [LARGE, SMALL])
             # The measurements disturb their windows, so the medians need some without them.
             before = kernel.slots.status("readahead.file").counters.asked
-            until(lambda: kernel.slots.status("readahead.file").counters.asked > before + 12, True)
+            until(lambda: kernel.slots.status("readahead.file").counters.asked > before + 12)
             files_windows = drain_from(kernel, "readahead.file").query("asks >= 8")
             used = files_windows.groupby("chosen_kib").used.median()
             # Random faults often fall near a recent one, so over half of their pages count as used.
@@ -125,12 +117,12 @@ def test_readahead_follows_the_model_and_is_given_back(kernel, compiled, jumping
 
             # What the program itself has asked for meanwhile is what comes back.
             tell("advise")
-            until(both, [LARGE, SMALL])
+            until(lambda: both() == [LARGE, SMALL])
             kernel.slots.set_mode("readahead.file", Mode.SHADOW, keep=True)
             assert held(kernel)[2] == 0 and both() == [2 * OWN, OWN]
 
             kernel.slots.set_mode("readahead.file", Mode.ENFORCE, keep=True)
-            until(both, [LARGE, SMALL])
+            until(lambda: both() == [LARGE, SMALL])
             kernel.programs.run("rmmod", "lakeml_readahead")
             assert both() == [2 * OWN, OWN]
             assert int(kernel.programs.run("cat", files.readahead_path)) == OWN
@@ -154,9 +146,9 @@ def test_state_is_bounded_and_goes_with_its_files(kernel, compiled, jumping):
         kernel.slots.set_mode("readahead.file", Mode.ENFORCE, keep=True)
         with reader(files, compiled("pages")) as tell:
             tell("mix")
-            until(lambda: held(kernel), [1, 2, 2, 0])
+            until(lambda: held(kernel) == [1, 2, 2, 0])
             lakeml("guard", "--slot=readahead.file", "--disagreement=0.1", "--min-calls=1")
-            until(lambda: kernel.slots.status("readahead.file").mode, "shadow")
+            until(lambda: kernel.slots.status("readahead.file").mode == "shadow")
             assert held(kernel)[2] == 0 and tell("fault b")[1] == 128
             lakeml("guard", "--slot=readahead.file", "--off")
 
@@ -171,10 +163,10 @@ def test_state_is_bounded_and_goes_with_its_files(kernel, compiled, jumping):
 
             kernel.slots.set_mode("readahead.file", Mode.ENFORCE, keep=True)
             tell("mix")
-            until(lambda: held(kernel)[:3], [1, 2, 2])
+            until(lambda: held(kernel)[:3] == [1, 2, 2])
             kernel.programs.run("rm", f"{files.folder}/a")
     # The hook is still on, and has kept neither the mount nor the disk.
-    until(lambda: held(kernel)[:3], [0, 0, 0])
+    until(lambda: held(kernel)[:3] == [0, 0, 0])
 
 
 def cut_like(windows, rows, per_file):
