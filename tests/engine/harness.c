@@ -2,7 +2,8 @@
  * Runs the engine on its own, for builds that Python cannot load. From stdin: the sizes of an
  * image and of its rows, then both. To stdout: for each path that there is, its number and its
  * answers; or, on stderr, why the image was refused. Every buffer has its exact size, so that a
- * sanitizer sees the first byte past it.
+ * sanitizer sees the first byte past it. If FAIL_ALLOCATIONS is set, each model is first loaded
+ * once for each of its allocations, with that allocation failing.
  */
 #include <assert.h>
 #include <stdio.h>
@@ -10,7 +11,22 @@
 
 #include "engine.h"
 
-static int sections, inside;
+static int sections, inside, allocations_until_failure, blocks_held;
+
+/* The linker sends the engine's calls of lakeml_alloc() and lakeml_free() here. */
+void *__wrap_lakeml_alloc(size_t size)
+{
+	if (allocations_until_failure && !--allocations_until_failure)
+		return NULL;
+	blocks_held++;
+	return calloc(1, size);
+}
+
+void __wrap_lakeml_free(void *memory)
+{
+	blocks_held -= memory != NULL;
+	free(memory);
+}
 
 #ifdef __x86_64__
 /* The 512-bit paths are built from halves.h here. */
@@ -73,6 +89,26 @@ static void run(const struct lakeml_engine *engine, s64 path, const s64 *rows, s
 	free(answers);
 }
 
+static void fail_each_allocation(const void *image, size_t size, u32 path)
+{
+	struct lakeml_engine engine;
+	const char *why;
+
+	for (int nth = 1; !allocations_until_failure; nth++) {
+		int err;
+
+		allocations_until_failure = nth;
+		err = lakeml_engine_init(&engine, image, size, path, LAKEML_MAX_COST, &why);
+		if (!allocations_until_failure) {
+			assert(err == -ENOMEM);
+			fprintf(stderr, "%s\n", why);
+		}
+		lakeml_engine_destroy(&engine);
+		assert(!blocks_held);
+	}
+	allocations_until_failure = 0;
+}
+
 int main(void)
 {
 	u64 sizes[2];
@@ -83,8 +119,11 @@ int main(void)
 		const char *why;
 
 		for (u32 path = LAKEML_PATH_BEST; path <= LAKEML_PATH_VNNI; path++) {
-			int err = lakeml_engine_init(&engine, image, sizes[0], path, LAKEML_MAX_COST, &why);
+			int err;
 
+			if (getenv("FAIL_ALLOCATIONS"))
+				fail_each_allocation(image, sizes[0], path);
+			err = lakeml_engine_init(&engine, image, sizes[0], path, LAKEML_MAX_COST, &why);
 			if (!err)
 				run(&engine, path, rows, sizes[1]);
 			else if (err != -EOPNOTSUPP)

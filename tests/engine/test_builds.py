@@ -30,6 +30,7 @@ HERE, PORTABLE = Path(__file__).parent, ROOT / "kmod/portable"
 FLAGS = ["-std=gnu11", "-fno-strict-aliasing", "-Wall", "-Werror", f"-I{PORTABLE}"]
 WIDE = [PORTABLE / "avx512.c", PORTABLE / "vnni.c"]
 SOURCES = [HERE / "harness.c", *(set(PORTABLE.glob("*.c")) - set(WIDE))]
+WRAP = "-Wl,--wrap=lakeml_alloc,--wrap=lakeml_free"
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +40,7 @@ def sanitized(tmp_path_factory):
     clang = ["clang", *FLAGS, "-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     clang.append("-Wno-pass-failed")
     subprocess.run([*clang, "-include", HERE / "halves.h", "-c", *WIDE], cwd=folder, check=True)
-    subprocess.run([*clang, *SOURCES, "avx512.o", "vnni.o"], cwd=folder, check=True)
+    subprocess.run([*clang, WRAP, *SOURCES, "avx512.o", "vnni.o"], cwd=folder, check=True)
     # Without address randomization, which this sanitizer's shadow memory can collide with.
     return ["setarch", "-R", folder / "a.out"]
 
@@ -49,7 +50,7 @@ def aarch64(tmp_path_factory):
     tools = ("aarch64-linux-gnu-gcc", "qemu-aarch64")
     need(all(map(shutil.which, tools)), "needs gcc-aarch64-linux-gnu and qemu-user")
     folder = tmp_path_factory.mktemp("aarch64")
-    command = [tools[0], *FLAGS, "-O2", "-mgeneral-regs-only", "-static", *SOURCES, *WIDE]
+    command = [tools[0], *FLAGS, "-O2", "-mgeneral-regs-only", "-static", WRAP, *SOURCES, *WIDE]
     subprocess.run(command, cwd=folder, check=True)
     return [tools[1], folder / "a.out"]
 
@@ -100,6 +101,23 @@ def test_leaves_with_many_values_shorten_a_forests_fpu_sections(sanitized):
     net.layers[0] = replace(forest, value=np.ones((len(forest.left), 512), np.int32))
     rows = random_rows(net, 0, 30)
     assert sections_by_path(sanitized, net, rows, reference.evaluate(net, rows))[abi.Path.AVX2] >= 9
+
+
+@pytest.mark.parametrize(
+    "net",
+    [
+        random_net(0, [15, 10, 1], curves=True),
+        random_net(0, [31, 256, 256, 2]),
+        with_fallback(random_net(0, [2, 3, 2], steps=2), 0),
+        random_graph(0, [8, 4], list(abi.OperatorKind)),
+        random_forest(0, 3, 2, 20, 0.5, 0.5, 0.1, depth=3),
+        random_forest(0, 16, 1, 32, 0, 0.5, depth=2, pruned=0),
+    ],
+    ids=["compact", "large", "lstm", "graph", "leaf masks", "tree lanes"],
+)
+def test_a_load_whose_allocation_fails_is_refused_and_leaks_nothing(sanitized, net):
+    done = feed(sanitized, [(net.image(), random_rows(net, 0, 1))], FAIL_ALLOCATIONS="1")
+    assert set(done.stderr.splitlines()) == {b"there is not enough memory for the model"}
 
 
 def case_of(widths, count):

@@ -135,7 +135,11 @@ def test_the_load_balancer_learns_from_its_health(kernel, sched):
 
         def has_enough(seconds):
             logs.append(session.record(replace(sched.workload, seconds=seconds)))
-            return len(logs[-1]) >= 300 and logs[-1].outcome.notna().mean() > 0.8
+            if len(logs[-1]) < 300 or logs[-1].outcome.notna().mean() <= 0.8:
+                return False
+            # A short log cannot be split if most of its decisions came in one burst.
+            with suppress(lakeml.LakemlError):
+                return lakeml.dataset(logs[-1], "bandit")
 
         until_long_enough(has_enough, 6)
     log = logs[-1]

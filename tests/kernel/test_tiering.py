@@ -14,7 +14,7 @@ from lakeml.kernel.abi import Mode
 from lakeml.subsystems.tiering import learning, live
 from lakeml.subsystems.tiering.params import SLOT, HotsetConfig, TieringParameters
 from lakeml.subsystems.tiering.placement import Settings
-from support import lakeml, refusal, until_long_enough
+from support import lakeml, refusal, until, until_long_enough
 
 pytestmark = pytest.mark.kernel
 
@@ -94,9 +94,6 @@ def test_the_commands_tier_a_running_process(kernel, history):
         ).decode()
         lines = [line for line in text.splitlines() if "file=" not in line]
         return sum(int(count) for line in lines for count in re.findall(r"N0=(\d+)", line))
-
-    def until(holds):
-        assert any(time.sleep(0.2) or holds() for _ in range(100)), TieringParameters.read(kernel)
 
     assert "those with memory are 0-1" in refusal("tier", "--slow-node=2")
     assert "no process 999999" in refusal("tier", 999999)

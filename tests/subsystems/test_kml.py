@@ -129,7 +129,8 @@ def test_the_experiment_replays_the_bundled_recordings(tmp_path):
 @pytest.mark.slow
 def test_all_recordings_are_replayed_and_the_model_beats_the_rules_on_validation(tmp_path):
     cost = run(tmp_path, "kml.policies=[lakeml]")["simulated"].xs("device_cost", level="metric")
-    assert set(cost.index) == {
+    # The runs at fixed sizes that the experiment needs along the way are reported too.
+    assert {row for row in cost.index if not row[1].startswith("fixed-")} == {
         (workload, policy)
         for workload in {*WORKLOADS} - {*LIVE_ONLY}
         for policy in ("default", "lakeml", "best-rule")

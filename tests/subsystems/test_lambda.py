@@ -198,7 +198,9 @@ def test_the_experiment_without_a_kernel(tmp_path):
         metric: rows.pivot(index="workload", columns="policy", values="value")
         for metric, rows in results.groupby("metric")
     }
-    assert of["identical_output"].shape == (6, 6) and of["identical_output"].all(axis=None)
+    modes = {"buffered", "direct", "mmap", "kernel", "device", "dispatched", "best-rule"}
+    assert set(of["identical_output"]) == modes and len(of["identical_output"]) == 6
+    assert (of["identical_output"] == 1).all(axis=None)
     assert (
         of["check_overhead"].loc[list(APPLICATIONS), ["lakeml", "helpers"]].notna().all(axis=None)
     )
