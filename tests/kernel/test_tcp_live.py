@@ -8,7 +8,8 @@ from lakeml.config import loading
 from lakeml.experiments import tcp
 from lakeml.subsystems.tcp.params import ALGORITHMS, TcpConfig
 from lakeml.subsystems.tcp.policies import Rule
-from support import lakeml
+from lakeml.subsystems.tcp.testbed import joined
+from support import lakeml, until
 
 SHORT = [
     *("experiment=tcp", "seeds=1", "tcp.training_links=30"),
@@ -35,7 +36,15 @@ def test_a_bandit_explores_learns_and_then_chooses_each_algorithm(kernel, tmp_pa
     connect = tcp.connect.__wrapped__
     with tcp.open_testbed(kernel, config) as testbed:
         (batch,) = testbed.batches(links)
-        log = connect(testbed, batch, tcp.FIXED["cubic"], exploration=1)
+        logs = []
+
+        # On a slow CPU the queues grow, and the guard rightly ends a round's exploration early.
+        def has_explored_enough():
+            logs.append(connect(testbed, batch, tcp.FIXED["cubic"], exploration=1))
+            return (joined(logs).probability < 1).sum() >= len(links) * config.connections
+
+        until(has_explored_enough, seconds=900)
+        log = joined(logs)
         model = lab.train(run, dataset(tcp.with_advantage(log), run.task), 0)
         rule = Rule(below=2, above=1, feature="earlier_connections", threshold=0)
         by_model, by_rule = (connect(testbed, range(4), policy) for policy in (model, rule))
@@ -44,7 +53,7 @@ def test_a_bandit_explores_learns_and_then_chooses_each_algorithm(kernel, tmp_pa
     assert (log.earlier_connections == log.connection).all()
     assert (log.handshake_rtt_us >= [900 * links[link].delay_ms for link in log.link]).all()
     # What the program remembers of a connection is what its sender has read from the socket.
-    seen = log.groupby("link").goodput.shift().dropna()
+    seen = log.groupby("link").goodput.shift()[log.connection > 0]
     assert np.median(log.last_goodput_kbit[seen.index] / seen) == pytest.approx(1, abs=0.1)
     assert (by_model.prediction == model.predict(by_model)).all()
     assert (by_model.action == by_model.prediction).any()
