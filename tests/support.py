@@ -70,7 +70,7 @@ def need(condition, reason):
         (pytest.fail if os.environ.get("LAKEML_TEST_SKIPS") == "fail" else pytest.skip)(reason)
 
 
-def until(condition, seconds=300):
+def until(condition, seconds=300, interval=0.05):
     """Call ``condition`` until it returns something true, and return that.
 
     The deadline only ends a test that is going to fail, so it suits the slowest host.
@@ -78,7 +78,7 @@ def until(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, f"the condition has been false for {seconds} s"
-        time.sleep(0.05)
+        time.sleep(interval)
     return found
 
 

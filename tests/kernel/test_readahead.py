@@ -83,6 +83,10 @@ def test_readahead_follows_the_model_and_is_given_back(kernel, compiled, jumping
             def both():
                 return [tell("fault a")[1], tell("fault b")[1]]
 
+            def until_each_file_has_its_size():
+                # A measurement disturbs the model's window, so take at most one in each.
+                until(lambda: both() == [LARGE, SMALL], interval=0.25)
+
             # The files were open before the hook was on. In shadow, nothing changes.
             tell("random")
             kernel.slots.set_mode("readahead", Mode.SHADOW, keep=True)
@@ -104,9 +108,9 @@ def test_readahead_follows_the_model_and_is_given_back(kernel, compiled, jumping
             # A file's choice goes before its device's.
             tell("mix")
             kernel.slots.set_mode("readahead.file", Mode.ENFORCE, keep=True)
-            until(lambda: both() == [LARGE, SMALL])
+            until_each_file_has_its_size()
             kernel.slots.set_mode("readahead", Mode.OFF, keep=True)
-            until(lambda: both() == [LARGE, SMALL])
+            until_each_file_has_its_size()
             # The measurements disturb their windows, so the medians need some without them.
             before = kernel.slots.status("readahead.file").counters.asked
             until(lambda: kernel.slots.status("readahead.file").counters.asked > before + 12)
@@ -117,12 +121,12 @@ def test_readahead_follows_the_model_and_is_given_back(kernel, compiled, jumping
 
             # What the program itself has asked for meanwhile is what comes back.
             tell("advise")
-            until(lambda: both() == [LARGE, SMALL])
+            until_each_file_has_its_size()
             kernel.slots.set_mode("readahead.file", Mode.SHADOW, keep=True)
             assert held(kernel)[2] == 0 and both() == [2 * OWN, OWN]
 
             kernel.slots.set_mode("readahead.file", Mode.ENFORCE, keep=True)
-            until(lambda: both() == [LARGE, SMALL])
+            until_each_file_has_its_size()
             kernel.programs.run("rmmod", "lakeml_readahead")
             assert both() == [2 * OWN, OWN]
             assert int(kernel.programs.run("cat", files.readahead_path)) == OWN
