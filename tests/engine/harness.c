@@ -13,19 +13,22 @@
 
 static int sections, inside, allocations_until_failure, blocks_held;
 
-/* The linker sends the engine's calls of lakeml_alloc() and lakeml_free() here. */
+/* The linker sends the engine's calls to the __wrap_ functions. The __real_ ones are those of user.c. */
+void *__real_lakeml_alloc(size_t size);
+void __real_lakeml_free(void *memory);
+
 void *__wrap_lakeml_alloc(size_t size)
 {
 	if (allocations_until_failure && !--allocations_until_failure)
 		return NULL;
 	blocks_held++;
-	return calloc(1, size);
+	return __real_lakeml_alloc(size);
 }
 
 void __wrap_lakeml_free(void *memory)
 {
 	blocks_held -= memory != NULL;
-	free(memory);
+	__real_lakeml_free(memory);
 }
 
 #ifdef __x86_64__

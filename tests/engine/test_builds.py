@@ -30,6 +30,7 @@ HERE, PORTABLE = Path(__file__).parent, ROOT / "kmod/portable"
 FLAGS = ["-std=gnu11", "-fno-strict-aliasing", "-Wall", "-Werror", f"-I{PORTABLE}"]
 WIDE = [PORTABLE / "avx512.c", PORTABLE / "vnni.c"]
 SOURCES = [HERE / "harness.c", *(set(PORTABLE.glob("*.c")) - set(WIDE))]
+# This lets harness.c count the engine's allocations, and make them fail.
 WRAP = "-Wl,--wrap=lakeml_alloc,--wrap=lakeml_free"
 
 
