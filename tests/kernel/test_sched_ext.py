@@ -26,6 +26,25 @@ on_latest = pytest.mark.parametrize("guest", ["latest"], indirect=True)
 SECONDS = float(os.environ.get("LAKEML_TEST_SCHEDULE_SECONDS", 2))
 HIGHEST_NS = 40_000_000
 ANSWERS = ("zero", "maximum", "random")
+# On CPUs 0 and 1, each of eight pairs of tasks passes its number back and forth through pipes.
+# The output has a pair's number for each of its turns, from when all have started.
+PAIRS_THAT_WAKE_EACH_OTHER = """
+cd "$(mktemp -d)"
+for pair in $(seq 8); do
+    mkfifo there$pair back$pair
+    taskset -c 0,1 tee -a turns <>there$pair 1<>back$pair &
+    tasks="$tasks $!"
+    taskset -c 0,1 cat <>back$pair 1<>there$pair &
+    tasks="$tasks $!"
+    echo $pair >there$pair
+done
+until [ "$(sort -u turns | wc -l)" = 8 ]; do sleep 0.1; done
+: >turns
+until [ "$(wc -l <turns)" -ge 10000 ]; do sleep 0.1; done
+kill $tasks
+head -n 10000 turns
+rm -r "$PWD"
+"""
 
 
 def answering(answer):
@@ -83,6 +102,18 @@ def test_no_model_starves_a_task(kernel, scheduling):
     with scheduling() as policy:
         for answer in ANSWERS:
             until_long_enough(partial(has_every_job_run, answer), SECONDS)
+
+
+@on_latest
+@pytest.mark.live_on("latest")
+def test_tasks_that_wake_each_other_take_turns_with_the_queue(kernel, scheduling):
+    """While other CPUs are idle, the kernel's default would let one pair keep each busy CPU."""
+    assert kernel.machine.cpus > 2
+    with scheduling():
+        turns = kernel.programs.run("sh", "-ec", PAIRS_THAT_WAKE_EACH_OTHER).split()
+    pairs_in_100_turns = [len(set(some)) for some in np.reshape(turns, (-1, 100))]
+    print("pairs in 100 turns:", np.bincount(pairs_in_100_turns))
+    assert np.median(pairs_in_100_turns) > 3
 
 
 @on_latest

@@ -182,6 +182,21 @@ static void preempt_long_run(struct task_struct *p, s64 length_ns, s64 deadline)
 	}
 }
 
+/*
+ * Put a waking task on an idle CPU, if there is one. With SCX_WAKE_SYNC, the kernel would count the waker's CPU
+ * as idle too. Tasks that wake each other could then keep that CPU from ever taking a task from the queue.
+ */
+SEC("struct_ops")
+s32 BPF_PROG(on_select_cpu, struct task_struct *p, s32 previous_cpu, u64 flags)
+{
+	bool is_idle = false;
+	s32 cpu = scx_bpf_select_cpu_dfl(p, previous_cpu, flags & ~SCX_WAKE_SYNC, &is_idle);
+
+	if (is_idle)
+		scx_bpf_dsq_insert(p, SCX_DSQ_LOCAL, MAX_RUN_NS, 0);
+	return cpu;
+}
+
 SEC("struct_ops")
 void BPF_PROG(on_runnable, struct task_struct *p, u64 flags)
 {
@@ -195,7 +210,7 @@ void BPF_PROG(on_runnable, struct task_struct *p, u64 flags)
 	task->deadline = virtual_clock + MAX_RUN_NS;
 }
 
-/* A task that wakes while a CPU is idle does not come here: the kernel puts it on that CPU. */
+/* A task for which on_select_cpu() has found an idle CPU does not come here. */
 SEC("struct_ops")
 void BPF_PROG(on_enqueue, struct task_struct *p, u64 flags)
 {
@@ -294,6 +309,7 @@ s32 BPF_PROG(on_init)
 
 SEC(".struct_ops.link")
 struct sched_ext_ops short_first = {
+	.select_cpu = (void *)on_select_cpu,
 	.runnable = (void *)on_runnable,
 	.enqueue = (void *)on_enqueue,
 	.dispatch = (void *)on_dispatch,
